@@ -1,0 +1,1 @@
+//! Multiplies sparse matrices larger than memory, on CUDA and the CPU.

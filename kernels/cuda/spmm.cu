@@ -1,0 +1,290 @@
+// The sparse-by-dense product on CUDA. `kernels/src/cuda.rs` mirrors the argument structs, and
+// `docs/architecture.md` gives the order of arithmetic that these kernels share with the CPU's.
+//
+// A thread owns a quad: four neighbouring columns of one row. No sum crosses threads, so there are
+// no atomics, shuffles or barriers, and the bits cannot depend on the launch. threadIdx.x runs
+// along a row, which coalesces each gather; threadIdx.y and blockIdx.x run down the rows.
+//
+// There is no #include, so NVRTC needs no toolkit. Compile with --fmad=false.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+constexpr u32 SEGMENT = 256;      // entries summed before a row's total takes them
+constexpr u32 RESUME = 1u << 31;  // in a run's target: an earlier tile began this segment
+constexpr u32 IN_FLIGHT = 4;      // gathers that a thread issues before it waits for the first
+constexpr u32 BLOCK = 256;        // most threads in a block
+
+enum Dtype : u32 { F16, F32, F64 };
+
+#define DEVICE __device__ __forceinline__
+#define EACH(i) _Pragma("unroll") for (int i = 0; i < 4; i++)
+
+// ---- Numbers ----
+
+struct Half { u16 bits; };
+
+template <class T> struct alignas(sizeof(T) < 4 ? 8 : 16) Quad { T at[4]; };
+
+DEVICE float widen(Half h) { float f; asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(h.bits)); return f; }
+DEVICE float widen(float v) { return v; }
+DEVICE double widen(double v) { return v; }
+
+// Read-only loads of a whole quad.
+DEVICE Quad<float> fetch(const Quad<Half>* p) {
+  const ushort4 v = __ldg((const ushort4*)p);
+  return {{widen(Half{v.x}), widen(Half{v.y}), widen(Half{v.z}), widen(Half{v.w})}};
+}
+DEVICE Quad<float> fetch(const Quad<float>* p) {
+  const float4 v = __ldg((const float4*)p);
+  return {{v.x, v.y, v.z, v.w}};
+}
+DEVICE Quad<double> fetch(const Quad<double>* p) {
+  const double2 a = __ldg((const double2*)p), b = __ldg((const double2*)p + 1);
+  return {{a.x, a.y, b.x, b.y}};
+}
+
+// Rounds once, and writes every NaN as the same bits.
+DEVICE void narrow(float v, Half& to) {
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to.bits) : "f"(v));
+  if (v != v) to.bits = 0x7e00;
+}
+DEVICE void narrow(double v, Half& to) {
+  asm("cvt.rn.f16.f64 %0, %1;" : "=h"(to.bits) : "d"(v));
+  if (v != v) to.bits = 0x7e00;
+}
+template <class T> DEVICE void narrow(T v, float& to) { to = v != v ? __int_as_float(0x7fc00000) : float(v); }
+template <class T> DEVICE void narrow(T v, double& to) { to = v != v ? __longlong_as_double(0x7ff8ull << 48) : double(v); }
+
+// Writes the columns of quad `q` that exist in a row of `width` unpadded values.
+template <class To, class T> DEVICE void write(To* row, u32 q, u32 width, Quad<T> v) {
+  Quad<To> rounded;
+  EACH(i) narrow(v.at[i], rounded.at[i]);
+  if (width % 4 == 0) ((Quad<To>*)row)[q] = rounded;
+  else EACH(i) if (4 * q + i < width) row[4 * q + i] = rounded.at[i];
+}
+
+// ---- Reductions ----
+
+// A minimum is the maximum of the negated terms, so one comparison serves both.
+enum Fold { SUM, MAX };
+
+template <class T> DEVICE bool beats(T challenger, T best) { return !(challenger <= best) && best == best; }
+
+// A segment so far: its value and, under MAX, the winner's position in the segment.
+template <class T, Fold fold> struct Segment {
+  Quad<T> value, position;
+
+  DEVICE Segment() {
+    EACH(i) value.at[i] = fold == SUM ? T(0) : T(__int_as_float(0xff800000)), position.at[i] = 0;
+  }
+  DEVICE void take(T weight, Quad<T> x, u32 at) {
+    EACH(i) {
+      const T term = weight * x.at[i];
+      if (fold == SUM) value.at[i] += term;
+      else if (beats(term, value.at[i])) value.at[i] = term, position.at[i] = T(at);
+    }
+  }
+};
+
+// What a tile's entries are, and what they point at.
+struct Terms {
+  const u32* columns;
+  const void* weights;  // null: all are 1
+  const void* x;        // rows of `quads` quads
+  u32 quads;
+  u32 negate;
+};
+
+// Segments in memory: a row of values each, followed by a row of positions if those are tracked.
+struct Sums {
+  void* rows;
+  u64 tracked;
+
+  template <class T, Fold fold> DEVICE void load(u32 index, u32 q, u32 quads, Segment<T, fold>& s) const {
+    const Quad<T>* at = (const Quad<T>*)rows + (u64(index) * quads << tracked) + q;
+    s.value = at[0];
+    if (fold == MAX && tracked) s.position = at[quads];
+  }
+  template <class T, Fold fold> DEVICE void store(u32 index, u32 q, u32 quads, const Segment<T, fold>& s) const {
+    Quad<T>* at = (Quad<T>*)rows + (u64(index) * quads << tracked) + q;
+    at[0] = s.value;
+    if (fold == MAX && tracked) at[quads] = s.position;
+  }
+};
+
+// Takes entries `p` to `end` into `s`, in order. The first is at `position` in its segment.
+template <class X, class T, Fold fold>
+DEVICE void gather(const Terms& terms, u32 q, u32 p, u32 end, u32 position, Segment<T, fold>& s) {
+  const Quad<X>* x = (const Quad<X>*)terms.x + q;
+  const auto row = [&](u32 p) { return fetch(x + u64(__ldg(terms.columns + p)) * terms.quads); };
+  const auto weight = [&](u32 p) {
+    const T w = terms.weights ? __ldg((const T*)terms.weights + p) : T(1);
+    return fold == MAX && terms.negate ? -w : w;
+  };
+#pragma unroll 1
+  for (; p + IN_FLIGHT <= end; p += IN_FLIGHT, position += IN_FLIGHT) {
+    Quad<T> rows[IN_FLIGHT];
+#pragma unroll
+    for (u32 k = 0; k < IN_FLIGHT; k++) rows[k] = row(p + k);
+#pragma unroll
+    for (u32 k = 0; k < IN_FLIGHT; k++) s.take(weight(p + k), rows[k], position + k);
+  }
+#pragma unroll 1
+  for (; p < end; p++, position++) s.take(weight(p), row(p), position);
+}
+
+#define ROW (blockIdx.x * blockDim.y + threadIdx.y)
+#define EACH_QUAD(q, quads) _Pragma("unroll 1") for (u32 q = threadIdx.x; q < (quads); q += blockDim.x)
+
+// ---- accumulate: each run of entries goes into its own segment ----
+
+struct Accumulate {
+  Terms terms;
+  Sums sums;
+  const u32 *starts, *ends, *targets;
+  const u8* skips;  // null: every run is at position 0
+  u64 runs;
+};
+
+template <class X, class T, Fold fold> DEVICE void accumulate(const Accumulate& a) {
+  const u32 run = ROW, quads = a.terms.quads;
+  if (run >= a.runs) return;
+  const u32 target = a.targets[run], skip = fold == MAX && a.skips ? a.skips[run] : 0;
+  EACH_QUAD(q, quads) {
+    Segment<T, fold> s;
+    if (target & RESUME) a.sums.load(target & ~RESUME, q, quads, s);
+    gather<X>(a.terms, q, a.starts[run], a.ends[run], skip, s);
+    a.sums.store(target & ~RESUME, q, quads, s);
+  }
+}
+
+// ---- finish: each row joins its segments in order, and is written ----
+
+// The total of a row that spans tiles: a quad of values, and a quad of entry positions.
+template <class T> struct Carry { Quad<T> value; Quad<u64> arg; };
+
+struct Finish {
+  Terms terms;            // with no columns, every segment is in `sums`; else only long rows' are
+  Sums sums;
+  const u32* offsets;     // of each row's entries
+  const u32* sums_at;     // each row's first segment in `sums`
+  const void* carry_in;
+  void* carry_out;        // not null: the last row goes on in the next tile
+  const void* own;        // not null: the operand's rows, for added loops
+  const u8* has_loop;     // rows that need no added loop; null: none
+  const void* scales;
+  const void* next_scales;
+  void* out;              // unpadded rows of `out_dtype`
+  u64* arg;
+  void* next;             // the next hop's operand, in rows of `next_stride`
+  u64 rows;
+  u64 resumed;            // entries of the first row that earlier tiles held
+  u64 first_entry;        // position of the tile's first entry in the matrix
+  u64 nnz;
+  u32 width, next_stride, out_dtype, mean;
+};
+
+template <class X, class T, Fold fold> DEVICE void finish(const Finish& f) {
+  const u32 row = ROW, quads = f.terms.quads;
+  if (row >= f.rows) return;
+  const u32 start = f.offsets[row], count = f.offsets[row + 1] - start;
+  const u64 before = row == 0 ? f.resumed : 0, degree = before + count;
+
+  EACH_QUAD(q, quads) {
+    Carry<T> total;
+    total.value = Segment<T, fold>().value;
+    EACH(i) total.arg.at[i] = f.first_entry + start;
+    if (before) {
+      total.value = ((const Carry<T>*)f.carry_in)[q].value;
+      if (fold == MAX) total.arg = ((const Carry<T>*)f.carry_in)[q].arg;
+    }
+
+#pragma unroll 1
+    for (u32 done = 0; done < count; done += SEGMENT) {
+      Segment<T, fold> s;
+      if (f.terms.columns && count <= SEGMENT) gather<X>(f.terms, q, start, start + count, 0, s);
+      else f.sums.load(f.sums_at[row] + done / SEGMENT, q, quads, s);
+      EACH(i) {
+        if (fold == SUM) total.value.at[i] += s.value.at[i];
+        else if (beats(s.value.at[i], total.value.at[i])) {
+          total.value.at[i] = s.value.at[i];
+          total.arg.at[i] = f.first_entry + start + done + u32(s.position.at[i]);
+        }
+      }
+    }
+    if (f.carry_out && row + 1 == f.rows) {
+      ((Carry<T>*)f.carry_out)[q].value = total.value;
+      if (fold == MAX) ((Carry<T>*)f.carry_out)[q].arg = total.arg;
+      continue;
+    }
+
+    Quad<T> v = total.value;
+    const u64 at = u64(row) * f.width;
+    if (fold == MAX) {
+      EACH(i) v.at[i] = degree == 0 ? T(0) : f.terms.negate ? -v.at[i] : v.at[i];
+      if (f.arg) EACH(i) if (4 * q + i < f.width) f.arg[at + 4 * q + i] = degree == 0 ? f.nnz : total.arg.at[i];
+    } else {
+      if (f.own && !(f.has_loop && f.has_loop[row])) {
+        const Quad<T> own = fetch((const Quad<X>*)f.own + u64(row) * quads + q);
+        EACH(i) v.at[i] += own.at[i];
+      }
+      if (f.scales) EACH(i) v.at[i] *= ((const T*)f.scales)[row];
+      if (f.mean && degree) EACH(i) v.at[i] /= T(degree);
+    }
+
+    if (f.out && f.out_dtype == F16) write((Half*)f.out + at, q, f.width, v);
+    else if (f.out && f.out_dtype == F32) write((float*)f.out + at, q, f.width, v);
+    else if (f.out) write((T*)f.out + at, q, f.width, v);
+
+    if (fold == SUM && f.next) {
+      if (f.next_scales) EACH(i) v.at[i] *= ((const T*)f.next_scales)[row];
+      write((T*)f.next + u64(row) * f.next_stride, q, f.next_stride, v);
+    }
+  }
+}
+
+// ---- place: rows that came over the link take their place in a panel ----
+
+struct Place {
+  const void* from;  // rows of `quads` quads of `from_dtype`
+  const void* scales;
+  void* to;
+  u64 rows;
+  u32 quads, from_dtype;
+};
+
+template <class T, class X> DEVICE Quad<T> fetch_as(const void* quads, u64 index) {
+  const auto v = fetch((const Quad<X>*)quads + index);
+  return {{T(v.at[0]), T(v.at[1]), T(v.at[2]), T(v.at[3])}};
+}
+
+template <class X, class T> DEVICE void place(const Place& p) {
+  const u32 row = ROW;
+  if (row >= p.rows) return;
+  EACH_QUAD(q, p.quads) {
+    const u64 at = u64(row) * p.quads + q;
+    Quad<T> v = p.from_dtype == F16   ? fetch_as<T, Half>(p.from, at)
+                : p.from_dtype == F32 ? fetch_as<T, float>(p.from, at)
+                                      : fetch_as<T, T>(p.from, at);
+    if (p.scales) EACH(i) v.at[i] *= ((const T*)p.scales)[row];
+    write((X*)p.to + 4 * at, 0, 4, v);
+  }
+}
+
+// ---- Entry points: one set for each type of operand ----
+
+// Asking for only two blocks a processor stops ptxas from spilling to reach a higher occupancy.
+#define KERNEL(name, Args) extern "C" __global__ void __launch_bounds__(BLOCK, 2) name(const Args args)
+#define KERNELS(dtype, X, T)                                                        \
+  KERNEL(place_##dtype, Place) { place<X, T>(args); }                               \
+  KERNEL(accumulate_sum_##dtype, Accumulate) { accumulate<X, T, SUM>(args); }       \
+  KERNEL(accumulate_max_##dtype, Accumulate) { accumulate<X, T, MAX>(args); }       \
+  KERNEL(finish_sum_##dtype, Finish) { finish<X, T, SUM>(args); }                   \
+  KERNEL(finish_max_##dtype, Finish) { finish<X, T, MAX>(args); }
+
+KERNELS(f16, Half, float)
+KERNELS(f32, float, float)
+KERNELS(f64, double, double)

@@ -1,0 +1,1 @@
+//! spmill's arithmetic on one tile, for CPUs and CUDA.

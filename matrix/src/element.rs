@@ -1,0 +1,155 @@
+//! The number types, and the one way in which they are rounded.
+
+use std::ops::{Add, Div, Mul, Neg};
+
+use bytemuck::Pod;
+use half::f16;
+
+use crate::Dtype;
+
+/// A type that dense matrices hold: [`f16`](struct@f16), `f32` or `f64`.
+pub trait Element: Pod + Send + Sync + sealed::Sealed {
+    /// Its name at run time.
+    const DTYPE: Dtype;
+
+    /// The same value, exactly.
+    #[doc(hidden)]
+    fn widen(self) -> f64;
+
+    /// The nearest value, rounded once. Every NaN becomes the same quiet, positive one.
+    #[doc(hidden)]
+    fn round_from(value: f64) -> Self;
+}
+
+/// A type in which products are computed.
+pub trait Real:
+    Element
+    + PartialOrd
+    + Add<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+{
+    /// +0.
+    const ZERO: Self;
+    /// 1.
+    const ONE: Self;
+    /// Minus infinity.
+    const LOWEST: Self;
+    /// The one NaN that results hold.
+    const NAN: Self;
+
+    /// The nearest value to `count`.
+    fn from_count(count: u64) -> Self;
+
+    /// Whether this is a NaN.
+    fn is_nan(self) -> bool;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for half::f16 {}
+    impl Sealed for f32 {}
+    impl Sealed for f64 {}
+}
+
+macro_rules! real {
+    ($T:ty, $dtype:ident, nan = $nan:literal) => {
+        impl Element for $T {
+            const DTYPE: Dtype = Dtype::$dtype;
+
+            #[inline(always)]
+            fn widen(self) -> f64 {
+                self as f64
+            }
+
+            #[inline(always)]
+            fn round_from(value: f64) -> Self {
+                if value.is_nan() { <Self as Real>::NAN } else { value as Self }
+            }
+        }
+
+        impl Real for $T {
+            const ZERO: Self = 0.0;
+            const ONE: Self = 1.0;
+            const LOWEST: Self = Self::NEG_INFINITY;
+            const NAN: Self = Self::from_bits($nan);
+
+            #[inline(always)]
+            fn from_count(count: u64) -> Self {
+                count as Self
+            }
+
+            #[inline(always)]
+            fn is_nan(self) -> bool {
+                self.is_nan()
+            }
+        }
+    };
+}
+real!(f32, F32, nan = 0x7fc0_0000);
+real!(f64, F64, nan = 0x7ff8_0000_0000_0000);
+
+impl Element for f16 {
+    const DTYPE: Dtype = Dtype::F16;
+
+    #[inline(always)]
+    fn widen(self) -> f64 {
+        self.to_f32_const().into()
+    }
+
+    /// Going through the nearest f32 would round twice, as `f16::from_f64` does. Going through the
+    /// *odd* neighbour keeps the fact that something was lost, so that only the second step rounds.
+    #[inline(always)]
+    fn round_from(value: f64) -> Self {
+        if value.is_nan() {
+            return f16::from_bits(0x7e00);
+        }
+        let near = value as f32;
+        let truncated = near.to_bits() - u32::from(f64::from(near).abs() > value.abs());
+        f16::from_f32_const(f32::from_bits(truncated | u32::from(f64::from(near) != value)))
+    }
+}
+
+/// Runs `$body` with `$T` as the [`Element`] type of a floating-point `$dtype`.
+#[macro_export]
+macro_rules! with_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        match $dtype {
+            $crate::Dtype::F16 => {
+                type $T = $crate::f16;
+                $body
+            }
+            $crate::Dtype::F32 => {
+                type $T = f32;
+                $body
+            }
+            $crate::Dtype::F64 => {
+                type $T = f64;
+                $body
+            }
+            other => unreachable!("{other} is not a floating-point type"),
+        }
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn f16_is_rounded_once() {
+        let tie = 1.0 + 2f64.powi(-11);
+        for (value, bits) in [
+            (tie, 0x3c00),
+            (tie + 2f64.powi(-40), 0x3c01),
+            (-(tie + 2f64.powi(-10) - 2f64.powi(-40)), 0xbc01),
+            (1e300, 0x7c00),
+            (1e-300, 0),
+            (f64::NEG_INFINITY, 0xfc00),
+            (-f64::NAN, 0x7e00),
+        ] {
+            assert_eq!(f16::round_from(value).to_bits(), bits, "{value}");
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The words that spmill's crates share: element types, sizes, splits and tile views.
+//!
+//! This crate is a part of `spmill`, and only what that crate re-exports is stable.
+
+#![forbid(unsafe_code)]
+
+mod bytes;
+mod csr;
+mod element;
+mod options;
+mod split;
+mod stats;
+mod tile;
+
+pub use bytes::Bytes;
+pub use csr::{Csr, Offset, Offsets};
+pub use element::{Element, Real};
+pub use half::f16;
+pub use options::{
+    Codec, Distribution, Dtype, Duplicates, Norm, Reading, Reduce, SelfLoops, nearest, unknown,
+};
+pub use split::Split;
+pub use stats::{Census, Shape, SparseStats, mix};
+pub use tile::{Block, BlockMut, Entries, Runs};
+
+/// A row is cut every this many entries from its start, and each segment is summed on its own.
+/// It is part of the result's definition: changing it changes the bits.
+pub const SEGMENT: usize = 256;
+
+/// The most rows or columns that a matrix can have.
+pub const MAX_AXIS: u64 = u32::MAX as u64;
+
+/// Bytes in a cache line, the unit in which memory is gathered.
+pub const LINE: usize = 64;
+
+/// The accumulators that a row of `degree` entries takes: an empty row has one too.
+pub fn segments(degree: u64) -> u64 {
+    degree.div_ceil(SEGMENT as u64).max(1)
+}

@@ -1,0 +1,188 @@
+//! The choices that users make by name.
+
+use serde::Serialize;
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(&word, name), name));
+    scored.filter(|&(score, _)| score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
+}
+
+/// Says that `word` is not a known `what`, and what would be.
+pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
+    match nearest(word, known.iter().copied()) {
+        Some(name) => format!("unknown {what} `{word}`; did you mean `{name}`?"),
+        None => format!("unknown {what} `{word}`; use one of: {}", known.join(", ")),
+    }
+}
+
+/// Declares an enum whose variants have names, in plans and on the command line alike.
+#[macro_export]
+macro_rules! named {
+    (
+        $(#[$meta:meta])*
+        $Name:ident as $what:literal {
+            $($(#[$variant_meta:meta])* $Variant:ident = $name:literal $(| $alias:literal)?,)+
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(try_from = "String")]
+        #[non_exhaustive]
+        pub enum $Name {
+            $($(#[$variant_meta])* #[serde(rename(serialize = $name))] $Variant,)+
+        }
+
+        impl std::fmt::Display for $Name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$Variant => $name,)+ })
+            }
+        }
+
+        impl std::str::FromStr for $Name {
+            type Err = String;
+
+            fn from_str(word: &str) -> Result<Self, String> {
+                match word {
+                    $($name $(| $alias)? => Ok(Self::$Variant),)+
+                    _ => Err($crate::unknown($what, word, &[$($name),+])),
+                }
+            }
+        }
+
+        impl TryFrom<String> for $Name {
+            type Error = String;
+
+            fn try_from(word: String) -> Result<Self, String> {
+                word.parse()
+            }
+        }
+    };
+}
+
+named! {
+    /// The type of a matrix's values.
+    Dtype as "type" {
+        /// Half precision. It is computed in f32, and rounded when it is written.
+        F16 = "f16" | "float16",
+        /// Single precision.
+        F32 = "f32" | "float32",
+        /// Double precision.
+        F64 = "f64" | "float64",
+        /// The type of an arg result. Nothing is computed in it.
+        I64 = "i64" | "int64",
+    }
+}
+
+impl Dtype {
+    /// Bytes in one value.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::F16 => 2,
+            Self::F32 => 4,
+            Self::F64 | Self::I64 => 8,
+        }
+    }
+}
+
+named! {
+    /// How a row's terms, `weight * x`, become one value. An empty row gives 0.
+    #[derive(Default)]
+    Reduce as "reduction" {
+        /// Their sum.
+        #[default]
+        Sum = "sum" | "add",
+        /// Their sum over the number of stored entries.
+        Mean = "mean",
+        /// The least. The first tie or NaN wins.
+        Min = "min",
+        /// The greatest. The first tie or NaN wins.
+        Max = "max",
+    }
+}
+
+named! {
+    /// How a graph is scaled by its degrees, D. A zero degree scales by 0.
+    Norm as "norm" {
+        /// A as it is.
+        None = "none",
+        /// D^-1/2 A D^-1/2, with D the row sums.
+        Sym = "sym",
+        /// D^-1 A, with D the row sums.
+        Row = "row",
+        /// A D^-1, with D the column sums.
+        Col = "col",
+    }
+}
+
+named! {
+    /// What happens to a graph's diagonal before it is scaled.
+    SelfLoops as "rule for loops" {
+        /// Nothing.
+        Keep = "keep",
+        /// A + I.
+        Add = "add",
+        /// A unit loop is added where there is none.
+        Fill = "fill",
+        /// The diagonal is set to 1.
+        Replace = "replace",
+        /// The diagonal is dropped.
+        Remove = "remove",
+    }
+}
+
+named! {
+    /// What becomes of entries that are listed more than once.
+    Duplicates as "rule for duplicates" {
+        /// One entry, with the sum of the weights.
+        Sum = "sum",
+        /// Parallel entries.
+        Keep = "keep",
+        /// One entry, with the weight that is listed first.
+        First = "first",
+        /// One entry, with the greatest weight.
+        Max = "max",
+        /// An error.
+        Error = "error",
+    }
+}
+
+named! {
+    /// How a store's blocks are encoded.
+    #[derive(Default)]
+    Codec as "codec" {
+        /// As they are used: the fastest to read.
+        #[default]
+        Raw = "raw",
+        /// Differences under zstd: smaller, for slow disks.
+        Zstd = "zstd",
+    }
+}
+
+named! {
+    /// What random data looks like.
+    Distribution as "kind" {
+        /// A graph with a few hubs and many small nodes, with shuffled ids.
+        PowerLaw = "power-law",
+        /// A graph whose edges join any two nodes alike.
+        Uniform = "uniform",
+        /// A dense matrix of standard normal values.
+        Normal = "normal",
+    }
+}
+
+/// How a file becomes a sparse matrix.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Reading {
+    /// Each listed pair becomes one entry in each direction.
+    pub undirected: bool,
+    /// Rows and columns change places.
+    pub transpose: bool,
+    /// The number of rows and of columns.
+    pub nodes: Option<u64>,
+    /// Weights are dropped, before repeats are compared.
+    pub unweighted: bool,
+    /// What becomes of repeats. The default depends on the format and on `undirected`.
+    pub duplicates: Option<Duplicates>,
+}

@@ -1,0 +1,1 @@
+//! spmill's jobs, their TOML, and the choice of a schedule.

@@ -1,0 +1,45 @@
+//! What can go wrong with a file.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use spmill_matrix::Bytes;
+
+/// The result of touching storage.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What can go wrong with a file.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say what the fields are")]
+pub enum Error {
+    #[error("cannot {action} {}: {source}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+
+    /// The problem gives the place in the file and the way out.
+    #[error("{}: {problem}", path.display())]
+    Invalid { path: PathBuf, problem: String },
+
+    #[error("the system refused {size} of memory ({source}); lower --memory")]
+    Memory { size: Bytes, source: io::Error },
+
+    #[error("interrupted")]
+    Cancelled,
+}
+
+impl Error {
+    /// A file's contents are wrong.
+    pub fn invalid(path: &Path, problem: impl Into<String>) -> Self {
+        Self::Invalid { path: path.into(), problem: problem.into() }
+    }
+
+    /// For `map_err`: the system would not `action` the file. An error of ours that came through
+    /// a library's stream is passed on as it was.
+    pub fn io<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
+        move |source| {
+            let wrap = |source| Self::Io { action, path: path.into(), source };
+            source.into().downcast().unwrap_or_else(wrap)
+        }
+    }
+}

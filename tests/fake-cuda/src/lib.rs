@@ -1,0 +1,1 @@
+//! A stand-in CUDA driver for spmill's tests.
