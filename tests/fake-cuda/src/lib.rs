@@ -1,1 +1,62 @@
-//! A stand-in CUDA driver for spmill's tests.
+//! A stand-in `libcuda.so` for Linux, which runs the unmodified program without a GPU and stops it
+//! at the first mistake that a GPU might have let pass.
+//!
+//! ```sh
+//! cargo build --release -p spmill-fake-cuda
+//! LD_LIBRARY_PATH=target/release FAKE_CUDA_SEED=3 spmill ...
+//! ```
+//!
+//! Work on streams is deferred and run in a seeded legal order, and kernels are interpreted from
+//! their PTX. Ordering is checked with vector clocks, so a race is found whichever order ran. It
+//! says nothing about speed, or about the process's use of host memory.
+//!
+//! Cargo puts its output directories on the library path of whatever it runs. Once this crate is
+//! built, a test that wants the real driver, or none, must take them off `LD_LIBRARY_PATH`.
+//!
+//! # Violations
+//!
+//! A violation prints `fake-cuda: <kind>: <details>` and ends the process with status 86.
+//!
+//! | Kind | Cause |
+//! |---|---|
+//! | `race` | Unordered operations, or two threads of a launch, share a byte that one of them writes |
+//! | `early reuse` | The host changes a copy's source, touches its destination, or frees memory, before it has waited |
+//! | `stray access` | A copy or kernel goes out of bounds, or into freed memory |
+//! | `misaligned access` | A kernel's load or store is not aligned to its size |
+//! | `misuse` | No current context, a dead handle, the default stream, a pageable copy, an empty allocation, a bad launch shape |
+//! | `unknown opcode` | The PTX has an instruction that the interpreter lacks, or whose bits PTX leaves open |
+//! | `budget` | Device allocations pass `FAKE_CUDA_BUDGET` |
+//!
+//! # Environment
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `FAKE_CUDA_SEED` | Chooses the order of work. Multiples of 4, such as the default 0, run nothing until the host waits. |
+//! | `FAKE_CUDA_MEMORY` | Bytes of device memory, past which allocations are refused. The default is 1 GiB. |
+//! | `FAKE_CUDA_BUDGET` | Bytes of device memory, past which allocating is a violation |
+//! | `FAKE_CUDA_INIT_ERROR` | `cuInit` returns this code |
+//! | `FAKE_CUDA_FAIL` | This call after `cuInit`, counted from 0, returns `CUDA_ERROR_UNKNOWN`. A call that waits, frees or binds a context takes effect first. `cuInit` and `cuGetError*` are not counted. |
+//! | `FAKE_CUDA_DROP_WAIT` | `upload`, `kernel`, `download` or `host`: ignores that [kind of wait](Wait), to show that the tests would miss it |
+//! | `FAKE_CUDA_LOG` | A file, created by `cuInit`. Each last release of the context fills it with one JSON object: the process's `calls` and [`Counts`] so far. |
+//!
+//! # Layers
+//!
+//! `api` holds the C entry points, and alone reads the environment. Under it, a [`Context`] is a
+//! whole device as a value, which returns violations instead of ending the process. It joins
+//! `schedule` (when work may run), `memory` (what it may touch) and `ptx` (what it computes).
+
+mod api;
+mod clock;
+mod config;
+mod context;
+mod error;
+mod handles;
+mod memory;
+mod ptx;
+mod schedule;
+
+pub use config::{Config, Wait};
+pub use context::{Context, Counts};
+pub use error::{Code, Error, Kind, Result, Violation};
+pub use handles::Handle;
+pub use ptx::Shape;

@@ -1,0 +1,190 @@
+//! Device memory, and a kernel's view of it.
+//!
+//! An address holds the number of its allocation above bit 40, and an offset below. Numbers are
+//! not reused, so neither an overrun nor a stale pointer lands in a neighbour.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::footprint::Footprint;
+use super::history::{History, Use};
+use super::{Access, POISON};
+use crate::clock::{Clock, Operation};
+use crate::ptx::{Global, Launch};
+use crate::{Error, Kind, Result};
+
+const OFFSET_BITS: u32 = 40;
+/// The bytes of a kernel's widest access.
+const WIDEST: usize = size_of::<u128>();
+
+/// Bytes that lie within one allocation.
+#[derive(Clone)]
+pub struct Span {
+    number: usize,
+    bytes: Range<usize>,
+}
+
+#[derive(Default)]
+struct Allocation {
+    /// Zero once it is freed.
+    len: usize,
+    /// Each byte XOR [`POISON`], so that the system's zero pages are poison without being touched.
+    /// [`WIDEST`] spare bytes follow, so that every load can be of that width.
+    cells: Vec<u8>,
+    history: History,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// Every allocation ever made. Number 0 is at address `1 << OFFSET_BITS`.
+    allocations: Vec<Allocation>,
+}
+
+impl Memory {
+    pub fn bytes(&self) -> usize {
+        self.allocations.iter().map(|allocation| allocation.len).sum()
+    }
+
+    pub fn allocations(&self) -> usize {
+        self.allocations.iter().filter(|allocation| allocation.len > 0).count()
+    }
+
+    pub fn allocate(&mut self, len: usize) -> u64 {
+        let cells = vec![0; len + WIDEST];
+        self.allocations.push(Allocation { len, cells, history: History::default() });
+        (self.allocations.len() as u64) << OFFSET_BITS
+    }
+
+    /// Frees an allocation, all of whose users have run and must be in `known`.
+    pub fn free(&mut self, address: u64, known: &Clock) -> Result {
+        let Ok(Span { number, bytes: Range { start: 0, .. } }) = self.span(address, 1) else {
+            return Err(Kind::Misuse.because(format!("{address:#x} is not a live allocation")));
+        };
+        if let Some(operation) = self.allocations[number].history.in_flight(known) {
+            let details = format!("{} is freed with no wait for {operation}", self.name(number));
+            return Err(Kind::EarlyReuse.because(details));
+        }
+        self.allocations[number] = Allocation::default();
+        Ok(())
+    }
+
+    #[inline]
+    pub fn span(&self, address: u64, len: usize) -> Result<Span> {
+        let number = ((address >> OFFSET_BITS) as usize).wrapping_sub(1);
+        let start = (address % (1 << OFFSET_BITS)) as usize;
+        let bytes = start..start.saturating_add(len);
+        match self.allocations.get(number) {
+            Some(allocation) if bytes.end <= allocation.len => Ok(Span { number, bytes }),
+            _ => Err(self.stray(address, Span { number, bytes })),
+        }
+    }
+
+    /// Checks a copy's use of `span` for races.
+    pub fn claim(
+        &mut self,
+        span: &Span,
+        access: Access,
+        operation: &Arc<Operation>,
+        settled: &Clock,
+    ) -> Result {
+        let ranges = vec![span.bytes.clone()];
+        self.record(span.number, Use { operation: operation.clone(), access, ranges }, settled)
+    }
+
+    pub fn read(&self, span: &Span) -> Vec<u8> {
+        let cells = &self.allocations[span.number].cells[span.bytes.clone()];
+        cells.iter().map(|cell| cell ^ POISON).collect()
+    }
+
+    pub fn write(&mut self, span: &Span, bytes: &[u8]) {
+        let cells = &mut self.allocations[span.number].cells[span.bytes.clone()];
+        cells.iter_mut().zip(bytes).for_each(|(cell, byte)| *cell = byte ^ POISON);
+    }
+
+    /// Runs a kernel, and checks the bytes that it used for races.
+    pub fn run(&mut self, launch: &Launch, operation: &Arc<Operation>, settled: &Clock) -> Result {
+        let footprints = self.allocations.iter().map(|_| None).collect();
+        let mut view = View { memory: self, thread: Vec::new(), footprints };
+        let outcome = launch.run(&mut view);
+
+        // A kernel that runs ahead of its input tends to fault on what it finds there. The race is
+        // the cause, so it is looked for first, among the accesses made up to the fault.
+        view.end_thread();
+        for (number, footprint) in view.footprints.into_iter().enumerate() {
+            let Some(mut footprint) = footprint else { continue };
+            for access in [Access::Read, Access::Write] {
+                let ranges = footprint.ranges(access);
+                self.record(number, Use { operation: operation.clone(), access, ranges }, settled)?;
+            }
+        }
+        outcome.map_err(|error| error.at(operation))
+    }
+
+    fn record(&mut self, number: usize, new: Use, settled: &Clock) -> Result {
+        let outcome = self.allocations[number].history.record(new, settled);
+        outcome.map_err(|error| error.at(self.name(number)))
+    }
+
+    fn name(&self, number: usize) -> String {
+        match self.allocations[number].len {
+            0 => format!("the freed device allocation {number}"),
+            len => format!("device allocation {number} of {len} bytes"),
+        }
+    }
+
+    #[cold]
+    fn stray(&self, address: u64, Span { number, bytes }: Span) -> Error {
+        Kind::StrayAccess.because(if number < self.allocations.len() {
+            format!("bytes {bytes:?} of {}", self.name(number))
+        } else {
+            format!("{address:#x} is not device memory")
+        })
+    }
+}
+
+/// Memory as one launch sees it. Nothing orders its threads, so no two may conflict.
+struct View<'a> {
+    memory: &'a mut Memory,
+    /// The running thread's accesses, kept apart because they may overlap each other.
+    thread: Vec<(Span, Access)>,
+    /// The finished threads' accesses, by allocation.
+    footprints: Vec<Option<Footprint>>,
+}
+
+impl View<'_> {
+    #[inline]
+    fn touch(&mut self, address: u64, len: usize, access: Access) -> Result<Span> {
+        let span = self.memory.span(address, len)?;
+        let others = self.footprints[span.number].as_ref();
+        if others.is_some_and(|others| others.conflicts(&span.bytes, access)) {
+            let (bytes, name) = (span.bytes, self.memory.name(span.number));
+            let details = format!("two threads use bytes {bytes:?} of {name}, and one writes them");
+            return Err(Kind::Race.because(details));
+        }
+        self.thread.push((span.clone(), access));
+        Ok(span)
+    }
+}
+
+impl Global for View<'_> {
+    #[inline]
+    fn load(&mut self, address: u64, len: usize) -> Result<u128> {
+        let Span { number, bytes } = self.touch(address, len, Access::Read)?;
+        let cells = &self.memory.allocations[number].cells[bytes.start..];
+        let cells = cells.first_chunk().expect("spare bytes follow every allocation");
+        Ok(u128::from_le_bytes(*cells) ^ u128::from_le_bytes([POISON; WIDEST]))
+    }
+
+    fn store(&mut self, address: u64, len: usize, value: u128) -> Result {
+        let span = self.touch(address, len, Access::Write)?;
+        self.memory.write(&span, &value.to_le_bytes());
+        Ok(())
+    }
+
+    fn end_thread(&mut self) {
+        for (Span { number, bytes }, access) in self.thread.drain(..) {
+            let empty = || Footprint::new(self.memory.allocations[number].len);
+            self.footprints[number].get_or_insert_with(empty).add(&bytes, access);
+        }
+    }
+}
