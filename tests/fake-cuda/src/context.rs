@@ -296,9 +296,9 @@ impl Context {
     }
 
     fn wait_for(&mut self, clock: &Clock) -> Result {
-        while !self.schedule.done().covers(clock) {
-            assert!(self.run_next()?, "an operation waits only for earlier ones");
-        }
+        // Everything runs, so that a race is reported before the host can act on its wrong bytes.
+        // The host still learns only of what it waited for.
+        self.run_all()?;
         self.schedule.reveal(clock);
         self.pinned.give_back(self.schedule.known())
     }

@@ -1,0 +1,118 @@
+//! The shipped PTX, as it is and with bugs planted in it.
+
+use std::time::Instant;
+
+use cuda::{Kind, Result, Shape};
+
+use crate::rig::{Rig, assert_violation, bytes_of};
+
+const PTX: &str = include_str!("../../../../kernels/cuda/spmm.ptx");
+const QUADS: u32 = 3;
+const WIDTH: u32 = 4 * QUADS;
+
+/// A square product for `accumulate_sum_f32`, in which each row is one run of `degree` entries.
+struct Product {
+    rows: u32,
+    degree: u32,
+}
+
+/// Its last block is part empty, and its rows end with entries that the unrolled loop leaves.
+const SMALL: Product = Product { rows: 37, degree: 7 };
+
+fn scramble(n: u32) -> u32 {
+    n.wrapping_mul(0x9e37_79b9) >> 8
+}
+
+fn value(n: u32) -> f32 {
+    (scramble(n) % 2001) as f32 / 777.0 - 1.0
+}
+
+impl Product {
+    fn column(&self, entry: u32) -> u32 {
+        scramble(entry) % self.rows
+    }
+
+    fn expected(&self) -> Vec<u8> {
+        bytes_of((0..self.rows * WIDTH).map(|i| {
+            let entries = (0..self.degree).map(|k| i / WIDTH * self.degree + k);
+            let terms = entries.map(|p| value(p) * value(self.column(p) * WIDTH + i % WIDTH));
+            terms.fold(0.0, |sum, term| sum + term).to_bits()
+        }))
+    }
+
+    fn run(&self, ptx: &str) -> Result<Vec<u8>> {
+        let (&Self { rows, degree }, mut rig) = (self, Rig::seeded(0));
+        let len = (rows * WIDTH * 4) as usize;
+        let columns = rig.put(&bytes_of((0..rows * degree).map(|p| self.column(p))));
+        let weights = rig.put(&bytes_of((0..rows * degree).map(|p| value(p).to_bits())));
+        let x = rig.put(&bytes_of((0..rows * WIDTH).map(|i| value(i).to_bits())));
+        let starts = rig.put(&bytes_of((0..=rows).map(|row| row * degree)));
+        let targets = rig.put(&bytes_of(0..rows));
+        let sums = rig.allocate(len)?;
+
+        let terms = [columns, weights, x, QUADS.into()];
+        let arguments = [&terms[..], &[sums, 0], &[starts, starts + 4, targets, 0, rows.into()]];
+        let shape = Shape { grid: [rows.div_ceil(8), 1, 1], block: [2, 8, 1] };
+        rig.run((ptx, "accumulate_sum_f32"), shape, &arguments.concat(), rig.streams[0])?;
+        rig.get(sums, len)
+    }
+
+    fn run_with_bug(&self, right: &str, wrong: &str) -> Result<Vec<u8>> {
+        assert!(PTX.contains(right), "the PTX no longer has `{right}`");
+        self.run(&PTX.replace(right, wrong))
+    }
+}
+
+#[test]
+fn the_shipped_kernel_matches_a_plain_loop_bit_for_bit() {
+    assert_eq!(SMALL.run(PTX), Ok(SMALL.expected()));
+}
+
+#[test]
+fn a_guard_that_is_off_by_one_is_a_stray_access() {
+    let outcome = SMALL.run_with_bug("setp.le.u64", "setp.lt.u64");
+    assert_violation(outcome, Kind::StrayAccess, "thread [0, 5, 0], block [4, 0, 0]");
+}
+
+#[test]
+fn a_wrong_stride_is_a_misaligned_access() {
+    assert_violation(SMALL.run_with_bug(", 4;", ", 3;"), Kind::MisalignedAccess, "accumulate");
+}
+
+#[test]
+fn two_threads_on_one_row_are_a_race() {
+    assert_violation(SMALL.run_with_bug("%tid.y", "%tid.z"), Kind::Race, "two threads");
+}
+
+#[test]
+fn wrong_arithmetic_and_unwritten_rows_change_the_result() {
+    assert_ne!(SMALL.run_with_bug("add.rn.f32", "sub.rn.f32").unwrap(), SMALL.expected());
+    let skipped = SMALL.run_with_bug("st.global.v4.f32", "// st.global.v4.f32").unwrap();
+    assert!(skipped.iter().all(|&byte| byte == 0xff));
+}
+
+#[test]
+fn a_launch_must_fit_the_device_and_the_kernel() {
+    let mut rig = Rig::seeded(0);
+    for (grid, block, words, fault) in [
+        ([0, 1, 1], [1, 1, 1], 5, "empty"),
+        ([1, 65_536, 1], [1, 1, 1], 5, "too large"),
+        ([1, 1, 1], [32, 9, 1], 5, "over 256 threads"),
+        ([1, 1, 1], [32, 8, 1], 4, "32 bytes of arguments"),
+    ] {
+        let stream = rig.streams[0];
+        let outcome = rig.run((PTX, "place_f32"), Shape { grid, block }, &vec![0; words], stream);
+        assert_violation(outcome, Kind::Misuse, fault);
+    }
+}
+
+#[test]
+#[ignore = "measures speed; run it with --release on an idle machine"]
+fn twenty_million_multiply_adds_take_under_a_second() {
+    let product = Product { rows: 16_384, degree: 102 };
+    let start = Instant::now();
+    let sums = product.run(PTX).unwrap();
+    let seconds = start.elapsed().as_secs_f64();
+    println!("{:.0} M/s", f64::from(product.rows * product.degree * WIDTH) / seconds / 1e6);
+    assert!(sums == product.expected() && seconds < 1.0);
+}

@@ -1,0 +1,8 @@
+//! The stand-in's own tests: correct programs pass, and each planted mistake is caught.
+
+mod instructions;
+mod kernels;
+mod memory;
+mod ordering;
+mod process;
+mod rig;
