@@ -3,14 +3,22 @@
 //! This crate is a part of `spmill`, and only what that crate re-exports is stable.
 
 mod buffer;
+mod crew;
+pub mod dense;
+mod envelope;
 mod error;
 mod file;
 pub mod npy;
 mod publish;
+pub mod record;
 mod site;
+mod sort;
+mod store;
 
 pub use buffer::Buffer;
 pub use error::{Error, Result};
 pub use file::{Cursor, Disk, File, Window};
 pub use publish::{Staged, folder_of};
 pub use site::{Progress, Site, Unit, Unwatched};
+pub use sort::{Record, Sorter};
+pub use store::{Store, StoreReader, StoreWriter};

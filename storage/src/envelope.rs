@@ -1,0 +1,85 @@
+//! A serialised value behind a magic, a version, a length and a checksum.
+//!
+//! This is the only module that calls bincode, and bincode sees only bytes that passed the checks.
+
+use bincode::config::{self, Config};
+use serde::{Serialize, de::DeserializeOwned};
+use twox_hash::XxHash3_64;
+
+/// The most that a value may take, sealed or decoded.
+pub(crate) const LIMIT: usize = 16 << 20;
+
+/// Little-endian integers of fixed width, so that the bytes can be described without bincode.
+fn layout() -> impl Config {
+    config::legacy().with_limit::<LIMIT>()
+}
+
+/// The magic, the version (u32), the value's length (u64), the value, and the XXH3 of all that.
+pub(crate) fn seal<T: Serialize>(magic: &[u8; 8], version: u32, value: &T) -> Vec<u8> {
+    let value = bincode::serde::encode_to_vec(value, layout()).expect("plain data serialises");
+    let len = value.len() as u64;
+    let mut bytes = [&magic[..], &version.to_le_bytes(), &len.to_le_bytes(), &value].concat();
+    bytes.extend(XxHash3_64::oneshot(&bytes).to_le_bytes());
+    bytes
+}
+
+/// The value that [`seal`] was given, or what is wrong with the bytes.
+pub(crate) fn unseal<T: DeserializeOwned>(
+    magic: &[u8; 8],
+    version: u32,
+    bytes: &[u8],
+) -> Result<T, String> {
+    const CUT: &str = "it is cut off";
+    let (sealed, checksum) = bytes.split_last_chunk().ok_or(CUT)?;
+    let rest = sealed.strip_prefix(magic).ok_or("its first bytes are wrong")?;
+    let (found, rest) = rest.split_first_chunk().ok_or(CUT)?;
+    check_version(u32::from_le_bytes(*found), version)?;
+    let (len, value) = rest.split_first_chunk().ok_or(CUT)?;
+    let len = u64::from_le_bytes(*len);
+    if len != value.len() as u64 {
+        return Err(format!("it holds {} bytes, but claims {len}", value.len()));
+    }
+    if XxHash3_64::oneshot(sealed) != u64::from_le_bytes(*checksum) {
+        return Err("its checksum does not match".into());
+    }
+    match bincode::serde::decode_from_slice(value, layout()) {
+        Ok((decoded, used)) if used == value.len() => Ok(decoded),
+        _ => Err(format!("it is not laid out as version {version} is")),
+    }
+}
+
+/// Refuses every version of a format but the `known` one.
+pub(crate) fn check_version(found: u32, known: u32) -> Result<(), String> {
+    if found == known {
+        return Ok(());
+    }
+    let advice = if found > known { "; use a newer spmill" } else { "" };
+    Err(format!("it has format version {found}, and this spmill reads version {known}{advice}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Value = (String, Vec<u64>);
+
+    #[test]
+    fn only_the_sealed_bytes_unseal() {
+        let value: Value = ("hop".into(), vec![1, u64::MAX]);
+        let bytes = seal(b"ENVELOPE", 3, &value);
+        assert_eq!(unseal(b"ENVELOPE", 3, &bytes), Ok(value));
+        assert!(unseal::<String>(b"ENVELOPE", 3, &bytes).is_err());
+        for at in 0..bytes.len() {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 1;
+            assert!(unseal::<Value>(b"ENVELOPE", 3, &flipped).is_err());
+            assert!(unseal::<Value>(b"ENVELOPE", 3, &bytes[..at]).is_err());
+        }
+    }
+
+    #[test]
+    fn a_later_version_is_refused_by_name() {
+        let problem = unseal::<u8>(b"ENVELOPE", 1, &seal(b"ENVELOPE", 2, &0u8)).unwrap_err();
+        assert!(problem.contains("version 2") && problem.contains("newer"), "{problem}");
+    }
+}

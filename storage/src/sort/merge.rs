@@ -1,0 +1,135 @@
+//! Sorted runs in a scratch file, and their merge.
+//!
+//! There is no tournament tree, whose comparisons would run on one thread. Each round takes from
+//! every run the records that nothing unread can precede, lays them side by side in run order, and
+//! gives them to the radix sort. That is stable, and its cost does not grow with the number of runs.
+
+use std::ops::Range;
+
+use super::{Record, radix};
+use crate::{File, Result, Site, crew::Crew};
+
+/// The least of a run that is worth reading at once. More runs than that allows take another pass.
+const MIN_HEAD_BYTES: usize = 32 << 10;
+/// Reading more gains nothing, and pushes a round out of the cache.
+const MAX_HEAD_BYTES: usize = 1 << 20;
+
+/// Runs of one length, but for the last, end to end. So there is no list of them to grow.
+pub(super) struct Runs {
+    file: File,
+    run: u64,
+    len: u64,
+}
+
+impl Runs {
+    pub fn new(site: &Site<'_>, run: u64) -> Result<Self> {
+        Ok(Self { file: site.scratch_file()?, run, len: 0 })
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn append<R: Record>(&mut self, records: &[R]) -> Result<()> {
+        self.file.write_at(self.len * size_of::<R>() as u64, bytemuck::cast_slice(records))?;
+        self.len += records.len() as u64;
+        Ok(())
+    }
+
+    /// Hands all the records to `sink` in order, in as many passes as `memory` calls for.
+    pub fn merge<R: Record>(
+        mut self,
+        memory: &mut [R],
+        site: &Site<'_>,
+        crew: &Crew,
+        sink: &mut dyn FnMut(&[R]) -> Result<()>,
+    ) -> Result<()> {
+        let fan_in = (size_of_val(memory) / 3 / MIN_HEAD_BYTES).max(2) as u64;
+        while self.len.div_ceil(self.run) > fan_in {
+            let mut longer = Self::new(site, self.run * fan_in)?;
+            for start in (0..self.len).step_by(longer.run as usize) {
+                let group = start..self.len.min(start + longer.run);
+                self.merge_group(group, memory, site, crew, &mut |batch| longer.append(batch))?;
+            }
+            self = longer;
+        }
+        self.merge_group(0..self.len, memory, site, crew, sink)
+    }
+
+    fn merge_group<R: Record>(
+        &self,
+        group: Range<u64>,
+        memory: &mut [R],
+        site: &Site<'_>,
+        crew: &Crew,
+        sink: &mut dyn FnMut(&[R]) -> Result<()>,
+    ) -> Result<()> {
+        let runs = (group.end - group.start).div_ceil(self.run) as usize;
+        let room = (memory.len() / 3 / runs).min(MAX_HEAD_BYTES / size_of::<R>());
+        let (buffers, memory) = memory.split_at_mut(runs * room);
+        let (batch, spare) = memory.split_at_mut(runs * room);
+        let starts = group.clone().step_by(self.run as usize);
+        let mut heads: Vec<_> = (starts.zip(buffers.chunks_mut(room)))
+            .map(|(start, buffer)| Head {
+                buffer,
+                held: 0..0,
+                unread: start..group.end.min(start + self.run),
+            })
+            .collect();
+
+        loop {
+            let low = heads.iter_mut().filter(|head| head.is_low());
+            crew.map(low, |head| head.refill(&self.file)).into_iter().collect::<Result<()>>()?;
+            // Equal keys go in run order, so records are ordered by key and then by run.
+            let limits =
+                heads.iter().enumerate().filter_map(|(run, head)| Some((head.limit()?, run)));
+            let limit = limits.min();
+            let mut len = 0;
+            for (run, head) in heads.iter_mut().enumerate() {
+                let taken = head.take_while(|key| limit.is_none_or(|limit| (key, run) <= limit));
+                batch[len..][..taken.len()].copy_from_slice(taken);
+                len += taken.len();
+            }
+            sink(radix::sort(&mut batch[..len], spare, crew, site.progress)?)?;
+            if limit.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// The front of a run.
+struct Head<'a, R> {
+    buffer: &'a mut [R],
+    held: Range<usize>,
+    unread: Range<u64>,
+}
+
+impl<R: Record> Head<'_, R> {
+    fn is_low(&self) -> bool {
+        self.held.len() <= self.buffer.len() / 2 && !self.unread.is_empty()
+    }
+
+    fn refill(&mut self, file: &File) -> Result<()> {
+        let kept = self.held.len();
+        self.buffer.copy_within(self.held.clone(), 0);
+        let count = (self.unread.end - self.unread.start).min((self.buffer.len() - kept) as u64);
+        self.held = 0..kept + count as usize;
+        let room = bytemuck::cast_slice_mut(&mut self.buffer[kept..self.held.end]);
+        file.read_at(self.unread.start * size_of::<R>() as u64, room)?;
+        self.unread.start += count;
+        Ok(())
+    }
+
+    /// The least key that an unread record can have, if any is unread.
+    fn limit(&self) -> Option<u64> {
+        (!self.unread.is_empty()).then(|| self.buffer[self.held.end - 1].key())
+    }
+
+    fn take_while(&mut self, due: impl Fn(u64) -> bool) -> &[R] {
+        let held = &self.buffer[self.held.clone()];
+        let count = held.partition_point(|record| due(record.key()));
+        self.held.start += count;
+        &held[..count]
+    }
+}

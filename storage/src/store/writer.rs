@@ -1,0 +1,235 @@
+//! Entries in order to a store, in one pass that only appends.
+
+use std::fmt;
+
+use spmill_matrix::{Bytes, Census, Codec, Dtype, MAX_AXIS};
+
+use super::{
+    Store,
+    codec::Packer,
+    layout::{
+        BLOCK_ENTRIES, BLOCK_OFFSETS, Index, MAGIC, MAX_ENTRIES, PAGE_BLOCKS, Place, Stream,
+        VERSION,
+    },
+};
+use crate::{Error, File, Result, envelope};
+
+/// A stream's blocks go out this many bytes at a time. That makes writes large, and lets a reader
+/// of one stream pass over the others.
+const EXTENT: usize = 512 << 10;
+
+/// Writes a store.
+pub struct StoreWriter {
+    shape: [u64; 2],
+    dtype: Option<Dtype>,
+    census: Census,
+    /// The last entry's row and column, as `row << 32 | column`.
+    last: u64,
+    /// The rows that have ended, and the entries in them.
+    rows: u64,
+    row_start: u64,
+    nnz: u64,
+    /// The open block of each stream.
+    offsets: Vec<u64>,
+    columns: Vec<u32>,
+    weights: Vec<u8>,
+    output: Output,
+}
+
+/// Encodes and places whole blocks.
+struct Output {
+    file: File,
+    end: u64,
+    packer: Option<Packer>,
+    streams: [Pending; 3],
+}
+
+/// What of one stream is not in the file yet.
+#[derive(Default)]
+struct Pending {
+    extent: Vec<u8>,
+    /// The open page. Past the first `placed` blocks, positions count from the extent's start.
+    page: Vec<Place>,
+    placed: usize,
+    pages: Vec<Place>,
+}
+
+impl StoreWriter {
+    /// The most that a writer keeps resident: a block, an extent and a page of each stream, and
+    /// zstd's state with its output.
+    pub const FOOTPRINT: Bytes = Bytes::kib(2304);
+
+    /// Begins a store in an empty file. Its `weights` are f32, f64 or none.
+    pub fn new(file: File, shape: [u64; 2], weights: Option<Dtype>, codec: Codec) -> Result<Self> {
+        let [rows, columns] = shape;
+        if rows.max(columns) > MAX_AXIS {
+            return Err(file.invalid(format!(
+                "{rows} x {columns} is past the limit of {MAX_AXIS} rows or columns"
+            )));
+        }
+        if let Some(other) = weights.filter(|dtype| !matches!(dtype, Dtype::F32 | Dtype::F64)) {
+            return Err(file.invalid(format!(
+                "a store's weights are f32 or f64, not {other}; change --dtype"
+            )));
+        }
+        let packer = (codec == Codec::Zstd).then(Packer::default);
+        let mut output = Output { file, end: 0, packer, streams: Default::default() };
+        append(&output.file, &mut output.end, &[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
+        Ok(Self {
+            shape,
+            dtype: weights,
+            census: Census::default(),
+            last: 0,
+            rows: 0,
+            row_start: 0,
+            nnz: 0,
+            offsets: vec![0],
+            columns: Vec::with_capacity(BLOCK_ENTRIES),
+            weights: Vec::with_capacity(BLOCK_ENTRIES * Stream::Weights.width(weights)),
+            output,
+        })
+    }
+
+    /// Adds an entry. They come by row, then by column. An unweighted store ignores `weight`.
+    #[inline]
+    pub fn push(&mut self, row: u32, column: u32, weight: f64) -> Result<()> {
+        let key = u64::from(row) << 32 | u64::from(column);
+        if key < self.last || u64::from(row) >= self.shape[0] || u64::from(column) >= self.shape[1]
+        {
+            return Err(self.misplaced(row, column));
+        }
+        self.last = key;
+        if u64::from(row) != self.rows {
+            self.end_rows(row.into())?;
+        }
+        // The census sees the weight as a reader will.
+        match self.dtype {
+            None => self.census.entry(row, column, 1.0),
+            Some(Dtype::F32) => {
+                self.weights.extend_from_slice(&(weight as f32).to_le_bytes());
+                self.census.entry(row, column, (weight as f32).into());
+            }
+            Some(_) => {
+                self.weights.extend_from_slice(&weight.to_le_bytes());
+                self.census.entry(row, column, weight);
+            }
+        }
+        self.columns.push(column);
+        self.nnz += 1;
+        if self.columns.len() == BLOCK_ENTRIES { self.end_entry_block() } else { Ok(()) }
+    }
+
+    /// Writes the index, and opens what was written. Syncing and naming it is the caller's part.
+    pub fn finish(mut self) -> Result<Store> {
+        self.end_rows(self.shape[0])?;
+        self.end_offset_block()?;
+        self.end_entry_block()?;
+        let mut output = self.output;
+        for stream in Stream::ALL {
+            output.end_page(stream)?;
+        }
+        let codec = if output.packer.is_some() { Codec::Zstd } else { Codec::Raw };
+        let stats = self.census.stats(self.shape[1], self.dtype);
+        let index = Index::new(&stats, codec, output.streams.map(|pending| pending.pages));
+        let mut tail = envelope::seal(MAGIC, VERSION, &index);
+        tail.extend((tail.len() as u64).to_le_bytes());
+        append(&output.file, &mut output.end, &tail)?;
+        Store::open(output.file)
+    }
+
+    /// Ends every row before `row`.
+    fn end_rows(&mut self, row: u64) -> Result<()> {
+        while self.rows < row {
+            self.census.row(self.nnz - self.row_start);
+            (self.rows, self.row_start) = (self.rows + 1, self.nnz);
+            self.offsets.push(self.nnz);
+            if self.offsets.len() == BLOCK_OFFSETS {
+                self.end_offset_block()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_offset_block(&mut self) -> Result<()> {
+        self.output.block(Stream::Offsets, 8, bytemuck::cast_slice(&self.offsets))?;
+        self.offsets.clear();
+        Ok(())
+    }
+
+    fn end_entry_block(&mut self) -> Result<()> {
+        if self.nnz > MAX_ENTRIES {
+            return Err(self
+                .output
+                .file
+                .invalid(format!("a store holds at most {MAX_ENTRIES} entries")));
+        }
+        self.output.block(Stream::Columns, 4, bytemuck::cast_slice(&self.columns))?;
+        self.output.block(Stream::Weights, Stream::Weights.width(self.dtype), &self.weights)?;
+        self.columns.clear();
+        self.weights.clear();
+        Ok(())
+    }
+
+    #[cold]
+    fn misplaced(&self, row: u32, column: u32) -> Error {
+        let [rows, columns] = self.shape;
+        self.output.file.invalid(format!(
+            "the entry ({row}, {column}) is out of order, or outside {rows} x {columns}"
+        ))
+    }
+}
+
+impl Output {
+    fn block(&mut self, stream: Stream, width: usize, values: &[u8]) -> Result<()> {
+        if values.is_empty() {
+            return Ok(());
+        }
+        if self.streams[stream as usize].extent.len() + values.len() > EXTENT {
+            self.end_extent(stream)?;
+        }
+        let packed = self.packer.as_mut().map(|packer| packer.pack(stream, width, values));
+        let (codec, stored) =
+            match packed.transpose().map_err(Error::io("compress", self.file.path()))? {
+                Some(packed) if packed.len() < values.len() => (Place::ZSTD, packed),
+                _ => (Place::RAW, values),
+            };
+        let Pending { extent, page, .. } = &mut self.streams[stream as usize];
+        page.push(Place::new(extent.len() as u64, codec, stored));
+        extent.reserve_exact(EXTENT - extent.len());
+        extent.extend_from_slice(stored);
+        if page.len() == PAGE_BLOCKS { self.end_page(stream) } else { Ok(()) }
+    }
+
+    fn end_extent(&mut self, stream: Stream) -> Result<()> {
+        let Pending { extent, page, placed, .. } = &mut self.streams[stream as usize];
+        let at = append(&self.file, &mut self.end, extent)?;
+        page[*placed..].iter_mut().for_each(|place| place.at += at);
+        *placed = page.len();
+        extent.clear();
+        Ok(())
+    }
+
+    fn end_page(&mut self, stream: Stream) -> Result<()> {
+        self.end_extent(stream)?;
+        let Pending { page, placed, pages, .. } = &mut self.streams[stream as usize];
+        if !page.is_empty() {
+            let bytes = bytemuck::cast_slice(page);
+            pages.push(Place::new(append(&self.file, &mut self.end, bytes)?, Place::RAW, bytes));
+        }
+        page.clear();
+        *placed = 0;
+        Ok(())
+    }
+}
+
+/// Writes `bytes` at the `end` of the file, and returns where they start.
+fn append(file: &File, end: &mut u64, bytes: &[u8]) -> Result<u64> {
+    file.write_at(*end, bytes)?;
+    Ok(std::mem::replace(end, *end + bytes.len() as u64))
+}
+
+impl fmt::Debug for StoreWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StoreWriter").field(&self.output.file.path()).finish()
+    }
+}
