@@ -7,6 +7,7 @@
 mod bytes;
 mod csr;
 mod element;
+pub mod footprint;
 mod options;
 mod split;
 mod stats;

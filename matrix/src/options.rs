@@ -84,6 +84,12 @@ impl Dtype {
             Self::F64 | Self::I64 => 8,
         }
     }
+
+    /// The type in which values of this type are computed.
+    #[doc(hidden)]
+    pub const fn real(self) -> Self {
+        if matches!(self, Self::F64) { Self::F64 } else { Self::F32 }
+    }
 }
 
 named! {

@@ -82,6 +82,13 @@ impl<B: AsRef<[u8]>> Block<B> {
     }
 }
 
+impl<B: AsMut<[u8]>> Block<B> {
+    /// The whole block, borrowed for writing.
+    pub fn view_mut(&mut self) -> BlockMut<'_> {
+        self.over(()).over(self.bytes.as_mut())
+    }
+}
+
 impl<'a> Block<&'a [u8]> {
     /// A rectangle of the block.
     pub fn slice(self, rows: Range<usize>, columns: Range<usize>) -> Self {
@@ -171,4 +178,14 @@ pub struct Runs<'a> {
 impl Runs<'_> {
     /// Marks a target whose segment an earlier tile began.
     pub const RESUME: u32 = 1 << 31;
+
+    /// Some of the runs.
+    pub fn slice(&self, runs: Range<usize>) -> Self {
+        Self {
+            starts: &self.starts[runs.clone()],
+            ends: &self.ends[runs.clone()],
+            targets: &self.targets[runs.clone()],
+            skips: self.skips.get(runs).unwrap_or_default(),
+        }
+    }
 }

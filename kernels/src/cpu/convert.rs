@@ -1,0 +1,87 @@
+//! Changes of type and of scale. Whatever is converted holds only the canonical NaN.
+
+use half::slice::HalfFloatSliceExt;
+use spmill_matrix::{Block, BlockMut, Dtype, Element, Real, f16, with_element};
+
+use super::{Isa, isa::vectorised, values};
+
+/// `to = from`, rounded once, then with each row times its scale if there are `scales`.
+pub fn convert(isa: Isa, from: Block<&[u8]>, scales: &[u8], mut to: BlockMut<'_>) {
+    assert_eq!((from.rows(), from.width()), (to.rows(), to.width()));
+    // Few enough rows at a time that they are still in the cache when they are scaled.
+    let (width, size) = (from.width(), to.dtype().size());
+    let step = ((16 << 10) / (width * size).max(1)).max(1);
+    for first in (0..from.rows()).step_by(step) {
+        let rows = first..from.rows().min(first + step);
+        let scales = scales.get(rows.start * size..rows.end * size);
+        let mut to = to.take_rows(rows.len());
+        let stride = to.stride();
+        vectorised!(isa, _ => {
+            convert_inline(from.slice(rows, 0..width), to.view_mut());
+            match (scales, to.dtype()) {
+                (None, _) => {}
+                (Some(scales), Dtype::F64) => scale_rows::<f64>(to.values_mut(), width, stride, values(scales)),
+                (Some(scales), _) => scale_rows::<f32>(to.values_mut(), width, stride, values(scales)),
+            }
+        });
+    }
+}
+
+/// As [`convert`] without scales, in the caller's instruction set.
+#[inline(always)]
+pub(super) fn convert_inline(from: Block<&[u8]>, mut to: BlockMut<'_>) {
+    match (from.dtype(), to.dtype()) {
+        (Dtype::F16, Dtype::F32) => each_row(from, &mut to, |from: &[f16], to| {
+            from.convert_to_f32_slice(to);
+            canonicalise(to);
+        }),
+        (Dtype::F32, Dtype::F16) => each_row(from, &mut to, |from, to: &mut [f16]| {
+            to.convert_from_f32_slice(from);
+            let nan = f16::round_from(f64::NAN);
+            to.iter_mut().for_each(|value| *value = if value.is_nan() { nan } else { *value });
+        }),
+        (Dtype::F32, Dtype::F32) => each_row(from, &mut to, |from: &[f32], to: &mut [f32]| {
+            to.iter_mut().zip(from).for_each(|(to, &from)| *to = canonical(from));
+        }),
+        (source, target) => with_element!(source, F => with_element!(target, T => {
+            each_row(from, &mut to, |from: &[F], to: &mut [T]| {
+                to.iter_mut().zip(from).for_each(|(to, from)| *to = T::round_from(from.widen()));
+            });
+        })),
+    }
+}
+
+/// Rows with nothing between them are one long row.
+#[inline(always)]
+fn each_row<F: Element, T: Element>(
+    from: Block<&[u8]>,
+    to: &mut BlockMut<'_>,
+    convert: impl Fn(&[F], &mut [T]),
+) {
+    let (width, from_stride, to_stride) = (from.width(), from.stride(), to.stride());
+    let (from, to) = (from.values(), to.values_mut());
+    if [from_stride, to_stride] == [width; 2] {
+        return convert(from, to);
+    }
+    for (from, to) in from.chunks(from_stride).zip(to.chunks_mut(to_stride)) {
+        convert(&from[..width], &mut to[..width]);
+    }
+}
+
+#[inline(always)]
+pub(super) fn scale_rows<T: Real>(rows: &mut [T], width: usize, stride: usize, scales: &[T]) {
+    for (row, &scale) in rows.chunks_mut(stride).zip(scales) {
+        row[..width].iter_mut().for_each(|value| *value = *value * scale);
+    }
+}
+
+/// Processors disagree on the sign and payload of a NaN, so results hold only one.
+#[inline(always)]
+pub(super) fn canonicalise<T: Real>(values: &mut [T]) {
+    values.iter_mut().for_each(|value| *value = canonical(*value));
+}
+
+#[inline(always)]
+fn canonical<T: Real>(value: T) -> T {
+    if value.is_nan() { T::NAN } else { value }
+}

@@ -1,0 +1,261 @@
+//! From segments to results: join, add the loop, scale, round and write.
+//!
+//! Rows go through in batches that stay in the first-level cache, so each of these steps is a plain
+//! loop of its own, and memory sees a result row once.
+
+use std::ops::Range;
+
+use spmill_matrix::{Block, BlockMut, Element, LINE, Real, Reduce, Runs, SEGMENT, footprint};
+
+use super::{
+    Isa, Kernels, Terms,
+    convert::{canonicalise, convert_inline, scale_rows},
+    gather::Gather,
+    isa::vectorised,
+    values,
+    vector::{Source, Streamer, beats},
+};
+use crate::{Arithmetic, Seam};
+
+/// The rows of a tile, and those of their segments that have been accumulated.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows<'a> {
+    /// Where each row's entries start, and where the last row's end.
+    pub offsets: &'a [u32],
+    /// Each row's first segment in `sums`. It is read only for rows that have any there.
+    pub sums_at: &'a [u32],
+    /// The accumulated segments.
+    pub sums: &'a [u8],
+    /// How the tile lies in the matrix.
+    pub seam: Seam,
+    /// The first row's total so far, if it is resumed.
+    pub carry: &'a [u8],
+}
+
+/// What an operator does to each row after the sum. An empty slice stands for "none".
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Factors<'a> {
+    /// The operand's own rows, to be added as unit loops.
+    pub own: Option<Block<&'a [u8]>>,
+    /// Non-zero for each row that has a loop already, and so gets none added.
+    pub has_loop: &'a [u8],
+    /// The scale of each row of the result.
+    pub scales: &'a [u8],
+    /// The further scale of each row of the next hop's operand.
+    pub next_scales: &'a [u8],
+}
+
+/// Where finished rows go. A suspended row has no place in the blocks.
+#[derive(Debug, Default)]
+pub struct Outputs<'a> {
+    /// The result.
+    pub out: Option<BlockMut<'a>>,
+    /// The position of each winning entry.
+    pub arg: Option<BlockMut<'a>>,
+    /// The next hop's operand.
+    pub next: Option<BlockMut<'a>>,
+    /// The suspended row's total: a position for each column, then a value for each.
+    pub carry: &'a mut [u8],
+    /// Whether `out` will not be read soon, and so should pass the cache by.
+    pub far_out: bool,
+    /// The same for `next`.
+    pub far_next: bool,
+}
+
+impl<'a> Outputs<'a> {
+    /// Takes the places of the first `rows` rows, which may be the `last` of a tile that `suspends`.
+    pub(super) fn take_rows(&mut self, rows: usize, last: bool, suspends: bool) -> Self {
+        let written = rows - usize::from(last && suspends);
+        let take = |block: &mut Option<BlockMut<'a>>| block.as_mut().map(|b| b.take_rows(written));
+        let carry = if last { std::mem::take(&mut self.carry) } else { &mut [] };
+        let (out, arg, next) = (take(&mut self.out), take(&mut self.arg), take(&mut self.next));
+        Self { out, arg, next, carry, ..*self }
+    }
+}
+
+pub struct Finisher<'a, X: Source> {
+    isa: Isa,
+    arithmetic: Arithmetic,
+    rows: Rows<'a>,
+    gather: Option<Gather<'a, X>>,
+    factors: Factors<'a>,
+}
+
+impl<'a, X: Source> Finisher<'a, X> {
+    pub fn new(
+        &Kernels { isa, arithmetic, .. }: &Kernels<'_>,
+        rows: Rows<'a>,
+        terms: Option<Terms<'a>>,
+        factors: Factors<'a>,
+    ) -> Self {
+        let gather = terms.map(|terms| Gather::new(isa, &arithmetic, terms));
+        Self { isa, arithmetic, rows, gather, factors }
+    }
+
+    /// Finishes one thread's share of the rows.
+    pub fn run(&self, share: Range<usize>, mut outputs: Outputs<'_>, scratch: &mut [u8]) {
+        let Rows { offsets, seam, .. } = self.rows;
+        let sum_len = footprint::sum_len(self.arithmetic.width, self.arithmetic.arg);
+        let scratch: &mut [X::Real] = bytemuck::cast_slice_mut(scratch);
+        let (step, streamer) = (scratch.len() / sum_len, Streamer);
+        for first in share.clone().step_by(step) {
+            let rows = first..share.end.min(first + step);
+            let batch = &mut scratch[..rows.len() * sum_len];
+            if let Some(gather) = &self.gather {
+                let (starts, ends) = (&offsets[rows.clone()], &offsets[first + 1..=rows.end]);
+                gather.runs(Runs { starts, ends, targets: &[], skips: &[] }, batch, 0);
+            }
+            let last = rows.end + 1 == offsets.len();
+            let mut outputs = outputs.take_rows(rows.len(), last, seam.suspends);
+            let written = first..rows.end - usize::from(last && seam.suspends);
+            vectorised!(self.isa, _ => {
+                self.join(rows, batch, &mut outputs);
+                let batch = &mut batch[..written.len() * sum_len];
+                self.apply(written.clone(), batch);
+                self.write(written, batch, outputs, &streamer);
+            });
+        }
+    }
+
+    /// Leaves each row's total in `batch`, writes its arg, and carries a suspended row.
+    #[inline(always)]
+    fn join(&self, rows: Range<usize>, batch: &mut [X::Real], outputs: &mut Outputs<'_>) {
+        let (Rows { offsets, seam, .. }, Arithmetic { width, arg, nnz, .. }) = (self.rows, self.arithmetic);
+        let arg_stride = outputs.arg.as_ref().map_or(0, Block::stride);
+        let all_args: &mut [u64] = outputs.arg.as_mut().map_or(&mut [], Block::values_mut);
+
+        let sums = batch.chunks_exact_mut(footprint::sum_len(width, arg));
+        for (index, (row, sum)) in rows.zip(sums).enumerate() {
+            let count = (offsets[row + 1] - offsets[row]) as usize;
+            let resumed = row == 0 && seam.resumed > 0;
+            let suspended = seam.suspends && row + 2 == offsets.len();
+            let gathered = self.gather.is_some() && count <= SEGMENT && !resumed;
+            if gathered && !arg && !suspended {
+                continue;
+            }
+            let (total, positions) = sum.split_at_mut(width);
+            let carry = outputs.carry.split_at_mut_checked(8 * width).filter(|_| suspended);
+            let (args, carried): (&mut [u64], _) = match carry {
+                Some((args, values)) => (bytemuck::cast_slice_mut(args), Some(values)),
+                None if arg => (&mut all_args[index * arg_stride..][..width], None),
+                None => (&mut [], None),
+            };
+            let first_entry = seam.first_entry + u64::from(offsets[row]);
+            if gathered {
+                for (arg, position) in args.iter_mut().zip(positions) {
+                    *arg = first_entry + u64::from(position.widen() as u8);
+                }
+            } else {
+                self.join_segments(row, resumed, total, args);
+            }
+            if count == 0 {
+                args.fill(nnz);
+            }
+            if let Some(carried) = carried {
+                carried[..size_of_val(total)].copy_from_slice(bytemuck::cast_slice(total));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn join_segments(&self, row: usize, resumed: bool, total: &mut [X::Real], args: &mut [u64]) {
+        let Rows { offsets, sums_at, sums, seam, carry } = self.rows;
+        let Arithmetic { width, arg: tracked, .. } = self.arithmetic;
+        let entries = seam.first_entry + u64::from(offsets[row])..seam.first_entry + u64::from(offsets[row + 1]);
+        if resumed {
+            let (carried_args, carried) = carry.split_at(8 * width);
+            total.copy_from_slice(values(&carried[..size_of_val(total)]));
+            args.copy_from_slice(&values(carried_args)[..args.len()]);
+        } else {
+            total.fill(if self.arithmetic.compares() { Real::LOWEST } else { Real::ZERO });
+            args.fill(entries.start);
+        }
+
+        let sum_len = footprint::sum_len(width, tracked);
+        let segments = values::<X::Real>(sums)[sums_at[row] as usize * sum_len..].chunks_exact(sum_len);
+        for (first_entry, segment) in entries.step_by(SEGMENT).zip(segments) {
+            let (segment, positions) = segment.split_at(width);
+            let pairs = total.iter_mut().zip(segment);
+            if !self.arithmetic.compares() {
+                pairs.for_each(|(total, &sum)| *total = *total + sum);
+            } else if !tracked {
+                pairs.for_each(|(best, &term)| *best = if beats(term, *best) { term } else { *best });
+            } else {
+                for ((best, &term), (arg, position)) in pairs.zip(args.iter_mut().zip(positions)) {
+                    let won = (term, first_entry + u64::from(position.widen() as u8));
+                    (*best, *arg) = if beats(term, *best) { won } else { (*best, *arg) };
+                }
+            }
+        }
+    }
+
+    /// Turns totals into results, rounding after each step.
+    #[inline(always)]
+    fn apply(&self, rows: Range<usize>, batch: &mut [X::Real]) {
+        let (Rows { offsets, seam, .. }, Arithmetic { width, arg, reduce, .. }) = (self.rows, self.arithmetic);
+        let Factors { own, has_loop, scales, .. } = self.factors;
+        let sum_len = footprint::sum_len(width, arg);
+
+        if let Some(own) = own {
+            let (stride, own) = (own.stride(), own.values::<X>());
+            for (row, total) in rows.clone().zip(batch.chunks_exact_mut(sum_len)) {
+                if has_loop.get(row).is_none_or(|&flag| flag == 0) {
+                    let pairs = total.iter_mut().zip(&own[row * stride..][..width]);
+ pairs.for_each(|(total, own)| *total = *total + own.real());
+                }
+            }
+        }
+        if let Some(scales) = values(scales).get(rows.clone()) {
+            scale_rows(batch, width, sum_len, scales);
+        }
+        if reduce != Reduce::Sum {
+            for (row, sum) in rows.zip(batch.chunks_exact_mut(sum_len)) {
+                let before = if row == 0 { seam.resumed } else { 0 };
+                let degree = before + u64::from(offsets[row + 1] - offsets[row]);
+                let (total, count) = (sum[..width].iter_mut(), <X::Real>::from_count(degree));
+                match reduce {
+                    _ if degree == 0 => total.for_each(|value| *value = Real::ZERO),
+                    Reduce::Mean => total.for_each(|value| *value = *value / count),
+                    Reduce::Min => total.for_each(|value| *value = -*value),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write(&self, rows: Range<usize>, batch: &mut [X::Real], outputs: Outputs<'_>, streamer: &Streamer) {
+        let Arithmetic { width, arg, .. } = self.arithmetic;
+        let (shape, stride) = ([rows.len(), width], footprint::sum_len(width, arg));
+        canonicalise(batch);
+        if let Some(out) = outputs.out {
+            let from = Block::new(bytemuck::cast_slice(batch), X::Real::DTYPE, shape, stride);
+            emit(from, out, outputs.far_out.then_some(streamer));
+        }
+        if let Some(next) = outputs.next {
+            if let Some(scales) = values(self.factors.next_scales).get(rows) {
+                scale_rows(batch, width, stride, scales);
+            }
+            let from = Block::new(bytemuck::cast_slice(batch), X::Real::DTYPE, shape, stride);
+            emit(from, next, outputs.far_next.then_some(streamer));
+        }
+    }
+}
+
+#[inline(always)]
+fn emit(from: Block<&[u8]>, mut to: BlockMut<'_>, streamer: Option<&Streamer>) {
+    let (rows, width) = (from.rows(), from.width());
+    match streamer {
+        _ if from.dtype() != to.dtype() => convert_inline(from, to),
+        Some(streamer) if [from.stride(), to.stride()] == [width; 2] => {
+            streamer.copy(from.bytes(), to.bytes_mut());
+        }
+        // Streaming part of a line is slower than an ordinary store.
+        Some(streamer) if (width * from.dtype().size()).is_multiple_of(LINE) => {
+            for row in 0..rows {
+                streamer.copy(from.slice(row..row + 1, 0..width).bytes(), to.take_rows(1).bytes_mut());
+            }
+        }
+        _ => to.copy_from(from),
+    }
+}

@@ -1,0 +1,216 @@
+//! The hot loop: `sum += weight * x[column]` over runs of entries.
+//!
+//! It is bound by memory, so it does two things. A strip of the sum stays in registers for a whole
+//! run. And the rows that later entries need are requested far ahead, across the ends of runs, so
+//! that the memory system always has a full queue.
+
+#![allow(unsafe_code)]
+
+use std::{array, ops::Range};
+
+use fearless_simd::Simd;
+use spmill_matrix::{LINE, Real, Reduce, Runs, SEGMENT, Split, footprint};
+
+use super::{
+    Isa, Terms,
+    isa::vectorised,
+    values,
+    vector::{Scalar, Source, Vector, prefetch},
+};
+use crate::Arithmetic;
+
+/// How a term joins a segment.
+trait Fold {
+    const COMPARES: bool;
+    /// Whether the winner's position in the segment is kept, as a real number beside it.
+    const TRACKS: bool;
+    /// The most cache lines in a strip.
+    const LINES: usize;
+}
+
+macro_rules! fold {
+    ($Name:ident: compares $compares:literal, tracks $tracks:literal, lines $lines:literal) => {
+        struct $Name;
+        impl Fold for $Name {
+            const COMPARES: bool = $compares;
+            const TRACKS: bool = $tracks;
+            const LINES: usize = $lines;
+        }
+    };
+}
+fold!(Sum: compares false, tracks false, lines 8);
+fold!(Max: compares true, tracks false, lines 4);
+fold!(ArgMax: compares true, tracks true, lines 2);
+
+/// An operand smaller than this stays in the nearest caches, where prefetching only costs time.
+const CACHED_BYTES: usize = 256 << 10;
+
+/// How many cache lines of the operand are requested before they are needed.
+const LINES_AHEAD: usize = 64;
+
+/// How many runs ahead a sum in memory is requested.
+const RUNS_AHEAD: usize = 12;
+
+/// A tile and its operand, ready to be gathered.
+pub struct Gather<'a, X: Source> {
+    isa: Isa,
+    arithmetic: Arithmetic,
+    columns: &'a [u32],
+    /// Empty if all are 1. Multiplying by 1 is exact and hides behind the loads.
+    weights: &'a [X::Real],
+    /// `rows` rows of at least `arithmetic.width` values, `stride` apart.
+    x: &'a [X],
+    rows: usize,
+    stride: usize,
+}
+
+impl<'a, X: Source> Gather<'a, X> {
+    pub fn new(isa: Isa, arithmetic: &Arithmetic, Terms { entries, x }: Terms<'a>) -> Self {
+        assert_eq!((x.dtype(), x.width()), (X::DTYPE, arithmetic.width));
+        let (columns, weights) = (entries.columns, values(entries.weights));
+        assert!(weights.is_empty() || weights.len() == columns.len());
+        let (rows, stride) = (x.rows(), x.stride());
+        Self { isa, arithmetic: *arithmetic, columns, weights, x: x.values(), rows, stride }
+    }
+
+    /// Gathers each run into row `target - base` of `sums` or, without targets, into the row of its
+    /// own index. A run longer than a segment is passed over.
+    #[inline(never)]
+    pub fn runs(&self, runs: Runs<'_>, sums: &mut [X::Real], base: usize) {
+        let mut to = Target { runs, sums, base };
+        match (self.arithmetic.compares(), self.arithmetic.arg) {
+            (false, _) => vectorised!(self.isa, simd => self.strips::<_, Sum>(simd, &mut to)),
+            (true, false) => vectorised!(self.isa, simd => self.strips::<_, Max>(simd, &mut to)),
+            (true, true) => vectorised!(self.isa, simd => self.strips::<_, ArgMax>(simd, &mut to)),
+        }
+    }
+
+    /// Covers the width with the largest vectors that fit in it.
+    #[inline(always)]
+    fn strips<S: Simd, F: Fold>(&self, simd: S, to: &mut Target<'_, X::Real>) {
+        let (width, line) = (self.arithmetic.width, X::Line::<S>::LANES);
+        macro_rules! strip {
+            ($V:ty, $columns:expr, [$($n:literal)+]) => {{
+                let columns: Range<usize> = $columns;
+                match columns.len().div_ceil(<$V as Vector<S>>::LANES) {
+                    $($n if const { $n <= F::LINES || <$V as Vector<S>>::LANES == 1 } => simd.vectorize(
+                        #[inline(always)]
+                        || self.strip::<S, $V, $n, F>(simd, columns, to),
+                    ),)+
+                    _ => unreachable!("no strip is that wide"),
+                }
+            }};
+        }
+        match width {
+            _ if width >= line => {
+                // Two strips of at least a line each may need a cut that is not at a line's end.
+                let parts = width.div_ceil(F::LINES * line) as u64;
+                let whole_lines = Split::grained(width as u64, parts, line as u64);
+                let last = whole_lines.part(parts - 1);
+                let short = last.end - last.start < line as u64;
+                for part in if short { Split::even(width as u64, parts) } else { whole_lines }.iter() {
+                    strip!(X::Line<S>, part.start as usize..part.end as usize, [1 2 3 4 5 6 7 8]);
+                }
+            }
+            _ if width >= line / 2 => strip!(X::Half<S>, 0..width, [1 2]),
+            _ if width >= line / 4 => strip!(X::Quarter<S>, 0..width, [1 2]),
+            _ => strip!(Scalar<X::Real>, 0..width, [1 2 3]),
+        }
+    }
+
+    /// Gathers some columns of every run, in `N` vectors. The last vector ends where the strip does
+    /// and may overlap its neighbour: both compute the same bits, so no width needs a masked tail.
+    #[inline(always)]
+    fn strip<S: Simd, V: Vector<S, Real = X::Real>, const N: usize, F: Fold>(
+        &self,
+        simd: S,
+        strip: Range<usize>,
+        Target { runs, sums, base }: &mut Target<'_, X::Real>,
+    ) {
+        let &Self { columns, weights, x, rows, stride, .. } = self;
+        let (width, len) = (self.arithmetic.width, strip.len());
+        assert!(V::LANES.max((N - 1) * V::LANES) <= len && strip.end <= width);
+        let at: [usize; N] = array::from_fn(|v| if v + 1 < N { v * V::LANES } else { len - V::LANES });
+        let sum_len = footprint::sum_len(width, F::TRACKS);
+        let sum_at = |target: u32| ((target & !Runs::RESUME) as usize - *base) * sum_len + strip.start;
+
+        let identity = V::splat(simd, if F::COMPARES { Real::LOWEST } else { Real::ZERO });
+        let zero = V::splat(simd, Real::ZERO);
+        let one = <X::Real>::ONE;
+        let negate = F::COMPARES && self.arithmetic.reduce == Reduce::Min;
+        let x_strip = x.as_ptr().wrapping_add(strip.start);
+        let ahead = (LINES_AHEAD / (len * size_of::<X>()).div_ceil(LINE)).max(12);
+        let coming = columns.get(ahead..).filter(|_| size_of_val(x) > CACHED_BYTES);
+        let coming = coming.unwrap_or_default();
+
+        for (index, (&start, &end)) in runs.starts.iter().zip(runs.ends).enumerate() {
+            let entries = start as usize..end as usize;
+            if entries.len() > SEGMENT {
+                continue;
+            }
+            if let Some(&target) = runs.targets.get(index + RUNS_AHEAD) {
+                request::<_, N>(sums.as_ptr().wrapping_add(sum_at(target)), V::LANES, len);
+            }
+            let target = runs.targets.get(index).copied().unwrap_or(index as u32);
+            let sum = &mut sums[sum_at(target)..][..len + if F::TRACKS { width } else { 0 }];
+
+            let (mut value, mut position) = ([identity; N], [zero; N]);
+            if target & Runs::RESUME != 0 {
+                for v in 0..N {
+                    value[v] = V::load(simd, &sum[at[v]..]);
+                    if F::TRACKS {
+                        position[v] = V::load(simd, &sum[width + at[v]..]);
+                    }
+                }
+            }
+            let mut place = <X::Real>::from_count(runs.skips.get(index).map_or(0, |&s| s.into()));
+
+            for (entry, &column) in entries.clone().zip(&columns[entries]) {
+                if let Some(&column) = coming.get(entry) {
+                    request::<_, N>(x_strip.wrapping_add(column as usize * stride), V::LANES, len);
+                }
+                assert!((column as usize) < rows, "an entry points past the operand");
+                let weight = weights.get(entry).copied().unwrap_or(one);
+                let weight = V::splat(simd, if negate { -weight } else { weight });
+                for v in 0..N {
+                    let first = column as usize * stride + strip.start + at[v];
+                    // SAFETY: `x` has `rows` rows of `width` values, as its `Block` checked. The row
+                    // is one of them, the strip ends within it, and the vector within the strip.
+                    let term = X::fetch(simd, unsafe { x.get_unchecked(first..first + V::LANES) });
+                    if F::COMPARES {
+                        let place = V::splat(simd, place);
+                        (value[v], position[v]) = value[v].challenge(position[v], weight, term, place);
+                    } else {
+                        value[v] = value[v].add_term(weight, term);
+                    }
+                }
+                place = place + one;
+            }
+
+            for v in 0..N {
+                value[v].store(&mut sum[at[v]..]);
+                if F::TRACKS {
+                    position[v].store(&mut sum[width + at[v]..]);
+                }
+            }
+        }
+    }
+}
+
+/// Where runs are gathered to.
+struct Target<'a, T> {
+    runs: Runs<'a>,
+    sums: &'a mut [T],
+    base: usize,
+}
+
+/// Requests every line of a strip of `len` values in `N` vectors, however it is aligned.
+#[inline(always)]
+fn request<T, const N: usize>(strip: *const T, lanes: usize, len: usize) {
+    for first in (0..N * lanes).step_by(LINE / size_of::<T>()) {
+        prefetch(strip.wrapping_add(first));
+    }
+    if N * lanes > 1 {
+        prefetch(strip.wrapping_add(len - 1));
+    }
+}

@@ -1,0 +1,54 @@
+//! The choice of vector instructions, at run time.
+
+use fearless_simd::Level;
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa {
+    name: &'static str,
+    pub(super) level: Level,
+}
+
+impl Isa {
+    /// Those for which there are kernels, best first.
+    pub fn available() -> Vec<Self> {
+        let level = Level::new();
+        #[cfg(target_arch = "x86_64")]
+        let found = [
+            ("avx512", level.as_avx512().map(Level::Avx512)),
+            ("avx2", level.as_avx2().map(Level::Avx2)),
+            ("sse2", level.as_sse2().map(Level::Sse2)),
+        ];
+        #[cfg(not(target_arch = "x86_64"))]
+        let found = [(if cfg!(target_arch = "aarch64") { "neon" } else { "plain" }, Some(level))];
+        found.into_iter().filter_map(|(name, level)| Some(Self { name, level: level? })).collect()
+    }
+
+    /// Its name, in lower case.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+}
+
+/// Compiles `$body` once for each instruction set, and runs the one that `$isa` names. Only what is
+/// inlined into the body gets the instructions, hence this crate's many `#[inline(always)]`.
+macro_rules! vectorised {
+    ($isa:expr, $simd:pat => $body:expr) => {{
+        #[cfg(target_arch = "x86_64")]
+        match $isa.level {
+            fearless_simd::Level::Avx512(token) => vectorised!(@with token, $simd => $body),
+            fearless_simd::Level::Avx2(token) => vectorised!(@with token, $simd => $body),
+            other => vectorised!(@with other.as_sse2().expect("x86-64 has it"), $simd => $body),
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        fearless_simd::dispatch!($isa.level, $simd => $body)
+    }};
+    (@with $token:expr, $simd:pat => $body:expr) => {{
+        let token = $token;
+        fearless_simd::Simd::vectorize(token, #[inline(always)] || {
+            let $simd = token;
+            $body
+        })
+    }};
+}
+pub(super) use vectorised;

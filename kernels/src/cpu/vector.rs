@@ -1,0 +1,239 @@
+//! Vectors of four sizes behind one trait, and the hints that keep memory busy.
+//!
+//! The largest is a cache line on every instruction set: one AVX-512 register, two of AVX2, or four
+//! of NEON. So all of them run the same loops over the same columns.
+
+#![allow(unsafe_code)]
+
+use std::convert::identity;
+
+use fearless_simd::{Simd, f32x4, f32x8, f32x16, f64x2, f64x4, f64x8, prelude::*};
+use spmill_matrix::{Element, Real, f16};
+
+/// Neighbouring columns of one row.
+pub trait Vector<S: Simd>: Copy {
+    type Real: Real;
+    const LANES: usize;
+
+    fn splat(simd: S, value: Self::Real) -> Self;
+    fn load(simd: S, from: &[Self::Real]) -> Self;
+    fn store(self, to: &mut [Self::Real]);
+
+    /// `self + weight * x`, rounded twice: fusing would give other bits than a GPU without it.
+    fn add_term(self, weight: Self, x: Self) -> Self;
+
+    /// Where `weight * x` [`beats`] `self`, it and `at`; elsewhere `self` and `position`.
+    fn challenge(self, position: Self, weight: Self, x: Self, at: Self) -> (Self, Self);
+}
+
+/// Whether a term replaces the best so far: the first of equals stays, and so does the first NaN.
+#[inline(always)]
+pub fn beats<T: Real>(term: T, best: T) -> bool {
+    !best.is_nan() & ((term > best) | term.is_nan())
+}
+
+macro_rules! vectors {
+    ($T:ty: $($V:ident),+) => {$(
+        impl<S: Simd> Vector<S> for $V<S> {
+            type Real = $T;
+            const LANES: usize = <Self as SimdBase<S>>::LEN;
+
+            #[inline(always)]
+            fn splat(simd: S, value: $T) -> Self {
+                SimdBase::splat(simd, value)
+            }
+
+            #[inline(always)]
+            fn load(simd: S, from: &[$T]) -> Self {
+                Self::from_slice(simd, &from[..Self::LANES])
+            }
+
+            #[inline(always)]
+            fn store(self, to: &mut [$T]) {
+                self.store_slice(&mut to[..Self::LANES]);
+            }
+
+            #[inline(always)]
+            fn add_term(self, weight: Self, x: Self) -> Self {
+                self + weight * x
+            }
+
+            #[inline(always)]
+            fn challenge(self, position: Self, weight: Self, x: Self, at: Self) -> (Self, Self) {
+                let term = weight * x;
+                let wins = !term.simd_le(self) & self.simd_eq(self);
+                (wins.select(term, self), wins.select(at, position))
+            }
+        }
+    )+};
+}
+vectors!(f32: f32x16, f32x8, f32x4);
+vectors!(f64: f64x8, f64x4, f64x2);
+
+/// One column, for panels narrower than any register.
+#[derive(Clone, Copy)]
+pub struct Scalar<T>(T);
+
+impl<S: Simd, T: Real> Vector<S> for Scalar<T> {
+    type Real = T;
+    const LANES: usize = 1;
+
+    #[inline(always)]
+    fn splat(_: S, value: T) -> Self {
+        Self(value)
+    }
+
+    #[inline(always)]
+    fn load(_: S, from: &[T]) -> Self {
+        Self(from[0])
+    }
+
+    #[inline(always)]
+    fn store(self, to: &mut [T]) {
+        to[0] = self.0;
+    }
+
+    #[inline(always)]
+    fn add_term(self, weight: Self, x: Self) -> Self {
+        Self(self.0 + weight.0 * x.0)
+    }
+
+    #[inline(always)]
+    fn challenge(self, position: Self, weight: Self, x: Self, at: Self) -> (Self, Self) {
+        let term = weight.0 * x.0;
+        std::hint::select_unpredictable(beats(term, self.0), (Self(term), at), (self, position))
+    }
+}
+
+/// A type that the dense operand can have.
+pub trait Source: Element {
+    /// What it is computed in.
+    type Real: Real;
+    /// 64, 32 and 16 bytes of that.
+    type Line<S: Simd>: Vector<S, Real = Self::Real>;
+    type Half<S: Simd>: Vector<S, Real = Self::Real>;
+    type Quarter<S: Simd>: Vector<S, Real = Self::Real>;
+
+    /// The value, widened.
+    fn real(self) -> Self::Real;
+
+    /// The first `V::LANES` values, widened.
+    fn fetch<S: Simd, V: Vector<S, Real = Self::Real>>(simd: S, from: &[Self]) -> V;
+}
+
+macro_rules! source {
+    ($X:ty => $T:ty: $Line:ident, $Half:ident, $Quarter:ident; $real:path, $fetch:path) => {
+        impl Source for $X {
+            type Real = $T;
+            type Line<S: Simd> = $Line<S>;
+            type Half<S: Simd> = $Half<S>;
+            type Quarter<S: Simd> = $Quarter<S>;
+
+            #[inline(always)]
+            fn real(self) -> $T {
+                $real(self)
+            }
+
+            #[inline(always)]
+            fn fetch<S: Simd, V: Vector<S, Real = $T>>(simd: S, from: &[Self]) -> V {
+                $fetch(simd, from)
+            }
+        }
+    };
+}
+source!(f16 => f32: f32x16, f32x8, f32x4; widen, fetch_f16);
+source!(f32 => f32: f32x16, f32x8, f32x4; identity, V::load);
+source!(f64 => f64: f64x8, f64x4, f64x2; identity, V::load);
+
+#[inline(always)]
+fn fetch_f16<S: Simd, V: Vector<S, Real = f32>>(simd: S, from: &[f16]) -> V {
+    let mut halves = [f16::ZERO; 16];
+    halves[..V::LANES].copy_from_slice(&from[..V::LANES]);
+    let [low, high]: [[f16; 8]; 2] = bytemuck::cast(halves);
+    V::load(simd, [widen_f16(simd, low), widen_f16(simd, high)].as_flattened())
+}
+
+#[inline(always)]
+fn widen_f16<S: Simd>(_simd: S, halves: [f16; 8]) -> [f32; 8] {
+    #[cfg(target_arch = "x86_64")]
+    if _simd.level().as_avx2().is_some() {
+        // SAFETY: the AVX2 level includes F16C.
+        return bytemuck::cast(unsafe { std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(halves)) });
+    }
+    let mut wide = [0.0; 8];
+    wide.iter_mut().zip(halves).for_each(|(wide, half)| *wide = widen(half));
+    wide
+}
+
+/// Moves the bits into place, and lets a multiplication mend the exponent and any subnormal. It has
+/// no branch, so loops over it vectorise.
+#[inline(always)]
+fn widen(half: f16) -> f32 {
+    let bits = u32::from(half.to_bits());
+    let magnitude = (bits & 0x7fff) << 13;
+    let finite = (f32::from_bits(magnitude) * f32::from_bits((127 + 112) << 23)).to_bits();
+    let beyond = if magnitude >= 0x7c00 << 13 { 0xff << 23 } else { 0 };
+    f32::from_bits((bits & 0x8000) << 16 | finite | beyond)
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes no register.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Copies past the cache, which saves reading `to` first and leaves the operand's hubs where they
+/// are. The stores are weakly ordered: dropping this fences them.
+pub struct Streamer;
+
+impl Streamer {
+    #[inline(always)]
+    pub fn copy(&self, from: &[u8], to: &mut [u8]) {
+        #[cfg(target_arch = "x86_64")]
+        if let Ok(to) = bytemuck::try_cast_slice_mut::<_, std::arch::x86_64::__m128i>(to) {
+            for (to, from) in to.iter_mut().zip(from.as_chunks::<16>().0) {
+                // SAFETY: `to` is an aligned, exclusive reference, SSE2 is part of x86-64, and the
+                // caller does not look at the bytes again before the fence.
+                unsafe { std::arch::x86_64::_mm_stream_si128(to, bytemuck::cast(*from)) }
+            }
+            return;
+        }
+        to.copy_from_slice(from);
+    }
+}
+
+impl Drop for Streamer {
+    fn drop(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: SSE is part of x86-64.
+        unsafe {
+            std::arch::x86_64::_mm_sfence();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpu::{Isa, isa::vectorised};
+
+    #[test]
+    fn every_f16_widens_exactly() {
+        for isa in Isa::available() {
+            for half in (0..=u16::MAX).map(f16::from_bits) {
+                let wide = vectorised!(isa, simd => widen_f16(simd, [half; 8]))[7];
+                let same = wide.to_bits() == half.to_f32().to_bits();
+                assert!(same || (wide.is_nan() && half.is_nan()), "{half} on {}", isa.name());
+            }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The CUDA kernels as PTX, and their arguments. `cuda/spmm.cu` says what each field means.
+
+#![allow(missing_docs, reason = "the structs mirror the CUDA source, field for field")]
+
+use bytemuck::{Pod, Zeroable};
+use spmill_matrix::Dtype;
+
+use crate::Arithmetic;
+
+/// Every kernel. `cuda/ptx.py` makes it from the source.
+pub const PTX: &str = include_str!("../cuda/spmm.ptx");
+
+/// The most threads in a block.
+const BLOCK: usize = 256;
+
+/// An address on the device. 0 stands for "none".
+pub type Address = u64;
+
+/// The arguments of a kernel.
+pub trait Launch: Pod {
+    /// The kernel's name in the PTX.
+    fn kernel(arithmetic: &Arithmetic) -> String;
+}
+
+/// The quads of four columns that cover a row. Rows on the device are padded to whole quads.
+pub fn quads(width: usize) -> usize {
+    width.div_ceil(4)
+}
+
+/// The grid's length and the block's two sides for `rows` rows: a thread for each quad, as far as
+/// a block has them.
+pub fn geometry(rows: usize, width: usize) -> (u32, [u32; 2]) {
+    let along = quads(width).min(BLOCK);
+    let down = BLOCK / along;
+    (rows.div_ceil(down) as u32, [along as u32, down as u32])
+}
+
+/// The source's `enum Dtype`.
+pub fn code(dtype: Dtype) -> u32 {
+    dtype.size().ilog2() - 1
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Terms {
+    pub columns: Address,
+    pub weights: Address,
+    pub x: Address,
+    pub quads: u32,
+    pub negate: u32,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sums {
+    pub rows: Address,
+    pub tracked: u64,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Accumulate {
+    pub terms: Terms,
+    pub sums: Sums,
+    pub starts: Address,
+    pub ends: Address,
+    pub targets: Address,
+    pub skips: Address,
+    pub runs: u64,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Finish {
+    pub terms: Terms,
+    pub sums: Sums,
+    pub offsets: Address,
+    pub sums_at: Address,
+    pub carry_in: Address,
+    pub carry_out: Address,
+    pub own: Address,
+    pub has_loop: Address,
+    pub scales: Address,
+    pub next_scales: Address,
+    pub out: Address,
+    pub arg: Address,
+    pub next: Address,
+    pub rows: u64,
+    pub resumed: u64,
+    pub first_entry: u64,
+    pub nnz: u64,
+    pub width: u32,
+    pub next_stride: u32,
+    pub out_dtype: u32,
+    pub mean: u32,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Place {
+    pub from: Address,
+    pub scales: Address,
+    pub to: Address,
+    pub rows: u64,
+    pub quads: u32,
+    pub from_dtype: u32,
+}
+
+fn fold(arithmetic: &Arithmetic) -> &'static str {
+    if arithmetic.compares() { "max" } else { "sum" }
+}
+
+impl Launch for Place {
+    fn kernel(arithmetic: &Arithmetic) -> String {
+        format!("place_{}", arithmetic.operand)
+    }
+}
+
+impl Launch for Accumulate {
+    fn kernel(arithmetic: &Arithmetic) -> String {
+        format!("accumulate_{}_{}", fold(arithmetic), arithmetic.operand)
+    }
+}
+
+impl Launch for Finish {
+    fn kernel(arithmetic: &Arithmetic) -> String {
+        format!("finish_{}_{}", fold(arithmetic), arithmetic.operand)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use spmill_matrix::Reduce;
+
+    use super::*;
+
+    /// The driver takes arguments on trust, so a struct of another size would be read as garbage.
+    #[test]
+    fn each_kernel_takes_a_struct_of_our_size() {
+        fn check<L: Launch>(arithmetic: &Arithmetic) {
+            let parameter = format!("{}_param_0[{}]", L::kernel(arithmetic), size_of::<L>());
+            assert!(PTX.contains(&parameter), "the PTX has no {parameter}");
+        }
+        for operand in [Dtype::F16, Dtype::F32, Dtype::F64] {
+            for reduce in [Reduce::Sum, Reduce::Min] {
+                let arithmetic = Arithmetic { reduce, arg: false, operand, width: 1, nnz: 0 };
+                check::<Place>(&arithmetic);
+                check::<Accumulate>(&arithmetic);
+                check::<Finish>(&arithmetic);
+            }
+        }
+    }
+
+    #[test]
+    fn no_instruction_fuses_flushes_or_approximates() {
+        for forbidden in ["fma.", ".ftz", ".approx", "atom."] {
+            assert!(!PTX.contains(forbidden), "{forbidden} would change the bits");
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! Dense matrices, in a file or in the caller's memory, read and written a rectangle at a time.
+//!
+//! Every layout is a row of *panels*: ranges of columns that are each stored row by row, one after
+//! another. C order is one panel, Fortran order is a panel for each column, a batch is a panel for
+//! each of its matrices, and scratch has whatever panels the planner chose.
+
+mod lent;
+
+use std::{ops::Range, sync::Arc};
+
+pub use lent::Claim;
+use lent::Lent;
+use spmill_matrix::{Block, BlockMut, Dtype, Shape, Split};
+
+use crate::{File, Result, Window, npy};
+
+/// The most that one call to [`Dense::read`] or [`Dense::write`] keeps resident.
+pub const TRANSIT: usize = 1 << 20;
+
+/// A dense matrix. Clones share its bytes.
+#[derive(Clone, Debug)]
+pub struct Dense<'a> {
+    backing: Backing<'a>,
+    shape: Shape,
+    dtype: Dtype,
+    panels: Split,
+}
+
+#[derive(Clone, Debug)]
+enum Backing<'a> {
+    File { file: File, start: u64 },
+    Borrowed(&'a [u8]),
+    Lent(Arc<Lent<'a>>),
+}
+
+/// Bytes of a [`Dense`], where they lie.
+#[derive(Debug)]
+pub enum View<'a> {
+    /// In a file.
+    Mapped(Window),
+    /// In the caller's input.
+    Borrowed(&'a [u8]),
+    /// In the caller's output.
+    Claimed(Claim<'a, false>),
+}
+
+impl AsRef<[u8]> for View<'_> {
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Mapped(window) => window,
+            Self::Borrowed(bytes) => bytes,
+            Self::Claimed(claim) => claim.as_ref(),
+        }
+    }
+}
+
+/// The part of a rectangle that lies in one panel.
+struct Piece {
+    /// Its bytes, from the start of the values.
+    bytes: Range<u64>,
+    /// Its columns, counted from the rectangle's first.
+    columns: Range<usize>,
+    stride: usize,
+}
+
+impl<'a> Dense<'a> {
+    /// Opens an `.npy` file.
+    pub fn open(file: File) -> Result<Self> {
+        let (header, start) = npy::Header::read(&mut file.reader(0)).map_err(|e| file.invalid(e))?;
+        let Some(dtype) = header.dtype() else {
+            return Err(file.invalid(format!(
+                "its values are of type '{}'; save it as little-endian float16, float32 or float64",
+                header.descr.escape_debug()
+            )));
+        };
+        let shape = Shape::new(&header.shape).map_err(|problem| file.invalid(problem))?;
+        if header.fortran_order && header.shape.len() > 2 {
+            return Err(file.invalid("a batch must be in C order; use numpy.ascontiguousarray"));
+        }
+        if !start.is_multiple_of(dtype.size() as u64) {
+            return Err(file.invalid(format!("its values start at byte {start}; save it again")));
+        }
+        let panels = Split::even(shape.columns(), shape.columns());
+        let dense = Self::whole_file(file, start, shape, dtype)?;
+        Ok(if header.fortran_order { Self { panels, ..dense } } else { dense })
+    }
+
+    /// Opens a file of nothing but values, in C order.
+    pub fn open_raw(file: File, shape: Shape, dtype: Dtype) -> Result<Self> {
+        Self::whole_file(file, 0, shape, dtype)
+    }
+
+    fn whole_file(file: File, start: u64, shape: Shape, dtype: Dtype) -> Result<Self> {
+        let (needed, size) = (start + shape.count() * dtype.size() as u64, file.size());
+        if needed != size {
+            let cause = match size < needed {
+                true => "it was cut off, so copy or save it again",
+                false => "something else follows them, so save the array alone",
+            };
+            return Err(file.invalid(format!(
+                "{shape} values of {dtype} end at byte {needed}, but the file has {size}; {cause}"
+            )));
+        }
+        Ok(Self::in_c_order(Backing::File { file, start }, shape, dtype))
+    }
+
+    /// Begins an `.npy` array in an empty file.
+    pub fn create(file: File, shape: Shape, dtype: Dtype) -> Result<Self> {
+        let header = npy::Header::new(dtype, shape.axes()).to_bytes();
+        file.write_at(0, &header)?;
+        Ok(Self::in_c_order(Backing::File { file, start: header.len() as u64 }, shape, dtype))
+    }
+
+    /// Begins a matrix with no header in an empty file, in `panels`.
+    pub fn scratch(file: File, shape: Shape, dtype: Dtype, panels: Split) -> Self {
+        Self { backing: Backing::File { file, start: 0 }, shape, dtype, panels }
+    }
+
+    /// The caller's values, in C order.
+    pub fn borrowed(bytes: &'a [u8], shape: Shape, dtype: Dtype) -> Self {
+        Self::in_c_order(Backing::Borrowed(bytes), shape, dtype)
+    }
+
+    /// The caller's room for a result, in C order.
+    pub fn lent(bytes: &'a mut [u8], shape: Shape, dtype: Dtype) -> Self {
+        Self::in_c_order(Backing::Lent(Arc::new(Lent::new(bytes))), shape, dtype)
+    }
+
+    fn in_c_order(backing: Backing<'a>, shape: Shape, dtype: Dtype) -> Self {
+        Self { backing, panels: Split::even(shape.columns(), shape.batch()), shape, dtype }
+    }
+
+    /// Its axes.
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// The type of its values.
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    /// How its columns are stored.
+    pub fn panels(&self) -> Split {
+        self.panels
+    }
+
+    /// Whether it is in memory.
+    pub fn in_memory(&self) -> bool {
+        !matches!(self.backing, Backing::File { .. })
+    }
+
+    /// Whether these columns lie in one panel, as [`view`](Self::view) needs.
+    pub fn is_viewable(&self, columns: &Range<u64>) -> bool {
+        self.panels.index_of(columns.start) == self.panels.index_of(columns.end - 1)
+    }
+
+    /// A rectangle within one panel, uncopied. A file's whole rows are mapped, and count as resident.
+    pub fn view(&self, rows: Range<u64>, columns: Range<u64>) -> Result<Block<View<'a>>> {
+        assert!(self.is_viewable(&columns), "a view lies in one panel");
+        let piece = self.piece(self.panels.index_of(columns.start), &rows, &columns);
+        let span = piece.bytes.start as usize..piece.bytes.end as usize;
+        let view = match &self.backing {
+            Backing::File { file, start } => {
+                View::Mapped(file.window(start + piece.bytes.start..start + piece.bytes.end)?)
+            }
+            Backing::Borrowed(bytes) => View::Borrowed(&bytes[span]),
+            Backing::Lent(lent) => View::Claimed(lent.claim(span)),
+        };
+        Ok(Block::new(view, self.dtype, [len(&rows), piece.columns.len()], piece.stride))
+    }
+
+    /// A rectangle to be written in place, if it is within one panel of the caller's memory.
+    pub fn claim(&self, rows: Range<u64>, columns: Range<u64>) -> Option<Block<Claim<'a, true>>> {
+        let Backing::Lent(lent) = &self.backing else { return None };
+        self.is_viewable(&columns).then(|| {
+            let piece = self.piece(self.panels.index_of(columns.start), &rows, &columns);
+            let claim = lent.claim(piece.bytes.start as usize..piece.bytes.end as usize);
+            Block::new(claim, self.dtype, [len(&rows), piece.columns.len()], piece.stride)
+        })
+    }
+
+    /// Copies out the rectangle whose corner is at `[row, column]`.
+    pub fn read(&self, [row, column]: [u64; 2], into: &mut BlockMut<'_>) -> Result<()> {
+        let (rows, columns) = (row..row + into.rows() as u64, column..column + into.width() as u64);
+        for piece in self.pieces(&rows, &columns) {
+            let mut into = into.slice_mut(0..len(&rows), piece.columns.clone());
+            let packed = len(&rows) == 1 || [into.stride(), piece.stride] == [into.width(); 2];
+            if let (Backing::File { file, start }, true) = (&self.backing, packed) {
+                file.read_at(start + piece.bytes.start, into.bytes_mut())?;
+                continue;
+            }
+            let columns = column + piece.columns.start as u64..column + piece.columns.end as u64;
+            let step = (TRANSIT / (piece.stride * self.dtype.size())).max(1);
+            for first in rows.clone().step_by(step) {
+                let rows = first..rows.end.min(first + step as u64);
+                let mut into = into.take_rows(len(&rows));
+                match len(&rows) {
+                    1 if !self.in_memory() => self.read([first, columns.start], &mut into)?,
+                    _ => into.copy_from(self.view(rows, columns.clone())?.view()),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the rectangle whose corner is at `[row, column]`. In a file it must span whole panels.
+    pub fn write(&self, [row, column]: [u64; 2], from: Block<&[u8]>) -> Result<()> {
+        let (rows, columns) = (row..row + from.rows() as u64, column..column + from.width() as u64);
+        let mut transit = Vec::new();
+        for piece in self.pieces(&rows, &columns) {
+            let from = from.slice(0..from.rows(), piece.columns.clone());
+            let Backing::File { file, start } = &self.backing else {
+                let columns = column + piece.columns.start as u64..column + piece.columns.end as u64;
+                let mut place = self.claim(rows.clone(), columns).expect("inputs are not written");
+                place.view_mut().copy_from(from);
+                continue;
+            };
+            assert_eq!(piece.stride, from.width(), "files are written in whole panels");
+            let row_bytes = from.width() * self.dtype.size();
+            let packed = from.stride() == from.width();
+            let step = if packed { from.rows() } else { (TRANSIT / row_bytes).max(1) };
+            for first in (0..from.rows()).step_by(step) {
+                let part = from.slice(first..from.rows().min(first + step), 0..from.width());
+                let at = start + piece.bytes.start + (first * row_bytes) as u64;
+                if packed || part.rows() == 1 {
+                    file.write_at(at, part.bytes())?;
+                } else {
+                    transit.resize(part.rows() * row_bytes, 0);
+                    let shape = [part.rows(), part.width()];
+                    Block::packed(&mut transit[..], self.dtype, shape).copy_from(part);
+                    file.write_at(at, &transit)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn pieces(&self, rows: &Range<u64>, columns: &Range<u64>) -> impl Iterator<Item = Piece> {
+        let panels = match rows.is_empty() || columns.is_empty() {
+            true => 0..0,
+            false => self.panels.index_of(columns.start)..self.panels.index_of(columns.end - 1) + 1,
+        };
+        panels.map(move |panel| self.piece(panel, rows, columns))
+    }
+
+    fn piece(&self, panel: u64, rows: &Range<u64>, columns: &Range<u64>) -> Piece {
+        let panel = self.panels.part(panel);
+        let (from, to) = (columns.start.max(panel.start), columns.end.min(panel.end));
+        let (stride, size) = (panel.end - panel.start, self.dtype.size() as u64);
+        let first = panel.start * self.shape.rows() + rows.start * stride + (from - panel.start);
+        let count = (rows.end - rows.start).checked_sub(1).map_or(0, |n| n * stride + (to - from));
+        Piece {
+            bytes: first * size..(first + count) * size,
+            columns: (from - columns.start) as usize..(to - columns.start) as usize,
+            stride: stride as usize,
+        }
+    }
+}
+
+fn len(range: &Range<u64>) -> usize {
+    (range.end - range.start) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Disk;
+
+    #[test]
+    fn any_rectangle_reads_back_under_any_panels() {
+        let (folder, [rows, columns]) = (tempfile::tempdir().unwrap(), [5, 7]);
+        let values: Vec<f32> = (0..rows * columns).map(|i| i as f32).collect();
+        let whole = Block::packed(bytemuck::cast_slice::<_, u8>(&values), Dtype::F32, [rows, columns]);
+        for panels in 1..=7 {
+            let file = Disk::new(None).scratch(folder.path()).unwrap();
+            let shape = Shape::new(&[5, 7]).unwrap();
+            let dense = Dense::scratch(file, shape, Dtype::F32, Split::even(7, panels));
+            dense.write([2, 0], whole.slice(2..5, 0..7)).unwrap();
+            dense.write([0, 0], whole.slice(0..2, 0..7)).unwrap();
+            for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |c| (row, c))) {
+                let shape = [rows - row, (columns - column).min(4)];
+                let mut got = vec![0f32; shape[0] * shape[1]];
+                let mut into = Block::packed(bytemuck::cast_slice_mut(&mut got), Dtype::F32, shape);
+                dense.read([row as u64, column as u64], &mut into).unwrap();
+                let want = (row..rows).flat_map(|r| &values[r * columns + column..][..shape[1]]);
+                assert!(got.iter().eq(want), "{panels} panels, from ({row}, {column})");
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Which job wrote a result. It lets a job that is run again do nothing, and keeps one job from
+//! replacing another's work by accident.
+//!
+//! Each result has a small record. The record is published *before* the result takes its name, and
+//! describes the synced file, so at no moment does a job fail to recognise a result of its own.
+
+use std::{
+    ffi::OsStr,
+    fs, io,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use crate::{Disk, Error, File, Result, Staged, envelope, folder_of};
+
+const MAGIC: &[u8; 8] = b"spmilljb";
+const VERSION: u32 = 1;
+
+/// The folder for scratch and records, beside a result.
+const HOME: &str = ".spmill";
+
+/// What shows that a file has not changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Its size in bytes.
+    pub size: u64,
+    /// When it was last written, in seconds and nanoseconds.
+    pub modified: (i64, i64),
+}
+
+impl From<&fs::Metadata> for Stamp {
+    fn from(metadata: &fs::Metadata) -> Self {
+        Self { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
+    }
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Record {
+    job: String,
+    result: Stamp,
+}
+
+/// What is found at a result's path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Nothing.
+    Absent,
+    /// This job's result, unchanged.
+    Ours,
+    /// Anything else.
+    Foreign,
+}
+
+/// One job's view of the records.
+#[derive(Debug)]
+pub struct Ledger {
+    /// The job's steps and inputs, as text. A job on borrowed memory has none, and is never the
+    /// same job twice.
+    pub job: Option<String>,
+    /// Where records go, if not beside each result.
+    pub folder: Option<PathBuf>,
+}
+
+impl Ledger {
+    /// The folder for the scratch and the record of the result at `path`.
+    pub fn home(&self, path: &Path) -> PathBuf {
+        self.folder.clone().unwrap_or_else(|| folder_of(path).join(HOME))
+    }
+
+    /// Whose file is at `path`. A missing or damaged record vouches for nothing.
+    pub fn standing(&self, path: &Path) -> Result<Standing> {
+        let metadata = match fs::metadata(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Standing::Absent),
+            found => found.map_err(Error::io("write", path))?,
+        };
+        if !metadata.is_file() {
+            return Err(Error::invalid(path, "this is a folder or a device; name a file to write"));
+        }
+        let bytes = fs::read(self.record_of(path)?).ok();
+        let found = bytes.and_then(|bytes| envelope::unseal::<Record>(MAGIC, VERSION, &bytes).ok());
+        let ours = found.is_some() && found == self.record(&metadata);
+        Ok(if ours { Standing::Ours } else { Standing::Foreign })
+    }
+
+    /// Records a complete result as this job's, and gives it its name.
+    pub fn publish(&self, disk: &Arc<Disk>, result: Staged) -> Result<File> {
+        if let Some(record) = self.record(&result.sync()?) {
+            let staged = Staged::begin(disk, &self.record_of(result.file().path())?)?;
+            staged.file().write_at(0, &envelope::seal(MAGIC, VERSION, &record))?;
+            staged.publish()?;
+        }
+        result.publish()
+    }
+
+    fn record(&self, result: &fs::Metadata) -> Option<Record> {
+        self.job.clone().map(|job| Record { job, result: result.into() })
+    }
+
+    /// Named by the whole path, because results from many folders may share one home.
+    fn record_of(&self, path: &Path) -> Result<PathBuf> {
+        let folder = folder_of(path).canonicalize().map_err(Error::io("find", path))?;
+        let whole = folder.join(path.file_name().unwrap_or(OsStr::new("")));
+        let name = format!("{:016x}.job", XxHash3_64::oneshot(whole.as_os_str().as_bytes()));
+        Ok(self.home(path).join(name))
+    }
+}
