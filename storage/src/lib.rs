@@ -5,20 +5,26 @@
 mod buffer;
 mod crew;
 pub mod dense;
+mod entries;
 mod envelope;
 mod error;
 mod file;
+mod generate;
 pub mod npy;
 mod publish;
 pub mod record;
 mod site;
 mod sort;
+mod sparse;
 mod store;
+mod text;
 
 pub use buffer::Buffer;
 pub use error::{Error, Result};
 pub use file::{Cursor, Disk, File, Window};
+pub use generate::{generate_graph, normal};
 pub use publish::{Staged, folder_of};
 pub use site::{Progress, Site, Unit, Unwatched};
 pub use sort::{Record, Sorter};
+pub use sparse::{SparseFormat, Survey, export, import, survey};
 pub use store::{Store, StoreReader, StoreWriter};

@@ -3,10 +3,13 @@
 use spmill_matrix::{Census, Dtype};
 
 use super::{
-    Store,
-    layout::{BLOCK_ENTRIES, BLOCK_OFFSETS, HEADER, Stream},
+    Store, StoreReader,
+    layout::{HEADER, Stream},
 };
-use crate::{Progress, Result, Unit};
+use crate::{
+    Error, Progress, Result, Unit,
+    entries::{Batches, Compressed, Expanded},
+};
 
 impl Store {
     /// Checks every byte, the order within each row, and the statistics.
@@ -14,22 +17,19 @@ impl Store {
         let stats = self.stats();
         progress.begin("verifying", stats.nnz, Unit::Entries);
         let mut census = Census::default();
-        let (mut degree, mut last) = (0, 0);
-        self.scan(progress, |piece| {
-            for (&column, &weight) in piece.columns.iter().zip(piece.weights) {
-                if column < last {
-                    return Err(self.damaged(format_args!("row {} is out of order", piece.row)));
+        let (mut last, mut row, mut degree) = (0, 0, 0);
+        let mut batches = self.scan(true, progress);
+        while let Some(batch) = batches.next()? {
+            for entry in batch {
+                if entry.key() < last {
+                    return Err(self.damaged(format_args!("row {} is out of order", entry.row)));
                 }
-                census.entry(piece.row, column, weight);
-                last = column;
+                (row..entry.row).for_each(|_| census.row(std::mem::take(&mut degree)));
+                census.entry(entry.row, entry.column, entry.weight);
+                (last, row, degree) = (entry.key(), entry.row, degree + 1);
             }
-            degree += piece.columns.len() as u64;
-            if piece.ends_row {
-                census.row(degree);
-                (degree, last) = (0, 0);
-            }
-            Ok(())
-        })?;
+        }
+        (row.into()..stats.rows).for_each(|_| census.row(std::mem::take(&mut degree)));
         if census.stats(stats.columns, stats.weights) != *stats {
             return Err(self.damaged("the statistics in its index are not those of its entries"));
         }
@@ -42,52 +42,42 @@ impl Store {
         Ok(())
     }
 
-    /// Shows `visit` every row in order, empty ones too, and counts the entries as progress.
-    pub(crate) fn scan(
-        &self,
-        progress: &dyn Progress,
-        mut visit: impl FnMut(Piece<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let (stats, mut reader) = (self.stats(), self.reader());
-        let mut offsets = vec![0; BLOCK_OFFSETS + 1];
-        let (mut columns, mut weights) = (vec![0; BLOCK_ENTRIES], vec![1.0; BLOCK_ENTRIES]);
-        let mut held = 0..0;
-        // A matrix without rows still has its one offset.
-        for first in (0..stats.rows.max(1)).step_by(BLOCK_OFFSETS) {
-            let offsets = &mut offsets[..=(stats.rows - first).min(BLOCK_OFFSETS as u64) as usize];
-            reader.offsets(first, offsets)?;
-            progress.advance(0)?;
-            for (row, ends) in (first..).zip(offsets.windows(2)) {
-                let (mut next, end) = (ends[0], ends[1]);
-                loop {
-                    if next == held.end && next < end {
-                        let len = (stats.nnz - next).min(BLOCK_ENTRIES as u64) as usize;
-                        let room = &mut weights[..stats.weights.map_or(0, |_| len)];
-                        let room = bytemuck::cast_slice_mut(room);
-                        reader.entries(next, &mut columns[..len], room, Dtype::F64)?;
-                        progress.advance(len as u64)?;
-                        held = next..next + len as u64;
-                    }
-                    let stop = end.min(held.end);
-                    let part = (next - held.start) as usize..(stop - held.start) as usize;
-                    let (columns, weights) = (&columns[part.clone()], &weights[part]);
-                    visit(Piece { row: row as u32, columns, weights, ends_row: stop == end })?;
-                    next = stop;
-                    if next == end {
-                        break;
-                    }
-                }
-            }
-        }
-        Ok(())
+    /// Every entry in order, with its weight if `weighted`. Entries count as progress.
+    pub(crate) fn scan<'a>(
+        &'a self,
+        weighted: bool,
+        progress: &'a dyn Progress,
+    ) -> impl Batches + 'a {
+        let weighted = weighted && self.stats().weights.is_some();
+        let scan = Scan { store: self, reader: self.reader(), weighted, offsets: 0, entries: 0 };
+        Expanded::new(scan, self.stats().rows, self.stats().nnz, progress)
     }
 }
 
-/// A row, or as much of it as lies in one block.
-pub(crate) struct Piece<'a> {
-    pub row: u32,
-    pub columns: &'a [u32],
-    /// Ones, if the store is unweighted.
-    pub weights: &'a [f64],
-    pub ends_row: bool,
+/// A reader, and how much of each stream it has read.
+struct Scan<'a> {
+    store: &'a Store,
+    reader: StoreReader,
+    weighted: bool,
+    offsets: u64,
+    entries: u64,
+}
+
+impl Compressed for Scan<'_> {
+    fn offsets(&mut self, into: &mut [u64]) -> Result<()> {
+        self.reader.offsets(self.offsets, into)?;
+        self.offsets += into.len() as u64;
+        Ok(())
+    }
+
+    fn entries(&mut self, columns: &mut [u32], weights: &mut [f64]) -> Result<()> {
+        let weights = if self.weighted { bytemuck::cast_slice_mut(weights) } else { &mut [][..] };
+        self.reader.entries(self.entries, columns, weights, Dtype::F64)?;
+        self.entries += columns.len() as u64;
+        Ok(())
+    }
+
+    fn broken(&self, problem: String) -> Error {
+        self.store.damaged(problem)
+    }
 }

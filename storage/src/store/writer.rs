@@ -67,11 +67,7 @@ impl StoreWriter {
                 "{rows} x {columns} is past the limit of {MAX_AXIS} rows or columns"
             )));
         }
-        if let Some(other) = weights.filter(|dtype| !matches!(dtype, Dtype::F32 | Dtype::F64)) {
-            return Err(file.invalid(format!(
-                "a store's weights are f32 or f64, not {other}; change --dtype"
-            )));
-        }
+        Self::check_weights(&file, weights)?;
         let packer = (codec == Codec::Zstd).then(Packer::default);
         let mut output = Output { file, end: 0, packer, streams: Default::default() };
         append(&output.file, &mut output.end, &[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
@@ -137,8 +133,18 @@ impl StoreWriter {
         Store::open(output.file)
     }
 
-    /// Ends every row before `row`.
-    fn end_rows(&mut self, row: u64) -> Result<()> {
+    /// Refuses a type that a sparse matrix's weights cannot have.
+    pub(crate) fn check_weights(file: &File, weights: Option<Dtype>) -> Result<()> {
+        match weights {
+            None | Some(Dtype::F32 | Dtype::F64) => Ok(()),
+            Some(other) => Err(file.invalid(format!(
+                "a sparse matrix's weights are f32 or f64, not {other}; change --dtype"
+            ))),
+        }
+    }
+
+    /// Ends every row before `row`, which the next entry must not precede.
+    pub(crate) fn end_rows(&mut self, row: u64) -> Result<()> {
         while self.rows < row {
             self.census.row(self.nnz - self.row_start);
             (self.rows, self.row_start) = (self.rows + 1, self.nnz);

@@ -1,0 +1,150 @@
+//! Random graphs, whose edges draw both their ends independently.
+//!
+//! In a power-law graph an end is the node of rank n u³, for a uniform u. A node's expected degree
+//! then goes as rank^(-2/3), and the share of nodes with degree d as d^(-2.5), as in Chung and Lu's
+//! model. A permutation turns ranks into ids, so that hubs are not neighbours in memory.
+
+use spmill_matrix::{Codec, Distribution, Duplicates, Reading};
+
+use super::Random;
+use crate::{
+    File, Result, Site, Store, Unit,
+    crew::Crew,
+    entries::{BATCH, Batches, Entry},
+    sparse::{Outline, Source, Weights, import_source},
+};
+
+/// Writes a graph of exactly `edges` unweighted entries to the empty file `to`. Loops and parallel
+/// entries occur as chance has it.
+pub fn generate_graph(
+    kind: Distribution,
+    nodes: u64,
+    edges: u64,
+    seed: u64,
+    to: File,
+    codec: Codec,
+    site: Site<'_>,
+) -> Result<Store> {
+    let shuffle = match kind {
+        Distribution::PowerLaw => Some(Shuffle::new(nodes, seed)),
+        Distribution::Uniform => None,
+        other => return Err(to.invalid(format!("a graph is power-law or uniform, not {other}"))),
+    };
+    if nodes == 0 && edges > 0 {
+        return Err(to.invalid(format!("{edges} edges need a node; raise --nodes")));
+    }
+    let graph = Graph { nodes, edges, random: Random::new(seed, b"edges   "), shuffle };
+    let reading = Reading { nodes: Some(nodes), ..Reading::default() };
+    import_source(&graph, to.path(), &reading, to.clone(), codec, None, site)
+}
+
+struct Graph {
+    nodes: u64,
+    edges: u64,
+    random: Random,
+    /// A power-law graph's ids, by rank.
+    shuffle: Option<Shuffle>,
+}
+
+impl Graph {
+    #[inline]
+    fn node(&self, draw: u64) -> u32 {
+        // Fractions of 2⁶⁴, so that no floating-point rounding thins out large ids.
+        let times = |a: u64, b: u64| ((u128::from(a) * u128::from(b)) >> 64) as u64;
+        let u = self.random.at(draw);
+        match &self.shuffle {
+            Some(shuffle) => shuffle.apply(times(times(times(u, u), u), self.nodes)) as u32,
+            None => times(u, self.nodes) as u32,
+        }
+    }
+}
+
+impl Source for Graph {
+    fn outline(&self) -> Outline {
+        let (shape, nnz) = ([self.nodes; 2], self.edges);
+        Outline {
+            edges: true,
+            shape,
+            nnz,
+            weights: Weights::None,
+            repeats: Duplicates::Keep,
+            sorted: false,
+        }
+    }
+
+    fn read<'a>(&'a self, _: bool, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+        site.progress.begin("drawing edges", self.edges, Unit::Entries);
+        let shares = site.memory.0 as usize / 2 / (BATCH * size_of::<Entry>());
+        let (crew, batch) = (Crew::new(site.threads.min(shares)), Vec::new());
+        Ok(Box::new(Drawing { graph: self, site, crew, done: 0, round: shares * BATCH, batch }))
+    }
+}
+
+struct Drawing<'a> {
+    graph: &'a Graph,
+    site: Site<'a>,
+    crew: Crew,
+    done: u64,
+    /// Edges drawn at a time.
+    round: usize,
+    batch: Vec<Entry>,
+}
+
+impl Batches for Drawing<'_> {
+    fn next(&mut self) -> Result<Option<&mut [Entry]>> {
+        let (graph, len) = (self.graph, (self.graph.edges - self.done).min(self.round as u64));
+        self.batch.resize(len as usize, Entry::at(0, 1.0));
+        let shares = self.batch.chunks_mut(BATCH).zip((self.done..).step_by(BATCH));
+        self.crew.map(shares, |(share, first)| {
+            for (entry, edge) in share.iter_mut().zip(first..) {
+                (entry.row, entry.column) = (graph.node(2 * edge), graph.node(2 * edge + 1));
+            }
+        });
+        self.done += len;
+        self.site.progress.advance(len)?;
+        Ok((len > 0).then_some(&mut self.batch))
+    }
+}
+
+/// A permutation of `0..len` that takes no memory: one of the next power of two, applied until the
+/// result is in range.
+struct Shuffle {
+    len: u64,
+    bits: u32,
+    keys: [u64; 3],
+}
+
+impl Shuffle {
+    fn new(len: u64, seed: u64) -> Self {
+        let bits = len.saturating_sub(1).max(1).ilog2() + 1;
+        Self { len, bits, keys: [0, 1, 2].map(|round| Random::new(seed, b"shuffle ").at(round)) }
+    }
+
+    #[inline]
+    fn apply(&self, mut x: u64) -> u64 {
+        loop {
+            for key in self.keys {
+                x = (x ^ key).wrapping_mul(Random::GOLDEN) & u64::MAX >> (64 - self.bits);
+                x ^= x >> self.bits.div_ceil(2);
+            }
+            if x < self.len {
+                return x;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shuffle_is_a_permutation() {
+        for len in (1..70).chain([1023, 1024, 1025, 100_000]) {
+            let shuffle = Shuffle::new(len, len);
+            let mut ids: Vec<_> = (0..len).map(|rank| shuffle.apply(rank)).collect();
+            ids.sort_unstable();
+            assert!(ids.into_iter().eq(0..len));
+        }
+    }
+}

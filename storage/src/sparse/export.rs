@@ -1,0 +1,133 @@
+//! A store to formats that other programs read.
+
+use std::io::{self, BufWriter, Write};
+
+use rawzip::ZipArchiveWriter;
+use spmill_matrix::Dtype;
+
+use super::format::extension;
+use crate::{
+    Cursor, Error, File, Result, Site, Store, StoreWriter, Unit,
+    entries::{BATCH, Batches, Entry},
+    npy::Header,
+};
+
+/// Bytes gathered for each write.
+const BUFFER: usize = 1 << 20;
+
+/// Writes `store` to the empty file `to`, in the format of its extension: `.npz` for SciPy's CSR,
+/// or `.csv` for edges. Weights are written as `dtype`, by default the store's own type.
+pub fn export(store: &Store, to: &File, dtype: Option<Dtype>, site: Site<'_>) -> Result<()> {
+    StoreWriter::check_weights(to, dtype)?;
+    let dtype = dtype.or(store.stats().weights).unwrap_or(Dtype::F32);
+    let write = match &*extension(to) {
+        "npz" => npz,
+        "csv" => csv,
+        _ => return Err(to.invalid("a sparse matrix is exported as .npz or .csv; name it so")),
+    };
+    site.progress.begin("exporting", store.stats().nnz, Unit::Entries);
+    let mut out = BufWriter::with_capacity(BUFFER, to.writer(0));
+    write(store, &mut out, dtype, site)
+        .and_then(|()| out.flush())
+        .map_err(Error::io("write", to.path()))
+}
+
+/// Row `target` and column `source` are an edge, as they are when the file is read.
+fn csv(store: &Store, out: &mut BufWriter<Cursor>, dtype: Dtype, site: Site<'_>) -> io::Result<()> {
+    let weighted = store.stats().weights.is_some();
+    out.write_all(if weighted { b"source,target,weight\n" } else { b"source,target\n" })?;
+    let (mut batches, mut digits) = (store.scan(true, site.progress), itoa::Buffer::new());
+    while let Some(batch) = batches.next().map_err(io::Error::other)? {
+        for &mut Entry { row, column, weight } in batch {
+            out.write_all(digits.format(column).as_bytes())?;
+            out.write_all(b",")?;
+            out.write_all(digits.format(row).as_bytes())?;
+            if weighted {
+                // Text has no type, so an f32 gets the digits that give its value back as an f64.
+                let weight = if dtype == Dtype::F32 { (weight as f32).into() } else { weight };
+                write!(out, ",{weight:?}")?;
+            }
+            out.write_all(b"\n")?;
+        }
+    }
+    Ok(())
+}
+
+/// The members are stored, not deflated, which is `save_npz(compressed=False)`.
+fn npz(store: &Store, out: &mut BufWriter<Cursor>, dtype: Dtype, site: Site<'_>) -> io::Result<()> {
+    let (stats, mut reader) = (store.stats(), store.reader());
+    let narrow = stats.rows.max(stats.columns).max(stats.nnz) <= i32::MAX as u64;
+    let index = if narrow { "<i4" } else { "<i8" };
+    let header = |descr: &str, shape: &[u64]| Header {
+        descr: descr.into(),
+        fortran_order: false,
+        shape: shape.into(),
+    };
+    let (mut offsets, mut columns) = (vec![0; BATCH], vec![0; BATCH]);
+    // Each of the two passes over the entries counts for half.
+    let half = |first: u64, len: usize| (first + len as u64) / 2 - first / 2;
+
+    let mut zip = ZipArchiveWriter::new(out);
+    member(&mut zip, "format", header("|S3", &[]), |_, _, bytes| {
+        bytes.extend(b"csr");
+        Ok(())
+    })?;
+    member(&mut zip, "shape", header("<i8", &[2]), |_, _, bytes| {
+        put_indices(bytes, [stats.rows, stats.columns].into_iter(), false);
+        Ok(())
+    })?;
+    member(&mut zip, "indptr", header(index, &[stats.rows + 1]), |first, len, bytes| {
+        reader.offsets(first, &mut offsets[..len])?;
+        put_indices(bytes, offsets[..len].iter().copied(), narrow);
+        site.progress.advance(0)
+    })?;
+    member(&mut zip, "indices", header(index, &[stats.nnz]), |first, len, bytes| {
+        reader.entries(first, &mut columns[..len], &mut [], dtype)?;
+        put_indices(bytes, columns[..len].iter().map(|&column| column.into()), narrow);
+        site.progress.advance(half(first, len))
+    })?;
+    member(&mut zip, "data", Header::new(dtype, &[stats.nnz]), |first, len, bytes| {
+        bytes.resize(len * dtype.size(), 0);
+        reader.entries(first, &mut columns[..len], bytes, dtype)?;
+        site.progress.advance(len as u64 - half(first, len))
+    })?;
+    zip.finish().map(drop).map_err(zip_error)
+}
+
+/// Writes an array. `fill` is given a position and a count, and supplies those values' bytes.
+fn member(
+    zip: &mut ZipArchiveWriter<impl Write>,
+    name: &str,
+    header: Header,
+    mut fill: impl FnMut(u64, usize, &mut Vec<u8>) -> Result<()>,
+) -> io::Result<()> {
+    let name = format!("{name}.npy");
+    let (mut entry, config) = zip.new_file(name.as_str()).start().map_err(zip_error)?;
+    let mut out = config.wrap(&mut entry);
+    let mut bytes = header.to_bytes();
+    out.write_all(&bytes)?;
+    let count: u64 = header.shape.iter().product();
+    for first in (0..count).step_by(BATCH) {
+        bytes.clear();
+        fill(first, (count - first).min(BATCH as u64) as usize, &mut bytes)
+            .map_err(io::Error::other)?;
+        out.write_all(&bytes)?;
+    }
+    let (_, descriptor) = out.finish().map_err(zip_error)?;
+    entry.finish(descriptor).map(drop).map_err(zip_error)
+}
+
+fn put_indices(bytes: &mut Vec<u8>, indices: impl Iterator<Item = u64>, narrow: bool) {
+    if narrow {
+        bytes.extend(indices.flat_map(|index| (index as u32).to_le_bytes()));
+    } else {
+        bytes.extend(indices.flat_map(u64::to_le_bytes));
+    }
+}
+
+fn zip_error(error: rawzip::Error) -> io::Error {
+    match error.into_kind() {
+        rawzip::ErrorKind::IO(error) => error,
+        other => io::Error::other(other.to_string()),
+    }
+}
