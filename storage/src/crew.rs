@@ -26,11 +26,30 @@ impl Crew {
         work: impl Fn(T) -> U + Sync,
     ) -> Vec<U> {
         let items: Vec<T> = items.into_iter().collect();
-        // Where the system has no threads to give, the caller does the work.
-        let start = || ThreadPoolBuilder::new().num_threads(self.threads).build().ok();
-        match (self.threads.min(items.len()) > 1).then(|| self.pool.get_or_init(start)) {
-            Some(Some(pool)) => pool.install(|| items.into_par_iter().map(&work).collect()),
-            _ => items.into_iter().map(work).collect(),
+        match (items.len() > 1).then(|| self.pool()).flatten() {
+            Some(pool) => pool.install(|| items.into_par_iter().map(&work).collect()),
+            None => items.into_iter().map(work).collect(),
         }
+    }
+
+    /// Does `here` on this thread and `aside` on another, or one after the other if there is none.
+    pub fn beside<T, U: Send>(
+        &self,
+        here: impl FnOnce() -> T,
+        aside: impl FnOnce() -> U + Send,
+    ) -> (T, U) {
+        let Some(pool) = self.pool() else { return (here(), aside()) };
+        let mut result = None;
+        let own = pool.in_place_scope(|scope| {
+            scope.spawn(|_| result = Some(aside()));
+            here()
+        });
+        (own, result.expect("the scope waits"))
+    }
+
+    /// Where the system has no threads to give, the caller does the work.
+    fn pool(&self) -> Option<&ThreadPool> {
+        let start = || ThreadPoolBuilder::new().num_threads(self.threads).build().ok();
+        self.pool.get_or_init(|| (self.threads > 1).then(start).flatten()).as_ref()
     }
 }

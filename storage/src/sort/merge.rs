@@ -3,12 +3,18 @@
 //! There is no tournament tree, whose comparisons would run on one thread. Each round takes from
 //! every run the records that nothing unread can precede, lays them side by side in run order, and
 //! gives them to the radix sort. That is stable, and its cost does not grow with the number of runs.
+//! The caller takes one round while the next is read and sorted.
 
-use std::ops::Range;
+use std::{mem, ops::Range};
 
-use super::{Record, radix};
+use super::{
+    Record,
+    radix::{self, Side},
+};
 use crate::{File, Result, Site, crew::Crew};
 
+/// The memory holds the runs' heads, the round being gathered, and two sorted rounds.
+const PARTS: usize = 4;
 /// The least of a run that is worth reading at once. More runs than that allows take another pass.
 const MIN_HEAD_BYTES: usize = 32 << 10;
 /// Reading more gains nothing, and pushes a round out of the cache.
@@ -44,7 +50,7 @@ impl Runs {
         crew: &Crew,
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
-        let fan_in = (size_of_val(memory) / 3 / MIN_HEAD_BYTES).max(2) as u64;
+        let fan_in = (size_of_val(memory) / PARTS / MIN_HEAD_BYTES).max(2) as u64;
         while self.len.div_ceil(self.run) > fan_in {
             let mut longer = Self::new(site, self.run * fan_in)?;
             for start in (0..self.len).step_by(longer.run as usize) {
@@ -65,36 +71,53 @@ impl Runs {
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
         let runs = (group.end - group.start).div_ceil(self.run) as usize;
-        let room = (memory.len() / 3 / runs).min(MAX_HEAD_BYTES / size_of::<R>());
-        let (buffers, memory) = memory.split_at_mut(runs * room);
-        let (batch, spare) = memory.split_at_mut(runs * room);
+        let room = (memory.len() / PARTS / runs).min(MAX_HEAD_BYTES / size_of::<R>());
+        let mut parts = memory.chunks_mut(runs * room);
+        let [buffers, mut batch, mut next, mut sorted] =
+            [(); PARTS].map(|()| parts.next().expect("room"));
         let starts = group.clone().step_by(self.run as usize);
-        let mut heads: Vec<_> = (starts.zip(buffers.chunks_mut(room)))
-            .map(|(start, buffer)| Head {
-                buffer,
-                held: 0..0,
-                unread: start..group.end.min(start + self.run),
-            })
-            .collect();
+        let unread = starts.map(|start| start..group.end.min(start + self.run));
+        let heads = buffers.chunks_mut(room).zip(unread);
+        let mut heads: Vec<_> =
+            heads.map(|(buffer, unread)| Head { buffer, held: 0..0, unread }).collect();
 
+        let mut len = 0;
         loop {
-            let low = heads.iter_mut().filter(|head| head.is_low());
-            crew.map(low, |head| head.refill(&self.file)).into_iter().collect::<Result<()>>()?;
-            // Equal keys go in run order, so records are ordered by key and then by run.
-            let limits =
-                heads.iter().enumerate().filter_map(|(run, head)| Some((head.limit()?, run)));
-            let limit = limits.min();
-            let mut len = 0;
-            for (run, head) in heads.iter_mut().enumerate() {
-                let taken = head.take_while(|key| limit.is_none_or(|limit| (key, run) <= limit));
-                batch[len..][..taken.len()].copy_from_slice(taken);
-                len += taken.len();
-            }
-            sink(radix::sort(&mut batch[..len], spare, crew, site.progress)?)?;
-            if limit.is_none() {
+            let prepare = || {
+                let len = self.gather(&mut heads, batch, crew)?;
+                if radix::sort(&mut batch[..len], next, crew, site.progress)? == Side::Same {
+                    mem::swap(&mut batch, &mut next);
+                }
+                Ok(len)
+            };
+            let (taken, prepared) = crew.beside(|| sink(&sorted[..len]), prepare);
+            len = taken.and(prepared)?;
+            if len == 0 {
                 return Ok(());
             }
+            mem::swap(&mut sorted, &mut next);
         }
+    }
+
+    /// Moves the next round's records to `batch`, and counts them. Only at the end are there none.
+    fn gather<R: Record>(
+        &self,
+        heads: &mut [Head<'_, R>],
+        batch: &mut [R],
+        crew: &Crew,
+    ) -> Result<usize> {
+        let low = heads.iter_mut().filter(|head| head.is_low());
+        crew.map(low, |head| head.refill(&self.file)).into_iter().collect::<Result<()>>()?;
+        // Equal keys go in run order, so records are ordered by key and then by run.
+        let limit =
+            heads.iter().zip(0..).filter_map(|(head, run)| Some((head.limit()?, run))).min();
+        let mut len = 0;
+        for (head, run) in heads.iter_mut().zip(0..) {
+            let taken = head.take_while(|key| limit.is_none_or(|limit| (key, run) <= limit));
+            batch[len..][..taken.len()].copy_from_slice(taken);
+            len += taken.len();
+        }
+        Ok(len)
     }
 }
 

@@ -8,7 +8,7 @@ mod radix;
 
 use std::{fmt, marker::PhantomData};
 
-use self::merge::Runs;
+use self::{merge::Runs, radix::Side};
 use crate::{Buffer, Result, Site, crew::Crew};
 
 /// What a thread keeps outside the buffer: its stack, counts and cursors.
@@ -94,7 +94,10 @@ impl<'a, R: Record> Sorter<'a, R> {
     fn sort_held(&mut self) -> Result<&[R]> {
         let held = std::mem::take(&mut self.held);
         let (records, spare) = bytemuck::cast_slice_mut(&mut self.buffer).split_at_mut(held);
-        radix::sort(records, spare, &self.crew, self.site.progress)
+        Ok(match radix::sort(records, spare, &self.crew, self.site.progress)? {
+            Side::Same => records,
+            Side::Spare => &spare[..held],
+        })
     }
 
     #[cold]

@@ -19,25 +19,24 @@ const SHARE: usize = 1 << 15;
 /// So few records do not pay for counting.
 const HANDFUL: usize = 24;
 
-/// Sorts `records`, of which there are under 2³², and returns them from whichever slice they end in.
-pub(super) fn sort<'a, R: Record>(
-    records: &'a mut [R],
-    spare: &'a mut [R],
+/// Sorts `records`, of which there are under 2³², and says which slice they end in.
+pub(super) fn sort<R: Record>(
+    records: &mut [R],
+    spare: &mut [R],
     crew: &Crew,
     progress: &dyn Progress,
-) -> Result<&'a [R]> {
+) -> Result<Side> {
     progress.advance(0)?;
     if records.is_sorted_by_key(R::key) {
-        return Ok(records);
+        return Ok(Side::Same);
     }
     let spare = &mut spare[..records.len()];
-    sort_to(records, spare, Side::Spare, crew, progress)?;
-    Ok(spare)
+    sort_to(records, spare, Side::Spare, crew, progress).map(|()| Side::Spare)
 }
 
-/// Which of two slices is to hold the result.
+/// Which of two slices holds the result.
 #[derive(Clone, Copy, PartialEq)]
-enum Side {
+pub(super) enum Side {
     Same,
     Spare,
 }
@@ -117,8 +116,8 @@ fn part<'a, R: Record>(
     crew: &Crew,
     bucket_of: impl Fn(&R) -> usize + Copy + Sync,
 ) -> Vec<usize> {
-    let counts = crew.map(shares.clone(), |share| {
-        let (mut counts, bucket_of) = (vec![0u32; buckets], bucket_of);
+    let counts = crew.map(shares.clone(), move |share| {
+        let mut counts = vec![0u32; buckets];
         share.iter().for_each(|record| counts[bucket_of(record)] += 1);
         counts
     });
@@ -131,8 +130,7 @@ fn part<'a, R: Record>(
             *size += count;
         }
     }
-    crew.map(shares.zip(cursors), |(share, mut cursors)| {
-        let bucket_of = bucket_of;
+    crew.map(shares.zip(cursors), move |(share, mut cursors)| {
         for record in share {
             *cursors[bucket_of(record)].next().expect("counted") = *record;
         }
@@ -147,24 +145,26 @@ fn cut<R>(
     sizes.map(move |size| records.split_off_mut(..size).expect("counted"))
 }
 
-fn sort_cached<'a, R: Record>(mut from: &'a mut [R], mut to: &'a mut [R], mut side: Side) {
-    if from.len() <= HANDFUL {
-        from.sort_by_key(R::key);
-    } else {
-        let sample = from[0].key();
-        let varying = from.iter().fold(0, |bits, record| bits | (record.key() ^ sample));
-        // A pass costs a step for each record, and about half of one for each bucket.
-        let cost = |&bits: &u32| digits(varying, bits).count() * (2 * from.len() + (1 << bits));
-        let bits = (1..=MAX_BITS).min_by_key(cost).expect("widths");
-        let mut next = [0u32; 1 << MAX_BITS];
-        for shift in digits(varying, bits) {
-            count_and_move(from, to, &mut next[..1 << bits], shift);
-            mem::swap(&mut from, &mut to);
-            side = side.other();
-        }
+fn sort_cached<R: Record>(records: &mut [R], spare: &mut [R], side: Side) {
+    // Copying in order brings the spare into the cache far sooner than scattering would. It also
+    // lets the passes start on whichever side makes them end on the right one.
+    spare.copy_from_slice(records);
+    let (result, other) = if side == Side::Same { (records, spare) } else { (spare, records) };
+    if result.len() <= HANDFUL {
+        return result.sort_by_key(R::key);
     }
-    if side == Side::Spare {
-        to.copy_from_slice(from);
+    let sample = result[0].key();
+    let varying = result.iter().fold(0, |bits, record| bits | (record.key() ^ sample));
+    // A pass costs a step for each record, and about half of one for each bucket.
+    let cost = |&bits: &u32| digits(varying, bits).count() * (2 * result.len() + (1 << bits));
+    let bits = (1..=MAX_BITS).min_by_key(cost).expect("widths");
+
+    let even = digits(varying, bits).count().is_multiple_of(2);
+    let (mut from, mut to) = if even { (result, other) } else { (other, result) };
+    let mut next = [0u32; 1 << MAX_BITS];
+    for shift in digits(varying, bits) {
+        count_and_move(from, to, &mut next[..1 << bits], shift);
+        mem::swap(&mut from, &mut to);
     }
 }
 
