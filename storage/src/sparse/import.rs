@@ -175,29 +175,32 @@ impl Import<'_> {
     ) -> Result<(Store, bool)> {
         self.site.progress.begin("writing the store", sorter.count(), Unit::Entries);
         let merges = !self.recipe.keeps_repeats();
-        let (mut held, mut fit) = (None::<Entry>, true);
-        let mut write = |entry: Option<Entry>| {
-            let Some(entry) = entry else { return Ok(()) };
-            fit &= fit_f32(entry.weight);
-            output.push(entry)
-        };
+        let (mut last, mut fit) = (None::<Weighted>, true);
         sorter.drain(|sorted| {
             for batch in sorted.chunks(BATCH) {
-                for entry in batch.iter().map(R::entry) {
-                    match &mut held {
-                        Some(held) if merges && held.key() == entry.key() => {
-                            let merged = self.recipe.merge(*held, entry.weight);
-                            held.weight = merged.map_err(|why| Error::invalid(self.name, why))?;
+                // A copy that nothing else can reach stays in registers.
+                let mut held = last;
+                for Weighted(key, weight) in batch.iter().map(R::weighted) {
+                    let weight = match held {
+                        Some(held) if merges && held.0 == key => {
+                            let merged = self.recipe.merge(held.entry(), weight);
+                            merged.map_err(|problem| Error::invalid(self.name, problem))?
                         }
-                        held => write(held.replace(entry))?,
-                    }
+                        Some(held) => {
+                            fit &= fit_f32(held.1);
+                            output.push(held.entry()).map(|()| weight)?
+                        }
+                        None => weight,
+                    };
+                    held = Some(Weighted(key, weight));
                 }
+                last = held;
                 self.site.progress.advance(batch.len() as u64)?;
             }
             Ok(())
         })?;
-        write(held)?;
-        Ok((output.finish()?, fit))
+        last.map_or(Ok(()), |held| output.push(held.entry()))?;
+        Ok((output.finish()?, fit && last.is_none_or(|held| fit_f32(held.1))))
     }
 
     fn output(&self, tally: Tally, to: File, codec: Codec) -> Result<Output<'_>> {
@@ -217,7 +220,7 @@ struct Output<'a> {
 }
 
 impl Output<'_> {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, entry: Entry) -> Result<()> {
         self.approach(entry.row.into())?;
         self.writer.push(entry.row, entry.column, entry.weight)
@@ -242,7 +245,7 @@ impl Output<'_> {
 /// An entry on its way through the sort.
 trait Listing: Record {
     fn new(entry: Entry) -> Self;
-    fn entry(&self) -> Entry;
+    fn weighted(&self) -> Weighted;
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -252,6 +255,12 @@ struct Plain(u64);
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Weighted(u64, f64);
+
+impl Weighted {
+    fn entry(self) -> Entry {
+        Entry::at(self.0, self.1)
+    }
+}
 
 impl Record for Plain {
     fn key(&self) -> u64 {
@@ -270,8 +279,8 @@ impl Listing for Plain {
         Self(entry.key())
     }
 
-    fn entry(&self) -> Entry {
-        Entry::at(self.0, 1.0)
+    fn weighted(&self) -> Weighted {
+        Weighted(self.0, 1.0)
     }
 }
 
@@ -280,7 +289,7 @@ impl Listing for Weighted {
         Self(entry.key(), entry.weight)
     }
 
-    fn entry(&self) -> Entry {
-        Entry::at(self.0, self.1)
+    fn weighted(&self) -> Weighted {
+        *self
     }
 }

@@ -69,7 +69,7 @@ impl StoreReader {
     /// # Panics
     /// If the range passes the last offset.
     pub fn offsets(&mut self, first: u64, into: &mut [u64]) -> Result<()> {
-        self.copy(Stream::Offsets, first, bytemuck::cast_slice_mut(into))?;
+        self.read(Stream::Offsets, first, bytemuck::cast_slice_mut(into), 8, None, |_| {})?;
         let (store, end) = (&self.blocks.store, first + into.len() as u64);
         let stats = store.stats();
         let (Some(&low), Some(&high)) = (into.first(), into.last()) else { return Ok(()) };
@@ -97,21 +97,15 @@ impl StoreReader {
         dtype: Dtype,
     ) -> Result<()> {
         let stats = *self.blocks.store.stats();
-        let (mut position, mut outside) = (first, None);
         // Each block is checked while it is still in the cache. An axis fits 32 bits.
-        let width = stats.columns as u32;
+        let (width, mut outside) = (stats.columns as u32, false);
         self.read(Stream::Columns, first, bytemuck::cast_slice_mut(columns), 4, None, |block| {
             let block: &[u32] = bytemuck::cast_slice(block);
-            if block.iter().fold(false, |any, &column| any | (column >= width)) {
-                outside = outside.or((position..)
-                    .zip(block)
-                    .find(|entry| *entry.1 >= width)
-                    .map(|(at, &column)| (at, column)));
-            }
-            position += block.len() as u64;
+            outside |= block.iter().fold(false, |any, &column| any | (column >= width));
         })?;
-        if let Some((entry, column)) = outside {
-            let problem = format_args!("entry {entry} is in column {column}, of {width}");
+        if outside {
+            let entry = first + columns.iter().take_while(|&&column| column < width).count() as u64;
+            let problem = format_args!("entry {entry} lies past its {width} columns");
             return Err(self.blocks.store.damaged(problem));
         }
 
@@ -119,21 +113,20 @@ impl StoreReader {
             return Ok(());
         }
         assert_eq!(weights.len(), columns.len() * dtype.size(), "room for each weight");
-        let convert: Convert = match (stats.weights, dtype) {
-            (Some(stored), _) if stored == dtype => {
-                return self.copy(Stream::Weights, first, weights);
+        let convert: Option<Convert> = match (stats.weights, dtype) {
+            (_, Dtype::F16 | Dtype::I64) => panic!("weights are f32 or f64, not {dtype}"),
+            (Some(Dtype::F64), Dtype::F32) => Some(narrow),
+            (Some(Dtype::F32), Dtype::F64) => Some(widen),
+            (Some(_), _) => None,
+            (None, _) => {
+                match dtype {
+                    Dtype::F32 => weights.as_chunks_mut().0.fill(1f32.to_le_bytes()),
+                    _ => weights.as_chunks_mut().0.fill(1f64.to_le_bytes()),
+                }
+                return Ok(());
             }
-            (Some(_), Dtype::F32) => {
-                |from, to| map(from, to, |w| (f64::from_le_bytes(w) as f32).to_le_bytes())
-            }
-            (Some(_), Dtype::F64) => {
-                |from, to| map(from, to, |w| f64::from(f32::from_le_bytes(w)).to_le_bytes())
-            }
-            (None, Dtype::F32) => return Ok(weights.as_chunks_mut().0.fill(1f32.to_le_bytes())),
-            (None, Dtype::F64) => return Ok(weights.as_chunks_mut().0.fill(1f64.to_le_bytes())),
-            _ => panic!("weights are f32 or f64, not {dtype}"),
         };
-        self.read(Stream::Weights, first, weights, dtype.size(), Some(convert), |_| {})
+        self.read(Stream::Weights, first, weights, dtype.size(), convert, |_| {})
     }
 
     /// The bytes that a stream's blocks and pages take in the file.
@@ -146,11 +139,6 @@ impl StoreReader {
             total += size_of_val(page) as u64;
         }
         Ok(total)
-    }
-
-    fn copy(&mut self, stream: Stream, first: u64, into: &mut [u8]) -> Result<()> {
-        let width = stream.width(self.blocks.store.stats().weights);
-        self.read(stream, first, into, width, None, |_| {})
     }
 
     /// Fills `into`, whose values take `size` bytes, a block at a time, and shows each to `inspect`.
@@ -268,16 +256,16 @@ fn places<'a>(
 /// Writes values of one type as another.
 type Convert = fn(&[u8], &mut [u8]);
 
-fn map<const A: usize, const B: usize>(
-    from: &[u8],
-    to: &mut [u8],
-    each: impl Fn([u8; A]) -> [u8; B],
-) {
-    to.as_chunks_mut()
-        .0
-        .iter_mut()
-        .zip(from.as_chunks().0)
-        .for_each(|(to, &from)| *to = each(from));
+fn narrow(from: &[u8], to: &mut [u8]) {
+    for (to, &from) in to.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
+        *to = (f64::from_le_bytes(from) as f32).to_le_bytes();
+    }
+}
+
+fn widen(from: &[u8], to: &mut [u8]) {
+    for (to, &from) in to.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
+        *to = f64::from(f32::from_le_bytes(from)).to_le_bytes();
+    }
 }
 
 impl fmt::Debug for StoreReader {

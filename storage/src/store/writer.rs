@@ -87,7 +87,7 @@ impl StoreWriter {
     }
 
     /// Adds an entry. They come by row, then by column. An unweighted store ignores `weight`.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, row: u32, column: u32, weight: f64) -> Result<()> {
         let key = u64::from(row) << 32 | u64::from(column);
         if key < self.last || u64::from(row) >= self.shape[0] || u64::from(column) >= self.shape[1]

@@ -63,9 +63,14 @@ pub(super) fn is_void(line: &[u8]) -> bool {
     is_comment(line) || trim(line).iter().all(|byte| b" \t,;|\"".contains(byte))
 }
 
-/// A `%` before other text is not one, because URL-encoded ids start that way.
+/// A `%` before other text is not one, because URL-encoded ids start that way. Nor is what a
+/// spreadsheet leaves of a failed formula, because skipping that would lose a row.
 pub(super) fn is_comment(line: &[u8]) -> bool {
-    matches!(line.trim_ascii_start(), [b'#', ..] | [b'%'] | [b'%', b' ' | b'\t' | b'%', ..])
+    const FAILURES: [&str; 7] = ["N/A", "DIV/0!", "REF!", "VALUE!", "NAME?", "NUM!", "NULL!"];
+    match line.trim_ascii_start() {
+        [b'#', rest @ ..] => !FAILURES.iter().any(|failure| rest.starts_with(failure.as_bytes())),
+        start => matches!(start, [b'%'] | [b'%', b' ' | b'\t' | b'%', ..]),
+    }
 }
 
 /// How one table is written.
@@ -91,7 +96,7 @@ impl Dialect {
         while fields.len() > width && fields.pop_if(|field| field.is_empty()).is_some() {}
         if fields.len() != width {
             return Err(format!(
-                "{} has {} field{} where the table has {width}; complete it, or start it with `#` \
+                "{} has {} field{} where the table has {width}; correct it, or start it with `#` \
                  to skip it",
                 quote(line),
                 fields.len(),

@@ -11,7 +11,7 @@ pub(crate) use self::{
     dialect::Dialect,
     lines::{Text, cut, split_line},
     number::leading_digits,
-    table::Table,
+    table::{Header, Table},
 };
 
 /// Some bytes of a file, made safe and short for a message.

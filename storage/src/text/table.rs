@@ -21,14 +21,20 @@ pub(crate) struct Line {
     pub text: Vec<u8>,
 }
 
+/// The line that names the columns.
+pub(crate) struct Header {
+    pub line: u64,
+    /// One for each column. An index's is empty.
+    pub names: Vec<Vec<u8>>,
+}
+
 /// The start of a table of numbers.
 pub(crate) struct Table {
     pub dialect: Dialect,
     /// The last comment above everything else.
     pub comment: Option<Line>,
     pub titles: Vec<Line>,
-    /// The number of the header's line, and each column's name, which may be empty.
-    pub header: Option<(u64, Vec<Vec<u8>>)>,
+    pub header: Option<Header>,
     /// The first rows, and whether they are all that there are.
     pub rows: Vec<Line>,
     pub complete: bool,
@@ -42,49 +48,10 @@ impl Table {
         let (comment, mut lines, complete) = first_lines(file)?;
         let dialect = dialect(&lines);
         let cells: Vec<_> = lines.iter().map(|line| fields(dialect.separator, line)).collect();
-        let first = first_row(&cells);
-        let width = cells.get(first).map(Vec::len);
-        let row_names = width.is_some() && has_row_names(&cells[first..], &lines[first]);
-
-        // Where a separator marks empty fields, a row may leave its last columns empty.
-        let parted = dialect.separator != Separator::Blanks;
-        let is_short = |line: &[&[u8]]| row_names && Some(line.len() + 1) == width;
-        let fits = |line: &[&[u8]]| {
-            let spans = |width| line.len() == width || parted && line.len() > width;
-            line.iter().filter(|field| !field.is_empty()).count() > 1
-                && (width.is_none_or(spans) || is_short(line))
-        };
-        // A line that starts with a known name is the header even if the rows will not match it.
-        let names = |at: &usize| cells[*at].iter().filter(|field| known(field)).count();
-        let named = (0..first)
-            .filter(|at| {
-                names(at) > 0 && (fits(&cells[*at]) || names(at) > 1 && known(cells[*at][0]))
-            })
-            .max_by_key(names);
-        let other = first.checked_sub(1).filter(|&at| {
-            width.is_some()
-                && fits(&cells[at])
-                && (numbers(&cells[at]) == 0 || is_numbered_header(&cells[at..]))
-        });
-        let header = named.or(other);
-
-        // Only known names prove that a line of the rows' width above them is not a row itself.
-        let may_be_row = |&at: &usize| match named {
-            Some(named) => at > named,
-            None => Some(at) != other && width.is_none_or(|width| cells[at].len() == width),
-        };
-        let first = (0..first).find(may_be_row).unwrap_or(first);
-        let header = header.filter(|&at| at < first).map(|at| {
-            let unnamed = is_short(&cells[at]).then_some(&[][..]);
-            (
-                lines[at].number,
-                unnamed.iter().chain(&cells[at]).map(|name| name.to_vec()).collect::<Vec<_>>(),
-            )
-        });
-        let width =
-            header.as_ref().map_or(cells.get(first).map_or(0, Vec::len), |(_, names)| names.len());
+        let (header, first) = header(&cells, &lines, dialect.separator, known);
+        let width = header.as_ref().map_or(cells.get(first).map_or(0, Vec::len), |h| h.names.len());
         let rows = lines.split_off(first);
-        lines.retain(|line| header.as_ref().is_none_or(|&(number, _)| number != line.number));
+        lines.retain(|line| header.as_ref().is_none_or(|header| header.line != line.number));
         Ok(Self { dialect, comment, titles: lines, header, rows, complete, width })
     }
 
@@ -163,6 +130,47 @@ fn dialect(lines: &[Line]) -> Dialect {
 
 /// The sample's lines as fields. None is empty.
 type Cells<'a> = [Vec<&'a [u8]>];
+
+/// The header, if there is one, and the first line that must be read as a row.
+fn header(
+    cells: &Cells<'_>,
+    lines: &[Line],
+    separator: Separator,
+    known: impl Fn(&[u8]) -> bool,
+) -> (Option<Header>, usize) {
+    let first = first_row(cells);
+    let width = cells.get(first).map(Vec::len);
+    let row_names = width.is_some() && has_row_names(&cells[first..], &lines[first]);
+    let lacks_index = |at: usize| row_names && Some(cells[at].len() + 1) == width;
+    let fits = |at: usize| {
+        // Where separators mark empty fields, a row may leave its last columns empty.
+        let len = cells[at].len();
+        let spans = |width| len == width || len > width && separator != Separator::Blanks;
+        let filled = cells[at].iter().filter(|field| !field.is_empty()).count();
+        filled > 1 && (width.is_none_or(spans) || lacks_index(at))
+    };
+
+    // A line of known names is the header even if the rows will not match it.
+    let names = |&at: &usize| cells[at].iter().filter(|field| known(field)).count();
+    let named =
+        (0..first).filter(|at| names(at) > 0 && fits(*at) || names(at) > 1 && known(cells[*at][0]));
+    let named = named.max_by_key(names);
+    let is_words = |at: usize| numbers(&cells[at]) == 0 || is_numbered_header(&cells[at..]);
+    let header = named.or((0..first).rfind(|&at| width.is_some() && fits(at) && is_words(at)));
+
+    // Only known names prove that a line as wide as the rows is a title, and not a row of names.
+    let may_be_row = |&at: &usize| match header {
+        Some(header) if at >= header => at > header,
+        _ => named.is_none() && width.is_none_or(|width| cells[at].len() == width),
+    };
+    let first = (0..first).find(may_be_row).unwrap_or(first);
+    let header = header.filter(|&at| at < first).map(|at| {
+        let index = lacks_index(at).then_some(&[][..]);
+        let names = index.iter().chain(&cells[at]).map(|name| name.to_vec()).collect();
+        Header { line: lines[at].number, names }
+    });
+    (header, first)
+}
 
 /// The first line that looks like a row: it starts with a number, or, in a table whose rows start
 /// with a label, it holds two.

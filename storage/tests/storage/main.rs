@@ -1,5 +1,9 @@
 //! The crate through its public interface, on data that the tests make.
 
+mod edges;
+mod generate;
+mod npz;
+mod reading;
 mod rig;
 mod sort;
 mod store;

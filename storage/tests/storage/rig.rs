@@ -6,8 +6,10 @@ use std::{
 };
 
 use proptest::test_runner::{Config, RngSeed};
-use spmill_matrix::{Bytes, Codec, Dtype, mix};
-use spmill_storage::{Disk, Error, File, Progress, Result, Site, Store, StoreWriter, Unit};
+use spmill_matrix::{Bytes, Codec, Dtype, Reading, mix};
+use spmill_storage::{
+    Disk, Error, File, Progress, Result, Site, Staged, Store, StoreWriter, Unit, export, import,
+};
 
 /// A row, a column and a weight.
 pub type Triple = (u32, u32, f64);
@@ -39,6 +41,17 @@ impl Rig {
         fs::remove_file(&path).ok();
         fs::write(&path, bytes).unwrap();
         self.disk.open(&path).unwrap()
+    }
+
+    /// Imports in the least memory.
+    pub fn import(&self, file: &File, reading: Reading) -> Result<Store> {
+        import(file, &reading, self.scratch(), Codec::Raw, None, self.site(Site::FLOOR, 2))
+    }
+
+    pub fn export(&self, store: &Store, name: &str, dtype: Option<Dtype>) -> Result<File> {
+        let staged = Staged::begin(&self.disk, &self.folder.path().join(name))?;
+        export(store, staged.file(), dtype, self.site(Site::FLOOR, 2))?;
+        Ok(staged.file().clone())
     }
 
     pub fn store(

@@ -136,6 +136,34 @@ fn damage_is_named() {
     assert_says(Store::open(rig.file("a.spm", &bytes)), &["version 2", "newer"]);
 }
 
+/// The raw fixture with one value changed, under checksums that are right for it.
+fn altered(block: std::ops::Range<usize>, at: usize, byte: u8) -> Vec<u8> {
+    let mut bytes = RAW.to_vec();
+    bytes[at] = byte;
+    let page = block.end..block.end + 24;
+    let listed = 156 + 71 + 32 * usize::from(block.start > 12) + 24;
+    for (covered, at) in [(block, page.end - 8), (page, listed), (156..323, 323)] {
+        let checksum = twox_hash::XxHash3_64::oneshot(&bytes[covered]);
+        bytes[at..at + 8].copy_from_slice(&checksum.to_le_bytes());
+    }
+    bytes
+}
+
+#[test]
+fn wrong_values_under_right_checksums_are_refused() {
+    let rig = Rig::new();
+    for (bytes, words) in [
+        (altered(68..88, 84, 3), "entry 4 lies past its 3 columns"),
+        (altered(68..88, 76, 2), "row 2 is out of order"),
+        (altered(68..88, 68, 1), "statistics"),
+        (altered(12..44, 28, 1), "row offsets"),
+        (altered(12..44, 36, 6), "row offsets"),
+    ] {
+        let store = Store::open(rig.file("a.spm", bytes)).unwrap();
+        assert_says(store.verify(&Unwatched), &[words]);
+    }
+}
+
 #[test]
 fn the_writer_refuses_misplaced_entries() {
     let mut writer = StoreWriter::new(Rig::new().scratch(), [3, 4], None, Codec::Raw).unwrap();

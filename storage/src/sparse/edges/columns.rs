@@ -1,6 +1,6 @@
 //! Which of a table's columns are an edge's source, target and weight.
 
-use crate::text::{Table, quote};
+use crate::text::{Header, Table, quote};
 
 /// The usual names of the source, the target and the weight, the likeliest first.
 const NAMES: [[&str; 3]; 3] =
@@ -35,7 +35,7 @@ pub(super) fn roles(table: &Table, notes: &mut Vec<String>) -> Result<Vec<Role>,
     }
     let mut roles = vec![Role::Unused; table.width];
     let line = match (&table.header, table.rows.first()) {
-        (Some((line, names)), _) => {
+        (Some(Header { line, names }), _) => {
             by_name(names, &mut roles).map_err(|problem| format!("line {line}: {problem}"))?;
             *line
         }
@@ -46,11 +46,13 @@ pub(super) fn roles(table: &Table, notes: &mut Vec<String>) -> Result<Vec<Role>,
     // Left out are an index, which has no name, and a spreadsheet's empty columns.
     let rows: Vec<_> = table.rows.iter().map(|row| table.fields(row)).collect();
     let counts = |&column: &usize| match &table.header {
-        Some((_, names)) => !names[column].is_empty() && !names[column].starts_with(b"Unnamed: "),
+        Some(Header { names, .. }) => {
+            !names[column].is_empty() && !names[column].starts_with(b"Unnamed: ")
+        }
         None => rows.iter().any(|row| row.get(column).is_some_and(|field| !field.is_empty())),
     };
     let label = |column: usize| match &table.header {
-        Some((_, names)) => quote(&names[column]),
+        Some(Header { names, .. }) => quote(&names[column]),
         None => (column + 1).to_string(),
     };
     let free: Vec<_> =

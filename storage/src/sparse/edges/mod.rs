@@ -30,6 +30,9 @@ pub(super) struct Edges {
 
 impl Edges {
     pub fn open(file: &File, reading: &Reading) -> Result<Self> {
+        if file.size() == 0 {
+            return Err(file.invalid("the file is empty; copy or save it again"));
+        }
         let table = Table::sample(file, columns::is_usual)?;
         let mut notes = Vec::new();
         let roles = columns::roles(&table, &mut notes).map_err(|problem| file.invalid(problem))?;
@@ -69,7 +72,7 @@ impl Edges {
             sorted: false,
         };
 
-        let header = table.header.as_ref().map_or(0, |&(line, _)| line);
+        let header = table.header.as_ref().map_or(0, |header| header.line);
         let preamble = table.rows.first().map_or(header, |row| row.number - 1);
         Ok(Self { file: file.clone(), parser, preamble, outline, notes })
     }

@@ -1,0 +1,206 @@
+//! What each option of a reading means, in every format, against a plain reference.
+
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+use spmill_matrix::{Codec, Dtype, Duplicates, Reading};
+use spmill_storage::{Result, Site, Store, Unwatched, import, survey};
+
+use crate::{
+    npz,
+    rig::{Rig, Triple, assert_says, random, seeded, triples},
+};
+
+const UNDIRECTED: Reading = Reading {
+    undirected: true,
+    transpose: false,
+    nodes: None,
+    unweighted: false,
+    duplicates: None,
+};
+
+fn read(text: &str, reading: Reading) -> Result<Store> {
+    let rig = Rig::new();
+    rig.import(&rig.file("edges.txt", text), reading)
+}
+
+/// The entries that `listed` should become, or `None` for an error.
+fn reference(listed: &[Triple], reading: Reading, sums_repeats: bool) -> Option<Vec<Triple>> {
+    if sums_repeats && reading.duplicates.is_none() {
+        let summed = Reading { duplicates: Some(Duplicates::Sum), ..Reading::default() };
+        return reference(&reference(listed, summed, false)?, reading, false);
+    }
+    let mut places = BTreeMap::<_, Vec<f64>>::new();
+    for &(row, column, weight) in listed {
+        let weight = if reading.unweighted { 1.0 } else { weight };
+        let place = if reading.transpose { (column, row) } else { (row, column) };
+        places.entry(place).or_default().push(weight);
+        if reading.undirected && row != column {
+            places.entry((place.1, place.0)).or_default().push(weight);
+        }
+    }
+    let mut entries = Vec::new();
+    for ((row, column), weights) in places {
+        let merged = match reading.duplicates {
+            None if reading.undirected => {
+                weights.iter().all(|&w| w == weights[0]).then(|| vec![weights[0]])?
+            }
+            Some(Duplicates::Sum) => vec![weights.iter().sum()],
+            Some(Duplicates::First) => vec![weights[0]],
+            Some(Duplicates::Max) => vec![weights.into_iter().fold(f64::MIN, f64::max)],
+            Some(Duplicates::Error) if weights.len() > 1 => return None,
+            _ => weights,
+        };
+        entries.extend(merged.into_iter().map(|weight| (row, column, weight)));
+    }
+    Some(entries)
+}
+
+fn readings() -> impl Strategy<Value = Reading> {
+    use Duplicates::*;
+    let rule =
+        prop::option::weighted(0.6, prop::sample::select(vec![Sum, Keep, First, Max, Error]));
+    (any::<[bool; 3]>(), rule).prop_map(|([undirected, transpose, unweighted], duplicates)| {
+        Reading { undirected, transpose, nodes: Some(6), unweighted, duplicates }
+    })
+}
+
+fn as_text(listed: &[Triple]) -> String {
+    let lines = listed.iter().map(|(row, column, weight)| format!("{column} {row} {weight}\n"));
+    format!("source target weight\n{}", lines.collect::<String>())
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn every_format_follows_the_reference(
+        listed in prop::collection::vec((0..6u32, 0..6u32, prop::sample::select(vec![2.5, 0.0, 0.1, 16_777_216.0])), 0..12),
+        reading in readings(),
+    ) {
+        let (rig, mut sorted) = (Rig::new(), listed.clone());
+        sorted.sort_by_key(|&(row, column, _)| (row, column));
+        let store = rig.store([6, 6], Some(Dtype::F64), Codec::Raw, &sorted);
+        for (file, listed, sums_repeats) in [
+            (rig.file("a.txt", as_text(&listed)), &listed, false),
+            (rig.file("coo.npz", npz::coo([6, 6], &listed)), &listed, true),
+            (rig.export(&store, "csr.npz", None).unwrap(), &sorted, true),
+            (store.file().clone(), &sorted, false),
+        ] {
+            let found = rig.import(&file, reading).ok();
+            prop_assert_eq!(found.as_ref().map(triples), reference(listed, reading, sums_repeats));
+            if let Some(found) = found {
+                found.verify(&Unwatched).unwrap();
+                prop_assert!(found.stats().symmetric || !reading.undirected);
+                let expected = survey(&file, &reading).unwrap().stats;
+                prop_assert_eq!(expected.weights.is_some(), found.stats().weights.is_some());
+                prop_assert!(expected.nnz >= found.stats().nnz);
+            }
+        }
+    }
+
+    #[test]
+    fn exports_read_back(
+        places in prop::collection::btree_map((0..40u32, 0..40u32), any::<f64>(), 0..60),
+        dtype in prop::sample::select(vec![None, Some(Dtype::F32), Some(Dtype::F64)]),
+    ) {
+        let rig = Rig::new();
+        let entries: Vec<_> = places.into_iter().map(|((row, column), w)| (row, column, w)).collect();
+        let store = rig.store([40, 40], dtype, Codec::Zstd, &entries);
+        for name in ["a.csv", "a.npz"] {
+            let file = rig.export(&store, name, None).unwrap();
+            let back = rig.import(&file, Reading { nodes: Some(40), ..Reading::default() }).unwrap();
+            prop_assert_eq!(triples(&back), triples(&store));
+        }
+    }
+}
+
+#[test]
+fn a_graph_larger_than_memory_follows_the_reference() {
+    let (rig, mut next) = (Rig::new(), random(3));
+    let mut node = || (next() % 200 * (next() % 200)) as u32;
+    let listed: Vec<_> = (0..300_000).map(|i| (node(), node(), f64::from(i % 9))).collect();
+    let reading = Reading { duplicates: Some(Duplicates::First), ..UNDIRECTED };
+    let store = rig.import(&rig.file("a.txt", as_text(&listed)), reading).unwrap();
+    assert!(rig.disk.bytes_written() > 2 * store.file().size());
+    let expected = reference(&listed, reading, false).unwrap();
+    assert!(triples(&store) == expected);
+    for name in ["a.npz", "a.csv"] {
+        let back = rig.import(&rig.export(&store, name, None).unwrap(), Reading::default());
+        assert!(triples(&back.unwrap()) == expected);
+    }
+}
+
+#[test]
+fn features_flow_along_an_edge() {
+    assert_eq!(triples(&read("0 1", Reading::default()).unwrap()), [(1, 0, 1.0)]);
+    let transposed = Reading { transpose: true, ..Reading::default() };
+    assert_eq!(triples(&read("0 1", transposed).unwrap()), [(0, 1, 1.0)]);
+}
+
+#[test]
+fn repeated_edges_are_parallel_unless_undirected() {
+    assert_eq!(triples(&read("0 1\n0 1", Reading::default()).unwrap()), [(1, 0, 1.0); 2]);
+    let store = read("0 1 2.5\n1 0 2.5\n1 1 4", UNDIRECTED).unwrap();
+    assert_eq!(triples(&store), [(0, 1, 2.5), (1, 0, 2.5), (1, 1, 4.0)]);
+}
+
+#[test]
+fn conflicts_name_the_pair() {
+    assert_says(read("3 7 2.5\n7 3 4", UNDIRECTED), &["3 and 7", "2.5 and 4", "--duplicates"]);
+    for transpose in [false, true] {
+        let reading =
+            Reading { transpose, duplicates: Some(Duplicates::Error), ..Reading::default() };
+        assert_says(read("3 7\n3 7", reading), &["edges.txt", "from 3 to 7"]);
+    }
+}
+
+#[test]
+fn sums_are_f32_only_where_that_is_exact() {
+    let sum = Reading { duplicates: Some(Duplicates::Sum), ..Reading::default() };
+    for (text, weight, dtype) in
+        [("0 0\n0 0", 2.0, Dtype::F32), ("0 0 16777216\n0 0 1", 16_777_217.0, Dtype::F64)]
+    {
+        let store = read(text, sum).unwrap();
+        assert_eq!((triples(&store), store.stats().weights), (vec![(0, 0, weight)], Some(dtype)));
+    }
+}
+
+#[test]
+fn a_type_that_is_asked_for_is_used_or_refused() {
+    let rig = Rig::new();
+    let file = rig.file("a.txt", "0 0 0.1");
+    let import = |dtype| {
+        import(
+            &file,
+            &Reading::default(),
+            rig.scratch(),
+            Codec::Raw,
+            dtype,
+            rig.site(Site::FLOOR, 1),
+        )
+    };
+    let rounded = [(0, 0, 0.1f32.into())];
+    assert_eq!(triples(&import(Some(Dtype::F32)).unwrap()), rounded);
+    assert_says(import(Some(Dtype::F16)), &["f16", "--dtype"]);
+
+    let store = import(None).unwrap();
+    for name in ["a.csv", "a.npz"] {
+        let file = rig.export(&store, name, Some(Dtype::F32)).unwrap();
+        assert_eq!(triples(&rig.import(&file, Reading::default()).unwrap()), rounded);
+    }
+    assert_says(rig.export(&store, "a.mtx", None), &[".npz or .csv"]);
+}
+
+#[test]
+fn a_matrix_keeps_its_shape() {
+    let rig = Rig::new();
+    let store = rig.store([2, 3], None, Codec::Raw, &[(0, 2, 1.0)]);
+    assert_eq!(survey(store.file(), &Reading::default()).unwrap().stats, *store.stats());
+    let flipped =
+        rig.import(store.file(), Reading { transpose: true, ..Reading::default() }).unwrap();
+    assert_eq!((flipped.stats().rows, triples(&flipped)), (3, vec![(2, 0, 1.0)]));
+    assert_says(rig.import(store.file(), UNDIRECTED), &["--undirected", "2 x 3"]);
+    let sized = Reading { nodes: Some(3), ..Reading::default() };
+    assert_says(survey(store.file(), &sized), &["--nodes", "2 x 3"]);
+}
