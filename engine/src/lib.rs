@@ -1,1 +1,60 @@
-//! Multiplies sparse matrices larger than memory, on CUDA and the CPU.
+//! Multiplies sparse matrices that fit neither GPU memory nor RAM, within a stated budget, and with
+//! the same bits on every device.
+//!
+//! A [`Job`] is data: named inputs, and [`Step`]s. It can be built in code or [read from a
+//! plan](read_plan). A [`Run`] executes it, blocking or [on tokio](Run::spawn), on files or on the
+//! caller's own slices.
+//!
+//! ```
+//! use spmill::{DenseView, Job, Matmul, Reduce, Run, SparseView, Step};
+//!
+//! let a = SparseView::new([2, 3], &[0u32, 2, 3], &[0, 2, 1], &[2.0f32, 3.0, -1.0])?;
+//! let x = DenseView::new(&[3], &[3.0f32, -3.0, 2.0])?;
+//! let mut y = [0.0f32; 2];
+//!
+//! let job = Job::new().step(Step::new("y", Matmul::new("a", "x").reduce(Reduce::Mean)));
+//! Run::new(job).sparse("a", a).dense("x", x).result_into("y", &mut y).run()?;
+//! assert_eq!(y, [6.0, 3.0]);
+//! # Ok::<(), spmill::Error>(())
+//! ```
+
+mod backend;
+mod borrowed;
+mod copy;
+mod error;
+mod events;
+mod graph;
+mod host;
+mod inspect;
+mod pipeline;
+mod plan;
+mod product;
+mod report;
+mod run;
+mod session;
+mod slot;
+
+use std::ops::Range;
+
+pub use borrowed::{DenseView, SparseView};
+pub use error::{Error, ErrorKind, Result};
+pub use events::{Canceller, Event, Progress};
+pub use inspect::{CpuInfo, Devices, GpuInfo, Info, SparseInfo, devices, info, verify};
+pub use plan::{plan_text, read_plan};
+pub use report::{Report, StepReport};
+pub use run::{Run, Running};
+pub use spmill_matrix::{
+    Bytes, Codec, Distribution, Dtype, Duplicates, Element, Norm, Offset, Real, Reduce, SelfLoops,
+    f16,
+};
+pub use spmill_planner::job::{
+    Chunks, Convert, Device, Generate, Input, Job, Keep, Matmul, Op, Operand, Propagate, Recipe,
+    Resources, Step,
+};
+pub use spmill_storage::Unit;
+
+/// `whole`, in pieces of `step` and a last one of what is left.
+fn ranges(whole: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> + Send {
+    let end = whole.end;
+    whole.step_by(step as usize).map(move |start| start..end.min(start + step))
+}

@@ -1,5 +1,7 @@
 //! The choices that users make by name.
 
+use std::ops::Not;
+
 use serde::Serialize;
 
 /// The candidate that `word` is most likely a slip for.
@@ -182,12 +184,15 @@ named! {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Reading {
     /// Each listed pair becomes one entry in each direction.
+    #[serde(skip_serializing_if = "Not::not")]
     pub undirected: bool,
     /// Rows and columns change places.
+    #[serde(skip_serializing_if = "Not::not")]
     pub transpose: bool,
     /// The number of rows and of columns.
     pub nodes: Option<u64>,
     /// Weights are dropped, before repeats are compared.
+    #[serde(skip_serializing_if = "Not::not")]
     pub unweighted: bool,
     /// What becomes of repeats. The default depends on the format and on `undirected`.
     pub duplicates: Option<Duplicates>,

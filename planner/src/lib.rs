@@ -1,1 +1,9 @@
-//! spmill's jobs, their TOML, and the choice of a schedule.
+//! Jobs, their TOML, and the choice of a schedule. Nothing here touches a file or a device.
+//!
+//! This crate is a part of `spmill`, and only what that crate re-exports is stable.
+
+#![forbid(unsafe_code)]
+
+pub mod cut;
+pub mod job;
+pub mod schedule;

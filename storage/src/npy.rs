@@ -7,6 +7,9 @@ use spmill_matrix::Dtype;
 /// The first bytes of every `.npy` file.
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
+const NOT_NPY: &str = "this is not an .npy array; save it with numpy.save or, if it holds raw values, \
+                       give the input's `shape` and `dtype` in a plan";
+
 /// The longest header that is read. One for a plain array takes about a hundred bytes.
 const MAX_HEADER: usize = 1 << 16;
 
@@ -51,7 +54,7 @@ impl Header {
             Some([1, 0]) => 2,
             Some([2 | 3, 0]) => 4,
             Some(version) => return Err(format!("unknown .npy version {version:?}")),
-            None => return Err("this is not an .npy array; save it with numpy.save".into()),
+            None => return Err(NOT_NPY.into()),
         };
         let len = take(field)?.iter().rfold(0, |len, &byte| len << 8 | usize::from(byte));
         if len > MAX_HEADER {

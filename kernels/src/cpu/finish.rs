@@ -120,7 +120,8 @@ impl<'a, X: Source> Finisher<'a, X> {
     /// Leaves each row's total in `batch`, writes its arg, and carries a suspended row.
     #[inline(always)]
     fn join(&self, rows: Range<usize>, batch: &mut [X::Real], outputs: &mut Outputs<'_>) {
-        let (Rows { offsets, seam, .. }, Arithmetic { width, arg, nnz, .. }) = (self.rows, self.arithmetic);
+        let (Rows { offsets, seam, .. }, Arithmetic { width, arg, nnz, .. }) =
+            (self.rows, self.arithmetic);
         let arg_stride = outputs.arg.as_ref().map_or(0, Block::stride);
         let all_args: &mut [u64] = outputs.arg.as_mut().map_or(&mut [], Block::values_mut);
 
@@ -161,7 +162,8 @@ impl<'a, X: Source> Finisher<'a, X> {
     fn join_segments(&self, row: usize, resumed: bool, total: &mut [X::Real], args: &mut [u64]) {
         let Rows { offsets, sums_at, sums, seam, carry } = self.rows;
         let Arithmetic { width, arg: tracked, .. } = self.arithmetic;
-        let entries = seam.first_entry + u64::from(offsets[row])..seam.first_entry + u64::from(offsets[row + 1]);
+        let entries = seam.first_entry + u64::from(offsets[row])
+            ..seam.first_entry + u64::from(offsets[row + 1]);
         if resumed {
             let (carried_args, carried) = carry.split_at(8 * width);
             total.copy_from_slice(values(&carried[..size_of_val(total)]));
@@ -172,14 +174,17 @@ impl<'a, X: Source> Finisher<'a, X> {
         }
 
         let sum_len = footprint::sum_len(width, tracked);
-        let segments = values::<X::Real>(sums)[sums_at[row] as usize * sum_len..].chunks_exact(sum_len);
+        let segments =
+            values::<X::Real>(sums)[sums_at[row] as usize * sum_len..].chunks_exact(sum_len);
         for (first_entry, segment) in entries.step_by(SEGMENT).zip(segments) {
             let (segment, positions) = segment.split_at(width);
             let pairs = total.iter_mut().zip(segment);
             if !self.arithmetic.compares() {
                 pairs.for_each(|(total, &sum)| *total = *total + sum);
             } else if !tracked {
-                pairs.for_each(|(best, &term)| *best = if beats(term, *best) { term } else { *best });
+                pairs.for_each(|(best, &term)| {
+                    *best = if beats(term, *best) { term } else { *best }
+                });
             } else {
                 for ((best, &term), (arg, position)) in pairs.zip(args.iter_mut().zip(positions)) {
                     let won = (term, first_entry + u64::from(position.widen() as u8));
@@ -192,7 +197,8 @@ impl<'a, X: Source> Finisher<'a, X> {
     /// Turns totals into results, rounding after each step.
     #[inline(always)]
     fn apply(&self, rows: Range<usize>, batch: &mut [X::Real]) {
-        let (Rows { offsets, seam, .. }, Arithmetic { width, arg, reduce, .. }) = (self.rows, self.arithmetic);
+        let (Rows { offsets, seam, .. }, Arithmetic { width, arg, reduce, .. }) =
+            (self.rows, self.arithmetic);
         let Factors { own, has_loop, scales, .. } = self.factors;
         let sum_len = footprint::sum_len(width, arg);
 
@@ -201,7 +207,7 @@ impl<'a, X: Source> Finisher<'a, X> {
             for (row, total) in rows.clone().zip(batch.chunks_exact_mut(sum_len)) {
                 if has_loop.get(row).is_none_or(|&flag| flag == 0) {
                     let pairs = total.iter_mut().zip(&own[row * stride..][..width]);
- pairs.for_each(|(total, own)| *total = *total + own.real());
+                    pairs.for_each(|(total, own)| *total = *total + own.real());
                 }
             }
         }
@@ -224,7 +230,13 @@ impl<'a, X: Source> Finisher<'a, X> {
     }
 
     #[inline(always)]
-    fn write(&self, rows: Range<usize>, batch: &mut [X::Real], outputs: Outputs<'_>, streamer: &Streamer) {
+    fn write(
+        &self,
+        rows: Range<usize>,
+        batch: &mut [X::Real],
+        outputs: Outputs<'_>,
+        streamer: &Streamer,
+    ) {
         let Arithmetic { width, arg, .. } = self.arithmetic;
         let (shape, stride) = ([rows.len(), width], footprint::sum_len(width, arg));
         canonicalise(batch);
@@ -253,7 +265,8 @@ fn emit(from: Block<&[u8]>, mut to: BlockMut<'_>, streamer: Option<&Streamer>) {
         // Streaming part of a line is slower than an ordinary store.
         Some(streamer) if (width * from.dtype().size()).is_multiple_of(LINE) => {
             for row in 0..rows {
-                streamer.copy(from.slice(row..row + 1, 0..width).bytes(), to.take_rows(1).bytes_mut());
+                streamer
+                    .copy(from.slice(row..row + 1, 0..width).bytes(), to.take_rows(1).bytes_mut());
             }
         }
         _ => to.copy_from(from),

@@ -108,7 +108,9 @@ impl<'a, X: Source> Gather<'a, X> {
                 let whole_lines = Split::grained(width as u64, parts, line as u64);
                 let last = whole_lines.part(parts - 1);
                 let short = last.end - last.start < line as u64;
-                for part in if short { Split::even(width as u64, parts) } else { whole_lines }.iter() {
+                for part in
+                    if short { Split::even(width as u64, parts) } else { whole_lines }.iter()
+                {
                     strip!(X::Line<S>, part.start as usize..part.end as usize, [1 2 3 4 5 6 7 8]);
                 }
             }
@@ -130,9 +132,11 @@ impl<'a, X: Source> Gather<'a, X> {
         let &Self { columns, weights, x, rows, stride, .. } = self;
         let (width, len) = (self.arithmetic.width, strip.len());
         assert!(V::LANES.max((N - 1) * V::LANES) <= len && strip.end <= width);
-        let at: [usize; N] = array::from_fn(|v| if v + 1 < N { v * V::LANES } else { len - V::LANES });
+        let at: [usize; N] =
+            array::from_fn(|v| if v + 1 < N { v * V::LANES } else { len - V::LANES });
         let sum_len = footprint::sum_len(width, F::TRACKS);
-        let sum_at = |target: u32| ((target & !Runs::RESUME) as usize - *base) * sum_len + strip.start;
+        let sum_at =
+            |target: u32| ((target & !Runs::RESUME) as usize - *base) * sum_len + strip.start;
 
         let identity = V::splat(simd, if F::COMPARES { Real::LOWEST } else { Real::ZERO });
         let zero = V::splat(simd, Real::ZERO);
@@ -179,7 +183,8 @@ impl<'a, X: Source> Gather<'a, X> {
                     let term = X::fetch(simd, unsafe { x.get_unchecked(first..first + V::LANES) });
                     if F::COMPARES {
                         let place = V::splat(simd, place);
-                        (value[v], position[v]) = value[v].challenge(position[v], weight, term, place);
+                        (value[v], position[v]) =
+                            value[v].challenge(position[v], weight, term, place);
                     } else {
                         value[v] = value[v].add_term(weight, term);
                     }

@@ -158,7 +158,9 @@ fn widen_f16<S: Simd>(_simd: S, halves: [f16; 8]) -> [f32; 8] {
     #[cfg(target_arch = "x86_64")]
     if _simd.level().as_avx2().is_some() {
         // SAFETY: the AVX2 level includes F16C.
-        return bytemuck::cast(unsafe { std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(halves)) });
+        return bytemuck::cast(unsafe {
+            std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(halves))
+        });
     }
     let mut wide = [0.0; 8];
     wide.iter_mut().zip(halves).for_each(|(wide, half)| *wide = widen(half));

@@ -1,0 +1,280 @@
+//! The command line. Every option is optional here, so that defaults live in the library and a plan's
+//! settings stand unless they are overridden.
+
+use std::{num::NonZero, path::PathBuf};
+
+use clap::{ArgAction, Args, Parser, Subcommand};
+use spmill::{
+    Bytes, Codec, Device, Distribution, Dtype, Duplicates, Keep, Norm, Recipe, Reduce, SelfLoops,
+};
+
+/// Multiplies graphs that fit neither GPU memory nor RAM, within a stated memory budget.
+#[derive(Parser)]
+#[command(name = "spmill", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Show no progress and no notes
+    #[arg(short, long, global = true, conflicts_with = "verbose", display_order = 100)]
+    pub quiet: bool,
+
+    /// Log each phase and hop; twice, each task too
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
+    pub verbose: u8,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Multiply a sparse matrix by a dense one
+    #[command(
+        after_help = "Example: spmill matmul edges.txt x.npy -o y.npy --reduce mean --memory 2GiB"
+    )]
+    Matmul {
+        /// The sparse matrix: an edge list, SciPy .npz or .spm
+        a: PathBuf,
+        /// The dense matrix: .npy
+        b: PathBuf,
+        /// The result: .npy
+        #[arg(short, long, value_name = "OUT")]
+        output: PathBuf,
+        /// sum (or add), mean, min or max [default: sum]
+        #[arg(long)]
+        reduce: Option<Reduce>,
+        /// Also write which entry gave each minimum or maximum, as int64 .npy
+        #[arg(long, value_name = "FILE")]
+        arg_output: Option<PathBuf>,
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        common: Common,
+    },
+
+    /// Spread features over a graph for some hops
+    #[command(
+        after_help = "Example: spmill propagate edges.txt x.npy -o hops --hops 3 --undirected"
+    )]
+    Propagate {
+        /// The graph: an edge list, SciPy .npz or .spm
+        graph: PathBuf,
+        /// The features: .npy, with a row for each node
+        x: PathBuf,
+        /// The folder for hop_1.npy, hop_2.npy and so on
+        #[arg(short, long, value_name = "DIR")]
+        output: PathBuf,
+        /// The number of hops
+        #[arg(long, value_name = "K")]
+        hops: NonZero<u32>,
+        /// sgc, sign or mean [default: sgc]
+        #[arg(long, value_name = "NAME")]
+        recipe: Option<Recipe>,
+        /// The hops to write: all, last, or a list such as 0-3 or 1,3 [default: all]
+        #[arg(long, value_name = "HOPS")]
+        keep: Option<Keep>,
+        /// none, sym, row or col; overrides the recipe
+        #[arg(long)]
+        norm: Option<Norm>,
+        /// keep, add, fill, replace or remove; overrides the recipe
+        #[arg(long, value_name = "RULE")]
+        self_loops: Option<SelfLoops>,
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        common: Common,
+    },
+
+    /// Run a TOML plan
+    #[command(after_help = "Example: spmill run plan.toml --memory 8GiB")]
+    Run(Plan),
+
+    /// Show how a plan would run, and what it would cost
+    #[command(after_help = "Example: spmill explain plan.toml --json")]
+    Explain(Plan),
+
+    /// Turn a sparse file into a store, which later jobs read without parsing or sorting
+    #[command(after_help = "Example: spmill import edges.txt -o graph.spm --undirected")]
+    Import {
+        /// An edge list, SciPy .npz or .spm
+        input: PathBuf,
+        /// The store: .spm
+        #[arg(short, long, value_name = "OUT")]
+        output: PathBuf,
+        /// raw, or zstd for a smaller file [default: raw]
+        #[arg(long)]
+        codec: Option<Codec>,
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        common: Common,
+    },
+
+    /// Write a matrix in the format that the output's name says
+    #[command(after_help = "Example: spmill export graph.spm -o graph.npz")]
+    Export {
+        /// Any readable matrix
+        input: PathBuf,
+        /// .npz or .csv for a sparse matrix, or .npy for a dense one
+        #[arg(short, long, value_name = "OUT")]
+        output: PathBuf,
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        common: Common,
+    },
+
+    /// Make a random graph, or random features
+    #[command(
+        after_help = "Examples: spmill generate power-law --nodes 1000000 --edges 20000000 -o graph.spm\n          \
+                            spmill generate normal --shape 1000000,128 -o x.npy"
+    )]
+    Generate {
+        /// power-law, uniform or normal
+        kind: Distribution,
+        /// .spm, .npz or .csv for a graph; .npy for features
+        #[arg(short, long, value_name = "OUT")]
+        output: PathBuf,
+        /// A graph's nodes
+        #[arg(long, value_name = "N", required_if_eq_any = [("kind", "power-law"), ("kind", "uniform")])]
+        nodes: Option<u64>,
+        /// A graph's entries
+        #[arg(long, value_name = "E", required_if_eq_any = [("kind", "power-law"), ("kind", "uniform")])]
+        edges: Option<u64>,
+        /// The features' rows and columns
+        #[arg(long, value_name = "R,C", value_delimiter = ',', required_if_eq("kind", "normal"))]
+        shape: Option<Vec<u64>>,
+        /// The seed [default: 0]
+        #[arg(long, value_name = "S")]
+        seed: Option<u64>,
+        #[command(flatten)]
+        common: Common,
+    },
+
+    /// Say what a file holds
+    #[command(after_help = "Example: spmill info graph.spm --json")]
+    Info {
+        /// Any readable matrix
+        path: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
+        budget: Budget,
+    },
+
+    /// Check a file: every checksum of a store
+    #[command(after_help = "Example: spmill verify graph.spm")]
+    Verify {
+        /// Any readable matrix
+        path: PathBuf,
+        #[command(flatten)]
+        budget: Budget,
+    },
+
+    /// List the processor and the GPUs
+    Devices {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Plan {
+    /// The plan: a TOML file
+    pub plan: PathBuf,
+    /// Replace an input's path
+    #[arg(long = "input", value_name = "NAME=PATH", value_parser = named_path)]
+    pub inputs: Vec<(String, PathBuf)>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
+    text.split_once('=')
+        .map(|(name, path)| (name.into(), path.into()))
+        .ok_or("write it as NAME=PATH")
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading the first input")]
+pub struct Reading {
+    /// Make each listed pair one entry in each direction
+    #[arg(long)]
+    pub undirected: bool,
+    /// Reverse the edges. `source target` is otherwise A[target, source]
+    #[arg(long)]
+    pub transpose: bool,
+    /// The size of the graph [default: the features' rows, or the largest id plus one]
+    #[arg(long, value_name = "N")]
+    pub nodes: Option<u64>,
+    /// Drop the weights
+    #[arg(long)]
+    pub unweighted: bool,
+    /// What becomes of repeated entries: sum, keep, first, max or error
+    #[arg(long, value_name = "RULE")]
+    pub duplicates: Option<Duplicates>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Resources")]
+pub struct Budget {
+    /// Peak resident memory of the whole process, such as 2GiB [default: half of what is free]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<Bytes>,
+    /// How much of the system's file cache to count on and fill [default: what is free]
+    #[arg(long, value_name = "SIZE")]
+    pub page_cache: Option<Bytes>,
+    /// Threads that compute [default: one a core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZero<usize>>,
+    /// The folder for scratch and the job's record [default: .spmill beside the output]
+    #[arg(long, value_name = "DIR")]
+    pub scratch: Option<PathBuf>,
+}
+
+/// What every command that computes takes.
+#[derive(Args)]
+pub struct Common {
+    #[command(flatten)]
+    pub budget: Budget,
+    /// auto, cpu, cuda or cuda:N [default: auto]
+    #[arg(long, help_heading = "Resources")]
+    pub device: Option<Device>,
+    /// The most GPU memory to allocate [default: nearly all that is free]
+    #[arg(long, value_name = "SIZE", help_heading = "Resources")]
+    pub device_memory: Option<Bytes>,
+    /// CUDA streams that run kernels [default: 4]
+    #[arg(long, value_name = "N", help_heading = "Resources")]
+    pub streams: Option<NonZero<usize>>,
+
+    /// Row blocks of the sparse matrix
+    #[arg(long, value_name = "N", help_heading = "Chunks (chosen by cost unless given)")]
+    pub row_chunks: Option<NonZero<u64>>,
+    /// Panels of the dense matrix's columns
+    #[arg(long, value_name = "N", help_heading = "Chunks (chosen by cost unless given)")]
+    pub col_chunks: Option<NonZero<u64>>,
+    /// Blocks of the shared dimension
+    #[arg(long, value_name = "N", help_heading = "Chunks (chosen by cost unless given)")]
+    pub inner_chunks: Option<NonZero<u64>>,
+
+    /// The type of the result: f16, f32 or f64 [default: that of the input]
+    #[arg(long, value_name = "TYPE", help_heading = "Output")]
+    pub dtype: Option<Dtype>,
+    /// Replace another job's result, and start afresh
+    #[arg(long, help_heading = "Output")]
+    pub overwrite: bool,
+    /// Write the time, memory, traffic and chunks of the run as JSON
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub report: Option<PathBuf>,
+    /// Print the schedule and its cost, and stop
+    #[arg(long, help_heading = "Output")]
+    pub explain: bool,
+    /// Print the explanation, or the report, as JSON
+    #[arg(long, help_heading = "Output")]
+    pub json: bool,
+    /// Print the job as a TOML plan, and stop
+    #[arg(long, help_heading = "Output", conflicts_with = "explain")]
+    pub print_plan: bool,
+}

@@ -1,0 +1,83 @@
+//! Turns arguments into a job. Every command that computes is a short way to write a plan.
+
+use std::{num::NonZero, path::PathBuf};
+
+use spmill::{Chunks, Input, Job, Op, Resources, Step};
+
+use crate::{
+    Failure,
+    args::{Budget, Common, Plan, Reading},
+};
+
+/// A job of one step, which is named after its operation.
+pub fn single(
+    op: impl Into<Op>,
+    inputs: impl IntoIterator<Item = (&'static str, Input)>,
+    output: PathBuf,
+) -> Job {
+    let op = op.into();
+    let job = Job::new().step(Step::new(op.name(), op).output(output));
+    inputs.into_iter().fold(job, |job, (name, input)| job.input(name, input))
+}
+
+impl Plan {
+    pub fn read(&self) -> Result<Job, Failure> {
+        let mut job = spmill::read_plan(&self.plan)?;
+        for (name, path) in &self.inputs {
+            let known = job.inputs.keys().cloned().collect::<Vec<_>>().join(", ");
+            let missing = || {
+                Failure::Usage(format!(
+                    "{} has no input `{name}`; it has: {known}",
+                    self.plan.display()
+                ))
+            };
+            job.inputs.get_mut(name).ok_or_else(missing)?.path = path.clone();
+        }
+        Ok(job)
+    }
+}
+
+impl Reading {
+    pub fn input(&self, path: PathBuf) -> Input {
+        let input = Input::new(path)
+            .undirected(self.undirected)
+            .transpose(self.transpose)
+            .unweighted(self.unweighted);
+        let input = self.nodes.into_iter().fold(input, Input::nodes);
+        self.duplicates.into_iter().fold(input, Input::duplicates)
+    }
+}
+
+impl Budget {
+    pub fn over(&self, mut resources: Resources) -> Resources {
+        resources.memory = self.memory.or(resources.memory);
+        resources.page_cache = self.page_cache.or(resources.page_cache);
+        resources.threads = self.threads.map(NonZero::get).or(resources.threads);
+        resources.scratch = self.scratch.clone().or(resources.scratch);
+        resources
+    }
+}
+
+impl Common {
+    /// The command line overrides the plan, down to each step's own counts. A type is that of the
+    /// steps that write.
+    pub fn over(&self, mut job: Job) -> Job {
+        job.resources = self.budget.over(job.resources);
+        job.resources.device = self.device.clone().or(job.resources.device);
+        job.resources.device_memory = self.device_memory.or(job.resources.device_memory);
+        job.resources.streams = self.streams.map(NonZero::get).or(job.resources.streams);
+
+        let mut given = Chunks::new();
+        [given.rows, given.columns, given.inner] =
+            [self.row_chunks, self.col_chunks, self.inner_chunks]
+                .map(|count| count.map(NonZero::get));
+        job.chunks = given.or(job.chunks);
+        for step in &mut job.steps {
+            if step.chunks != Chunks::new() {
+                step.chunks = given.or(step.chunks);
+            }
+            step.dtype = self.dtype.filter(|_| step.output.is_some()).or(step.dtype);
+        }
+        job
+    }
+}

@@ -1,0 +1,65 @@
+//! Operands in the caller's own memory.
+
+use spmill_matrix::{Csr, Element, Offset, Real, Shape};
+
+use crate::{Error, ErrorKind, Result};
+
+/// A sparse matrix in the caller's arrays, as compressed rows. It is checked once, when it is made,
+/// and can then be used in any number of jobs without being copied.
+#[derive(Clone, Copy, Debug)]
+pub struct SparseView<'a>(pub(crate) Csr<'a>);
+
+impl<'a> SparseView<'a> {
+    /// Row `i` has the entries `offsets[i]..offsets[i + 1]`, whose `columns` must be in order.
+    /// Repeated columns are parallel entries. Offsets are `u32`, `u64` or `usize`, and weights `f32`
+    /// or `f64`.
+    pub fn new<T: Real>(
+        shape: [usize; 2],
+        offsets: &'a [impl Offset],
+        columns: &'a [u32],
+        weights: &'a [T],
+    ) -> Result<Self> {
+        Csr::new(shape.map(|axis| axis as u64), offsets, columns, Some(weights))
+            .map(Self)
+            .map_err(invalid)
+    }
+
+    /// As [`new`](Self::new), with every weight 1.
+    pub fn unweighted(
+        shape: [usize; 2],
+        offsets: &'a [impl Offset],
+        columns: &'a [u32],
+    ) -> Result<Self> {
+        Csr::new::<f32, _>(shape.map(|axis| axis as u64), offsets, columns, None)
+            .map(Self)
+            .map_err(invalid)
+    }
+}
+
+/// A dense array in the caller's memory.
+#[derive(Clone, Debug)]
+pub struct DenseView<'a>(pub(crate) spmill_storage::dense::Dense<'a>);
+
+impl<'a> DenseView<'a> {
+    /// `values` in C order. One axis is a vector, and axes before the last two are a batch.
+    pub fn new<T: Element>(shape: &[usize], values: &'a [T]) -> Result<Self> {
+        let shape = Shape::new(&shape.iter().map(|&axis| axis as u64).collect::<Vec<_>>())
+            .map_err(invalid)?;
+        if shape.count() != values.len() as u64 {
+            return Err(invalid(format!(
+                "{shape} takes {} values, not {}",
+                shape.count(),
+                values.len()
+            )));
+        }
+        Ok(Self(spmill_storage::dense::Dense::borrowed(
+            bytemuck::cast_slice(values),
+            shape,
+            T::DTYPE,
+        )))
+    }
+}
+
+fn invalid(problem: String) -> Error {
+    Error::new(ErrorKind::Data, problem)
+}

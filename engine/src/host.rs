@@ -1,0 +1,274 @@
+//! The machine that a job runs on: its budgets, and the choice of a device for each step.
+
+use std::{cell::OnceCell, env, fs, num::NonZero, thread};
+
+use spmill_kernels::{
+    Arithmetic,
+    cpu::{Isa, Team},
+};
+use spmill_matrix::{Bytes, unknown};
+use spmill_planner::{
+    job::{Chunks, Device, Resources},
+    schedule::{self, Machine, Resident, Schedule, Work},
+};
+use spmill_storage::Site;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::{
+    Error, ErrorKind, Result,
+    backend::{
+        Backend,
+        cpu::{Cpu, CpuBackend},
+        cuda::{self, CudaBackend, Gpu},
+    },
+};
+
+/// What `auto` expects of a GPU before it has loaded the driver: the host memory that its context
+/// takes, and its own.
+const LIKELY_CONTEXT: u64 = 384 << 20;
+const LIKELY_GPU: u64 = 32 << 30;
+
+/// Host memory that the driver may take after its context is measured.
+const DRIVER_GROWTH: u64 = 16 << 20;
+
+/// GPU memory that is left for the driver, and for its rounding of allocations.
+const GPU_RESERVE: u64 = 256 << 20;
+
+const DEFAULT_STREAMS: usize = 4;
+const MOST_STREAMS: usize = 64;
+const MOST_THREADS: usize = 4096;
+
+pub struct Host {
+    pub cpu: Cpu,
+    memory: u64,
+    page_cache: u64,
+    device: Device,
+    device_memory: Option<Bytes>,
+    streams: usize,
+    gpu: OnceCell<Result<OpenGpu>>,
+}
+
+struct OpenGpu {
+    gpu: Gpu,
+    /// What opening it added to the resident memory.
+    host_bytes: u64,
+    free: u64,
+}
+
+/// Where a step runs, and how.
+pub struct Placement {
+    pub machine: Machine,
+    pub schedule: Schedule,
+    /// Why `auto` chose as it did.
+    pub reason: Option<String>,
+}
+
+impl Host {
+    pub fn new(resources: &Resources) -> Result<Self> {
+        let count = |name: &str, given: Option<usize>, default: usize, most: usize| match given {
+            Some(count) if !(1..=most).contains(&count) => {
+                Err(Error::job(format!("{name} must be from 1 to {most}, not {count}")))
+            }
+            _ => Ok(given.unwrap_or(default)),
+        };
+        let threads = count("threads", resources.threads, cores(), MOST_THREADS)?;
+        let free = free_memory();
+        let memory = resources.memory.map_or(free / 2, |memory| memory.0);
+        let host = Self {
+            cpu: Cpu { isa: isa()?, team: Team::new(threads) },
+            memory,
+            page_cache: resources.page_cache.map_or(free.saturating_sub(memory), |size| size.0),
+            device: resources.device.clone().unwrap_or_default(),
+            device_memory: resources.device_memory,
+            streams: count("streams", resources.streams, DEFAULT_STREAMS, MOST_STREAMS)?,
+            gpu: OnceCell::new(),
+        };
+        if let Device::Cuda | Device::CudaAt(_) = host.device {
+            let unusable = |why| {
+                format!(
+                    "--device {} needs a usable GPU: {why}. Use --device cpu or auto",
+                    host.device
+                )
+            };
+            host.gpu().map_err(|why| Error::new(ErrorKind::Device, unusable(why)))?;
+        }
+        Ok(host)
+    }
+
+    /// The CPU, with the memory that no GPU's context has taken.
+    pub fn machine(&self) -> Machine {
+        let (memory, threads) =
+            (self.memory.saturating_sub(self.context_bytes()), self.cpu.team.threads());
+        Machine { memory, page_cache: self.page_cache, threads, gpu: None }
+    }
+
+    /// The resident memory of the GPU's context, if one is open.
+    pub fn context_bytes(&self) -> u64 {
+        self.open_gpu().map_or(0, |open| open.host_bytes)
+    }
+
+    /// An error for a budget that is too small, in which the context is counted.
+    pub fn misfit(&self, misfit: schedule::Misfit) -> Error {
+        match misfit {
+            schedule::Misfit::Memory(Bytes(least)) => schedule::Misfit::Memory(Bytes(
+                (least + self.context_bytes()).next_multiple_of(1 << 20),
+            ))
+            .into(),
+            other => other.into(),
+        }
+    }
+
+    /// Chooses the device and the schedule.
+    pub fn place(&self, work: &Work, chunks: Chunks) -> Result<Placement> {
+        let on = |machine: Machine| {
+            let schedule =
+                schedule::plan(work, &machine, chunks).map_err(|misfit| self.misfit(misfit))?;
+            Ok(Placement { machine, schedule, reason: None })
+        };
+        let with_gpu = |free: u64| {
+            let memory = self.device_memory.map_or(free, |budget| budget.0.min(free));
+            Machine { gpu: Some(schedule::Gpu { memory, streams: self.streams }), ..self.machine() }
+        };
+        match (&self.device, self.open_gpu()) {
+            (Device::Auto, _) => {}
+            (_, Some(open)) => return on(with_gpu(open.free)),
+            (_, None) => return on(self.machine()),
+        }
+
+        let seconds = |placement: &Result<Placement>| {
+            placement.as_ref().map_or(f64::INFINITY, |p| p.schedule.forecast.seconds)
+        };
+        let on_cpu = |why: String| {
+            Ok(Placement { reason: Some(format!("using the CPU: {why}")), ..on(self.machine())? })
+        };
+        let cpu_seconds = seconds(&on(self.machine()));
+        if self.gpu.get().is_none() {
+            let likely = on(Machine {
+                memory: self.memory.saturating_sub(LIKELY_CONTEXT),
+                ..with_gpu(LIKELY_GPU)
+            });
+            if self.memory < LIKELY_CONTEXT + schedule::PROGRAM {
+                return on_cpu("a GPU's context would not fit --memory".into());
+            } else if seconds(&likely) >= cpu_seconds {
+                return on_cpu("this job would gain nothing from a GPU".into());
+            }
+        }
+        let open = match self.gpu() {
+            Ok(open) => open,
+            Err(why) => return on_cpu(why.to_string()),
+        };
+        let (name, placement) = (&open.gpu.card().name, on(with_gpu(open.free)));
+        let gain = cpu_seconds / seconds(&placement);
+        match placement {
+            Ok(placement) if gain > 1.0 => {
+                let why = if gain.is_finite() {
+                    format!("about {gain:.1} times as fast as the CPU")
+                } else {
+                    "the only device that fits".into()
+                };
+                Ok(Placement {
+                    reason: Some(format!("using {name}: it should be {why}")),
+                    ..placement
+                })
+            }
+            _ => on_cpu(format!("{name} would be no faster")),
+        }
+    }
+
+    /// The name in reports of the device that `machine` computes on.
+    pub fn device_name(&self, machine: &Machine) -> String {
+        let open = self.open_gpu().filter(|_| machine.gpu.is_some());
+        open.map_or(Device::Cpu, |open| Device::CudaAt(open.gpu.card().number)).to_string()
+    }
+
+    pub fn workshop<'a>(&'a self, machine: Machine, site: Site<'a>) -> Workshop<'a> {
+        Workshop { cpu: &self.cpu, gpu: self.open_gpu().map(|open| &open.gpu), machine, site }
+    }
+
+    fn open_gpu(&self) -> Option<&OpenGpu> {
+        self.gpu.get()?.as_ref().ok()
+    }
+
+    /// Loads the driver and opens the GPU, once.
+    fn gpu(&self) -> std::result::Result<&OpenGpu, &Error> {
+        let open = || {
+            let (before, cards) = (resident_bytes("VmRSS"), cuda::cards()?);
+            let (count, number) =
+                (cards.len(), if let Device::CudaAt(number) = self.device { number } else { 0 });
+            let missing = || {
+                Error::new(
+                    ErrorKind::Device,
+                    format!("there is no GPU {number}; the driver lists {count}"),
+                )
+            };
+            let gpu = Gpu::open(cards.into_iter().nth(number).ok_or_else(missing)?)?;
+            let free = gpu.free_memory()?;
+            let host_bytes = resident_bytes("VmRSS").saturating_sub(before) + DRIVER_GROWTH;
+            Ok(OpenGpu { gpu, host_bytes, free: free - GPU_RESERVE.min(free / 8) })
+        };
+        self.gpu.get_or_init(open).as_ref()
+    }
+}
+
+/// Everything that a step works with.
+pub struct Workshop<'a> {
+    pub cpu: &'a Cpu,
+    gpu: Option<&'a Gpu>,
+    pub machine: Machine,
+    pub site: Site<'a>,
+}
+
+impl<'a> Workshop<'a> {
+    /// The back end of the step's device, for panels no wider than `widest` says.
+    pub fn backend(
+        &self,
+        resident: &Resident,
+        widest: &Arithmetic,
+    ) -> Result<Box<dyn Backend + 'a>> {
+        Ok(match self.gpu.zip(self.machine.gpu) {
+            Some((gpu, budget)) => {
+                Box::new(CudaBackend::new(gpu, budget.streams, resident, widest)?)
+            }
+            None => Box::new(CpuBackend::new(self.cpu, resident, widest)?),
+        })
+    }
+}
+
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// The best instruction set, unless `SPMILL_ISA` names another.
+fn isa() -> Result<Isa> {
+    let available = Isa::available();
+    let Ok(wanted) = env::var("SPMILL_ISA") else { return Ok(available[0]) };
+    let names: Vec<_> = available.iter().map(Isa::name).collect();
+    let missing = || {
+        Error::job(format!(
+            "SPMILL_ISA: on this processor, {}",
+            unknown("instruction set", &wanted, &names)
+        ))
+    };
+    available.iter().copied().find(|isa| isa.name() == wanted).ok_or_else(missing)
+}
+
+/// What the machine has free, or the process's container if that is less. Cached files count as free.
+pub fn free_memory() -> u64 {
+    let Ok(mut system) = System::new() else { return 0 };
+    system.refresh_memory();
+    let container = sysinfo::get_current_pid().ok().and_then(|pid| {
+        let nothing = ProcessRefreshKind::nothing().without_tasks();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
+        system.process(pid)?.cgroup_limits()
+    });
+    let limit = container.map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    system.available_memory().min(limit)
+}
+
+/// The kernel's count of this process's resident memory: `VmRSS` now, or `VmHWM` at its peak.
+pub fn resident_bytes(field: &str) -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kib =
+        status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().nth(1)?.parse().ok());
+    kib.unwrap_or(0u64) << 10
+}

@@ -1,0 +1,82 @@
+//! A hop under inner chunks. For each row chunk, the operand's windows pass in order, each adding
+//! its tiles to the resident sums, and then the chunk's rows are finished.
+
+use spmill_matrix::segments;
+
+use super::{
+    hop::{Hop, Operand, Strip},
+    tiling::{Task, Tiles},
+};
+use crate::{
+    Result,
+    backend::{Call, Terms},
+    graph::GraphReader,
+    pipeline::Pass,
+    slot::{Packer, Slot},
+};
+
+pub struct InnerPass<'a> {
+    pub hop: &'a Hop<'a>,
+    pub tiles: &'a Tiles,
+}
+
+impl<'a> InnerPass<'a> {
+    fn operand(&self) -> &'a Strip<'a> {
+        let Operand::Stored(strip, None) = &self.hop.operand else {
+            unreachable!("the planner stages an operand whose windows are not ready to use")
+        };
+        strip
+    }
+}
+
+impl<'a> Pass for InnerPass<'a> {
+    type Task = Task;
+    type Reader = GraphReader<'a>;
+
+    fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
+        self.tiles.tasks()
+    }
+
+    fn reader(&self) -> GraphReader<'a> {
+        self.hop.graph.reader()
+    }
+
+    fn load(
+        &self,
+        task: &Task,
+        reader: &mut GraphReader<'a>,
+        mut slot: Packer<'_>,
+    ) -> Result<Call<'_>> {
+        let hop = self.hop;
+        match task {
+            Task::Accumulate(tile) => {
+                let (runs, [columns, weights]) = self.tiles.load(tile, &mut slot)?;
+                let x = hop.fetch(self.operand(), self.tiles.window(tile), &mut slot)?;
+                Ok(Call::Accumulate {
+                    arithmetic: hop.arithmetic,
+                    terms: Terms { columns, weights, x, runs },
+                })
+            }
+            Task::Finish { chunk, first_sum } => {
+                let offsets = hop.load_offsets(chunk, reader, &mut slot)?;
+                let (sums_at, first_sums) = slot.input(offsets.values.len() - 1);
+                let mut next = *first_sum;
+                for (first, &[start, end]) in
+                    first_sums.iter_mut().zip(offsets.values.array_windows())
+                {
+                    *first = next;
+                    next += segments((end - start).into()) as u32;
+                }
+                let own = |rows, slot: &mut Packer<'_>| hop.copy_in(self.operand(), rows, slot);
+                hop.finish(chunk, [offsets.part, sums_at], None, own, slot)
+            }
+        }
+    }
+
+    fn store(&self, task: &Task, call: &Call<'_>, slot: &Slot) -> Result<u64> {
+        match task {
+            Task::Accumulate(tile) => Ok(tile.entries),
+            Task::Finish { chunk, .. } => self.hop.store(chunk, call, slot).map(|()| 0),
+        }
+    }
+}

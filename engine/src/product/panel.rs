@@ -1,0 +1,178 @@
+//! A hop whose operand is resident: its rows are placed, and then each row chunk is one task.
+
+use std::ops::Range;
+
+use spmill_matrix::{
+    Block, SEGMENT,
+    footprint::{ALIGN, Processor},
+};
+use spmill_planner::{
+    cut::{self, Chunk, Weights},
+    schedule::Schedule,
+};
+use spmill_storage::dense::View;
+
+use super::{
+    RowValues,
+    hop::{Hop, Operand},
+};
+use crate::{
+    Result,
+    backend::{Call, Data, PanelRows, Runs, Source, Terms},
+    graph::GraphReader,
+    pipeline::Pass,
+    slot::{Packer, Part, Slot},
+};
+
+pub struct PanelPass<'a> {
+    hop: &'a Hop<'a>,
+    schedule: &'a Schedule,
+    weights: Weights,
+    /// The whole operand, if it is read where it lies.
+    in_place: Option<Block<View<'a>>>,
+}
+
+pub enum Task {
+    Place(Range<u64>),
+    Multiply(Chunk),
+}
+
+impl<'a> PanelPass<'a> {
+    pub fn new(hop: &'a Hop<'a>, schedule: &'a Schedule, weights: Weights) -> Result<Self> {
+        let in_place = match &hop.operand {
+            Operand::Stored(strip, _) if schedule.resident.panels == 0 => {
+                Some(strip.matrix.view(0..hop.graph.stats().columns, strip.columns.clone())?)
+            }
+            _ => None,
+        };
+        Ok(Self { hop, schedule, weights, in_place })
+    }
+
+    /// The rows that must be placed, in pieces that fit a slot, and a window if they are mapped.
+    fn placements(&self) -> impl Iterator<Item = Range<u64>> + Send {
+        let (hop, ring) = (self.hop, self.schedule.ring);
+        let (Operand::Stored(strip, _), None) = (&hop.operand, &self.in_place) else {
+            return crate::ranges(0..0, 1);
+        };
+        let (size, scale) =
+            (strip.matrix.dtype().size() as u64, hop.arithmetic.real().size() as u64);
+        let slot_row = hop.processor.padded(hop.arithmetic.width) as u64 * size + scale;
+        let mut step = (ring.slot_bytes - 2 * ALIGN as u64) / slot_row;
+        if hop.views(strip) && !strip.matrix.in_memory() {
+            step = step.min(ring.window_bytes / (strip.matrix.panels().widest() * size)).max(1);
+        }
+        crate::ranges(0..hop.graph.stats().columns, step)
+    }
+
+    /// Rows of the resident operand.
+    fn operand(&self, rows: Range<u64>) -> Source<'_> {
+        let rows = rows.start as usize..rows.end as usize;
+        match (&self.in_place, &self.hop.operand) {
+            (Some(whole), _) => Source::Host(whole.view().slice(rows, 0..whole.width())),
+            (None, &Operand::Panel(panel)) => Source::Panel(PanelRows { panel, rows }),
+            (None, Operand::Stored(..)) => Source::Panel(PanelRows { panel: 0, rows }),
+        }
+    }
+
+    fn load_entries(
+        &self,
+        chunk: &Chunk,
+        reader: &mut GraphReader<'a>,
+        slot: &mut Packer<'_>,
+    ) -> Result<[Data<'a>; 2]> {
+        let (hop, entries) = (self.hop, chunk.entries());
+        let (len, real) = ((entries.end - entries.start) as usize, hop.arithmetic.real());
+        let lent = reader.lend(entries.clone(), real).filter(|_| hop.processor == Processor::Cpu);
+        if let Some((columns, weights)) = lent {
+            return Ok([Data::Host(columns), Data::Host(weights)]);
+        }
+        let (columns_part, columns) = slot.input(len);
+        let (weights_part, weights) =
+            slot.input(hop.graph.stats().weights.map_or(0, |_| len * real.size()));
+        reader.entries(entries.start, columns, weights, real)?;
+        Ok([Data::Slot(columns_part), Data::Slot(weights_part)])
+    }
+}
+
+/// Makes a run of each segment of each long row, so that a hub is shared among all threads. A row
+/// that is `resumed` counts as long. Returns the runs, and where each such row's first sum is.
+fn long_rows(offsets: &[u32], resumed: bool, slot: &mut Packer<'_>) -> (Runs, Part) {
+    let long = || {
+        let rows =
+            offsets.array_windows().enumerate().map(|(row, &[start, end])| (row, start..end));
+        rows.filter(|(row, entries)| entries.len() > SEGMENT || (resumed && *row == 0))
+    };
+    let count = long().map(|(_, entries)| entries.len().div_ceil(SEGMENT)).sum();
+    if count == 0 {
+        return (Runs::default(), 0..0);
+    }
+    let [(starts, all_starts), (ends, all_ends), (targets, all_targets)] =
+        [(); 3].map(|()| slot.input(count));
+    let (sums_at, first_sums) = slot.input(offsets.len() - 1);
+    let mut run = 0;
+    for (row, entries) in long() {
+        first_sums[row] = run as u32;
+        for start in entries.clone().step_by(SEGMENT) {
+            (all_starts[run], all_ends[run]) = (start, entries.end.min(start + SEGMENT as u32));
+            all_targets[run] = run as u32;
+            run += 1;
+        }
+    }
+    (Runs { starts, ends, targets, skips: 0..0 }, sums_at)
+}
+
+impl<'a> Pass for PanelPass<'a> {
+    type Task = Task;
+    type Reader = GraphReader<'a>;
+
+    fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
+        let mut reader = self.reader();
+        let read = move |first, into: &mut [u64]| reader.offsets(first, into);
+        let chunks =
+            cut::chunks(self.hop.graph.stats(), self.weights, self.schedule.row_chunks, read);
+        self.placements()
+            .map(|rows| Ok(Task::Place(rows)))
+            .chain(chunks.map(|chunk| chunk.map(Task::Multiply)))
+    }
+
+    fn reader(&self) -> GraphReader<'a> {
+        self.hop.graph.reader()
+    }
+
+    fn load(
+        &self,
+        task: &Task,
+        reader: &mut GraphReader<'a>,
+        mut slot: Packer<'_>,
+    ) -> Result<Call<'_>> {
+        let hop = self.hop;
+        match (task, &hop.operand) {
+            (Task::Place(rows), Operand::Stored(strip, scales)) => Ok(Call::Place {
+                arithmetic: hop.arithmetic,
+                from: hop.fetch(strip, rows.clone(), &mut slot)?,
+                scales: RowValues::load(*scales, rows, &mut slot)?.0,
+                to: PanelRows { panel: 0, rows: rows.start as usize..rows.end as usize },
+            }),
+            (Task::Place(_), Operand::Panel(_)) => Ok(Call::Nothing),
+            (Task::Multiply(chunk), _) => {
+                let offsets = hop.load_offsets(chunk, reader, &mut slot)?;
+                let (runs, sums_at) = long_rows(offsets.values, chunk.0.within > 0, &mut slot);
+                let [columns, weights] = self.load_entries(chunk, reader, &mut slot)?;
+                let terms =
+                    Terms { columns, weights, x: self.operand(0..hop.graph.stats().columns), runs };
+                hop.finish(
+                    chunk,
+                    [offsets.part, sums_at],
+                    Some(terms),
+                    |rows, _| Ok(self.operand(rows)),
+                    slot,
+                )
+            }
+        }
+    }
+
+    fn store(&self, task: &Task, call: &Call<'_>, slot: &Slot) -> Result<u64> {
+        let Task::Multiply(chunk) = task else { return Ok(0) };
+        self.hop.store(chunk, call, slot).map(|()| chunk.1.entry - chunk.0.entry)
+    }
+}

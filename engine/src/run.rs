@@ -1,0 +1,172 @@
+//! A job, joined to the caller's memory and listeners, ready to go.
+
+use std::{
+    path::PathBuf,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use spmill_matrix::{Dtype, Element};
+use spmill_planner::job::{Job, Operand};
+use tokio::{sync::mpsc, task::JoinHandle};
+
+use crate::{
+    Canceller, DenseView, Error, ErrorKind, Event, Report, Result, SparseView,
+    events::Monitor,
+    graph::Graph,
+    session::{Bindings, Room, Session, Value},
+};
+
+/// One run of a [`Job`].
+///
+/// Operands and results that are not files are attached here by name. An input file must not change
+/// while it runs: it is mapped, so cutting it short raises `SIGBUS`.
+#[must_use = "nothing happens until it is run"]
+pub struct Run<'a> {
+    job: Job,
+    bindings: Bindings<'a>,
+    overwrite: bool,
+    report: Option<PathBuf>,
+    monitor: Monitor<'a>,
+}
+
+impl<'a> Run<'a> {
+    /// A run of `job`.
+    pub fn new(job: Job) -> Self {
+        Self {
+            job,
+            bindings: Bindings::default(),
+            overwrite: false,
+            report: None,
+            monitor: Monitor::default(),
+        }
+    }
+
+    /// Gives a name to a sparse matrix in memory. It replaces any input of that name.
+    pub fn sparse(mut self, name: impl Into<String>, matrix: SparseView<'a>) -> Self {
+        self.bindings.inputs.insert(name.into(), Value::Graph(Graph::Borrowed(matrix.0)));
+        self
+    }
+
+    /// Gives a name to a dense array in memory. It replaces any input of that name.
+    pub fn dense(mut self, name: impl Into<String>, array: DenseView<'a>) -> Self {
+        self.bindings.inputs.insert(name.into(), Value::dense(array.0));
+        self
+    }
+
+    /// Puts a dense result, such as `"y"` or `"hops[2]"`, in `values`, in C order and in their type.
+    /// After an error they hold nothing of use.
+    pub fn result_into<T: Element>(
+        mut self,
+        result: impl Into<Operand>,
+        values: &'a mut [T],
+    ) -> Self {
+        let room = Room { bytes: bytemuck::cast_slice_mut(values), dtype: T::DTYPE };
+        self.bindings.results.push((result.into(), room));
+        self
+    }
+
+    /// Puts the arg of a step that takes a minimum or maximum in `positions`.
+    pub fn arg_into(mut self, step: impl Into<Operand>, positions: &'a mut [i64]) -> Self {
+        let room = Room { bytes: bytemuck::cast_slice_mut(positions), dtype: Dtype::I64 };
+        self.bindings.results.push((step.into(), room));
+        self
+    }
+
+    /// Whether to replace another job's results, and to compute this job's afresh.
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
+    }
+
+    /// Also writes the report, or the forecast, to a JSON file.
+    pub fn report_to(self, path: impl Into<PathBuf>) -> Self {
+        Self { report: Some(path.into()), ..self }
+    }
+
+    /// Calls `listener` with each note and report of progress, from any of the job's threads.
+    pub fn on_event(mut self, listener: impl Fn(Event) + Send + Sync + 'a) -> Self {
+        self.monitor.listeners.push(Box::new(listener));
+        self
+    }
+
+    /// A handle with which any thread can stop this run.
+    pub fn canceller(&self) -> Canceller {
+        self.monitor.canceller.clone()
+    }
+
+    /// Checks the job and plans its steps, from the inputs' headers alone.
+    pub fn explain(self) -> Result<Report> {
+        let session = Session::new(&self.job, self.bindings, &self.monitor)?;
+        session.reporting(self.report.as_deref(), Session::explain)
+    }
+
+    /// Runs the job, and returns when its results are complete and synced.
+    pub fn run(self) -> Result<Report> {
+        let session = Session::new(&self.job, self.bindings, &self.monitor)?;
+        session.reporting(self.report.as_deref(), |session| session.run(self.overwrite))
+    }
+}
+
+impl Run<'static> {
+    /// Starts the job on the current tokio runtime's pool for blocking work.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn spawn(self) -> Running {
+        let (sender, events) = mpsc::channel(BACKLOG);
+        let canceller = self.canceller();
+        let run = self.on_event(move |event| {
+            if matches!(event, Event::Note(_)) || sender.capacity() > BACKLOG / 2 {
+                sender.try_send(event).ok();
+            }
+        });
+        let span = tracing::Span::current();
+        let task = tokio::task::spawn_blocking(move || span.in_scope(|| run.run()));
+        Running { task, events, canceller }
+    }
+}
+
+/// The events that may wait to be read. Progress may take only half, which leaves room for notes.
+const BACKLOG: usize = 1024;
+
+/// A job that is running. Await it for its report. Dropping it cancels the job.
+#[derive(Debug)]
+#[must_use = "dropping it cancels the job"]
+pub struct Running {
+    task: JoinHandle<Result<Report>>,
+    events: mpsc::Receiver<Event>,
+    canceller: Canceller,
+}
+
+impl Running {
+    /// The next event, or `None` once the job has ended. The job never waits for events to be read:
+    /// if hundreds pile up, it drops the later ones.
+    pub async fn next_event(&mut self) -> Option<Event> {
+        self.events.recv().await
+    }
+
+    /// Asks the job to stop. Await it to know that it has.
+    pub fn cancel(&self) {
+        self.canceller.cancel();
+    }
+}
+
+impl Future for Running {
+    type Output = Result<Report>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Poll::Ready(match ready!(Pin::new(&mut self.task).poll(context)) {
+            Ok(outcome) => outcome,
+            Err(error) => match error.try_into_panic() {
+                Ok(panic) => std::panic::resume_unwind(panic),
+                Err(_) => Err(Error::new(ErrorKind::Cancelled, "the runtime shut down")),
+            },
+        })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}

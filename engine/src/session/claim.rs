@@ -1,0 +1,83 @@
+//! Whether a job may write its files, and whether it still has to.
+
+use std::{
+    collections::BTreeSet,
+    fmt::Write,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{self, Path, PathBuf},
+};
+
+use spmill_planner::job::{self, Chunks, Job, Op};
+use spmill_storage::record::{Ledger, Stamp, Standing};
+
+use crate::{Error, ErrorKind, Result};
+
+/// What makes two jobs the same: their steps, and their inputs' paths, sizes and times of change.
+/// Resources and chunks change no bit of a result, and are left out.
+pub fn identity(job: &Job, used: &BTreeSet<&str>) -> Result<String> {
+    let (mut essence, mut stamps) = (Job::new(), String::new());
+    for (name, input) in job.inputs.iter().filter(|(name, _)| used.contains(name.as_str())) {
+        let failed = || spmill_storage::Error::io("open", &input.path);
+        let (path, mut input) = (input.path.canonicalize().map_err(failed())?, input.clone());
+        let Stamp { size, modified: (seconds, nanoseconds) } =
+            (&fs::metadata(&path).map_err(failed())?).into();
+        writeln!(stamps, "# {size} bytes at {seconds}.{nanoseconds:09}").ok();
+        input.path = as_text(&path);
+        essence.inputs.insert(name.clone(), input);
+    }
+    for mut step in job.steps.iter().cloned().map(|step| step.chunks(Chunks::new())) {
+        let arg_output =
+            if let Op::Matmul(op) = &mut step.op { op.arg_output.as_mut() } else { None };
+        step.output.iter_mut().chain(arg_output).for_each(|path| *path = as_text(&resolved(path)));
+        essence.steps.push(step);
+    }
+    Ok(job::to_toml(&essence)? + &stamps)
+}
+
+/// Checks that no output is another output, or an input.
+pub fn distinct<'p>(outputs: impl Iterator<Item = &'p Path>, job: &Job) -> Result<()> {
+    let file_id =
+        |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    let inputs: BTreeSet<_> =
+        job.inputs.values().filter_map(|input| file_id(&input.path)).collect();
+    let mut seen = BTreeSet::new();
+    for path in outputs {
+        let problem = if !seen.insert(resolved(path)) {
+            "is written twice; give each result a file of its own"
+        } else if file_id(path).is_some_and(|id| inputs.contains(&id)) {
+            "is an input of this job; write the result elsewhere"
+        } else {
+            continue;
+        };
+        return Err(Error::job(format!("{} {problem}", path.display())));
+    }
+    Ok(())
+}
+
+/// Whether every output is there already. Fails if anything else is in the way of one.
+pub fn done(outputs: &[PathBuf], ledger: &Ledger, overwrite: bool) -> Result<bool> {
+    outputs.iter().try_fold(!overwrite, |done, path| match ledger.standing(path)? {
+        Standing::Foreign if !overwrite => Err(Error::new(ErrorKind::Exists, format!(
+            "{} is in the way: it is another job's result, or it or an input has changed since. \
+             Replace it with --overwrite, or choose another output",
+            path.display()
+        ))),
+        standing => Ok(done && standing == Standing::Ours),
+    })
+}
+
+/// The one spelling of a path that need not exist yet.
+fn resolved(path: &Path) -> PathBuf {
+    let path = path::absolute(path).unwrap_or_else(|_| path.into());
+    let real = path.ancestors().find_map(|known| {
+        let rest = path.strip_prefix(known).ok()?;
+        Some(known.canonicalize().ok()?.components().chain(rest.components()).collect())
+    });
+    real.unwrap_or(path)
+}
+
+/// TOML holds only text, and a path may hold any bytes.
+fn as_text(path: &Path) -> PathBuf {
+    path.as_os_str().as_encoded_bytes().escape_ascii().to_string().into()
+}

@@ -1,0 +1,176 @@
+//! Checks a job's names, and finds which results are wanted and where each goes. It opens no file.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use spmill_matrix::{Dtype, Reduce, unknown};
+use spmill_planner::job::{Job, Keep, Op, Operand, Step};
+
+use super::Bindings;
+use crate::{Error, Result};
+
+/// More hops than this are surely a slip.
+const MOST_HOPS: u32 = 100_000;
+
+/// One of a step's results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    /// A hop. The result of any other operation counts as its hop 1.
+    Hop(u32),
+    Arg,
+}
+
+/// What an operand refers to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Input(String),
+    /// A step, by its index.
+    Result(usize, Part),
+}
+
+/// The caller's room for a result.
+pub struct Room<'a> {
+    pub bytes: &'a mut [u8],
+    pub dtype: Dtype,
+}
+
+pub enum Destination<'a> {
+    File(PathBuf),
+    Memory(Room<'a>),
+    /// Only later steps read it.
+    Scratch,
+}
+
+/// A step, and what it is joined to.
+pub struct Wired<'a> {
+    pub step: &'a Step,
+    pub operands: Vec<Key>,
+    pub results: BTreeMap<Part, Destination<'a>>,
+}
+
+impl Wired<'_> {
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.results
+            .values()
+            .filter_map(|to| if let Destination::File(path) = to { Some(&**path) } else { None })
+    }
+}
+
+pub fn wire<'a>(job: &'a Job, bindings: &mut Bindings<'a>) -> Result<Vec<Wired<'a>>> {
+    if job.steps.is_empty() {
+        return Err(Error::job("the job has no steps; add a [[step]]"));
+    }
+    let inputs: BTreeSet<&str> =
+        job.inputs.keys().chain(bindings.inputs.keys()).map(String::as_str).collect();
+    let mut steps: Vec<Wired<'a>> = Vec::new();
+    for step in &job.steps {
+        let wired = || {
+            if inputs.contains(&*step.name)
+                || steps.iter().any(|earlier| earlier.step.name == step.name)
+            {
+                return Err(Error::job(
+                    "an input or an earlier step has this name too; rename one",
+                ));
+            }
+            let operands =
+                step.op.operands().into_iter().map(|operand| resolve(operand, &inputs, &steps));
+            let operands = operands.collect::<Result<_>>()?;
+            let files =
+                files(step)?.into_iter().map(|(part, path)| (part, Destination::File(path)));
+            Ok(Wired { step, operands, results: files.collect() })
+        };
+        steps.push(wired().map_err(|error| error.in_step(&step.name))?);
+    }
+
+    for (result, room) in bindings.results.drain(..) {
+        let Key::Result(index, part) = resolve(&result, &BTreeSet::new(), &steps)? else {
+            unreachable!("there were no inputs to find")
+        };
+        let part = if room.dtype == Dtype::I64 { Part::Arg } else { part };
+        if steps[index].results.insert(part, Destination::Memory(room)).is_some() {
+            return Err(Error::job(format!(
+                "`{result}` has two places to go; give it a file or a slice"
+            )));
+        }
+    }
+    for key in steps.iter().flat_map(|wired| wired.operands.clone()).collect::<Vec<_>>() {
+        if let Key::Result(index, part) = key {
+            steps[index].results.entry(part).or_insert(Destination::Scratch);
+        }
+    }
+    for Wired { step, results, .. } in &steps {
+        let compares = matches!(&step.op, Op::Matmul(op) if matches!(op.reduce, Some(Reduce::Min | Reduce::Max)));
+        let problem = match results.contains_key(&Part::Arg) {
+            true if !compares => "only a minimum or a maximum has an arg; use --reduce min or max",
+            false if results.is_empty() => "nothing uses its result; give it an `output`",
+            _ => continue,
+        };
+        return Err(Error::job(problem).in_step(&step.name));
+    }
+    Ok(steps)
+}
+
+fn resolve(operand: &Operand, inputs: &BTreeSet<&str>, earlier: &[Wired<'_>]) -> Result<Key> {
+    let (name, hop) = operand.parts();
+    let found = earlier.iter().position(|wired| wired.step.name == name);
+    match (found.map(|index| (index, &earlier[index].step.op)), hop) {
+        (Some((index, Op::Propagate(op))), hop) if hop.is_none_or(|hop| hop <= op.hops) => {
+            Ok(Key::Result(index, Part::Hop(hop.unwrap_or(op.hops))))
+        }
+        (Some((index, _)), None) => Ok(Key::Result(index, Part::Hop(1))),
+        (None, None) if inputs.contains(name) => Ok(Key::Input(name.into())),
+        _ if found.is_some() || inputs.contains(name) => {
+            Err(Error::job(format!("`{operand}` asks for a hop that `{name}` does not have")))
+        }
+        _ => {
+            let names: Vec<&str> = inputs
+                .iter()
+                .copied()
+                .chain(earlier.iter().map(|wired| &*wired.step.name))
+                .collect();
+            Err(Error::job(unknown("input or earlier step", name, &names)))
+        }
+    }
+}
+
+/// The files that a step writes.
+fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
+    let mut files = BTreeMap::new();
+    let Op::Propagate(op) = &step.op else {
+        files.extend(step.output.clone().map(|path| (Part::Hop(1), path)));
+        if let Op::Matmul(op) = &step.op {
+            files.extend(op.arg_output.clone().map(|path| (Part::Arg, path)));
+        }
+        return Ok(files);
+    };
+    if !(1..=MOST_HOPS).contains(&op.hops) {
+        return Err(Error::job(format!("hops must be from 1 to {MOST_HOPS}, not {}", op.hops)));
+    }
+    if let Some(folder) = step
+        .output
+        .as_ref()
+        .filter(|path| path.extension().is_some_and(|e| e.eq_ignore_ascii_case("npy")))
+    {
+        let problem = format!(
+            "{} names a file, but hops go to a folder, as hop_1.npy and so on",
+            folder.display()
+        );
+        return Err(Error::job(problem));
+    }
+    for kept in op.keep.as_ref().unwrap_or(&Keep::All).ranges(op.hops) {
+        if *kept.end() > op.hops {
+            return Err(Error::job(format!(
+                "hop {} cannot be kept: there are {} hops",
+                kept.end(),
+                op.hops
+            )));
+        }
+        let folder = step.output.as_deref();
+        files.extend(
+            kept.filter_map(|hop| Some((Part::Hop(hop), folder?.join(format!("hop_{hop}.npy"))))),
+        );
+    }
+    Ok(files)
+}

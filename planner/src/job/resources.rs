@@ -1,0 +1,149 @@
+//! How a job may run. None of this changes a bit of its results.
+
+use std::{fmt, path::PathBuf, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use spmill_matrix::{Bytes, unknown};
+
+use super::setters;
+
+/// The memory, devices and threads that a job may use.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Resources {
+    /// The most resident memory that the job adds to the process, mapped pages and pinned buffers
+    /// included. The default is half of what the machine, or its container, has free.
+    pub memory: Option<Bytes>,
+    /// How much of the system's file cache the job may count on and fill. The default is what is
+    /// free beyond `memory`.
+    pub page_cache: Option<Bytes>,
+    /// Where products are computed.
+    pub device: Option<Device>,
+    /// The most GPU memory that the job allocates. The default is what is free, less a reserve.
+    pub device_memory: Option<Bytes>,
+    /// The CUDA streams that run kernels, beside one for each direction of the link.
+    pub streams: Option<usize>,
+    /// The threads that compute. The default is one for each core.
+    pub threads: Option<usize>,
+    /// The folder for scratch and the job's record. The default is `.spmill` beside each output.
+    pub scratch: Option<PathBuf>,
+}
+
+impl Resources {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// Sets the budget for resident memory.
+        memory: Bytes,
+        /// Sets the share of the file cache.
+        page_cache: Bytes,
+        /// Sets the device.
+        device: Device,
+        /// Sets the budget for GPU memory.
+        device_memory: Bytes,
+        /// Sets the number of CUDA streams that run kernels.
+        streams: usize,
+        /// Sets the number of threads that compute.
+        threads: usize,
+        /// Sets the folder for scratch.
+        scratch: impl Into<PathBuf>,
+    }
+}
+
+/// How finely a product is cut. The planner obeys the counts that are set, and chooses the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Chunks {
+    /// Row blocks of the sparse operand and of the result.
+    pub rows: Option<u64>,
+    /// Panels of the dense operand's columns.
+    pub columns: Option<u64>,
+    /// Blocks of the shared dimension.
+    pub inner: Option<u64>,
+}
+
+impl Chunks {
+    /// Leaves every count to the planner.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// Sets the number of row blocks.
+        rows: u64,
+        /// Sets the number of panels.
+        columns: u64,
+        /// Sets the number of blocks of the shared dimension.
+        inner: u64,
+    }
+
+    /// These counts, and those of `other` where these are not set.
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            rows: self.rows.or(other.rows),
+            columns: self.columns.or(other.columns),
+            inner: self.inner.or(other.inner),
+        }
+    }
+}
+
+/// Where products are computed. It parses from `auto`, `cpu`, `cuda` or `cuda:N`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+#[non_exhaustive]
+pub enum Device {
+    /// A GPU where its context fits the memory budget and the job is large enough to gain.
+    #[default]
+    Auto,
+    /// The CPU.
+    Cpu,
+    /// A GPU: the first one.
+    Cuda,
+    /// The GPU with this number.
+    CudaAt(usize),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda => f.write_str("cuda"),
+            Self::CudaAt(number) => write!(f, "cuda:{number}"),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text, text.strip_prefix("cuda:")) {
+            ("auto", _) => Ok(Self::Auto),
+            ("cpu", _) => Ok(Self::Cpu),
+            ("cuda", _) => Ok(Self::Cuda),
+            (_, Some(number)) => number.parse().map(Self::CudaAt).map_err(|_| {
+                format!("`{text}` does not name one GPU; a job runs on one, such as `cuda:0`")
+            }),
+            _ => Err(unknown("device", text, &["auto", "cpu", "cuda", "cuda:0"])),
+        }
+    }
+}
+
+impl TryFrom<String> for Device {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Device> for String {
+    fn from(device: Device) -> Self {
+        device.to_string()
+    }
+}

@@ -1,0 +1,274 @@
+//! Sizes every buffer of one candidate schedule, and checks the sum against the budgets.
+
+use spmill_matrix::{
+    Dtype, SEGMENT, Split,
+    footprint::{self, Processor},
+};
+
+use super::{
+    Grid, Machine, Resident, Ring, Schedule, Sweep, Work,
+    cost::{self, Forecast},
+    ring::PADDING,
+};
+use crate::{cut::Weights, job::Chunks};
+
+/// What the device that computes holds on to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Residence {
+    /// Nothing: the CPU reads the operand where it lies.
+    InPlace,
+    /// One panel. Each hop but the last goes to scratch, and comes back.
+    OnePanel,
+    /// Two panels, so that hops never leave.
+    TwoPanels,
+    /// A row chunk of sums.
+    Sums,
+}
+
+impl Residence {
+    pub const ALL: [Self; 4] = [Self::InPlace, Self::OnePanel, Self::TwoPanels, Self::Sums];
+}
+
+/// Positions within a task are 32-bit, and so are sums' numbers, with a bit to spare.
+const MOST_IN_TASK: u64 = 1 << 31;
+
+/// The least work that is worth a task of its own, when the planner is free to choose.
+const LEAST_TASK: u64 = 16 << 10;
+
+/// A candidate, or nothing if it is pointless, impossible or too large.
+pub fn fit(
+    work: &Work,
+    machine: &Machine,
+    given: Chunks,
+    panels: Split,
+    residence: Residence,
+    stages: bool,
+) -> Option<Schedule> {
+    let several = panels.parts() > 1;
+    let as_it_lies = work.x_row_major && work.x.dtype == work.operand() && !work.scales_operand;
+    let mappable = as_it_lies && (work.x.in_memory || !several);
+    let sensible = match residence {
+        Residence::InPlace => mappable && !stages && work.hops == 1 && machine.gpu.is_none(),
+        Residence::TwoPanels if work.hops == 1 => false,
+        Residence::OnePanel | Residence::TwoPanels => !stages || (several && !work.x.in_memory),
+        Residence::Sums => stages != mappable && work.graph.columns > 1,
+    };
+    let assembles = several && !work.out.in_memory;
+    let whole_row = work.width * 2 * work.real().size().max(8 * usize::from(work.arg)) as u64;
+    if !sensible || ((stages || assembles) && Ring::for_copy(machine, whole_row, 0).is_err()) {
+        return None;
+    }
+
+    // Fewer slots overlap less, but a schedule that runs is better than none.
+    let sizer = Sizer { work, machine, given, width: panels.widest() as usize, residence };
+    let staffed = Ring::staffed(machine);
+    let rings = [staffed, Ring { slots: 2, readers: 1, writers: 1, ..staffed }];
+    let (row_chunks, sweep, ring, resident) =
+        rings.into_iter().find_map(|ring| match residence {
+            Residence::Sums => sizer.inner(ring),
+            _ => sizer.panel(ring),
+        })?;
+    let (host, device) = sizer.needs(&ring, &resident);
+    let forecast = Forecast {
+        host_bytes: machine.memory - machine.spare() + host,
+        device_bytes: device,
+        ..Forecast::default()
+    };
+    let mut schedule =
+        Schedule { panels, row_chunks, sweep, stages, assembles, ring, resident, forecast };
+    schedule.forecast = cost::forecast(work, machine, &schedule);
+    Some(schedule)
+}
+
+struct Sizer<'a> {
+    work: &'a Work,
+    machine: &'a Machine,
+    given: Chunks,
+    /// Of the widest panel.
+    width: usize,
+    residence: Residence,
+}
+
+type Sized = (u64, Sweep, Ring, Resident);
+
+impl Sizer<'_> {
+    /// A panel stays, and each row chunk is one task.
+    fn panel(&self, ring: Ring) -> Option<Sized> {
+        let Work { graph, x, .. } = self.work;
+        let (processor, operand) = (self.machine.processor(), self.work.operand());
+        // The extra byte lists an entry's run, if its row is long.
+        let weights = Weights { row: self.finish_row_bytes(), entry: 5 + self.weight_bytes() };
+        let total = u64::try_from(weights.total(graph)).ok()?;
+        let stride = processor.panel_stride(self.width, operand) as u64;
+        let (panels, panel_bytes) = match self.residence {
+            Residence::InPlace => (0, 0),
+            held => (
+                1 + usize::from(held == Residence::TwoPanels),
+                bytes(graph.columns * stride, operand),
+            ),
+        };
+        let placed_row = bytes(processor.padded(self.width) as u64, self.work.real()) + 8;
+
+        let sized = |count: u64| {
+            let most = total.div_ceil(count) + weights.excess();
+            let entries = (most / weights.entry).min(graph.nnz);
+            let long_segments =
+                (2 * entries / SEGMENT as u64 + 2).min(2 * (graph.segments - graph.rows));
+            let partial_bytes = long_segments.saturating_mul(self.sum_bytes());
+            // Rows on their way to a panel pass through the slots, however small the chunks are.
+            let passing = if panels > 0 { self.task_bytes().min(panel_bytes / 4) } else { 0 };
+            let slot_bytes = most.max(passing).max(placed_row) + PADDING;
+            let window_bytes = match (processor, panels) {
+                (Processor::Gpu, _) => 0,
+                (Processor::Cpu, 0) => 0,
+                (Processor::Cpu, _) => slot_bytes.min(self.task_bytes()).max(placed_row),
+            };
+            let slots = ring.slots.min(count.max(if panels > 0 { 2 } else { 1 }) as usize);
+            let ring = Ring { slots, slot_bytes, window_bytes, ..ring };
+            let resident = Resident { panels, panel_bytes, partial_bytes, sums_bytes: 0 };
+            (entries < MOST_IN_TASK && self.fits(&ring, &resident)).then_some((
+                count,
+                Sweep::Panel { weights },
+                ring,
+                resident,
+            ))
+        };
+        // Several chunks let the stages overlap even when one would fit. The caller's own memory
+        // has no stages to overlap on a CPU, and only pays for each meeting of the threads.
+        let unstaged = processor == Processor::Cpu && x.in_memory && self.work.out.in_memory;
+        let task = self.task_bytes() * if unstaged { 4 } else { 1 };
+        let overlapping = if unstaged { 1 } else { (total >> 20).min(8) };
+        let preferred = total.div_ceil(task).max(overlapping).max(1);
+        self.row_chunks(preferred..=total.div_ceil(LEAST_TASK).max(preferred), sized)
+    }
+
+    /// A row chunk of sums stays, and each task is a window of the operand with one tile.
+    fn inner(&self, ring: Ring) -> Option<Sized> {
+        let (graph, processor) = (&self.work.graph, self.machine.processor());
+        let row_bytes = bytes(processor.padded(self.width) as u64, self.work.operand());
+        let free = (graph.columns * row_bytes).div_ceil(self.task_bytes()).max(2);
+        let windows = Split::even(graph.columns, self.given.inner.unwrap_or(free));
+        let window_bytes = windows.widest() * row_bytes;
+
+        // At worst each entry is a run of its own: a column, a start, a target and a skip.
+        let entry_bytes = 13 + self.weight_bytes();
+        let tile_entries = (self.task_bytes() / 2 / entry_bytes).min(graph.nnz).max(SEGMENT as u64);
+        let own_bytes = if self.work.adds_loops { row_bytes } else { 0 };
+        let finish_row = self.finish_row_bytes() + own_bytes;
+        let (sent, mapped) = match processor {
+            Processor::Cpu => (0, if self.mapped_operand() { window_bytes } else { 0 }),
+            Processor::Gpu => (window_bytes, 0),
+        };
+        let room = (tile_entries * entry_bytes + sent).max(finish_row);
+        let ring = Ring { slot_bytes: room + PADDING, window_bytes: mapped, ..ring };
+        let sweep = Sweep::Inner(Grid { windows, tile_entries, finish_rows: room / finish_row });
+
+        let sized = |count: u64| {
+            let segments = graph.segments.div_ceil(count);
+            let resident = Resident {
+                sums_bytes: segments.saturating_mul(self.sum_bytes()),
+                ..Resident::default()
+            };
+            (segments < MOST_IN_TASK && self.fits(&ring, &resident))
+                .then_some((count, sweep, ring, resident))
+        };
+        let most = graph.segments.saturating_mul(self.sum_bytes()).div_ceil(LEAST_TASK);
+        self.row_chunks(1..=most.clamp(1, graph.segments.max(1)), sized)
+    }
+
+    /// The given count, or else the least in `free` that fits.
+    fn row_chunks(
+        &self,
+        free: std::ops::RangeInclusive<u64>,
+        sized: impl Fn(u64) -> Option<Sized>,
+    ) -> Option<Sized> {
+        let rows = self.work.graph.rows.max(1);
+        let (mut low, mut high) = match self.given.rows {
+            Some(count) if count <= rows => (count, count),
+            // The count is capped at the rows, unless long rows have to be cut too.
+            Some(count) => (rows, count.min(*free.end()).max(rows)),
+            None => free.into_inner(),
+        };
+        if let Some(least) = sized(low) {
+            return Some(least);
+        }
+        sized(high)?;
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            *(if sized(middle).is_some() { &mut high } else { &mut low }) = middle;
+        }
+        sized(high)
+    }
+
+    /// A good size for a task: long enough to hide its overhead, and a small part of the budget.
+    fn task_bytes(&self) -> u64 {
+        let Machine { threads, gpu, .. } = *self.machine;
+        let (ideal, budget) = match gpu {
+            None => (threads.max(2) as u64 * (2 << 20), self.machine.spare()),
+            Some(gpu) => (32 << 20, gpu.memory.min(self.machine.spare())),
+        };
+        ideal.min(budget / (6 * Ring::staffed(self.machine).slots as u64)).max(1 << 10)
+    }
+
+    /// What a row that is finished takes in a slot: its offset, its first sum, a loop flag, two
+    /// scales, and its results.
+    fn finish_row_bytes(&self) -> u64 {
+        let (work, width) = (self.work, self.width as u64);
+        let relayed = work.hops > 1 && self.residence != Residence::TwoPanels;
+        let arg = if work.arg { bytes(width, Dtype::I64) } else { 0 };
+        let next = if relayed { bytes(width, work.real()) } else { 0 };
+        9 + bytes(2, work.real()) + bytes(width, work.out.dtype) + arg + next
+    }
+
+    fn weight_bytes(&self) -> u64 {
+        bytes(self.work.graph.weights.is_some().into(), self.work.real())
+    }
+
+    fn sum_bytes(&self) -> u64 {
+        let padded = self.machine.processor().padded(self.width);
+        bytes(footprint::sum_len(padded, self.work.arg) as u64, self.work.real())
+    }
+
+    /// Whether windows come from a file, in any hop.
+    fn mapped_operand(&self) -> bool {
+        let work = self.work;
+        !(work.x.in_memory
+            && work.x_row_major
+            && work.hops == 1
+            && work.x.dtype == work.operand()
+            && !work.scales_operand)
+    }
+
+    /// The bytes needed on the host and on the GPU.
+    fn needs(&self, ring: &Ring, resident: &Resident) -> (u64, u64) {
+        let (work, machine) = (self.work, self.machine);
+        let streams = machine.gpu.map_or(1, |gpu| gpu.streams) as u64;
+        let sum = |parts: &[u64]| parts.iter().fold(0u64, |sum, &part| sum.saturating_add(part));
+        let held = sum(&[
+            resident.panel_bytes.saturating_mul(resident.panels as u64),
+            resident.partial_bytes.saturating_mul(streams),
+            resident.sums_bytes,
+            2 * footprint::carry(self.width) as u64,
+        ]);
+        if machine.gpu.is_some() {
+            return (
+                ring.footprint(),
+                sum(&[held, ring.slot_bytes.saturating_mul(ring.slots as u64)]),
+            );
+        }
+        let scratch =
+            machine.threads * footprint::worker_scratch(self.width, work.arg, work.real());
+        let mapped = self.residence == Residence::InPlace && !work.x.in_memory;
+        let whole = if mapped { bytes(work.graph.columns * work.width, work.x.dtype) } else { 0 };
+        (sum(&[ring.footprint(), held, scratch as u64, whole]), 0)
+    }
+
+    fn fits(&self, ring: &Ring, resident: &Resident) -> bool {
+        let (host, device) = self.needs(ring, resident);
+        host <= self.machine.spare() && device <= self.machine.gpu.map_or(0, |gpu| gpu.memory)
+    }
+}
+
+fn bytes(count: u64, dtype: Dtype) -> u64 {
+    count.saturating_mul(dtype.size() as u64)
+}

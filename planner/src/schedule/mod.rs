@@ -1,0 +1,274 @@
+//! Chooses how one product, or one series of hops, is cut.
+//!
+//! [`fit`](fit) turns a few choices into a schedule whose every buffer is sized and inside the
+//! budgets, or into nothing. [`cost`](cost) says how long that would take. [`plan`] tries the
+//! choices that the given counts leave open, and takes the fastest.
+
+mod cost;
+mod fit;
+mod ring;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+pub use cost::Forecast;
+use fit::Residence;
+pub use ring::{PROGRAM, READER, Ring, WRITER};
+use spmill_matrix::{Bytes, Dtype, LINE, SparseStats, Split, footprint::Processor};
+
+use crate::{cut::Weights, job::Chunks};
+
+/// What is to be computed: `hops` products of one sparse matrix, each with the one before.
+#[derive(Clone, Copy, Debug)]
+pub struct Work {
+    /// The sparse operand.
+    pub graph: SparseStats,
+    /// Whether it is the caller's own arrays.
+    pub graph_in_memory: bool,
+    /// The columns of the dense operand.
+    pub width: u64,
+    /// The dense operand.
+    pub x: Place,
+    /// Whether it is stored row by row, and not as a batch or in Fortran order.
+    pub x_row_major: bool,
+    /// The results. Of several types, the widest; in memory only if all are.
+    pub out: Place,
+    /// The number of products.
+    pub hops: u64,
+    /// How many of them are results.
+    pub kept: u64,
+    /// Whether an arg is written too.
+    pub arg: bool,
+    /// Whether rows of the operand are scaled before they are used.
+    pub scales_operand: bool,
+    /// Whether each row gets the operand's own row added.
+    pub adds_loops: bool,
+}
+
+/// The type and whereabouts of a dense matrix.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// The type of its values.
+    pub dtype: Dtype,
+    /// Whether it is the caller's memory, and not a file.
+    pub in_memory: bool,
+}
+
+impl Work {
+    /// The type that is computed in.
+    pub fn real(&self) -> Dtype {
+        if self.out.dtype == Dtype::F64 { Dtype::F64 } else { self.x.dtype.real() }
+    }
+
+    /// The type in which kernels read the operand. f16 stays as it is where nothing would round it.
+    pub fn operand(&self) -> Dtype {
+        let untouched =
+            self.hops == 1 && !self.scales_operand && self.real() == self.x.dtype.real();
+        if untouched { self.x.dtype } else { self.real() }
+    }
+}
+
+/// What a step may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    /// Resident memory, with [`PROGRAM`] in it and without any GPU's context.
+    pub memory: u64,
+    /// File cache that can be counted on.
+    pub page_cache: u64,
+    /// Threads that compute.
+    pub threads: usize,
+    /// The GPU that computes, if one does.
+    pub gpu: Option<Gpu>,
+}
+
+/// A GPU, as far as planning goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Gpu {
+    /// Bytes that may be allocated on it.
+    pub memory: u64,
+    /// Streams that run kernels.
+    pub streams: usize,
+}
+
+impl Machine {
+    /// Who computes.
+    pub fn processor(&self) -> Processor {
+        if self.gpu.is_some() { Processor::Gpu } else { Processor::Cpu }
+    }
+}
+
+/// How a step runs.
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    /// The column chunks. A panel runs all its hops before the next starts.
+    pub panels: Split,
+    /// The row chunks.
+    pub row_chunks: u64,
+    /// What stays, and what streams past it.
+    pub sweep: Sweep,
+    /// Whether the operand is first copied to scratch: in panels, converted and scaled.
+    pub stages: bool,
+    /// Whether results go to scratch in panels, and are put together at the end.
+    pub assembles: bool,
+    /// The slots and threads of the pipeline.
+    pub ring: Ring,
+    /// The back end's own buffers.
+    pub resident: Resident,
+    /// What it will cost.
+    pub forecast: Forecast,
+}
+
+/// What stays on the device that computes, and what streams past it.
+#[derive(Clone, Copy, Debug)]
+pub enum Sweep {
+    /// A panel of the operand stays. Row chunks of the graph and of the result stream past.
+    Panel {
+        /// The work by which rows are cut.
+        weights: Weights,
+    },
+    /// A row chunk of sums stays. Windows of the operand stream past, each with its tiles.
+    Inner(Grid),
+}
+
+/// How a row chunk is cut under inner chunks.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    /// The inner chunks.
+    pub windows: Split,
+    /// The most entries in a tile.
+    pub tile_entries: u64,
+    /// The most rows that are finished at a time.
+    pub finish_rows: u64,
+}
+
+/// The buffers that a back end keeps for a whole step.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Resident {
+    /// The panels. With none, the operand is read where it lies; with two, hops go to and fro.
+    pub panels: usize,
+    /// Bytes in each.
+    pub panel_bytes: u64,
+    /// Bytes of sums that outlive a task: a row chunk's, under inner chunks.
+    pub sums_bytes: u64,
+    /// Bytes of sums for the long rows of one task. Each stream has its own.
+    pub partial_bytes: u64,
+}
+
+impl Schedule {
+    /// The number of inner chunks.
+    pub fn inner_chunks(&self) -> u64 {
+        match self.sweep {
+            Sweep::Panel { .. } => 1,
+            Sweep::Inner(grid) => grid.windows.parts(),
+        }
+    }
+
+    /// Which of the three schedules it is.
+    pub fn name(&self) -> &'static str {
+        match self.sweep {
+            Sweep::Panel { .. } if self.panels.parts() == 1 => "whole",
+            Sweep::Panel { .. } => "panels",
+            Sweep::Inner(_) => "inner chunks",
+        }
+    }
+}
+
+/// Why nothing fits.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Misfit {
+    /// The given counts are too few, and these would do.
+    Counts {
+        /// Row, column and inner chunks.
+        fitting: [u64; 3],
+    },
+    /// No counts fit the memory, and this much would do.
+    Memory(Bytes),
+    /// No counts fit the GPU's memory, and this much would do.
+    DeviceMemory(Bytes),
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Counts { fitting: [rows, columns, inner] } => write!(
+                f,
+                "the given chunk counts do not fit the budget; these do: --row-chunks {rows} \
+                 --col-chunks {columns} --inner-chunks {inner}. Or leave them unset, or raise the budget"
+            ),
+            Self::Memory(least) => {
+                write!(f, "the budget is too small; it needs --memory {least:#} or more")
+            }
+            Self::DeviceMemory(least) => {
+                write!(
+                    f,
+                    "the GPU's budget is too small; it needs --device-memory {least:#} or more"
+                )
+            }
+        }
+    }
+}
+
+/// The fastest schedule that obeys `given`. A count past the length of its axis is capped.
+pub fn plan(work: &Work, machine: &Machine, given: Chunks) -> Result<Schedule, Misfit> {
+    if let Some(schedule) = fastest(work, machine, given) {
+        return Ok(schedule);
+    }
+    // Keep as many of the given counts as can be kept.
+    let Chunks { rows, columns, inner } = given;
+    let relaxed =
+        [(None, columns, inner), (rows, columns, None), (None, columns, None), (None, None, None)];
+    let fitting = relaxed
+        .into_iter()
+        .find_map(|(rows, columns, inner)| fastest(work, machine, Chunks { rows, columns, inner }));
+    if let Some(schedule) = fitting {
+        let fitting = [schedule.row_chunks, schedule.panels.parts(), schedule.inner_chunks()];
+        return Err(Misfit::Counts { fitting });
+    }
+    let fits = |machine: Machine| fastest(work, &machine, Chunks::new()).is_some();
+    let with_device = |memory| machine.gpu.map(|gpu| Gpu { memory, ..gpu });
+    Err(match fits(Machine { gpu: with_device(1 << 60), ..*machine }) {
+        true => Misfit::DeviceMemory(least(1 << 10, |size| {
+            fits(Machine { gpu: with_device(size), ..*machine })
+        })),
+        false => Misfit::Memory(least(1 << 20, |memory| {
+            fits(Machine { memory, gpu: with_device(1 << 60), ..*machine })
+        })),
+    })
+}
+
+/// The least multiple of `unit` that `fits`.
+fn least(unit: u64, fits: impl Fn(u64) -> bool) -> Bytes {
+    let (mut low, mut high) = (0, (1 << 60) / unit);
+    while high - low > 1 {
+        let middle = u64::midpoint(low, high);
+        *(if fits(middle * unit) { &mut high } else { &mut low }) = middle;
+    }
+    Bytes(high * unit)
+}
+
+fn fastest(work: &Work, machine: &Machine, given: Chunks) -> Option<Schedule> {
+    let residences: &[Residence] = match given.inner.map(|inner| inner.min(work.graph.columns)) {
+        Some(..=1) => &Residence::ALL[..3],
+        Some(_) => &[Residence::Sums],
+        None => &Residence::ALL,
+    };
+    let line = (LINE / work.operand().size()) as u64;
+    let counts = given.columns.map_or_else(|| panel_counts(work.width, line), |count| vec![count]);
+    let choices = counts.into_iter().flat_map(|count| residences.iter().map(move |&r| (count, r)));
+    let candidates = choices.flat_map(|(count, residence)| {
+        let panels = Split::grained(work.width, count, line);
+        [false, true].map(|stages| fit::fit(work, machine, given, panels, residence, stages))
+    });
+    candidates.flatten().min_by(|a, b| a.forecast.seconds.total_cmp(&b.forecast.seconds))
+}
+
+/// The counts that are worth trying: panels of whole cache lines, ever narrower, then of less.
+fn panel_counts(width: u64, line: u64) -> Vec<u64> {
+    let lines = width.div_ceil(line);
+    let whole = std::iter::successors(Some(1), |&count: &u64| Some(count + count.div_ceil(8)));
+    let narrow = (0..=line.ilog2()).map(|halvings| width.div_ceil(line >> halvings));
+    let mut counts: Vec<u64> = whole.take_while(|&count| count < lines).chain(narrow).collect();
+    counts.dedup();
+    counts
+}

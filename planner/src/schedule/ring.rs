@@ -1,0 +1,78 @@
+//! The pipeline's slots and threads, and the memory that they take.
+
+use spmill_matrix::{Bytes, footprint::ALIGN};
+
+use super::{Machine, Misfit};
+
+/// What the program takes before it does anything: code, stacks and heap.
+pub const PROGRAM: u64 = 9 << 20;
+
+/// What a thread that reads keeps resident: a store's window and blocks, and a dense window.
+pub const READER: u64 = 3 << 20;
+
+/// What a thread that writes keeps resident.
+pub const WRITER: u64 = 1 << 20;
+
+/// The touched part of a computing thread's stack and heap.
+const THREAD: u64 = 96 << 10;
+
+/// Bytes that alignment can waste in a slot, which has at most this many parts.
+pub(super) const PADDING: u64 = 16 * ALIGN as u64;
+
+/// The slots and threads of the pipeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ring {
+    /// The tasks in flight.
+    pub slots: usize,
+    /// Bytes in each slot.
+    pub slot_bytes: u64,
+    /// Bytes of a file that each task may keep mapped, beside its slot.
+    pub window_bytes: u64,
+    /// Threads that fill slots.
+    pub readers: usize,
+    /// Threads that empty them.
+    pub writers: usize,
+}
+
+impl Machine {
+    /// The memory for a phase that has the budget to itself, such as an import.
+    pub fn spare(&self) -> u64 {
+        self.memory.saturating_sub(PROGRAM + self.threads as u64 * THREAD)
+    }
+
+    /// Fails unless [`spare`](Self::spare) is at least `bytes`.
+    pub fn require(&self, bytes: u64) -> Result<(), Misfit> {
+        let least = (bytes + PROGRAM + self.threads as u64 * THREAD).next_multiple_of(1 << 20);
+        if self.spare() >= bytes { Ok(()) } else { Err(Misfit::Memory(Bytes(least))) }
+    }
+}
+
+impl Ring {
+    /// Threads for the machine, and enough slots, as yet of no size, to keep every stage busy.
+    /// Feeding a GPU's link is all copying, and takes most of the cores.
+    pub(super) fn staffed(machine: &Machine) -> Self {
+        let wanted = machine.threads / if machine.gpu.is_some() { 2 } else { 4 };
+        let affordable = (machine.spare() / (6 * (READER + WRITER))).max(1) as usize;
+        let threads = wanted.clamp(2, 8).min(affordable);
+        let slots = 2 * threads + machine.gpu.map_or(1, |gpu| gpu.streams + 1);
+        Self { slots, slot_bytes: 0, window_bytes: 0, readers: threads, writers: threads }
+    }
+
+    /// For a pass that only moves rows of `row_bytes`, with the budget to itself.
+    pub fn for_copy(machine: &Machine, row_bytes: u64, total_bytes: u64) -> Result<Self, Misfit> {
+        let ring = Self::staffed(&Machine { gpu: None, ..*machine });
+        let least = row_bytes + PADDING;
+        let lean = Self { slots: 1, slot_bytes: least, readers: 1, writers: 1, ..ring };
+        machine.require(lean.footprint())?;
+        let room = machine.spare().saturating_sub(ring.footprint()) / ring.slots as u64;
+        let slot_bytes = room.min(8 << 20).min(total_bytes + PADDING).max(least);
+        Ok(if room >= least { Self { slot_bytes, ..ring } } else { lean })
+    }
+
+    /// The resident memory of its threads and slots. The thread that lists tasks reads too.
+    pub fn footprint(&self) -> u64 {
+        let threads = (self.readers as u64 * 2 + 1) * READER / 2 + self.writers as u64 * WRITER;
+        threads
+            .saturating_add((self.slot_bytes + self.window_bytes).saturating_mul(self.slots as u64))
+    }
+}

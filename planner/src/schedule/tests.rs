@@ -1,0 +1,102 @@
+use proptest::prelude::*;
+
+use super::*;
+
+const GIB: u64 = 1 << 30;
+
+fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> Work {
+    let file = Place { dtype: Dtype::F32, in_memory: false };
+    Work {
+        graph: SparseStats::estimate(nodes, nodes, nnz, None),
+        graph_in_memory: false,
+        width,
+        x: file,
+        x_row_major: true,
+        out: file,
+        hops,
+        kept: hops,
+        arg: false,
+        scales_operand: true,
+        adds_loops: true,
+    }
+}
+
+fn papers100m() -> Work {
+    sgc(111_059_956, 3_300_000_000, 128, 3)
+}
+
+fn cpu(memory: u64) -> Machine {
+    Machine { memory, page_cache: 0, threads: 16, gpu: None }
+}
+
+fn counts(schedule: &Schedule) -> [u64; 3] {
+    [schedule.row_chunks, schedule.panels.parts(), schedule.inner_chunks()]
+}
+
+#[test]
+fn papers100m_gets_each_schedule_in_turn_as_memory_shrinks() {
+    let at = |gib| plan(&papers100m(), &cpu(gib * GIB), Chunks::new()).unwrap();
+    assert_eq!((at(128).name(), at(128).resident.panels), ("whole", 2));
+    assert_eq!((at(64).name(), at(64).resident.panels), ("whole", 1));
+    assert_eq!(at(16).name(), "panels");
+    assert_eq!(at(1).name(), "inner chunks");
+    assert!(at(1).panels.parts() > 1 && at(1).row_chunks > 1, "{:?}", counts(&at(1)));
+
+    let seconds = [1, 4, 16, 64, 128].map(|gib| at(gib).forecast.seconds);
+    assert!(seconds.is_sorted_by(|less_memory, more| less_memory >= more), "{seconds:?}");
+}
+
+#[test]
+fn papers100m_fits_the_smallest_budget_and_any_card() {
+    let small = Machine { threads: 2, ..cpu(64 << 20) };
+    assert!(plan(&papers100m(), &small, Chunks::new()).unwrap().forecast.host_bytes <= 64 << 20);
+    for card in [2, 24, 80] {
+        let machine = Machine { gpu: Some(Gpu { memory: card * GIB, streams: 4 }), ..cpu(2 * GIB) };
+        let Forecast { host_bytes, device_bytes, .. } =
+            plan(&papers100m(), &machine, Chunks::new()).unwrap().forecast;
+        assert!(host_bytes <= 2 * GIB && (card * GIB / 2..=card * GIB).contains(&device_bytes));
+    }
+}
+
+#[test]
+fn one_column_takes_64_row_chunks_and_counts_stop_at_their_axis() {
+    let given = Chunks::new().rows(64).columns(64).inner(5000);
+    assert_eq!(counts(&plan(&sgc(1000, 9000, 1, 1), &cpu(GIB), given).unwrap()), [64, 1, 1000]);
+    assert_eq!(plan(&sgc(10, 90, 8, 1), &cpu(GIB), given).unwrap().row_chunks, 10);
+}
+
+#[test]
+fn a_budget_that_is_too_small_is_told_the_least_that_fits() {
+    let at = |memory| plan(&papers100m(), &cpu(memory), Chunks::new());
+    let Err(Misfit::Memory(Bytes(least))) = at(1 << 20) else { panic!("it fits in 1 MiB") };
+    assert!(at(least).is_ok() && at(least - (1 << 20)).is_err());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(2), cases: 2000, ..Default::default() })]
+
+    #[test]
+    fn given_counts_are_obeyed_or_answered_with_counts_that_fit(
+        (nodes, degree, width, hops) in (7..32u32, 0..100u64, 1..600u64, 1..4u64),
+        (memory, card) in (25..38u32, prop::option::of(20..37u32)),
+        given in prop::array::uniform3(prop::option::of(1..100u64)),
+    ) {
+        let work = sgc(1 << nodes, degree << nodes, width, hops);
+        let gpu = card.map(|card| Gpu { memory: 1 << card, streams: 2 });
+        let machine = Machine { gpu, ..cpu(1 << memory) };
+        let chunks = |[rows, columns, inner]: [Option<u64>; 3]| Chunks { rows, columns, inner };
+        let (asked, schedule) = match plan(&work, &machine, chunks(given)) {
+            Ok(schedule) => (given, schedule),
+            Err(Misfit::Counts { fitting }) => {
+                let fitting = fitting.map(Some);
+                (fitting, plan(&work, &machine, chunks(fitting)).unwrap())
+            }
+            Err(misfit) => panic!("{misfit}"),
+        };
+        for ((asked, got), axis) in asked.into_iter().zip(counts(&schedule)).zip([u64::MAX, width, u64::MAX]) {
+            prop_assert_eq!(asked.map_or(got, |asked| asked.min(axis)), got);
+        }
+        prop_assert!(schedule.forecast.host_bytes <= machine.memory);
+        prop_assert!(schedule.forecast.device_bytes <= gpu.map_or(0, |gpu| gpu.memory));
+    }
+}

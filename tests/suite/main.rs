@@ -1,0 +1,13 @@
+//! End-to-end tests: the built program in a child process, and the library as an embedder sees it.
+//! `docs/testing.md` lists the environment variables that steer them.
+
+mod api;
+mod budget;
+mod contract;
+mod device;
+mod errors;
+mod plans;
+mod public_data;
+mod same_bits;
+mod stand_in;
+mod support;

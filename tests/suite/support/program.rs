@@ -1,0 +1,130 @@
+//! Runs the built program in a folder of its own.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::Array;
+
+/// The folder of this test's own executable, in which cargo also leaves the stand-in driver.
+fn deps() -> PathBuf {
+    env::current_exe().unwrap().parent().unwrap().into()
+}
+
+fn built(variable: &str, default: PathBuf, file: &str) -> PathBuf {
+    let folder = env::var_os(variable).map_or(default, PathBuf::from);
+    assert!(
+        folder.join(file).exists(),
+        "{file} is not in {folder:?}; run `cargo test --workspace`"
+    );
+    folder
+}
+
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+        self
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn array(&self, name: &str) -> Array {
+        Array::from_npy(&self.read(name))
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_slice(&self.read(name)).unwrap()
+    }
+
+    /// The program, with arguments that hold no spaces. It does not see the stand-in driver.
+    pub fn spmill(&self, arguments: &str) -> Call {
+        let folder = built("SPMILL_TEST_PROGRAM_DIR", deps().join(".."), "spmill");
+        let mut command = Command::new(folder.join("spmill"));
+        let libraries = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let cargos = |folder: &PathBuf| deps().starts_with(folder);
+        let libraries =
+            env::join_paths(env::split_paths(&libraries).filter(|f| !cargos(f))).unwrap();
+        command
+            .current_dir(&self.0)
+            .args(arguments.split_whitespace())
+            .env("LD_LIBRARY_PATH", libraries);
+        Call(command)
+    }
+
+    /// Runs the program, which must succeed.
+    pub fn run(&self, arguments: &str) -> Outcome {
+        self.spmill(arguments).succeeds()
+    }
+}
+
+pub struct Call(pub Command);
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Call {
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.0.env(name, value.to_string());
+        self
+    }
+
+    /// With the stand-in driver, which runs streams in the order that `seed` picks.
+    pub fn on_stand_in(self, seed: u64) -> Self {
+        let folder = built("SPMILL_TEST_STAND_IN_DIR", deps(), "libcuda.so");
+        self.env("LD_LIBRARY_PATH", folder.display()).env("FAKE_CUDA_SEED", seed)
+    }
+
+    /// With `--device cuda`: on the stand-in, unless `SPMILL_TEST_GPU` asks for the system's driver.
+    pub fn on_gpu(mut self, seed: u64) -> Self {
+        self.0.args(["--device", "cuda"]);
+        if env::var_os("SPMILL_TEST_GPU").is_some() { self } else { self.on_stand_in(seed) }
+    }
+
+    pub fn outcome(&mut self) -> Outcome {
+        let output = self.0.output().unwrap();
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(!err.contains("panicked"), "{:?}: {err}", self.0);
+        Outcome { status: output.status.code(), out, err }
+    }
+
+    #[track_caller]
+    pub fn succeeds(mut self) -> Outcome {
+        let outcome = self.outcome();
+        assert_eq!(outcome.status, Some(0), "{:?}: {}", self.0, outcome.err);
+        outcome
+    }
+
+    /// It must end with status 1, and a message that has all of `words`.
+    #[track_caller]
+    pub fn fails(mut self, words: &[&str]) -> Outcome {
+        let outcome = self.outcome();
+        assert_eq!(outcome.status, Some(1), "{:?}: {}", self.0, outcome.err);
+        words.iter().for_each(|word| {
+            assert!(outcome.err.contains(word), "no `{word}` in: {}", outcome.err)
+        });
+        outcome
+    }
+}
