@@ -29,7 +29,7 @@ fn a_small_device_budget_is_kept_under_each_schedule() {
     sandbox.run(&format!("{job} -o cpu --device cpu"));
     for (kib, counts, schedule) in [
         (2048, "", "whole"),
-        (448, "--col-chunks 1", "whole"),
+        (448, "--col-chunks 1 --inner-chunks 1", "whole"),
         (224, "--inner-chunks 1", "panels"),
         (160, "--col-chunks 1", "inner chunks"),
     ] {

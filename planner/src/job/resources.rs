@@ -3,7 +3,7 @@
 use std::{fmt, path::PathBuf, str::FromStr};
 
 use serde::{Deserialize, Serialize};
-use spmill_matrix::{Bytes, unknown};
+use spmill_matrix::Bytes;
 
 use super::setters;
 
@@ -129,7 +129,7 @@ impl FromStr for Device {
             (_, Some(number)) => number.parse().map(Self::CudaAt).map_err(|_| {
                 format!("`{text}` does not name one GPU; a job runs on one, such as `cuda:0`")
             }),
-            _ => Err(unknown("device", text, &["auto", "cpu", "cuda", "cuda:0"])),
+            _ => Err(format!("unknown device `{text}`; use auto, cpu, cuda or cuda:N")),
         }
     }
 }

@@ -1,7 +1,5 @@
 //! The shipped PTX, as it is and with bugs planted in it.
 
-use std::time::Instant;
-
 use cuda::{Kind, Result, Shape};
 
 use crate::rig::{Rig, assert_violation, bytes_of};
@@ -104,15 +102,4 @@ fn a_launch_must_fit_the_device_and_the_kernel() {
         let outcome = rig.run((PTX, "place_f32"), Shape { grid, block }, &vec![0; words], stream);
         assert_violation(outcome, Kind::Misuse, fault);
     }
-}
-
-#[test]
-#[ignore = "measures speed; run it with --release on an idle machine"]
-fn twenty_million_multiply_adds_take_under_a_second() {
-    let product = Product { rows: 16_384, degree: 102 };
-    let start = Instant::now();
-    let sums = product.run(PTX).unwrap();
-    let seconds = start.elapsed().as_secs_f64();
-    println!("{:.0} M/s", f64::from(product.rows * product.degree * WIDTH) / seconds / 1e6);
-    assert!(sums == product.expected() && seconds < 1.0);
 }

@@ -1,0 +1,57 @@
+"""The command behind bench/run."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+RACES = ["kernel", "memory", "variants", "dlmc", "files", "disk", "planner", "small"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description="Race spmill against its peers.")
+    parser.add_argument("races", nargs="*", metavar="RACE", help=f"any of {', '.join(RACES)} (default: all)")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--quick", action="store_const", const=8, dest="shrink", help="an eighth of the size")
+    size.add_argument("--smoke", action="store_const", const=500, dest="shrink", help="only check the harness")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--graphs", type=Path, help="a folder of real edge lists, plain or gzipped")
+    parser.add_argument("--cora", type=Path, help="a folder with Cora's edges.txt and features.npz")
+    parser.add_argument("--dlmc", type=Path, help="a folder of .smtx files, as the DLMC data set is laid out")
+    parser.add_argument("--sparsity", help="only the DLMC files under a folder of this name, such as 0.9")
+    parser.add_argument("--hidden-size", type=int, help="only the DLMC matrices with this many columns")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for the table, JSON and chart")
+    parser.add_argument("--built", type=Path, required=True, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if unknown := set(args.races) - set(RACES):
+        parser.error(f"no such race: {', '.join(unknown)}")
+
+    # The peers read these as they load. Their threads must be asleep by the next runner's turn.
+    os.environ.update(OMP_NUM_THREADS=str(args.threads), MKL_NUM_THREADS=str(args.threads), KMP_BLOCKTIME="5")
+    from . import files, limits, memory, report
+    from .track import Track
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=args.out) as work:
+        track = Track(args.built, Path(work), args.threads, args.shrink or 1)
+        track.limits = limits.measure(track)
+        races = {
+            "kernel": lambda: memory.kernel(track),
+            "memory": lambda: memory.widths(track, args.graphs),
+            "variants": lambda: memory.variants(track),
+            "dlmc": lambda: memory.dlmc(track, args.dlmc, args.sparsity, args.hidden_size),
+            "files": lambda: files.product(track),
+            "disk": lambda: files.hops(track),
+            "planner": lambda: files.planner(track),
+            "small": lambda: files.small(track, args.cora),
+        }
+        results = []
+        for name in args.races or RACES:
+            for result in races[name]():
+                print(report.line(result), flush=True)
+                results.append(result)
+        report.write(args.out, track, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""The races in memory."""
+
+import gzip
+import math
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .runners import MAKERS, Array, Problem, as_array
+from .track import OURS, Result, Track
+
+WIDTHS = [1, 16, 47, 100, 128, 256]
+
+
+def race(track: Track, problem: Problem) -> dict[str, float]:
+    """Times everyone who offers the product, and holds each to an f64 answer on a sample of rows."""
+    a, x = problem.a, problem.x
+    rows = np.unique(np.random.default_rng(0).integers(0, a.shape[0], 300))
+    want, bound = np.zeros((2, len(rows), x.shape[1]))
+    for index, row in enumerate(rows):
+        entries = slice(*a.indptr[row : row + 2])
+        terms = a.data[entries, None].astype(np.float64) * x[a.indices[entries]]
+        if len(terms):
+            want[index] = getattr(terms, problem.reduce)(axis=0)
+            bound[index] = np.abs(terms).sum(axis=0) * (1e-2 if x.dtype == np.float16 else 1e-5)
+
+    def check(name: str, result: Any) -> None:
+        assert (np.abs(as_array(result)[rows] - want) <= bound + 1e-6).all(), f"{name} disagrees"
+
+    runners = {name: runner for name, make in MAKERS.items() if (runner := make(track, problem))}
+    return track.take_turns(runners, check)
+
+
+def features(rows: int, width: int, dtype: Any = np.float32) -> Array:
+    return np.random.default_rng(1).random((rows, width), np.float32).astype(dtype, copy=False)
+
+
+def prepared(a: Any, weighted: bool) -> sp.csr_matrix:
+    """With repeats merged, since not every peer takes them."""
+    a = sp.csr_matrix(a, dtype=np.float32)
+    a.sum_duplicates()
+    a.data[:] = np.random.default_rng(2).random(a.nnz, np.float32) if weighted else 1
+    return a
+
+
+def generated(track: Track, kind: str, nodes: int, weighted: bool) -> sp.csr_matrix:
+    return prepared(sp.load_npz(track.graph(kind, nodes, 15 * nodes, ".npz")), weighted)
+
+
+def mesh(nodes: int) -> sp.csr_matrix:
+    """A cube's seven-point stencil."""
+    line = sp.diags([1.0, 1.0, 1.0], [-1, 0, 1], shape=(round(nodes ** (1 / 3)),) * 2)
+    return prepared(sp.kronsum(sp.kronsum(line, line), line), weighted=True)
+
+
+def real_graphs(folder: Path) -> Iterator[tuple[str, sp.csr_matrix]]:
+    """Each edge list in the folder, made undirected. Ids may be any text, and are numbered in order."""
+    for path in sorted(path for path in folder.iterdir() if path.is_file()):
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as lines:
+            fields = [line.replace(",", " ").split()[:2] for line in lines if line.strip() and line[0] != "#"]
+        numeric = fields[1][0].isdigit()
+        pairs = np.array(fields[numeric and not fields[0][0].isdigit() :], dtype=np.int64 if numeric else str)
+        ids, numbers = np.unique(pairs, return_inverse=True)
+        a = sp.coo_matrix((np.ones(len(pairs)), tuple(numbers.reshape(-1, 2).T)), shape=(len(ids), len(ids)))
+        yield path.name.split(".")[0], prepared(a + a.T, weighted=True)
+
+
+def aligned(shape: tuple[int, int], dtype: Any) -> Array:
+    """An array as spmill makes its own buffers: on a page boundary, and on huge pages."""
+    memory = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype).reshape(shape)
+
+
+def kernel(track: Track) -> Iterator[Result]:
+    """The large graph at 128 columns, against the peers and against the speed of memory."""
+    a = generated(track, "power-law", 2_000_000, weighted=True)
+    x = features(a.shape[1], 128)
+    on_a_boundary = aligned((len(x), 128), x.dtype)
+    on_a_boundary[:] = x
+    for case, problem in [
+        ("NumPy's arrays", Problem(a, x)),
+        ("aligned arrays", Problem(a, on_a_boundary, allocate=aligned)),
+    ]:
+        seconds = race(track, problem)
+        share = a.nnz * x[0].nbytes / seconds[OURS] / track.limits["memory scan"]
+        yield Result("kernel", f"power-law, 128 columns, {case}", seconds, {"gathers, of the scan rate": share})
+
+
+def widths(track: Track, real: Path | None) -> Iterator[Result]:
+    """f32 sums on the caller's own arrays."""
+
+    def graphs() -> Iterator[tuple[str, sp.csr_matrix, bool, str]]:
+        yield "power-law", generated(track, "power-law", 1_000_000, True), True, "power-law and real"
+        yield "power-law, unweighted", generated(track, "power-law", 500_000, False), False, "power-law and real"
+        yield "uniform", generated(track, "uniform", 500_000, True), True, "uniform and mesh"
+        yield "mesh", mesh(500_000 // track.shrink), True, "uniform and mesh"
+        for name, a in real_graphs(real) if real else ():
+            yield name, a, True, "power-law and real"
+
+    for name, a, weighted, group in graphs():
+        for width in WIDTHS:
+            seconds = race(track, Problem(a, features(a.shape[1], width), weighted))
+            yield Result("memory", f"{name}, width {width}", seconds, group="width 1" if width == 1 else group)
+
+
+def variants(track: Track) -> Iterator[Result]:
+    """The other reductions, and f16."""
+    a = generated(track, "power-law", 500_000, weighted=True)
+    for reduce, dtype in [("mean", np.float32), ("min", np.float32), ("max", np.float32), ("sum", np.float16)]:
+        name = "f16" if dtype is np.float16 else reduce
+        for width in (16, 100):
+            seconds = race(track, Problem(a, features(a.shape[1], width, dtype), reduce=reduce))
+            yield Result("variants", f"power-law, {name}, width {width}", seconds, group=name)
+
+
+def dlmc(track: Track, folder: Path | None, sparsity: str | None, hidden_size: int | None) -> Iterator[Result]:
+    """Pruned weights by a dense matrix of the hidden size (256 unless given), and by a vector."""
+    for path in sorted(folder.rglob("*.smtx")) if folder else ():
+        if sparsity not in (None, *path.parts):
+            continue
+        track.spmill("export", path, "-o", track.work / "dlmc.npz")
+        a = prepared(sp.load_npz(track.work / "dlmc.npz"), weighted=True)
+        if not a.nnz or hidden_size not in (None, a.shape[1]):
+            continue
+        for group, width in [("DLMC by dense", hidden_size or 256), ("DLMC by vector", 1)]:
+            seconds = race(track, Problem(a, features(a.shape[1], width)))
+            case = f"{a.shape[0]} x {a.shape[1]}, {a.nnz} entries, width {width}"
+            yield Result("dlmc", case, seconds, group=group)

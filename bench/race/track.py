@@ -1,0 +1,96 @@
+"""What every race shares: the built program, a folder to work in, and one way to take turns."""
+
+import ctypes
+import json
+import math
+import resource
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+OURS = "spmill"
+
+Runner = Callable[[], Any]
+
+
+@dataclass
+class Result:
+    """One case of one race: each runner's best time, and whatever else was measured."""
+
+    race: str
+    case: str
+    seconds: dict[str, float]
+    figures: dict[str, float | str] = field(default_factory=dict)
+    group: str = ""
+
+    def fastest_peer(self) -> tuple[str, float] | None:
+        """Its name, and its time over ours."""
+        peers = [(seconds, name) for name, seconds in self.seconds.items() if name != OURS]
+        return (min(peers)[1], min(peers)[0] / self.seconds[OURS]) if peers else None
+
+
+class Track:
+    def __init__(self, built: Path, work: Path, threads: int, shrink: int) -> None:
+        self.program = built / "spmill"
+        self.library = ctypes.CDLL(str(built / "libspmill_bench.so"))
+        self.work, self.threads, self.shrink = work, threads, shrink
+        self.limits: dict[str, float] = {}
+
+    def spmill(self, *arguments: object) -> dict[str, Any]:
+        """Runs the program. Returns its report, with the bytes that the kernel moved for it."""
+        command = [str(self.program), *map(str, arguments), "--json", "--quiet", "--overwrite"]
+        command += ["--device", "cpu", "--threads", str(self.threads)]
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        report: dict[str, Any] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        report["disk_read"] = 512 * (after.ru_inblock - before.ru_inblock)
+        report["disk_written"] = 512 * (after.ru_oublock - before.ru_oublock)
+        return report
+
+    def generate(self, name: str, *arguments: object) -> Path:
+        """A generated file, made once."""
+        path = self.work / name
+        if not path.exists():
+            self.spmill("generate", *arguments, "-o", path)
+        return path
+
+    def graph(self, kind: str, nodes: int, entries: int, suffix: str) -> Path:
+        """A graph of this size, or of the fraction of it that the mode asks for."""
+        nodes, entries = nodes // self.shrink, entries // self.shrink
+        return self.generate(f"{kind}-{nodes}-{entries}{suffix}", kind, "--nodes", nodes, "--edges", entries)
+
+    def take_turns(
+        self,
+        runners: Mapping[str, Runner],
+        check: Callable[[str, Any], None],
+        prepare: Callable[[], None] = lambda: None,
+        rounds: int = 3,
+    ) -> dict[str, float]:
+        """Each runner's best time. `check` sees each one's first result, ours first.
+
+        A short call is repeated throughout its turn. A peer that takes over a second, and half as
+        long again as another peer, has lost, and is not run again.
+        """
+        best = dict.fromkeys(runners, math.inf)
+        for turn in range(1 if self.shrink > 100 else rounds):
+            for name, run in runners.items():
+                rival = min((seconds for peer, seconds in best.items() if peer != OURS), default=math.inf)
+                if turn and name != OURS and best[name] > max(1.0, 1.5 * rival):
+                    continue
+                prepare()
+                time.sleep(0.02)
+                until = time.perf_counter() + 0.04
+                while True:
+                    start = time.perf_counter()
+                    result = run()
+                    end = time.perf_counter()
+                    best[name] = min(best[name], end - start)
+                    if end > until:
+                        break
+                if not turn:
+                    check(name, result)
+                del result
+        return best
