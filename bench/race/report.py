@@ -50,11 +50,11 @@ def means(results: list[Result]) -> str:
         cases = [result for result in results if result.group == group]
         leads = [peer[1] for result in cases if (peer := result.fastest_peer())]
         throughout = set.intersection(*(set(result.seconds) for result in cases)) - {OURS}
-        mean, peer = min(
+        mean, rival = min(
             (statistics.geometric_mean(r.seconds[peer] / r.seconds[OURS] for r in cases), peer) for peer in throughout
         )
         overall = statistics.geometric_mean(leads)
-        rows.append([group, str(len(cases)), f"{overall:.2f}", f"{min(leads):.2f}", f"{mean:.2f} ({peer})"])
+        rows.append([group, str(len(cases)), f"{overall:.2f}", f"{min(leads):.2f}", f"{mean:.2f} ({rival})"])
     return markdown(["Group", "Cases", "Lead, geometric mean", "Worst lead", "Over the best single peer"], rows)
 
 

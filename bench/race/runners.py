@@ -61,9 +61,15 @@ def pointer(array: Array) -> c_void_p:
 
 class Product(ctypes.Structure):
     _fields_ = (
-        *[(name, c_void_p) for name in ("a", "x", "y")],
-        *[(name, c_size_t) for name in ("x_rows", "y_rows", "width")],
-        *[("half", c_bool), ("reduce", c_char_p), ("threads", c_size_t)],
+        ("a", c_void_p),
+        ("x", c_void_p),
+        ("y", c_void_p),
+        ("x_rows", c_size_t),
+        ("y_rows", c_size_t),
+        ("width", c_size_t),
+        ("half", c_bool),
+        ("reduce", c_char_p),
+        ("threads", c_size_t),
     )
 
 

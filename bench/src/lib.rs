@@ -29,7 +29,12 @@ pub unsafe extern "C" fn spmill_sparse(
         let columns = slice::from_raw_parts(columns, offsets[rows] as usize);
         match weights.is_null() {
             true => SparseView::unweighted([rows, width], offsets, columns),
-            false => SparseView::new([rows, width], offsets, columns, slice::from_raw_parts(weights, columns.len())),
+            false => SparseView::new(
+                [rows, width],
+                offsets,
+                columns,
+                slice::from_raw_parts(weights, columns.len()),
+            ),
         }
     };
     view.inspect_err(|error| eprintln!("{error}")).ok().map(Box::new)
@@ -64,10 +69,16 @@ pub unsafe extern "C" fn spmill_matmul(product: &Product) -> bool {
         // SAFETY: the caller's.
         let (x, y, reduce) = unsafe {
             let x = slice::from_raw_parts(p.x.cast::<T>(), p.x_rows * p.width);
-            (x, slice::from_raw_parts_mut(p.y.cast::<T>(), p.y_rows * p.width), CStr::from_ptr(p.reduce))
+            (
+                x,
+                slice::from_raw_parts_mut(p.y.cast::<T>(), p.y_rows * p.width),
+                CStr::from_ptr(p.reduce),
+            )
         };
         let step = Step::new("y", Matmul::new("a", "x").reduce(reduce.to_str()?.parse()?));
-        let job = Job::new().resources(Resources::new().device(Device::Cpu).threads(p.threads)).step(step);
+        let job = Job::new()
+            .resources(Resources::new().device(Device::Cpu).threads(p.threads))
+            .step(step);
         let x = DenseView::new(&[p.x_rows, p.width], x)?;
         Run::new(job).sparse("a", *p.a).dense("x", x).result_into("y", y).run()?;
         Ok(())

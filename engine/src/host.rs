@@ -1,6 +1,6 @@
 //! The machine that a job runs on: its budgets, and the choice of a device for each step.
 
-use std::{cell::OnceCell, env, fs, num::NonZero, thread};
+use std::{cell::OnceCell, env};
 
 use spmill_kernels::{
     Arithmetic,
@@ -12,7 +12,6 @@ use spmill_planner::{
     schedule::{self, Machine, Resident, Schedule, Work},
 };
 use spmill_storage::Site;
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::{
     Error, ErrorKind, Result,
@@ -21,6 +20,7 @@ use crate::{
         cpu::{Cpu, CpuBackend},
         cuda::{self, CudaBackend, Gpu},
     },
+    system::{cores, free_memory, resident_bytes},
 };
 
 /// What `auto` expects of a GPU before it has loaded the driver: the host memory that its context
@@ -192,7 +192,7 @@ impl Host {
     /// Loads the driver and opens the GPU, once.
     fn gpu(&self) -> std::result::Result<&OpenGpu, &Error> {
         let open = || {
-            let (before, cards) = (resident_bytes("VmRSS"), cuda::cards()?);
+            let (before, cards) = (resident_bytes(), cuda::cards()?);
             let (count, number) =
                 (cards.len(), if let Device::CudaAt(number) = self.device { number } else { 0 });
             let missing = || {
@@ -203,7 +203,7 @@ impl Host {
             };
             let gpu = Gpu::open(cards.into_iter().nth(number).ok_or_else(missing)?)?;
             let free = gpu.free_memory()?;
-            let host_bytes = resident_bytes("VmRSS").saturating_sub(before) + DRIVER_GROWTH;
+            let host_bytes = resident_bytes().saturating_sub(before) + DRIVER_GROWTH;
             Ok(OpenGpu { gpu, host_bytes, free: free - GPU_RESERVE.min(free / 8) })
         };
         self.gpu.get_or_init(open).as_ref()
@@ -234,10 +234,6 @@ impl<'a> Workshop<'a> {
     }
 }
 
-pub fn cores() -> usize {
-    thread::available_parallelism().map_or(1, NonZero::get)
-}
-
 /// The best instruction set, unless `SPMILL_ISA` names another.
 fn isa() -> Result<Isa> {
     let available = Isa::available();
@@ -250,25 +246,4 @@ fn isa() -> Result<Isa> {
         ))
     };
     available.iter().copied().find(|isa| isa.name() == wanted).ok_or_else(missing)
-}
-
-/// What the machine has free, or the process's container if that is less. Cached files count as free.
-pub fn free_memory() -> u64 {
-    let Ok(mut system) = System::new() else { return 0 };
-    system.refresh_memory();
-    let container = sysinfo::get_current_pid().ok().and_then(|pid| {
-        let nothing = ProcessRefreshKind::nothing().without_tasks();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
-        system.process(pid)?.cgroup_limits()
-    });
-    let limit = container.map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-    system.available_memory().min(limit)
-}
-
-/// The kernel's count of this process's resident memory: `VmRSS` now, or `VmHWM` at its peak.
-pub fn resident_bytes(field: &str) -> u64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kib =
-        status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().nth(1)?.parse().ok());
-    kib.unwrap_or(0u64) << 10
 }

@@ -7,13 +7,7 @@ use spmill_matrix::{Bytes, Codec, Dtype};
 use spmill_planner::job::{Input, Resources};
 use spmill_storage::{Disk, Site, Store, Unwatched, dense::Dense};
 
-use crate::{
-    Result,
-    backend::cuda,
-    graph::Graph,
-    host::{self, Host},
-    session::Value,
-};
+use crate::{Result, backend::cuda, graph::Graph, host::Host, session::Value, system};
 
 /// What a file holds.
 #[derive(Clone, Debug, Serialize)]
@@ -178,9 +172,9 @@ pub fn devices() -> Devices {
     let instruction_sets =
         spmill_kernels::cpu::Isa::available().iter().map(|isa| isa.name()).collect();
     let cpu = CpuInfo {
-        threads: host::cores(),
+        threads: system::cores(),
         instruction_sets,
-        free_memory_bytes: host::free_memory(),
+        free_memory_bytes: system::free_memory(),
     };
     let (cards, cuda_error) =
         cuda::cards().map_or_else(|error| (vec![], Some(error.to_string())), |cards| (cards, None));

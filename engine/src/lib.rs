@@ -33,6 +33,7 @@ mod report;
 mod run;
 mod session;
 mod slot;
+mod system;
 
 use std::ops::Range;
 

@@ -76,6 +76,17 @@ impl<'a> Pipeline<'a> {
     /// Runs a pass until all of it is stored. After an error, the pipeline is spent.
     pub fn run<P: Pass>(&mut self, pass: &P) -> Result<()> {
         let Self { slots, backend, ring, progress } = self;
+        if let [slot] = &mut slots[..] {
+            // Nothing can overlap, so no thread need start.
+            let mut reader = pass.reader();
+            return pass.tasks().try_for_each(|task| {
+                let task = task?;
+                let mut call = pass.load(&task, &mut reader, slot.pack())?;
+                backend.submit(&mut call, slot)?;
+                slot.memory.wait()?;
+                Ok(progress.advance(pass.store(&task, &call, slot)?)?)
+            });
+        }
         let (free, to_fill) = bounded(ring.slots);
         let (loaded, to_submit) = bounded::<(usize, InFlight<'_, P>)>(ring.slots);
         let (submitted, to_store) = bounded::<InFlight<'_, P>>(ring.slots);

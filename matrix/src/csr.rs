@@ -115,6 +115,11 @@ impl<'a> Csr<'a> {
         }
     }
 
+    /// All the offsets, if they are 32-bit.
+    pub fn narrow_offsets(&self) -> Option<&'a [u32]> {
+        if let Offsets::Narrow(offsets) = self.offsets { Some(offsets) } else { None }
+    }
+
     /// The columns of some entries, and the bytes of their weights, which may be none.
     pub fn entries(&self, range: Range<u64>) -> (&'a [u32], &'a [u8]) {
         let (start, end) = (range.start as usize, range.end as usize);

@@ -2,36 +2,61 @@
 
 use std::ops::{Deref, DerefMut};
 
+use bytemuck::{Pod, Zeroable};
 use memmap2::{Advice, MmapMut};
-use spmill_matrix::Bytes;
+use spmill_matrix::{Bytes, LINE};
 
 use crate::{Error, Result};
 
-/// Zeroed, page-aligned memory. Unlike the heap's, it is resident only once it is touched, and
-/// goes back to the system when it is dropped, so the phases of a job can each use the whole budget.
+/// Less than this comes from the heap, which spares a small job the system calls and page faults.
+const LEAST_MAPPED: usize = 128 << 10;
+
+/// Zeroed memory that starts on a cache line. A large buffer is resident only once it is touched,
+/// and goes back to the system when it is dropped, so each phase of a job can use the whole budget.
 #[derive(Debug)]
-pub struct Buffer(MmapMut);
+pub struct Buffer(Kind);
+
+#[derive(Debug)]
+enum Kind {
+    Heap(Vec<Line>, usize),
+    Mapped(MmapMut),
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([u8; LINE]);
 
 impl Buffer {
     /// `len` bytes, on huge pages where the system has them: gathers miss the TLB far less.
     pub fn new(len: usize) -> Result<Self> {
+        if len < LEAST_MAPPED {
+            return Ok(Self(Kind::Heap(bytemuck::zeroed_vec(len.div_ceil(LINE)), len)));
+        }
         let refused = |source| Error::Memory { size: Bytes(len as u64), source };
         let map = MmapMut::map_anon(len).map_err(refused)?;
         map.advise(Advice::HugePage).ok();
-        Ok(Self(map))
+        Ok(Self(Kind::Mapped(map)))
     }
 }
 
 impl Deref for Buffer {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
-        &self.0
+        match &self.0 {
+            Kind::Heap(lines, len) => &bytemuck::cast_slice(lines)[..*len],
+            Kind::Mapped(map) => map,
+        }
     }
 }
 
 impl DerefMut for Buffer {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.0
+        match &mut self.0 {
+            Kind::Heap(lines, len) => &mut bytemuck::cast_slice_mut(lines)[..*len],
+            Kind::Mapped(map) => map,
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::{ops::Range, sync::Arc};
 
 pub use lent::Claim;
 use lent::Lent;
-use spmill_matrix::{Block, BlockMut, Dtype, Shape, Split};
+use spmill_matrix::{Block, BlockMut, Dtype, LINE, Shape, Split};
 
 use crate::{File, Result, Window, npy};
 
@@ -66,7 +66,8 @@ struct Piece {
 impl<'a> Dense<'a> {
     /// Opens an `.npy` file.
     pub fn open(file: File) -> Result<Self> {
-        let (header, start) = npy::Header::read(&mut file.reader(0)).map_err(|e| file.invalid(e))?;
+        let (header, start) =
+            npy::Header::read(&mut file.reader(0)).map_err(|e| file.invalid(e))?;
         let Some(dtype) = header.dtype() else {
             return Err(file.invalid(format!(
                 "its values are of type '{}'; save it as little-endian float16, float32 or float64",
@@ -145,6 +146,16 @@ impl<'a> Dense<'a> {
         self.panels
     }
 
+    /// The largest power of two, up to a cache line, that divides the address of its first value.
+    pub fn alignment(&self) -> usize {
+        let start = match &self.backing {
+            Backing::File { start, .. } => *start as usize,
+            Backing::Borrowed(bytes) => bytes.as_ptr().addr(),
+            Backing::Lent(lent) => lent.address(),
+        };
+        1 << (start | LINE).trailing_zeros()
+    }
+
     /// Whether it is in memory.
     pub fn in_memory(&self) -> bool {
         !matches!(self.backing, Backing::File { .. })
@@ -211,7 +222,8 @@ impl<'a> Dense<'a> {
         for piece in self.pieces(&rows, &columns) {
             let from = from.slice(0..from.rows(), piece.columns.clone());
             let Backing::File { file, start } = &self.backing else {
-                let columns = column + piece.columns.start as u64..column + piece.columns.end as u64;
+                let columns =
+                    column + piece.columns.start as u64..column + piece.columns.end as u64;
                 let mut place = self.claim(rows.clone(), columns).expect("inputs are not written");
                 place.view_mut().copy_from(from);
                 continue;
@@ -271,7 +283,8 @@ mod tests {
     fn any_rectangle_reads_back_under_any_panels() {
         let (folder, [rows, columns]) = (tempfile::tempdir().unwrap(), [5, 7]);
         let values: Vec<f32> = (0..rows * columns).map(|i| i as f32).collect();
-        let whole = Block::packed(bytemuck::cast_slice::<_, u8>(&values), Dtype::F32, [rows, columns]);
+        let whole =
+            Block::packed(bytemuck::cast_slice::<_, u8>(&values), Dtype::F32, [rows, columns]);
         for panels in 1..=7 {
             let file = Disk::new(None).scratch(folder.path()).unwrap();
             let shape = Shape::new(&[5, 7]).unwrap();

@@ -19,7 +19,7 @@ use crate::{
     slot::{Part, Slot},
 };
 
-/// A panel larger than this will have left the caches before the next hop reads it.
+/// Rows of a result larger than this will have left the caches before they are read.
 const FAR_BYTES: usize = 16 << 20;
 
 /// The processor, for a whole job.
@@ -71,7 +71,7 @@ impl<'a> CpuBackend<'a> {
         }
         let far_next = next_panel.as_ref().is_some_and(|panel| panel.len() > FAR_BYTES);
         let far_out =
-            matches!(&call.out, Some(Sink::Host(rows)) if rows.bytes().len() > FAR_BYTES / 16);
+            matches!(&call.out, Some(Sink::Host(rows)) if rows.bytes().len() > FAR_BYTES / 2);
         let view = Inputs { slot: inputs, panels, arithmetic };
 
         let terms = call.terms.as_ref().map(|terms| {
@@ -79,7 +79,7 @@ impl<'a> CpuBackend<'a> {
             view.terms(terms)
         });
         let [carry_in, carry_out] = &mut self.carries;
-        let (offsets, sums_at) = (view.part(&call.offsets), view.part(&call.sums_at));
+        let (offsets, sums_at) = (view.data(&call.offsets), view.part(&call.sums_at));
         let rows = Rows { offsets, sums_at, sums: &self.sums, seam, carry: carry_in };
         let factors = Factors {
             own: call.own.as_ref().map(|own| view.source(own)),

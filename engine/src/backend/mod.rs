@@ -43,7 +43,9 @@ pub struct Finish<'a> {
     /// The rows' entries, with the runs of those that are long. Without them, every segment is in
     /// the resident sums.
     pub terms: Option<Terms<'a>>,
-    pub offsets: Part,
+    /// The rows that it has any part of.
+    pub rows: usize,
+    pub offsets: Data<'a>,
     pub sums_at: Part,
     pub seam: Seam,
     pub own: Option<Source<'a>>,

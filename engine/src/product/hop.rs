@@ -11,7 +11,7 @@ use spmill_storage::dense::Dense;
 use super::{Operator, RowValues};
 use crate::{
     Result,
-    backend::{Call, Finish, PanelRows, Sink, SlotRows, Source, Terms},
+    backend::{Call, Data, Finish, PanelRows, Sink, SlotRows, Source, Terms},
     graph::{Graph, GraphReader},
     slot::{Packer, Part, Slot},
 };
@@ -58,13 +58,6 @@ pub struct Hop<'a> {
     pub next: Next<'a>,
 }
 
-/// A chunk's rows in a slot, before it is known where their segments are.
-pub struct Offsets<'s> {
-    pub part: Part,
-    /// Where each row's entries start within the chunk, and where the last row's end.
-    pub values: &'s [u32],
-}
-
 impl<'a> Hop<'a> {
     /// Whether `strip`'s rows can be handed to the back end where they lie.
     pub fn views(&self, strip: &Strip<'_>) -> bool {
@@ -102,13 +95,24 @@ impl<'a> Hop<'a> {
         Ok(Source::Slot(SlotRows { part, dtype, rows: count }))
     }
 
-    pub fn load_offsets<'s>(
+    /// Where each row's entries start within the chunk, and where the last row's end.
+    pub fn load_offsets<'s: 'v, 'v>(
         &self,
         chunk: &Chunk,
         reader: &mut GraphReader<'_>,
         slot: &mut Packer<'s>,
-    ) -> Result<Offsets<'s>> {
+    ) -> Result<(Data<'a>, &'v [u32])>
+    where
+        'a: 'v,
+    {
         let (rows, entries) = (chunk.rows(), chunk.entries());
+        if let (Graph::Borrowed(csr), Processor::Cpu) = (self.graph, self.processor)
+            && let Some(offsets) = csr
+                .narrow_offsets()
+                .filter(|_| rows == (0..csr.stats().rows) && entries == (0..csr.stats().nnz))
+        {
+            return Ok((Data::Host(bytemuck::cast_slice(offsets)), offsets));
+        }
         let (part, values) = slot.input((rows.end - rows.start) as usize + 1);
         let mut wide = [0; 2048];
         for (first, values) in (rows.start..).step_by(wide.len()).zip(values.chunks_mut(wide.len()))
@@ -118,14 +122,14 @@ impl<'a> Hop<'a> {
                 *value = (offset.max(entries.start).min(entries.end) - entries.start) as u32;
             }
         }
-        Ok(Offsets { part, values })
+        Ok((Data::Slot(part), values))
     }
 
     /// The call that finishes a chunk. `own` gives the operand's rows, if loops are added.
     pub fn finish<'c>(
         &'c self,
         chunk: &Chunk,
-        [offsets, sums_at]: [Part; 2],
+        (offsets, sums_at): (Data<'c>, Part),
         terms: Option<Terms<'c>>,
         own: impl FnOnce(Range<u64>, &mut Packer<'_>) -> Result<Source<'c>>,
         mut slot: Packer<'_>,
@@ -153,6 +157,7 @@ impl<'a> Hop<'a> {
         Ok(Call::Finish(Finish {
             arithmetic: self.arithmetic,
             terms,
+            rows: chunk.rows().count(),
             offsets,
             sums_at,
             seam: Seam {

@@ -58,17 +58,15 @@ impl<'a> Pass for InnerPass<'a> {
                 })
             }
             Task::Finish { chunk, first_sum } => {
-                let offsets = hop.load_offsets(chunk, reader, &mut slot)?;
-                let (sums_at, first_sums) = slot.input(offsets.values.len() - 1);
+                let (offsets, values) = hop.load_offsets(chunk, reader, &mut slot)?;
+                let (sums_at, first_sums) = slot.input(values.len() - 1);
                 let mut next = *first_sum;
-                for (first, &[start, end]) in
-                    first_sums.iter_mut().zip(offsets.values.array_windows())
-                {
+                for (first, &[start, end]) in first_sums.iter_mut().zip(values.array_windows()) {
                     *first = next;
                     next += segments((end - start).into()) as u32;
                 }
                 let own = |rows, slot: &mut Packer<'_>| hop.copy_in(self.operand(), rows, slot);
-                hop.finish(chunk, [offsets.part, sums_at], None, own, slot)
+                hop.finish(chunk, (offsets, sums_at), None, own, slot)
             }
         }
     }

@@ -24,6 +24,9 @@ use crate::{
     slot::{Packer, Part, Slot},
 };
 
+/// The most of the caller's memory that one task places, so that a cancellation is soon seen.
+const LONGEST_VIEW: u64 = 256 << 20;
+
 pub struct PanelPass<'a> {
     hop: &'a Hop<'a>,
     schedule: &'a Schedule,
@@ -51,15 +54,19 @@ impl<'a> PanelPass<'a> {
     /// The rows that must be placed, in pieces that fit a slot, and a window if they are mapped.
     fn placements(&self) -> impl Iterator<Item = Range<u64>> + Send {
         let (hop, ring) = (self.hop, self.schedule.ring);
-        let (Operand::Stored(strip, _), None) = (&hop.operand, &self.in_place) else {
+        let (Operand::Stored(strip, scales), None) = (&hop.operand, &self.in_place) else {
             return crate::ranges(0..0, 1);
         };
         let (size, scale) =
             (strip.matrix.dtype().size() as u64, hop.arithmetic.real().size() as u64);
-        let slot_row = hop.processor.padded(hop.arithmetic.width) as u64 * size + scale;
-        let mut step = (ring.slot_bytes - 2 * ALIGN as u64) / slot_row;
-        if hop.views(strip) && !strip.matrix.in_memory() {
-            step = step.min(ring.window_bytes / (strip.matrix.panels().widest() * size)).max(1);
+        let (room, views) = (ring.slot_bytes - 2 * ALIGN as u64, hop.views(strip));
+        let copied =
+            if views { 0 } else { hop.processor.padded(hop.arithmetic.width) as u64 * size };
+        let mut step =
+            room.checked_div(copied + scale * u64::from(scales.is_some())).unwrap_or(u64::MAX);
+        if views {
+            let window = if strip.matrix.in_memory() { LONGEST_VIEW } else { ring.window_bytes };
+            step = step.min(window / (strip.matrix.panels().widest() * size)).max(1);
         }
         crate::ranges(0..hop.graph.stats().columns, step)
     }
@@ -97,12 +104,20 @@ impl<'a> PanelPass<'a> {
 /// Makes a run of each segment of each long row, so that a hub is shared among all threads. A row
 /// that is `resumed` counts as long. Returns the runs, and where each such row's first sum is.
 fn long_rows(offsets: &[u32], resumed: bool, slot: &mut Packer<'_>) -> (Runs, Part) {
-    let long = || {
-        let rows =
-            offsets.array_windows().enumerate().map(|(row, &[start, end])| (row, start..end));
-        rows.filter(|(row, entries)| entries.len() > SEGMENT || (resumed && *row == 0))
-    };
-    let count = long().map(|(_, entries)| entries.len().div_ceil(SEGMENT)).sum();
+    // Long rows are few, and a group of rows can be cleared in a few vector instructions.
+    const GROUP: usize = 32;
+    let is_long = |&[start, end]: &[u32; 2]| end - start > SEGMENT as u32;
+    let groups = (0..offsets.len() - 1)
+        .step_by(GROUP)
+        .map(|first| (first, &offsets[first..offsets.len().min(first + GROUP + 1)]));
+    let groups = groups.filter(|(first, group)| {
+        group.array_windows().fold(resumed && *first == 0, |any, row| any | is_long(row))
+    });
+    let rows = groups.flat_map(|(first, group)| (first..).zip(group.array_windows()));
+    let long = rows
+        .filter(|&(row, bounds)| is_long(bounds) || (resumed && row == 0))
+        .map(|(row, &[start, end])| (row, start..end));
+    let count = long.clone().map(|(_, entries)| entries.len().div_ceil(SEGMENT)).sum();
     if count == 0 {
         return (Runs::default(), 0..0);
     }
@@ -110,7 +125,7 @@ fn long_rows(offsets: &[u32], resumed: bool, slot: &mut Packer<'_>) -> (Runs, Pa
         [(); 3].map(|()| slot.input(count));
     let (sums_at, first_sums) = slot.input(offsets.len() - 1);
     let mut run = 0;
-    for (row, entries) in long() {
+    for (row, entries) in long {
         first_sums[row] = run as u32;
         for start in entries.clone().step_by(SEGMENT) {
             (all_starts[run], all_ends[run]) = (start, entries.end.min(start + SEGMENT as u32));
@@ -155,14 +170,17 @@ impl<'a> Pass for PanelPass<'a> {
             }),
             (Task::Place(_), Operand::Panel(_)) => Ok(Call::Nothing),
             (Task::Multiply(chunk), _) => {
-                let offsets = hop.load_offsets(chunk, reader, &mut slot)?;
-                let (runs, sums_at) = long_rows(offsets.values, chunk.0.within > 0, &mut slot);
+                let (offsets, values) = hop.load_offsets(chunk, reader, &mut slot)?;
+                let (runs, sums_at) = match hop.graph.stats().max_degree > SEGMENT as u64 {
+                    true => long_rows(values, chunk.0.within > 0, &mut slot),
+                    false => Default::default(),
+                };
                 let [columns, weights] = self.load_entries(chunk, reader, &mut slot)?;
                 let terms =
                     Terms { columns, weights, x: self.operand(0..hop.graph.stats().columns), runs };
                 hop.finish(
                     chunk,
-                    [offsets.part, sums_at],
+                    (offsets, sums_at),
                     Some(terms),
                     |rows, _| Ok(self.operand(rows)),
                     slot,

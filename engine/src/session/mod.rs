@@ -21,10 +21,7 @@ pub use value::Value;
 pub use wiring::Room;
 use wiring::{Key, Wired};
 
-use crate::{
-    Report, Result,
-    host::{self, Host},
-};
+use crate::{Report, Result, host::Host, system};
 
 /// The caller's memory, by name.
 #[derive(Default)]
@@ -134,7 +131,7 @@ impl<'a> Session<'a> {
         }
         Ok(Report {
             seconds: self.began.elapsed().as_secs_f64(),
-            peak_memory_bytes: host::resident_bytes("VmHWM"),
+            peak_memory_bytes: system::peak_resident_bytes(self.began.elapsed()),
             bytes_read: self.disk.bytes_read(),
             bytes_written: self.disk.bytes_written(),
             up_to_date,

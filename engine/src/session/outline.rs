@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use spmill_matrix::{Distribution, Dtype, MAX_AXIS, Shape, SparseStats};
+use spmill_matrix::{Distribution, Dtype, LINE, MAX_AXIS, Shape, SparseStats};
 use spmill_planner::{
     job::{Generate, Op},
     schedule::{Place, Work},
@@ -106,6 +106,7 @@ fn product(
         width: shape.columns(),
         x: x.place,
         x_row_major: x.row_major,
+        x_alignment: x.alignment,
         out: Place {
             dtype: hops()
                 .map(|(_, dtype)| dtype)
@@ -169,6 +170,7 @@ fn dense_results(
                 place,
                 nominal,
                 row_major: shape.batch() <= 1,
+                alignment: LINE,
             }),
         ))
     };

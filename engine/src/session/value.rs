@@ -51,6 +51,7 @@ pub struct DenseFacts {
     pub place: Place,
     pub nominal: Dtype,
     pub row_major: bool,
+    pub alignment: usize,
 }
 
 impl<'a> Value<'a> {
@@ -116,6 +117,7 @@ impl<'a> Value<'a> {
                 place: Place { dtype: matrix.dtype(), in_memory: matrix.in_memory() },
                 nominal: *nominal,
                 row_major: matrix.panels().parts() == 1,
+                alignment: matrix.alignment(),
             }),
         }
     }

@@ -3,7 +3,7 @@
 use half::slice::HalfFloatSliceExt;
 use spmill_matrix::{Block, BlockMut, Dtype, Element, Real, f16, with_element};
 
-use super::{Isa, isa::vectorised, values};
+use super::{Isa, isa::vectorised, values, vector::canonical};
 
 /// `to = from`, rounded once, then with each row times its scale if there are `scales`.
 pub fn convert(isa: Isa, from: Block<&[u8]>, scales: &[u8], mut to: BlockMut<'_>) {
@@ -75,13 +75,10 @@ pub(super) fn scale_rows<T: Real>(rows: &mut [T], width: usize, stride: usize, s
     }
 }
 
-/// Processors disagree on the sign and payload of a NaN, so results hold only one.
+/// Looking first is much faster: the compiler turns the mending into masked stores.
 #[inline(always)]
 pub(super) fn canonicalise<T: Real>(values: &mut [T]) {
-    values.iter_mut().for_each(|value| *value = canonical(*value));
-}
-
-#[inline(always)]
-fn canonical<T: Real>(value: T) -> T {
-    if value.is_nan() { T::NAN } else { value }
+    if values.iter().fold(false, |any, value| any | value.is_nan()) {
+        values.iter_mut().for_each(|value| *value = canonical(*value));
+    }
 }

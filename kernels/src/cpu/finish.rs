@@ -10,7 +10,7 @@ use spmill_matrix::{Block, BlockMut, Element, LINE, Real, Reduce, Runs, SEGMENT,
 use super::{
     Isa, Kernels, Terms,
     convert::{canonicalise, convert_inline, scale_rows},
-    gather::Gather,
+    gather::{Gather, Target},
     isa::vectorised,
     values,
     vector::{Source, Streamer, beats},
@@ -22,7 +22,8 @@ use crate::{Arithmetic, Seam};
 pub struct Rows<'a> {
     /// Where each row's entries start, and where the last row's end.
     pub offsets: &'a [u32],
-    /// Each row's first segment in `sums`. It is read only for rows that have any there.
+    /// Each row's first segment in `sums`. It is read only for rows that have any there, and is
+    /// empty if none has.
     pub sums_at: &'a [u32],
     /// The accumulated segments.
     pub sums: &'a [u8],
@@ -94,25 +95,54 @@ impl<'a, X: Source> Finisher<'a, X> {
 
     /// Finishes one thread's share of the rows.
     pub fn run(&self, share: Range<usize>, mut outputs: Outputs<'_>, scratch: &mut [u8]) {
-        let Rows { offsets, seam, .. } = self.rows;
-        let sum_len = footprint::sum_len(self.arithmetic.width, self.arithmetic.arg);
+        let (Rows { offsets, seam, .. }, Arithmetic { width, arg, reduce, .. }) =
+            (self.rows, self.arithmetic);
+        let sum_len = footprint::sum_len(width, arg);
         let scratch: &mut [X::Real] = bytemuck::cast_slice_mut(scratch);
         let (step, streamer) = (scratch.len() / sum_len, Streamer);
+        let is_sum =
+            reduce == Reduce::Sum && self.factors.own.is_none() && self.factors.scales.is_empty();
+
         for first in share.clone().step_by(step) {
             let rows = first..share.end.min(first + step);
-            let batch = &mut scratch[..rows.len() * sum_len];
-            if let Some(gather) = &self.gather {
-                let (starts, ends) = (&offsets[rows.clone()], &offsets[first + 1..=rows.end]);
-                gather.runs(Runs { starts, ends, targets: &[], skips: &[] }, batch, 0);
-            }
             let last = rows.end + 1 == offsets.len();
             let mut outputs = outputs.take_rows(rows.len(), last, seam.suspends);
             let written = first..rows.end - usize::from(last && seam.suspends);
+
+            // Where the result has the shape of a batch, it is the batch, and nothing is copied. A far
+            // one must then be streamed from the registers, which pays only in whole lines.
+            let streams = |out: &BlockMut<'_>| {
+                let whole_lines = (out.bytes().as_ptr().addr() | (width * size_of::<X::Real>()))
+                    .is_multiple_of(LINE);
+                outputs.far_out && is_sum && whole_lines && (first > 0 || seam.resumed == 0)
+            };
+            let mut in_place = outputs.out.take_if(|out| {
+                let is_batch = (out.dtype(), out.rows(), out.stride())
+                    == (X::Real::DTYPE, rows.len(), sum_len);
+                is_batch && outputs.next.is_none() && !arg && (!outputs.far_out || streams(out))
+            });
+            let streams = in_place.as_ref().is_some_and(streams);
+            let batch = in_place
+                .as_mut()
+                .map_or_else(|| &mut scratch[..rows.len() * sum_len], Block::values_mut);
+
+            if let Some(gather) = &self.gather {
+                let (starts, ends) = (&offsets[rows.clone()], &offsets[first + 1..=rows.end]);
+                let runs = Runs { starts, ends, targets: &[], skips: &[] };
+                gather.runs(Target {
+                    runs,
+                    sums: batch,
+                    base: 0,
+                    streamer: streams.then_some(&streamer),
+                });
+            }
             vectorised!(self.isa, _ => {
                 self.join(rows, batch, &mut outputs);
-                let batch = &mut batch[..written.len() * sum_len];
-                self.apply(written.clone(), batch);
-                self.write(written, batch, outputs, &streamer);
+                if !streams {
+                    let batch = &mut batch[..written.len() * sum_len];
+                    self.apply(written.clone(), batch);
+                    self.write(written, batch, outputs, &streamer);
+                }
             });
         }
     }
@@ -122,6 +152,9 @@ impl<'a, X: Source> Finisher<'a, X> {
     fn join(&self, rows: Range<usize>, batch: &mut [X::Real], outputs: &mut Outputs<'_>) {
         let (Rows { offsets, seam, .. }, Arithmetic { width, arg, nnz, .. }) =
             (self.rows, self.arithmetic);
+        if self.gather.is_some() && self.rows.sums_at.is_empty() && !arg && !seam.suspends {
+            return;
+        }
         let arg_stride = outputs.arg.as_ref().map_or(0, Block::stride);
         let all_args: &mut [u64] = outputs.arg.as_mut().map_or(&mut [], Block::values_mut);
 
@@ -148,6 +181,7 @@ impl<'a, X: Source> Finisher<'a, X> {
                 }
             } else {
                 self.join_segments(row, resumed, total, args);
+                canonicalise(total);
             }
             if count == 0 {
                 args.fill(nnz);

@@ -15,7 +15,7 @@ use super::{
     Isa, Terms,
     isa::vectorised,
     values,
-    vector::{Scalar, Source, Vector, prefetch},
+    vector::{Scalar, Source, Streamer, Vector, prefetch},
 };
 use crate::Arithmetic;
 
@@ -24,7 +24,8 @@ trait Fold {
     const COMPARES: bool;
     /// Whether the winner's position in the segment is kept, as a real number beside it.
     const TRACKS: bool;
-    /// The most cache lines in a strip.
+    /// The most cache lines in a strip. Four take half of AVX2's registers, and measure faster than
+    /// eight, which spill.
     const LINES: usize;
 }
 
@@ -38,15 +39,17 @@ macro_rules! fold {
         }
     };
 }
-fold!(Sum: compares false, tracks false, lines 8);
+fold!(Sum: compares false, tracks false, lines 4);
 fold!(Max: compares true, tracks false, lines 4);
 fold!(ArgMax: compares true, tracks true, lines 2);
 
 /// An operand smaller than this stays in the nearest caches, where prefetching only costs time.
-const CACHED_BYTES: usize = 256 << 10;
+const CACHED_BYTES: usize = 512 << 10;
 
-/// How many cache lines of the operand are requested before they are needed.
-const LINES_AHEAD: usize = 64;
+/// How many cache lines of the operand are requested before they are needed, and the fewest
+/// entries that this may come to.
+const LINES_AHEAD: usize = 36;
+const ENTRIES_AHEAD: usize = 12;
 
 /// How many runs ahead a sum in memory is requested.
 const RUNS_AHEAD: usize = 12;
@@ -56,7 +59,7 @@ pub struct Gather<'a, X: Source> {
     isa: Isa,
     arithmetic: Arithmetic,
     columns: &'a [u32],
-    /// Empty if all are 1. Multiplying by 1 is exact and hides behind the loads.
+    /// Empty if all are 1.
     weights: &'a [X::Real],
     /// `rows` rows of at least `arithmetic.width` values, `stride` apart.
     x: &'a [X],
@@ -73,11 +76,9 @@ impl<'a, X: Source> Gather<'a, X> {
         Self { isa, arithmetic: *arithmetic, columns, weights, x: x.values(), rows, stride }
     }
 
-    /// Gathers each run into row `target - base` of `sums` or, without targets, into the row of its
-    /// own index. A run longer than a segment is passed over.
+    /// Gathers each run into its row of the sums. A run longer than a segment is passed over.
     #[inline(never)]
-    pub fn runs(&self, runs: Runs<'_>, sums: &mut [X::Real], base: usize) {
-        let mut to = Target { runs, sums, base };
+    pub fn runs(&self, mut to: Target<'_, X::Real>) {
         match (self.arithmetic.compares(), self.arithmetic.arg) {
             (false, _) => vectorised!(self.isa, simd => self.strips::<_, Sum>(simd, &mut to)),
             (true, false) => vectorised!(self.isa, simd => self.strips::<_, Max>(simd, &mut to)),
@@ -111,7 +112,7 @@ impl<'a, X: Source> Gather<'a, X> {
                 for part in
                     if short { Split::even(width as u64, parts) } else { whole_lines }.iter()
                 {
-                    strip!(X::Line<S>, part.start as usize..part.end as usize, [1 2 3 4 5 6 7 8]);
+                    strip!(X::Line<S>, part.start as usize..part.end as usize, [1 2 3 4]);
                 }
             }
             _ if width >= line / 2 => strip!(X::Half<S>, 0..width, [1 2]),
@@ -127,33 +128,37 @@ impl<'a, X: Source> Gather<'a, X> {
         &self,
         simd: S,
         strip: Range<usize>,
-        Target { runs, sums, base }: &mut Target<'_, X::Real>,
+        to: &mut Target<'_, X::Real>,
     ) {
-        let &Self { columns, weights, x, rows, stride, .. } = self;
+        let (&Self { columns, weights, rows, stride, .. }, x) =
+            (self, &self.x[strip.start.min(self.x.len())..]);
+        let (runs, base, sums) = (to.runs, to.base, &mut *to.sums);
         let (width, len) = (self.arithmetic.width, strip.len());
         assert!(V::LANES.max((N - 1) * V::LANES) <= len && strip.end <= width);
         let at: [usize; N] =
             array::from_fn(|v| if v + 1 < N { v * V::LANES } else { len - V::LANES });
         let sum_len = footprint::sum_len(width, F::TRACKS);
         let sum_at =
-            |target: u32| ((target & !Runs::RESUME) as usize - *base) * sum_len + strip.start;
+            |target: u32| ((target & !Runs::RESUME) as usize - base) * sum_len + strip.start;
+        let streamer = to.streamer.filter(|_| len == N * V::LANES);
 
         let identity = V::splat(simd, if F::COMPARES { Real::LOWEST } else { Real::ZERO });
-        let zero = V::splat(simd, Real::ZERO);
-        let one = <X::Real>::ONE;
-        let negate = F::COMPARES && self.arithmetic.reduce == Reduce::Min;
-        let x_strip = x.as_ptr().wrapping_add(strip.start);
-        let ahead = (LINES_AHEAD / (len * size_of::<X>()).div_ceil(LINE)).max(12);
-        let coming = columns.get(ahead..).filter(|_| size_of_val(x) > CACHED_BYTES);
-        let coming = coming.unwrap_or_default();
+        let (zero, one) = (V::splat(simd, Real::ZERO), <X::Real>::ONE);
+        let sign = if self.arithmetic.reduce == Reduce::Min { -one } else { one };
+        let ahead = (LINES_AHEAD / (len * size_of::<X>()).div_ceil(LINE)).max(ENTRIES_AHEAD);
+        let far = size_of_val(x) > CACHED_BYTES;
+        let x_tail = tail::<X, N>(x.as_ptr(), stride, V::LANES, len);
+        let sum_tail =
+            tail::<_, N>(sums.as_ptr().wrapping_add(strip.start), sum_len, V::LANES, len);
 
         for (index, (&start, &end)) in runs.starts.iter().zip(runs.ends).enumerate() {
             let entries = start as usize..end as usize;
-            if entries.len() > SEGMENT {
+            let count = entries.len();
+            if count > SEGMENT {
                 continue;
             }
             if let Some(&target) = runs.targets.get(index + RUNS_AHEAD) {
-                request::<_, N>(sums.as_ptr().wrapping_add(sum_at(target)), V::LANES, len);
+                request::<_, N>(sums.as_ptr().wrapping_add(sum_at(target)), V::LANES, sum_tail);
             }
             let target = runs.targets.get(index).copied().unwrap_or(index as u32);
             let sum = &mut sums[sum_at(target)..][..len + if F::TRACKS { width } else { 0 }];
@@ -167,17 +172,25 @@ impl<'a, X: Source> Gather<'a, X> {
                     }
                 }
             }
-            let mut place = <X::Real>::from_count(runs.skips.get(index).map_or(0, |&s| s.into()));
+            let mut place =
+                <X::Real>::from_count(runs.skips.get(index).map_or(0, |&skip| skip.into()));
 
-            for (entry, &column) in entries.clone().zip(&columns[entries]) {
-                if let Some(&column) = coming.get(entry) {
-                    request::<_, N>(x_strip.wrapping_add(column as usize * stride), V::LANES, len);
+            // Three slices of one length leave the loop nothing to decide.
+            let listed = &columns[entries.clone()];
+            let coming = columns.get(entries.start + ahead..entries.end + ahead).unwrap_or(listed);
+            let weights = weights.get(entries).unwrap_or(&X::ONES[..count]);
+            for ((&column, &coming), &weight) in listed.iter().zip(coming).zip(weights) {
+                if far {
+                    request::<_, N>(
+                        x.as_ptr().wrapping_add(coming as usize * stride),
+                        V::LANES,
+                        x_tail,
+                    );
                 }
                 assert!((column as usize) < rows, "an entry points past the operand");
-                let weight = weights.get(entry).copied().unwrap_or(one);
-                let weight = V::splat(simd, if negate { -weight } else { weight });
+                let weight = V::splat(simd, if F::COMPARES { sign * weight } else { weight });
                 for v in 0..N {
-                    let first = column as usize * stride + strip.start + at[v];
+                    let first = column as usize * stride + at[v];
                     // SAFETY: `x` has `rows` rows of `width` values, as its `Block` checked. The row
                     // is one of them, the strip ends within it, and the vector within the strip.
                     let term = X::fetch(simd, unsafe { x.get_unchecked(first..first + V::LANES) });
@@ -193,7 +206,12 @@ impl<'a, X: Source> Gather<'a, X> {
             }
 
             for v in 0..N {
-                value[v].store(&mut sum[at[v]..]);
+                match streamer {
+                    Some(streamer) if !F::COMPARES => {
+                        value[v].canonical(simd).stream(streamer, &mut sum[at[v]..])
+                    }
+                    _ => value[v].store(&mut sum[at[v]..]),
+                }
                 if F::TRACKS {
                     position[v].store(&mut sum[width + at[v]..]);
                 }
@@ -203,19 +221,37 @@ impl<'a, X: Source> Gather<'a, X> {
 }
 
 /// Where runs are gathered to.
-struct Target<'a, T> {
-    runs: Runs<'a>,
-    sums: &'a mut [T],
-    base: usize,
+pub struct Target<'a, T> {
+    /// Without targets, each run goes to the row of its own index.
+    pub runs: Runs<'a>,
+    pub sums: &'a mut [T],
+    /// The target of the first row of `sums`.
+    pub base: usize,
+    /// For sums that are results, and are not looked at again: it takes them from the registers.
+    /// The width must be whole cache lines.
+    pub streamer: Option<&'a Streamer>,
 }
 
-/// Requests every line of a strip of `len` values in `N` vectors, however it is aligned.
+/// The last value of a strip, if in some row it lies on a line that no vector of the strip starts on.
 #[inline(always)]
-fn request<T, const N: usize>(strip: *const T, lanes: usize, len: usize) {
+fn tail<T, const N: usize>(
+    strip: *const T,
+    stride: usize,
+    lanes: usize,
+    len: usize,
+) -> Option<usize> {
+    let alignment = 1 << (strip.addr() | (stride * size_of::<T>()) | LINE).trailing_zeros();
+    let lines = (N * lanes * size_of::<T>()).div_ceil(LINE);
+    (LINE - alignment + len * size_of::<T>() > lines * LINE).then_some(len - 1)
+}
+
+/// Requests every line of a strip of `N` vectors.
+#[inline(always)]
+fn request<T, const N: usize>(strip: *const T, lanes: usize, tail: Option<usize>) {
     for first in (0..N * lanes).step_by(LINE / size_of::<T>()) {
         prefetch(strip.wrapping_add(first));
     }
-    if N * lanes > 1 {
-        prefetch(strip.wrapping_add(len - 1));
+    if let Some(last) = tail {
+        prefetch(strip.wrapping_add(last));
     }
 }

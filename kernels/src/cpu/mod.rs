@@ -77,7 +77,7 @@ impl Kernels<'_> {
             (runs, sums, std::mem::replace(&mut base, end))
         });
         self.team.share(shares, step < count, &mut [], |(runs, sums, base), _| {
-            gather.runs(runs, sums, base);
+            gather.runs(gather::Target { runs, sums, base, streamer: None });
         });
     }
 

@@ -7,8 +7,9 @@
 
 use std::convert::identity;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::{Simd, f32x4, f32x8, f32x16, f64x2, f64x4, f64x8, prelude::*};
-use spmill_matrix::{Element, Real, f16};
+use spmill_matrix::{Element, Real, SEGMENT, f16};
 
 /// Neighbouring columns of one row.
 pub trait Vector<S: Simd>: Copy {
@@ -18,12 +19,22 @@ pub trait Vector<S: Simd>: Copy {
     fn splat(simd: S, value: Self::Real) -> Self;
     fn load(simd: S, from: &[Self::Real]) -> Self;
     fn store(self, to: &mut [Self::Real]);
+    fn stream(self, streamer: &Streamer, to: &mut [Self::Real]);
+
+    /// With any NaN replaced by the one that results hold.
+    fn canonical(self, simd: S) -> Self;
 
     /// `self + weight * x`, rounded twice: fusing would give other bits than a GPU without it.
     fn add_term(self, weight: Self, x: Self) -> Self;
 
     /// Where `weight * x` [`beats`] `self`, it and `at`; elsewhere `self` and `position`.
     fn challenge(self, position: Self, weight: Self, x: Self, at: Self) -> (Self, Self);
+}
+
+/// Processors disagree on the sign and payload of a NaN, so results hold only one.
+#[inline(always)]
+pub fn canonical<T: Real>(value: T) -> T {
+    if value.is_nan() { T::NAN } else { value }
 }
 
 /// Whether a term replaces the best so far: the first of equals stays, and so does the first NaN.
@@ -51,6 +62,16 @@ macro_rules! vectors {
             #[inline(always)]
             fn store(self, to: &mut [$T]) {
                 self.store_slice(&mut to[..Self::LANES]);
+            }
+
+            #[inline(always)]
+            fn stream(self, streamer: &Streamer, to: &mut [$T]) {
+                streamer.copy(cast_slice(self.as_slice()), cast_slice_mut(&mut to[..Self::LANES]));
+            }
+
+            #[inline(always)]
+            fn canonical(self, simd: S) -> Self {
+                self.simd_eq(self).select(self, SimdBase::splat(simd, <$T as Real>::NAN))
             }
 
             #[inline(always)]
@@ -94,6 +115,16 @@ impl<S: Simd, T: Real> Vector<S> for Scalar<T> {
     }
 
     #[inline(always)]
+    fn stream(self, _: &Streamer, to: &mut [T]) {
+        to[0] = self.0;
+    }
+
+    #[inline(always)]
+    fn canonical(self, _: S) -> Self {
+        Self(canonical(self.0))
+    }
+
+    #[inline(always)]
     fn add_term(self, weight: Self, x: Self) -> Self {
         Self(self.0 + weight.0 * x.0)
     }
@@ -114,6 +145,9 @@ pub trait Source: Element {
     type Half<S: Simd>: Vector<S, Real = Self::Real>;
     type Quarter<S: Simd>: Vector<S, Real = Self::Real>;
 
+    /// The weights of an unweighted segment. Multiplying by 1 is exact, and hides behind the loads.
+    const ONES: &[Self::Real; SEGMENT];
+
     /// The value, widened.
     fn real(self) -> Self::Real;
 
@@ -128,6 +162,7 @@ macro_rules! source {
             type Line<S: Simd> = $Line<S>;
             type Half<S: Simd> = $Half<S>;
             type Quarter<S: Simd> = $Quarter<S>;
+            const ONES: &[$T; SEGMENT] = &[1.0; SEGMENT];
 
             #[inline(always)]
             fn real(self) -> $T {

@@ -15,6 +15,11 @@ const DISK_WRITE: f64 = 0.7e9;
 const CACHE_READ: f64 = 5e9;
 const CACHE_WRITE: f64 = 2e9;
 const CACHE_MAP: f64 = 40e9;
+/// Bytes a second for one core that touches memory for the first time.
+const FRESH_MEMORY: f64 = 1.5e9;
+/// An operand up to this size stays in the last cache, from which gathers are this much faster.
+const LAST_CACHE: f64 = 16e6;
+const CACHED_GATHER: f64 = 3.0;
 /// Bytes a second of cache lines at random: for one core, for all of memory, and for a GPU.
 const CORE_GATHER: f64 = 8e9;
 const MEMORY_GATHER: f64 = 150e9;
@@ -147,7 +152,8 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
             }
             before.read(relays * operand, cached(panel), mapping);
             if schedule.resident.panels > 0 {
-                before.core_seconds += (1.0 + relays) * operand / CACHE_READ;
+                let fresh = if gpu { 0.0 } else { panel * schedule.resident.panels as f64 };
+                before.core_seconds += (1.0 + relays) * operand / CACHE_READ + fresh / FRESH_MEMORY;
                 before.uploaded += (1.0 + relays) * operand;
             }
             let graph_cached = cached(graph_bytes + if relays > 0.0 { panel } else { 0.0 });
@@ -197,7 +203,8 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
         sweep.gpu_seconds += gathered / GPU_GATHER;
         sweep.core_seconds += (results + graph_bytes * passes) / CACHE_READ;
     } else {
-        sweep.core_seconds += gathered / CORE_GATHER + visited * CORE_ROW;
+        let rate = CORE_GATHER * if operand <= LAST_CACHE { CACHED_GATHER } else { 1.0 };
+        sweep.core_seconds += gathered / rate + visited * CORE_ROW;
     }
     before.add_to(&mut forecast, machine);
     sweep.add_to(&mut forecast, machine);
@@ -214,12 +221,15 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
 /// The bytes of whole cache lines that reading one row of an average panel brings in.
 fn row_span(work: &Work, machine: &Machine, schedule: &Schedule) -> f64 {
     let width = work.width.div_ceil(schedule.panels.parts()) as usize;
-    let (stride, line) = match machine.processor() {
-        Processor::Cpu if schedule.resident.panels == 0 => (width, LINE),
-        Processor::Cpu => (Processor::Cpu.panel_stride(width, work.operand()), LINE),
-        Processor::Gpu => (Processor::Gpu.padded(width), LINE / 2),
+    let (stride, alignment, line) = match machine.processor() {
+        Processor::Cpu if schedule.resident.panels > 0 => {
+            (Processor::Cpu.panel_stride(width, work.operand()), LINE, LINE)
+        }
+        Processor::Cpu => (width, if schedule.stages { LINE } else { work.x_alignment }, LINE),
+        Processor::Gpu => (Processor::Gpu.padded(width), LINE, LINE / 2),
     };
-    // Rows start at multiples of the largest power of two that divides their stride.
+    // Rows start at every multiple of `step` within a line, or else always at the same odd place.
     let bytes = stride.max(1) * work.operand().size();
-    (bytes + line - (1 << bytes.trailing_zeros().min(line.ilog2()))) as f64
+    let step = 1 << bytes.trailing_zeros().min(line.ilog2());
+    (bytes + line - if alignment < step { 0 } else { step }) as f64
 }

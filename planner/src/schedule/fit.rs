@@ -1,7 +1,7 @@
 //! Sizes every buffer of one candidate schedule, and checks the sum against the budgets.
 
 use spmill_matrix::{
-    Dtype, SEGMENT, Split,
+    Dtype, LINE, SEGMENT, Split,
     footprint::{self, Processor},
 };
 
@@ -34,6 +34,9 @@ const MOST_IN_TASK: u64 = 1 << 31;
 
 /// The least work that is worth a task of its own, when the planner is free to choose.
 const LEAST_TASK: u64 = 16 << 10;
+
+/// The most bytes that a thread gathers in a task, when nothing else bounds it: about 50 ms.
+const LONGEST_TASK: u64 = 512 << 20;
 
 /// A candidate, or nothing if it is pointless, impossible or too large.
 pub fn fit(
@@ -94,52 +97,59 @@ type Sized = (u64, Sweep, Ring, Resident);
 impl Sizer<'_> {
     /// A panel stays, and each row chunk is one task.
     fn panel(&self, ring: Ring) -> Option<Sized> {
-        let Work { graph, x, .. } = self.work;
-        let (processor, operand) = (self.machine.processor(), self.work.operand());
-        // The extra byte lists an entry's run, if its row is long.
-        let weights = Weights { row: self.finish_row_bytes(), entry: 5 + self.weight_bytes() };
+        let (work, processor) = (self.work, self.machine.processor());
+        let (graph, operand) = (&work.graph, work.operand());
+        let lends_entries =
+            self.lends(work.graph_in_memory) && graph.weights.is_none_or(|w| w == work.real());
+        let entry_bytes = if lends_entries { 0 } else { 4 + self.weight_bytes() };
+        // The extra byte more than pays for an entry's share of a run, if its row is long.
+        let weights = Weights { row: self.finish_row_bytes(), entry: entry_bytes + 1 };
         let total = u64::try_from(weights.total(graph)).ok()?;
+
         let stride = processor.panel_stride(self.width, operand) as u64;
         let (panels, panel_bytes) = match self.residence {
             Residence::InPlace => (0, 0),
-            held => (
-                1 + usize::from(held == Residence::TwoPanels),
-                bytes(graph.columns * stride, operand),
-            ),
+            Residence::OnePanel => (1, bytes(graph.columns * stride, operand)),
+            _ => (2, bytes(graph.columns * stride, operand)),
         };
-        let placed_row = bytes(processor.padded(self.width) as u64, self.work.real()) + 8;
+        // Rows on their way to a panel pass through the ring, however small the chunks are.
+        let passes_rows =
+            panels > 0 && !(self.lends(work.x.in_memory && work.x_row_major) && !self.relays());
+        let placed_row = bytes(processor.padded(self.width) as u64, work.real()) + 8;
+        let placed =
+            if passes_rows { self.task_bytes().min(panel_bytes / 4) } else { 0 }.max(placed_row);
+        let window_bytes = if passes_rows && processor == Processor::Cpu { placed } else { 0 };
 
         let sized = |count: u64| {
             let most = total.div_ceil(count) + weights.excess();
             let entries = (most / weights.entry).min(graph.nnz);
             let long_segments =
                 (2 * entries / SEGMENT as u64 + 2).min(2 * (graph.segments - graph.rows));
-            let partial_bytes = long_segments.saturating_mul(self.sum_bytes());
-            // Rows on their way to a panel pass through the slots, however small the chunks are.
-            let passing = if panels > 0 { self.task_bytes().min(panel_bytes / 4) } else { 0 };
-            let slot_bytes = most.max(passing).max(placed_row) + PADDING;
-            let window_bytes = match (processor, panels) {
-                (Processor::Gpu, _) => 0,
-                (Processor::Cpu, 0) => 0,
-                (Processor::Cpu, _) => slot_bytes.min(self.task_bytes()).max(placed_row),
-            };
-            let slots = ring.slots.min(count.max(if panels > 0 { 2 } else { 1 }) as usize);
+            let everything = graph.rows * weights.row + entries * entry_bytes + 12 * long_segments;
+            let slot_bytes = most.min(everything).max(placed) + PADDING;
+            let slots = ring.slots.min(count.max(1 + u64::from(passes_rows)) as usize);
             let ring = Ring { slots, slot_bytes, window_bytes, ..ring };
+            let partial_bytes = long_segments.saturating_mul(self.sum_bytes());
             let resident = Resident { panels, panel_bytes, partial_bytes, sums_bytes: 0 };
-            (entries < MOST_IN_TASK && self.fits(&ring, &resident)).then_some((
-                count,
-                Sweep::Panel { weights },
-                ring,
-                resident,
-            ))
+            let fits = entries < MOST_IN_TASK && self.fits(&ring, &resident);
+            fits.then_some((count, Sweep::Panel { weights }, ring, resident))
         };
-        // Several chunks let the stages overlap even when one would fit. The caller's own memory
-        // has no stages to overlap on a CPU, and only pays for each meeting of the threads.
-        let unstaged = processor == Processor::Cpu && x.in_memory && self.work.out.in_memory;
-        let task = self.task_bytes() * if unstaged { 4 } else { 1 };
-        let overlapping = if unstaged { 1 } else { (total >> 20).min(8) };
-        let preferred = total.div_ceil(task).max(overlapping).max(1);
+        // Several chunks let the stages overlap even when one would fit. With nothing to copy, they
+        // only let a cancellation be seen.
+        let preferred = match lends_entries && self.lends(work.out.in_memory) {
+            true => {
+                graph.nnz.saturating_mul(self.sum_bytes().max(LINE as u64))
+                    / (self.machine.threads as u64 * LONGEST_TASK)
+            }
+            false => (total >> 20).min(8),
+        };
+        let preferred = preferred.max(total.div_ceil(self.task_bytes())).max(1);
         self.row_chunks(preferred..=total.div_ceil(LEAST_TASK).max(preferred), sized)
+    }
+
+    /// Whether something that is `in_memory` is used where it lies, and takes no room in a slot.
+    fn lends(&self, in_memory: bool) -> bool {
+        in_memory && self.machine.gpu.is_none()
     }
 
     /// A row chunk of sums stays, and each task is a window of the operand with one tile.
@@ -210,14 +220,20 @@ impl Sizer<'_> {
         ideal.min(budget / (6 * Ring::staffed(self.machine).slots as u64)).max(1 << 10)
     }
 
+    /// Whether hops go to scratch and come back.
+    fn relays(&self) -> bool {
+        self.work.hops > 1 && self.residence != Residence::TwoPanels
+    }
+
     /// What a row that is finished takes in a slot: its offset, its first sum, a loop flag, two
     /// scales, and its results.
     fn finish_row_bytes(&self) -> u64 {
         let (work, width) = (self.work, self.width as u64);
-        let relayed = work.hops > 1 && self.residence != Residence::TwoPanels;
         let arg = if work.arg { bytes(width, Dtype::I64) } else { 0 };
-        let next = if relayed { bytes(width, work.real()) } else { 0 };
-        9 + bytes(2, work.real()) + bytes(width, work.out.dtype) + arg + next
+        let lent = self.lends(work.out.in_memory && work.x_row_major);
+        let results = if lent { 0 } else { bytes(width, work.out.dtype) + arg };
+        let next = if self.relays() { bytes(width, work.real()) } else { 0 };
+        9 + bytes(2, work.real()) + results + next
     }
 
     fn weight_bytes(&self) -> u64 {

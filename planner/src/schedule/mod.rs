@@ -32,6 +32,8 @@ pub struct Work {
     pub x: Place,
     /// Whether it is stored row by row, and not as a batch or in Fortran order.
     pub x_row_major: bool,
+    /// The largest power of two, up to a cache line, that divides the address of its first value.
+    pub x_alignment: usize,
     /// The results. Of several types, the widest; in memory only if all are.
     pub out: Place,
     /// The number of products.

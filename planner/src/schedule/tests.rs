@@ -12,6 +12,7 @@ fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> Work {
         width,
         x: file,
         x_row_major: true,
+        x_alignment: 64,
         out: file,
         hops,
         kept: hops,

@@ -28,6 +28,10 @@ impl<'a> Lent<'a> {
         Self { bytes: bytes.into(), claims: Mutex::default(), borrow: PhantomData }
     }
 
+    pub fn address(&self) -> usize {
+        self.bytes.addr().get()
+    }
+
     /// Panics if the range is outside the slice, or conflicts with a live claim.
     pub fn claim<const WRITE: bool>(self: &Arc<Self>, range: Range<usize>) -> Claim<'a, WRITE> {
         assert!(range.start <= range.end && range.end <= self.bytes.len(), "outside the slice");

@@ -97,7 +97,7 @@ impl Buffers<'_> {
         let finish = cuda::Finish {
             terms: long_rows.terms,
             sums: long_rows.sums,
-            offsets: self.part(&call.offsets),
+            offsets: self.data(&call.offsets),
             sums_at: self.part(&call.sums_at),
             carry_in: self.carries[0].at(0..0),
             carry_out: if seam.suspends { self.carries[1].at(0..0) } else { 0 },
@@ -108,7 +108,7 @@ impl Buffers<'_> {
             out: sink(&call.out),
             arg: sink(&call.arg),
             next: sink(&call.next),
-            rows: (call.offsets.len() / size_of::<u32>() - 1) as u64,
+            rows: call.rows as u64,
             resumed: seam.resumed,
             first_entry: seam.first_entry,
             nnz: arithmetic.nnz,
