@@ -107,6 +107,11 @@ impl Host {
         self.open_gpu().map_or(0, |open| open.host_bytes)
     }
 
+    /// The bytes uploaded to the GPU, and downloaded from it.
+    pub fn traffic(&self) -> [u64; 2] {
+        self.open_gpu().map_or([0; 2], |open| open.gpu.traffic.get())
+    }
+
     /// An error for a budget that is too small, in which the context is counted.
     pub fn misfit(&self, misfit: schedule::Misfit) -> Error {
         match misfit {

@@ -17,6 +17,10 @@ pub struct Report {
     pub bytes_read: u64,
     /// Bytes written to files, scratch included.
     pub bytes_written: u64,
+    /// Bytes sent to a GPU.
+    pub bytes_uploaded: u64,
+    /// Bytes fetched from it.
+    pub bytes_downloaded: u64,
     /// Whether the results were there already, so that nothing was done.
     pub up_to_date: bool,
     /// The files that hold the results.

@@ -20,7 +20,8 @@ OPTIONS = [b"--gpu-architecture=compute_70", b"--std=c++17", b"--fmad=false"]
 CARDS = ["sm_75", "sm_80", "sm_90", "sm_120"]
 
 
-def compile_ptx() -> str:
+def compile_ptx(*defines: str) -> str:
+    options = OPTIONS + [f"-D{define}".encode() for define in defines]
     nvrtc = ctypes.CDLL(str(WHEELS / "cuda_nvrtc/lib/libnvrtc.so.12"))
     program = ctypes.c_void_p()
 
@@ -32,7 +33,7 @@ def compile_ptx() -> str:
         return buffer.value.decode()
 
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), SOURCE.read_bytes(), SOURCE.name.encode(), 0, None, None)
-    failed = nvrtc.nvrtcCompileProgram(program, len(OPTIONS), (ctypes.c_char_p * len(OPTIONS))(*OPTIONS))
+    failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     log = text("ProgramLog")
     if failed or log.strip():
         sys.exit(log)
@@ -51,8 +52,14 @@ def assemble(card: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="compare instead of writing")
+    parser.add_argument("--variants", type=Path, metavar="DIR", help="only write other tunings there, to be timed")
+    args = parser.parse_args()
+    if args.variants:
+        for count in (2, 8):
+            (args.variants / f"in-flight-{count}.ptx").write_text(compile_ptx(f"IN_FLIGHT={count}"))
+        return
     ptx = compile_ptx()
-    if not parser.parse_args().check:
+    if not args.check:
         PTX.write_text(ptx)
     elif PTX.read_text() != ptx:
         sys.exit(f"{PTX.name} is not what {SOURCE.name} compiles to: run {sys.argv[0]}")

@@ -14,8 +14,12 @@ typedef unsigned long long u64;
 
 constexpr u32 SEGMENT = 256;      // entries summed before a row's total takes them
 constexpr u32 RESUME = 1u << 31;  // in a run's target: an earlier tile began this segment
-constexpr u32 IN_FLIGHT = 4;      // gathers that a thread issues before it waits for the first
 constexpr u32 BLOCK = 256;        // most threads in a block
+
+// Gathers that a thread issues before it waits for the first. The GPU benchmark tries others.
+#ifndef IN_FLIGHT
+#define IN_FLIGHT 4
+#endif
 
 enum Dtype : u32 { F16, F32, F64 };
 

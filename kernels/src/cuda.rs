@@ -11,7 +11,7 @@ use crate::Arithmetic;
 pub const PTX: &str = include_str!("../cuda/spmm.ptx");
 
 /// The most threads in a block.
-const BLOCK: usize = 256;
+pub const BLOCK: usize = 256;
 
 /// An address on the device. 0 stands for "none".
 pub type Address = u64;
@@ -28,10 +28,10 @@ pub fn quads(width: usize) -> usize {
 }
 
 /// The grid's length and the block's two sides for `rows` rows: a thread for each quad, as far as
-/// a block has them.
-pub fn geometry(rows: usize, width: usize) -> (u32, [u32; 2]) {
-    let along = quads(width).min(BLOCK);
-    let down = BLOCK / along;
+/// a `block` has them.
+pub fn geometry(rows: usize, width: usize, block: usize) -> (u32, [u32; 2]) {
+    let along = quads(width).min(block);
+    let down = block / along;
     (rows.div_ceil(down) as u32, [along as u32, down as u32])
 }
 

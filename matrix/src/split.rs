@@ -8,23 +8,23 @@ pub struct Split {
     len: u64,
     parts: u64,
     grain: u64,
+    /// The length of a short part, and the number of leading parts that are a grain longer.
+    short: u64,
+    long_parts: u64,
 }
 
 impl Split {
     /// `parts` parts, or as many as the axis holds. An empty axis has one empty part.
     pub fn even(len: u64, parts: u64) -> Self {
-        Self { len, parts: parts.clamp(1, len.max(1)), grain: 1 }
+        Self::grained(len, parts, 1)
     }
 
     /// As [`even`](Self::even), but cut at multiples of `grain` if the axis has enough of them.
     pub fn grained(len: u64, parts: u64, grain: u64) -> Self {
-        let even = Self::even(len, parts);
-        if len.div_ceil(grain) >= even.parts { Self { grain, ..even } } else { even }
-    }
-
-    /// The length of the whole axis.
-    pub fn axis(&self) -> u64 {
-        self.len
+        let parts = parts.clamp(1, len.max(1));
+        let grain = if len.div_ceil(grain) >= parts { grain } else { 1 };
+        let grains = len.div_ceil(grain);
+        Self { len, parts, grain, short: grains / parts * grain, long_parts: grains % parts }
     }
 
     /// The number of parts.
@@ -47,26 +47,20 @@ impl Split {
         (0..self.parts).map(move |index| self.part(index))
     }
 
-    /// The part that holds `position`.
-    pub fn index_of(&self, position: u64) -> u64 {
-        let (short, long_parts) = self.grains();
-        let grain = position / self.grain;
-        if grain < long_parts * (short + 1) {
-            grain / (short + 1)
-        } else {
-            (grain - long_parts) / short
-        }
+    /// The part that holds `position`, and the place in it.
+    #[inline]
+    pub fn locate(&self, position: u64) -> (u64, u64) {
+        let long = self.short + self.grain;
+        let (first, start, len) = std::hint::select_unpredictable(
+            position < self.long_parts * long,
+            (0, 0, long),
+            (self.long_parts, self.long_parts * long, self.short),
+        );
+        (first + (position - start) / len, (position - start) % len)
     }
 
     fn start(&self, index: u64) -> u64 {
-        let (short, long_parts) = self.grains();
-        ((index * short + index.min(long_parts)) * self.grain).min(self.len)
-    }
-
-    /// The grains in a short part, and how many parts have one more.
-    fn grains(&self) -> (u64, u64) {
-        let grains = self.len.div_ceil(self.grain);
-        (grains / self.parts, grains % self.parts)
+        (index * self.short + index.min(self.long_parts) * self.grain).min(self.len)
     }
 }
 
@@ -84,7 +78,7 @@ mod tests {
             assert!(split.iter().flatten().eq(0..len));
             for (index, part) in (0..).zip(split.iter()) {
                 assert!((1..=split.widest()).contains(&(part.end - part.start)));
-                assert!(part.into_iter().all(|position| split.index_of(position) == index));
+                assert!((0..).zip(part).all(|(place, at)| split.locate(at) == (index, place)));
             }
         }
         assert!(Split::grained(100, 3, 16).iter().eq([0..48, 48..80, 80..100]));

@@ -163,13 +163,13 @@ impl<'a> Dense<'a> {
 
     /// Whether these columns lie in one panel, as [`view`](Self::view) needs.
     pub fn is_viewable(&self, columns: &Range<u64>) -> bool {
-        self.panels.index_of(columns.start) == self.panels.index_of(columns.end - 1)
+        self.panels.locate(columns.start).0 == self.panels.locate(columns.end - 1).0
     }
 
     /// A rectangle within one panel, uncopied. A file's whole rows are mapped, and count as resident.
     pub fn view(&self, rows: Range<u64>, columns: Range<u64>) -> Result<Block<View<'a>>> {
         assert!(self.is_viewable(&columns), "a view lies in one panel");
-        let piece = self.piece(self.panels.index_of(columns.start), &rows, &columns);
+        let piece = self.piece(self.panels.locate(columns.start).0, &rows, &columns);
         let span = piece.bytes.start as usize..piece.bytes.end as usize;
         let view = match &self.backing {
             Backing::File { file, start } => {
@@ -185,7 +185,7 @@ impl<'a> Dense<'a> {
     pub fn claim(&self, rows: Range<u64>, columns: Range<u64>) -> Option<Block<Claim<'a, true>>> {
         let Backing::Lent(lent) = &self.backing else { return None };
         self.is_viewable(&columns).then(|| {
-            let piece = self.piece(self.panels.index_of(columns.start), &rows, &columns);
+            let piece = self.piece(self.panels.locate(columns.start).0, &rows, &columns);
             let claim = lent.claim(piece.bytes.start as usize..piece.bytes.end as usize);
             Block::new(claim, self.dtype, [len(&rows), piece.columns.len()], piece.stride)
         })
@@ -251,7 +251,7 @@ impl<'a> Dense<'a> {
     fn pieces(&self, rows: &Range<u64>, columns: &Range<u64>) -> impl Iterator<Item = Piece> {
         let panels = match rows.is_empty() || columns.is_empty() {
             true => 0..0,
-            false => self.panels.index_of(columns.start)..self.panels.index_of(columns.end - 1) + 1,
+            false => self.panels.locate(columns.start).0..self.panels.locate(columns.end - 1).0 + 1,
         };
         panels.map(move |panel| self.piece(panel, rows, columns))
     }

@@ -1,29 +1,20 @@
-//! Files that are read and written by position, through mapped windows and a rationed page cache.
+//! Files that are read and written by position, and through mapped windows.
 
 use std::{
-    collections::VecDeque,
     fs, io,
-    num::NonZeroU64,
     ops::{Deref, Range},
-    os::{fd::AsRawFd, unix::fs::FileExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
-use memmap2::{Mmap, MmapOptions};
-use rustix::fs::{Advice, fadvise};
+use memmap2::{Advice, Mmap, MmapOptions};
 use spmill_matrix::Bytes;
 
-use crate::{Error, Result};
-
-/// How much of a file may be on its way to the disk before its writer waits.
-const WRITE_BACK_DEPTH: u64 = 64 << 20;
-
-/// The largest unit in which the page cache holds a file. It drops only whole units.
-const FOLIO: u64 = 2 << 20;
+use crate::{Error, Result, cache::Share};
 
 /// One job's use of storage.
 #[derive(Debug)]
@@ -31,14 +22,14 @@ pub struct Disk {
     read: AtomicU64,
     written: AtomicU64,
     /// Page cache that no file has claimed yet.
-    unclaimed: AtomicU64,
+    unclaimed: Arc<AtomicU64>,
 }
 
 impl Disk {
     /// Files share `page_cache` in the order in which they come, and a file that does not fit has
     /// its pages dropped after each use. Without a limit, the system decides.
     pub fn new(page_cache: Option<Bytes>) -> Arc<Self> {
-        let unclaimed = page_cache.map_or(u64::MAX, |limit| limit.0).into();
+        let unclaimed = Arc::new(page_cache.map_or(u64::MAX, |limit| limit.0).into());
         Arc::new(Self { read: 0.into(), written: 0.into(), unclaimed })
     }
 
@@ -77,9 +68,7 @@ impl Disk {
             disk: self.clone(),
             durable,
             len: 0.into(),
-            claimed: 0.into(),
-            cached: true.into(),
-            writing: Mutex::default(),
+            cache: Share::new(self.unclaimed.clone()),
         }))
     }
 }
@@ -96,16 +85,7 @@ struct Open {
     /// It will be synced, so write-back might as well start at once.
     durable: bool,
     len: AtomicU64,
-    claimed: AtomicU64,
-    cached: AtomicBool,
-    /// Ranges whose write-back has begun, oldest first, and their total length.
-    writing: Mutex<(VecDeque<Range<u64>>, u64)>,
-}
-
-impl Drop for Open {
-    fn drop(&mut self) {
-        self.disk.unclaimed.fetch_add(*self.claimed.get_mut(), Relaxed);
-    }
+    cache: Share,
 }
 
 impl File {
@@ -127,9 +107,10 @@ impl File {
     /// Fills `into` with the bytes from `at` on.
     pub fn read_at(&self, at: u64, into: &mut [u8]) -> Result<()> {
         let range = self.within(at..at.saturating_add(into.len() as u64))?;
+        self.0.cache.before_read(&self.0.file, &range);
         self.0.file.read_exact_at(into, at).map_err(Error::io("read", self.path()))?;
         self.0.disk.read.fetch_add(into.len() as u64, Relaxed);
-        self.release(range);
+        self.0.cache.after_read(&self.0.file, &range);
         Ok(())
     }
 
@@ -145,8 +126,13 @@ impl File {
             unsafe { MmapOptions::new().offset(range.start).len(len as usize).map(&self.0.file) };
         let map = map.map_err(Error::io("map", self.path()))?;
         if len > 0 {
+            // Left to itself, the system reads around each fault, and what is not cached is wasted.
+            if !self.0.cache.is_cached() {
+                map.advise(Advice::Random).ok();
+            }
+            self.0.cache.before_read(&self.0.file, &range);
             // Where this advice is unknown (before Linux 5.14), pages come in as they are touched.
-            map.advise(memmap2::Advice::PopulateRead)
+            map.advise(Advice::PopulateRead)
                 .or_else(|e| if e.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(e) })
                 .map_err(Error::io("read", self.path()))?;
         }
@@ -160,10 +146,10 @@ impl File {
         self.0.file.write_all_at(bytes, at).map_err(Error::io("write", self.path()))?;
         self.0.disk.written.fetch_add(bytes.len() as u64, Relaxed);
         self.grow_to(range.end);
-        if !range.is_empty() && (self.0.durable || !self.0.cached.load(Relaxed)) {
-            self.write_back(range).map_err(Error::io("write", self.path()))?;
-        }
-        Ok(())
+        self.0
+            .cache
+            .after_write(&self.0.file, range, self.0.durable)
+            .map_err(Error::io("write", self.path()))
     }
 
     /// Reads from `at` on, in order. Wrap it in a buffer for small reads.
@@ -179,7 +165,7 @@ impl File {
     /// Waits until everything written is on the disk.
     pub(crate) fn sync(&self) -> Result<fs::Metadata> {
         self.0.file.sync_all().map_err(Error::io("write", self.path()))?;
-        self.release(0..self.size());
+        self.0.cache.after_read(&self.0.file, &(0..self.size()));
         self.0.file.metadata().map_err(Error::io("inspect", self.path()))
     }
 
@@ -197,54 +183,7 @@ impl File {
 
     /// Records the file's growth, and claims page cache for it while there is any.
     fn grow_to(&self, end: u64) {
-        let Open { len, disk, claimed, cached, .. } = &*self.0;
-        let growth = end.saturating_sub(len.fetch_max(end, Relaxed));
-        if disk.unclaimed.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(growth)).is_ok() {
-            claimed.fetch_add(growth, Relaxed);
-        } else {
-            cached.store(false, Relaxed);
-        }
-    }
-
-    /// Starts writing `range` to the disk, and waits for older writes, which bounds dirty pages.
-    fn write_back(&self, range: Range<u64>) -> io::Result<()> {
-        self.sync_range(&range, libc::SYNC_FILE_RANGE_WRITE)?;
-        let mut due = Vec::new();
-        {
-            let (queue, total) = &mut *self.0.writing.lock().expect("no holder panics");
-            *total += range.end - range.start;
-            queue.push_back(range);
-            while let Some(oldest) = queue.pop_front_if(|_| *total > WRITE_BACK_DEPTH) {
-                *total -= oldest.end - oldest.start;
-                due.push(oldest);
-            }
-        }
-        for range in due {
-            self.sync_range(&range, libc::SYNC_FILE_RANGE_WAIT_BEFORE)?;
-            self.release(range);
-        }
-        Ok(())
-    }
-
-    fn sync_range(&self, range: &Range<u64>, flags: libc::c_uint) -> io::Result<()> {
-        let (fd, len) = (self.0.file.as_raw_fd(), range.end - range.start);
-        // SAFETY: the call takes only integers, and the descriptor is open.
-        #[allow(unsafe_code)]
-        let failed = unsafe { libc::sync_file_range(fd, range.start as _, len as _, flags) } != 0;
-        match failed.then(io::Error::last_os_error) {
-            // Some sandboxes lack the call. The final sync then does all the work.
-            Some(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
-            _ => Ok(()),
-        }
-    }
-
-    /// Drops the pages of a range that has been used, unless the file has its share of the cache.
-    /// A folio that straddles the end stays for the next range, which drops it.
-    fn release(&self, range: Range<u64>) {
-        let start = range.start - range.start % FOLIO;
-        if !self.0.cached.load(Relaxed) && !range.is_empty() {
-            fadvise(&self.0.file, start, NonZeroU64::new(range.end - start), Advice::DontNeed).ok();
-        }
+        self.0.cache.claim(&self.0.file, end.saturating_sub(self.0.len.fetch_max(end, Relaxed)));
     }
 }
 
@@ -261,7 +200,8 @@ struct Release(File, Range<u64>);
 
 impl Drop for Release {
     fn drop(&mut self) {
-        self.0.release(self.1.clone());
+        let Self(File(open), range) = self;
+        open.cache.after_read(&open.file, range);
     }
 }
 

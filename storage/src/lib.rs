@@ -3,6 +3,7 @@
 //! This crate is a part of `spmill`, and only what that crate re-exports is stable.
 
 mod buffer;
+mod cache;
 mod crew;
 pub mod dense;
 mod entries;

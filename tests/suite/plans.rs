@@ -165,6 +165,28 @@ fn a_matrix_survives_every_format() {
 }
 
 #[test]
+fn smtx_is_read_exactly_or_refused() {
+    let sandbox = Sandbox::new();
+    for text in ["2, 3, 3\n0 2 3 \n2 0 1 \n", "2,3,3\r\n0 2 3\r\n0 2 1"] {
+        sandbox.write("a.SMTX", text).run("export a.SMTX -o a.npy --overwrite");
+        assert_eq!(sandbox.array("a.npy"), Array::f32(&[2, 3], [1., 0., 1., 0., 1., 0.]));
+    }
+    assert!(sandbox.write("a.smtx", "1, 4, 0\n0 0\n").run("info a.smtx").out.contains("1 x 4"));
+    for (text, words) in [
+        ("2, 3\n0 0 0\n", ["line 1", "should have 3"]),
+        ("2, 3, 900000000000000\n0 1 2\n", ["line 1", "cannot fit"]),
+        ("2, 3, 3\n0 2\n0 2 1\n", ["line 2", "ends"]),
+        ("2, 3, 3\n0 4 3\n0 2 1\n", ["line 2", "offsets rise"]),
+        ("2, 3, 3\n0 2 3\n0 3 1\n", ["line 3, number 2", "past the 3 columns"]),
+        ("2, 3, 3\n0 2 3\n0 -2 1\n", ["line 3", "`-2`"]),
+        ("2, 3, 3\n0 2 3\n0 2", ["line 3", "ends"]),
+        ("2, 3, 3\n0 2 3\n0 2 1\n0.5 0.1 0.2\n", ["line 3", "goes on"]),
+    ] {
+        sandbox.write("a.smtx", text).spmill("verify a.smtx").fails(&words);
+    }
+}
+
+#[test]
 fn notes_go_to_standard_error_and_scratch_where_it_is_told() {
     let sandbox = sandbox();
     let job = "propagate data/edges.csv data/x.npy -o out --hops 1 --overwrite --scratch elsewhere";

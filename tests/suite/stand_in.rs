@@ -72,11 +72,14 @@ fn any_driver_call_may_fail_and_the_old_result_stays() {
 #[test]
 fn hops_stay_on_the_card_and_use_every_stream() {
     let sandbox = sandbox();
-    let job = "propagate g.spm x.npy -o out --hops 4 --keep last --row-chunks 8 --device cuda --streams 3";
+    let job = "propagate g.spm x.npy -o out --hops 4 --keep last --row-chunks 8 --device cuda --streams 3 --report r.json";
     sandbox.spmill(job).on_stand_in(5).env("FAKE_CUDA_LOG", "log.json").succeeds();
     let log = |key: &str| sandbox.json("log.json")[key].as_u64().unwrap();
     let one_hop = 300 * 8 * 4;
     assert!((one_hop..2 * one_hop).contains(&log("bytes_downloaded")));
+    for key in ["bytes_uploaded", "bytes_downloaded"] {
+        assert_eq!(sandbox.json("r.json")[key], log(key));
+    }
     assert_eq!((log("streams_used"), log("leaked_allocations")), (3 + 2, 0));
 }
 

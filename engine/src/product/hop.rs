@@ -136,11 +136,17 @@ impl<'a> Hop<'a> {
     ) -> Result<Call<'c>> {
         let (Chunk(start, end), rows, operator) = (chunk, chunk.finished_rows(), self.operator);
         let own = operator.adds_loops.then(|| own(rows.clone(), &mut slot)).transpose()?;
-        let next_scales =
-            operator.operand_scales.as_ref().filter(|_| !matches!(self.next, Next::Nowhere));
         let mut load = |values| RowValues::load(values, &rows, &mut slot).map(|(part, _)| part);
-        let has_loop = load(operator.has_loop.as_ref())?;
-        let (scales, next_scales) = (load(operator.result_scales.as_ref())?, load(next_scales)?);
+        let (has_loop, scales) =
+            (load(operator.has_loop.as_ref())?, load(operator.result_scales.as_ref())?);
+        let next_scales = match self.next {
+            Next::Nowhere => 0..0,
+            // Where both sides are scaled, they are scaled alike.
+            _ if operator.result_scales.is_some() && operator.operand_scales.is_some() => {
+                scales.clone()
+            }
+            _ => load(operator.operand_scales.as_ref())?,
+        };
 
         let mut sink = |strip: &Strip<'a>| {
             let in_place = (self.processor == Processor::Cpu)

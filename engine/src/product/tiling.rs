@@ -194,11 +194,10 @@ fn sort<const N: usize>(
             pieces.push((segment.at, sum));
         }
         for (position, (column, weight)) in (0..).zip(segment.entries()) {
-            let window = grid.windows.index_of(column.into());
-            let within = column - grid.windows.part(window).start as u32;
+            let (window, within) = grid.windows.locate(column.into());
             let target = if position > 0 { sum | Runs::RESUME } else { sum };
             let [low, high]: [u32; 2] = bytemuck::cast(weight);
-            let words = [window as u32, target, within, position, low, high];
+            let words = [window as u32, target, within as u32, position, low, high];
             sorter.push(Entry(std::array::from_fn(|word| words[word])))?;
         }
         sum += 1;

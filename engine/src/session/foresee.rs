@@ -55,6 +55,9 @@ impl Session<'_> {
             report.seconds += forecast.seconds;
             report.peak_memory_bytes =
                 report.peak_memory_bytes.max(forecast.host_bytes + self.host.context_bytes());
+            report.bytes_uploaded = report.bytes_uploaded.saturating_add(forecast.bytes_uploaded);
+            report.bytes_downloaded =
+                report.bytes_downloaded.saturating_add(forecast.bytes_downloaded);
             report.bytes_read = report.bytes_read.saturating_add(forecast.bytes_read);
             report.bytes_written = report.bytes_written.saturating_add(forecast.bytes_written);
             facts

@@ -129,11 +129,14 @@ impl<'a> Session<'a> {
             self.values.retain(|key, _| needed(key));
             self.imports.retain(|(key, _), _| needed(key));
         }
+        let [bytes_uploaded, bytes_downloaded] = self.host.traffic();
         Ok(Report {
             seconds: self.began.elapsed().as_secs_f64(),
             peak_memory_bytes: system::peak_resident_bytes(self.began.elapsed()),
             bytes_read: self.disk.bytes_read(),
             bytes_written: self.disk.bytes_written(),
+            bytes_uploaded,
+            bytes_downloaded,
             up_to_date,
             outputs,
             steps: reports,

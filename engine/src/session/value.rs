@@ -73,7 +73,7 @@ impl<'a> Value<'a> {
                 return refuse("a raw array needs both `shape` and `dtype`");
             }
             (_, _, "npy") => Dense::open(file)?,
-            (_, _, format) if wanted_dense && !matches!(format, "spm" | "npz") => {
+            (_, _, format) if wanted_dense && !matches!(format, "spm" | "npz" | "smtx") => {
                 Dense::open(file)?
             }
             _ => {

@@ -44,6 +44,7 @@ fold!(Max: compares true, tracks false, lines 4);
 fold!(ArgMax: compares true, tracks true, lines 2);
 
 /// An operand smaller than this stays in the nearest caches, where prefetching only costs time.
+/// Rows of less than a line have a higher bar: the processor overlaps more of those by itself.
 const CACHED_BYTES: usize = 512 << 10;
 
 /// How many cache lines of the operand are requested before they are needed, and the fewest
@@ -79,16 +80,24 @@ impl<'a, X: Source> Gather<'a, X> {
     /// Gathers each run into its row of the sums. A run longer than a segment is passed over.
     #[inline(never)]
     pub fn runs(&self, mut to: Target<'_, X::Real>) {
+        macro_rules! strips {
+            ($Fold:ty) => {
+                match to.runs.targets.is_empty() {
+                    true => vectorised!(self.isa, simd => self.strips::<_, $Fold, true>(simd, &mut to)),
+                    false => vectorised!(self.isa, simd => self.strips::<_, $Fold, false>(simd, &mut to)),
+                }
+            };
+        }
         match (self.arithmetic.compares(), self.arithmetic.arg) {
-            (false, _) => vectorised!(self.isa, simd => self.strips::<_, Sum>(simd, &mut to)),
-            (true, false) => vectorised!(self.isa, simd => self.strips::<_, Max>(simd, &mut to)),
-            (true, true) => vectorised!(self.isa, simd => self.strips::<_, ArgMax>(simd, &mut to)),
+            (false, _) => strips!(Sum),
+            (true, false) => strips!(Max),
+            (true, true) => strips!(ArgMax),
         }
     }
 
     /// Covers the width with the largest vectors that fit in it.
     #[inline(always)]
-    fn strips<S: Simd, F: Fold>(&self, simd: S, to: &mut Target<'_, X::Real>) {
+    fn strips<S: Simd, F: Fold, const ROWS: bool>(&self, simd: S, to: &mut Target<'_, X::Real>) {
         let (width, line) = (self.arithmetic.width, X::Line::<S>::LANES);
         macro_rules! strip {
             ($V:ty, $columns:expr, [$($n:literal)+]) => {{
@@ -96,7 +105,7 @@ impl<'a, X: Source> Gather<'a, X> {
                 match columns.len().div_ceil(<$V as Vector<S>>::LANES) {
                     $($n if const { $n <= F::LINES || <$V as Vector<S>>::LANES == 1 } => simd.vectorize(
                         #[inline(always)]
-                        || self.strip::<S, $V, $n, F>(simd, columns, to),
+                        || self.strip::<S, $V, $n, F, ROWS>(simd, columns, to),
                     ),)+
                     _ => unreachable!("no strip is that wide"),
                 }
@@ -123,8 +132,9 @@ impl<'a, X: Source> Gather<'a, X> {
 
     /// Gathers some columns of every run, in `N` vectors. The last vector ends where the strip does
     /// and may overlap its neighbour: both compute the same bits, so no width needs a masked tail.
+    /// Runs that are whole `ROWS` are often short, so they are spared what only tiles need.
     #[inline(always)]
-    fn strip<S: Simd, V: Vector<S, Real = X::Real>, const N: usize, F: Fold>(
+    fn strip<S: Simd, V: Vector<S, Real = X::Real>, const N: usize, F: Fold, const ROWS: bool>(
         &self,
         simd: S,
         strip: Range<usize>,
@@ -135,6 +145,7 @@ impl<'a, X: Source> Gather<'a, X> {
         let (runs, base, sums) = (to.runs, to.base, &mut *to.sums);
         let (width, len) = (self.arithmetic.width, strip.len());
         assert!(V::LANES.max((N - 1) * V::LANES) <= len && strip.end <= width);
+        let len = if V::LANES == 1 || N == 1 { N * V::LANES } else { len };
         let at: [usize; N] =
             array::from_fn(|v| if v + 1 < N { v * V::LANES } else { len - V::LANES });
         let sum_len = footprint::sum_len(width, F::TRACKS);
@@ -146,22 +157,25 @@ impl<'a, X: Source> Gather<'a, X> {
         let (zero, one) = (V::splat(simd, Real::ZERO), <X::Real>::ONE);
         let sign = if self.arithmetic.reduce == Reduce::Min { -one } else { one };
         let ahead = (LINES_AHEAD / (len * size_of::<X>()).div_ceil(LINE)).max(ENTRIES_AHEAD);
-        let far = size_of_val(x) > CACHED_BYTES;
+        let far = size_of_val(x) > CACHED_BYTES * (LINE / (len * size_of::<X>())).max(1);
         let x_tail = tail::<X, N>(x.as_ptr(), stride, V::LANES, len);
         let sum_tail =
             tail::<_, N>(sums.as_ptr().wrapping_add(strip.start), sum_len, V::LANES, len);
 
+        let mut next_row = strip.start;
         for (index, (&start, &end)) in runs.starts.iter().zip(runs.ends).enumerate() {
-            let entries = start as usize..end as usize;
-            let count = entries.len();
+            let (entries, row) = (start as usize..end as usize, next_row);
+            let count = entries.end.wrapping_sub(entries.start);
+            next_row += sum_len;
             if count > SEGMENT {
                 continue;
             }
-            if let Some(&target) = runs.targets.get(index + RUNS_AHEAD) {
+            if let (Some(&target), false) = (runs.targets.get(index + RUNS_AHEAD), ROWS) {
                 request::<_, N>(sums.as_ptr().wrapping_add(sum_at(target)), V::LANES, sum_tail);
             }
-            let target = runs.targets.get(index).copied().unwrap_or(index as u32);
-            let sum = &mut sums[sum_at(target)..][..len + if F::TRACKS { width } else { 0 }];
+            let target = if ROWS { 0 } else { runs.targets[index] };
+            let sum = &mut sums[if ROWS { row } else { sum_at(target) }..]
+                [..len + if F::TRACKS { width } else { 0 }];
 
             let (mut value, mut position) = ([identity; N], [zero; N]);
             if target & Runs::RESUME != 0 {
@@ -207,7 +221,7 @@ impl<'a, X: Source> Gather<'a, X> {
 
             for v in 0..N {
                 match streamer {
-                    Some(streamer) if !F::COMPARES => {
+                    Some(streamer) if ROWS && !F::COMPARES => {
                         value[v].canonical(simd).stream(streamer, &mut sum[at[v]..])
                     }
                     _ => value[v].store(&mut sum[at[v]..]),

@@ -1,4 +1,4 @@
-//! The kernels on a CPU: each call is cut into shares of equal work, which threads take in turn.
+//! The kernels on a CPU: each call is cut into shares of work, which threads take in turn.
 
 mod convert;
 mod finish;
@@ -7,12 +7,12 @@ mod isa;
 mod team;
 mod vector;
 
-use std::iter;
+use std::{iter, mem, ops::Range};
 
 pub use convert::convert;
 pub use finish::{Factors, Outputs, Rows};
 pub use isa::Isa;
-use spmill_matrix::{Block, BlockMut, Entries, LINE, Runs, footprint, with_element};
+use spmill_matrix::{Block, BlockMut, Entries, LINE, Runs, SEGMENT, footprint, with_element};
 pub use team::Team;
 use vector::Source;
 
@@ -42,13 +42,11 @@ impl Kernels<'_> {
     /// `to = from`, converted, with each row times its scale if there are `scales`.
     pub fn place(&self, from: Block<&[u8]>, scales: &[u8], mut to: BlockMut<'_>) {
         let (rows, size) = (from.rows(), to.dtype().size());
-        let step = self.share_of(rows);
-        let shares = (0..rows).step_by(step).map(|first| {
-            let share = first..rows.min(first + step);
+        let shares = self.shares(rows, |row| row).map(|share| {
             let scales = scales.get(share.start * size..share.end * size).unwrap_or_default();
             (from.slice(share.clone(), 0..from.width()), scales, to.take_rows(share.len()))
         });
-        self.team.share(shares, step < rows, &mut [], |(from, scales, to), _| {
+        self.team.share(shares, rows > self.least_share(), &mut [], |(from, scales, to), _| {
             convert(self.isa, from, scales, to);
         });
     }
@@ -65,20 +63,25 @@ impl Kernels<'_> {
         }
         let gather = gather::Gather::<X>::new(self.isa, &self.arithmetic, terms);
         let sum_len = footprint::sum_len(self.arithmetic.width, self.arithmetic.arg);
-        let entries = (runs.ends[count - 1] - runs.starts[0]) as usize;
-        let step = count.div_ceil(entries.div_ceil(self.share_of(entries)).max(1));
+        // Runs need not touch each other, but none is longer than a segment.
+        let mean = ((runs.ends[count - 1] - runs.starts[0]) as usize / count).min(SEGMENT) + 1;
 
         // Targets rise, so each share takes the sums up to its last target, and no two overlap.
         let (mut rest, mut base): (&mut [X::Real], _) = (bytemuck::cast_slice_mut(sums), 0);
-        let shares = (0..count).step_by(step).map(|first| {
-            let runs = runs.slice(first..count.min(first + step));
+        let shares = self.shares(count, |run| run * mean).map(|share| {
+            let runs = runs.slice(share);
             let end = (runs.targets[runs.targets.len() - 1] & !Runs::RESUME) as usize + 1;
             let sums = rest.split_off_mut(..(end - base) * sum_len).expect("targets fit the sums");
-            (runs, sums, std::mem::replace(&mut base, end))
+            (runs, sums, mem::replace(&mut base, end))
         });
-        self.team.share(shares, step < count, &mut [], |(runs, sums, base), _| {
-            gather.runs(gather::Target { runs, sums, base, streamer: None });
-        });
+        self.team.share(
+            shares,
+            count * mean > self.least_share(),
+            &mut [],
+            |(runs, sums, base), _| {
+                gather.runs(gather::Target { runs, sums, base, streamer: None });
+            },
+        );
     }
 
     /// Finishes `rows` into `outputs`. With `terms`, rows of one segment are gathered here; all other
@@ -95,31 +98,40 @@ impl Kernels<'_> {
         let offsets = rows.offsets;
         let count = offsets.len() - 1;
         let work = |row: usize| row + if terms.is_some() { offsets[row] as usize } else { 0 };
-        let (total, step) = (work(count) - work(0), self.share_of(work(count) - work(0)));
-        let mut first = 0;
-        let shares = iter::from_fn(|| {
-            (first < count).then(|| {
-                let end = first_where(first + 1, count, |row| work(row) >= work(first) + step);
-                let share = std::mem::replace(&mut first, end)..end;
-                let outputs = outputs.take_rows(share.len(), end == count, rows.seam.suspends);
-                (share, outputs)
-            })
+        let shares = self.shares(count, work).map(|share| {
+            let outputs = outputs.take_rows(share.len(), share.end == count, rows.seam.suspends);
+            (share, outputs)
         });
+        let several = work(count) > self.least_share();
         with_element!(self.arithmetic.operand, X => {
             let finisher = finish::Finisher::<X>::new(self, rows, terms, factors);
-            self.team.share(shares, step < total, scratch, |(share, outputs), scratch| {
+            self.team.share(shares, several, scratch, |(share, outputs), scratch| {
                 finisher.run(share, outputs, scratch);
             });
         });
     }
 
-    /// How many of `rows` rows, gathered or moved, make a share: few enough for the threads to end
-    /// together, and enough to be worth waking one for.
-    fn share_of(&self, rows: usize) -> usize {
-        const LEAST_BYTES: usize = 128 << 10;
-        const SHARES_PER_THREAD: usize = 16;
-        let row_bytes = (self.arithmetic.width * self.arithmetic.operand.size()).max(LINE);
-        (rows / (self.team.threads() * SHARES_PER_THREAD)).max(LEAST_BYTES.div_ceil(row_bytes))
+    /// Cuts `0..count`, given the rows that are gathered or moved before each place. Shares shrink
+    /// as the work runs out: long ones keep prefetching in its stride, and short ones let the
+    /// threads end together.
+    fn shares(
+        &self,
+        count: usize,
+        work: impl Fn(usize) -> usize + Send,
+    ) -> impl Iterator<Item = Range<usize>> + Send {
+        let (parts, least, mut first) = (2 * self.team.threads(), self.least_share(), 0);
+        iter::from_fn(move || {
+            (first < count).then(|| {
+                let goal = work(first) + ((work(count) - work(first)) / parts).max(least);
+                let end = first_where(first + 1, count, |place| work(place) >= goal);
+                mem::replace(&mut first, end)..end
+            })
+        })
+    }
+
+    /// The fewest rows that are worth another thread's while.
+    fn least_share(&self) -> usize {
+        (128 << 10) / (self.arithmetic.width * self.arithmetic.operand.size()).max(LINE)
     }
 }
 

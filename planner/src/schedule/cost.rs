@@ -6,17 +6,17 @@
 
 use spmill_matrix::{LINE, footprint::Processor};
 
-use super::{Grid, Machine, Schedule, Sweep, Work};
+use super::{Grid, Machine, Resident, Schedule, Sweep, Work};
 
 /// Bytes a second, from and to the disk.
 const DISK_READ: f64 = 1e9;
 const DISK_WRITE: f64 = 0.7e9;
 /// Bytes a second for one core: copying out of the file cache, into it, and mapping it.
 const CACHE_READ: f64 = 5e9;
-const CACHE_WRITE: f64 = 2e9;
+const CACHE_WRITE: f64 = 1e9;
 const CACHE_MAP: f64 = 40e9;
 /// Bytes a second for one core that touches memory for the first time.
-const FRESH_MEMORY: f64 = 1.5e9;
+const FRESH_MEMORY: f64 = 1e9;
 /// An operand up to this size stays in the last cache, from which gathers are this much faster.
 const LAST_CACHE: f64 = 16e6;
 const CACHED_GATHER: f64 = 3.0;
@@ -49,6 +49,10 @@ pub struct Forecast {
     pub bytes_read: u64,
     /// Bytes written to files, scratch included.
     pub bytes_written: u64,
+    /// Bytes sent to the GPU.
+    pub bytes_uploaded: u64,
+    /// Bytes fetched from it.
+    pub bytes_downloaded: u64,
 }
 
 impl Forecast {
@@ -97,6 +101,11 @@ impl Load {
             slowest + UNHIDDEN * (busy.iter().sum::<f64>() - slowest) + self.tasks * TASK;
         forecast.bytes_read = forecast.bytes_read.saturating_add(self.read as u64);
         forecast.bytes_written = forecast.bytes_written.saturating_add(self.written as u64);
+        if machine.gpu.is_some() {
+            forecast.bytes_uploaded = forecast.bytes_uploaded.saturating_add(self.uploaded as u64);
+            forecast.bytes_downloaded =
+                forecast.bytes_downloaded.saturating_add(self.downloaded as u64);
+        }
     }
 }
 
@@ -152,8 +161,7 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
             }
             before.read(relays * operand, cached(panel), mapping);
             if schedule.resident.panels > 0 {
-                let fresh = if gpu { 0.0 } else { panel * schedule.resident.panels as f64 };
-                before.core_seconds += (1.0 + relays) * operand / CACHE_READ + fresh / FRESH_MEMORY;
+                before.core_seconds += (1.0 + relays) * operand / CACHE_READ;
                 before.uploaded += (1.0 + relays) * operand;
             }
             let graph_cached = cached(graph_bytes + if relays > 0.0 { panel } else { 0.0 });
@@ -203,6 +211,9 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
         sweep.gpu_seconds += gathered / GPU_GATHER;
         sweep.core_seconds += (results + graph_bytes * passes) / CACHE_READ;
     } else {
+        let Resident { panels, panel_bytes, sums_bytes, .. } = schedule.resident;
+        sweep.core_seconds +=
+            (panels as f64 * panel_bytes as f64 + sums_bytes as f64) / FRESH_MEMORY;
         let rate = CORE_GATHER * if operand <= LAST_CACHE { CACHED_GATHER } else { 1.0 };
         sweep.core_seconds += gathered / rate + visited * CORE_ROW;
     }

@@ -215,7 +215,7 @@ impl Sizer<'_> {
         let Machine { threads, gpu, .. } = *self.machine;
         let (ideal, budget) = match gpu {
             None => (threads.max(2) as u64 * (2 << 20), self.machine.spare()),
-            Some(gpu) => (32 << 20, gpu.memory.min(self.machine.spare())),
+            Some(gpu) => (16 << 20, gpu.memory.min(self.machine.spare())),
         };
         ideal.min(budget / (6 * Ring::staffed(self.machine).slots as u64)).max(1 << 10)
     }

@@ -269,7 +269,7 @@ fn fastest(work: &Work, machine: &Machine, given: Chunks) -> Option<Schedule> {
 fn panel_counts(width: u64, line: u64) -> Vec<u64> {
     let lines = width.div_ceil(line);
     let whole = std::iter::successors(Some(1), |&count: &u64| Some(count + count.div_ceil(8)));
-    let narrow = (0..=line.ilog2()).map(|halvings| width.div_ceil(line >> halvings));
+    let narrow = (1..=line).rev().map(|columns| width.div_ceil(columns));
     let mut counts: Vec<u64> = whole.take_while(|&count| count < lines).chain(narrow).collect();
     counts.dedup();
     counts

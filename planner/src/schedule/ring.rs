@@ -53,9 +53,11 @@ impl Ring {
     pub(super) fn staffed(machine: &Machine) -> Self {
         let wanted = machine.threads / if machine.gpu.is_some() { 2 } else { 4 };
         let affordable = (machine.spare() / (6 * (READER + WRITER))).max(1) as usize;
-        let threads = wanted.clamp(2, 8).min(affordable);
-        let slots = 2 * threads + machine.gpu.map_or(1, |gpu| gpu.streams + 1);
-        Self { slots, slot_bytes: 0, window_bytes: 0, readers: threads, writers: threads }
+        // A second reader keeps the disk busy while the first computes checksums. Writes to one file
+        // take turns anyway.
+        let [readers, writers] = [2, 1].map(|least| wanted.clamp(least, 8).min(affordable));
+        let slots = readers + writers + machine.gpu.map_or(2, |gpu| gpu.streams + 1);
+        Self { slots, slot_bytes: 0, window_bytes: 0, readers, writers }
     }
 
     /// For a pass that only moves rows of `row_bytes`, with the budget to itself.

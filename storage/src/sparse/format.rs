@@ -4,7 +4,7 @@ use std::fmt;
 
 use spmill_matrix::Reading;
 
-use super::{Source, edges::Edges, npz::Npz};
+use super::{Source, edges::Edges, npz::Npz, smtx::Smtx};
 use crate::{File, Result, Store, npy, store};
 
 /// A format that sparse matrices are read from.
@@ -15,6 +15,8 @@ pub enum SparseFormat {
     Store,
     /// What `scipy.sparse.save_npz` writes.
     Npz,
+    /// The Deep Learning Matrix Collection's text.
+    Smtx,
     /// An edge list in plain text.
     Edges,
 }
@@ -24,9 +26,8 @@ const TO_TEXT: &str = "write its edges as text, one `source target [weight]` to 
 const UNPACK: &str = "decompress it first";
 
 /// Formats that would be misread as text: their name, extension and first bytes, and the way out.
-const REFUSED: [(&str, &str, &[u8], &str); 9] = [
+const REFUSED: [(&str, &str, &[u8], &str); 8] = [
     ("Matrix Market", "mtx", b"%%MatrixMarket", TO_NPZ),
-    ("DLMC .smtx", "smtx", b"", TO_NPZ),
     ("a NumPy array", "npy", npy::MAGIC, TO_TEXT),
     ("Parquet", "", b"PAR1", TO_TEXT),
     ("HDF5", "", b"\x89HDF", TO_NPZ),
@@ -44,6 +45,7 @@ impl SparseFormat {
         match &*extension {
             "spm" => return Ok(Self::Store),
             "npz" => return Ok(Self::Npz),
+            "smtx" => return Ok(Self::Smtx),
             _ => {}
         }
         let refused = REFUSED.iter().find(|(_, named, magic, _)| {
@@ -64,6 +66,7 @@ impl SparseFormat {
         Ok(match self {
             Self::Store => Box::new(Store::open(file.clone())?),
             Self::Npz => Box::new(Npz::open(file)?),
+            Self::Smtx => Box::new(Smtx::open(file)?),
             Self::Edges => Box::new(Edges::open(file, reading)?),
         })
     }
@@ -74,6 +77,7 @@ impl fmt::Display for SparseFormat {
         f.pad(match self {
             Self::Store => ".spm store",
             Self::Npz => "SciPy .npz",
+            Self::Smtx => "DLMC .smtx",
             Self::Edges => "edge list",
         })
     }

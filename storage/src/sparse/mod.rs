@@ -11,6 +11,7 @@ mod format;
 mod import;
 mod npz;
 mod recipe;
+mod smtx;
 
 use spmill_matrix::{Dtype, Duplicates, Reading, SparseStats};
 

@@ -121,7 +121,6 @@ fn other_formats_are_not_taken_for_text() {
         ("a.csv.gz", &b"\x1f\x8b\x08\x08"[..], "gzip"),
         ("a.txt", b"\x28\xb5\x2f\xfd", "zstd"),
         ("a.MTX", b"2 2 1\n1 1 1\n", "Matrix Market"),
-        ("a.smtx", b"2, 2, 1\n0 1 1\n0\n", ".smtx"),
         ("a.bin", b"\x93NUMPY\x01\x00", "NumPy"),
         ("a.parquet", b"PAR1", "Parquet"),
         ("a.spm", b"0 1\n", "not a .spm"),

@@ -15,6 +15,7 @@ mod arguments;
 mod driver;
 
 use std::{
+    cell::Cell,
     mem::{self, Discriminant},
     ops::{Deref, DerefMut},
     sync::Arc,
@@ -40,12 +41,14 @@ use crate::{
 pub struct Gpu {
     module: Module,
     context: Arc<Context>,
+    /// The bytes uploaded and downloaded so far.
+    pub traffic: Cell<[u64; 2]>,
 }
 
 impl Gpu {
     pub fn open(card: Card) -> Result<Self> {
         let context = Context::open(card)?;
-        Ok(Self { module: Module::load(&context, cuda::PTX)?, context })
+        Ok(Self { module: Module::load(&context, cuda::PTX)?, context, traffic: Cell::default() })
     }
 
     pub fn card(&self) -> &Card {
@@ -158,7 +161,7 @@ impl<'a> CudaBackend<'a> {
         if rows == 0 {
             return Ok(());
         }
-        let geometry = cuda::geometry(rows as usize, arithmetic.width);
+        let geometry = cuda::geometry(rows as usize, arithmetic.width, cuda::BLOCK);
         // SAFETY: the caller's.
         unsafe { lane.stream.launch(&self.gpu.module, L::kernel(arithmetic), geometry, arguments) }
     }
@@ -191,6 +194,9 @@ impl Backend for CudaBackend<'_> {
         }
         let (lane, twin) = (&self.lanes[lane_index], &self.twins[slot.id]);
         let (inputs, outputs) = (0..slot.split, slot.split..slot.end);
+        self.gpu
+            .traffic
+            .update(|[up, down]| [up + inputs.len() as u64, down + outputs.len() as u64]);
 
         // SAFETY: the slot's memory is the pinned one that `slot` paired with this twin, and the
         // pipeline leaves it alone until `done`, or drops it, which waits too. The events order each
