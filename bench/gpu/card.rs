@@ -52,15 +52,15 @@ impl Card {
 
     /// Returns the seconds taken, as do the next two.
     pub fn upload(&self, buffer: &Mirrored) -> Result<f64> {
-        // SAFETY: both sides have the same size, and `time` waits for the copy.
         self.time(|| {
+            // SAFETY: both sides have the same size, and `time` waits for the copy.
             Ok(unsafe { result::memcpy_htod_async(buffer.address, buffer.host, self.stream) }?)
         })
     }
 
     pub fn download(&self, buffer: &mut Mirrored) -> Result<f64> {
-        // SAFETY: as above.
         self.time(|| {
+            // SAFETY: as above.
             Ok(unsafe { result::memcpy_dtoh_async(buffer.host, buffer.address, self.stream) }?)
         })
     }

@@ -114,7 +114,7 @@ impl Sizer<'_> {
         };
         // Rows on their way to a panel pass through the ring, however small the chunks are.
         let passes_rows =
-            panels > 0 && !(self.lends(work.x.in_memory && work.x_row_major) && !self.relays());
+            panels > 0 && (self.relays() || !self.lends(work.x.in_memory && work.x_row_major));
         let placed_row = bytes(processor.padded(self.width) as u64, work.real()) + 8;
         let placed =
             if passes_rows { self.task_bytes().min(panel_bytes / 4) } else { 0 }.max(placed_row);

@@ -25,6 +25,6 @@ pub fn seeded(cases: u32) -> Config {
 
 /// Says why a test did nothing, past the harness's capture of output.
 pub fn skip(why: &str) {
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap())
-        .unwrap();
+    let test = std::thread::current();
+    writeln!(std::io::stderr(), "SKIPPED {}: {why}", test.name().unwrap()).ok();
 }

@@ -267,8 +267,8 @@ impl Event {
             | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a live handle.
-        context
-            .call("make an event", || unsafe { sys::cuEventCreate(&mut raw, flags) }.result())?;
+        let create = || unsafe { sys::cuEventCreate(&mut raw, flags) }.result();
+        context.call("make an event", create)?;
         Ok(Self { context: context.clone(), raw })
     }
 
