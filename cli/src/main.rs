@@ -16,6 +16,7 @@ use std::{
 use args::{Cli, Command, Common};
 use clap::Parser;
 use display::Display;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use spmill::{Convert, ErrorKind, Generate, Input, Job, Matmul, Propagate, Report, Resources, Run};
 use tokio::signal::unix::{SignalKind, signal};
@@ -52,6 +53,10 @@ fn main() -> ExitCode {
             .with_span_events(FmtSpan::CLOSE)
             .init();
     }
+    // Each kept hop is an open file until its step ends.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+
     let (status, message) = match obey(command, Display::new(quiet, verbose > 0)) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::System(error)) if error.kind() == io::ErrorKind::BrokenPipe => {

@@ -9,7 +9,7 @@ use spmill_kernels::{
 use spmill_matrix::{Bytes, unknown};
 use spmill_planner::{
     job::{Chunks, Device, Resources},
-    schedule::{self, Machine, Resident, Schedule, Work},
+    schedule::{self, Machine, Misfit, Resident, Schedule, Work},
 };
 use spmill_storage::Site;
 
@@ -112,15 +112,16 @@ impl Host {
         self.open_gpu().map_or([0; 2], |open| open.gpu.traffic.get())
     }
 
-    /// An error for a budget that is too small, in which the context is counted.
-    pub fn misfit(&self, misfit: schedule::Misfit) -> Error {
-        match misfit {
-            schedule::Misfit::Memory(Bytes(least)) => schedule::Misfit::Memory(Bytes(
-                (least + self.context_bytes()).next_multiple_of(1 << 20),
-            ))
-            .into(),
-            other => other.into(),
-        }
+    /// Fails unless there is memory enough to import, sort or export.
+    pub fn require_floor(&self) -> Result<()> {
+        self.machine().require(Site::FLOOR.0).map_err(|misfit| self.misfit(misfit))
+    }
+
+    /// An error for a budget that is too small, which counts the floor and the context.
+    fn misfit(&self, misfit: Misfit) -> Error {
+        let Misfit::Memory(Bytes(least)) = misfit else { return misfit.into() };
+        let least = least.max(self.machine().overhead() + Site::FLOOR.0) + self.context_bytes();
+        Misfit::Memory(Bytes(least.next_multiple_of(1 << 20))).into()
     }
 
     /// Chooses the device and the schedule.

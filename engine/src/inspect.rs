@@ -79,7 +79,8 @@ enum Contents {
 }
 
 fn read(input: &Input, resources: &Resources) -> Result<Contents> {
-    let disk = Disk::new(resources.page_cache);
+    let (disk, host) = (Disk::new(resources.page_cache), Host::new(resources)?);
+    host.require_floor()?;
     Ok(match Value::open(input, false, &disk)? {
         Value::Dense { matrix, .. } => Contents::Dense(matrix),
         Value::Graph(Graph::Stored(store)) => {
@@ -87,11 +88,8 @@ fn read(input: &Input, resources: &Resources) -> Result<Contents> {
         }
         Value::Graph(Graph::Borrowed(_)) => unreachable!("a file is not borrowed"),
         Value::Listed { file, reading, survey } => {
-            let (machine, scratch) = (
-                Host::new(resources)?.machine(),
-                resources.scratch.clone().unwrap_or_else(env::temp_dir),
-            );
-            machine.require(Site::FLOOR.0)?;
+            let (machine, scratch) =
+                (host.machine(), resources.scratch.clone().unwrap_or_else(env::temp_dir));
             let (memory, threads) = (Bytes(machine.spare()), machine.threads);
             let site =
                 Site { disk: &disk, scratch: &scratch, memory, threads, progress: &Unwatched };

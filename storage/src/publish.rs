@@ -23,6 +23,13 @@ impl Staged {
     /// Begins the file that will be `path`, making its folder. Whatever is at `path` stays for now.
     pub fn begin(disk: &Arc<Disk>, path: &Path) -> Result<Self> {
         let name = path.file_name().ok_or_else(|| Error::invalid(path, "name a file to write"))?;
+        // Renaming would replace the link or the device itself.
+        if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
+            return Err(Error::invalid(
+                path,
+                "this is a folder, link or device; name a file to write",
+            ));
+        }
         let partial =
             path.with_file_name(OsString::from_iter([".".as_ref(), name, ".part".as_ref()]));
         fs::create_dir_all(folder_of(path)).map_err(Error::io("make the folder of", path))?;

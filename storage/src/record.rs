@@ -77,9 +77,6 @@ impl Ledger {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Standing::Absent),
             found => found.map_err(Error::io("write", path))?,
         };
-        if !metadata.is_file() {
-            return Err(Error::invalid(path, "this is a folder or a device; name a file to write"));
-        }
         let bytes = fs::read(self.record_of(path)?).ok();
         let found = bytes.and_then(|bytes| envelope::unseal::<Record>(MAGIC, VERSION, &bytes).ok());
         let ours = found.is_some() && found == self.record(&metadata);
@@ -106,5 +103,20 @@ impl Ledger {
         let whole = folder.join(path.file_name().unwrap_or(OsStr::new("")));
         let name = format!("{:016x}.job", XxHash3_64::oneshot(whole.as_os_str().as_bytes()));
         Ok(self.home(path).join(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_version_1_is_read() {
+        let record = Record {
+            job: "version = 1".into(),
+            result: Stamp { size: 152, modified: (1_798_000_000, 5) },
+        };
+        let stored = include_bytes!("../tests/fixtures/v1.job");
+        assert!(envelope::unseal::<Record>(MAGIC, VERSION, stored).unwrap() == record);
     }
 }

@@ -46,6 +46,7 @@ fn a_failed_job_harms_nothing_even_with_overwrite() {
         .write("cut.spm", &store[..store.len() - 100])
         .write("cut.npz", &Sparse::new(3, &[&[(0, 1.0)]]).to_npz()[..300])
         .write("damaged.spm", damaged);
+    std::os::unix::fs::symlink("past.txt", sandbox.path("link.json")).unwrap();
     for (inputs, words) in [
         ("g.spm short.npy", &["g.spm is 40000 x 40000", "short.npy is 3 x 2"][..]),
         ("past.txt x.npy", &["past.txt", "line 2", "40000"]),
@@ -66,6 +67,10 @@ fn a_failed_job_harms_nothing_even_with_overwrite() {
         ("g.spm x.npy --arg-output out/arg.npy", &["--reduce min or max"]),
         ("g.spm x.npy --reduce max --arg-output out/./y.npy", &["written twice"]),
         ("g.spm x.npy --report x.npy", &["x.npy is an input"]),
+        ("g.spm x.npy --report absent/../x.npy", &["does not exist"]),
+        ("g.spm x.npy --report short.npy", &["short.npy is in the way"]),
+        ("g.spm x.npy --report out", &["folder"]),
+        ("g.spm x.npy --report link.json", &["link"]),
         ("g.spm out/y.npy", &["out/y.npy is an input"]),
     ] {
         sandbox.spmill(&format!("matmul {inputs} -o out/y.npy --overwrite")).fails(words);
@@ -73,6 +78,17 @@ fn a_failed_job_harms_nothing_even_with_overwrite() {
     }
     sandbox.spmill("verify damaged.spm").fails(&["damaged.spm", "block"]);
     sandbox.spmill("matmul g.spm x.npy -o y.parquet").fails(&["y.parquet", ".npy"]);
+}
+
+#[test]
+fn a_scale_that_f32_cannot_hold_asks_for_f64() {
+    let (sandbox, job) = (Sandbox::new(), "propagate e.txt x.npy -o out --hops 1 --recipe mean");
+    sandbox
+        .write("e.txt", "0 1 1e-50\n1 0 1e60\n")
+        .write("x.npy", Array::f32(&[2], [1.0; 2]).to_npy());
+    sandbox.spmill(job).fails(&["--dtype f64"]);
+    sandbox.run(&format!("{job} --dtype f64 --memory 1PiB"));
+    assert!(sandbox.array("out/hop_1.npy").values.iter().all(|value| (value - 1.0).abs() < 1e-15));
 }
 
 #[test]

@@ -192,6 +192,7 @@ fn notes_go_to_standard_error_and_scratch_where_it_is_told() {
     let job = "propagate data/edges.csv data/x.npy -o out --hops 1 --overwrite --scratch elsewhere";
     assert!(sandbox.run(job).err.contains("--undirected"));
     assert!(!sandbox.run(&format!("{job} --undirected")).err.contains("--undirected"));
+    assert!(sandbox.run(&format!("{job} --keep 0")).err.contains("does not write: hop_1.npy"));
     assert_eq!(sandbox.run(&format!("{job} --quiet")).err, "");
     assert!(sandbox.path("elsewhere").exists() && !sandbox.path("out/.spmill").exists());
 }

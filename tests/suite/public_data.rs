@@ -12,7 +12,7 @@ fn python(module: &str) -> Option<impl Fn(&Sandbox, &[&str]) + use<>> {
         .output()
         .is_ok_and(|output| output.status.success())
     {
-        skip(&format!("{python} has no {module}"));
+        skip(&format!("the part that needs {module}, which {python} lacks"));
         return None;
     }
     Some(move |sandbox: &Sandbox, arguments: &[&str]| {

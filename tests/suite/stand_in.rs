@@ -20,19 +20,18 @@ fn job(sandbox: &Sandbox, options: &str, seed: u64) -> Call {
         .on_stand_in(seed)
 }
 
+/// A wait can be needless in one run, if the host happens to have waited for the same work.
 #[test]
 fn removing_any_kind_of_wait_is_caught() {
     let sandbox = sandbox();
-    for (schedule, seed) in
-        SCHEDULES.into_iter().flat_map(|schedule| (0..8).map(move |seed| (schedule, seed)))
-    {
-        job(&sandbox, schedule, seed).succeeds();
+    // Pages in flight are protected, so a write of them to a file fails in the kernel.
+    let signs = ["fake-cuda: race", "fake-cuda: early reuse", "Bad address"];
+    for schedule in SCHEDULES {
+        (0..8).for_each(|seed| drop(job(&sandbox, schedule, seed).succeeds()));
         for wait in ["upload", "kernel", "download", "host"] {
-            let outcome = job(&sandbox, schedule, seed).env("FAKE_CUDA_DROP_WAIT", wait).outcome();
-            // Pages in flight are protected, so a write of them to a file fails in the kernel.
-            let signs = ["fake-cuda: race", "fake-cuda: early reuse", "Bad address"];
-            let caught = signs.iter().any(|sign| outcome.err.contains(sign));
-            assert!(caught, "{wait}, {schedule}, seed {seed}: {outcome:?}");
+            let mut outcomes = (0..200).map(|seed| job(&sandbox, schedule, seed).env("FAKE_CUDA_DROP_WAIT", wait).outcome());
+            let caught = outcomes.any(|outcome| signs.iter().any(|sign| outcome.err.contains(sign)));
+            assert!(caught, "no wait for {wait} is needed under {schedule}");
         }
     }
 }

@@ -80,6 +80,9 @@ impl RowWriter {
         let scale = if divisor == 0.0 { 0.0 } else { 1.0 / divisor };
         match self.values.size {
             8 => self.push(&scale.to_le_bytes()),
+            _ if scale.is_normal() && !(scale as f32).is_normal() => Err(Error::job(format!(
+                "the weights call for a scale of {scale:e}, which f32 cannot hold; use --dtype f64"
+            ))),
             _ => self.push(&(scale as f32).to_le_bytes()),
         }
     }

@@ -5,7 +5,7 @@ use std::{
     fmt::Write,
     fs,
     os::unix::fs::MetadataExt,
-    path::{self, Path, PathBuf},
+    path::{self, Component, Path, PathBuf},
 };
 
 use spmill_planner::job::{self, Chunks, Job, Op};
@@ -43,7 +43,9 @@ pub fn distinct<'p>(outputs: impl Iterator<Item = &'p Path>, job: &Job) -> Resul
         job.inputs.values().filter_map(|input| file_id(&input.path)).collect();
     let mut seen = BTreeSet::new();
     for path in outputs {
-        let problem = if !seen.insert(resolved(path)) {
+        let problem = if resolved(path).components().any(|part| part == Component::ParentDir) {
+            "goes back out of a folder that does not exist; write the path without `..`"
+        } else if !seen.insert(resolved(path)) {
             "is written twice; give each result a file of its own"
         } else if file_id(path).is_some_and(|id| inputs.contains(&id)) {
             "is an input of this job; write the result elsewhere"
@@ -65,6 +67,20 @@ pub fn done(outputs: &[PathBuf], ledger: &Ledger, overwrite: bool) -> Result<boo
         ))),
         standing => Ok(done && standing == Standing::Ours),
     })
+}
+
+/// The hops in `folder` that are not among `outputs`, and so would pass for this job's.
+pub fn other_hops(folder: &Path, outputs: &[PathBuf]) -> Vec<String> {
+    let names = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| !outputs.contains(&entry.path()));
+    let names = names.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut hops: Vec<_> =
+        names.filter(|name| name.starts_with("hop_") && name.ends_with(".npy")).collect();
+    hops.sort();
+    hops
 }
 
 /// The one spelling of a path that need not exist yet.

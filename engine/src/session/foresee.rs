@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use spmill_planner::{
     job::{Chunks, Op, Step},
-    schedule::{self, Forecast, Sweep, Work},
+    schedule::{Forecast, Sweep, Work},
 };
 use spmill_storage::Site;
 
@@ -23,14 +23,13 @@ const SORT_BYTES: u64 = 64;
 const BUFFER_BYTES: u64 = 192 << 20;
 
 impl Session<'_> {
-    /// The job's expected cost. Unless it is to be `explained`, nothing is said aloud, and a schedule
-    /// that rests on an estimate is left until the facts are known.
+    /// The job's expected cost. Unless it is to be `explained`, nothing is said aloud, and given
+    /// counts are not held against an estimate.
     pub(super) fn foresee(&self, explained: bool) -> Result<Report> {
         let mut facts: BTreeMap<Key, Facts> =
             self.values.iter().map(|(key, value)| (key.clone(), value.facts())).collect();
         let outputs = self.steps.iter().flat_map(Wired::files).map(Into::into).collect();
         let mut report = Report { outputs, ..Report::default() };
-        self.host.machine().require(Site::FLOOR.0).map_err(|misfit| self.host.misfit(misfit))?;
 
         for (index, wired) in self.steps.iter().enumerate() {
             let in_step = |error: Error| error.in_step(&wired.step.name);
@@ -42,6 +41,9 @@ impl Session<'_> {
             if let (Some((_, name)), true) = (estimated, explained) {
                 self.progress
                     .note(&format!("the figures for {name} are estimates, until it is imported"));
+            }
+            if let (Some(work), Some(_)) = (&work, estimated) {
+                self.host.place(work, Chunks::new()).map_err(in_step)?;
             }
             let work = work.filter(|_| explained || estimated.is_none());
             let placement = work
@@ -63,7 +65,7 @@ impl Session<'_> {
             facts
                 .extend(results.into_iter().map(|(part, facts)| (Key::Result(index, part), facts)));
         }
-        Ok(report)
+        self.host.require_floor().map(|()| report)
     }
 
     /// The cost of a step's products, and of the importing and copying around them.
@@ -105,10 +107,7 @@ impl Session<'_> {
         forecast.add_transfer(&machine, read, written, sorted);
         let buffers = Site::FLOOR.0 + touched.saturating_mul(8).min(BUFFER_BYTES);
         let phase = buffers.saturating_add(sorted.saturating_mul(SORT_BYTES)).min(machine.spare());
-        forecast.host_bytes = forecast
-            .host_bytes
-            .max(machine.memory - machine.spare() + phase)
-            .max(schedule::PROGRAM);
+        forecast.host_bytes = forecast.host_bytes.max(machine.overhead() + phase);
         forecast
     }
 

@@ -15,13 +15,13 @@ use std::{
     time::Instant,
 };
 
-use spmill_planner::job::{Job, Operand};
+use spmill_planner::job::{Job, Op, Operand};
 use spmill_storage::{Disk, Progress, Staged, Store, record::Ledger};
 pub use value::Value;
 pub use wiring::Room;
 use wiring::{Key, Wired};
 
-use crate::{Report, Result, host::Host, system};
+use crate::{Error, ErrorKind, Report, Result, StepReport, host::Host, system};
 
 /// The caller's memory, by name.
 #[derive(Default)]
@@ -84,15 +84,20 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Writes the report of `work` to `path`, which is tried first: hours later is too late.
+    /// Checks all that the job would write, does `work`, and writes its report to `path`. That is
+    /// tried first: hours later is too late.
     pub fn reporting(
         self,
         path: Option<&Path>,
         work: impl FnOnce(Self) -> Result<Report>,
     ) -> Result<Report> {
-        let Some(path) = path else { return work(self) };
         let outputs = self.steps.iter().flat_map(Wired::files);
-        claim::distinct(outputs.chain([path]), self.job)?;
+        claim::distinct(outputs.chain(path), self.job)?;
+        let Some(path) = path else { return work(self) };
+        if path.is_file() && value::extension(path) != "json" {
+            let problem = "is in the way; a report replaces only a file named .json";
+            return Err(Error::new(ErrorKind::Exists, format!("{} {problem}", path.display())));
+        }
         let staged = Staged::begin(&Disk::new(None), path)?;
         let report = work(self)?;
         let json = serde_json::to_string_pretty(&report).expect("a report is plain data") + "\n";
@@ -106,7 +111,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn run(mut self, overwrite: bool) -> Result<Report> {
-        let outputs = self.foresee(false)?.outputs;
+        let Report { outputs, steps: foreseen, .. } = self.foresee(false)?;
         if !self.borrows {
             let used = self
                 .values
@@ -114,10 +119,21 @@ impl<'a> Session<'a> {
                 .filter_map(|key| if let Key::Input(name) = key { Some(&**name) } else { None });
             self.ledger.job = Some(claim::identity(self.job, &used.collect::<BTreeSet<_>>())?);
         }
-        claim::distinct(outputs.iter().map(|path| &**path), self.job)?;
         let up_to_date = claim::done(&outputs, &self.ledger, overwrite)? && !self.borrows;
 
-        let mut reports = Vec::new();
+        for step in self.job.steps.iter().filter(|step| matches!(step.op, Op::Propagate(_))) {
+            let others =
+                step.output.as_ref().map(|folder| (folder, claim::other_hops(folder, &outputs)));
+            if let Some((folder, others)) = others.filter(|(_, others)| !others.is_empty()) {
+                let (folder, others) = (folder.display(), others.join(", "));
+                self.progress.note(&format!(
+                    "{folder} also holds hops that this job does not write: {others}"
+                ));
+            }
+        }
+
+        let skipped = foreseen.into_iter().filter(|_| up_to_date);
+        let mut reports: Vec<_> = skipped.map(|step| StepReport { seconds: 0.0, ..step }).collect();
         let mut steps =
             if up_to_date { Vec::new() } else { mem::take(&mut self.steps) }.into_iter();
         while let Some(wired) = steps.next() {

@@ -73,7 +73,7 @@ pub fn fit(
         })?;
     let (host, device) = sizer.needs(&ring, &resident);
     let forecast = Forecast {
-        host_bytes: machine.memory - machine.spare() + host,
+        host_bytes: machine.overhead() + host,
         device_bytes: device,
         ..Forecast::default()
     };

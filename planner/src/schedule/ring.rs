@@ -35,14 +35,19 @@ pub struct Ring {
 }
 
 impl Machine {
+    /// What the program and its threads take.
+    pub fn overhead(&self) -> u64 {
+        PROGRAM + self.threads as u64 * THREAD
+    }
+
     /// The memory for a phase that has the budget to itself, such as an import.
     pub fn spare(&self) -> u64 {
-        self.memory.saturating_sub(PROGRAM + self.threads as u64 * THREAD)
+        self.memory.saturating_sub(self.overhead())
     }
 
     /// Fails unless [`spare`](Self::spare) is at least `bytes`.
     pub fn require(&self, bytes: u64) -> Result<(), Misfit> {
-        let least = (bytes + PROGRAM + self.threads as u64 * THREAD).next_multiple_of(1 << 20);
+        let least = (bytes + self.overhead()).next_multiple_of(1 << 20);
         if self.spare() >= bytes { Ok(()) } else { Err(Misfit::Memory(Bytes(least))) }
     }
 }

@@ -14,6 +14,9 @@ use crate::{Buffer, Result, Site, crew::Crew};
 /// What a thread keeps outside the buffer: its stack, counts and cursors.
 const THREAD_BYTES: u64 = 192 << 10;
 
+/// The fewest records that a buffer starts with room for.
+const FIRST_CAPACITY: usize = 16 << 10;
+
 /// Something to sort.
 pub trait Record: bytemuck::Pod + Send + Sync {
     /// What it is ordered by. Bits that are the same in all records cost nothing.
@@ -25,7 +28,8 @@ pub struct Sorter<'a, R> {
     site: Site<'a>,
     crew: Crew,
     buffer: Buffer,
-    /// The records that half of the buffer holds, and how many are there now.
+    /// The records that half of the buffer may come to hold, that it holds, and that are there now.
+    most: usize,
     capacity: usize,
     held: usize,
     runs: Option<Runs>,
@@ -33,14 +37,14 @@ pub struct Sorter<'a, R> {
 }
 
 impl<'a, R: Record> Sorter<'a, R> {
-    /// A sorter that lives in `site.memory`, which may be as little as 2 MiB, and touches only what
+    /// A sorter that lives in `site.memory`, which may be as little as 2 MiB, and takes only what
     /// it needs of that. It reports no progress, but stops if the work is cancelled.
     pub fn new(site: Site<'a>) -> Result<Self> {
         let crew = Crew::new(site.threads.min((site.memory.0 / 8 / THREAD_BYTES) as usize));
         let room = site.memory.0.saturating_sub(crew.threads() as u64 * THREAD_BYTES);
-        let capacity = (room / 2 / size_of::<R>() as u64).clamp(16, u32::MAX.into()) as usize;
-        let buffer = Buffer::new(2 * capacity * size_of::<R>())?;
-        Ok(Self { site, crew, buffer, capacity, held: 0, runs: None, record: PhantomData })
+        let most = (room / 2 / size_of::<R>() as u64).clamp(16, u32::MAX.into()) as usize;
+        let buffer = Buffer::new(0)?;
+        Ok(Self { site, crew, buffer, most, capacity: 0, held: 0, runs: None, record: PhantomData })
     }
 
     /// The number of records that wait to be drained.
@@ -52,7 +56,7 @@ impl<'a, R: Record> Sorter<'a, R> {
     #[inline]
     pub fn push(&mut self, record: R) -> Result<()> {
         if self.held == self.capacity {
-            self.spill()?;
+            self.make_room()?;
         }
         self.put(&[record]);
         Ok(())
@@ -65,7 +69,7 @@ impl<'a, R: Record> Sorter<'a, R> {
             if records.is_empty() {
                 break;
             }
-            self.spill()?;
+            self.make_room()?;
         }
         self.put(records);
         Ok(())
@@ -100,7 +104,23 @@ impl<'a, R: Record> Sorter<'a, R> {
         })
     }
 
+    /// Grows the buffer eightfold, so that the old one fits beside what is touched of the new, or
+    /// spills it once it has all the memory.
     #[cold]
+    fn make_room(&mut self) -> Result<()> {
+        let sizes = std::iter::successors(Some(self.most), |size| {
+            Some(size / 8).filter(|&size| size >= FIRST_CAPACITY)
+        });
+        let Some(capacity) = sizes.take_while(|&size| size > self.capacity).last() else {
+            return self.spill();
+        };
+        let (mut buffer, held) =
+            (Buffer::new(2 * capacity * size_of::<R>())?, self.held * size_of::<R>());
+        buffer[..held].copy_from_slice(&self.buffer[..held]);
+        (self.buffer, self.capacity) = (buffer, capacity);
+        Ok(())
+    }
+
     fn spill(&mut self) -> Result<()> {
         let mut runs = match self.runs.take() {
             Some(runs) => runs,
