@@ -20,6 +20,9 @@ use rustix::fs::{Advice, fadvise};
 /// How much of an uncached file may be on its way to the disk before its writer waits.
 const WRITE_BACK_DEPTH: u64 = 16 << 20;
 
+/// The same for any result. A large one would otherwise push what is read again out of the cache.
+const RESULT_DEPTH: u64 = 128 << 20;
+
 /// The most that the system reads for one request. A read of at least half this is taken to be part
 /// of a sweep, and what follows it is requested too.
 const REQUEST: u64 = 512 << 10;
@@ -69,41 +72,41 @@ impl Share {
     }
 
     pub fn after_read(&self, file: &fs::File, range: &Range<u64>) {
-        self.release(file, range, PAGE);
+        if !self.is_cached() {
+            release(file, range, PAGE);
+        }
     }
 
     /// Starts the write-back of a file that is uncached, or that is `durable` and so will be synced.
-    /// An uncached one also waits for older writes, and drops their pages.
+    /// Then waits for much older writes, and drops their pages.
     pub fn after_write(&self, file: &fs::File, range: Range<u64>, durable: bool) -> io::Result<()> {
         if range.is_empty() || (self.is_cached() && !durable) {
             return Ok(());
         }
         sync_range(file, &range, libc::SYNC_FILE_RANGE_WRITE)?;
-        if self.is_cached() {
-            return Ok(());
-        }
+        let depth = if self.is_cached() { RESULT_DEPTH } else { WRITE_BACK_DEPTH };
         let mut due = Vec::new();
         {
             let (queue, total) = &mut *self.writing.lock().expect("no holder panics");
             *total += range.end - range.start;
             queue.push_back(range);
-            while let Some(oldest) = queue.pop_front_if(|_| *total > WRITE_BACK_DEPTH) {
+            while let Some(oldest) = queue.pop_front_if(|_| *total > depth) {
                 *total -= oldest.end - oldest.start;
                 due.push(oldest);
             }
         }
         due.iter().try_for_each(|range| {
             sync_range(file, range, libc::SYNC_FILE_RANGE_WAIT_BEFORE)
-                .map(|()| self.release(file, range, FOLIO))
+                .map(|()| release(file, range, FOLIO))
         })
     }
+}
 
-    /// A unit that straddles the end stays for the next range, which drops it.
-    fn release(&self, file: &fs::File, range: &Range<u64>, unit: u64) {
-        let start = range.start - range.start % unit;
-        if !self.is_cached() && !range.is_empty() {
-            fadvise(file, start, NonZeroU64::new(range.end - start), Advice::DontNeed).ok();
-        }
+/// Drops a range's pages. A unit that straddles the end stays for the next range, which drops it.
+fn release(file: &fs::File, range: &Range<u64>, unit: u64) {
+    let start = range.start - range.start % unit;
+    if !range.is_empty() {
+        fadvise(file, start, NonZeroU64::new(range.end - start), Advice::DontNeed).ok();
     }
 }
 

@@ -29,8 +29,11 @@ fn removing_any_kind_of_wait_is_caught() {
     for schedule in SCHEDULES {
         (0..8).for_each(|seed| drop(job(&sandbox, schedule, seed).succeeds()));
         for wait in ["upload", "kernel", "download", "host"] {
-            let mut outcomes = (0..200).map(|seed| job(&sandbox, schedule, seed).env("FAKE_CUDA_DROP_WAIT", wait).outcome());
-            let caught = outcomes.any(|outcome| signs.iter().any(|sign| outcome.err.contains(sign)));
+            let mut outcomes = (0..200).map(|seed| {
+                job(&sandbox, schedule, seed).env("FAKE_CUDA_DROP_WAIT", wait).outcome()
+            });
+            let caught =
+                outcomes.any(|outcome| signs.iter().any(|sign| outcome.err.contains(sign)));
             assert!(caught, "no wait for {wait} is needed under {schedule}");
         }
     }
