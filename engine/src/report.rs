@@ -4,6 +4,7 @@ use std::{fmt, path::PathBuf};
 
 use serde::Serialize;
 use spmill_matrix::Bytes;
+use spmill_planner::schedule::Forecast;
 
 /// What a job cost or, from [`Run::explain`](crate::Run::explain), what it is expected to.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -52,6 +53,22 @@ pub struct StepReport {
     pub device_memory_bytes: u64,
     /// Its time.
     pub seconds: f64,
+}
+
+impl Report {
+    /// Adds the expected cost of a step.
+    pub(crate) fn add(&mut self, step: &Forecast) {
+        self.seconds += step.seconds;
+        self.peak_memory_bytes = self.peak_memory_bytes.max(step.host_bytes);
+        for (total, more) in [
+            (&mut self.bytes_read, step.bytes_read),
+            (&mut self.bytes_written, step.bytes_written),
+            (&mut self.bytes_uploaded, step.bytes_uploaded),
+            (&mut self.bytes_downloaded, step.bytes_downloaded),
+        ] {
+            *total = total.saturating_add(more);
+        }
+    }
 }
 
 fn lossily<S: serde::Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {

@@ -12,7 +12,7 @@ use super::{
     Session,
     outline::{Outline, outline},
     value::Facts,
-    wiring::{Key, Wired},
+    wiring::{Key, Part, Wired},
 };
 use crate::{Error, Report, Result, StepReport, host::Placement};
 
@@ -51,63 +51,50 @@ impl Session<'_> {
                 .transpose()
                 .map_err(in_step)?;
 
-            let operands = operands.iter().map(|(facts, _)| facts);
-            let forecast = self.forecast(wired.step, operands, &results, placement.as_ref());
+            let forecast = self.forecast(wired.step, &operands, &results, placement.as_ref());
             report.steps.push(self.report(wired.step, placement.as_ref(), forecast.seconds));
-            report.seconds += forecast.seconds;
-            report.peak_memory_bytes =
-                report.peak_memory_bytes.max(forecast.host_bytes + self.host.context_bytes());
-            report.bytes_uploaded = report.bytes_uploaded.saturating_add(forecast.bytes_uploaded);
-            report.bytes_downloaded =
-                report.bytes_downloaded.saturating_add(forecast.bytes_downloaded);
-            report.bytes_read = report.bytes_read.saturating_add(forecast.bytes_read);
-            report.bytes_written = report.bytes_written.saturating_add(forecast.bytes_written);
-            facts
-                .extend(results.into_iter().map(|(part, facts)| (Key::Result(index, part), facts)));
+            report.add(&forecast);
+            facts.extend(results.into_iter().map(|(part, made)| (Key::Result(index, part), made)));
         }
+        report.peak_memory_bytes += self.host.context_bytes();
         self.host.require_floor().map(|()| report)
     }
 
     /// The cost of a step's products, and of the importing and copying around them.
-    fn forecast<'f, P>(
+    fn forecast(
         &self,
         step: &Step,
-        operands: impl Iterator<Item = &'f Facts>,
-        results: &'f BTreeMap<P, Facts>,
+        operands: &[(Facts, String)],
+        results: &BTreeMap<Part, Facts>,
         placement: Option<&Placement>,
     ) -> Forecast {
-        let machine = self.host.machine();
-        let mut forecast =
-            placement.map_or_else(Forecast::default, |placement| placement.schedule.forecast);
-        let tiles =
-            placement.is_some_and(|placement| matches!(placement.schedule.sweep, Sweep::Inner(_)));
-        let only_moves = matches!(step.op, Op::Convert(_) | Op::Generate(_));
-        let (mut read, mut written, mut sorted, mut touched) = (0u64, 0u64, 0u64, 0u64);
-        for (facts, is_result) in
-            operands.map(|facts| (facts, false)).chain(results.values().map(|facts| (facts, true)))
-        {
-            let (bytes, listed) = match facts {
-                Facts::Dense(x) => (x.bytes(), None),
-                Facts::Sparse(a) => (a.bytes(), a.listed),
-            };
-            if let (Facts::Sparse(a), true) = (facts, listed.is_some() || tiles || is_result) {
-                sorted = sorted.max(a.stats.nnz);
-            }
-            let moved = if only_moves { bytes } else { 0 };
-            read = read.saturating_add(listed.unwrap_or(if is_result { 0 } else { moved }));
-            written = written.saturating_add(if is_result {
-                moved
-            } else if listed.is_some() {
-                bytes - moved
-            } else {
-                0
-            });
-            touched = touched.saturating_add(bytes);
+        let (machine, schedule) =
+            (self.host.machine(), placement.map(|placement| &placement.schedule));
+        let mut forecast = schedule.map_or_else(Forecast::default, |schedule| schedule.forecast);
+        let (operands, results) = (operands.iter().map(|(facts, _)| facts), results.values());
+        let size = |all: &mut dyn Iterator<Item = &Facts>| {
+            all.map(Facts::bytes).fold(0, u64::saturating_add)
+        };
+        let (read, written) = (size(&mut operands.clone()), size(&mut results.clone()));
+        let graph = operands.chain(results).find_map(|facts| match facts {
+            Facts::Sparse(graph) => Some(graph),
+            Facts::Dense(_) => None,
+        });
+        let (nnz, listed) = graph.map_or((0, None), |graph| (graph.stats.nnz, graph.listed));
+
+        let mut sorts = schedule.is_some_and(|schedule| matches!(schedule.sweep, Sweep::Inner(_)));
+        if matches!(step.op, Op::Convert(_) | Op::Generate(_)) {
+            forecast.add_transfer(&machine, listed.unwrap_or(read), written, nnz);
+            sorts = true;
+        } else if let (Some(graph), Some(file_size)) = (graph, listed) {
+            forecast.add_transfer(&machine, file_size, graph.bytes(), nnz);
+            sorts = true;
         }
-        forecast.add_transfer(&machine, read, written, sorted);
-        let buffers = Site::FLOOR.0 + touched.saturating_mul(8).min(BUFFER_BYTES);
-        let phase = buffers.saturating_add(sorted.saturating_mul(SORT_BYTES)).min(machine.spare());
-        forecast.host_bytes = forecast.host_bytes.max(machine.overhead() + phase);
+        let buffers =
+            Site::FLOOR.0 + read.saturating_add(written).saturating_mul(8).min(BUFFER_BYTES);
+        let phase = buffers.saturating_add(if sorts { nnz.saturating_mul(SORT_BYTES) } else { 0 });
+        forecast.host_bytes =
+            forecast.host_bytes.max(machine.overhead() + phase.min(machine.spare()));
         forecast
     }
 

@@ -136,9 +136,13 @@ impl SparseFacts {
     }
 }
 
-impl DenseFacts {
+impl Facts {
+    /// Its size in a file.
     pub fn bytes(&self) -> u64 {
-        self.shape.count() * self.place.dtype.size() as u64
+        match self {
+            Self::Sparse(graph) => graph.bytes(),
+            Self::Dense(x) => x.shape.count() * x.place.dtype.size() as u64,
+        }
     }
 }
 

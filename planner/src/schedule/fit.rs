@@ -92,11 +92,12 @@ struct Sizer<'a> {
     residence: Residence,
 }
 
-type Sized = (u64, Sweep, Ring, Resident);
+/// The number of row chunks, and what goes with it.
+type Cutting = (u64, Sweep, Ring, Resident);
 
 impl Sizer<'_> {
     /// A panel stays, and each row chunk is one task.
-    fn panel(&self, ring: Ring) -> Option<Sized> {
+    fn panel(&self, ring: Ring) -> Option<Cutting> {
         let (work, processor) = (self.work, self.machine.processor());
         let (graph, operand) = (&work.graph, work.operand());
         let lends_entries =
@@ -153,7 +154,7 @@ impl Sizer<'_> {
     }
 
     /// A row chunk of sums stays, and each task is a window of the operand with one tile.
-    fn inner(&self, ring: Ring) -> Option<Sized> {
+    fn inner(&self, ring: Ring) -> Option<Cutting> {
         let (graph, processor) = (&self.work.graph, self.machine.processor());
         let row_bytes = bytes(processor.padded(self.width) as u64, self.work.operand());
         let free = (graph.columns * row_bytes).div_ceil(self.task_bytes()).max(2);
@@ -190,8 +191,8 @@ impl Sizer<'_> {
     fn row_chunks(
         &self,
         free: std::ops::RangeInclusive<u64>,
-        sized: impl Fn(u64) -> Option<Sized>,
-    ) -> Option<Sized> {
+        sized: impl Fn(u64) -> Option<Cutting>,
+    ) -> Option<Cutting> {
         let rows = self.work.graph.rows.max(1);
         let (mut low, mut high) = match self.given.rows {
             Some(count) if count <= rows => (count, count),
