@@ -18,6 +18,7 @@ pub enum Keep {
 
 impl Keep {
     /// The kept hops of `hops`, as ranges. A list may run past the last hop.
+    #[doc(hidden)]
     pub fn ranges(&self, hops: u32) -> Vec<RangeInclusive<u32>> {
         match self {
             Self::All => vec![1..=hops],

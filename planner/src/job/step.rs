@@ -85,6 +85,7 @@ ops! {
 
 impl Op {
     /// The values that it reads.
+    #[doc(hidden)]
     pub fn operands(&self) -> Vec<&Operand> {
         match self {
             Self::Matmul(op) => vec![&op.a, &op.b],
@@ -209,6 +210,7 @@ impl Propagate {
     }
 
     /// The loops and scaling that the recipe and its overrides come to.
+    #[doc(hidden)]
     pub fn operator(&self) -> (SelfLoops, Norm) {
         let (loops, norm) = match self.recipe.unwrap_or_default() {
             Recipe::Sgc => (SelfLoops::Fill, Norm::Sym),
