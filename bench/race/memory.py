@@ -29,7 +29,11 @@ def race(track: Track, problem: Problem) -> dict[str, float]:
             bound[index] = np.abs(terms).sum(axis=0) * (1e-2 if x.dtype == np.float16 else 1e-5)
 
     def check(name: str, result: Any) -> None:
-        assert (np.abs(as_array(result)[rows] - want) <= bound + 1e-6).all(), f"{name} disagrees"
+        agrees = np.abs(as_array(result)[rows] - want) <= bound + 1e-6
+        if name != OURS and x.dtype == np.float16:
+            # A peer may keep its running sum in f16, which loses a long row's later terms.
+            agrees = agrees[np.diff(a.indptr)[rows] <= 32]
+        assert agrees.all(), f"{name} disagrees"
 
     runners = {name: runner for name, make in MAKERS.items() if (runner := make(track, problem))}
     return track.take_turns(runners, check)
