@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use spmill_matrix::{Codec, Csr, Dtype, Element, SEGMENT, SparseStats, with_element};
+use spmill_matrix::{Codec, Csr, Dtype, Number, SEGMENT, SparseStats, with_element};
 use spmill_planner::{cut::Cut, schedule};
-use spmill_storage::{File, Progress, Store, StoreReader, StoreWriter, dense};
+use spmill_storage::{File, Progress, Site, Store, StoreReader, StoreWriter, dense};
 
 use crate::Result;
 
@@ -127,6 +127,21 @@ impl<'a> Graph<'a> {
 }
 
 impl Graph<'_> {
+    /// Its transpose, in scratch.
+    pub fn transposed(&self, site: Site<'_>) -> Result<Graph<'static>> {
+        let store = match self {
+            Self::Stored(store) => store.clone(),
+            Self::Borrowed(_) => self.write(
+                site.scratch_file()?,
+                Codec::Raw,
+                self.stats().weights,
+                |_, _| true,
+                site.progress,
+            )?,
+        };
+        Ok(Graph::Stored(spmill_storage::transpose(&store, site.scratch_file()?, site)?))
+    }
+
     /// Writes the entries that `keep(row, column)` accepts as a store.
     pub fn write(
         &self,

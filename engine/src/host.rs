@@ -6,12 +6,12 @@ use spmill_kernels::{
     Arithmetic,
     cpu::{Isa, Team},
 };
-use spmill_matrix::{Bytes, unknown};
+use spmill_matrix::{Bytes, Dtype, Shape, Split, unknown};
 use spmill_planner::{
     job::{Chunks, Device, Resources},
     schedule::{self, Machine, Misfit, Resident, Schedule, Work},
 };
-use spmill_storage::Site;
+use spmill_storage::{Site, dense::Dense};
 
 use crate::{
     Error, ErrorKind, Result,
@@ -41,6 +41,8 @@ const MOST_THREADS: usize = 4096;
 pub struct Host {
     pub cpu: Cpu,
     memory: u64,
+    /// The part of it that holds results between steps.
+    pub reserved: u64,
     page_cache: u64,
     device: Device,
     device_memory: Option<Bytes>,
@@ -77,6 +79,7 @@ impl Host {
         let host = Self {
             cpu: Cpu { isa: isa()?, team: Team::new(threads) },
             memory,
+            reserved: 0,
             page_cache: resources.page_cache.map_or(free.saturating_sub(memory), |size| size.0),
             device: resources.device.clone().unwrap_or_default(),
             device_memory: resources.device_memory,
@@ -95,10 +98,12 @@ impl Host {
         Ok(host)
     }
 
-    /// The CPU, with the memory that no GPU's context has taken.
+    /// The CPU, with the memory that is not reserved and that no GPU's context has taken.
     pub fn machine(&self) -> Machine {
-        let (memory, threads) =
-            (self.memory.saturating_sub(self.context_bytes()), self.cpu.team.threads());
+        let (memory, threads) = (
+            self.memory.saturating_sub(self.context_bytes() + self.reserved),
+            self.cpu.team.threads(),
+        );
         Machine { memory, page_cache: self.page_cache, threads, gpu: None }
     }
 
@@ -121,6 +126,8 @@ impl Host {
     fn misfit(&self, misfit: Misfit) -> Error {
         let Misfit::Memory(Bytes(least)) = misfit else { return misfit.into() };
         let least = least.max(self.machine().overhead() + Site::FLOOR.0) + self.context_bytes();
+        // A larger budget reserves more.
+        let least = least + if self.reserved > 0 { least / 8 } else { 0 };
         Misfit::Memory(Bytes(least.next_multiple_of(1 << 20))).into()
     }
 
@@ -150,7 +157,7 @@ impl Host {
         let cpu_seconds = seconds(&on(self.machine()));
         if self.gpu.get().is_none() {
             let likely = on(Machine {
-                memory: self.memory.saturating_sub(LIKELY_CONTEXT),
+                memory: self.machine().memory.saturating_sub(LIKELY_CONTEXT),
                 ..with_gpu(LIKELY_GPU)
             });
             if self.memory < LIKELY_CONTEXT + schedule::PROGRAM {
@@ -225,6 +232,12 @@ pub struct Workshop<'a> {
 }
 
 impl<'a> Workshop<'a> {
+    /// A matrix in scratch, in C order.
+    pub fn scratch(&self, shape: Shape, dtype: Dtype) -> Result<Dense<'static>> {
+        let panels = Split::even(shape.columns(), shape.batch());
+        Ok(Dense::scratch(self.site.scratch_file()?, shape, dtype, panels))
+    }
+
     /// The back end of the step's device, for panels no wider than `widest` says.
     pub fn backend(
         &self,

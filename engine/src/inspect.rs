@@ -4,10 +4,17 @@ use std::{env, fmt, path::Path};
 
 use serde::Serialize;
 use spmill_matrix::{Bytes, Codec, Dtype};
-use spmill_planner::job::{Input, Resources};
+use spmill_planner::job::{Input, Resources, Role};
 use spmill_storage::{Disk, Site, Store, Unwatched, dense::Dense};
 
-use crate::{Result, backend::cuda, graph::Graph, host::Host, session::Value, system};
+use crate::{
+    Result,
+    backend::cuda,
+    graph::Graph,
+    host::Host,
+    session::{self, Value},
+    system,
+};
 
 /// What a file holds.
 #[derive(Clone, Debug, Serialize)]
@@ -81,27 +88,20 @@ enum Contents {
 fn read(input: &Input, resources: &Resources) -> Result<Contents> {
     let (disk, host) = (Disk::new(resources.page_cache), Host::new(resources)?);
     host.require_floor()?;
-    Ok(match Value::open(input, false, &disk)? {
+    Ok(match session::open(input, Role::Graph, &disk)? {
         Value::Dense { matrix, .. } => Contents::Dense(matrix),
         Value::Graph(Graph::Stored(store)) => {
             Contents::Sparse(format!("store, {}", store.codec()), store)
         }
         Value::Graph(Graph::Borrowed(_)) => unreachable!("a file is not borrowed"),
-        Value::Listed { file, reading, survey } => {
+        Value::Listed(listed) => {
             let (machine, scratch) =
                 (host.machine(), resources.scratch.clone().unwrap_or_else(env::temp_dir));
             let (memory, threads) = (Bytes(machine.spare()), machine.threads);
             let site =
                 Site { disk: &disk, scratch: &scratch, memory, threads, progress: &Unwatched };
-            let store = spmill_storage::import(
-                &file,
-                &reading,
-                site.scratch_file()?,
-                Codec::Raw,
-                None,
-                site,
-            )?;
-            Contents::Sparse(survey.format.to_string(), store)
+            let store = listed.import(None, site.scratch_file()?, Codec::Raw, None, site)?;
+            Contents::Sparse(listed.survey.format.to_string(), store)
         }
     })
 }

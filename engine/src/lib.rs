@@ -26,6 +26,7 @@ mod events;
 mod graph;
 mod host;
 mod inspect;
+mod ops;
 mod pipeline;
 mod plan;
 mod product;
@@ -49,8 +50,8 @@ pub use spmill_matrix::{
     f16,
 };
 pub use spmill_planner::job::{
-    Chunks, Convert, Device, Generate, Input, Job, Keep, Matmul, Op, Operand, Propagate, Recipe,
-    Resources, Step,
+    Add, Axis, Chunks, Concat, Convert, Device, Format, Generate, HopWeights, Indices, Input, Job,
+    Keep, Map, Matmul, Mul, Op, Operand, Propagate, Recipe, Resources, Scatter, Select, Step,
 };
 pub use spmill_storage::Unit;
 

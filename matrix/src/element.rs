@@ -3,22 +3,24 @@
 use std::ops::{Add, Div, Mul, Neg};
 
 use bytemuck::Pod;
-use half::f16;
+use half::{bf16, f16};
 
 use crate::Dtype;
 
-/// A type that dense matrices hold: [`f16`](struct@f16), `f32` or `f64`.
-pub trait Element: Pod + Send + Sync + sealed::Sealed {
-    /// Its name at run time.
-    const DTYPE: Dtype;
-
-    /// The same value, exactly.
-    #[doc(hidden)]
+/// A type that dense matrices are stored in. A boolean is a `u8`.
+pub trait Number: Pod + Send + Sync {
+    /// The same value: exactly, but for an integer past 2⁵³.
     fn widen(self) -> f64;
 
-    /// The nearest value, rounded once. Every NaN becomes the same quiet, positive one.
-    #[doc(hidden)]
+    /// The nearest value, rounded once. Every NaN becomes the same quiet, positive one. An integer
+    /// type is given only values that it holds.
     fn round_from(value: f64) -> Self;
+}
+
+/// A type that kernels read and write: [`f16`](struct@f16), `f32` or `f64`.
+pub trait Element: Number + sealed::Sealed {
+    /// Its name at run time.
+    const DTYPE: Dtype;
 }
 
 /// A type in which products are computed.
@@ -57,7 +59,9 @@ macro_rules! real {
     ($T:ty, $dtype:ident, nan = $nan:literal) => {
         impl Element for $T {
             const DTYPE: Dtype = Dtype::$dtype;
+        }
 
+        impl Number for $T {
             #[inline(always)]
             fn widen(self) -> f64 {
                 self as f64
@@ -90,45 +94,83 @@ macro_rules! real {
 real!(f32, F32, nan = 0x7fc0_0000);
 real!(f64, F64, nan = 0x7ff8_0000_0000_0000);
 
+macro_rules! integers {
+    ($($T:ty),+) => {$(
+        impl Number for $T {
+            #[inline(always)]
+            fn widen(self) -> f64 {
+                self as f64
+            }
+
+            #[inline(always)]
+            fn round_from(value: f64) -> Self {
+                value as Self
+            }
+        }
+    )+};
+}
+integers!(i8, i16, i32, i64, u8, u16, u32, u64);
+
+macro_rules! halves {
+    ($($T:ty: nan = $nan:literal),+) => {$(
+        impl Number for $T {
+            #[inline(always)]
+            fn widen(self) -> f64 {
+                self.to_f32_const().into()
+            }
+
+            #[inline(always)]
+            fn round_from(value: f64) -> Self {
+                if value.is_nan() { Self::from_bits($nan) } else { Self::from_f32_const(to_odd(value)) }
+            }
+        }
+    )+};
+}
+halves!(f16: nan = 0x7e00, bf16: nan = 0x7fc0);
+
 impl Element for f16 {
     const DTYPE: Dtype = Dtype::F16;
-
-    #[inline(always)]
-    fn widen(self) -> f64 {
-        self.to_f32_const().into()
-    }
-
-    /// Going through the nearest f32 would round twice, as `f16::from_f64` does. Going through the
-    /// *odd* neighbour keeps the fact that something was lost, so that only the second step rounds.
-    #[inline(always)]
-    fn round_from(value: f64) -> Self {
-        if value.is_nan() {
-            return f16::from_bits(0x7e00);
-        }
-        let near = value as f32;
-        let truncated = near.to_bits() - u32::from(f64::from(near).abs() > value.abs());
-        f16::from_f32_const(f32::from_bits(truncated | u32::from(f64::from(near) != value)))
-    }
 }
 
-/// Runs `$body` with `$T` as the [`Element`] type of a floating-point `$dtype`.
+/// Going to a half through the nearest f32 would round twice, as `f16::from_f64` does. Going through
+/// the *odd* neighbour keeps the fact that something was lost, so that only the second step rounds.
+#[inline(always)]
+fn to_odd(value: f64) -> f32 {
+    let near = value as f32;
+    let truncated = near.to_bits() - u32::from(f64::from(near).abs() > value.abs());
+    f32::from_bits(truncated | u32::from(f64::from(near) != value))
+}
+
+/// Runs `$body` with `$T` as the [`Element`] type of `$dtype`, which must have one.
 #[macro_export]
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::with_type!($dtype, $T => $body, F16: $crate::f16, F32: f32, F64: f64)
+    };
+}
+
+/// Runs `$body` with `$T` as the [`Number`] type of any `$dtype`.
+#[macro_export]
+macro_rules! with_number {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::with_type!(
+            $dtype, $T => $body,
+            F16: $crate::f16, Bf16: $crate::bf16, F32: f32, F64: f64, I8: i8, I16: i16, I32: i32,
+            I64: i64, U8: u8, U16: u16, U32: u32, U64: u64, Bool: u8
+        )
+    };
+}
+
+/// Runs `$body` with `$T` as the type that the list gives for `$dtype`.
+#[macro_export]
+macro_rules! with_type {
+    ($dtype:expr, $T:ident => $body:expr, $($Variant:ident: $Type:ty),+) => {
         match $dtype {
-            $crate::Dtype::F16 => {
-                type $T = $crate::f16;
+            $($crate::Dtype::$Variant => {
+                type $T = $Type;
                 $body
-            }
-            $crate::Dtype::F32 => {
-                type $T = f32;
-                $body
-            }
-            $crate::Dtype::F64 => {
-                type $T = f64;
-                $body
-            }
-            other => unreachable!("{other} is not a floating-point type"),
+            })+
+            other => unreachable!("{other} has no place here"),
         }
     };
 }

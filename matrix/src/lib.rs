@@ -15,8 +15,8 @@ mod tile;
 
 pub use bytes::Bytes;
 pub use csr::{Csr, Offset, Offsets};
-pub use element::{Element, Real};
-pub use half::f16;
+pub use element::{Element, Number, Real};
+pub use half::{bf16, f16};
 pub use options::{
     Codec, Distribution, Dtype, Duplicates, Norm, Reading, Reduce, SelfLoops, nearest, unknown,
 };
@@ -33,6 +33,16 @@ pub const MAX_AXIS: u64 = u32::MAX as u64;
 
 /// Bytes in a cache line, the unit in which memory is gathered.
 pub const LINE: usize = 64;
+
+/// The first of `range` for which a rising predicate holds, or the range's end.
+pub fn first_where(range: std::ops::Range<u64>, holds: impl Fn(u64) -> bool) -> u64 {
+    let (mut low, mut high) = (range.start, range.end);
+    while low < high {
+        let middle = low.midpoint(high);
+        (low, high) = if holds(middle) { (low, middle) } else { (middle + 1, high) };
+    }
+    low
+}
 
 /// The accumulators that a row of `degree` entries takes: an empty row has one too.
 pub fn segments(degree: u64) -> u64 {

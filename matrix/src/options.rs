@@ -68,12 +68,30 @@ named! {
     Dtype as "type" {
         /// Half precision. It is computed in f32, and rounded when it is written.
         F16 = "f16" | "float16",
+        /// The upper half of an f32. It is computed in f32, and rounded when it is written.
+        Bf16 = "bf16" | "bfloat16",
         /// Single precision.
         F32 = "f32" | "float32",
         /// Double precision.
         F64 = "f64" | "float64",
-        /// The type of an arg result. Nothing is computed in it.
+        /// A signed integer of 8 bits. Integers are computed in f32, unless f64 is asked for.
+        I8 = "i8" | "int8",
+        /// A signed integer of 16 bits.
+        I16 = "i16" | "int16",
+        /// A signed integer of 32 bits.
+        I32 = "i32" | "int32",
+        /// A signed integer of 64 bits, and the type of an arg result.
         I64 = "i64" | "int64",
+        /// An unsigned integer of 8 bits.
+        U8 = "u8" | "uint8",
+        /// An unsigned integer of 16 bits.
+        U16 = "u16" | "uint16",
+        /// An unsigned integer of 32 bits.
+        U32 = "u32" | "uint32",
+        /// An unsigned integer of 64 bits.
+        U64 = "u64" | "uint64",
+        /// A byte that is 0 or 1, as in a mask.
+        Bool = "bool",
     }
 }
 
@@ -81,10 +99,22 @@ impl Dtype {
     /// Bytes in one value.
     pub const fn size(self) -> usize {
         match self {
-            Self::F16 => 2,
-            Self::F32 => 4,
-            Self::F64 | Self::I64 => 8,
+            Self::I8 | Self::U8 | Self::Bool => 1,
+            Self::F16 | Self::Bf16 | Self::I16 | Self::U16 => 2,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F64 | Self::I64 | Self::U64 => 8,
         }
+    }
+
+    /// Whether it is a floating-point type.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether kernels read and write it as it is, and so whether it is an [`Element`](crate::Element).
+    #[doc(hidden)]
+    pub const fn is_element(self) -> bool {
+        matches!(self, Self::F16 | Self::F32 | Self::F64)
     }
 
     /// The type in which values of this type are computed.

@@ -57,6 +57,11 @@ impl Shape {
         Self::new(&axes)
     }
 
+    /// The axes in reverse, which is the shape of a transpose unless this is a batch.
+    pub fn reversed(&self) -> Self {
+        Self(self.0.iter().rev().copied().collect())
+    }
+
     fn row_axis(&self) -> usize {
         self.0.len().saturating_sub(2)
     }

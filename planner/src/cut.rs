@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spmill_matrix::{SEGMENT, SparseStats};
+use spmill_matrix::{SEGMENT, SparseStats, first_where};
 
 /// The offsets that are held at a time.
 const BATCH: u64 = 8 << 10;
@@ -87,11 +87,11 @@ pub fn chunks<E>(
             offsets.resize((rows - first).min(BATCH) as usize + 1, 0);
             read(first, &mut offsets)?;
         }
-        let (mut low, mut high) = (0, offsets.len() - 1);
-        while high - low > 1 {
-            let middle = low.midpoint(high);
-            *(if before(first, &offsets, middle) < goal { &mut low } else { &mut high }) = middle;
-        }
+        let last = offsets.len() - 1;
+        let high = first_where(1.min(last as u64)..last as u64, |i| {
+            before(first, &offsets, i as usize) >= goal
+        }) as usize;
+        let low = high.saturating_sub(1);
         let missing =
             goal.saturating_sub(before(first, &offsets, low)).div_ceil(weights.entry.into());
         let within = (missing as u64).next_multiple_of(SEGMENT as u64);

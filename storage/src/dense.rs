@@ -12,7 +12,7 @@ pub use lent::Claim;
 use lent::Lent;
 use spmill_matrix::{Block, BlockMut, Dtype, LINE, Shape, Split};
 
-use crate::{File, Result, Window, npy};
+use crate::{Buffer, File, Result, Window, npy};
 
 /// The most that one call to [`Dense::read`] or [`Dense::write`] keeps resident.
 pub const TRANSIT: usize = 1 << 20;
@@ -125,6 +125,20 @@ impl<'a> Dense<'a> {
     /// The caller's room for a result, in C order.
     pub fn lent(bytes: &'a mut [u8], shape: Shape, dtype: Dtype) -> Self {
         Self::in_c_order(Backing::Lent(Arc::new(Lent::new(bytes))), shape, dtype)
+    }
+
+    /// Zeros in memory of its own, in C order.
+    pub fn held(shape: Shape, dtype: Dtype) -> Result<Self> {
+        let buffer = Buffer::new(shape.count() as usize * dtype.size())?;
+        Ok(Self::in_c_order(Backing::Lent(Arc::new(Lent::owning(buffer))), shape, dtype))
+    }
+
+    /// The same bytes with the axes reversed: C order becomes Fortran order, and back. It must be
+    /// in one of the two, and not a batch.
+    pub fn transposed(&self) -> Self {
+        let shape = self.shape.reversed();
+        let parts = if self.panels.parts() == 1 { shape.columns() } else { 1 };
+        Self { panels: Split::even(shape.columns(), parts), shape, ..self.clone() }
     }
 
     fn in_c_order(backing: Backing<'a>, shape: Shape, dtype: Dtype) -> Self {

@@ -27,5 +27,5 @@ pub use generate::{generate_graph, normal};
 pub use publish::{Staged, folder_of};
 pub use site::{Progress, Site, Unit, Unwatched};
 pub use sort::{Record, Sorter};
-pub use sparse::{SparseFormat, Survey, export, import, survey};
+pub use sparse::{SparseFormat, Survey, export, import, survey, transpose};
 pub use store::{Store, StoreReader, StoreWriter};

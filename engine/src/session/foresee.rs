@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use spmill_planner::{
-    job::{Chunks, Op, Step},
-    schedule::{Forecast, Sweep, Work},
-};
+use spmill_planner::{job::Step, schedule::Forecast};
 use spmill_storage::Site;
 
 use super::{
     Session,
-    outline::{Outline, outline},
+    scope::{Course, Occasion, Outline, Scope},
     value::Facts,
-    wiring::{Key, Part, Wired},
+    wiring::Key,
 };
-use crate::{Error, Report, Result, StepReport, host::Placement};
+use crate::{Error, Report, Result, StepReport, ops};
 
 /// The most that sorting takes for each entry of its input: two directions, two buffers, a weight.
 const SORT_BYTES: u64 = 64;
@@ -23,139 +20,81 @@ const SORT_BYTES: u64 = 64;
 const BUFFER_BYTES: u64 = 192 << 20;
 
 impl Session<'_> {
-    /// The job's expected cost. Unless it is to be `explained`, nothing is said aloud, and given
-    /// counts are not held against an estimate.
-    pub(super) fn foresee(&self, explained: bool) -> Result<Report> {
-        let mut facts: BTreeMap<Key, Facts> =
-            self.values.iter().map(|(key, value)| (key.clone(), value.facts())).collect();
-        let outputs = self.steps.iter().flat_map(Wired::files).map(Into::into).collect();
-        let mut report = Report { outputs, ..Report::default() };
-
+    /// The job's expected cost.
+    pub(super) fn foresee(&self, occasion: Occasion) -> Result<Report> {
+        let (mut foreseen, mut held) = (BTreeMap::new(), 0);
+        let mut report = Report { outputs: self.outputs(), ..Report::default() };
         for (index, wired) in self.steps.iter().enumerate() {
             let in_step = |error: Error| error.in_step(&wired.step.name);
-            let operands: Vec<_> =
-                wired.operands.iter().map(|key| (facts[key].clone(), self.describe(key))).collect();
-            let Outline { results, work } = outline(wired, &operands).map_err(in_step)?;
-            let estimated =
-                operands.iter().find(|(facts, _)| matches!(facts, Facts::Sparse(a) if !a.exact));
-            if let (Some((_, name)), true) = (estimated, explained) {
-                self.progress
-                    .note(&format!("the figures for {name} are estimates, until it is imported"));
-            }
-            if let (Some(work), Some(_)) = (&work, estimated) {
-                self.host.place(work, Chunks::new()).map_err(in_step)?;
-            }
-            let work = work.filter(|_| explained || estimated.is_none());
-            let placement = work
-                .map(|work| self.place(wired.step, &work, explained))
-                .transpose()
-                .map_err(in_step)?;
-
-            let forecast = self.forecast(wired.step, &operands, &results, placement.as_ref());
-            report.steps.push(self.report(wired.step, placement.as_ref(), forecast.seconds));
+            let scope = Scope { session: self, wired, occasion, foreseen: &foreseen, fetched: &[] };
+            let outline = ops::of(&wired.step.op).outline(&scope).map_err(in_step)?;
+            let forecast = self.forecast(&scope, &outline).map_err(in_step)?;
+            report.steps.push(self.report(wired.step, &outline.course, forecast.seconds));
             report.add(&forecast);
-            facts.extend(results.into_iter().map(|(part, made)| (Key::Result(index, part), made)));
+            for (part, made) in outline.results {
+                held += if made.bytes() <= self.small { made.bytes() } else { 0 };
+                foreseen.insert(Key::Result(index, part), made);
+            }
         }
-        report.peak_memory_bytes += self.host.context_bytes();
+        report.peak_memory_bytes += self.host.context_bytes() + held.min(self.host.reserved);
         self.host.require_floor().map(|()| report)
     }
 
-    /// The cost of a step's products, and of the importing and copying around them.
+    /// The cost of a step's own course, and of the importing and copying around it.
     fn forecast(
         &self,
-        step: &Step,
-        operands: &[(Facts, String)],
-        results: &BTreeMap<Part, Facts>,
-        placement: Option<&Placement>,
-    ) -> Forecast {
-        let (machine, schedule) =
-            (self.host.machine(), placement.map(|placement| &placement.schedule));
-        let mut forecast = schedule.map_or_else(Forecast::default, |schedule| schedule.forecast);
-        let (operands, results) = (operands.iter().map(|(facts, _)| facts), results.values());
-        let size = |all: &mut dyn Iterator<Item = &Facts>| {
-            all.map(Facts::bytes).fold(0, u64::saturating_add)
-        };
-        let (read, written) = (size(&mut operands.clone()), size(&mut results.clone()));
-        let graph = operands.chain(results).find_map(|facts| match facts {
-            Facts::Sparse(graph) => Some(graph),
-            Facts::Dense(_) => None,
-        });
-        let (nnz, listed) = graph.map_or((0, None), |graph| (graph.stats.nnz, graph.listed));
-
-        let mut sorts = schedule.is_some_and(|schedule| matches!(schedule.sweep, Sweep::Inner(_)));
-        if matches!(step.op, Op::Convert(_) | Op::Generate(_)) {
-            forecast.add_transfer(&machine, listed.unwrap_or(read), written, nnz);
-            sorts = true;
-        } else if let (Some(graph), Some(file_size)) = (graph, listed) {
-            forecast.add_transfer(&machine, file_size, graph.bytes(), nnz);
-            sorts = true;
+        scope: &Scope<'_, '_>,
+        Outline { results, course }: &Outline,
+    ) -> Result<Forecast> {
+        let (machine, mut forecast) = (self.host.machine(), course.forecast.unwrap_or_default());
+        let (mut read, mut sorted) = (0u64, 0);
+        for (operand, ..) in &scope.wired.operands {
+            let facts = scope.facts(operand)?;
+            read = read.saturating_add(facts.bytes());
+            let Facts::Sparse(graph) = facts else { continue };
+            if !graph.exact && scope.occasion == Occasion::Explaining {
+                scope.note(&format!(
+                    "the figures for {} are estimates, until it is imported",
+                    scope.name(operand)
+                ));
+            }
+            if let Some(file_size) = graph.listed {
+                forecast.add_transfer(&machine, file_size, graph.bytes(), graph.stats.nnz);
+            }
+            if course.sorts || graph.listed.is_some() {
+                sorted = sorted.max(graph.stats.nnz);
+            }
+        }
+        let written = results.values().map(Facts::bytes).fold(0, u64::saturating_add);
+        if course.forecast.is_none() {
+            let entries = |facts: &Facts| match facts {
+                Facts::Sparse(graph) => graph.stats.nnz,
+                Facts::Dense(x) => x.shape.rows(),
+            };
+            let own = results.values().map(entries).max().filter(|_| course.sorts && sorted == 0);
+            forecast.add_transfer(&machine, read, written, own.unwrap_or(0));
+            sorted = own.unwrap_or(sorted);
         }
         let buffers =
             Site::FLOOR.0 + read.saturating_add(written).saturating_mul(8).min(BUFFER_BYTES);
-        let phase = buffers.saturating_add(if sorts { nnz.saturating_mul(SORT_BYTES) } else { 0 });
+        let phase = buffers.saturating_add(sorted.saturating_mul(SORT_BYTES));
         forecast.host_bytes =
             forecast.host_bytes.max(machine.overhead() + phase.min(machine.spare()));
-        forecast
+        Ok(forecast)
     }
 
-    /// Chooses a step's device and schedule and, if `aloud`, says what was chosen.
-    pub(super) fn place(&self, step: &Step, work: &Work, aloud: bool) -> Result<Placement> {
-        let given @ Chunks { rows, columns, inner, .. } = step.chunks.or(self.job.chunks);
-        if [rows, columns, inner].contains(&Some(0)) {
-            return Err(Error::job("a chunk count is at least 1"));
-        }
-        let placement = self.host.place(work, given)?;
-        let schedule = &placement.schedule;
-        let counts = [
-            ("row", rows, schedule.row_chunks),
-            ("column", columns, schedule.panels.parts()),
-            ("inner", inner, schedule.inner_chunks()),
-        ];
-        let capped = counts.into_iter().filter_map(|(axis, given, used)| {
-            let given = given.filter(|&given| given != used)?;
-            Some(format!("{given} {axis} chunks are more than the axis holds; capped at {used}"))
-        });
-        placement
-            .reason
-            .clone()
-            .into_iter()
-            .chain(capped)
-            .filter(|_| aloud)
-            .for_each(|note| self.progress.note(&note));
-        Ok(placement)
-    }
-
-    pub(super) fn report(
-        &self,
-        step: &Step,
-        placement: Option<&Placement>,
-        seconds: f64,
-    ) -> StepReport {
-        let schedule = placement.map(|placement| &placement.schedule);
+    pub(super) fn report(&self, step: &Step, course: &Course, seconds: f64) -> StepReport {
+        let [row_chunks, col_chunks, inner_chunks] = course.chunks;
         StepReport {
             name: step.name.clone(),
             op: step.op.name().into(),
-            device: self
-                .host
-                .device_name(&placement.map_or(self.host.machine(), |placement| placement.machine)),
-            schedule: schedule.map(|schedule| schedule.name().into()),
-            row_chunks: schedule.map_or(1, |schedule| schedule.row_chunks),
-            col_chunks: schedule.map_or(1, |schedule| schedule.panels.parts()),
-            inner_chunks: schedule.map_or(1, |schedule| schedule.inner_chunks()),
-            device_memory_bytes: schedule.map_or(0, |schedule| schedule.forecast.device_bytes),
+            device: self.host.device_name(&course.machine),
+            schedule: course.schedule.map(Into::into),
+            row_chunks,
+            col_chunks,
+            inner_chunks,
+            device_memory_bytes: course.forecast.map_or(0, |forecast| forecast.device_bytes),
             seconds,
-        }
-    }
-
-    /// What messages call a value: its file, or else its name.
-    pub(super) fn describe(&self, key: &Key) -> String {
-        match key {
-            Key::Input(name) => self
-                .job
-                .inputs
-                .get(name)
-                .map_or(format!("`{name}`"), |input| input.path.display().to_string()),
-            Key::Result(index, _) => format!("`{}`", self.job.steps[*index].name),
         }
     }
 }

@@ -2,8 +2,10 @@
 
 mod claim;
 mod foresee;
-mod outline;
-mod perform;
+mod input;
+mod output;
+mod scope;
+mod task;
 mod value;
 mod wiring;
 
@@ -15,13 +17,23 @@ use std::{
     time::Instant,
 };
 
+pub use input::open;
+use scope::Occasion;
+pub use scope::{Outline, Scope};
+use spmill_matrix::Bytes;
 use spmill_planner::job::{Job, Op, Operand};
-use spmill_storage::{Disk, Progress, Staged, Store, record::Ledger};
-pub use value::Value;
-pub use wiring::Room;
-use wiring::{Key, Wired};
+use spmill_storage::{Disk, Progress, Site, Staged, record::Ledger};
+use task::Form;
+pub use task::Task;
+pub use value::{Facts, SparseFacts, Types, Value};
+use wiring::{Destination, Key, Wired};
+pub use wiring::{Part, Room};
 
 use crate::{Error, ErrorKind, Report, Result, StepReport, host::Host, system};
+
+/// The share of the budget that holds small results between steps, and the least budget that has one.
+const HELD_SHARE: u64 = 16;
+const LEAST_TO_HOLD: u64 = 32 << 20;
 
 /// The caller's memory, by name.
 #[derive(Default)]
@@ -36,8 +48,9 @@ pub struct Session<'a> {
     values: BTreeMap<Key, Value<'a>>,
     /// Whether any operand or result is the caller's memory.
     borrows: bool,
-    /// Each import, by its input and the size that the features gave it.
-    imports: BTreeMap<(Key, Option<u64>), Store>,
+    forms: BTreeMap<(Key, Form), Value<'a>>,
+    /// The most bytes of a result that stays in memory, if only later steps read it.
+    small: u64,
     host: Host,
     disk: Arc<Disk>,
     ledger: Ledger,
@@ -59,22 +72,28 @@ impl<'a> Session<'a> {
         let disk = Disk::new(job.resources.page_cache);
         let mut values: BTreeMap<_, _> =
             bindings.inputs.into_iter().map(|(name, value)| (Key::Input(name), value)).collect();
-        for (position, key) in steps.iter().flat_map(|wired| wired.operands.iter().enumerate()) {
+        for (_, role, key) in steps.iter().flat_map(|wired| &wired.operands) {
             if let (Key::Input(name), false) = (key, values.contains_key(key)) {
-                values.insert(key.clone(), Value::open(&job.inputs[name], position > 0, &disk)?);
+                values.insert(key.clone(), input::open(&job.inputs[name], *role, &disk)?);
             }
         }
         let ledger = Ledger { job: None, folder: job.resources.scratch.clone() };
         let beside_output =
             steps.iter().flat_map(Wired::files).next().map(|path| ledger.home(path));
         let scratch = beside_output.or_else(|| ledger.folder.clone()).unwrap_or_else(env::temp_dir);
-        let (host, imports) = (Host::new(&job.resources)?, BTreeMap::new());
+        let mut host = Host::new(&job.resources)?;
+        let results = steps.iter().flat_map(|wired| wired.results.values());
+        let passed_on = results.filter(|to| matches!(to, Destination::Scratch)).count() as u64;
+        if passed_on > 0 && host.machine().spare() >= LEAST_TO_HOLD {
+            host.reserved = host.machine().spare() / HELD_SHARE;
+        }
         Ok(Self {
             job,
             steps,
             values,
             borrows,
-            imports,
+            forms: BTreeMap::new(),
+            small: host.reserved / passed_on.max(1),
             host,
             disk,
             ledger,
@@ -94,7 +113,7 @@ impl<'a> Session<'a> {
         let outputs = self.steps.iter().flat_map(Wired::files);
         claim::distinct(outputs.chain(path), self.job)?;
         let Some(path) = path else { return work(self) };
-        if path.is_file() && value::extension(path) != "json" {
+        if path.is_file() && output::extension(path) != "json" {
             let problem = "is in the way; a report replaces only a file named .json";
             return Err(Error::new(ErrorKind::Exists, format!("{} {problem}", path.display())));
         }
@@ -107,11 +126,11 @@ impl<'a> Session<'a> {
     }
 
     pub fn explain(self) -> Result<Report> {
-        self.foresee(true)
+        self.foresee(Occasion::Explaining)
     }
 
     pub fn run(mut self, overwrite: bool) -> Result<Report> {
-        let Report { outputs, steps: foreseen, .. } = self.foresee(false)?;
+        let Report { outputs, steps: foreseen, .. } = self.foresee(Occasion::Checking)?;
         if !self.borrows {
             let used = self
                 .values
@@ -140,10 +159,11 @@ impl<'a> Session<'a> {
             let name = &wired.step.name;
             let _span = tracing::info_span!("step", name).entered();
             reports.push(self.perform(reports.len(), wired).map_err(|error| error.in_step(name))?);
-            let needed =
-                |key: &Key| steps.as_slice().iter().any(|later| later.operands.contains(key));
+            let needed = |key: &Key| {
+                steps.as_slice().iter().any(|later| later.keys().any(|used| used == key))
+            };
             self.values.retain(|key, _| needed(key));
-            self.imports.retain(|(key, _), _| needed(key));
+            self.forms.retain(|(key, _), _| needed(key));
         }
         let [bytes_uploaded, bytes_downloaded] = self.host.traffic();
         Ok(Report {
@@ -157,5 +177,16 @@ impl<'a> Session<'a> {
             outputs,
             steps: reports,
         })
+    }
+
+    fn outputs(&self) -> Vec<PathBuf> {
+        self.steps.iter().flat_map(Wired::files).map(Into::into).collect()
+    }
+
+    /// A site with the whole budget.
+    fn site(&self) -> Site<'_> {
+        let (machine, progress) = (self.host.machine(), self.progress);
+        let (memory, threads) = (Bytes(machine.spare()), machine.threads);
+        Site { disk: &self.disk, scratch: &self.scratch, memory, threads, progress }
     }
 }

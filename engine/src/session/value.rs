@@ -1,22 +1,16 @@
 //! What steps read, and what is known of it beforehand.
 
-use std::{path::Path, sync::Arc};
+use spmill_matrix::{Dtype, LINE, Shape, SparseStats};
+use spmill_planner::{job::Operand, schedule::Place};
+use spmill_storage::dense::Dense;
 
-use spmill_matrix::{Dtype, Reading, Shape, SparseStats};
-use spmill_planner::{job::Input, schedule::Place};
-use spmill_storage::{Disk, File, SparseFormat, Store, Survey, dense::Dense};
-
-use crate::{Error, Result, graph::Graph};
+use super::input::Listed;
+use crate::graph::Graph;
 
 /// An input, or a result that is complete.
 #[derive(Clone)]
 pub enum Value<'a> {
-    /// A sparse file that must be imported before it is used.
-    Listed {
-        file: File,
-        reading: Reading,
-        survey: Survey,
-    },
+    Listed(Listed),
     Graph(Graph<'a>),
     /// `nominal` is the type of results made from it. A result that is not written is kept
     /// unrounded, and so may be stored in a wider one.
@@ -54,56 +48,46 @@ pub struct DenseFacts {
     pub alignment: usize,
 }
 
+/// The types of a dense result, unless its step asks for another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Types {
+    /// What it is written as.
+    pub nominal: Dtype,
+    /// What holds it unrounded.
+    pub exact: Dtype,
+}
+
+impl Types {
+    pub fn of(dtype: Dtype) -> Self {
+        Self { nominal: dtype, exact: dtype }
+    }
+
+    /// Those of what is computed from such values. Integers give f32.
+    pub fn floating(self) -> Self {
+        let nominal = if self.nominal.is_float() { self.nominal } else { Dtype::F32 };
+        Self { nominal, exact: self.exact.real() }
+    }
+}
+
+impl<'a> From<Graph<'a>> for Value<'a> {
+    fn from(graph: Graph<'a>) -> Self {
+        Self::Graph(graph)
+    }
+}
+
 impl<'a> Value<'a> {
     pub fn dense(matrix: Dense<'a>) -> Self {
         Self::Dense { nominal: matrix.dtype(), matrix }
     }
 
-    /// Reads an input's header. A file whose name does not say is taken for what is `wanted_dense`.
-    pub fn open(input: &Input, wanted_dense: bool, disk: &Arc<Disk>) -> Result<Self> {
-        let (file, reading) = (disk.open(&input.path)?, input.reading);
-        let refuse =
-            |problem: &str| Err(Error::job(format!("{}: {problem}", input.path.display())));
-        let matrix = match (&input.shape, input.dtype, &*extension(&input.path)) {
-            (Some(shape), Some(dtype), _) => {
-                let shape = Shape::new(shape).map_err(|problem| file.invalid(problem))?;
-                Dense::open_raw(file, shape, dtype)?
-            }
-            (Some(_), None, _) | (None, Some(_), _) => {
-                return refuse("a raw array needs both `shape` and `dtype`");
-            }
-            (_, _, "npy") => Dense::open(file)?,
-            (_, _, format) if wanted_dense && !matches!(format, "spm" | "npz" | "smtx") => {
-                Dense::open(file)?
-            }
-            _ => {
-                let survey = spmill_storage::survey(&file, &reading)?;
-                let as_it_stands = Reading { nodes: None, ..reading } == Reading::default();
-                return Ok(match survey.format {
-                    SparseFormat::Store if as_it_stands => {
-                        Self::Graph(Graph::Stored(Store::open(file)?))
-                    }
-                    _ => Self::Listed { file, reading, survey },
-                });
-            }
-        };
-        match reading == Reading::default() {
-            true => Ok(Self::dense(matrix)),
-            false => refuse(
-                "this is a dense array, and options such as --undirected and --transpose are for sparse inputs",
-            ),
-        }
+    pub fn into_graph(self) -> Graph<'a> {
+        let Self::Graph(graph) = self else { unreachable!("it was made as a graph") };
+        graph
     }
 
     pub fn facts(&self) -> Facts {
         match self {
-            Self::Listed { file, survey: Survey { stats, shape_known, .. }, .. } => {
-                Facts::Sparse(SparseFacts {
-                    shape_known: *shape_known,
-                    listed: Some(file.size()),
-                    ..SparseFacts::estimated(*stats)
-                })
-            }
+            Self::Listed(listed) => Facts::Sparse(listed.facts()),
             Self::Graph(graph) => {
                 let in_memory = matches!(graph, Graph::Borrowed(_));
                 Facts::Sparse(SparseFacts {
@@ -136,7 +120,52 @@ impl SparseFacts {
     }
 }
 
+impl DenseFacts {
+    /// Of a matrix that is yet to be written to scratch.
+    pub fn in_scratch(shape: Shape, dtype: Dtype) -> Self {
+        let (place, row_major) = (Place { dtype, in_memory: false }, shape.batch() <= 1);
+        Self { shape, place, nominal: dtype, row_major, alignment: LINE }
+    }
+
+    /// Those of a copy of its values.
+    pub fn types(&self) -> Types {
+        Types { nominal: self.nominal, exact: self.place.dtype }
+    }
+}
+
 impl Facts {
+    /// As a view shows them, or what is wrong with the view.
+    pub fn through(self, view: &Operand) -> Result<Self, &'static str> {
+        match self {
+            Self::Dense(_) if *view != view.bare() => {
+                Err("is dense, and `norm` and `self_loops` are for sparse values")
+            }
+            Self::Dense(x) if view.transpose && x.shape.axes().len() > 2 => {
+                Err("is a batch, which has no transpose")
+            }
+            Self::Dense(x) if view.transpose => {
+                let shape = x.shape.reversed();
+                Ok(Self::Dense(DenseFacts {
+                    row_major: !x.row_major || shape.columns() <= 1,
+                    shape,
+                    ..x
+                }))
+            }
+            Self::Sparse(a) if view.transpose && !(a.exact && a.stats.symmetric) => {
+                let SparseStats { rows, columns, nnz, weights, .. } = a.stats;
+                let stats = SparseStats::estimate(columns, rows, nnz, weights);
+                Ok(Self::Sparse(SparseFacts {
+                    stats,
+                    exact: false,
+                    in_memory: false,
+                    listed: a.listed.or(Some(a.bytes())),
+                    ..a
+                }))
+            }
+            unchanged => Ok(unchanged),
+        }
+    }
+
     /// Its size in a file.
     pub fn bytes(&self) -> u64 {
         match self {
@@ -144,9 +173,4 @@ impl Facts {
             Self::Dense(x) => x.shape.count() * x.place.dtype.size() as u64,
         }
     }
-}
-
-/// A path's extension, in lower case.
-pub fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }

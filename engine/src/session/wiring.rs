@@ -6,7 +6,7 @@ use std::{
 };
 
 use spmill_matrix::{Dtype, Reduce, unknown};
-use spmill_planner::job::{Job, Keep, Op, Operand, Step};
+use spmill_planner::job::{Job, Keep, Op, Operand, Role, Step};
 
 use super::Bindings;
 use crate::{Error, Result};
@@ -17,9 +17,13 @@ const MOST_HOPS: u32 = 100_000;
 /// One of a step's results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
-    /// A hop. The result of any other operation counts as its hop 1.
     Hop(u32),
     Arg,
+}
+
+impl Part {
+    /// The result of an operation that has no hops.
+    pub const ONLY: Self = Self::Hop(1);
 }
 
 /// What an operand refers to.
@@ -46,11 +50,21 @@ pub enum Destination<'a> {
 /// A step, and what it is joined to.
 pub struct Wired<'a> {
     pub step: &'a Step,
-    pub operands: Vec<Key>,
+    pub operands: Vec<(Operand, Role, Key)>,
     pub results: BTreeMap<Part, Destination<'a>>,
 }
 
 impl Wired<'_> {
+    /// What one of its operands refers to, under any view.
+    pub fn key(&self, operand: &Operand) -> &Key {
+        let found = self.operands.iter().find(|(own, ..)| own.parts() == operand.parts());
+        &found.expect("each operation lists its own operands").2
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.operands.iter().map(|(.., key)| key)
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.results
             .values()
@@ -74,8 +88,9 @@ pub fn wire<'a>(job: &'a Job, bindings: &mut Bindings<'a>) -> Result<Vec<Wired<'
                     "an input or an earlier step has this name too; rename one",
                 ));
             }
-            let operands =
-                step.op.operands().into_iter().map(|operand| resolve(operand, &inputs, &steps));
+            let operands = step.op.operands()?.into_iter().map(|(operand, role)| {
+                resolve(&operand, &inputs, &steps).map(|key| (operand, role, key))
+            });
             let operands = operands.collect::<Result<_>>()?;
             let files =
                 files(step)?.into_iter().map(|(part, path)| (part, Destination::File(path)));
@@ -95,7 +110,7 @@ pub fn wire<'a>(job: &'a Job, bindings: &mut Bindings<'a>) -> Result<Vec<Wired<'
             )));
         }
     }
-    for key in steps.iter().flat_map(|wired| wired.operands.clone()).collect::<Vec<_>>() {
+    for key in steps.iter().flat_map(Wired::keys).cloned().collect::<Vec<_>>() {
         if let Key::Result(index, part) = key {
             steps[index].results.entry(part).or_insert(Destination::Scratch);
         }
@@ -119,7 +134,7 @@ fn resolve(operand: &Operand, inputs: &BTreeSet<&str>, earlier: &[Wired<'_>]) ->
         (Some((index, Op::Propagate(op))), hop) if hop.is_none_or(|hop| hop <= op.hops) => {
             Ok(Key::Result(index, Part::Hop(hop.unwrap_or(op.hops))))
         }
-        (Some((index, _)), None) => Ok(Key::Result(index, Part::Hop(1))),
+        (Some((index, _)), None) => Ok(Key::Result(index, Part::ONLY)),
         (None, None) if inputs.contains(name) => Ok(Key::Input(name.into())),
         _ if found.is_some() || inputs.contains(name) => {
             Err(Error::job(format!("`{operand}` asks for a hop that `{name}` does not have")))
@@ -139,7 +154,7 @@ fn resolve(operand: &Operand, inputs: &BTreeSet<&str>, earlier: &[Wired<'_>]) ->
 fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
     let mut files = BTreeMap::new();
     let Op::Propagate(op) = &step.op else {
-        files.extend(step.output.clone().map(|path| (Part::Hop(1), path)));
+        files.extend(step.output.clone().map(|path| (Part::ONLY, path)));
         if let Op::Matmul(op) = &step.op {
             files.extend(op.arg_output.clone().map(|path| (Part::Arg, path)));
         }

@@ -1,7 +1,7 @@
 //! Changes of type and of scale. Whatever is converted holds only the canonical NaN.
 
 use half::slice::HalfFloatSliceExt;
-use spmill_matrix::{Block, BlockMut, Dtype, Element, Real, f16, with_element};
+use spmill_matrix::{Block, BlockMut, Dtype, Number, Real, f16, with_number, with_type};
 
 use super::{Isa, isa::vectorised, values, vector::canonical};
 
@@ -43,17 +43,33 @@ pub(super) fn convert_inline(from: Block<&[u8]>, mut to: BlockMut<'_>) {
         (Dtype::F32, Dtype::F32) => each_row(from, &mut to, |from: &[f32], to: &mut [f32]| {
             to.iter_mut().zip(from).for_each(|(to, &from)| *to = canonical(from));
         }),
-        (source, target) => with_element!(source, F => with_element!(target, T => {
+        _ => convert_rare(from, to),
+    }
+}
+
+/// Any type to a float, a value at a time. Integers are copied, or become `i64` or `u64`.
+#[inline(never)]
+fn convert_rare(from: Block<&[u8]>, mut to: BlockMut<'_>) {
+    match (from.dtype(), to.dtype()) {
+        (source, target) if target.is_float() => {
+            with_number!(source, F => with_type!(target, T => {
             each_row(from, &mut to, |from: &[F], to: &mut [T]| {
                 to.iter_mut().zip(from).for_each(|(to, from)| *to = T::round_from(from.widen()));
             });
-        })),
+        }, F16: f16, Bf16: spmill_matrix::bf16, F32: f32, F64: f64))
+        }
+        (source, target) if source == target => to.copy_from(from),
+        (source, _) => {
+            with_type!(source, F => each_row(from, &mut to, |from: &[F], to: &mut [i64]| {
+            to.iter_mut().zip(from).for_each(|(to, &from)| *to = i128::from(from) as i64);
+        }), I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32, U64: u64, Bool: u8)
+        }
     }
 }
 
 /// Rows with nothing between them are one long row.
 #[inline(always)]
-fn each_row<F: Element, T: Element>(
+fn each_row<F: Number, T: Number>(
     from: Block<&[u8]>,
     to: &mut BlockMut<'_>,
     convert: impl Fn(&[F], &mut [T]),

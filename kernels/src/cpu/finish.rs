@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
-use spmill_matrix::{Block, BlockMut, Element, LINE, Real, Reduce, Runs, SEGMENT, footprint};
+use spmill_matrix::{
+    Block, BlockMut, Element, LINE, Number, Real, Reduce, Runs, SEGMENT, footprint,
+};
 
 use super::{
     Isa, Kernels, Terms,

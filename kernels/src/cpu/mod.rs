@@ -12,7 +12,9 @@ use std::{iter, mem, ops::Range};
 pub use convert::convert;
 pub use finish::{Factors, Outputs, Rows};
 pub use isa::Isa;
-use spmill_matrix::{Block, BlockMut, Entries, LINE, Runs, SEGMENT, footprint, with_element};
+use spmill_matrix::{
+    Block, BlockMut, Entries, LINE, Runs, SEGMENT, first_where, footprint, with_element,
+};
 pub use team::Team;
 use vector::Source;
 
@@ -123,7 +125,9 @@ impl Kernels<'_> {
         iter::from_fn(move || {
             (first < count).then(|| {
                 let goal = work(first) + ((work(count) - work(first)) / parts).max(least);
-                let end = first_where(first + 1, count, |place| work(place) >= goal);
+                let end =
+                    first_where(first as u64 + 1..count as u64, |at| work(at as usize) >= goal)
+                        as usize;
                 mem::replace(&mut first, end)..end
             })
         })
@@ -133,15 +137,6 @@ impl Kernels<'_> {
     fn least_share(&self) -> usize {
         (128 << 10) / (self.arithmetic.width * self.arithmetic.operand.size()).max(LINE)
     }
-}
-
-/// The first of `low..high` for which a rising predicate holds, or `high`.
-fn first_where(mut low: usize, mut high: usize, holds: impl Fn(usize) -> bool) -> usize {
-    while low < high {
-        let middle = low.midpoint(high);
-        (low, high) = if holds(middle) { (low, middle) } else { (middle + 1, high) };
-    }
-    low
 }
 
 /// Bytes as values. An empty slice may have any address.

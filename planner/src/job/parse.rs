@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::{Deserialize, de::IntoDeserializer};
-use spmill_matrix::{Reading, nearest, unknown};
+use spmill_matrix::{nearest, unknown};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -39,7 +39,7 @@ pub fn from_toml(text: &str, file: &Path) -> Result<Job, JobError> {
     })
 }
 
-type Fault = (Range<usize>, String);
+pub(super) type Fault = (Range<usize>, String);
 type Value<'a> = Spanned<DeValue<'a>>;
 
 fn fault(error: &toml::de::Error) -> Fault {
@@ -91,49 +91,67 @@ fn inputs(table: &mut Table<'_>) -> Result<BTreeMap<String, Input>, Fault> {
     let named = std::mem::take(&mut table.entries).into_iter().map(|(name, value)| {
         let input = match value.get_ref() {
             DeValue::String(path) => Input::new(table.folder.join(&**path)),
-            _ => table.child(value)?.read(input)?,
+            _ => table.child(value)?.read(input::parse)?,
         };
         Ok((name.into_inner().into_owned(), input))
     });
     named.collect()
 }
 
-fn input(table: &mut Table<'_>) -> Result<Input, Fault> {
-    Ok(Input {
-        path: table.folder.join(table.need::<PathBuf>("path")?),
-        reading: Reading {
-            undirected: table.get("undirected")?.unwrap_or(false),
-            transpose: table.get("transpose")?.unwrap_or(false),
-            nodes: table.get("nodes")?,
-            unweighted: table.get("unweighted")?.unwrap_or(false),
-            duplicates: table.get("duplicates")?,
-        },
-        shape: table.get("shape")?,
-        dtype: table.get("dtype")?,
-    })
-}
-
 fn step(table: &mut Table<'_>) -> Result<Step, Fault> {
     let (name, op) = (table.need("name")?, table.need::<Spanned<String>>("op")?);
     let (output, dtype) = (table.path("output")?, table.get("dtype")?);
-    let chunks = table.table("chunks", chunks)?.unwrap_or_default();
+    let (format, chunks) =
+        (table.get("format")?, table.table("chunks", chunks)?.unwrap_or_default());
     let op = match op.get_ref().as_str() {
         "matmul" => Op::Matmul(Matmul {
             reduce: table.get("reduce")?,
             arg_output: table.path("arg_output")?,
-            a: table.need("a")?,
-            b: table.need("b")?,
+            rows: table.get("rows")?,
+            a: table.operand("a")?,
+            b: table.operand("b")?,
         }),
         "propagate" => Op::Propagate(Propagate {
             recipe: table.get("recipe")?,
             norm: table.get("norm")?,
             self_loops: table.get("self_loops")?,
             keep: table.get("keep")?,
-            graph: table.need("graph")?,
-            x: table.need("x")?,
+            teleport: table.get("teleport")?,
+            clamp: table.get("clamp")?,
+            fixed: table.get("fixed")?,
+            weights: table.get("weights")?,
+            rows: table.get("rows")?,
+            graph: table.operand("graph")?,
+            x: table.operand("x")?,
             hops: table.need("hops")?,
         }),
-        "convert" => Op::Convert(Convert { codec: table.get("codec")?, x: table.need("x")? }),
+        "add" => Add::new(table.operand("a")?, table.operand("b")?).into(),
+        "mul" => Mul::new(table.operand("a")?, table.operand("b")?).into(),
+        "map" => Map::new(table.need::<String>("expr")?).into(),
+        "select" => Op::Select(Select {
+            rows: table.get("rows")?,
+            columns: table.get("columns")?,
+            x: table.operand("x")?,
+        }),
+        "scatter" => Op::Scatter(Scatter {
+            rows: table.get("rows")?,
+            size: table.get("size")?,
+            classes: table.get("classes")?,
+            x: table.operand("x")?,
+        }),
+        "concat" => {
+            let parts = table.needed("parts")?;
+            let span = parts.span();
+            let DeValue::Array(parts) = parts.into_inner() else {
+                return Err((span, "expected a list, such as [\"a\", \"b\"]".into()));
+            };
+            let parts = parts.into_iter().map(|part| table.operand_from(part));
+            Op::Concat(Concat {
+                parts: parts.collect::<Result<_, _>>()?,
+                axis: table.need("axis")?,
+            })
+        }
+        "convert" => Op::Convert(Convert { codec: table.get("codec")?, x: table.operand("x")? }),
         "generate" => Op::Generate(Generate {
             nodes: table.get("nodes")?,
             edges: table.get("edges")?,
@@ -143,15 +161,28 @@ fn step(table: &mut Table<'_>) -> Result<Step, Fault> {
         }),
         other => return Err((op.span(), unknown("op", other, Op::NAMES))),
     };
-    Ok(Step { name, op, output, dtype, chunks })
+    Ok(Step { name, op, output, dtype, format, chunks })
+}
+
+fn view(table: &mut Table<'_>) -> Result<Operand, Fault> {
+    let (transpose, norm, loops) =
+        (table.get("transpose")?, table.get("norm")?, table.get("self_loops")?);
+    let mut view = table.need::<Operand>("from")?.transpose(transpose.unwrap_or(false));
+    (view.norm, view.self_loops) = (norm, loops);
+    Ok(view)
+}
+
+fn parse<'a, T: Deserialize<'a>>(value: Value<'a>) -> Result<T, Fault> {
+    let span = value.span();
+    T::deserialize(value.into_deserializer()).map_err(|error| (span, fault(&error).1))
 }
 
 /// A table whose keys are taken one by one. Any that are left over are unknown.
-struct Table<'a> {
+pub(super) struct Table<'a> {
     span: Range<usize>,
     entries: DeTable<'a>,
     asked: Vec<&'static str>,
-    folder: &'a Path,
+    pub folder: &'a Path,
 }
 
 impl<'a> Table<'a> {
@@ -176,17 +207,26 @@ impl<'a> Table<'a> {
         self.entries.remove(key)
     }
 
-    fn get<T: Deserialize<'a>>(&mut self, key: &'static str) -> Result<Option<T>, Fault> {
-        let parse = |value: Value<'a>| {
-            let span = value.span();
-            T::deserialize(value.into_deserializer()).map_err(|e| (span, fault(&e).1))
-        };
+    pub fn get<T: Deserialize<'a>>(&mut self, key: &'static str) -> Result<Option<T>, Fault> {
         self.take(key).map(parse).transpose()
     }
 
+    pub fn need<T: Deserialize<'a>>(&mut self, key: &'static str) -> Result<T, Fault> {
+        self.needed(key).and_then(parse)
+    }
+
+    fn operand(&mut self, key: &'static str) -> Result<Operand, Fault> {
+        self.needed(key).and_then(|value| self.operand_from(value))
+    }
+
+    /// A name, or the table of a view.
+    fn operand_from(&self, value: Value<'a>) -> Result<Operand, Fault> {
+        if value.get_ref().is_table() { self.child(value)?.read(view) } else { parse(value) }
+    }
+
     /// A key that is missing has most often been mistyped, and then that is the place to show.
-    fn need<T: Deserialize<'a>>(&mut self, key: &'static str) -> Result<T, Fault> {
-        self.get(key)?.ok_or_else(|| {
+    fn needed(&mut self, key: &'static str) -> Result<Value<'a>, Fault> {
+        self.take(key).ok_or_else(|| {
             match self.entries.keys().find(|found| nearest(found.get_ref(), [key]).is_some()) {
                 Some(found) => (found.span(), unknown("key", found.get_ref(), &[key])),
                 None => (self.span.clone(), format!("this needs the key `{key}`")),
@@ -209,7 +249,7 @@ impl<'a> Table<'a> {
 
 #[cfg(test)]
 mod tests {
-    use spmill_matrix::{Bytes, Distribution, Norm, Reduce};
+    use spmill_matrix::{Bytes, Distribution, Dtype, Norm, Reduce};
 
     use super::*;
 

@@ -1,7 +1,7 @@
 //! Sizes every buffer of one candidate schedule, and checks the sum against the budgets.
 
 use spmill_matrix::{
-    Dtype, LINE, SEGMENT, Split,
+    Dtype, LINE, SEGMENT, Split, first_where,
     footprint::{self, Processor},
 };
 
@@ -194,21 +194,16 @@ impl Sizer<'_> {
         sized: impl Fn(u64) -> Option<Cutting>,
     ) -> Option<Cutting> {
         let rows = self.work.graph.rows.max(1);
-        let (mut low, mut high) = match self.given.rows {
+        let (low, high) = match self.given.rows {
             Some(count) if count <= rows => (count, count),
             // The count is capped at the rows, unless long rows have to be cut too.
             Some(count) => (rows, count.min(*free.end()).max(rows)),
             None => free.into_inner(),
         };
-        if let Some(least) = sized(low) {
-            return Some(least);
-        }
-        sized(high)?;
-        while high - low > 1 {
-            let middle = low.midpoint(high);
-            *(if sized(middle).is_some() { &mut high } else { &mut low }) = middle;
-        }
-        sized(high)
+        sized(low).or_else(|| {
+            sized(high)?;
+            sized(first_where(low..high, |count| sized(count).is_some()))
+        })
     }
 
     /// A good size for a task: long enough to hide its overhead, and a small part of the budget.

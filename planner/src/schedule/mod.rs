@@ -15,7 +15,7 @@ use std::fmt;
 pub use cost::Forecast;
 use fit::Residence;
 pub use ring::{PROGRAM, READER, Ring, WRITER};
-use spmill_matrix::{Bytes, Dtype, LINE, SparseStats, Split, footprint::Processor};
+use spmill_matrix::{Bytes, Dtype, LINE, SparseStats, Split, first_where, footprint::Processor};
 
 use crate::{cut::Weights, job::Chunks};
 
@@ -241,12 +241,7 @@ pub fn plan(work: &Work, machine: &Machine, given: Chunks) -> Result<Schedule, M
 
 /// The least multiple of `unit` that `fits`.
 fn least(unit: u64, fits: impl Fn(u64) -> bool) -> Bytes {
-    let (mut low, mut high) = (0, (1 << 60) / unit);
-    while high - low > 1 {
-        let middle = u64::midpoint(low, high);
-        *(if fits(middle * unit) { &mut high } else { &mut low }) = middle;
-    }
-    Bytes(high * unit)
+    Bytes(unit * first_where(1..(1 << 60) / unit, |count| fits(count * unit)))
 }
 
 fn fastest(work: &Work, machine: &Machine, given: Chunks) -> Option<Schedule> {

@@ -1,4 +1,4 @@
-//! The caller's output slice, shared among threads that each write their own rows.
+//! A result in memory, the caller's or our own, shared among threads that each write their own rows.
 
 #![allow(unsafe_code)]
 
@@ -9,6 +9,8 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use crate::Buffer;
+
 /// A `RefCell` for ranges of a slice: a range has one writer or any number of readers.
 #[derive(Debug)]
 pub struct Lent<'a> {
@@ -16,6 +18,8 @@ pub struct Lent<'a> {
     /// The ranges in use, and whether each is being written.
     claims: Mutex<Vec<(Range<usize>, bool)>>,
     borrow: PhantomData<&'a mut [u8]>,
+    /// What `bytes` points into, if that is ours. Its bytes do not move when it does.
+    _owner: Option<Buffer>,
 }
 
 // SAFETY: this stands for a `&mut [u8]`, which is `Send`.
@@ -25,7 +29,12 @@ unsafe impl Sync for Lent<'_> {}
 
 impl<'a> Lent<'a> {
     pub fn new(bytes: &'a mut [u8]) -> Self {
-        Self { bytes: bytes.into(), claims: Mutex::default(), borrow: PhantomData }
+        Self { bytes: bytes.into(), claims: Mutex::default(), borrow: PhantomData, _owner: None }
+    }
+
+    pub fn owning(mut buffer: Buffer) -> Self {
+        let bytes = NonNull::from(&mut *buffer);
+        Self { bytes, claims: Mutex::default(), borrow: PhantomData, _owner: Some(buffer) }
     }
 
     pub fn address(&self) -> usize {

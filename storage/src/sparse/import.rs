@@ -26,6 +26,12 @@ pub fn import(
     import_source(&*source, file.path(), reading, to, codec, dtype, site)
 }
 
+/// Writes the transpose of `store` to the empty file `to`. Parallel entries keep their order.
+pub fn transpose(store: &Store, to: File, site: Site<'_>) -> Result<Store> {
+    let reading = Reading { transpose: true, ..Reading::default() };
+    import_source(store, to.path(), &reading, to.clone(), Codec::Raw, None, site)
+}
+
 /// As [`import`], for a source that messages call `name`.
 pub(crate) fn import_source(
     source: &dyn Source,

@@ -17,7 +17,11 @@ use spmill_matrix::{Dtype, Duplicates, Reading, SparseStats};
 
 pub(crate) use self::import::import_source;
 use self::recipe::Recipe;
-pub use self::{export::export, format::SparseFormat, import::import};
+pub use self::{
+    export::export,
+    format::SparseFormat,
+    import::{import, transpose},
+};
 use crate::{File, Result, Site, Store, Unit, entries::Batches};
 
 /// What a sparse file holds, as far as its start tells.

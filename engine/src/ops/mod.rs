@@ -1,0 +1,41 @@
+//! The operations. Each is checked against what is known of its operands before any step runs, and
+//! again as it starts, against the operands themselves.
+
+mod concat;
+mod make;
+mod map;
+mod matmul;
+mod propagate;
+mod select;
+mod series;
+
+use spmill_planner::job::Op;
+
+use crate::{
+    Result,
+    session::{Outline, Scope, Task},
+};
+
+pub trait Operation {
+    /// Checks the step, and says what it will make and how.
+    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline>;
+
+    /// Fetches its operands, drafts its results and fills them.
+    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()>;
+}
+
+pub fn of(op: &Op) -> &dyn Operation {
+    match op {
+        Op::Matmul(op) => op,
+        Op::Propagate(op) => op,
+        Op::Add(op) => op,
+        Op::Mul(op) => op,
+        Op::Map(op) => op,
+        Op::Select(op) => op,
+        Op::Scatter(op) => op,
+        Op::Concat(op) => op,
+        Op::Convert(op) => op,
+        Op::Generate(op) => op,
+        _ => unreachable!("the planner and the engine are released together"),
+    }
+}

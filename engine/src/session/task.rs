@@ -1,0 +1,211 @@
+//! A step while it runs: it fetches its operands, drafts its results, and publishes them.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use spmill_matrix::{Codec, Dtype, Shape};
+use spmill_planner::job::Operand;
+use spmill_storage::{File, Site, Store, dense::Dense};
+
+use super::{
+    Session, input,
+    output::Drafts,
+    scope::{Course, Occasion, Outline, Scope},
+    value::{Facts, Value},
+    wiring::{Key, Part, Wired},
+};
+use crate::{
+    Error, Result, StepReport,
+    copy::densify,
+    graph::Graph,
+    host::Workshop,
+    ops::{self, Operation},
+};
+
+/// A value in a form that took work to make, and that later steps may want too.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    /// Imported, at the size that the features gave it.
+    Imported(Option<u64>),
+    /// That, transposed.
+    Transposed(Option<u64>),
+    /// With its zeros written out, transposed or not.
+    Filled(bool),
+}
+
+pub struct Task<'s, 'a> {
+    session: &'s mut Session<'a>,
+    wired: Wired<'a>,
+    fetched: Vec<(Operand, Value<'a>)>,
+    drafts: Drafts<'a>,
+    course: Course,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn perform(&mut self, index: usize, wired: Wired<'a>) -> Result<StepReport> {
+        let (step, began, course) = (wired.step, Instant::now(), Course::plain(&self.host));
+        let mut task =
+            Task { session: self, wired, fetched: Vec::new(), drafts: Drafts::default(), course };
+        ops::of(&step.op).perform(&mut task)?;
+        let Task { drafts, course, .. } = task;
+        let results = drafts.publish(step, &self.ledger, self.site())?;
+        self.values
+            .extend(results.into_iter().map(|(part, value)| (Key::Result(index, part), value)));
+        Ok(self.report(step, &course, began.elapsed().as_secs_f64()))
+    }
+}
+
+impl<'a> Task<'_, 'a> {
+    pub fn scope(&self) -> Scope<'_, 'a> {
+        let (session, wired, fetched) = (&*self.session, &self.wired, &self.fetched);
+        Scope {
+            session,
+            wired,
+            occasion: Occasion::Performing,
+            foreseen: const { &BTreeMap::new() },
+            fetched,
+        }
+    }
+
+    /// A site with the whole budget.
+    pub fn site(&self) -> Site<'_> {
+        self.session.site()
+    }
+
+    /// The device that the drafted outline chose, or until then the CPU.
+    pub fn shop(&self) -> Workshop<'_> {
+        self.session.host.workshop(self.course.machine, self.site())
+    }
+
+    /// A sparse operand, as its view shows it. An edge list takes its size from `features`.
+    pub fn graph(&mut self, operand: &Operand, features: Option<u64>) -> Result<Graph<'a>> {
+        let key = self.wired.key(operand).clone();
+        let (mut graph, nodes) = match self.session.values[&key].clone() {
+            Value::Graph(graph) => (graph, None),
+            Value::Listed(listed) => {
+                let nodes = features.filter(|_| !listed.facts().shape_known);
+                let import = |site: Site<'_>| {
+                    Ok(Graph::Stored(listed.import(
+                        nodes,
+                        site.scratch_file()?,
+                        Codec::Raw,
+                        None,
+                        site,
+                    )?)
+                    .into())
+                };
+                (self.once(&key, Form::Imported(nodes), import)?.into_graph(), nodes)
+            }
+            Value::Dense { .. } => unreachable!("the outline was checked"),
+        };
+        if operand.transpose && !graph.stats().symmetric {
+            graph = self
+                .once(&key, Form::Transposed(nodes), |site| Ok(graph.transposed(site)?.into()))?
+                .into_graph();
+        }
+        self.substitute(operand, graph.clone().into());
+        Ok(graph)
+    }
+
+    /// A dense operand, as its view shows it. A sparse one has its zeros written out.
+    pub fn dense(&mut self, operand: &Operand) -> Result<Dense<'a>> {
+        let key = self.wired.key(operand).clone();
+        let (matrix, nominal) = match self.session.values[&key].clone() {
+            Value::Dense { matrix, nominal } if operand.transpose => (matrix.transposed(), nominal),
+            Value::Dense { matrix, nominal } => (matrix, nominal),
+            _ => self.filled(&key, operand).map(|matrix| (matrix.clone(), matrix.dtype()))?,
+        };
+        self.substitute(operand, Value::Dense { matrix: matrix.clone(), nominal });
+        Ok(matrix)
+    }
+
+    fn filled(&mut self, key: &Key, operand: &Operand) -> Result<Dense<'a>> {
+        let form = (key.clone(), Form::Filled(operand.transpose));
+        if let Some(Value::Dense { matrix, .. }) =
+            self.session.forms.get(&form).filter(|_| *operand == operand.bare())
+        {
+            return Ok(matrix.clone());
+        }
+        let graph = self.graph(operand, None)?;
+        let shape = Shape::new(&[graph.stats().rows, graph.stats().columns]).map_err(Error::job)?;
+        let matrix = self.shop().scratch(shape, graph.stats().weights.unwrap_or(Dtype::F32))?;
+        densify(&self.shop(), &graph, &matrix)?;
+        if *operand == operand.bare() {
+            self.session.forms.insert(form, Value::dense(matrix.clone()));
+        }
+        Ok(matrix)
+    }
+
+    /// Lets the scope see `value` where the step says `operand`.
+    pub fn substitute(&mut self, operand: &Operand, value: Value<'a>) {
+        self.fetched.push((operand.clone(), value));
+    }
+
+    /// A form of a value, made if no earlier step has made it.
+    fn once(
+        &mut self,
+        key: &Key,
+        form: Form,
+        make: impl FnOnce(Site<'_>) -> Result<Value<'a>>,
+    ) -> Result<Value<'a>> {
+        let form = (key.clone(), form);
+        if !self.session.forms.contains_key(&form) {
+            let made = make(self.site())?;
+            self.session.forms.insert(form.clone(), made);
+        }
+        Ok(self.session.forms[&form].clone())
+    }
+
+    /// Begins the dense results of an outline, and settles on its course.
+    pub fn draft(
+        &mut self,
+        Outline { mut results, course }: Outline,
+    ) -> Result<BTreeMap<Part, Dense<'a>>> {
+        self.course = course;
+        let drafts = std::mem::take(&mut self.wired.results).into_iter().map(|(part, to)| {
+            let Some(Facts::Dense(facts)) = results.remove(&part) else {
+                unreachable!("the outline is dense")
+            };
+            Ok((part, self.drafts.dense(self.wired.step, part, to, facts, self.session.site())?))
+        });
+        drafts.collect()
+    }
+
+    /// Outlines an operation whose operands are fetched, and begins its one dense result.
+    pub fn draft_one(&mut self, op: &impl Operation) -> Result<Dense<'a>> {
+        let outline = op.outline(&self.scope())?;
+        Ok(self.draft(outline)?.remove(&Part::ONLY).expect("an unwanted result is refused"))
+    }
+
+    /// Makes the one result the store that `make` writes to an empty file.
+    pub fn draft_store(
+        &mut self,
+        make: impl FnOnce(File, Site<'_>) -> Result<Store>,
+    ) -> Result<()> {
+        self.drafts.store(
+            self.wired.step,
+            &self.wired.results[&Part::ONLY],
+            make,
+            self.session.site(),
+        )
+    }
+
+    /// Makes the one result, which is not kept as a store, of a store that exists.
+    pub fn export(&mut self, store: Store) -> Result<()> {
+        self.drafts.export(
+            self.wired.step,
+            &self.wired.results[&Part::ONLY],
+            store,
+            self.session.site(),
+        )
+    }
+
+    /// If the operand is a file that has still to be imported, imports it straight into the result.
+    pub fn import_as_result(&mut self, operand: &Operand, codec: Codec) -> Result<bool> {
+        let listed: input::Listed = match &self.session.values[self.wired.key(operand)] {
+            Value::Listed(listed) if *operand == operand.bare().transpose(false) => listed.clone(),
+            _ => return Ok(false),
+        };
+        let dtype = self.wired.step.dtype;
+        self.draft_store(|to, site| listed.import(None, to, codec, dtype, site)).map(|()| true)
+    }
+}
