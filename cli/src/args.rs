@@ -5,7 +5,8 @@ use std::{num::NonZero, path::PathBuf};
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use spmill::{
-    Bytes, Codec, Device, Distribution, Dtype, Duplicates, Keep, Norm, Recipe, Reduce, SelfLoops,
+    Bytes, Codec, Device, Distribution, Dtype, Duplicates, HopWeights, Keep, Norm, Recipe, Reduce,
+    SelfLoops,
 };
 
 /// Multiplies graphs that fit neither GPU memory nor RAM, within a stated memory budget.
@@ -44,6 +45,9 @@ pub enum Command {
         /// Also write which entry gave each minimum or maximum, as int64 .npy
         #[arg(long, value_name = "FILE")]
         arg_output: Option<PathBuf>,
+        /// Keep only these rows, in this order: a file of ids or a mask, or START:STOP
+        #[arg(long, value_name = "FILE")]
+        rows: Vec<PathBuf>,
         #[command(flatten)]
         reading: Reading,
         #[command(flatten)]
@@ -65,10 +69,10 @@ pub enum Command {
         /// The number of hops
         #[arg(long, value_name = "K")]
         hops: NonZero<u32>,
-        /// sgc, sign or mean [default: sgc]
+        /// sgc, sign, mean, appnp or label-prop [default: sgc]
         #[arg(long, value_name = "NAME")]
         recipe: Option<Recipe>,
-        /// The hops to write: all, last, or a list such as 0-3 or 1,3 [default: all]
+        /// The hops to write: all, last, or a list such as 0-3 or 1,3 [default: all; last with a teleport]
         #[arg(long, value_name = "HOPS")]
         keep: Option<Keep>,
         /// none, sym, row or col; overrides the recipe
@@ -77,6 +81,21 @@ pub enum Command {
         /// keep, add, fill, replace or remove; overrides the recipe
         #[arg(long, value_name = "RULE")]
         self_loops: Option<SelfLoops>,
+        /// The share of X in each hop, from 0 to 1; overrides the recipe
+        #[arg(long, value_name = "T")]
+        teleport: Option<f64>,
+        /// Cut each hop to these bounds; overrides the recipe
+        #[arg(long, value_name = "LOW,HIGH", allow_hyphen_values = true, value_parser = bounds)]
+        clamp: Option<[f64; 2]>,
+        /// Reset these rows to X after each hop: a file of ids or a mask, or START:STOP
+        #[arg(long, value_name = "FILE")]
+        fixed: Vec<PathBuf>,
+        /// Write sum.npy, the sum of hops 0 to K with these weights, or their `mean`
+        #[arg(long, value_name = "W0,W1,...", allow_hyphen_values = true, value_parser = hop_weights)]
+        weights: Option<HopWeights>,
+        /// Keep only these rows, in this order: a file of ids or a mask, or START:STOP
+        #[arg(long, value_name = "FILE")]
+        rows: Vec<PathBuf>,
         #[command(flatten)]
         reading: Reading,
         #[command(flatten)]
@@ -189,6 +208,20 @@ pub struct Plan {
     pub inputs: Vec<(String, PathBuf)>,
     #[command(flatten)]
     pub common: Common,
+}
+
+fn numbers(text: &str) -> Option<Vec<f64>> {
+    text.split(',').map(|number| number.trim().parse().ok()).collect()
+}
+
+fn bounds(text: &str) -> Result<[f64; 2], &'static str> {
+    numbers(text).and_then(|bounds| bounds.try_into().ok()).ok_or("write two numbers, such as 0,1")
+}
+
+fn hop_weights(text: &str) -> Result<HopWeights, &'static str> {
+    let mean = (text == "mean").then_some(HopWeights::Mean);
+    mean.or_else(|| numbers(text).map(Into::into))
+        .ok_or("write `mean`, or a number for each hop from 0")
 }
 
 fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {

@@ -2,7 +2,7 @@
 
 use std::{num::NonZero, path::PathBuf};
 
-use spmill::{Chunks, Input, Job, Op, Resources, Step};
+use spmill::{Chunks, Indices, Input, Job, Op, Resources, Step};
 
 use crate::{
     Failure,
@@ -12,12 +12,31 @@ use crate::{
 /// A job of one step, which is named after its operation.
 pub fn single(
     op: impl Into<Op>,
-    inputs: impl IntoIterator<Item = (&'static str, Input)>,
+    inputs: impl IntoIterator<Item = (impl Into<String>, Input)>,
     output: PathBuf,
 ) -> Job {
     let op = op.into();
     let job = Job::new().step(Step::new(op.name(), op).output(output));
     inputs.into_iter().fold(job, |job, (name, input)| job.input(name, input))
+}
+
+/// The rows that a flag lists. Each file among them joins `inputs`, under the flag's name.
+pub fn indices(
+    flag: &str,
+    listed: Vec<PathBuf>,
+    inputs: &mut Vec<(String, Input)>,
+) -> Option<Indices> {
+    let members = (1..).zip(listed).map(|(number, path)| {
+        let is_range = |text: &&str| {
+            text.contains(':') && text.bytes().all(|byte| matches!(byte, b'0'..=b':'))
+        };
+        if let Some(range) = path.to_str().filter(is_range) {
+            return range.into();
+        }
+        let name = if number == 1 { flag.into() } else { format!("{flag}_{number}") };
+        Indices::from(inputs.push_mut((name, Input::new(path))).0.as_str())
+    });
+    members.reduce(Indices::and)
 }
 
 impl Plan {

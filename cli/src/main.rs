@@ -75,10 +75,12 @@ fn main() -> ExitCode {
 
 fn obey(command: Command, display: Display) -> Result<(), Failure> {
     let (job, common) = match command {
-        Command::Matmul { a, b, output, reduce, arg_output, reading, common } => {
+        Command::Matmul { a, b, output, reduce, arg_output, rows, reading, common } => {
             let mut op = Matmul::new("a", "b");
             (op.reduce, op.arg_output) = (reduce, arg_output);
-            (job::single(op, [("a", reading.input(a)), ("b", Input::new(b))], output), common)
+            let mut inputs = vec![("a".into(), reading.input(a)), ("b".into(), Input::new(b))];
+            op.rows = job::indices("rows", rows, &mut inputs);
+            (job::single(op, inputs, output), common)
         }
         Command::Propagate {
             graph,
@@ -89,15 +91,22 @@ fn obey(command: Command, display: Display) -> Result<(), Failure> {
             keep,
             norm,
             self_loops,
+            teleport,
+            clamp,
+            fixed,
+            weights,
+            rows,
             reading,
             common,
         } => {
             let mut op = Propagate::new("graph", "x", hops.get());
             (op.recipe, op.keep, op.norm, op.self_loops) = (recipe, keep, norm, self_loops);
-            (
-                job::single(op, [("graph", reading.input(graph)), ("x", Input::new(x))], output),
-                common,
-            )
+            (op.teleport, op.clamp, op.weights) = (teleport, clamp, weights);
+            let mut inputs =
+                vec![("graph".into(), reading.input(graph)), ("x".into(), Input::new(x))];
+            op.rows = job::indices("rows", rows, &mut inputs);
+            op.fixed = job::indices("fixed", fixed, &mut inputs);
+            (job::single(op, inputs, output), common)
         }
         Command::Import { input, output, codec, reading, common } => {
             if !output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("spm")) {
@@ -112,7 +121,7 @@ fn obey(command: Command, display: Display) -> Result<(), Failure> {
         Command::Generate { kind, output, nodes, edges, shape, seed, common } => {
             let mut op = Generate::new(kind);
             (op.nodes, op.edges, op.shape, op.seed) = (nodes, edges, shape, seed);
-            (job::single(op, [], output), common)
+            (job::single(op, None::<(&str, _)>, output), common)
         }
         Command::Run(plan) => (plan.read()?, plan.common),
         Command::Explain(plan) => (plan.read()?, Common { explain: true, ..plan.common }),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use spmill_kernels::cpu::{Isa, convert};
 use spmill_matrix::{Block, BlockMut, Dtype, footprint::ALIGN};
 use spmill_planner::schedule::Ring;
-use spmill_storage::{Unit, Unwatched, dense::Dense};
+use spmill_storage::{Buffer, Unit, Unwatched, dense::Dense};
 
 use crate::{
     Result,
@@ -14,6 +14,7 @@ use crate::{
     host::Workshop,
     pipeline::{Pass, Pipeline},
     product::RowValues,
+    row_values::BUFFER,
     slot::{Packer, Slot},
 };
 
@@ -26,6 +27,27 @@ pub fn copy(
     to: &Dense<'_>,
 ) -> Result<()> {
     fill(shop, phase, from.dtype(), |row, mut rows| Ok(from.read([row, 0], &mut rows)?), scales, to)
+}
+
+/// Writes rows at a corner of `to`, in its type.
+pub fn write_rows(
+    isa: Isa,
+    rows: Block<&[u8]>,
+    to: &Dense<'_>,
+    [row, column]: [u64; 2],
+) -> Result<()> {
+    if rows.dtype() == to.dtype() {
+        return Ok(to.write([row, column], rows)?);
+    }
+    let (width, row_bytes) = (rows.width(), rows.width() * to.dtype().size());
+    let step = (BUFFER / row_bytes).max(1);
+    let mut transit = Buffer::new(step * row_bytes)?;
+    (0..rows.rows()).step_by(step).try_for_each(|first| {
+        let part = rows.slice(first..rows.rows().min(first + step), 0..width);
+        let mut converted = Block::packed(&mut transit[..], to.dtype(), [part.rows(), width]);
+        convert(isa, part, &[], converted.view_mut());
+        Ok(to.write([row + first as u64, column], converted.view())?)
+    })
 }
 
 /// Standard normal values, which depend only on the seed and on their place in the array.
@@ -53,7 +75,7 @@ pub fn densify(shop: &Workshop<'_>, graph: &Graph<'_>, to: &Dense<'_>) -> Result
 }
 
 /// As [`copy`], from whatever `source` puts in rows of `dtype`, given the number of the first.
-fn fill(
+pub fn fill(
     shop: &Workshop<'_>,
     phase: &str,
     dtype: Dtype,

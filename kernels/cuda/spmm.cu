@@ -178,8 +178,11 @@ struct Finish {
   const void* carry_in;
   void* carry_out;        // not null: the last row goes on in the next tile
   const void* own;        // not null: the operand's rows, for added loops
+  const u32* own_at;      // which of those is each row's; null: the one in the same place
   const u8* has_loop;     // rows that need no added loop; null: none
   const void* scales;
+  const void* origin;     // the rows of hop 0, for a teleport or fixed rows
+  const u8* fixed;        // rows that are reset to their origin; null: none
   const void* next_scales;
   void* out;              // unpadded rows of `out_dtype`
   u64* arg;
@@ -188,6 +191,9 @@ struct Finish {
   u64 resumed;            // entries of the first row that earlier tiles held
   u64 first_entry;        // position of the tile's first entry in the matrix
   u64 nnz;
+  double teleport, stays; // the shares of the origin and of the sum
+  double low, high;
+  u64 clamps;
   u32 width, next_stride, out_dtype, mean;
 };
 
@@ -232,11 +238,15 @@ template <class X, class T, Fold fold> DEVICE void finish(const Finish& f) {
       if (f.arg) EACH(i) if (4 * q + i < f.width) f.arg[at + 4 * q + i] = degree == 0 ? f.nnz : total.arg.at[i];
     } else {
       if (f.own && !(f.has_loop && f.has_loop[row])) {
-        const Quad<T> own = fetch((const Quad<X>*)f.own + u64(row) * quads + q);
+        const Quad<T> own = fetch((const Quad<X>*)f.own + u64(f.own_at ? f.own_at[row] : row) * quads + q);
         EACH(i) v.at[i] += own.at[i];
       }
       if (f.scales) EACH(i) v.at[i] *= ((const T*)f.scales)[row];
       if (f.mean && degree) EACH(i) v.at[i] /= T(degree);
+      const Quad<T> origin = f.origin ? fetch((const Quad<T>*)f.origin + u64(row) * quads + q) : v;
+      if (f.teleport != 0) EACH(i) v.at[i] = T(f.stays) * v.at[i] + T(f.teleport) * origin.at[i];
+      if (f.clamps) EACH(i) v.at[i] = v.at[i] < T(f.low) ? T(f.low) : v.at[i] > T(f.high) ? T(f.high) : v.at[i];
+      if (f.fixed && f.fixed[row]) v = origin;
     }
 
     if (f.out && f.out_dtype == F16) write((Half*)f.out + at, q, f.width, v);

@@ -41,6 +41,15 @@ impl Arithmetic {
     }
 }
 
+/// What a hop does to a sum after scaling it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Blend {
+    /// The share that comes from hop 0 instead, or 0.
+    pub teleport: f64,
+    /// The least and the greatest value. A NaN stays.
+    pub clamp: Option<[f64; 2]>,
+}
+
 /// How a tile's rows lie in the whole matrix. A long row may be cut between two of its segments.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Seam {

@@ -170,6 +170,7 @@ macro_rules! with_type {
                 type $T = $Type;
                 $body
             })+
+            #[allow(unreachable_patterns, reason = "the list may be complete")]
             other => unreachable!("{other} has no place here"),
         }
     };

@@ -151,6 +151,32 @@ impl<'a> BlockMut<'a> {
             _ => rows.for_each(|(to, from)| to[..len].copy_from_slice(&from[..len])),
         }
     }
+
+    /// For each `(here, there)`, makes row `here` a copy of row `there` of a block as wide.
+    pub fn copy_rows(&mut self, from: Block<&[u8]>, pairs: impl Iterator<Item = (usize, usize)>) {
+        assert_eq!((self.width, self.dtype), (from.width, from.dtype));
+        let size = self.dtype.size();
+        let (len, to_step, from_step) = (self.width * size, self.stride * size, from.stride * size);
+        let (to, from) = (self.bytes_mut(), from.bytes());
+        for (here, there) in pairs {
+            to[here * to_step..][..len].copy_from_slice(&from[there * from_step..][..len]);
+        }
+    }
+
+    /// The same for columns, of a block as tall.
+    pub fn copy_columns(
+        &mut self,
+        from: Block<&[u8]>,
+        pairs: impl Iterator<Item = (usize, usize)> + Clone,
+    ) {
+        assert_eq!((self.rows, self.dtype), (from.rows, from.dtype));
+        let stride = self.stride;
+        crate::with_number!(self.dtype, T => {
+            for (to, from) in self.values_mut::<T>().chunks_mut(stride).zip(from.values().chunks(from.stride)) {
+                pairs.clone().for_each(|(here, there)| to[here] = from[there]);
+            }
+        })
+    }
 }
 
 /// A tile's entries.

@@ -5,6 +5,7 @@
 //! each of its matrices, and scratch has whatever panels the planner chose.
 
 mod lent;
+mod picked;
 
 use std::{ops::Range, sync::Arc};
 

@@ -39,7 +39,6 @@ fn a_failed_job_harms_nothing_even_with_overwrite() {
     damaged[store.len() / 2] ^= 1;
     sandbox
         .write("short.npy", Array::f32(&[3, 2], [0.0; 6]).to_npy())
-        .write("ints.npy", Array::new("<i8", &[40000], vec![0.0; 40000]).to_npy())
         .write("past.txt", "0 1\n2 40000\n")
         .write("past.npz", Sparse::new(3, &[&[(3, 1.0)]]).to_npz())
         .write("cut.npy", &x[..x.len() - 1])
@@ -56,7 +55,6 @@ fn a_failed_job_harms_nothing_even_with_overwrite() {
         ("cut.npz short.npy", &["cut.npz"]),
         ("damaged.spm x.npy", &["damaged.spm", "block"]),
         ("g.spm absent.npy", &["absent.npy", "No such file"]),
-        ("g.spm ints.npy", &["ints.npy", "float32"]),
         ("g.spm g.spm", &["g.spm is sparse"]),
         ("x.npy x.npy", &["x.npy is dense"]),
         ("g.spm x.npy --memory 1MiB", &["--memory"]),

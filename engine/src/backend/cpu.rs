@@ -83,8 +83,12 @@ impl<'a> CpuBackend<'a> {
         let rows = Rows { offsets, sums_at, sums: &self.sums, seam, carry: carry_in };
         let factors = Factors {
             own: call.own.as_ref().map(|own| view.source(own)),
+            own_at: view.part(&call.own_at),
             has_loop: view.part(&call.has_loop),
             scales: view.part(&call.scales),
+            origin: call.origin.as_ref().map(|origin| view.source(origin)),
+            blend: call.blend,
+            fixed: view.part(&call.fixed),
             next_scales: view.part(&call.next_scales),
         };
 

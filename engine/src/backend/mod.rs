@@ -6,7 +6,7 @@ pub mod cuda;
 
 use std::ops::Range;
 
-use spmill_kernels::{Arithmetic, Seam};
+use spmill_kernels::{Arithmetic, Blend, Seam};
 use spmill_matrix::{Block, Dtype};
 use spmill_storage::dense::{Claim, View};
 
@@ -49,8 +49,12 @@ pub struct Finish<'a> {
     pub sums_at: Part,
     pub seam: Seam,
     pub own: Option<Source<'a>>,
+    pub own_at: Part,
     pub has_loop: Part,
     pub scales: Part,
+    pub origin: Option<Source<'a>>,
+    pub blend: Blend,
+    pub fixed: Part,
     pub next_scales: Part,
     pub out: Option<Sink<'a>>,
     pub arg: Option<Sink<'a>>,

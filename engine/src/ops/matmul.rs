@@ -1,12 +1,12 @@
 //! `matmul`, which is a different piece of work for each kind of operand.
 
-use spmill_matrix::{Norm, SelfLoops};
+use spmill_matrix::{Norm, Reduce, SelfLoops};
 use spmill_planner::job::{Matmul, Rule};
 
 use super::{Operation, series::Series};
 use crate::{
     Error, Result,
-    session::{Facts, Outline, Scope, Task},
+    session::{Facts, Outline, Scope, SparseFacts, Task},
 };
 
 impl Operation for Matmul {
@@ -22,17 +22,7 @@ impl Operation for Matmul {
 fn by_kind<'j>(op: &'j Matmul, scope: &Scope<'_, '_>) -> Result<Box<dyn Operation + 'j>> {
     let Matmul { a, b, .. } = op;
     match (scope.facts(a)?, scope.facts(b)?) {
-        (Facts::Sparse(_), Facts::Dense(_)) => {
-            let (loops, norm) =
-                (a.self_loops.unwrap_or(SelfLoops::Keep), a.norm.unwrap_or(Norm::None));
-            let rule = Rule { loops, norm, teleport: 0.0, clamp: None };
-            Ok(Box::new(Series {
-                graph: a.bare(),
-                x: b,
-                rule,
-                reduce: op.reduce.unwrap_or_default(),
-            }))
-        }
+        (Facts::Sparse(graph), Facts::Dense(_)) => Ok(Box::new(series(op, &graph))),
         (Facts::Dense(_), _) => Err(Error::job(format!(
             "{} is dense, but the first operand must be sparse: an edge list, .npz or .spm",
             scope.name(a)
@@ -42,4 +32,19 @@ fn by_kind<'j>(op: &'j Matmul, scope: &Scope<'_, '_>) -> Result<Box<dyn Operatio
             scope.name(b)
         ))),
     }
+}
+
+/// A sum applies a view's loops and scaling as it goes. Anything else needs the view written out.
+fn series<'j>(op: &'j Matmul, graph: &SparseFacts) -> Series<'j> {
+    let (reduce, rows) = (op.reduce.unwrap_or_default(), op.rows.as_ref());
+    let (mut rule, mut a) = (
+        Rule { loops: SelfLoops::Keep, norm: Norm::None, teleport: 0.0, clamp: None },
+        op.a.clone(),
+    );
+    let square = graph.stats.rows == graph.stats.columns || !graph.shape_known;
+    if reduce == Reduce::Sum && (square || a.self_loops.is_none()) {
+        (rule.loops, rule.norm) =
+            (a.self_loops.take().unwrap_or(rule.loops), a.norm.take().unwrap_or(rule.norm));
+    }
+    Series { graph: a, x: &op.b, rule, reduce, rows, fixed: None, weights: None }
 }

@@ -6,6 +6,7 @@ mod make;
 mod map;
 mod matmul;
 mod propagate;
+mod scatter;
 mod select;
 mod series;
 

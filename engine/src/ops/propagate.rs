@@ -1,7 +1,7 @@
 //! `propagate`.
 
-use spmill_matrix::Reduce;
-use spmill_planner::job::Propagate;
+use spmill_matrix::{Norm, Reduce, SelfLoops};
+use spmill_planner::job::{HopWeights, Propagate};
 
 use super::{Operation, series::Series};
 use crate::{
@@ -11,24 +11,68 @@ use crate::{
 
 impl Operation for Propagate {
     fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        let graph = scope.sparse(&self.graph)?;
-        if let (true, [rows, columns]) =
-            (graph.shape_known, [graph.stats.rows, graph.stats.columns])
-            && rows != columns
-        {
-            return Err(Error::job(format!(
-                "{} is {rows} x {columns}, but hops need a square graph; use matmul",
-                scope.name(&self.graph)
-            )));
-        }
-        series(self).outline(scope)
+        square(self, scope)?;
+        series(self)?.outline(scope)
     }
 
     fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        series(self).perform(task)
+        let features = task.dense(&self.x)?.shape().rows();
+        task.graph(&self.graph.bare(), Some(features))?;
+        square(self, &task.scope())?;
+        series(self)?.perform(task)
     }
 }
 
-fn series(op: &Propagate) -> Series<'_> {
-    Series { graph: op.graph.bare(), x: &op.x, rule: op.rule(), reduce: Reduce::Sum }
+fn square(op: &Propagate, scope: &Scope<'_, '_>) -> Result<()> {
+    let graph = scope.sparse(&op.graph.bare())?;
+    match [graph.stats.rows, graph.stats.columns] {
+        [rows, columns] if graph.shape_known && rows != columns => Err(Error::job(format!(
+            "{} is {rows} x {columns}, but hops need a square graph; use matmul",
+            scope.name(&op.graph)
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn series(op: &Propagate) -> Result<Series<'_>> {
+    let (rule, terms) = (op.rule(), op.hops as usize + 1);
+    let weights = op.weights.as_ref().map(|weights| match weights {
+        HopWeights::Each(weights) => weights.clone(),
+        _ => vec![1.0 / terms as f64; terms],
+    });
+    let overruled = op.graph.norm.is_some_and(|norm| ![rule.norm, Norm::None].contains(&norm))
+        || op.graph.self_loops.is_some_and(|loops| ![rule.loops, SelfLoops::Keep].contains(&loops));
+    let problem = match (&weights, rule.clamp) {
+        _ if overruled => {
+            "the step and its graph's view disagree on `norm` or `self_loops`; give each once"
+                .into()
+        }
+        _ if !(0.0..=1.0).contains(&rule.teleport) => {
+            format!("a teleport is from 0 to 1, not {}", rule.teleport)
+        }
+        (_, Some([low, high])) if !(low..=high).contains(&low) => {
+            format!("a clamp is [least, greatest], not [{low}, {high}]")
+        }
+        (Some(weights), _)
+            if weights.len() != terms || !weights.iter().all(|weight| weight.is_finite()) =>
+        {
+            format!(
+                "`weights` takes {terms} finite numbers, for hops 0 to {}, not {weights:?}",
+                op.hops
+            )
+        }
+        _ => {
+            let (rows, fixed) = (op.rows.as_ref(), op.fixed.as_ref());
+            return Ok(Series {
+                graph: op.graph.bare(),
+                x: &op.x,
+                rule,
+                reduce: Reduce::Sum,
+                rows,
+                fixed,
+                weights,
+            });
+        }
+    };
+    Err(Error::job(problem))
 }

@@ -1,23 +1,114 @@
-//! Not built.
+//! `select`.
+
+use spmill_matrix::{Block, BlockMut, Shape};
+use spmill_planner::job::Select;
+use spmill_storage::{
+    Buffer,
+    dense::{Dense, TRANSIT},
+};
 
 use super::Operation;
 use crate::{
     Error, Result,
+    copy::{copy, fill},
+    host::Workshop,
+    select::{self, Selection},
     session::{Outline, Scope, Task},
 };
-impl Operation for spmill_planner::job::Select {
-    fn outline(&self, _: &Scope<'_, '_>) -> Result<Outline> {
-        Err(Error::job("this operation is not built"))
+
+impl Operation for Select {
+    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
+        let x = scope.dense(&self.x)?;
+        let mut shape = x.shape.clone();
+        if let Some(rows) = &self.rows {
+            shape = shape
+                .with_rows(select::count(scope, rows, (shape.rows(), "row"))?)
+                .map_err(Error::job)?;
+        }
+        if let Some(columns) = &self.columns {
+            let &[rows, width] = shape.axes() else {
+                return Err(Error::job(format!(
+                    "{} is {}, and only a matrix of two axes has `columns`",
+                    scope.name(&self.x),
+                    x.shape
+                )));
+            };
+            let count = select::count(scope, columns, (width, "column"))?;
+            scope.host().machine().require(8 * count)?;
+            shape = Shape::new(&[rows, count]).map_err(Error::job)?;
+        }
+        let mut outline = scope.dense_result(&shape, x.types())?;
+        outline.course.sorts = self.rows.is_some();
+        Ok(outline)
     }
+
     fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        self.outline(&task.scope()).map(drop)
+        let x = task.dense(&self.x)?;
+        let rows = self
+            .rows
+            .as_ref()
+            .map(|rows| Selection::new(task, rows, (x.shape().rows(), "row")))
+            .transpose()?;
+        let columns = self
+            .columns
+            .as_ref()
+            .map(|columns| Selection::new(task, columns, (x.shape().columns(), "column")))
+            .transpose()?;
+        let (to, shop) = (task.draft_one(self)?, task.shop());
+        match (rows, columns) {
+            (None, None) => copy(&shop, "copying", &x, None, &to),
+            (Some(rows), None) => rows.gather(&shop, &x, &to),
+            (None, Some(columns)) => pick_columns(shop, &x, &columns.to_vec()?, &to),
+            (Some(rows), Some(columns)) => {
+                let shape = x.shape().with_rows(to.shape().rows()).map_err(Error::job)?;
+                let whole_rows = shop.scratch(shape, x.dtype())?;
+                rows.gather(&shop, &x, &whole_rows)?;
+                pick_columns(shop, &whole_rows, &columns.to_vec()?, &to)
+            }
+        }
     }
 }
-impl Operation for spmill_planner::job::Scatter {
-    fn outline(&self, _: &Scope<'_, '_>) -> Result<Outline> {
-        Err(Error::job("this operation is not built"))
-    }
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        self.outline(&task.scope()).map(drop)
-    }
+
+/// Reads only the span of the chosen columns, and that a window at a time.
+fn pick_columns(
+    mut shop: Workshop<'_>,
+    from: &Dense<'_>,
+    columns: &[u32],
+    to: &Dense<'_>,
+) -> Result<()> {
+    let (Some(&least), Some(&most)) = (columns.iter().min(), columns.iter().max()) else {
+        return Ok(());
+    };
+    let (dtype, span) = (from.dtype(), u64::from(least)..u64::from(most) + 1);
+    let in_a_row = columns.array_windows().all(|&[before, column]| column == before + 1);
+    let source = |first: u64, mut rows: BlockMut<'_>| {
+        if in_a_row {
+            return Ok(from.read([first, span.start], &mut rows)?);
+        }
+        let (mut transit, size) = (Buffer::new(TRANSIT)?, dtype.size());
+        for window in crate::ranges(span.clone(), (TRANSIT / size) as u64) {
+            let width = (window.end - window.start) as usize;
+            for part in crate::ranges(0..rows.rows() as u64, (TRANSIT / size / width) as u64) {
+                let mut read = Block::packed(
+                    &mut transit[..],
+                    dtype,
+                    [(part.end - part.start) as usize, width],
+                );
+                from.read([first + part.start, window.start], &mut read)?;
+                let mut rows =
+                    rows.slice_mut(part.start as usize..part.end as usize, 0..columns.len());
+                let within = columns
+                    .iter()
+                    .enumerate()
+                    .filter(|&(_, &column)| window.contains(&column.into()));
+                rows.copy_columns(
+                    read.view(),
+                    within.map(|(at, &column)| (at, (u64::from(column) - window.start) as usize)),
+                );
+            }
+        }
+        Ok(())
+    };
+    shop.machine.memory -= size_of_val(columns) as u64;
+    fill(&shop, "selecting columns", dtype, source, None, to)
 }

@@ -1,9 +1,10 @@
 //! Products of one sparse matrix, each with the result of the one before: `propagate` and, with
 //! one hop, `matmul`.
 
-use spmill_matrix::{Norm, Reduce, SelfLoops, SparseStats};
+use spmill_kernels::Blend;
+use spmill_matrix::{Dtype, Norm, Reduce, SelfLoops, SparseStats};
 use spmill_planner::{
-    job::{Operand, Rule},
+    job::{Indices, Operand, Rule},
     schedule::{Place, Work},
 };
 
@@ -12,19 +13,31 @@ use crate::{
     Error, Result,
     copy::copy,
     host::Placement,
-    product::{Operator, Product, without_loops},
+    product::{Operator, Product, with_loops},
+    select::{self, Selection},
     session::{Facts, Outline, Part, Scope, Task},
 };
 
 pub struct Series<'j> {
+    /// The graph, short of what `rule` does to it.
     pub graph: Operand,
     pub x: &'j Operand,
     pub rule: Rule,
     pub reduce: Reduce,
+    pub rows: Option<&'j Indices>,
+    pub fixed: Option<&'j Indices>,
+    /// The weight of each hop from 0, if they are summed.
+    pub weights: Option<Vec<f64>>,
 }
 
 impl Series<'_> {
-    fn plan(&self, scope: &Scope<'_, '_>) -> Result<(Outline, Option<(Work, Placement)>)> {
+    /// The outline and, if there is anything to multiply, its schedule. Rows that are listed out of
+    /// order are computed in order, to scratch, and these are `reordered`.
+    fn plan(
+        &self,
+        scope: &Scope<'_, '_>,
+        reordered: bool,
+    ) -> Result<(Outline, Option<(Work, Placement)>)> {
         let (a, x) = (scope.sparse(&self.graph)?, scope.dense(self.x)?);
         let graph = match a.shape_known {
             true => a.stats,
@@ -42,87 +55,121 @@ impl Series<'_> {
                 x.shape
             )));
         }
-        let (scales_operand, adds_loops) = Operator::traits(self.rule.loops, self.rule.norm);
-        let shape = x.shape.with_rows(rows).map_err(Error::job)?;
+        let count = |indices| select::count(scope, indices, (rows, "row"));
+        let (picked, _) = (self.rows.map(count).transpose()?, self.fixed.map(count).transpose()?);
+        let shape = x.shape.with_rows(picked.unwrap_or(rows)).map_err(Error::job)?;
         let mut outline = scope.dense_result(&shape, x.types().floating())?;
-        let results = &outline.results;
-        let computed = || results.iter().filter(|(part, _)| **part != Part::Hop(0));
-        let places = || {
-            computed().filter_map(|(&part, facts)| {
-                if let Facts::Dense(facts) = facts { Some((part, facts.place)) } else { None }
-            })
+
+        let computed = outline.results.iter().filter_map(|(&part, facts)| match facts {
+            Facts::Dense(facts) if part != Part::Hop(0) => Some((part, facts.place)),
+            _ => None,
+        });
+        let valued = computed.clone().filter(|&(part, _)| part != Part::Arg);
+        let hop = |(part, _)| match part {
+            Part::Hop(hop) => hop.into(),
+            _ => self.weights.iter().flatten().skip(1).count() as u64,
         };
-        let hops = || {
-            places().filter_map(|(part, place)| {
-                if let Part::Hop(hop) = part { Some((hop, place.dtype)) } else { None }
-            })
-        };
+        if shape.count() == 0 || computed.clone().next().is_none() {
+            return Ok((outline, None));
+        }
+        let (scales_operand, adds_loops) = Operator::traits(self.rule.loops, self.rule.norm);
+        let widest = valued
+            .clone()
+            .map(|(_, place)| place.dtype)
+            .max_by_key(|dtype| (dtype.size(), !dtype.is_element()));
         let work = Work {
             graph,
-            graph_in_memory: a.in_memory,
+            graph_in_memory: a.in_memory && picked.is_none(),
             width: shape.columns(),
             x: x.place,
             x_row_major: x.row_major,
             x_alignment: x.alignment,
             out: Place {
-                dtype: hops()
-                    .map(|(_, dtype)| dtype)
-                    .max_by_key(|dtype| dtype.size())
-                    .unwrap_or(x.place.dtype),
-                in_memory: places().all(|(_, place)| place.in_memory),
+                dtype: widest.unwrap_or(Dtype::F32),
+                in_memory: !reordered && computed.clone().all(|(_, place)| place.in_memory),
             },
-            hops: hops().map(|(hop, _)| hop.into()).max().unwrap_or(1),
-            kept: hops().count() as u64,
-            arg: results.contains_key(&Part::Arg),
+            hops: valued.clone().map(hop).max().unwrap_or(1),
+            kept: valued.count() as u64,
+            picked: picked.map(|count| count.min(rows)),
+            arg: outline.results.contains_key(&Part::Arg),
+            sums_hops: outline.results.contains_key(&Part::Sum),
             scales_operand,
             adds_loops,
+            revisits_x: self.rule.teleport != 0.0 || self.fixed.is_some(),
         };
-        if shape.count() == 0 || computed().count() == 0 {
-            return Ok((outline, None));
-        }
         let placement = scope.place(&work, a.exact)?;
         outline.course = (&placement).into();
+        outline.course.sorts |= picked.is_some() || self.fixed.is_some();
         Ok((outline, Some((work, placement))))
     }
 }
 
 impl Operation for Series<'_> {
     fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        self.plan(scope).map(|(outline, _)| outline)
+        self.plan(scope, self.rows.is_some()).map(|(outline, _)| outline)
     }
 
     fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        let (Rule { loops, norm, .. }, name) = (self.rule, task.scope().name(&self.graph));
+        let (Rule { loops, norm, teleport, clamp }, name) =
+            (self.rule, task.scope().name(&self.graph));
         let x = task.dense(self.x)?;
         let mut graph = task.graph(&self.graph, Some(x.shape().rows()))?;
+        // Loops go before rows are cut into segments, so that they have no effect on the rounding.
         if matches!(loops, SelfLoops::Remove | SelfLoops::Replace) {
-            graph = without_loops(graph, task.site())?;
+            graph = with_loops(graph, SelfLoops::Remove, task.site())?;
             task.substitute(&self.graph, graph.clone().into());
         }
-        if norm == Norm::Sym && !graph.stats().symmetric {
-            task.site().progress.note(&format!(
+        let SparseStats { rows: nodes, columns, symmetric, .. } = *graph.stats();
+        if norm == Norm::Sym && nodes == columns && !symmetric {
+            task.scope().note(&format!(
                 "{name} is not symmetric, and is scaled as if it were; did you mean --undirected?"
             ));
         }
-        let (outline, placed) = self.plan(&task.scope())?;
-        let mut drafts = task.draft(outline)?;
-        let (shop, hop_0) = (task.shop(), drafts.remove(&Part::Hop(0)));
-        if let Some((work, Placement { schedule, .. })) = &placed {
-            tracing::debug!("{schedule:?}");
-            let operator = Operator::new(&graph, &name, loops, norm, work.real(), shop.site)?;
-            let results = (1..=work.hops)
-                .filter_map(|hop| Some((hop, drafts.remove(&Part::Hop(hop as u32))?)))
-                .collect();
-            Product {
-                graph,
-                operator,
-                reduce: self.reduce,
-                x: x.clone(),
-                results,
-                arg: drafts.remove(&Part::Arg),
-            }
-            .run(work, schedule, &shop)?;
+        let mut select = |indices| Selection::new(task, indices, (nodes, "row"));
+        let (rows, fixed) =
+            (self.rows.map(&mut select).transpose()?, self.fixed.map(select).transpose()?);
+        let fixed = fixed
+            .map(|fixed| fixed.distinct(task.site())?.0.flags(nodes, task.site()))
+            .transpose()?;
+        let (picks, order) =
+            rows.as_ref().map(|rows| rows.distinct(task.site())).transpose()?.unzip();
+        let order = order.flatten();
+
+        let (outline, placed) = self.plan(&task.scope(), order.is_some())?;
+        let (mut drafts, shop) = (task.draft(outline)?, task.shop());
+        match (drafts.remove(&Part::Hop(0)), &rows) {
+            (Some(hop_0), Some(rows)) => rows.gather(&shop, &x, &hop_0)?,
+            (Some(hop_0), None) => copy(&shop, "copying hop 0", &x, None, &hop_0)?,
+            (None, _) => {}
         }
-        hop_0.map_or(Ok(()), |hop_0| copy(&shop, "copying hop 0", &x, None, &hop_0))
+        let Some((work, Placement { schedule, .. })) = &placed else { return Ok(()) };
+        tracing::debug!("{schedule:?}");
+
+        let mut reorderings = Vec::new();
+        if let (Some(picks), Some(order)) = (&picks, &order) {
+            for draft in drafts.values_mut() {
+                let shape = draft.shape().with_rows(picks.0.len()).map_err(Error::job)?;
+                let in_order = shop.scratch(shape, draft.dtype())?;
+                reorderings.push((order, in_order.clone(), std::mem::replace(draft, in_order)));
+            }
+        }
+        let product = Product {
+            operator: Operator::new(&graph, &name, loops, norm, work.real(), shop.site)?,
+            graph,
+            reduce: self.reduce,
+            blend: Blend { teleport, clamp },
+            fixed,
+            x,
+            picks: picks.as_ref(),
+            results: (1..=work.hops)
+                .filter_map(|hop| Some((hop, drafts.remove(&Part::Hop(hop as u32))?)))
+                .collect(),
+            sum: self.weights.clone().zip(drafts.remove(&Part::Sum)),
+            arg: drafts.remove(&Part::Arg),
+        };
+        product.run(work, schedule, &shop)?;
+        reorderings
+            .into_iter()
+            .try_for_each(|(order, in_order, draft)| order.gather(&shop, &in_order, &draft))
     }
 }

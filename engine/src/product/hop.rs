@@ -3,16 +3,21 @@
 
 use std::ops::Range;
 
-use spmill_kernels::{Arithmetic, Seam};
-use spmill_matrix::{Block, footprint::Processor};
+use spmill_kernels::{Arithmetic, Blend, Seam};
+use spmill_matrix::{Block, Dtype, footprint::Processor};
 use spmill_planner::cut::Chunk;
 use spmill_storage::dense::Dense;
 
-use super::{Operator, RowValues};
+use super::{
+    Operator,
+    outlet::{Outlet, write_args},
+};
 use crate::{
     Result,
     backend::{Call, Data, Finish, PanelRows, Sink, SlotRows, Source, Terms},
     graph::{Graph, GraphReader},
+    row_values::{RowValues, Wanted},
+    select::Picks,
     slot::{Packer, Part, Slot},
 };
 
@@ -40,6 +45,16 @@ pub enum Operand<'a> {
     Panel(usize),
 }
 
+impl<'a> Operand<'a> {
+    /// The rows of one that is not resident, which need nothing done to them.
+    pub fn ready(&self) -> &Strip<'a> {
+        let Self::Stored(strip, None) = self else {
+            unreachable!("the planner stages an operand whose windows are not ready to use")
+        };
+        strip
+    }
+}
+
 /// Where a hop leaves the operand of the next.
 pub enum Next<'a> {
     Nowhere,
@@ -49,12 +64,20 @@ pub enum Next<'a> {
 
 pub struct Hop<'a> {
     pub graph: &'a Graph<'a>,
+    /// Which rows of the whole graph those of `graph` are, if not all.
+    pub picks: Option<&'a Picks>,
     pub operator: &'a Operator,
     pub arithmetic: Arithmetic,
     pub processor: Processor,
     pub operand: Operand<'a>,
-    pub out: Option<Strip<'a>>,
+    /// Hop 0, if the hop teleports to it or has fixed rows.
+    pub origin: Option<Strip<'a>>,
+    pub blend: Blend,
+    pub fixed: Option<&'a RowValues>,
+    pub outlet: Outlet<'a>,
     pub arg: Option<Strip<'a>>,
+    /// What makes each row's args count in the whole graph.
+    pub shifts: Option<&'a RowValues>,
     pub next: Next<'a>,
 }
 
@@ -73,7 +96,7 @@ impl<'a> Hop<'a> {
     ) -> Result<Source<'a>> {
         match self.views(strip) {
             true => Ok(Source::View(strip.matrix.view(rows, strip.columns.clone())?)),
-            false => self.copy_in(strip, rows, slot),
+            false => self.copy_in(strip, &Wanted::Range(rows), slot),
         }
     }
 
@@ -81,15 +104,15 @@ impl<'a> Hop<'a> {
     pub fn copy_in(
         &self,
         strip: &Strip<'_>,
-        rows: Range<u64>,
+        rows: &Wanted<'_>,
         slot: &mut Packer<'_>,
     ) -> Result<Source<'a>> {
-        let (count, width, dtype) =
-            ((rows.end - rows.start) as usize, strip.width(), strip.matrix.dtype());
+        let (count, width, dtype) = (rows.len(), strip.width(), strip.matrix.dtype());
         let stride = self.processor.padded(width);
         let (part, bytes) = slot.input(count * stride * dtype.size());
-        strip.matrix.read(
-            [rows.start, strip.columns.start],
+        rows.read(
+            &strip.matrix,
+            strip.columns.start,
             &mut Block::new(bytes, dtype, [count, width], stride),
         )?;
         Ok(Source::Slot(SlotRows { part, dtype, rows: count }))
@@ -125,41 +148,68 @@ impl<'a> Hop<'a> {
         Ok((Data::Slot(part), values))
     }
 
-    /// The call that finishes a chunk. `own` gives the operand's rows, if loops are added.
+    /// The call that finishes a chunk. `resident` gives the operand's rows, if the back end has them.
     pub fn finish<'c>(
         &'c self,
         chunk: &Chunk,
         (offsets, sums_at): (Data<'c>, Part),
         terms: Option<Terms<'c>>,
-        own: impl FnOnce(Range<u64>, &mut Packer<'_>) -> Result<Source<'c>>,
+        resident: Option<&dyn Fn(Range<u64>) -> Source<'c>>,
         mut slot: Packer<'_>,
     ) -> Result<Call<'c>> {
         let (Chunk(start, end), rows, operator) = (chunk, chunk.finished_rows(), self.operator);
-        let own = operator.adds_loops.then(|| own(rows.clone(), &mut slot)).transpose()?;
-        let mut load = |values| RowValues::load(values, &rows, &mut slot).map(|(part, _)| part);
-        let (has_loop, scales) =
-            (load(operator.has_loop.as_ref())?, load(operator.result_scales.as_ref())?);
+        let (ids_part, ids) = RowValues::load(self.picks.map(|picks| &picks.0), &rows, &mut slot)?;
+        let nodes = if self.picks.is_some() {
+            Wanted::Picked(bytemuck::cast_slice(ids))
+        } else {
+            Wanted::from(&rows)
+        };
+
+        let (own, own_at) = match (resident, &self.operand) {
+            _ if !operator.adds_loops => (None, 0..0),
+            (Some(resident), _) if self.picks.is_some() => {
+                (Some(resident(0..self.graph.stats().columns)), ids_part)
+            }
+            (Some(resident), _) => (Some(resident(rows.clone())), 0..0),
+            (None, operand) => (Some(self.copy_in(operand.ready(), &nodes, &mut slot)?), 0..0),
+        };
+        let origin = self
+            .origin
+            .as_ref()
+            .map(|origin| self.copy_in(origin, &nodes, &mut slot))
+            .transpose()?;
+        let mut load =
+            |values| RowValues::load(values, nodes.clone(), &mut slot).map(|(part, _)| part);
+        let (has_loop, scales, fixed) = (
+            load(operator.has_loop.as_ref())?,
+            load(operator.result_scales.as_ref())?,
+            load(self.fixed)?,
+        );
         let next_scales = match self.next {
             Next::Nowhere => 0..0,
-            // Where both sides are scaled, they are scaled alike.
+            // Where both sides of a square graph are scaled, they are scaled alike.
             _ if operator.result_scales.is_some() && operator.operand_scales.is_some() => {
                 scales.clone()
             }
             _ => load(operator.operand_scales.as_ref())?,
         };
 
-        let mut sink = |strip: &Strip<'a>| {
-            let in_place = (self.processor == Processor::Cpu)
-                .then(|| strip.matrix.claim(rows.clone(), strip.columns.clone()));
-            in_place.flatten().map(Sink::Host).unwrap_or_else(|| {
-                let (rows, dtype) = ((rows.end - rows.start) as usize, strip.matrix.dtype());
+        // Rows go straight to a strip that is in memory, and otherwise wait in the slot.
+        let mut sink = |direct: Option<&Strip<'a>>, dtype: Dtype| {
+            let in_place = direct
+                .filter(|_| self.processor == Processor::Cpu)
+                .and_then(|strip| strip.matrix.claim(rows.clone(), strip.columns.clone()));
+            in_place.map(Sink::Host).unwrap_or_else(|| {
+                let (rows, dtype) =
+                    (nodes.len(), direct.map_or(dtype, |strip| strip.matrix.dtype()));
                 Sink::Slot(SlotRows {
-                    part: slot.output(rows * strip.width() * dtype.size()),
+                    part: slot.output(rows * self.arithmetic.width * dtype.size()),
                     dtype,
                     rows,
                 })
             })
         };
+        let real = self.arithmetic.real();
         Ok(Call::Finish(Finish {
             arithmetic: self.arithmetic,
             terms,
@@ -172,14 +222,21 @@ impl<'a> Hop<'a> {
                 suspends: end.within > 0,
             },
             own,
+            own_at,
             has_loop,
             scales,
+            origin,
+            blend: self.blend,
+            fixed,
             next_scales,
-            out: self.out.as_ref().map(&mut sink),
-            arg: self.arg.as_ref().map(&mut sink),
+            out: self.outlet.is_wanted().then(|| sink(self.outlet.direct(), real)),
+            arg: self
+                .arg
+                .as_ref()
+                .map(|arg| sink(self.shifts.is_none().then_some(arg), Dtype::I64)),
             next: match &self.next {
                 Next::Nowhere => None,
-                Next::Stored(strip) => Some(sink(strip)),
+                Next::Stored(strip) => Some(sink(Some(strip), real)),
                 &Next::Panel(panel) => Some(Sink::Panel(PanelRows {
                     panel,
                     rows: rows.start as usize..rows.end as usize,
@@ -191,12 +248,28 @@ impl<'a> Hop<'a> {
     /// Writes whatever a finished chunk left in its slot.
     pub fn store(&self, chunk: &Chunk, call: &Call<'_>, slot: &Slot) -> Result<()> {
         let Call::Finish(Finish { out, arg, next, .. }) = call else { return Ok(()) };
-        let relay = if let Next::Stored(strip) = &self.next { Some(strip) } else { None };
-        for pair in [(out, self.out.as_ref()), (arg, self.arg.as_ref()), (next, relay)] {
-            if let (Some(Sink::Slot(SlotRows { part, dtype, rows })), Some(strip)) = pair {
-                let block = Block::packed(slot.bytes(part), *dtype, [*rows, strip.width()]);
-                strip.matrix.write([chunk.0.row, strip.columns.start], block)?;
+        let left = |sink: &Option<Sink<'_>>| match sink {
+            Some(Sink::Slot(SlotRows { part, dtype, rows })) => {
+                Some(Block::packed(slot.bytes(part), *dtype, [*rows, self.arithmetic.width]))
             }
+            _ => None,
+        };
+        let write =
+            |strip: &Strip<'_>, rows| strip.matrix.write([chunk.0.row, strip.columns.start], rows);
+        match (left(out), self.outlet.direct()) {
+            (Some(rows), Some(strip)) => write(strip, rows)?,
+            (Some(rows), None) => self.outlet.take(chunk.0.row, rows)?,
+            (None, _) => {}
+        }
+        match (left(arg).zip(self.arg.as_ref()), self.shifts) {
+            (Some((rows, strip)), Some(shifts)) => {
+                write_args(shifts, chunk.finished_rows(), rows, strip)?
+            }
+            (Some((rows, strip)), None) => write(strip, rows)?,
+            (None, _) => {}
+        }
+        if let (Some(rows), Next::Stored(strip)) = (left(next), &self.next) {
+            write(strip, rows)?;
         }
         Ok(())
     }

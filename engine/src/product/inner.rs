@@ -4,7 +4,7 @@
 use spmill_matrix::segments;
 
 use super::{
-    hop::{Hop, Operand, Strip},
+    hop::Hop,
     tiling::{Task, Tiles},
 };
 use crate::{
@@ -18,15 +18,6 @@ use crate::{
 pub struct InnerPass<'a> {
     pub hop: &'a Hop<'a>,
     pub tiles: &'a Tiles,
-}
-
-impl<'a> InnerPass<'a> {
-    fn operand(&self) -> &'a Strip<'a> {
-        let Operand::Stored(strip, None) = &self.hop.operand else {
-            unreachable!("the planner stages an operand whose windows are not ready to use")
-        };
-        strip
-    }
 }
 
 impl<'a> Pass for InnerPass<'a> {
@@ -51,7 +42,7 @@ impl<'a> Pass for InnerPass<'a> {
         match task {
             Task::Accumulate(tile) => {
                 let (runs, [columns, weights]) = self.tiles.load(tile, &mut slot)?;
-                let x = hop.fetch(self.operand(), self.tiles.window(tile), &mut slot)?;
+                let x = hop.fetch(hop.operand.ready(), self.tiles.window(tile), &mut slot)?;
                 Ok(Call::Accumulate {
                     arithmetic: hop.arithmetic,
                     terms: Terms { columns, weights, x, runs },
@@ -65,8 +56,7 @@ impl<'a> Pass for InnerPass<'a> {
                     *first = next;
                     next += segments((end - start).into()) as u32;
                 }
-                let own = |rows, slot: &mut Packer<'_>| hop.copy_in(self.operand(), rows, slot);
-                hop.finish(chunk, (offsets, sums_at), None, own, slot)
+                hop.finish(chunk, (offsets, sums_at), None, None, slot)
             }
         }
     }

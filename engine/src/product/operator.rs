@@ -4,21 +4,14 @@
 //! Degrees are f64 sums in the order of the entries, and each scale is rounded once. The scales go
 //! to scratch, because nothing the size of an axis may be resident.
 
-use std::{
-    io::{BufWriter, Write},
-    ops::Range,
-};
-
-use spmill_matrix::{Codec, Dtype, Norm, SelfLoops};
-use spmill_storage::{Buffer, Cursor, File, Site, Unit};
+use spmill_matrix::{Dtype, Norm, SelfLoops};
+use spmill_storage::{Buffer, Site, Unit};
 
 use crate::{
     Error, ErrorKind, Result,
     graph::{Graph, WALK_BYTES},
-    slot::{Packer, Part},
+    row_values::{BUFFER, RowValues, RowWriter},
 };
-
-const BUFFER: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Operator {
@@ -31,65 +24,42 @@ pub struct Operator {
     pub operand_scales: Option<RowValues>,
 }
 
-/// One value for each row, in scratch.
-#[derive(Clone)]
-pub struct RowValues {
-    file: File,
-    size: usize,
+/// Turns degrees into scales.
+struct Scales<'n> {
+    /// An f64 takes two words.
+    words: RowWriter<u32>,
+    real: Dtype,
+    roots: bool,
+    name: &'n str,
 }
 
-impl RowValues {
-    /// Copies the values of `rows` to a slot. Without `values`, the part is empty.
-    pub fn load<'s>(
-        values: Option<&Self>,
-        rows: &Range<u64>,
-        slot: &mut Packer<'s>,
-    ) -> Result<(Part, &'s [u8])> {
-        let Some(Self { file, size }) = values else { return Ok((0..0, &[])) };
-        let (part, bytes) = slot.input((rows.end - rows.start) as usize * size);
-        file.read_at(rows.start * *size as u64, bytes)?;
-        Ok((part, bytes))
-    }
-}
-
-struct RowWriter {
-    values: RowValues,
-    writer: BufWriter<Cursor>,
-}
-
-impl RowWriter {
-    fn new(size: usize, site: Site<'_>) -> Result<Self> {
-        let file = site.scratch_file()?;
-        Ok(Self {
-            writer: BufWriter::with_capacity(BUFFER, file.writer(0)),
-            values: RowValues { file, size },
-        })
+impl<'n> Scales<'n> {
+    fn new(name: &'n str, norm: Norm, real: Dtype, site: Site<'_>) -> Result<Self> {
+        Ok(Self { words: RowWriter::new(real, site)?, real, roots: norm == Norm::Sym, name })
     }
 
+    /// A degree of 0 scales by 0.
     #[inline]
-    fn push(&mut self, bytes: &[u8]) -> Result<()> {
-        Ok(self
-            .writer
-            .write_all(bytes)
-            .map_err(spmill_storage::Error::io("write", self.values.file.path()))?)
-    }
-
-    /// Adds the scale `1 / divisor`, which is 0 if the divisor is.
-    #[inline]
-    fn push_inverse(&mut self, divisor: f64) -> Result<()> {
+    fn push(&mut self, node: u64, degree: f64) -> Result<()> {
+        let divisor = if self.roots { degree.sqrt() } else { degree };
         let scale = if divisor == 0.0 { 0.0 } else { 1.0 / divisor };
-        match self.values.size {
-            8 => self.push(&scale.to_le_bytes()),
+        match self.real {
+            _ if self.roots && degree < 0.0 => Err(Error::new(
+                ErrorKind::Data,
+                format!(
+                    "{}: node {node} has degree {degree}, and --norm sym takes its square root; \
+                 use --unweighted, or --norm row, col or none",
+                    self.name
+                ),
+            )),
+            Dtype::F64 => Ok(bytemuck::cast::<_, [u32; 2]>(scale)
+                .into_iter()
+                .try_for_each(|word| self.words.push(word))?),
             _ if scale.is_normal() && !(scale as f32).is_normal() => Err(Error::job(format!(
                 "the weights call for a scale of {scale:e}, which f32 cannot hold; use --dtype f64"
             ))),
-            _ => self.push(&(scale as f32).to_le_bytes()),
+            _ => Ok(self.words.push((scale as f32).to_bits())?),
         }
-    }
-
-    fn finish(mut self) -> Result<RowValues> {
-        self.writer.flush().map_err(spmill_storage::Error::io("write", self.values.file.path()))?;
-        Ok(self.values)
     }
 }
 
@@ -102,8 +72,8 @@ impl Operator {
         )
     }
 
-    /// For a `graph` that has been through [`without_loops`] if they are to be removed or replaced.
-    /// `name` is what errors call it.
+    /// For a `graph` that has lost its loops if they are to be removed or replaced, and that is square
+    /// if any are added. `name` is what errors call it.
     pub fn new(
         graph: &Graph<'_>,
         name: &str,
@@ -116,8 +86,8 @@ impl Operator {
         let (_, adds_loops) = Self::traits(loops, norm);
         let marks_loops = loops == SelfLoops::Fill && stats.loops > 0;
         let by_rows = matches!(norm, Norm::Sym | Norm::Row);
-        let mut marks = marks_loops.then(|| RowWriter::new(1, site)).transpose()?;
-        let mut scales = by_rows.then(|| RowWriter::new(real.size(), site)).transpose()?;
+        let mut marks = marks_loops.then(|| RowWriter::new(Dtype::Bool, site)).transpose()?;
+        let mut scales = by_rows.then(|| Scales::new(name, norm, real, site)).transpose()?;
 
         if marks_loops || by_rows {
             site.progress.begin("summing degrees", stats.rows, Unit::Rows);
@@ -133,27 +103,27 @@ impl Operator {
                     return Ok(());
                 }
                 let degree = sum + f64::from(adds_loops && !has_loop);
-                if norm == Norm::Sym && degree < 0.0 {
-                    return Err(Error::new(ErrorKind::Data, format!(
-                        "{name}: node {row} has degree {degree}, and --norm sym takes its square root; \
-                         use --unweighted, or --norm row, col or none"
-                    )));
-                }
                 if let Some(marks) = &mut marks {
-                    marks.push(&[has_loop.into()])?;
+                    marks.push(u8::from(has_loop))?;
                 }
                 if let Some(scales) = &mut scales {
-                    scales.push_inverse(if norm == Norm::Sym { degree.sqrt() } else { degree })?;
+                    scales.push(row, degree)?;
                 }
                 (sum, has_loop) = (0.0, false);
                 Ok(())
             })?;
         }
         let has_loop = marks.map(RowWriter::finish).transpose()?;
-        let result_scales = scales.map(RowWriter::finish).transpose()?;
+        let result_scales = scales.map(|scales| scales.words.finish()).transpose()?;
         let operand_scales = match norm {
-            Norm::Sym => result_scales.clone(),
-            Norm::Col => Some(column_scales(graph, adds_loops, marks_loops, real, site)?),
+            Norm::Sym if stats.rows == stats.columns => result_scales.clone(),
+            Norm::Sym | Norm::Col => Some(column_scales(
+                graph,
+                adds_loops,
+                marks_loops,
+                Scales::new(name, norm, real, site)?,
+                site,
+            )?),
             _ => None,
         };
         Ok(Self { adds_loops, has_loop, result_scales, operand_scales })
@@ -165,7 +135,7 @@ fn column_scales(
     graph: &Graph<'_>,
     adds_loops: bool,
     fills: bool,
-    real: Dtype,
+    mut scales: Scales<'_>,
     site: Site<'_>,
 ) -> Result<RowValues> {
     let stats = graph.stats();
@@ -175,7 +145,6 @@ fn column_scales(
         stats.rows * stats.columns.div_ceil(at_once),
         Unit::Rows,
     );
-    let mut scales = RowWriter::new(real.size(), site)?;
     for columns in crate::ranges(0..stats.columns, at_once) {
         let len = (columns.end - columns.start) as usize;
         let mut memory = Buffer::new(9 * len)?;
@@ -193,22 +162,9 @@ fn column_scales(
             }
             Ok(())
         })?;
-        for (sum, &has_loop) in sums.iter().zip(&*has_loop) {
-            scales.push_inverse(sum + f64::from(adds_loops && has_loop == 0))?;
+        for (column, (sum, &has_loop)) in columns.zip(sums.iter().zip(&*has_loop)) {
+            scales.push(column, sum + f64::from(adds_loops && has_loop == 0))?;
         }
     }
-    scales.finish()
-}
-
-/// The graph with no entry on its diagonal. They go before rows are cut into segments, so that a
-/// loop that is dropped has no effect on the rounding.
-pub fn without_loops<'a>(graph: Graph<'a>, site: Site<'_>) -> Result<Graph<'a>> {
-    if graph.stats().loops == 0 {
-        return Ok(graph);
-    }
-    site.progress.begin("dropping loops", graph.stats().rows, Unit::Rows);
-    let keep = |row, column| row != column;
-    graph
-        .write(site.scratch_file()?, Codec::Raw, graph.stats().weights, keep, site.progress)
-        .map(Graph::Stored)
+    scales.words.finish()
 }

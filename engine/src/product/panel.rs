@@ -31,6 +31,7 @@ pub struct PanelPass<'a> {
     hop: &'a Hop<'a>,
     schedule: &'a Schedule,
     weights: Weights,
+    chunks: u64,
     /// The whole operand, if it is read where it lies.
     in_place: Option<Block<View<'a>>>,
 }
@@ -41,14 +42,19 @@ pub enum Task {
 }
 
 impl<'a> PanelPass<'a> {
-    pub fn new(hop: &'a Hop<'a>, schedule: &'a Schedule, weights: Weights) -> Result<Self> {
+    pub fn new(
+        hop: &'a Hop<'a>,
+        schedule: &'a Schedule,
+        weights: Weights,
+        chunks: u64,
+    ) -> Result<Self> {
         let in_place = match &hop.operand {
             Operand::Stored(strip, _) if schedule.resident.panels == 0 => {
                 Some(strip.matrix.view(0..hop.graph.stats().columns, strip.columns.clone())?)
             }
             _ => None,
         };
-        Ok(Self { hop, schedule, weights, in_place })
+        Ok(Self { hop, schedule, weights, chunks, in_place })
     }
 
     /// The rows that must be placed, in pieces that fit a slot, and a window if they are mapped.
@@ -143,8 +149,7 @@ impl<'a> Pass for PanelPass<'a> {
     fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
         let mut reader = self.reader();
         let read = move |first, into: &mut [u64]| reader.offsets(first, into);
-        let chunks =
-            cut::chunks(self.hop.graph.stats(), self.weights, self.schedule.row_chunks, read);
+        let chunks = cut::chunks(self.hop.graph.stats(), self.weights, self.chunks, read);
         self.placements()
             .map(|rows| Ok(Task::Place(rows)))
             .chain(chunks.map(|chunk| chunk.map(Task::Multiply)))
@@ -182,7 +187,7 @@ impl<'a> Pass for PanelPass<'a> {
                     chunk,
                     (offsets, sums_at),
                     Some(terms),
-                    |rows, _| Ok(self.operand(rows)),
+                    Some(&|rows| self.operand(rows)),
                     slot,
                 )
             }

@@ -7,6 +7,7 @@ use spmill_planner::{
     job::{Chunks, Operand},
     schedule::{Forecast, Machine, Place, Sweep, Work},
 };
+use spmill_storage::dense::Dense;
 
 use super::{
     Session, output,
@@ -144,6 +145,14 @@ impl<'a> Scope<'_, 'a> {
         match [rows, columns, inner].contains(&Some(0)) {
             true => Err(Error::job("a chunk count is at least 1")),
             false => Ok(given),
+        }
+    }
+
+    /// A dense operand's values, if they exist already.
+    pub fn peek(&self, operand: &Operand) -> Option<&Dense<'a>> {
+        match self.session.values.get(self.wired.key(operand))? {
+            Value::Dense { matrix, .. } => Some(matrix),
+            _ => None,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use spmill_matrix::{Codec, Dtype, Shape};
+use spmill_matrix::{Codec, Dtype, Norm, SelfLoops, Shape};
 use spmill_planner::job::Operand;
 use spmill_storage::{File, Site, Store, dense::Dense};
 
@@ -19,6 +19,7 @@ use crate::{
     graph::Graph,
     host::Workshop,
     ops::{self, Operation},
+    product::formed,
 };
 
 /// A value in a form that took work to make, and that later steps may want too.
@@ -102,6 +103,9 @@ impl<'a> Task<'_, 'a> {
                 .once(&key, Form::Transposed(nodes), |site| Ok(graph.transposed(site)?.into()))?
                 .into_graph();
         }
+        let (loops, norm) =
+            (operand.self_loops.unwrap_or(SelfLoops::Keep), operand.norm.unwrap_or(Norm::None));
+        let graph = formed(graph, &self.scope().name(operand), loops, norm, self.site())?;
         self.substitute(operand, graph.clone().into());
         Ok(graph)
     }

@@ -18,6 +18,8 @@ const MOST_HOPS: u32 = 100_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Hop(u32),
+    /// The weighted sum of the hops.
+    Sum,
     Arg,
 }
 
@@ -131,6 +133,9 @@ fn resolve(operand: &Operand, inputs: &BTreeSet<&str>, earlier: &[Wired<'_>]) ->
     let (name, hop) = operand.parts();
     let found = earlier.iter().position(|wired| wired.step.name == name);
     match (found.map(|index| (index, &earlier[index].step.op)), hop) {
+        (Some((index, Op::Propagate(op))), None) if op.weights.is_some() => {
+            Ok(Key::Result(index, Part::Sum))
+        }
         (Some((index, Op::Propagate(op))), hop) if hop.is_none_or(|hop| hop <= op.hops) => {
             Ok(Key::Result(index, Part::Hop(hop.unwrap_or(op.hops))))
         }
@@ -174,7 +179,16 @@ fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
         );
         return Err(Error::job(problem));
     }
-    for kept in op.keep.as_ref().unwrap_or(&Keep::All).ranges(op.hops) {
+    let keep = match &op.keep {
+        Some(keep) => keep.clone(),
+        None if op.weights.is_some() => Keep::from_iter([]),
+        None if op.rule().teleport != 0.0 => Keep::Last,
+        None => Keep::All,
+    };
+    if let (Some(folder), Some(_)) = (&step.output, &op.weights) {
+        files.insert(Part::Sum, folder.join("sum.npy"));
+    }
+    for kept in keep.ranges(op.hops) {
         if *kept.end() > op.hops {
             return Err(Error::job(format!(
                 "hop {} cannot be kept: there are {} hops",

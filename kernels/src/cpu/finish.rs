@@ -1,4 +1,4 @@
-//! From segments to results: join, add the loop, scale, round and write.
+//! From segments to results: join, apply the factors, round and write.
 //!
 //! Rows go through in batches that stay in the first-level cache, so each of these steps is a plain
 //! loop of its own, and memory sees a result row once.
@@ -10,7 +10,7 @@ use spmill_matrix::{
 };
 
 use super::{
-    Isa, Kernels, Terms,
+    Factors, Isa, Kernels, Terms,
     convert::{canonicalise, convert_inline, scale_rows},
     gather::{Gather, Target},
     isa::vectorised,
@@ -33,19 +33,6 @@ pub struct Rows<'a> {
     pub seam: Seam,
     /// The first row's total so far, if it is resumed.
     pub carry: &'a [u8],
-}
-
-/// What an operator does to each row after the sum. An empty slice stands for "none".
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Factors<'a> {
-    /// The operand's own rows, to be added as unit loops.
-    pub own: Option<Block<&'a [u8]>>,
-    /// Non-zero for each row that has a loop already, and so gets none added.
-    pub has_loop: &'a [u8],
-    /// The scale of each row of the result.
-    pub scales: &'a [u8],
-    /// The further scale of each row of the next hop's operand.
-    pub next_scales: &'a [u8],
 }
 
 /// Where finished rows go. A suspended row has no place in the blocks.
@@ -102,8 +89,7 @@ impl<'a, X: Source> Finisher<'a, X> {
         let sum_len = footprint::sum_len(width, arg);
         let scratch: &mut [X::Real] = bytemuck::cast_slice_mut(scratch);
         let (step, streamer) = (scratch.len() / sum_len, Streamer);
-        let is_sum =
-            reduce == Reduce::Sum && self.factors.own.is_none() && self.factors.scales.is_empty();
+        let is_sum = reduce == Reduce::Sum && self.factors.are_none();
 
         for first in share.clone().step_by(step) {
             let rows = first..share.end.min(first + step);
@@ -142,7 +128,7 @@ impl<'a, X: Source> Finisher<'a, X> {
                 self.join(rows, batch, &mut outputs);
                 if !streams {
                     let batch = &mut batch[..written.len() * sum_len];
-                    self.apply(written.clone(), batch);
+                    self.factors.apply::<X>(&self.arithmetic, &self.rows, written.clone(), batch);
                     self.write(written, batch, outputs, &streamer);
                 }
             });
@@ -225,41 +211,6 @@ impl<'a, X: Source> Finisher<'a, X> {
                 for ((best, &term), (arg, position)) in pairs.zip(args.iter_mut().zip(positions)) {
                     let won = (term, first_entry + u64::from(position.widen() as u8));
                     (*best, *arg) = if beats(term, *best) { won } else { (*best, *arg) };
-                }
-            }
-        }
-    }
-
-    /// Turns totals into results, rounding after each step.
-    #[inline(always)]
-    fn apply(&self, rows: Range<usize>, batch: &mut [X::Real]) {
-        let (Rows { offsets, seam, .. }, Arithmetic { width, arg, reduce, .. }) =
-            (self.rows, self.arithmetic);
-        let Factors { own, has_loop, scales, .. } = self.factors;
-        let sum_len = footprint::sum_len(width, arg);
-
-        if let Some(own) = own {
-            let (stride, own) = (own.stride(), own.values::<X>());
-            for (row, total) in rows.clone().zip(batch.chunks_exact_mut(sum_len)) {
-                if has_loop.get(row).is_none_or(|&flag| flag == 0) {
-                    let pairs = total.iter_mut().zip(&own[row * stride..][..width]);
-                    pairs.for_each(|(total, own)| *total = *total + own.real());
-                }
-            }
-        }
-        if let Some(scales) = values(scales).get(rows.clone()) {
-            scale_rows(batch, width, sum_len, scales);
-        }
-        if reduce != Reduce::Sum {
-            for (row, sum) in rows.zip(batch.chunks_exact_mut(sum_len)) {
-                let before = if row == 0 { seam.resumed } else { 0 };
-                let degree = before + u64::from(offsets[row + 1] - offsets[row]);
-                let (total, count) = (sum[..width].iter_mut(), <X::Real>::from_count(degree));
-                match reduce {
-                    _ if degree == 0 => total.for_each(|value| *value = Real::ZERO),
-                    Reduce::Mean => total.for_each(|value| *value = *value / count),
-                    Reduce::Min => total.for_each(|value| *value = -*value),
-                    _ => {}
                 }
             }
         }

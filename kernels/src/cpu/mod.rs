@@ -1,6 +1,7 @@
 //! The kernels on a CPU: each call is cut into shares of work, which threads take in turn.
 
 mod convert;
+mod factors;
 mod finish;
 mod gather;
 mod isa;
@@ -10,7 +11,8 @@ mod vector;
 use std::{iter, mem, ops::Range};
 
 pub use convert::convert;
-pub use finish::{Factors, Outputs, Rows};
+pub use factors::Factors;
+pub use finish::{Outputs, Rows};
 pub use isa::Isa;
 use spmill_matrix::{
     Block, BlockMut, Entries, LINE, Runs, SEGMENT, first_where, footprint, with_element,

@@ -127,8 +127,12 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
     let graph_bytes = 8.0 * rows + entry_bytes * nnz;
     let x_bytes = columns * width * x.dtype.size() as f64;
     let operand = columns * width * operand_size;
-    let results =
-        rows * width * (work.kept as f64 * out.dtype.size() as f64 + 8.0 * f64::from(work.arg));
+    // The last hop may compute only a share of the rows.
+    let share = work.picked.map_or(1.0, |picked| picked as f64 / rows);
+    let results = share
+        * rows
+        * width
+        * (work.kept as f64 * out.dtype.size() as f64 + 8.0 * f64::from(work.arg));
     let cached = |bytes: f64| bytes <= machine.page_cache as f64;
     let on_file = |in_memory: bool, bytes: f64| if in_memory { 0.0 } else { bytes };
     let gpu = machine.gpu.is_some();
@@ -139,7 +143,7 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
     // The sweep, and what must be done before each hop can start.
     let (mut sweep, mut before) = (Load::default(), Load::default());
 
-    if schedule.stages {
+    for _ in 0..u8::from(schedule.stages) + u8::from(schedule.stages_origin) {
         let mut staging = Load::default();
         staging.read(on_file(x.in_memory, x_bytes), cached(x_bytes), CACHE_READ);
         staging.write(operand, cached(operand));
@@ -148,7 +152,8 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
 
     let panel = operand / panels;
     let relays = if schedule.resident.panels == 2 { 0.0 } else { hops - 1.0 };
-    let passes = panels * hops;
+    let sweeps = hops - 1.0 + share;
+    let passes = panels * sweeps;
     let mut gathered = (nnz + rows) * passes * row_span(work, machine, schedule);
     let mut visited = rows * passes;
     match schedule.sweep {
@@ -189,7 +194,9 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
             tiling.write(tile_bytes, cached(tile_bytes));
             tiling.add_to(&mut forecast, machine);
 
-            let streamed = operand * hops * (tiles / windows + f64::from(work.adds_loops));
+            let last_tiles = hit((blocks * share).ceil() * windows, nnz * share);
+            let readings = ((hops - 1.0) * tiles + last_tiles) / windows;
+            let streamed = operand * (readings + sweeps * f64::from(work.adds_loops));
             let in_memory = x.in_memory && !schedule.stages && work.hops == 1;
             let panel_cached = cached(panel * hops.min(2.0));
             sweep.read(on_file(in_memory, streamed), panel_cached, mapping);
@@ -203,6 +210,15 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
             gathered += runs * passes * row_span(work, machine, schedule) * real / operand_size;
             visited += runs * passes;
         }
+    }
+    if work.revisits_x {
+        sweep.read(on_file(x.in_memory, sweeps * operand), cached(2.0 * panel), CACHE_READ);
+        sweep.uploaded += sweeps * operand;
+    }
+    if work.sums_hops {
+        sweep.read(hops * share * operand, cached(2.0 * panel), CACHE_READ);
+        sweep.write((hops - 1.0) * share * operand, cached(2.0 * panel));
+        sweep.downloaded += (hops - 1.0) * operand;
     }
     sweep.write(relays * operand, cached(panel * 2.0));
     sweep.write(on_file(out.in_memory, results), schedule.assembles && cached(results));

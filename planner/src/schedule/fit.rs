@@ -48,17 +48,28 @@ pub fn fit(
     stages: bool,
 ) -> Option<Schedule> {
     let several = panels.parts() > 1;
-    let as_it_lies = work.x_row_major && work.x.dtype == work.operand() && !work.scales_operand;
-    let mappable = as_it_lies && (work.x.in_memory || !several);
+    let mappable = work.is_ready() && (work.x.in_memory || !several);
     let sensible = match residence {
         Residence::InPlace => mappable && !stages && work.hops == 1 && machine.gpu.is_none(),
         Residence::TwoPanels if work.hops == 1 => false,
-        Residence::OnePanel | Residence::TwoPanels => !stages || (several && !work.x.in_memory),
+        _ if !work.x.dtype.is_element() && !stages => false,
+        Residence::OnePanel | Residence::TwoPanels => {
+            !stages || !work.x.dtype.is_element() || (several && !work.x.in_memory)
+        }
         Residence::Sums => stages != mappable && work.graph.columns > 1,
     };
     let assembles = several && !work.out.in_memory;
-    let whole_row = work.width * 2 * work.real().size().max(8 * usize::from(work.arg)) as u64;
-    if !sensible || ((stages || assembles) && Ring::for_copy(machine, whole_row, 0).is_err()) {
+    let own_origin = match stages && !work.scales_operand {
+        true => true,
+        false => work.x_row_major && work.x.dtype == work.real() && (work.x.in_memory || !several),
+    };
+    let stages_origin = (work.revisits_x || work.sums_hops) && !own_origin;
+    let widest = work.real().size().max(work.x.dtype.size()).max(8 * usize::from(work.arg));
+    let whole_row = work.width * (2 * widest as u64) + 8;
+    if !sensible
+        || ((stages || stages_origin || assembles)
+            && Ring::for_copy(machine, whole_row, 0).is_err())
+    {
         return None;
     }
 
@@ -77,8 +88,17 @@ pub fn fit(
         device_bytes: device,
         ..Forecast::default()
     };
-    let mut schedule =
-        Schedule { panels, row_chunks, sweep, stages, assembles, ring, resident, forecast };
+    let mut schedule = Schedule {
+        panels,
+        row_chunks,
+        sweep,
+        stages,
+        stages_origin,
+        assembles,
+        ring,
+        resident,
+        forecast,
+    };
     schedule.forecast = cost::forecast(work, machine, &schedule);
     Some(schedule)
 }
@@ -166,8 +186,9 @@ impl Sizer<'_> {
         let tile_entries = (self.task_bytes() / 2 / entry_bytes).min(graph.nnz).max(SEGMENT as u64);
         let own_bytes = if self.work.adds_loops { row_bytes } else { 0 };
         let finish_row = self.finish_row_bytes() + own_bytes;
+        let lent = self.work.is_ready() && self.work.x.in_memory && self.work.hops == 1;
         let (sent, mapped) = match processor {
-            Processor::Cpu => (0, if self.mapped_operand() { window_bytes } else { 0 }),
+            Processor::Cpu => (0, if lent { 0 } else { window_bytes }),
             Processor::Gpu => (window_bytes, 0),
         };
         let room = (tile_entries * entry_bytes + sent).max(finish_row);
@@ -221,15 +242,20 @@ impl Sizer<'_> {
         self.work.hops > 1 && self.residence != Residence::TwoPanels
     }
 
-    /// What a row that is finished takes in a slot: its offset, its first sum, a loop flag, two
-    /// scales, and its results.
+    /// What a row that is finished takes in a slot: its offset, its first sum, its id, two flags, two
+    /// scales, its origin and its results.
     fn finish_row_bytes(&self) -> u64 {
         let (work, width) = (self.work, self.width as u64);
         let arg = if work.arg { bytes(width, Dtype::I64) } else { 0 };
-        let lent = self.lends(work.out.in_memory && work.x_row_major);
-        let results = if lent { 0 } else { bytes(width, work.out.dtype) + arg };
+        let results = match self.lends(work.out.in_memory && work.x_row_major) {
+            _ if work.reworks_rows() => bytes(width, work.real()) + arg,
+            true => 0,
+            false => bytes(width, work.out.dtype) + arg,
+        };
         let next = if self.relays() { bytes(width, work.real()) } else { 0 };
-        9 + bytes(2, work.real()) + results + next
+        let padded = self.machine.processor().padded(self.width) as u64;
+        let origin = if work.revisits_x { bytes(padded, work.real()) } else { 0 };
+        14 + bytes(2, work.real()) + origin + results + next
     }
 
     fn weight_bytes(&self) -> u64 {
@@ -239,16 +265,6 @@ impl Sizer<'_> {
     fn sum_bytes(&self) -> u64 {
         let padded = self.machine.processor().padded(self.width);
         bytes(footprint::sum_len(padded, self.work.arg) as u64, self.work.real())
-    }
-
-    /// Whether windows come from a file, in any hop.
-    fn mapped_operand(&self) -> bool {
-        let work = self.work;
-        !(work.x.in_memory
-            && work.x_row_major
-            && work.hops == 1
-            && work.x.dtype == work.operand()
-            && !work.scales_operand)
     }
 
     /// The bytes needed on the host and on the GPU.
@@ -262,17 +278,17 @@ impl Sizer<'_> {
             resident.sums_bytes,
             2 * footprint::carry(self.width) as u64,
         ]);
+        let reworked =
+            if work.reworks_rows() { bytes(3 * self.width as u64, Dtype::F64) } else { 0 };
+        let stages = sum(&[ring.footprint(), ring.writers as u64 * reworked]);
         if machine.gpu.is_some() {
-            return (
-                ring.footprint(),
-                sum(&[held, ring.slot_bytes.saturating_mul(ring.slots as u64)]),
-            );
+            return (stages, sum(&[held, ring.slot_bytes.saturating_mul(ring.slots as u64)]));
         }
         let scratch =
             machine.threads * footprint::worker_scratch(self.width, work.arg, work.real());
         let mapped = self.residence == Residence::InPlace && !work.x.in_memory;
         let whole = if mapped { bytes(work.graph.columns * work.width, work.x.dtype) } else { 0 };
-        (sum(&[ring.footprint(), held, scratch as u64, whole]), 0)
+        (sum(&[stages, held, scratch as u64, whole]), 0)
     }
 
     fn fits(&self, ring: &Ring, resident: &Resident) -> bool {

@@ -40,12 +40,18 @@ pub struct Work {
     pub hops: u64,
     /// How many of them are results.
     pub kept: u64,
+    /// The rows that results have, if not all. The last product computes only these.
+    pub picked: Option<u64>,
+    /// Whether one result is a weighted sum of the hops.
+    pub sums_hops: bool,
     /// Whether an arg is written too.
     pub arg: bool,
     /// Whether rows of the operand are scaled before they are used.
     pub scales_operand: bool,
     /// Whether each row gets the operand's own row added.
     pub adds_loops: bool,
+    /// Whether each hop reads the rows of hop 0, to teleport to them or to fix them.
+    pub revisits_x: bool,
 }
 
 /// The type and whereabouts of a dense matrix.
@@ -65,9 +71,21 @@ impl Work {
 
     /// The type in which kernels read the operand. f16 stays as it is where nothing would round it.
     pub fn operand(&self) -> Dtype {
-        let untouched =
-            self.hops == 1 && !self.scales_operand && self.real() == self.x.dtype.real();
+        let alone = self.hops == 1 && !self.scales_operand && !self.revisits_x && !self.sums_hops;
+        let untouched = alone && self.x.dtype.is_element() && self.real() == self.x.dtype.real();
         if untouched { self.x.dtype } else { self.real() }
+    }
+
+    /// Whether the first hop can gather from the operand as it is stored.
+    fn is_ready(&self) -> bool {
+        self.x_row_major && self.x.dtype == self.operand() && !self.scales_operand
+    }
+
+    /// Whether writers work on finished rows, which then wait in their slot unrounded.
+    fn reworks_rows(&self) -> bool {
+        self.picked.is_some()
+            || self.sums_hops
+            || self.out.dtype.size() < 4 && !self.out.dtype.is_element()
     }
 }
 
@@ -111,6 +129,8 @@ pub struct Schedule {
     pub sweep: Sweep,
     /// Whether the operand is first copied to scratch: in panels, converted and scaled.
     pub stages: bool,
+    /// Whether hops need a copy of it that is in panels and converted, but not scaled.
+    pub stages_origin: bool,
     /// Whether results go to scratch in panels, and are put together at the end.
     pub assembles: bool,
     /// The slots and threads of the pipeline.

@@ -17,7 +17,7 @@ pub const WRITER: u64 = 1 << 20;
 const THREAD: u64 = 96 << 10;
 
 /// Bytes that alignment can waste in a slot, which has at most this many parts.
-pub(super) const PADDING: u64 = 16 * ALIGN as u64;
+pub(super) const PADDING: u64 = 24 * ALIGN as u64;
 
 /// The slots and threads of the pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -16,9 +16,12 @@ fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> Work {
         out: file,
         hops,
         kept: hops,
+        picked: None,
+        sums_hops: false,
         arg: false,
         scales_operand: true,
         adds_loops: true,
+        revisits_x: false,
     }
 }
 

@@ -9,6 +9,16 @@ pub struct Exact {
     pub magnitude: f64,
 }
 
+impl Exact {
+    pub fn times(self, factor: f64) -> Self {
+        Self { value: self.value * factor, magnitude: self.magnitude * factor.abs() }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { value: self.value + other.value, magnitude: self.magnitude + other.magnitude }
+    }
+}
+
 pub fn exact(x: &Array) -> Vec<Exact> {
     x.values.iter().map(|&value| Exact { value, magnitude: value.abs() }).collect()
 }

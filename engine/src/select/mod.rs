@@ -1,0 +1,132 @@
+//! Rows that are chosen by id, in any order and in any number.
+
+mod list;
+mod route;
+
+use std::ops::Range;
+
+pub use list::{count, each_number, mask_length};
+use route::Move;
+use spmill_matrix::{BlockMut, Bytes, Dtype, first_where};
+use spmill_storage::{Site, Sorter, dense::Dense};
+
+use crate::{
+    Result,
+    copy::fill,
+    host::Workshop,
+    row_values::{BUFFER, RowValues, RowWriter, Wanted},
+};
+
+/// Ids, checked against their axis, as they were listed.
+pub struct Selection {
+    ids: RowValues,
+    /// Whether each is greater than the one before.
+    rises: bool,
+}
+
+/// Distinct rows, in rising order.
+pub struct Picks(pub RowValues);
+
+impl Picks {
+    /// The places in the list of those that are among `rows`.
+    pub fn within(&self, rows: Range<u64>) -> Result<Range<u64>> {
+        let failure = std::cell::Cell::new(None);
+        let [start, end] = [rows.start, rows.end].map(|row| {
+            first_where(0..self.0.len(), |at| match self.0.get::<u32>(at..at + 1) {
+                Ok(id) => u64::from(id[0]) >= row,
+                Err(error) => failure.replace(Some(error)).is_none(),
+            })
+        });
+        failure.take().map_or(Ok(start..end), Err)
+    }
+
+    /// For each of `axis` rows, whether it is picked.
+    pub fn flags(&self, axis: u64, site: Site<'_>) -> Result<RowValues> {
+        let (mut flags, mut row) = (RowWriter::new(Dtype::Bool, site)?, 0);
+        for id in self.0.iter::<u32>() {
+            let id = u64::from(id?);
+            (std::mem::replace(&mut row, id + 1)..=id)
+                .try_for_each(|row| flags.push(u8::from(row == id)))?;
+        }
+        (row..axis).try_for_each(|_| flags.push(0))?;
+        flags.finish()
+    }
+}
+
+impl Selection {
+    /// The ids, for an axis that is resident anyway.
+    pub fn to_vec(&self) -> Result<Vec<u32>> {
+        self.ids.get(0..self.ids.len())
+    }
+
+    /// Row `i` of `to` becomes the row of `from` that has the `i`th id.
+    pub fn gather(&self, shop: &Workshop<'_>, from: &Dense<'_>, to: &Dense<'_>) -> Result<()> {
+        if !self.rises {
+            return route::run(shop, from, self.sorted(shop.site)?, None, to);
+        }
+        let source = |first: u64, mut rows: BlockMut<'_>| {
+            crate::ranges(first..first + rows.rows() as u64, BUFFER as u64 / 4).try_for_each(
+                |part| {
+                    let ids = self.ids.get(part)?;
+                    Wanted::Picked(&ids).read(from, 0, &mut rows.take_rows(ids.len()))
+                },
+            )
+        };
+        fill(shop, "selecting rows", from.dtype(), source, None, to)
+    }
+
+    /// The reverse: row `i` of `from` goes to the `i`th id, where the last of several stays. Every
+    /// other value has the bytes of `blank`.
+    pub fn scatter(
+        &self,
+        shop: &Workshop<'_>,
+        from: &Dense<'_>,
+        blank: Option<&[u8]>,
+        to: &Dense<'_>,
+    ) -> Result<()> {
+        let (mut moves, mut last) = (sorter(shop.site)?, None::<Move>);
+        self.sorted(shop.site)?.drain(|listed| {
+            listed.iter().try_for_each(|&Move { from: id, to: place }| {
+                let before = last.replace(Move { from: place, to: id });
+                before.filter(|before| before.to != id).map_or(Ok(()), |before| moves.push(before))
+            })
+        })?;
+        moves.extend(last.as_slice())?;
+        route::run(shop, from, moves, blank, to)
+    }
+
+    /// The distinct ids and, unless that is the list itself, the list in terms of places among them.
+    pub fn distinct(&self, site: Site<'_>) -> Result<(Picks, Option<Self>)> {
+        if self.rises {
+            return Ok((Picks(self.ids.clone()), None));
+        }
+        let (mut picks, mut places) = (RowWriter::new(Dtype::U32, site)?, sorter(site)?);
+        let (mut last, mut count) = (None, 0);
+        self.sorted(site)?.drain(|listed| {
+            listed.iter().try_for_each(|&Move { from: id, to: place }| {
+                if last.replace(id) != Some(id) {
+                    picks.push(id)?;
+                    count += 1;
+                }
+                places.push(Move { from: place, to: count - 1 })
+            })
+        })?;
+        let mut ids = RowWriter::new(Dtype::U32, site)?;
+        places.drain(|ranks| ranks.iter().try_for_each(|rank| ids.push(rank.to)))?;
+        Ok((Picks(picks.finish()?), Some(Self { ids: ids.finish()?, rises: false })))
+    }
+
+    /// Each id, with its place in the list.
+    fn sorted<'s>(&self, site: Site<'s>) -> Result<Sorter<'s, Move>> {
+        let mut moves = sorter(site)?;
+        for (to, id) in (0..).zip(self.ids.iter()) {
+            moves.push(Move { from: id?, to })?;
+        }
+        Ok(moves)
+    }
+}
+
+/// A sorter in a quarter of the memory.
+fn sorter(site: Site<'_>) -> Result<Sorter<'_, Move>> {
+    Ok(Sorter::new(Site { memory: Bytes(site.memory.0 / 4), ..site })?)
+}

@@ -1,0 +1,40 @@
+//! Reads rows that need not be neighbours.
+
+use spmill_matrix::BlockMut;
+
+use super::{Dense, TRANSIT};
+use crate::Result;
+
+/// Rows with less than this between them are read in one go, with what is between them.
+const GAP: usize = 16 << 10;
+
+impl Dense<'_> {
+    /// Copies out `rows`, which never fall, from `column` on.
+    pub fn read_picked(&self, rows: &[u32], column: u64, into: &mut BlockMut<'_>) -> Result<()> {
+        for piece in self.pieces(&(0..1), &(column..column + into.width() as u64)) {
+            let columns = column + piece.columns.start as u64..column + piece.columns.end as u64;
+            let (mut into, mut rest) = (into.slice_mut(0..rows.len(), piece.columns), rows);
+            let row_bytes = piece.stride * self.dtype.size();
+            while let [first, ..] = *rest {
+                let apart = |from: u32, to: u32| (to - from) as usize * row_bytes;
+                let near = |&&[before, row]: &&[u32; 2]| {
+                    self.in_memory() || (apart(before, row) <= GAP && apart(first, row) < TRANSIT)
+                };
+                let group;
+                (group, rest) = rest.split_at(1 + rest.array_windows().take_while(near).count());
+                let mut into = into.take_rows(group.len());
+                if group.array_windows().all(|&[before, row]| row == before + 1) {
+                    self.read([first.into(), columns.start], &mut into)?;
+                    continue;
+                }
+                let span = self
+                    .view(first.into()..u64::from(group[group.len() - 1]) + 1, columns.clone())?;
+                into.copy_rows(
+                    span.view(),
+                    group.iter().map(|row| (row - first) as usize).enumerate(),
+                );
+            }
+        }
+        Ok(())
+    }
+}
