@@ -67,7 +67,7 @@ proptest! {
 }
 
 #[test]
-fn papers_that_share_an_author_are_averaged_without_forming_the_path() {
+fn two_steps_share_one_transpose() {
     const PAPERS: usize = 50_000;
     let sandbox = Sandbox::new();
     sandbox.write("writes.npz", Sparse { rows: vec![vec![(0, 1.0)]; PAPERS], columns: 1 }.to_npz());
@@ -80,7 +80,7 @@ fn papers_that_share_an_author_are_averaged_without_forming_the_path() {
         ]");
     let log = sandbox.run("run plan.toml --memory 64MiB -v").err;
     assert!(sandbox.read("y.npy")[128..] == sandbox.read("x.npy")[128..]);
-    assert_eq!(log.matches("reading the store").count(), 1, "it is transposed once: {log}");
+    assert!(log.contains("\"authors\"}: reading") && !log.contains("\"again\"}: reading"), "{log}");
 }
 
 #[test]

@@ -33,7 +33,10 @@ impl Operation for Scatter {
                 (Shape::new(&[size, classes]), Types::of(Dtype::F32))
             }
             Some(_) => {
-                return Err(Error::job(format!("{name} is {}, but labels are one column", x.shape)));
+                return Err(Error::job(format!(
+                    "{name} is {}, but labels are one column",
+                    x.shape
+                )));
             }
         };
         let mut outline = scope.dense_result(&shape.map_err(Error::job)?, types)?;
