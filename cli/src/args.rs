@@ -5,9 +5,10 @@ use std::{num::NonZero, path::PathBuf};
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use spmill::{
-    Bytes, Codec, Device, Distribution, Dtype, Duplicates, HopWeights, Keep, Norm, Recipe, Reduce,
-    SelfLoops,
+    Bytes, Codec, Device, Distribution, Dtype, HopWeights, Keep, Norm, Recipe, Reduce, SelfLoops,
 };
+
+use crate::reading::Reading;
 
 /// Multiplies graphs that fit neither GPU memory nor RAM, within a stated memory budget.
 #[derive(Parser)]
@@ -188,6 +189,8 @@ pub enum Command {
         /// Any readable matrix
         path: PathBuf,
         #[command(flatten)]
+        reading: Reading,
+        #[command(flatten)]
         budget: Budget,
     },
 
@@ -228,26 +231,6 @@ fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
     text.split_once('=')
         .map(|(name, path)| (name.into(), path.into()))
         .ok_or("write it as NAME=PATH")
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Reading the first input")]
-pub struct Reading {
-    /// Make each listed pair one entry in each direction
-    #[arg(long)]
-    pub undirected: bool,
-    /// Reverse the edges. `source target` is otherwise A[target, source]
-    #[arg(long)]
-    pub transpose: bool,
-    /// The size of the graph [default: the features' rows, or the largest id plus one]
-    #[arg(long, value_name = "N")]
-    pub nodes: Option<u64>,
-    /// Drop the weights
-    #[arg(long)]
-    pub unweighted: bool,
-    /// What becomes of repeated entries: sum, keep, first, max or error
-    #[arg(long, value_name = "RULE")]
-    pub duplicates: Option<Duplicates>,
 }
 
 #[derive(Args)]

@@ -6,7 +6,7 @@ use spmill::{Chunks, Indices, Input, Job, Op, Resources, Step};
 
 use crate::{
     Failure,
-    args::{Budget, Common, Plan, Reading},
+    args::{Budget, Common, Plan},
 };
 
 /// A job of one step, which is named after its operation.
@@ -53,17 +53,6 @@ impl Plan {
             job.inputs.get_mut(name).ok_or_else(missing)?.path = path.clone();
         }
         Ok(job)
-    }
-}
-
-impl Reading {
-    pub fn input(&self, path: PathBuf) -> Input {
-        let input = Input::new(path)
-            .undirected(self.undirected)
-            .transpose(self.transpose)
-            .unweighted(self.unweighted);
-        let input = self.nodes.into_iter().fold(input, Input::nodes);
-        self.duplicates.into_iter().fold(input, Input::duplicates)
     }
 }
 

@@ -5,6 +5,7 @@
 mod args;
 mod display;
 mod job;
+mod reading;
 
 use std::{
     fmt,
@@ -131,8 +132,8 @@ fn obey(command: Command, display: Display) -> Result<(), Failure> {
                 json,
             );
         }
-        Command::Verify { path, budget } => {
-            spmill::verify(&path, &budget.over(Resources::new()))?;
+        Command::Verify { path, reading, budget } => {
+            spmill::verify_input(reading.input(path.clone()), &budget.over(Resources::new()))?;
             return print(&format!("{}: ok", path.display()), false);
         }
         Command::Devices { json } => return print(&spmill::devices(), json),

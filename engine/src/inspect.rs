@@ -5,14 +5,16 @@ use std::{env, fmt, path::Path};
 use serde::Serialize;
 use spmill_matrix::{Bytes, Codec, Dtype};
 use spmill_planner::job::{Input, Resources, Role};
-use spmill_storage::{Disk, Site, Store, Unwatched, dense::Dense};
+use spmill_storage::{
+    Disk, Site, Store, Unwatched,
+    input::{Keys, Opened},
+};
 
 use crate::{
     Result,
     backend::cuda,
-    graph::Graph,
     host::Host,
-    session::{self, Value},
+    session::{self, Facts, Value},
     system,
 };
 
@@ -41,6 +43,8 @@ pub struct SparseInfo {
     pub nnz: u64,
     /// Whether they have weights.
     pub weighted: bool,
+    /// How many a row has, on average.
+    pub mean_degree: f64,
     /// How many the longest row has.
     pub max_degree: u64,
     /// How many are on the diagonal.
@@ -49,61 +53,78 @@ pub struct SparseInfo {
     pub symmetric: bool,
 }
 
-/// Says what a file holds. An array or a store answers from its header; any other sparse file is
-/// read through, within `resources`.
+/// Says what a file holds. An array or a store answers from its header; any other file is read
+/// through, within `resources`.
 pub fn info(input: impl Into<Input>, resources: &Resources) -> Result<Info> {
-    let (format, store) = match read(&input.into(), resources)? {
-        Contents::Sparse(format, store) => (format, store),
-        Contents::Dense(matrix) => {
-            let (shape, dtype) = (matrix.shape().axes().into(), matrix.dtype());
-            return Ok(Info { kind: "dense", format: "array".into(), shape, dtype, sparse: None });
-        }
-    };
-    let stats = store.stats();
-    let sparse = SparseInfo {
-        nnz: stats.nnz,
-        weighted: stats.weights.is_some(),
-        max_degree: stats.max_degree,
-        self_loops: stats.loops,
-        symmetric: stats.symmetric,
-    };
-    let (shape, dtype) = (vec![stats.rows, stats.columns], stats.weights.unwrap_or(Dtype::F32));
-    Ok(Info { kind: "sparse", format, shape, dtype, sparse: Some(sparse) })
+    inspect(&input.into(), resources, false)
 }
 
 /// Checks all that a file's format lets one check: every checksum of a store or an archive, every
-/// line of an edge list, and the length of an array.
+/// line of a table, and the length of an array.
 pub fn verify(path: impl AsRef<Path>, resources: &Resources) -> Result<()> {
-    match read(&Input::new(path.as_ref()), resources)? {
-        Contents::Sparse(_, store) => Ok(store.verify(&Unwatched)?),
-        Contents::Dense(_) => Ok(()),
-    }
+    verify_input(path.as_ref(), resources)
 }
 
-enum Contents {
-    Sparse(String, Store),
-    Dense(Dense<'static>),
+/// As [`verify`], for a file that is read in a way of its own.
+pub fn verify_input(input: impl Into<Input>, resources: &Resources) -> Result<()> {
+    inspect(&input.into(), resources, true).map(drop)
 }
 
-fn read(input: &Input, resources: &Resources) -> Result<Contents> {
+fn inspect(input: &Input, resources: &Resources, thorough: bool) -> Result<Info> {
     let (disk, host) = (Disk::new(resources.page_cache), Host::new(resources)?);
     host.require_floor()?;
-    Ok(match session::open(input, Role::Graph, &disk)? {
-        Value::Dense { matrix, .. } => Contents::Dense(matrix),
-        Value::Graph(Graph::Stored(store)) => {
-            Contents::Sparse(format!("store, {}", store.codec()), store)
+    let (machine, scratch) =
+        (host.machine(), resources.scratch.clone().unwrap_or_else(env::temp_dir));
+    let (memory, threads) = (Bytes(machine.spare()), machine.threads);
+    let site = Site { disk: &disk, scratch: &scratch, memory, threads, progress: &Unwatched };
+
+    let keys = Keys { thorough, ..session::keys(input, Role::Graph)? };
+    let opened = spmill_storage::input::open(&input.path, &keys, &disk)?;
+    let format = match &opened {
+        Opened::Store(store) if thorough => {
+            return Ok(store.verify(&Unwatched).map(|()| Info::of(store, None))?);
         }
-        Value::Graph(Graph::Borrowed(_)) => unreachable!("a file is not borrowed"),
-        Value::Listed(listed) => {
-            let (machine, scratch) =
-                (host.machine(), resources.scratch.clone().unwrap_or_else(env::temp_dir));
-            let (memory, threads) = (Bytes(machine.spare()), machine.threads);
-            let site =
-                Site { disk: &disk, scratch: &scratch, memory, threads, progress: &Unwatched };
+        Opened::Store(store) => return Ok(Info::of(store, None)),
+        Opened::Listed(listed) => {
             let store = listed.import(None, site.scratch_file()?, Codec::Raw, None, site)?;
-            Contents::Sparse(listed.survey.format.to_string(), store)
+            return Ok(Info::of(&store, Some(listed.format)));
         }
-    })
+        Opened::Dense(_, format) => *format,
+        Opened::Encoded(decoder) => decoder.sketch().format,
+    };
+    let mut value = session::value(opened, input)?;
+    if let Value::Encoded(encoded) = &value {
+        if !encoded.decoder.sketch().exact {
+            value = encoded.decode(site)?;
+        } else if thorough {
+            encoded.decoder.check(site)?;
+        }
+    }
+    let Facts::Dense(x) = value.facts() else { unreachable!("it was opened as dense") };
+    let (format, shape) = (format.into(), x.shape.axes().into());
+    Ok(Info { kind: "dense", format, shape, dtype: x.nominal, sparse: None })
+}
+
+impl Info {
+    /// Of a store, or of what was imported to it from `format`.
+    fn of(store: &Store, format: Option<&str>) -> Self {
+        let stats = store.stats();
+        let sparse = SparseInfo {
+            nnz: stats.nnz,
+            weighted: stats.weights.is_some(),
+            mean_degree: stats.nnz as f64 / stats.rows.max(1) as f64,
+            max_degree: stats.max_degree,
+            self_loops: stats.loops,
+            symmetric: stats.symmetric,
+        };
+        Self {
+            kind: "sparse",
+            format: format.map_or_else(|| format!("store, {}", store.codec()), Into::into),
+            shape: vec![stats.rows, stats.columns],
+            dtype: stats.weights.unwrap_or(Dtype::F32),
+            sparse: Some(sparse),
+        }
+    }
 }
 
 impl fmt::Display for Info {
@@ -114,7 +135,8 @@ impl fmt::Display for Info {
             "kind        {} ({})\nshape       {shape}\ndtype       {}",
             self.kind, self.format, self.dtype
         )?;
-        let Some(SparseInfo { nnz, weighted, max_degree, self_loops, symmetric }) = self.sparse
+        let Some(SparseInfo { nnz, weighted, mean_degree, max_degree, self_loops, symmetric }) =
+            self.sparse
         else {
             return Ok(());
         };
@@ -122,7 +144,7 @@ impl fmt::Display for Info {
             (if weighted { "" } else { " (unweighted)" }, if symmetric { "yes" } else { "no" });
         write!(
             f,
-            "{weighted}\nnnz         {nnz}\nmax degree  {max_degree}\nself loops  {self_loops}\nsymmetric   {symmetric}"
+            "{weighted}\nnnz         {nnz}\nmean degree {mean_degree:.2}\nmax degree  {max_degree}\nself loops  {self_loops}\nsymmetric   {symmetric}"
         )
     }
 }

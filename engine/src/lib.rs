@@ -43,13 +43,15 @@ use std::ops::Range;
 pub use borrowed::{DenseView, SparseView};
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Canceller, Event, Progress};
-pub use inspect::{CpuInfo, Devices, GpuInfo, Info, SparseInfo, devices, info, verify};
+pub use inspect::{
+    CpuInfo, Devices, GpuInfo, Info, SparseInfo, devices, info, verify, verify_input,
+};
 pub use plan::{plan_text, read_plan};
 pub use report::{Report, StepReport};
 pub use run::{Run, Running};
 pub use spmill_matrix::{
-    Bytes, Codec, Distribution, Dtype, Duplicates, Element, Norm, Offset, Real, Reduce, SelfLoops,
-    f16,
+    Bytes, Codec, Column, Distribution, Dtype, Duplicates, Element, Kind, Norm, Offset, Real,
+    Reduce, SelfLoops, UnknownIds, f16,
 };
 pub use spmill_planner::job::{
     Add, Axis, Chunks, Concat, Convert, Device, Format, Generate, HopWeights, Indices, Input, Job,

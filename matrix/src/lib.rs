@@ -9,6 +9,7 @@ mod csr;
 mod element;
 pub mod footprint;
 mod options;
+mod reading;
 mod split;
 mod stats;
 mod tile;
@@ -18,8 +19,9 @@ pub use csr::{Csr, Offset, Offsets};
 pub use element::{Element, Number, Real};
 pub use half::{bf16, f16};
 pub use options::{
-    Codec, Distribution, Dtype, Duplicates, Norm, Reading, Reduce, SelfLoops, nearest, unknown,
+    Codec, Distribution, Dtype, Duplicates, Norm, Reduce, SelfLoops, nearest, unknown,
 };
+pub use reading::{Column, Fields, Kind, Reading, Role, UnknownIds};
 pub use split::Split;
 pub use stats::{Census, Shape, SparseStats, mix};
 pub use tile::{Block, BlockMut, Entries, Runs};

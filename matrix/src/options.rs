@@ -1,9 +1,5 @@
 //! The choices that users make by name.
 
-use std::ops::Not;
-
-use serde::Serialize;
-
 /// The candidate that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
@@ -208,22 +204,4 @@ named! {
         /// A dense matrix of standard normal values.
         Normal = "normal",
     }
-}
-
-/// How a file becomes a sparse matrix.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-pub struct Reading {
-    /// Each listed pair becomes one entry in each direction.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub undirected: bool,
-    /// Rows and columns change places.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub transpose: bool,
-    /// The number of rows and of columns.
-    pub nodes: Option<u64>,
-    /// Weights are dropped, before repeats are compared.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub unweighted: bool,
-    /// What becomes of repeats. The default depends on the format and on `undirected`.
-    pub duplicates: Option<Duplicates>,
 }

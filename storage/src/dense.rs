@@ -65,45 +65,15 @@ struct Piece {
 }
 
 impl<'a> Dense<'a> {
-    /// Opens an `.npy` file.
-    pub fn open(file: File) -> Result<Self> {
-        let (header, start) =
-            npy::Header::read(&mut file.reader(0)).map_err(|e| file.invalid(e))?;
-        let Some(dtype) = header.dtype() else {
-            return Err(file.invalid(format!(
-                "its values are of type '{}'; save it as little-endian float16, float32 or float64",
-                header.descr.escape_debug()
-            )));
-        };
-        let shape = Shape::new(&header.shape).map_err(|problem| file.invalid(problem))?;
-        if header.fortran_order && header.shape.len() > 2 {
-            return Err(file.invalid("a batch must be in C order; use numpy.ascontiguousarray"));
-        }
-        if !start.is_multiple_of(dtype.size() as u64) {
-            return Err(file.invalid(format!("its values start at byte {start}; save it again")));
-        }
-        let panels = Split::even(shape.columns(), shape.columns());
-        let dense = Self::whole_file(file, start, shape, dtype)?;
-        Ok(if header.fortran_order { Self { panels, ..dense } } else { dense })
-    }
-
-    /// Opens a file of nothing but values, in C order.
-    pub fn open_raw(file: File, shape: Shape, dtype: Dtype) -> Result<Self> {
-        Self::whole_file(file, 0, shape, dtype)
-    }
-
-    fn whole_file(file: File, start: u64, shape: Shape, dtype: Dtype) -> Result<Self> {
-        let (needed, size) = (start + shape.count() * dtype.size() as u64, file.size());
-        if needed != size {
-            let cause = match size < needed {
-                true => "it was cut off, so copy or save it again",
-                false => "something else follows them, so save the array alone",
-            };
-            return Err(file.invalid(format!(
-                "{shape} values of {dtype} end at byte {needed}, but the file has {size}; {cause}"
-            )));
-        }
-        Ok(Self::in_c_order(Backing::File { file, start }, shape, dtype))
+    /// The values from byte `start` of a file on, which is a multiple of their size.
+    pub(crate) fn in_file(
+        file: File,
+        start: u64,
+        shape: Shape,
+        dtype: Dtype,
+        panels: Split,
+    ) -> Self {
+        Self { backing: Backing::File { file, start }, shape, dtype, panels }
     }
 
     /// Begins an `.npy` array in an empty file.

@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of `spmill`, and only what that crate re-exports is stable.
 
+mod array;
 mod buffer;
 mod cache;
 mod crew;
@@ -11,6 +12,7 @@ mod envelope;
 mod error;
 mod file;
 mod generate;
+pub mod input;
 pub mod npy;
 mod publish;
 pub mod record;
@@ -27,5 +29,5 @@ pub use generate::{generate_graph, normal};
 pub use publish::{Staged, folder_of};
 pub use site::{Progress, Site, Unit, Unwatched};
 pub use sort::{Record, Sorter};
-pub use sparse::{SparseFormat, Survey, export, import, survey, transpose};
+pub use sparse::{Listed, export, transpose};
 pub use store::{Store, StoreReader, StoreWriter};

@@ -7,11 +7,31 @@ use spmill_matrix::Dtype;
 /// The first bytes of every `.npy` file.
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
-const NOT_NPY: &str = "this is not an .npy array; save it with numpy.save or, if it holds raw values, \
-                       give the input's `shape` and `dtype` in a plan";
+pub(crate) const NOT_NPY: &str = "this is not an .npy array; save it with numpy.save or, if it holds raw values, \
+                       give the input's `shape` and `dtype` (--shape and --raw)";
 
 /// The longest header that is read. One for a plain array takes about a hundred bytes.
 const MAX_HEADER: usize = 1 << 16;
+
+/// NumPy's code for each type, short of its byte order. It has no bf16.
+const TYPES: [(Dtype, &str); 12] = [
+    (Dtype::F16, "f2"),
+    (Dtype::F32, "f4"),
+    (Dtype::F64, "f8"),
+    (Dtype::I8, "i1"),
+    (Dtype::I16, "i2"),
+    (Dtype::I32, "i4"),
+    (Dtype::I64, "i8"),
+    (Dtype::U8, "u1"),
+    (Dtype::U16, "u2"),
+    (Dtype::U32, "u4"),
+    (Dtype::U64, "u8"),
+    (Dtype::Bool, "b1"),
+];
+
+pub(crate) fn dtype_of(code: &str) -> Option<Dtype> {
+    TYPES.iter().find(|(_, known)| *known == code).map(|&(dtype, _)| dtype)
+}
 
 /// What an array's header says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,20 +45,11 @@ pub struct Header {
 }
 
 impl Header {
-    /// The header of a row-major array.
+    /// The header of a row-major array, of any type but bf16.
     pub fn new(dtype: Dtype, shape: &[u64]) -> Self {
-        let kind = if dtype == Dtype::I64 { 'i' } else { 'f' };
-        Self {
-            descr: format!("<{kind}{}", dtype.size()),
-            fortran_order: false,
-            shape: shape.into(),
-        }
-    }
-
-    /// The type, if it is one that dense matrices have.
-    pub fn dtype(&self) -> Option<Dtype> {
-        let all = [Dtype::F16, Dtype::F32, Dtype::F64, Dtype::I64];
-        all.into_iter().find(|&dtype| Self::new(dtype, &[]).descr == self.descr)
+        let (_, code) = TYPES.iter().find(|(known, _)| *known == dtype).expect("bf16 is refused");
+        let order = if dtype.size() == 1 { '|' } else { '<' };
+        Self { descr: format!("{order}{code}"), fortran_order: false, shape: shape.into() }
     }
 
     /// Reads a header and returns it with its length, or says what is wrong with it.

@@ -9,7 +9,10 @@ use std::{
 };
 
 use spmill_planner::job::{self, Chunks, Job, Op};
-use spmill_storage::record::{Ledger, Stamp, Standing};
+use spmill_storage::{
+    input::Location,
+    record::{Ledger, Stamp, Standing},
+};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -17,13 +20,25 @@ use crate::{Error, ErrorKind, Result};
 /// Resources and chunks change no bit of a result, and are left out.
 pub fn identity(job: &Job, used: &BTreeSet<&str>) -> Result<String> {
     let (mut essence, mut stamps) = (Job::new(), String::new());
+    let inputs = job.inputs.iter().filter(|(name, _)| used.contains(name.as_str()));
+    let tables = inputs.flat_map(|(_, input)| [&input.fields.source_ids, &input.fields.target_ids]);
+    let used: BTreeSet<&str> =
+        tables.flatten().map(|name| &**name).chain(used.iter().copied()).collect();
     for (name, input) in job.inputs.iter().filter(|(name, _)| used.contains(name.as_str())) {
-        let failed = || spmill_storage::Error::io("open", &input.path);
-        let (path, mut input) = (input.path.canonicalize().map_err(failed())?, input.clone());
-        let Stamp { size, modified: (seconds, nanoseconds) } =
-            (&fs::metadata(&path).map_err(failed())?).into();
-        writeln!(stamps, "# {size} bytes at {seconds}.{nanoseconds:09}").ok();
-        input.path = as_text(&path);
+        let mut input = input.clone();
+        let mut location = Location::of(&input.path);
+        location.path =
+            location.path.canonicalize().map_err(spmill_storage::Error::io("open", &input.path))?;
+        for file in location.files()? {
+            let Stamp { size, modified: (seconds, nanoseconds) } =
+                (&fs::metadata(&file).map_err(spmill_storage::Error::io("open", &file))?).into();
+            let part = as_text(file.strip_prefix(&location.path).unwrap_or(&file));
+            let part = part.to_string_lossy() + if file == location.path { "" } else { ": " };
+            writeln!(stamps, "# {part}{size} bytes at {seconds}.{nanoseconds:09}").ok();
+        }
+        let mut path = location.path.into_os_string();
+        location.member.iter().for_each(|member| path.push(format!(":{member}")));
+        input.path = as_text(path.as_ref());
         essence.inputs.insert(name.clone(), input);
     }
     for mut step in job.steps.iter().cloned().map(|step| step.chunks(Chunks::new())) {
@@ -35,12 +50,15 @@ pub fn identity(job: &Job, used: &BTreeSet<&str>) -> Result<String> {
     Ok(job::to_toml(&essence)? + &stamps)
 }
 
-/// Checks that no output is another output, or an input.
+/// Checks that no output is another output, an input, or among an input's parts.
 pub fn distinct<'p>(outputs: impl Iterator<Item = &'p Path>, job: &Job) -> Result<()> {
     let file_id =
         |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
-    let inputs: BTreeSet<_> =
-        job.inputs.values().filter_map(|input| file_id(&input.path)).collect();
+    let locations: Vec<_> = job.inputs.values().map(|input| Location::of(&input.path)).collect();
+    let files = locations.iter().flat_map(|location| location.files().unwrap_or_default());
+    let inputs: BTreeSet<_> = files.filter_map(|file| file_id(&file)).collect();
+    let folders: Vec<_> =
+        locations.iter().filter_map(|input| Some(resolved(&input.folder()?))).collect();
     let mut seen = BTreeSet::new();
     for path in outputs {
         let problem = if resolved(path).components().any(|part| part == Component::ParentDir) {
@@ -49,6 +67,8 @@ pub fn distinct<'p>(outputs: impl Iterator<Item = &'p Path>, job: &Job) -> Resul
             "is written twice; give each result a file of its own"
         } else if file_id(path).is_some_and(|id| inputs.contains(&id)) {
             "is an input of this job; write the result elsewhere"
+        } else if folders.iter().any(|folder| resolved(path).starts_with(folder)) {
+            "is in a folder that this job reads, and would become a part of it; write it elsewhere"
         } else {
             continue;
         };

@@ -17,7 +17,7 @@ use std::{
     time::Instant,
 };
 
-pub use input::open;
+pub use input::{keys, value};
 use scope::Occasion;
 pub use scope::{Outline, Scope};
 use spmill_matrix::Bytes;
@@ -125,12 +125,13 @@ impl<'a> Session<'a> {
         Ok(report)
     }
 
-    pub fn explain(self) -> Result<Report> {
+    pub fn explain(mut self) -> Result<Report> {
+        self.check()?;
         self.foresee(Occasion::Explaining)
     }
 
     pub fn run(mut self, overwrite: bool) -> Result<Report> {
-        let Report { outputs, steps: foreseen, .. } = self.foresee(Occasion::Checking)?;
+        let Report { outputs, steps: foreseen, .. } = self.check()?;
         if !self.borrows {
             let used = self
                 .values

@@ -7,7 +7,7 @@ use spmill_planner::job::Operand;
 use spmill_storage::{File, Site, Store, dense::Dense};
 
 use super::{
-    Session, input,
+    Session,
     output::Drafts,
     scope::{Course, Occasion, Outline, Scope},
     value::{Facts, Value},
@@ -44,6 +44,7 @@ pub struct Task<'s, 'a> {
 impl<'a> Session<'a> {
     pub(super) fn perform(&mut self, index: usize, wired: Wired<'a>) -> Result<StepReport> {
         let (step, began, course) = (wired.step, Instant::now(), Course::plain(&self.host));
+        self.prepare(&wired)?;
         let mut task =
             Task { session: self, wired, fetched: Vec::new(), drafts: Drafts::default(), course };
         ops::of(&step.op).perform(&mut task)?;
@@ -83,7 +84,7 @@ impl<'a> Task<'_, 'a> {
         let (mut graph, nodes) = match self.session.values[&key].clone() {
             Value::Graph(graph) => (graph, None),
             Value::Listed(listed) => {
-                let nodes = features.filter(|_| !listed.facts().shape_known);
+                let nodes = features.filter(|_| !listed.shape_known());
                 let import = |site: Site<'_>| {
                     Ok(Graph::Stored(listed.import(
                         nodes,
@@ -96,7 +97,7 @@ impl<'a> Task<'_, 'a> {
                 };
                 (self.once(&key, Form::Imported(nodes), import)?.into_graph(), nodes)
             }
-            Value::Dense { .. } => unreachable!("the outline was checked"),
+            _ => unreachable!("the outline was checked"),
         };
         if operand.transpose && !graph.stats().symmetric {
             graph = self
@@ -205,11 +206,11 @@ impl<'a> Task<'_, 'a> {
 
     /// If the operand is a file that has still to be imported, imports it straight into the result.
     pub fn import_as_result(&mut self, operand: &Operand, codec: Codec) -> Result<bool> {
-        let listed: input::Listed = match &self.session.values[self.wired.key(operand)] {
+        let listed = match &self.session.values[self.wired.key(operand)] {
             Value::Listed(listed) if *operand == operand.bare().transpose(false) => listed.clone(),
             _ => return Ok(false),
         };
         let dtype = self.wired.step.dtype;
-        self.draft_store(|to, site| listed.import(None, to, codec, dtype, site)).map(|()| true)
+        self.draft_store(|to, site| Ok(listed.import(None, to, codec, dtype, site)?)).map(|()| true)
     }
 }

@@ -2,15 +2,16 @@
 
 use spmill_matrix::{Dtype, LINE, Shape, SparseStats};
 use spmill_planner::{job::Operand, schedule::Place};
-use spmill_storage::dense::Dense;
+use spmill_storage::{Listed, dense::Dense};
 
-use super::input::Listed;
+use super::input::Encoded;
 use crate::graph::Graph;
 
 /// An input, or a result that is complete.
 #[derive(Clone)]
 pub enum Value<'a> {
     Listed(Listed),
+    Encoded(Encoded),
     Graph(Graph<'a>),
     /// `nominal` is the type of results made from it. A result that is not written is kept
     /// unrounded, and so may be stored in a wider one.
@@ -87,7 +88,12 @@ impl<'a> Value<'a> {
 
     pub fn facts(&self) -> Facts {
         match self {
-            Self::Listed(listed) => Facts::Sparse(listed.facts()),
+            Self::Listed(listed) => Facts::Sparse(SparseFacts {
+                shape_known: listed.shape_known(),
+                listed: Some(listed.bytes),
+                ..SparseFacts::estimated(listed.estimate())
+            }),
+            Self::Encoded(encoded) => Facts::Dense(encoded.facts()),
             Self::Graph(graph) => {
                 let in_memory = matches!(graph, Graph::Borrowed(_));
                 Facts::Sparse(SparseFacts {

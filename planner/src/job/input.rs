@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use serde::Serialize;
-use spmill_matrix::{Dtype, Duplicates, Reading};
+use serde::{Deserialize, Serialize};
+use spmill_matrix::{Column, Dtype, Duplicates, Fields, Kind, Reading, UnknownIds};
 
 use super::parse::{Fault, Table};
 
@@ -11,15 +11,30 @@ use super::parse::{Fault, Table};
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Input {
-    /// Where it is.
+    /// Where it is: a file, a folder, or a member of an archive, as in `data.npz:edge_index`.
     pub path: PathBuf,
     #[doc(hidden)]
     #[serde(flatten)]
     pub reading: Reading,
-    /// The axes of a raw array.
+    /// With `dtype`, the axes of a raw array. Alone, the rows and columns of a sparse matrix.
     pub shape: Option<Vec<u64>>,
     /// The type of a raw array.
     pub dtype: Option<Dtype>,
+    #[doc(hidden)]
+    #[serde(flatten)]
+    pub fields: Fields,
+}
+
+/// Declares a method for each optional key, which sets it and returns `self`.
+macro_rules! keys {
+    ($($(#[$doc:meta])+ $group:ident.$key:ident: $Type:ty,)+) => {$(
+        $(#[$doc])+
+        #[must_use]
+        pub fn $key(mut self, $key: $Type) -> Self {
+            self.$group.$key = Some($key.into());
+            self
+        }
+    )+};
 }
 
 impl Input {
@@ -49,18 +64,49 @@ impl Input {
         self
     }
 
-    /// Sets the size of a graph. It is otherwise the features' row count, or the largest id plus one.
+    /// Numbers any ids, strings too, in sorted order, and saves the map beside the output.
     #[must_use]
-    pub fn nodes(mut self, nodes: u64) -> Self {
-        self.reading.nodes = Some(nodes);
+    pub fn relabel(mut self, relabel: bool) -> Self {
+        self.reading.relabel = relabel;
         self
     }
 
-    /// Says what becomes of entries that are listed more than once.
+    keys! {
+        /// Sets the size of a graph. It is otherwise the features' row count, or the largest id plus one.
+        reading.nodes: u64,
+        /// Says what becomes of entries that are listed more than once.
+        reading.duplicates: Duplicates,
+        /// Adds to each row and to each column, after any transpose.
+        reading.offset: [u64; 2],
+        /// Says what a table or an array is taken for.
+        reading.kind: Kind,
+        /// Says what becomes of an edge whose id is not in its node table.
+        reading.unknown: UnknownIds,
+        /// Names the column of the edges' sources.
+        fields.source: impl Into<Column>,
+        /// Names the column of the edges' targets.
+        fields.target: impl Into<Column>,
+        /// Names the column of the edges' weights.
+        fields.weight: impl Into<Column>,
+        /// Names the column of a node table's ids.
+        fields.id: impl Into<Column>,
+        /// Names the node table whose ids the sources are.
+        fields.source_ids: impl Into<String>,
+        /// Names the node table whose ids the targets are.
+        fields.target_ids: impl Into<String>,
+    }
+
+    /// Names the columns of a table that are used.
     #[must_use]
-    pub fn duplicates(mut self, duplicates: Duplicates) -> Self {
-        self.reading.duplicates = Some(duplicates);
+    pub fn columns(mut self, columns: impl IntoIterator<Item: Into<Column>>) -> Self {
+        self.fields.columns = Some(columns.into_iter().map(Into::into).collect());
         self
+    }
+
+    /// Sets the rows and columns of a sparse matrix, as they are after any transpose and offset.
+    #[must_use]
+    pub fn shape(self, shape: [u64; 2]) -> Self {
+        Self { shape: Some(shape.into()), ..self }
     }
 
     /// Reads the file as nothing but values, in C order.
@@ -86,8 +132,58 @@ pub(super) fn parse(table: &mut Table<'_>) -> Result<Input, Fault> {
             nodes: table.get("nodes")?,
             unweighted: table.get("unweighted")?.unwrap_or(false),
             duplicates: table.get("duplicates")?,
+            shape: None,
+            offset: table.get("offset")?,
+            relabel: table.get("relabel")?.unwrap_or(false),
+            kind: table.get("kind")?,
+            unknown: table.get("unknown")?,
         },
         shape: table.get("shape")?,
         dtype: table.get("dtype")?,
+        fields: Fields {
+            source: table.get("source")?,
+            target: table.get("target")?,
+            weight: table.get("weight")?,
+            columns: table.get("columns")?.map(|columns| match columns {
+                Columns::Several(columns) => columns,
+                Columns::One(column) => vec![column],
+            }),
+            id: table.get("id")?,
+            source_ids: table.get("source_ids")?,
+            target_ids: table.get("target_ids")?,
+        },
     })
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a list of columns' names, or of their positions from 0")]
+enum Columns {
+    Several(Vec<Column>),
+    One(Column),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::{Job, from_toml, to_toml};
+
+    #[test]
+    fn every_key_reads_back() {
+        let edges =
+            Input::new("e.csv").relabel(true).shape([3, 4]).offset([1, 0]).kind(Kind::Edges);
+        let edges = edges.source("from").target(2).weight("w").source_ids("x").target_ids("x");
+        let job = Job::new()
+            .input("a", edges.unknown(UnknownIds::Drop))
+            .input("x", Input::new("x.csv").id("key").columns(["a", "b"]));
+        let text = to_toml(&job).unwrap().replace("step = []", "");
+        assert_eq!(from_toml(&text, "plan.toml".as_ref()).unwrap(), job);
+    }
+
+    /// A job's record holds this text, so a change would make its results another job's.
+    #[test]
+    fn keys_that_are_not_given_are_not_written() {
+        let input = Input::new("a").undirected(true).nodes(2).raw(&[2], Dtype::F32);
+        let expected = "path = \"a\"\nundirected = true\nnodes = 2\nshape = [2]\ndtype = \"f32\"\n";
+        assert_eq!(toml::to_string(&input).unwrap(), expected);
+    }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
+pub use spmill_matrix::Role;
 use spmill_matrix::{Dtype, named};
 
 use super::*;
@@ -112,17 +113,6 @@ ops! {
     Convert = "convert",
     /// Random data.
     Generate = "generate",
-}
-
-/// What an operation expects of an operand, which settles what a table or an array of pairs is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// A graph, if it can be one.
-    Graph,
-    /// Dense values.
-    Values,
-    /// Ids, or a mask.
-    Indices,
 }
 
 impl Op {

@@ -11,7 +11,7 @@ use crate::{
     File, Result, Site, Store, Unit,
     crew::Crew,
     entries::{BATCH, Batches, Entry},
-    sparse::{Outline, Source, Weights, import_source},
+    sparse::{Outline, Source, Wanted, Weights, import_source},
 };
 
 /// Writes a graph of exactly `edges` unweighted entries to the empty file `to`. Loops and parallel
@@ -64,6 +64,7 @@ impl Source for Graph {
         let (shape, nnz) = ([self.nodes; 2], self.edges);
         Outline {
             edges: true,
+            shape_known: false,
             shape,
             nnz,
             weights: Weights::None,
@@ -72,7 +73,7 @@ impl Source for Graph {
         }
     }
 
-    fn read<'a>(&'a self, _: bool, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(&'a self, _: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
         site.progress.begin("drawing edges", self.edges, Unit::Entries);
         let shares = site.memory.0 as usize / 2 / (BATCH * size_of::<Entry>());
         let (crew, batch) = (Crew::new(site.threads.min(shares)), Vec::new());

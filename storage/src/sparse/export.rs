@@ -5,10 +5,10 @@ use std::io::{self, BufWriter, Write};
 use rawzip::ZipArchiveWriter;
 use spmill_matrix::Dtype;
 
-use super::format::extension;
 use crate::{
     Cursor, Error, File, Result, Site, Store, StoreWriter, Unit,
     entries::{BATCH, Batches, Entry},
+    input::extension,
     npy::Header,
 };
 
@@ -20,7 +20,7 @@ const BUFFER: usize = 1 << 20;
 pub fn export(store: &Store, to: &File, dtype: Option<Dtype>, site: Site<'_>) -> Result<()> {
     StoreWriter::check_weights(to, dtype)?;
     let dtype = dtype.or(store.stats().weights).unwrap_or(Dtype::F32);
-    let write = match &*extension(to) {
+    let write = match &*extension(to.path()) {
         "npz" => npz,
         "csv" => csv,
         _ => return Err(to.invalid("a sparse matrix is exported as .npz or .csv; name it so")),

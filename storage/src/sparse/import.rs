@@ -5,26 +5,11 @@ use std::path::Path;
 use bytemuck::{Pod, Zeroable};
 use spmill_matrix::{Bytes, Codec, Dtype, Duplicates, Reading};
 
-use super::{Outline, Source, SparseFormat, Weights, fit_f32, recipe::Recipe};
+use super::{Outline, Source, Wanted, Weights, fit_f32, recipe::Recipe};
 use crate::{
     Error, File, Record, Result, Site, Sorter, Store, StoreWriter, Unit,
     entries::{BATCH, Entry},
 };
-
-/// Reads any sparse file, a store too, as `reading` says, into a store in the empty file `to`.
-/// Weights, if there are any, are stored as `dtype`, or by default in a type that keeps them exact.
-pub fn import(
-    file: &File,
-    reading: &Reading,
-    to: File,
-    codec: Codec,
-    dtype: Option<Dtype>,
-    site: Site<'_>,
-) -> Result<Store> {
-    StoreWriter::check_weights(&to, dtype)?;
-    let source = SparseFormat::of(file)?.open(file, reading)?;
-    import_source(&*source, file.path(), reading, to, codec, dtype, site)
-}
 
 /// Writes the transpose of `store` to the empty file `to`. Parallel entries keep their order.
 pub fn transpose(store: &Store, to: File, site: Site<'_>) -> Result<Store> {
@@ -32,7 +17,7 @@ pub fn transpose(store: &Store, to: File, site: Site<'_>) -> Result<Store> {
     import_source(store, to.path(), &reading, to.clone(), Codec::Raw, None, site)
 }
 
-/// As [`import`], for a source that messages call `name`.
+/// Reads a source that messages call `name`, as `reading` says, into a store in the empty file `to`.
 pub(crate) fn import_source(
     source: &dyn Source,
     name: &Path,
@@ -93,20 +78,27 @@ impl Import<'_> {
     fn reading_site(&self) -> Site<'_> {
         let useful = Bytes::mib(3).0.saturating_mul(self.site.threads as u64);
         let memory = Bytes((self.site.memory.0 / 8).min(useful)).max(Bytes::mib(2));
-        Site { memory, ..self.site }
+        let needed = self.source.appetite().min(Bytes(self.site.memory.0 / 2));
+        Site { memory: memory.max(needed), ..self.site }
     }
 
-    /// Shows `visit` each batch, the right way round, for as long as it says to go on. Returns
+    /// Shows `visit` each batch, the right way round and in its place, for as long as it says to go on. Returns
     /// whether it saw them all.
     fn each_batch(
         &self,
         weighted: bool,
         mut visit: impl FnMut(&[Entry]) -> Result<bool>,
     ) -> Result<bool> {
-        let mut batches = self.source.read(weighted, self.reading_site())?;
+        let Recipe { transpose, offset: [down, right], bounds, .. } = self.recipe;
+        let mut batches = self.source.read(Wanted { weighted, bounds }, self.reading_site())?;
         while let Some(batch) = batches.next()? {
-            if self.recipe.transpose {
+            if transpose {
                 batch.iter_mut().for_each(|entry| *entry = entry.mirrored());
+            }
+            if down | right != 0 {
+                for entry in batch.iter_mut() {
+                    (entry.row, entry.column) = (entry.row + down, entry.column + right);
+                }
             }
             if !visit(batch)? {
                 return Ok(false);

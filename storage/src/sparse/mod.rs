@@ -4,66 +4,51 @@
 //! stand. What a [`Reading`] means is settled once for all formats, in `recipe`, and carried out in
 //! `import`.
 
-mod archive;
-mod edges;
+pub(crate) mod edges;
 mod export;
-mod format;
 mod import;
+mod listed;
 mod npz;
+mod pairs;
 mod recipe;
 mod smtx;
 
-use spmill_matrix::{Dtype, Duplicates, Reading, SparseStats};
+use spmill_matrix::{Bytes, Dtype, Duplicates, SparseStats};
 
-pub(crate) use self::import::import_source;
-use self::recipe::Recipe;
-pub use self::{
-    export::export,
-    format::SparseFormat,
-    import::{import, transpose},
-};
-use crate::{File, Result, Site, Store, Unit, entries::Batches};
-
-/// What a sparse file holds, as far as its start tells.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Survey {
-    /// What the file was taken for.
-    pub format: SparseFormat,
-    /// Exact for a store that is read as it stands, and otherwise an estimate.
-    pub stats: SparseStats,
-    /// False for edges without `nodes`, whose shape is then that of the sampled ids.
-    pub shape_known: bool,
-}
-
-/// What importing `file` would give, from its header or from a sample of its first lines.
-pub fn survey(file: &File, reading: &Reading) -> Result<Survey> {
-    let format = SparseFormat::of(file)?;
-    let outline = format.open(file, reading)?.outline();
-    let recipe = Recipe::new(&outline, reading).map_err(|problem| file.invalid(problem))?;
-    let stats = if format == SparseFormat::Store && recipe.changes_nothing(&outline) {
-        *Store::open(file.clone())?.stats()
-    } else {
-        let [rows, columns] = recipe.shape.unwrap_or(outline.shape);
-        let nnz = outline.nnz.saturating_mul(1 + u64::from(recipe.mirror));
-        SparseStats::estimate(rows, columns, nnz, recipe.weights.likely())
-    };
-    Ok(Survey { format, stats, shape_known: recipe.shape.is_some() })
-}
+pub use self::{export::export, import::transpose, listed::Listed};
+pub(crate) use self::{import::import_source, npz::Npz, pairs::Pairs, smtx::Smtx};
+use crate::{Result, Site, Store, Unit, entries::Batches};
 
 /// Something that lists the entries of a matrix.
-pub(crate) trait Source {
+pub(crate) trait Source: Send + Sync {
     fn outline(&self) -> Outline;
 
     /// Begins a pass and its phase of progress, inside `site.memory`, which is at least 2 MiB.
-    /// Entries are inside the shape, if that is known, and weigh 1 unless `weighted`.
-    fn read<'a>(&'a self, weighted: bool, site: Site<'a>) -> Result<Box<dyn Batches + 'a>>;
+    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>>;
+
+    /// The memory that a pass needs, if that is more than usual. It gets up to half of the budget.
+    fn appetite(&self) -> Bytes {
+        Bytes(0)
+    }
+}
+
+/// What a pass over a source must give.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wanted {
+    /// Entries weigh 1 unless this is true.
+    pub weighted: bool,
+    /// Each row and each column, as the source lists them, is below these. They are the source's
+    /// shape, if it has one.
+    pub bounds: [u64; 2],
 }
 
 /// What a source knows before it is read.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Outline {
-    /// Edges have no shape of their own and no order, and their `shape` and `nnz` are guesses.
+    /// Edges have no order, and their `nnz` is a guess.
     pub edges: bool,
+    /// Whether `shape` is the source's own, and not a guess.
+    pub shape_known: bool,
     pub shape: [u64; 2],
     pub nnz: u64,
     pub weights: Weights,
@@ -85,6 +70,15 @@ pub(crate) enum Weights {
 }
 
 impl Weights {
+    /// For weights that are saved as `dtype`.
+    fn of(dtype: Dtype) -> Self {
+        match dtype.size() {
+            _ if dtype.is_float() => Self::Typed(dtype.real()),
+            ..4 => Self::Narrowest { likely: Dtype::F32 },
+            _ => Self::Narrowest { likely: Dtype::F64 },
+        }
+    }
+
     fn likely(self) -> Option<Dtype> {
         match self {
             Self::None => None,
@@ -112,6 +106,7 @@ impl Source for Store {
         let weights = weights.map_or(Weights::None, Weights::Typed);
         Outline {
             edges: false,
+            shape_known: true,
             shape: [rows, columns],
             nnz,
             weights,
@@ -120,8 +115,8 @@ impl Source for Store {
         }
     }
 
-    fn read<'a>(&'a self, weighted: bool, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
         site.progress.begin("reading the store", self.stats().nnz, Unit::Entries);
-        Ok(Box::new(self.scan(weighted, site.progress)))
+        Ok(Box::new(self.scan(wanted.weighted, site.progress)))
     }
 }

@@ -2,44 +2,60 @@
 
 use spmill_matrix::{Dtype, Duplicates, MAX_AXIS};
 
-use super::{
-    Outline, Source, Weights,
-    archive::{Archive, Array, Vector},
-};
+use super::{Outline, Source, Wanted, Weights, pairs::first_outside};
 use crate::{
-    Error, File, Progress, Result, Site, Unit,
+    Error, Progress, Result, Site, Unit, Unwatched,
+    array::{Archive, Array, Values},
     entries::{BATCH, Batches, Compressed, Entry, Expanded},
 };
 
-pub(super) struct Npz {
-    archive: Archive,
+pub(crate) struct Npz {
     layout: Layout,
+    data: Array,
     outline: Outline,
 }
 
-#[derive(Clone, Copy)]
 enum Layout {
-    Csr,
-    Csc,
-    Coo,
+    /// CSR, whose `major` axis is 0, or CSC.
+    Compressed { major: usize, indptr: Array, indices: Array },
+    /// An array of rows and one of columns. A matrix of one axis has only the first.
+    Coordinates(Array, Option<Array>),
 }
 
 impl Npz {
-    pub fn open(file: &File) -> Result<Self> {
-        let archive = Archive::open(file)?;
-        let layout = match &*member(&archive, "format")?.word()? {
-            "csr" => Layout::Csr,
-            "csc" => Layout::Csc,
-            "coo" => Layout::Coo,
-            other => {
-                return Err(file.invalid(format!(
-                    "SciPy's `{other}` format is not supported; save the matrix's `tocsr()`"
-                )));
-            }
+    /// The sparse matrix that the archive is or, for the `member` `adj`, the CSR whose arrays are
+    /// `adj_data`, `adj_indices` and so on, as in gnn-benchmark's files.
+    pub fn find(archive: &Archive, member: Option<&str>) -> Result<Option<Self>> {
+        let prefixes = match member {
+            Some(name) if archive.has(name)? => vec![],
+            Some(name) => vec![format!("{name}_"), format!("{name}.")],
+            None => vec![String::new()],
         };
+        for prefix in prefixes {
+            let has = |name: &str| archive.has(&format!("{prefix}{name}"));
+            let format = match archive.word(&format!("{prefix}format"))? {
+                Some(format) if has("data")? || has("shape")? => format,
+                None if member.is_some() && has("indptr")? => "csr".into(),
+                _ => continue,
+            };
+            return Self::open(archive, &prefix, &format).map(Some);
+        }
+        Ok(None)
+    }
 
-        let mut shape = [0; 2];
-        integers(&archive, "shape", 2)?.integers(&mut shape)?;
+    fn open(archive: &Archive, prefix: &str, format: &str) -> Result<Self> {
+        let (file, array) =
+            (archive.file(), |name| archive.choose(Some(&format!("{prefix}{name}"))));
+        if !matches!(format, "csr" | "csc" | "coo") {
+            return Err(file.invalid(format!(
+                "SciPy's `{format}` format is not supported; save the matrix's `tocsr()`"
+            )));
+        }
+        // One axis is a column, as it is in a dense array.
+        let (axes, mut shape) = (array("shape")?, [1; 2]);
+        let vector = axes.count() == 1;
+        let given = &mut shape[..if vector { 1 } else { 2 }];
+        integers(axes, given.len() as u64)?.values(0, &Unwatched)?.integers(given)?;
         if shape[0].max(shape[1]) > MAX_AXIS {
             let [rows, columns] = shape.map(|axis| axis as i64);
             return Err(file.invalid(format!(
@@ -47,60 +63,52 @@ impl Npz {
             )));
         }
 
-        let Vector { scalar, len: nnz, .. } = member(&archive, "data")?.vector()?;
-        let weights = match (scalar.kind, scalar.size) {
-            (b'f', 8) => Weights::Typed(Dtype::F64),
-            (b'f', _) | (b'b', _) => Weights::Typed(Dtype::F32),
-            (_, size) => {
-                Weights::Narrowest { likely: if size < 4 { Dtype::F32 } else { Dtype::F64 } }
+        let data = array("data")?;
+        let nnz = data.count();
+        let indices = |name| integers(array(name)?, nnz);
+        let layout = match format {
+            "coo" if vector => Layout::Coordinates(indices("coords")?, None),
+            "coo" => Layout::Coordinates(indices("row")?, Some(indices("col")?)),
+            _ => {
+                let major = usize::from(format == "csc" || vector);
+                let indptr = integers(array("indptr")?, shape[major] + 1)?;
+                Layout::Compressed { major, indptr, indices: indices("indices")? }
             }
         };
         // To NumPy, true plus true is true.
-        let repeats = if scalar.kind == b'b' { Duplicates::Max } else { Duplicates::Sum };
-        let outline = Outline { edges: false, shape, nnz, weights, repeats, sorted: false };
-        Ok(Self { archive, layout, outline })
+        let repeats =
+            if data.scalar.dtype == Dtype::Bool { Duplicates::Max } else { Duplicates::Sum };
+        let weights = Weights::of(data.scalar.dtype);
+        let outline = Outline {
+            edges: false,
+            shape_known: true,
+            shape,
+            nnz,
+            weights,
+            repeats,
+            sorted: false,
+        };
+        Ok(Self { layout, data, outline })
     }
 
-    fn indices(&self, name: &'static str, axis: usize) -> Result<Indices<'_>> {
-        let vector = integers(&self.archive, name, self.outline.nnz)?;
-        Ok(Indices {
-            npz: self,
-            vector,
-            bound: self.outline.shape[axis],
-            done: 0,
-            wide: Vec::new(),
-        })
-    }
-
-    fn broken(&self, problem: String) -> Error {
-        self.archive
-            .file()
-            .invalid(format!("{problem}; the file is damaged, so copy or save it again"))
+    fn indices(&self, array: &Array, axis: usize) -> Result<Indices> {
+        let (values, shape) = (array.values(0, &Unwatched)?, self.outline.shape);
+        Ok(Indices { values, shape, axis, done: 0, wide: Vec::new() })
     }
 }
 
-fn member<'a>(archive: &'a Archive, name: &'static str) -> Result<Array<'a>> {
-    match archive.array(name)? {
-        Some(array) => Ok(array),
-        None => Err(archive.file().invalid(format!(
-            "this zip archive is not a SciPy sparse matrix: it has no `{name}`, but holds {}; \
-             write the matrix with scipy.sparse.save_npz, or its edges as plain text",
-            archive.names()?
-        ))),
-    }
-}
-
-/// The member that must hold `len` integers.
-fn integers<'a>(archive: &'a Archive, name: &'static str, len: u64) -> Result<Vector<'a>> {
-    let vector = member(archive, name)?.vector()?;
-    let problem = match vector.scalar.kind {
-        b'i' | b'u' if vector.len == len => return Ok(vector),
-        b'i' | b'u' => format!("`{name}` has {} values where the matrix needs {len}", vector.len),
-        _ => format!("`{name}` does not hold integers"),
+/// An array that must hold `len` integers.
+fn integers(array: Array, len: u64) -> Result<Array> {
+    let problem = match array.count() {
+        _ if !array.scalar.is_integer() => "it does not hold integers".into(),
+        count if count == len => return Ok(array),
+        count => format!("it has {count} values where the matrix needs {len}"),
     };
-    Err(archive
-        .file()
-        .invalid(format!("{problem}; write a matrix of two axes with scipy.sparse.save_npz")))
+    Err(array.invalid(format!("{problem}; write a matrix of two axes with scipy.sparse.save_npz")))
+}
+
+fn broken(values: &Values, problem: String) -> Error {
+    values.array.invalid(format!("{problem}; the file is damaged, so copy or save it again"))
 }
 
 impl Source for Npz {
@@ -108,54 +116,53 @@ impl Source for Npz {
         self.outline
     }
 
-    fn read<'a>(&'a self, weighted: bool, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
         let (Outline { shape, nnz, .. }, progress) = (self.outline, site.progress);
         progress.begin("reading the matrix", nnz, Unit::Entries);
-        let data = weighted.then(|| member(&self.archive, "data")?.vector()).transpose()?;
-        let major = match self.layout {
-            Layout::Csr => 0,
-            Layout::Csc => 1,
-            Layout::Coo => {
-                let axes = [self.indices("row", 0)?, self.indices("col", 1)?];
-                let (weights, batch) = (vec![1.0; BATCH], Vec::new());
-                return Ok(Box::new(Coordinates {
-                    axes,
-                    data,
-                    left: nnz,
-                    progress,
-                    weights,
-                    batch,
-                }));
+        let data = wanted.weighted.then(|| self.data.values(0, progress)).transpose()?;
+        Ok(match &self.layout {
+            Layout::Compressed { major, indptr, indices } => {
+                let (indptr, indices) =
+                    (indptr.values(0, progress)?, self.indices(indices, 1 - major)?);
+                let rows =
+                    Expanded::new(Arrays { indptr, indices, data }, shape[*major], nnz, progress);
+                if *major == 0 { Box::new(rows) } else { Box::new(Mirrored(rows)) }
             }
-        };
-        let indptr = integers(&self.archive, "indptr", shape[major] + 1)?;
-        let arrays = Arrays { indptr, indices: self.indices("indices", 1 - major)?, data };
-        let rows = Expanded::new(arrays, shape[major], nnz, progress);
-        Ok(if major == 0 { Box::new(rows) } else { Box::new(Mirrored(rows)) })
+            Layout::Coordinates(rows, columns) => Box::new(Coordinates {
+                rows: self.indices(rows, 0)?,
+                columns: columns.as_ref().map(|columns| self.indices(columns, 1)).transpose()?,
+                data,
+                left: nnz,
+                progress,
+                weights: vec![1.0; BATCH],
+                batch: Vec::new(),
+            }),
+        })
     }
 }
 
-/// Positions along an axis of `bound` places.
-struct Indices<'a> {
-    npz: &'a Npz,
-    vector: Vector<'a>,
-    bound: u64,
+/// Positions along one axis.
+struct Indices {
+    values: Values,
+    shape: [u64; 2],
+    axis: usize,
     done: u64,
     wide: Vec<u64>,
 }
 
-impl Indices<'_> {
+impl Indices {
     fn next(&mut self, len: usize) -> Result<impl Iterator<Item = u32>> {
         self.wide.resize(len, 0);
-        self.vector.integers(&mut self.wide)?;
-        if let Some(at) = self.wide.iter().position(|&index| index >= self.bound) {
-            let [rows, columns] = self.npz.outline.shape;
-            return Err(self.npz.broken(format!(
-                "`{}[{}]` is {}, outside the shape {rows} x {columns}",
-                self.vector.name(),
-                self.done + at as u64,
-                self.wide[at] as i64
-            )));
+        self.values.integers(&mut self.wide)?;
+        if let Some(at) = first_outside(&self.wide, self.shape[self.axis]) {
+            let ([rows, columns], index) = (self.shape, self.wide[at] as i64);
+            return Err(broken(
+                &self.values,
+                format!(
+                    "[{}] is {index}, outside the shape {rows} x {columns}",
+                    self.done + at as u64
+                ),
+            ));
         }
         self.done += len as u64;
         Ok(self.wide.iter().map(|&index| index as u32))
@@ -163,13 +170,13 @@ impl Indices<'_> {
 }
 
 /// CSR, or the transpose of CSC.
-struct Arrays<'a> {
-    indptr: Vector<'a>,
-    indices: Indices<'a>,
-    data: Option<Vector<'a>>,
+struct Arrays {
+    indptr: Values,
+    indices: Indices,
+    data: Option<Values>,
 }
 
-impl Compressed for Arrays<'_> {
+impl Compressed for Arrays {
     fn offsets(&mut self, into: &mut [u64]) -> Result<()> {
         self.indptr.integers(into)
     }
@@ -180,7 +187,7 @@ impl Compressed for Arrays<'_> {
     }
 
     fn broken(&self, problem: String) -> Error {
-        self.indices.npz.broken(format!("in `indptr`, {problem}"))
+        broken(&self.indptr, problem)
     }
 }
 
@@ -196,8 +203,9 @@ impl<B: Batches> Batches for Mirrored<B> {
 
 /// COO.
 struct Coordinates<'a> {
-    axes: [Indices<'a>; 2],
-    data: Option<Vector<'a>>,
+    rows: Indices,
+    columns: Option<Indices>,
+    data: Option<Values>,
     left: u64,
     progress: &'a dyn Progress,
     weights: Vec<f64>,
@@ -210,10 +218,12 @@ impl Batches for Coordinates<'_> {
         if let Some(data) = &mut self.data {
             data.reals(&mut self.weights[..len])?;
         }
-        let [rows, columns] = &mut self.axes;
-        let listed = rows.next(len)?.zip(columns.next(len)?).zip(&self.weights);
         self.batch.clear();
-        self.batch.extend(listed.map(|((row, column), &weight)| Entry { row, column, weight }));
+        let listed = self.rows.next(len)?.zip(&self.weights);
+        self.batch.extend(listed.map(|(row, &weight)| Entry { row, column: 0, weight }));
+        if let Some(columns) = &mut self.columns {
+            columns.next(len)?.zip(&mut self.batch).for_each(|(column, to)| to.column = column);
+        }
         self.left -= len as u64;
         self.progress.advance(len as u64)?;
         Ok((len > 0).then_some(&mut self.batch))

@@ -10,7 +10,11 @@ use crate::entries::Entry;
 pub(super) struct Recipe {
     /// The result's shape. If it is not known, it is square and just holds the largest id.
     pub shape: Option<[u64; 2]>,
+    /// What the source's rows and columns must stay below.
+    pub bounds: [u64; 2],
     pub transpose: bool,
+    /// What is then added to each row and to each column.
+    pub offset: [u32; 2],
     /// Each entry off the diagonal is listed in both directions.
     pub mirror: bool,
     /// Whether the source's weights are used.
@@ -25,26 +29,17 @@ pub(super) struct Recipe {
 
 impl Recipe {
     pub fn new(outline: &Outline, reading: &Reading) -> Result<Self, String> {
-        let &Reading { undirected, transpose, nodes, unweighted, duplicates } = reading;
-        let [rows, columns] = outline.shape;
-        let shape = match nodes {
-            Some(nodes) if nodes > MAX_AXIS => {
-                return Err(format!("{nodes} nodes are past the limit of {MAX_AXIS}"));
-            }
-            _ if outline.edges => nodes.map(|nodes| [nodes; 2]),
-            Some(nodes) if outline.shape != [nodes; 2] => {
-                return Err(format!(
-                    "the matrix is {rows} x {columns}, not {nodes} x {nodes}; a matrix file has \
-                     its own shape, so drop --nodes"
-                ));
-            }
-            _ if undirected && rows != columns => {
-                return Err(format!(
-                    "--undirected needs a square matrix, and this is {rows} x {columns}"
-                ));
-            }
-            _ => Some(if transpose { [columns, rows] } else { [rows, columns] }),
+        let &Reading { undirected, unweighted, duplicates, .. } = reading;
+        let offset = reading.offset.unwrap_or([0; 2]);
+        let transpose = reading.transpose && !(undirected && offset[0] == offset[1]);
+        let shape = shape(outline, reading, transpose)?;
+        let room = shape.unwrap_or([MAX_AXIS; 2]);
+        let [Some(rows), Some(columns)] = [0, 1].map(|axis| room[axis].checked_sub(offset[axis]))
+        else {
+            return Err(format!("the offset {offset:?} is outside {} x {}", room[0], room[1]));
         };
+        let bounds =
+            if outline.shape_known { outline.shape } else { turned([rows, columns], transpose) };
 
         let weighted = !unweighted && outline.weights != Weights::None;
         let rule = match duplicates {
@@ -58,13 +53,20 @@ impl Recipe {
             Some(Duplicates::Sum) => Weights::Narrowest { likely: Dtype::F32 },
             _ => Weights::None,
         };
-        let (transpose, edges) = (transpose && !undirected, outline.edges);
-        Ok(Self { shape, transpose, mirror: undirected, weighted, weights, rule, edges })
+        let (offset, mirror, edges) = (offset.map(|by| by as u32), undirected, outline.edges);
+        Ok(Self { shape, bounds, transpose, offset, mirror, weighted, weights, rule, edges })
+    }
+
+    /// The size of edges that have none, if their largest ids are those that were sampled.
+    pub fn likely_shape(&self, outline: &Outline) -> [u64; 2] {
+        let offset = self.offset[0].max(self.offset[1]);
+        [(outline.shape[0].max(outline.shape[1]) + u64::from(offset)).min(MAX_AXIS); 2]
     }
 
     /// Whether the result is the source, entry for entry.
     pub fn changes_nothing(&self, outline: &Outline) -> bool {
-        !self.transpose && !self.mirror && self.keeps_repeats() && self.weights == outline.weights
+        let in_place = !self.transpose && self.shape == Some(outline.shape);
+        in_place && !self.mirror && self.keeps_repeats() && self.weights == outline.weights
     }
 
     pub fn keeps_repeats(&self) -> bool {
@@ -87,7 +89,12 @@ impl Recipe {
 
     #[cold]
     fn conflict(&self, held: Entry, weight: f64) -> String {
-        let Entry { row, column, .. } = if self.transpose { held.mirrored() } else { held };
+        let [row, column] = match self.mirror {
+            true => [held.row, held.column],
+            false => {
+                turned([held.row - self.offset[0], held.column - self.offset[1]], self.transpose)
+            }
+        };
         let place = match (self.mirror, self.edges) {
             (true, _) => format!("the pair of nodes {row} and {column}"),
             (false, true) => format!("the edge from {column} to {row}"),
@@ -103,4 +110,57 @@ impl Recipe {
             ),
         }
     }
+}
+
+/// The result's shape, if it is known before the entries are.
+fn shape(
+    outline: &Outline,
+    reading: &Reading,
+    transpose: bool,
+) -> Result<Option<[u64; 2]>, String> {
+    let asked = match (reading.nodes, reading.shape) {
+        (Some(nodes), Some(shape)) if shape != [nodes; 2] => {
+            return Err(format!(
+                "--nodes {nodes} and --shape {shape:?} disagree; give one of them"
+            ));
+        }
+        (nodes, shape) => shape.or(nodes.map(|nodes| [nodes; 2])),
+    };
+    let (own, offset) = (turned(outline.shape, transpose), reading.offset.unwrap_or([0; 2]));
+    let reach @ [rows, columns] = [0, 1].map(|axis| own[axis].saturating_add(offset[axis]));
+    // A matrix that is given an offset is a block of a larger one.
+    let may_grow = outline.edges || reading.offset.is_some();
+    let shape = match asked {
+        _ if !outline.shape_known => asked,
+        None if reading.undirected && reading.offset.is_some() => Some([rows.max(columns); 2]),
+        None => Some(reach),
+        Some(asked) if asked == reach || may_grow && asked[0] >= rows && asked[1] >= columns => {
+            Some(asked)
+        }
+        Some([height, width]) if may_grow => {
+            return Err(format!(
+                "it reaches to {rows} x {columns}, which is past {height} x {width}; correct \
+                 --nodes, --shape or --offset"
+            ));
+        }
+        Some([height, width]) => {
+            return Err(format!(
+                "the matrix is {rows} x {columns}, not {height} x {width}; a matrix file has its \
+                 own shape, so drop --nodes and --shape, or place it in a larger one with --offset"
+            ));
+        }
+    };
+    match shape {
+        Some([rows, columns]) if rows.max(columns) > MAX_AXIS => {
+            Err(format!("{rows} x {columns} is past the limit of {MAX_AXIS} an axis"))
+        }
+        Some([rows, columns]) if reading.undirected && rows != columns => {
+            Err(format!("--undirected needs a square matrix, and this is {rows} x {columns}"))
+        }
+        shape => Ok(shape),
+    }
+}
+
+fn turned<T>([row, column]: [T; 2], transpose: bool) -> [T; 2] {
+    if transpose { [column, row] } else { [row, column] }
 }

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 
 use spmill_matrix::{Duplicates, MAX_AXIS};
 
-use super::{Outline, Source, Weights};
+use super::{Outline, Source, Wanted, Weights};
 use crate::{
     Cursor, Error, File, Result, Site, Unit,
     entries::{Batches, Compressed, Expanded},
@@ -16,7 +16,7 @@ use crate::{
 /// More characters than any number has.
 const LONGEST_FIELD: usize = 24;
 
-pub(super) struct Smtx {
+pub(crate) struct Smtx {
     file: File,
     shape: [u64; 2],
     nnz: u64,
@@ -45,6 +45,7 @@ impl Source for Smtx {
         let Self { shape, nnz, .. } = *self;
         Outline {
             edges: false,
+            shape_known: true,
             shape,
             nnz,
             weights: Weights::None,
@@ -53,7 +54,7 @@ impl Source for Smtx {
         }
     }
 
-    fn read<'a>(&'a self, _: bool, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(&'a self, _: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
         let Self { file, shape: [rows, width], nnz } = self;
         site.progress.begin("reading the matrix", *nnz, Unit::Entries);
         let lines = Lines {

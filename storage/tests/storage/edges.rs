@@ -1,9 +1,9 @@
 //! Edge lists as people save them: the clean file's result, or an error that says why not.
 
 use spmill_matrix::{Dtype, Reading};
-use spmill_storage::{Error, Result, SparseFormat, Store, survey};
+use spmill_storage::{Error, Result, Store};
 
-use crate::rig::{Rig, Triple, assert_says, triples};
+use crate::rig::{Rig, Triple, assert_says, listed, triples};
 
 fn read(text: impl AsRef<[u8]>) -> Result<Store> {
     let rig = Rig::new();
@@ -121,12 +121,12 @@ fn other_formats_are_not_taken_for_text() {
         ("a.csv.gz", &b"\x1f\x8b\x08\x08"[..], "gzip"),
         ("a.txt", b"\x28\xb5\x2f\xfd", "zstd"),
         ("a.MTX", b"2 2 1\n1 1 1\n", "Matrix Market"),
-        ("a.bin", b"\x93NUMPY\x01\x00", "NumPy"),
+        ("a.bin", b"\x93NUMPY\x01\x00", ".npy"),
         ("a.parquet", b"PAR1", "Parquet"),
         ("a.spm", b"0 1\n", "not a .spm"),
         ("a.NPZ", b"0 1\n", "not a zip"),
     ] {
-        assert_says(survey(&rig.file(name, bytes), &Reading::default()), &[name, word]);
+        assert_says(rig.import(&rig.file(name, bytes), Reading::default()), &[name, word]);
     }
 }
 
@@ -147,14 +147,14 @@ fn a_file_may_have_no_edges() {
 fn a_survey_estimates_from_the_start() {
     let rig = Rig::new();
     let file = rig.file("edges.txt", "10 20 0.5\n".repeat(5000));
-    let found = survey(&file, &Reading { undirected: true, ..Reading::default() }).unwrap();
-    assert_eq!((found.format, found.shape_known), (SparseFormat::Edges, false));
+    let found = listed(&file, Reading { undirected: true, ..Reading::default() }).unwrap();
+    assert_eq!((found.format, found.shape_known()), ("edge list", false));
     assert_eq!(
-        (found.stats.rows, found.stats.nnz, found.stats.weights),
+        (found.estimate().rows, found.estimate().nnz, found.estimate().weights),
         (21, 10_000, Some(Dtype::F32))
     );
-    let found = survey(&file, &Reading { nodes: Some(99), ..Reading::default() }).unwrap();
-    assert_eq!((found.stats.columns, found.shape_known), (99, true));
+    let found = listed(&file, Reading { nodes: Some(99), ..Reading::default() }).unwrap();
+    assert_eq!((found.estimate().columns, found.shape_known()), (99, true));
 }
 
 #[test]

@@ -108,13 +108,13 @@ fn impossible_matrices_are_refused() {
     let mut boastful = Header::new(Dtype::F32, &[1 << 50]).to_bytes();
     boastful.extend([0; 12]);
     for (member, words) in [
-        (array("indices", "<i4", &[0, 3, 1]), &["`indices[1]` is 3", "3 x 3"][..]),
-        (array("indices", "<i4", &[0, 2, -1]), &["`indices[2]` is -1"]),
-        (array("indices", "<i4", &[0, 2]), &["`indices` has 2"]),
+        (array("indices", "<i4", &[0, 3, 1]), &[":indices: [1] is 3", "3 x 3"][..]),
+        (array("indices", "<i4", &[0, 2, -1]), &[":indices: [2] is -1"]),
+        (array("indices", "<i4", &[0, 2]), &[":indices: it has 2"]),
         (array("indices", "<f4", &[0f32, 2.0, 1.0]), &["integers"]),
-        (array("indptr", "<i4", &[1, 2, 2, 3]), &["`indptr`", "offset 0"]),
-        (array("indptr", "<i4", &[0, 2, 1, 3]), &["`indptr`", "offset 2"]),
-        (array("indptr", "<i4", &[0, 2, 2, 2]), &["`indptr`", "offset 3"]),
+        (array("indptr", "<i4", &[1, 2, 2, 3]), &[":indptr", "offset 0"]),
+        (array("indptr", "<i4", &[0, 2, 1, 3]), &[":indptr", "offset 2"]),
+        (array("indptr", "<i4", &[0, 2, 2, 2]), &[":indptr", "offset 3"]),
         (array("shape", "<i8", &[3i64, 1 << 32]), &["4294967295"]),
         (array("data", "<c8", &[0u64; 3]), &["complex"]),
         (array("data", "|O", &[0u64; 3]), &["objects"]),
@@ -124,7 +124,8 @@ fn impossible_matrices_are_refused() {
         assert_says(read(&[member]), &[&["a.npz"], words].concat());
     }
     let rig = Rig::new();
-    let dense = rig.file("a.npz", zip(&[array("features", "<f4", &[0f32])]));
+    let dense =
+        rig.file("a.npz", zip(&["features", "labels"].map(|name| array(name, "<f4", &[0f32]))));
     assert_says(rig.import(&dense, Reading::default()), &["`features`", "save_npz"]);
 }
 

@@ -8,7 +8,8 @@ use std::{
 use proptest::test_runner::{Config, RngSeed};
 use spmill_matrix::{Bytes, Codec, Dtype, Reading, mix};
 use spmill_storage::{
-    Disk, Error, File, Progress, Result, Site, Staged, Store, StoreWriter, Unit, export, import,
+    Disk, Error, File, Listed, Progress, Result, Site, Staged, Store, StoreWriter, Unit, export,
+    input::{Keys, Opened},
 };
 
 /// A row, a column and a weight.
@@ -45,7 +46,13 @@ impl Rig {
 
     /// Imports in the least memory.
     pub fn import(&self, file: &File, reading: Reading) -> Result<Store> {
-        import(file, &reading, self.scratch(), Codec::Raw, None, self.site(Site::FLOOR, 2))
+        match Opened::of(file.clone(), None, &Keys { reading, ..Keys::default() })? {
+            Opened::Store(store) => Ok(store),
+            Opened::Listed(listed) => {
+                listed.import(None, self.scratch(), Codec::Raw, None, self.site(Site::FLOOR, 2))
+            }
+            _ => panic!("it is dense"),
+        }
     }
 
     pub fn export(&self, store: &Store, name: &str, dtype: Option<Dtype>) -> Result<File> {
@@ -77,6 +84,13 @@ impl Progress for Rig {
     fn note(&self, text: &str) {
         self.notes.lock().unwrap().push(text.into());
     }
+}
+
+/// Opens a file that has to be imported.
+pub fn listed(file: &File, reading: Reading) -> Result<Listed> {
+    let opened = Opened::of(file.clone(), None, &Keys { reading, ..Keys::default() })?;
+    let Opened::Listed(listed) = opened else { panic!("it needs no import") };
+    Ok(listed)
 }
 
 /// The same `cases` on every run.

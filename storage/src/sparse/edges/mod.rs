@@ -3,10 +3,10 @@
 mod columns;
 mod parser;
 
-use spmill_matrix::{Dtype, Duplicates, Reading};
+use spmill_matrix::{Dtype, Duplicates, MAX_AXIS, Reading};
 
 use self::{columns::Role, parser::Parser};
-use super::{Outline, Source, Weights, fit_f32};
+use super::{Outline, Source, Wanted, Weights, fit_f32};
 use crate::{
     Error, File, Result, Site, Unit,
     crew::Crew,
@@ -19,7 +19,7 @@ const EXPANSION: usize = 1 + size_of::<Entry>() / 4;
 /// The least text that is worth a thread.
 const SHARE: usize = 64 << 10;
 
-pub(super) struct Edges {
+pub(crate) struct Edges {
     file: File,
     parser: Parser,
     /// The lines above the first row.
@@ -36,7 +36,7 @@ impl Edges {
         let table = Table::sample(file, columns::is_usual)?;
         let mut notes = Vec::new();
         let roles = columns::roles(&table, &mut notes).map_err(|problem| file.invalid(problem))?;
-        let parser = Parser { dialect: table.dialect, roles, nodes: reading.nodes };
+        let parser = Parser { dialect: table.dialect, roles, bounds: [MAX_AXIS; 2] };
         let parser = if reading.unweighted { without_weights(parser) } else { parser };
         if table.rows.is_empty() {
             notes.push("there are no edges in it".into());
@@ -65,6 +65,7 @@ impl Edges {
         };
         let outline = Outline {
             edges: true,
+            shape_known: false,
             shape: [nodes; 2],
             nnz,
             weights,
@@ -96,7 +97,7 @@ impl Source for Edges {
         self.outline
     }
 
-    fn read<'a>(&'a self, weighted: bool, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
         for note in &self.notes {
             site.progress.note(&format!("{}: {note}", self.file.path().display()));
         }
@@ -104,13 +105,10 @@ impl Source for Edges {
         // A quarter of the memory is left for the threads' stacks and fields.
         let block = site.memory.0 as usize * 3 / 4 / EXPANSION;
         let crew = Crew::new(site.threads.min(block / SHARE));
+        let parser = Parser { bounds: wanted.bounds, ..self.parser.clone() };
         Ok(Box::new(Parsing {
             edges: self,
-            parser: if weighted {
-                self.parser.clone()
-            } else {
-                without_weights(self.parser.clone())
-            },
+            parser: if wanted.weighted { parser } else { without_weights(parser) },
             text: Text::new(&self.file, block, site.progress),
             parsed: vec![Vec::new(); crew.threads()],
             handed: crew.threads(),

@@ -17,7 +17,8 @@ const QUICK_LINE: usize = 1 << 10;
 pub(super) struct Parser {
     pub dialect: Dialect,
     pub roles: Vec<Role>,
-    pub nodes: Option<u64>,
+    /// Of targets, and of sources.
+    pub bounds: [u64; 2],
 }
 
 impl Parser {
@@ -41,7 +42,7 @@ impl Parser {
     /// The edge and the length of a line that has bare numbers between single separators.
     #[inline(always)]
     fn quick(&self, line: &[u8]) -> Option<(Entry, usize)> {
-        let (separator, bound) = (self.dialect.separator, self.nodes.unwrap_or(MAX_AXIS));
+        let separator = self.dialect.separator;
         let (mut edge, mut at) = (Entry::at(0, 1.0), 0);
         for (column, &role) in self.roles.iter().enumerate() {
             if column > 0 {
@@ -50,6 +51,7 @@ impl Parser {
             let rest = &line[at..];
             at += match role {
                 Role::Source | Role::Target => {
+                    let bound = self.bounds[usize::from(role == Role::Source)];
                     let (id, len) = leading_digits(rest).filter(|&(id, _)| id < bound)?;
                     *if role == Role::Source { &mut edge.column } else { &mut edge.row } =
                         id as u32;
@@ -97,7 +99,8 @@ impl Parser {
 
     fn id(&self, end: &str, field: &[u8]) -> Result<u32, String> {
         const RENUMBER: &str = "number the nodes 0, 1, 2 and so on";
-        let problem = match (self.dialect.number(field)?, self.nodes) {
+        let problem = match (self.dialect.number(field)?, self.bounds[usize::from(end == "source")])
+        {
             _ if field.is_empty() => return Err(format!("the {end} is missing; fill it in")),
             (None, _) => {
                 format!("is not a number; {RENUMBER}, or start the line with `#` to skip it")
@@ -109,7 +112,7 @@ impl Parser {
             (Some(id), _) if id >= MAX_AXIS as f64 => {
                 format!("is past the largest possible id, {}; {RENUMBER}", MAX_AXIS - 1)
             }
-            (Some(id), Some(nodes)) if id >= nodes as f64 => format!(
+            (Some(id), nodes) if id >= nodes as f64 => format!(
                 "is past the graph's {nodes} nodes, whose ids count from 0; that size comes from \
                  --nodes, or else from the rows of the features, so correct it or the ids"
             ),

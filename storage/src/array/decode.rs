@@ -1,0 +1,130 @@
+//! An array as a dense matrix: where it lies if it can be, and otherwise in scratch.
+
+use std::sync::Arc;
+
+use spmill_matrix::{Shape, Split};
+
+use super::Array;
+use crate::{
+    File, Result, Site, Unit,
+    dense::Dense,
+    input::{Decoded, Decoder, Opened, Sketch},
+};
+
+/// Values that are decoded at a time.
+const ROUND: u64 = 128 << 10;
+
+/// A stored member of up to this size is copied, which checks its CRC. A larger one is used where
+/// it lies and, like an `.npy` file, is taken on trust.
+const CHECKED_BYTES: u64 = 64 << 20;
+
+struct Encoded {
+    array: Array,
+    shape: Shape,
+}
+
+impl Array {
+    /// If `thorough`, a member is always read through.
+    pub fn into_dense(self, thorough: bool) -> Result<Opened> {
+        let shape = Shape::new(&self.axes).map_err(|problem| self.invalid(problem))?;
+        let start = match self.member {
+            Some(member) if member.deflated || thorough || member.size <= CHECKED_BYTES => None,
+            Some(member) => Some(member.start + self.start),
+            None => Some(self.start),
+        };
+        let encoded = Encoded { array: self, shape };
+        let Self { file, scalar, format, .. } = &encoded.array;
+        Ok(match start.filter(|start| start.is_multiple_of(scalar.size as u64)) {
+            Some(start) if scalar.is_native() && encoded.interleaved() == 1 => {
+                Opened::Dense(encoded.lying_in(file.clone(), start), format)
+            }
+            _ => Opened::Encoded(Arc::new(encoded)),
+        })
+    }
+}
+
+impl Encoded {
+    /// How many columns take turns, a value at a time: those of a batch in Fortran order.
+    fn interleaved(&self) -> u64 {
+        if self.array.fortran_order { self.shape.batch() } else { 1 }
+    }
+
+    fn lying_in(&self, file: File, start: u64) -> Dense<'static> {
+        let Self { array, shape } = self;
+        let panels = if array.fortran_order { shape.columns() } else { shape.batch() };
+        let panels = Split::even(shape.columns(), panels);
+        Dense::in_file(file, start, shape.clone(), array.scalar.dtype, panels)
+    }
+
+    /// Shows `visit` the values in rounds, each with the position of its first.
+    fn each_round(
+        &self,
+        site: Site<'_>,
+        round: impl Fn(u64) -> u64,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (count, size) = (self.shape.count(), self.array.scalar.size as u64);
+        let phase = format!("reading {}", self.array.name.display());
+        site.progress.begin(&phase, count * size, Unit::Bytes);
+        let (mut values, mut done) = (self.array.values(0, site.progress)?, 0);
+        while done < count {
+            let len = round(done).min(count - done);
+            visit(done, values.native(len as usize)?)?;
+            site.progress.advance(len * size)?;
+            done += len;
+        }
+        Ok(())
+    }
+
+    /// Gives each column of a Fortran batch its values, which lie a batch apart.
+    fn separate(&self, to: &File, site: Site<'_>) -> Result<()> {
+        let (batch, rows) = (self.shape.batch(), self.shape.rows());
+        let (width, size) = (self.shape.columns() / batch, self.array.scalar.dtype.size());
+        let leading = &self.shape.axes()[..self.shape.axes().len() - 2];
+        // A round is whole rows of one column of every matrix, or else a part of one such row.
+        let round = |done: u64| match ROUND / batch {
+            0 => ROUND.min(batch - done % batch),
+            most => most.min(rows - done / batch % rows) * batch,
+        };
+        let mut run = Vec::new();
+        self.each_round(site, round, |first, bytes| {
+            let (row, column) = (first / batch % rows, first / batch / rows);
+            for index in 0..(batch as usize).min(bytes.len() / size) {
+                let in_c_order = |(matrix, rest): (u64, u64), &axis: &u64| {
+                    (matrix * axis + rest % axis, rest / axis)
+                };
+                let (matrix, _) =
+                    leading.iter().fold((0, first % batch + index as u64), in_c_order);
+                run.clear();
+                run.extend(bytes.chunks(size).skip(index).step_by(batch as usize).flatten());
+                to.write_at(((matrix * width + column) * rows + row) * size as u64, &run)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Decoder for Encoded {
+    fn sketch(&self) -> Sketch {
+        let Self { array, shape } = self;
+        let (format, dtype, bytes) = (array.format, array.scalar.dtype, array.bytes());
+        Sketch { format, shape: shape.clone(), dtype, nominal: dtype, exact: true, bytes }
+    }
+
+    fn decode(&self, site: Site<'_>) -> Result<Decoded> {
+        let (to, dtype) = (site.scratch_file()?, self.array.scalar.dtype);
+        match self.interleaved() {
+            0 | 1 => self.each_round(
+                site,
+                |_| ROUND,
+                |first, bytes| to.write_at(first * dtype.size() as u64, bytes),
+            )?,
+            _ => self.separate(&to, site)?,
+        }
+        Ok(Decoded { matrix: self.lying_in(to, 0), nominal: dtype })
+    }
+
+    fn check(&self, site: Site<'_>) -> Result<()> {
+        self.each_round(site, |_| ROUND, |_, _| Ok(()))
+    }
+}

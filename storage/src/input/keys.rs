@@ -1,0 +1,86 @@
+//! What an input's keys ask for. A format names the keys that it honours, and the rest are refused.
+
+use std::path::Path;
+
+use spmill_matrix::{Dtype, Fields, Kind, Reading, Role};
+
+use crate::{Error, Result};
+
+/// Everything that a job says of an input but its path.
+#[derive(Clone, Debug, Default)]
+pub struct Keys {
+    /// How it becomes a matrix.
+    pub reading: Reading,
+    /// Its columns, if it is a table.
+    pub fields: Fields,
+    /// Its axes and type, if it holds nothing but values.
+    pub raw: Option<(Vec<u64>, Dtype)>,
+    /// What its first user expects.
+    pub role: Role,
+    /// Whether to check even what costs a pass of its own, as `verify` does.
+    pub thorough: bool,
+}
+
+impl Keys {
+    /// What every input takes. A dense one is transposed by whoever opens it.
+    pub(crate) const ANY: &[&str] = &["transpose", "kind"];
+    /// What every sparse input takes.
+    pub(crate) const SPARSE: &[&str] =
+        &["undirected", "nodes", "shape", "offset", "unweighted", "duplicates"];
+    /// What only edges take.
+    const EDGES: &[&str] =
+        &["relabel", "source", "target", "weight", "source_ids", "target_ids", "unknown"];
+
+    /// Whether a table, or an array of pairs, is edges: because `kind` says so, because a graph is
+    /// expected, or because it has keys that mean nothing otherwise.
+    pub(crate) fn wants_edges(&self) -> bool {
+        // A lone `shape` is more likely half of a raw array's keys.
+        let of_graphs =
+            |key| key != "shape" && (Self::SPARSE.contains(&key) || Self::EDGES.contains(&key));
+        let of_values = self.fields.id.is_some();
+        match self.reading.kind {
+            Some(kind) => kind != Kind::Dense,
+            None => self.role == Role::Graph && !of_values || self.given().any(of_graphs),
+        }
+    }
+
+    /// Fails if any key is given beyond [`ANY`](Self::ANY) and `honoured`. The file called `name` is
+    /// read as `what`, such as "a dense array".
+    pub(crate) fn only(&self, honoured: &[&[&str]], name: &Path, what: &str) -> Result<()> {
+        let known = |key: &&str| honoured.iter().chain([&Self::ANY]).any(|keys| keys.contains(key));
+        let Some(key) = self.given().find(|key| !known(key)) else { return Ok(()) };
+        let advice = match key {
+            "shape" => "with `dtype` (--raw) it would describe raw values, so add that or drop it",
+            _ => "drop it or, if the file is something else, say what with `kind`",
+        };
+        let key = match key {
+            "id" | "source_ids" | "target_ids" | "unknown" => format!("`{key}`"),
+            _ => format!("`{key}` (--{key})"),
+        };
+        Err(Error::invalid(name, format!("this is read as {what}, which takes no {key}; {advice}")))
+    }
+
+    fn given(&self) -> impl Iterator<Item = &'static str> {
+        let Self { reading, fields, .. } = self;
+        let all = [
+            ("undirected", reading.undirected),
+            ("transpose", reading.transpose),
+            ("nodes", reading.nodes.is_some()),
+            ("shape", reading.shape.is_some()),
+            ("offset", reading.offset.is_some()),
+            ("relabel", reading.relabel),
+            ("unweighted", reading.unweighted),
+            ("duplicates", reading.duplicates.is_some()),
+            ("kind", reading.kind.is_some()),
+            ("unknown", reading.unknown.is_some()),
+            ("source", fields.source.is_some()),
+            ("target", fields.target.is_some()),
+            ("weight", fields.weight.is_some()),
+            ("columns", fields.columns.is_some()),
+            ("id", fields.id.is_some()),
+            ("source_ids", fields.source_ids.is_some()),
+            ("target_ids", fields.target_ids.is_some()),
+        ];
+        all.into_iter().filter_map(|(key, given)| given.then_some(key))
+    }
+}

@@ -1,0 +1,71 @@
+//! Where an input is: a file, a member of one, or a folder.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use crate::{Error, Result};
+
+/// Folders of parts nest no deeper than this, unless a link leads in a circle.
+const DEEPEST: usize = 16;
+
+/// An input's path, taken apart.
+#[derive(Clone, Debug)]
+pub struct Location {
+    /// The file or folder.
+    pub path: PathBuf,
+    /// The array in it, from a path such as `data.npz:edge_index`.
+    pub member: Option<String>,
+}
+
+impl Location {
+    /// A colon starts a member's name only where what precedes it is a file, and the whole is not.
+    pub fn of(path: &Path) -> Self {
+        let bytes = path.as_os_str().as_bytes();
+        let before = |colon: usize| Path::new(OsStr::from_bytes(&bytes[..colon]));
+        let colon = memchr::memchr_iter(b':', bytes).find(|&colon| before(colon).is_file());
+        match colon.filter(|_| !path.exists()) {
+            Some(colon) => Self {
+                path: before(colon).into(),
+                member: Some(String::from_utf8_lossy(&bytes[colon + 1..]).into()),
+            },
+            None => Self { path: path.into(), member: None },
+        }
+    }
+
+    /// The folder whose files are read, if this is one. An OGB download is read from its `raw/`.
+    pub fn folder(&self) -> Option<PathBuf> {
+        [self.path.join("raw"), self.path.clone()].into_iter().find(|folder| folder.is_dir())
+    }
+
+    /// The files that may be read: the one, or a folder's [`parts`].
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        self.folder().map_or_else(|| Ok(vec![self.path.clone()]), |folder| parts(&folder))
+    }
+}
+
+/// The files under `folder`, in order of their paths. Names that start with `.` or `_`, such as
+/// Spark's `_SUCCESS` and checksums, are passed over.
+pub(crate) fn parts(folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut files, mut folders) = (Vec::new(), vec![(folder.to_owned(), 0)]);
+    while let Some((folder, depth)) = folders.pop() {
+        if depth > DEEPEST {
+            let problem =
+                format!("folders nest more than {DEEPEST} deep; name the one with the parts");
+            return Err(Error::invalid(&folder, problem));
+        }
+        for entry in fs::read_dir(&folder).map_err(Error::io("list", &folder))? {
+            let entry = entry.map_err(Error::io("list", &folder))?;
+            match (entry.file_name().as_bytes(), entry.path()) {
+                ([b'.' | b'_', ..], _) => {}
+                (_, path) if path.is_dir() => folders.push((path, depth + 1)),
+                (_, path) => files.push(path),
+            }
+        }
+    }
+    files.sort();
+    Ok(files)
+}

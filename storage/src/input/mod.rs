@@ -1,0 +1,193 @@
+//! The one door through which inputs come: from a path and its keys to what is there.
+//!
+//! Opening reads headers and samples only. A matrix format's extension binds, and otherwise the
+//! first bytes tell.
+
+mod keys;
+mod location;
+mod table;
+
+use std::{path::Path, sync::Arc};
+
+use spmill_matrix::{Dtype, Kind, Shape};
+
+pub use self::{keys::Keys, location::Location};
+use crate::{
+    Disk, File, Listed, Result, Site, Store,
+    array::{Archive, Array, safetensors},
+    dense::Dense,
+    npy,
+    sparse::{Npz, Pairs, Smtx, Source},
+    store,
+};
+
+/// What an input turned out to be.
+#[derive(Clone)]
+pub enum Opened {
+    /// A store that is read as it stands.
+    Store(Store),
+    /// Any other sparse matrix.
+    Listed(Listed),
+    /// Values that are used where they lie, and the name of their format.
+    Dense(Dense<'static>, &'static str),
+    /// Values that must first be written to scratch.
+    Encoded(Arc<dyn Decoder>),
+}
+
+/// A dense input in a form that cannot be read by position.
+pub trait Decoder: Send + Sync {
+    /// What is known before it is read.
+    fn sketch(&self) -> Sketch;
+
+    /// Reads all of it into scratch.
+    fn decode(&self, site: Site<'_>) -> Result<Decoded>;
+
+    /// Reads all of it, only to find any damage.
+    fn check(&self, site: Site<'_>) -> Result<()> {
+        self.decode(site).map(drop)
+    }
+}
+
+/// What decoding will give.
+#[derive(Clone, Debug)]
+pub struct Sketch {
+    /// The name of its format.
+    pub format: &'static str,
+    /// Its axes.
+    pub shape: Shape,
+    /// The type in which its values will be kept.
+    pub dtype: Dtype,
+    /// The type of results made from it.
+    pub nominal: Dtype,
+    /// False if the shape or the types are estimates from its start.
+    pub exact: bool,
+    /// The size of what will be read.
+    pub bytes: u64,
+}
+
+/// A dense input, ready for use.
+#[derive(Clone, Debug)]
+pub struct Decoded {
+    /// Its values.
+    pub matrix: Dense<'static>,
+    /// The type of results made from it.
+    pub nominal: Dtype,
+}
+
+/// Finds out what is at `path`. A dense input comes as it stands, even with `transpose`.
+pub fn open(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
+    let location = Location::of(path);
+    match location.folder() {
+        Some(folder) if keys.raw.is_none() => table::open_folder(&folder, keys, disk),
+        _ => Opened::of(disk.open(&location.path)?, location.member.as_deref(), keys),
+    }
+}
+
+impl Opened {
+    /// As [`open`], for a file that is open.
+    pub fn of(file: File, member: Option<&str>, keys: &Keys) -> Result<Self> {
+        let container = Container::of(&file, keys)?;
+        if let Some(member) = member
+            && !matches!(container, Container::Zip | Container::Safetensors)
+        {
+            return Err(file.invalid(format!(
+                "`:{member}` names a member, which only .npz and safetensors files have, and only \
+                 where they are not read as raw; drop it"
+            )));
+        }
+        match container {
+            Container::Raw(axes, dtype) => Self::array(Array::raw(file, axes, dtype)?, keys),
+            Container::Npy => Self::array(Array::npy(file)?, keys),
+            Container::Safetensors => Self::array(safetensors::open(file, member)?, keys),
+            Container::Zip => {
+                let archive = Archive::open(&file)?;
+                match Npz::find(&archive, member)? {
+                    Some(npz) => Self::matrix(npz, &file, "SciPy .npz", keys).map(Self::Listed),
+                    None => Self::array(archive.choose(member)?, keys),
+                }
+            }
+            Container::Smtx => {
+                Self::matrix(Smtx::open(&file)?, &file, "DLMC .smtx", keys).map(Self::Listed)
+            }
+            Container::Store => {
+                let store = Store::open(file.clone())?;
+                let listed = Self::matrix(store.clone(), &file, ".spm store", keys)?;
+                Ok(if listed.changes_nothing() { Self::Store(store) } else { Self::Listed(listed) })
+            }
+            Container::Other => table::open_file(file, keys),
+        }
+    }
+
+    fn matrix(
+        source: impl Source + 'static,
+        file: &File,
+        format: &'static str,
+        keys: &Keys,
+    ) -> Result<Listed> {
+        if keys.reading.kind.is_some_and(|kind| kind != Kind::Sparse) {
+            return Err(file.invalid(
+                "this is a sparse matrix, which is read as it stands; drop `kind` (--kind)",
+            ));
+        }
+        keys.only(&[Keys::SPARSE], file.path(), "a sparse matrix")?;
+        Listed::new(source, file.path(), format, file.size(), keys.reading)
+    }
+
+    fn array(array: Array, keys: &Keys) -> Result<Self> {
+        let (name, bytes) = (array.name().to_owned(), array.bytes());
+        if keys.reading.kind.is_some_and(|kind| kind != Kind::Dense)
+            || keys.wants_edges() && Pairs::fits(&array)
+        {
+            keys.only(&[Keys::SPARSE], &name, "an array of edges")?;
+            let pairs = Pairs::new(array)?;
+            return Listed::new(pairs, &name, "array of edges", bytes, keys.reading)
+                .map(Self::Listed);
+        }
+        keys.only(&[], &name, "a dense array")?;
+        array.into_dense(keys.thorough)
+    }
+}
+
+/// How a file's bytes are laid out.
+enum Container<'k> {
+    Raw(&'k [u64], Dtype),
+    Store,
+    Npy,
+    Zip,
+    Safetensors,
+    Smtx,
+    Other,
+}
+
+impl<'k> Container<'k> {
+    fn of(file: &File, keys: &'k Keys) -> Result<Self> {
+        if let Some((axes, dtype)) = &keys.raw {
+            return Ok(Self::Raw(axes, *dtype));
+        }
+        let start = start_of(file)?;
+        Ok(match &*extension(file.path()) {
+            "spm" => Self::Store,
+            "npy" => Self::Npy,
+            "npz" => Self::Zip,
+            "safetensors" => Self::Safetensors,
+            "smtx" => Self::Smtx,
+            "mtx" => Self::Other,
+            _ if start.starts_with(store::MAGIC) => Self::Store,
+            _ if start.starts_with(npy::MAGIC) => Self::Npy,
+            _ if start.starts_with(b"PK\x03\x04") => Self::Zip,
+            _ if safetensors::is_start(&start) => Self::Safetensors,
+            _ => Self::Other,
+        })
+    }
+}
+
+/// Enough of a file's first bytes to tell its format.
+fn start_of(file: &File) -> Result<Vec<u8>> {
+    let mut start = vec![0; file.size().min(16) as usize];
+    file.read_at(0, &mut start).map(|()| start)
+}
+
+/// A path's extension, in lower case.
+pub fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}

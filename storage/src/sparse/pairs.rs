@@ -1,0 +1,172 @@
+//! Edges as an array of integers: (2, E) with a row of sources and a row of targets, or (E, 2).
+
+use spmill_matrix::{Duplicates, MAX_AXIS};
+
+use super::{Outline, Source, Wanted, Weights};
+use crate::{
+    Error, Progress, Result, Site, Unit, Unwatched,
+    array::{Array, Values},
+    entries::{BATCH, Batches, Entry},
+};
+
+pub(crate) struct Pairs {
+    array: Array,
+    /// Whether it is (2, E). A 2 x 2 array is, as in PyG.
+    by_rows: bool,
+    /// A guess at the number of nodes, from the first ids.
+    nodes: u64,
+}
+
+impl Pairs {
+    pub fn fits(array: &Array) -> bool {
+        array.scalar.is_integer() && matches!(array.axes[..], [2, _] | [_, 2])
+    }
+
+    pub fn new(array: Array) -> Result<Self> {
+        if !Self::fits(&array) {
+            return Err(array.invalid(format!(
+                "edges are integers of shape (2, E) or (E, 2), and this is {} of {}; save them so, \
+                 or drop `kind` (--kind)",
+                array.shape_text(),
+                array.scalar.dtype
+            )));
+        }
+        let mut first = vec![0; array.count().min(BATCH as u64) as usize];
+        array.values(0, &Unwatched)?.integers(&mut first)?;
+        let nodes = first.iter().filter(|&&id| id < MAX_AXIS).max().map_or(0, |id| id + 1);
+        Ok(Self { by_rows: array.axes[0] == 2, array, nodes })
+    }
+
+    pub fn count(&self) -> u64 {
+        self.array.count() / 2
+    }
+
+    /// What an id's 64 bits stand for.
+    pub fn value(&self, id: u64) -> i128 {
+        if self.array.scalar.is_signed() { (id as i64).into() } else { id.into() }
+    }
+
+    /// Begins a pass over the ids as they are, and its phase of progress.
+    pub fn ids<'a>(&self, progress: &'a dyn Progress) -> Result<Ids<'a>> {
+        let (array, left) = (&self.array, self.count());
+        if array.axes == [2, 2] {
+            progress.note(&format!(
+                "{}: a 2 x 2 array of edges is read as a row of sources and a row of targets",
+                array.name().display()
+            ));
+        }
+        progress.begin("reading edges", left, Unit::Entries);
+        let apart = self.by_rows != array.fortran_order;
+        let targets = apart.then(|| array.values(left, progress)).transpose()?;
+        let (sources, ends) = (array.values(0, progress)?, [Vec::new(), Vec::new()]);
+        Ok(Ids { sources, targets, left, progress, ends, both: Vec::new() })
+    }
+
+    #[cold]
+    fn outside(&self, edge: u64, end: usize, id: u64, bound: u64) -> Error {
+        let place =
+            if self.by_rows { format!("[{end}, {edge}]") } else { format!("[{edge}, {end}]") };
+        let problem = match self.value(id) {
+            ..0 => "is negative; number the nodes from 0, or use --relabel".into(),
+            _ if bound == MAX_AXIS => {
+                format!("is past the limit of {}; use --relabel", MAX_AXIS - 1)
+            }
+            _ => format!(
+                "is past the {bound} nodes that it may name, whose ids count from 0; that size \
+                 comes from --nodes or --shape, or else from the rows of the features, so correct \
+                 it or the ids"
+            ),
+        };
+        let end = ["source", "target"][end];
+        self.array.invalid(format!("the {end} {} at {place} {problem}", self.value(id)))
+    }
+}
+
+/// A pass over the ids, each as 64 bits.
+pub(crate) struct Ids<'a> {
+    sources: Values,
+    /// Absent where each target follows its source.
+    targets: Option<Values>,
+    left: u64,
+    progress: &'a dyn Progress,
+    ends: [Vec<u64>; 2],
+    both: Vec<u64>,
+}
+
+impl Ids<'_> {
+    /// Some more sources, and their targets.
+    pub fn next(&mut self) -> Result<Option<[&[u64]; 2]>> {
+        let len = self.left.min(BATCH as u64) as usize;
+        self.ends.iter_mut().for_each(|ids| ids.resize(len, 0));
+        let [sources, targets] = &mut self.ends;
+        if let Some(values) = &mut self.targets {
+            self.sources.integers(sources)?;
+            values.integers(targets)?;
+        } else {
+            self.both.resize(2 * len, 0);
+            self.sources.integers(&mut self.both)?;
+            for (ends, &[source, target]) in
+                sources.iter_mut().zip(targets.iter_mut()).zip(self.both.as_chunks().0)
+            {
+                (*ends.0, *ends.1) = (source, target);
+            }
+        }
+        self.left -= len as u64;
+        self.progress.advance(len as u64)?;
+        Ok((len > 0).then_some([sources, targets]))
+    }
+}
+
+impl Source for Pairs {
+    fn outline(&self) -> Outline {
+        Outline {
+            edges: true,
+            shape_known: false,
+            shape: [self.nodes; 2],
+            nnz: self.count(),
+            weights: Weights::None,
+            repeats: Duplicates::Keep,
+            sorted: false,
+        }
+    }
+
+    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+        let ([rows, columns], ids) = (wanted.bounds, self.ids(site.progress)?);
+        Ok(Box::new(Checked { pairs: self, ids, bounds: [columns, rows], done: 0, batch: vec![] }))
+    }
+}
+
+struct Checked<'a> {
+    pairs: &'a Pairs,
+    ids: Ids<'a>,
+    /// Of sources, and of targets.
+    bounds: [u64; 2],
+    done: u64,
+    batch: Vec<Entry>,
+}
+
+impl Batches for Checked<'_> {
+    fn next(&mut self) -> Result<Option<&mut [Entry]>> {
+        let Some(ends @ [sources, targets]) = self.ids.next()? else { return Ok(None) };
+        for (end, (ids, bound)) in ends.into_iter().zip(self.bounds).enumerate() {
+            if let Some(at) = first_outside(ids, bound) {
+                return Err(self.pairs.outside(self.done + at as u64, end, ids[at], bound));
+            }
+        }
+        self.done += sources.len() as u64;
+        self.batch.clear();
+        self.batch.extend(sources.iter().zip(targets).map(|(&source, &target)| Entry {
+            row: target as u32,
+            column: source as u32,
+            weight: 1.0,
+        }));
+        Ok(Some(&mut self.batch))
+    }
+}
+
+/// The position of the first id that is not below `bound`, which is at most [`MAX_AXIS`].
+pub(super) fn first_outside(ids: &[u64], bound: u64) -> Option<usize> {
+    // One sweep of sign bits, with no branch and no 64-bit comparison, clears nearly every batch.
+    let signs = ids.iter().fold(0, |signs, &id| signs | id | !id.wrapping_sub(bound));
+    (signs >> 63 == 1).then(|| ids.iter().position(|&id| id >= bound))?
+}
