@@ -5,7 +5,8 @@ use std::{num::NonZero, path::PathBuf};
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use spmill::{
-    Bytes, Codec, Device, Distribution, Dtype, HopWeights, Keep, Norm, Recipe, Reduce, SelfLoops,
+    Bytes, Codec, Device, Distribution, Dtype, Format, HopWeights, Keep, Norm, Recipe, Reduce,
+    SelfLoops,
 };
 
 use crate::reading::Reading;
@@ -114,7 +115,7 @@ pub enum Command {
     /// Turn a sparse file into a store, which later jobs read without parsing or sorting
     #[command(after_help = "Example: spmill import edges.txt -o graph.spm --undirected")]
     Import {
-        /// An edge list, SciPy .npz or .spm
+        /// Any readable matrix
         input: PathBuf,
         /// The store: .spm
         #[arg(short, long, value_name = "OUT")]
@@ -133,7 +134,7 @@ pub enum Command {
     Export {
         /// Any readable matrix
         input: PathBuf,
-        /// .npz or .csv for a sparse matrix, or .npy for a dense one
+        /// .npz, .mtx, .smtx or .csv for a sparse matrix; .npy or .safetensors for a dense one
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
         #[command(flatten)]
@@ -275,9 +276,12 @@ pub struct Common {
     #[arg(long, value_name = "N", help_heading = "Chunks (chosen by cost unless given)")]
     pub inner_chunks: Option<NonZero<u64>>,
 
-    /// The type of the result: f16, f32 or f64 [default: that of the input]
+    /// The type of the result: f16, bf16, f32 or f64 [default: that of the input]
     #[arg(long, value_name = "TYPE", help_heading = "Output")]
     pub dtype: Option<Dtype>,
+    /// raw, for a dense result's values in C order with no header [default: as the name says]
+    #[arg(long, help_heading = "Output")]
+    pub format: Option<Format>,
     /// Replace another job's result, and start afresh
     #[arg(long, help_heading = "Output")]
     pub overwrite: bool,

@@ -67,8 +67,8 @@ impl Budget {
 }
 
 impl Common {
-    /// The command line overrides the plan, down to each step's own counts. A type is that of the
-    /// steps that write.
+    /// The command line overrides the plan, down to each step's own counts. A type or a format is
+    /// that of the steps that write.
     pub fn over(&self, mut job: Job) -> Job {
         job.resources = self.budget.over(job.resources);
         job.resources.device = self.device.clone().or(job.resources.device);
@@ -85,6 +85,7 @@ impl Common {
                 step.chunks = given.or(step.chunks);
             }
             step.dtype = self.dtype.filter(|_| step.output.is_some()).or(step.dtype);
+            step.format = self.format.filter(|_| step.output.is_some()).or(step.format);
         }
         job
     }

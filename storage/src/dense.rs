@@ -13,7 +13,7 @@ pub use lent::Claim;
 use lent::Lent;
 use spmill_matrix::{Block, BlockMut, Dtype, LINE, Shape, Split};
 
-use crate::{Buffer, File, Result, Window, npy};
+use crate::{Buffer, File, Result, Window};
 
 /// The most that one call to [`Dense::read`] or [`Dense::write`] keeps resident.
 pub const TRANSIT: usize = 1 << 20;
@@ -74,13 +74,6 @@ impl<'a> Dense<'a> {
         panels: Split,
     ) -> Self {
         Self { backing: Backing::File { file, start }, shape, dtype, panels }
-    }
-
-    /// Begins an `.npy` array in an empty file.
-    pub fn create(file: File, shape: Shape, dtype: Dtype) -> Result<Self> {
-        let header = npy::Header::new(dtype, shape.axes()).to_bytes();
-        file.write_at(0, &header)?;
-        Ok(Self::in_c_order(Backing::File { file, start: header.len() as u64 }, shape, dtype))
     }
 
     /// Begins a matrix with no header in an empty file, in `panels`.

@@ -2,7 +2,7 @@
 
 use spmill_matrix::{Codec, Distribution, Dtype, MAX_AXIS, Shape, SparseStats};
 use spmill_planner::job::{Convert, Generate};
-use spmill_storage::Unit;
+use spmill_storage::{Unit, sparsify};
 
 use super::Operation;
 use crate::{
@@ -18,6 +18,12 @@ impl Operation for Convert {
             return Err(Error::job("only an .spm store has a codec"));
         }
         match scope.facts(&self.x)? {
+            Facts::Dense(x) if scope.wants_sparse() && x.shape.axes().len() <= 2 => {
+                let (shape, weights) = (&x.shape, Some(x.place.dtype.real()));
+                let stats =
+                    SparseStats::estimate(shape.rows(), shape.columns(), shape.count(), weights);
+                scope.sparse_result(SparseFacts::estimated(stats))
+            }
             Facts::Dense(x) => scope.dense_result(&x.shape, x.types()),
             Facts::Sparse(a) if scope.wants_dense() => {
                 let shape = Shape::new(&[a.stats.rows, a.stats.columns]).map_err(Error::job)?;
@@ -28,8 +34,16 @@ impl Operation for Convert {
     }
 
     fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
+        let (codec, dtype) = (self.codec.unwrap_or_default(), task.scope().dtype());
         if let Facts::Dense(_) = task.scope().facts(&self.x)? {
             let x = task.dense(&self.x)?;
+            if task.scope().wants_sparse() {
+                let name = task.scope().name(&self.x);
+                task.scope().note(&format!(
+                    "{name} is dense, and is written as a sparse matrix of its non-zeros"
+                ));
+                return task.draft_store(|to, site| Ok(sparsify(&x, to, codec, dtype, site)?));
+            }
             let to = task.draft_one(self)?;
             return copy(&task.shop(), "converting", &x, None, &to);
         }
@@ -38,7 +52,6 @@ impl Operation for Convert {
             let to = task.draft_one(self)?;
             return densify(&task.shop(), &graph, &to);
         }
-        let (codec, dtype) = (self.codec.unwrap_or_default(), task.scope().dtype());
         if task.import_as_result(&self.x, codec)? {
             return Ok(());
         }

@@ -68,7 +68,7 @@ impl<'a> Session<'a> {
     ) -> Result<Self> {
         let began = Instant::now();
         let borrows = !bindings.inputs.is_empty() || !bindings.results.is_empty();
-        let steps = wiring::wire(job, &mut bindings)?;
+        let mut steps = wiring::wire(job, &mut bindings)?;
         let disk = Disk::new(job.resources.page_cache);
         let mut values: BTreeMap<_, _> =
             bindings.inputs.into_iter().map(|(name, value)| (Key::Input(name), value)).collect();
@@ -77,6 +77,7 @@ impl<'a> Session<'a> {
                 values.insert(key.clone(), input::open(&job.inputs[name], *role, &disk)?);
             }
         }
+        steps.iter_mut().for_each(|wired| output::follow_bf16(wired, &values));
         let ledger = Ledger { job: None, folder: job.resources.scratch.clone() };
         let beside_output =
             steps.iter().flat_map(Wired::files).next().map(|path| ledger.home(path));

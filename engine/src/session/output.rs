@@ -3,22 +3,45 @@
 use std::{collections::BTreeMap, path::Path};
 
 use spmill_matrix::{Dtype, Shape, Split};
-use spmill_planner::job::Step;
-use spmill_storage::{File, Site, Staged, Store, dense::Dense, record::Ledger};
+use spmill_planner::job::{Op, Step};
+pub use spmill_storage::input::extension;
+use spmill_storage::{
+    DenseFormat, EXPORTED, File, Site, Staged, Store, dense::Dense, record::Ledger,
+};
 
 use super::{
-    value::{DenseFacts, Value},
-    wiring::{Destination, Part},
+    value::{DenseFacts, Facts, Value},
+    wiring::{Destination, Key, Part, Wired},
 };
 use crate::{Error, Result, graph::Graph};
 
+/// The format in which a step writes a dense result to `path`.
+fn dense_format(step: &Step, path: &Path) -> Result<DenseFormat> {
+    match step.format {
+        Some(_) => Ok(DenseFormat::Raw),
+        None => DenseFormat::of(path).map_err(|problem| refuse(path, problem)),
+    }
+}
+
+fn refuse(path: &Path, problem: &str) -> Error {
+    Error::job(format!("{}: {problem}", path.display()))
+}
+
 /// Whether only a dense matrix can go there.
-pub fn is_dense_only(_: &Step, to: &Destination<'_>) -> bool {
+pub fn is_dense_only(step: &Step, to: &Destination<'_>) -> bool {
     match to {
-        Destination::File(path) => extension(path) == "npy",
+        Destination::File(path) => {
+            dense_format(step, path).is_ok() && check_sparse(step, to).is_err()
+        }
         Destination::Memory(_) => true,
         Destination::Scratch => false,
     }
+}
+
+/// Whether only a sparse matrix can go there.
+pub fn is_sparse_only(step: &Step, to: &Destination<'_>) -> bool {
+    matches!(to, Destination::File(path) if dense_format(step, path).is_err())
+        && check_sparse(step, to).is_ok()
 }
 
 /// Whether a sparse matrix that goes there is kept as a store.
@@ -27,23 +50,43 @@ pub fn is_store(to: &Destination<'_>) -> bool {
 }
 
 /// Fails unless a dense result of this shape and type can be written to `path`.
-pub fn check_dense(_: &Step, path: &Path, _: &Shape, dtype: Dtype) -> Result<()> {
-    match extension(path) == "npy" && dtype != Dtype::Bf16 {
-        true => Ok(()),
-        false => Err(Error::job(format!(
-            "{}: a dense result is written as .npy; name it so",
-            path.display()
-        ))),
-    }
+pub fn check_dense(step: &Step, path: &Path, shape: &Shape, dtype: Dtype) -> Result<()> {
+    dense_format(step, path)?.check(shape, dtype).map_err(|problem| refuse(path, problem))
 }
 
 /// Fails unless a sparse result can go there.
-pub fn check_sparse(_: &Step, to: &Destination<'_>) -> Result<()> {
+pub fn check_sparse(step: &Step, to: &Destination<'_>) -> Result<()> {
     match to {
         Destination::Scratch => Ok(()),
-        Destination::File(path) if matches!(&*extension(path), "spm" | "npz" | "csv") => Ok(()),
-        _ => {
-            Err(Error::job("a sparse matrix is written as .spm, .npz or .csv; name the output so"))
+        Destination::File(path) if step.format.is_some() => {
+            Err(refuse(path, "this result is sparse, and only a dense one is written raw"))
+        }
+        Destination::File(path) if is_store(to) || EXPORTED.contains(&&*extension(path)) => Ok(()),
+        _ => Err(Error::job(
+            "a sparse matrix is written as .spm, .npz, .mtx, .smtx or .csv; name the output so",
+        )),
+    }
+}
+
+/// The extension of the files that a step writes to a folder, unless it takes bf16 from its input.
+pub fn hop_extension(step: &Step) -> &'static str {
+    match (step.format, step.dtype) {
+        (Some(_), _) => "bin",
+        (_, Some(Dtype::Bf16)) => "safetensors",
+        _ => "npy",
+    }
+}
+
+/// Renames the hops of features that are a bf16 input, since `.npy` could not hold them.
+pub fn follow_bf16(wired: &mut Wired<'_>, inputs: &BTreeMap<Key, Value<'_>>) {
+    if let Step { op: Op::Propagate(op), dtype: None, format: None, .. } = wired.step
+        && let Some(Facts::Dense(x)) = inputs.get(wired.key(&op.x)).map(Value::facts)
+        && x.nominal == Dtype::Bf16
+    {
+        for to in wired.results.values_mut() {
+            if let Destination::File(path) = to {
+                path.set_extension("safetensors");
+            }
         }
     }
 }
@@ -53,27 +96,36 @@ pub fn check_sparse(_: &Step, to: &Destination<'_>) -> Result<()> {
 pub struct Drafts<'a> {
     values: BTreeMap<Part, Value<'a>>,
     files: Vec<Staged>,
+    /// The dense results that go to files.
+    dense: Vec<(DenseFormat, Dense<'a>, File)>,
 }
 
 impl<'a> Drafts<'a> {
     /// Begins a dense result, in C order.
     pub fn dense(
         &mut self,
-        _: &Step,
+        step: &Step,
         part: Part,
         to: Destination<'a>,
         facts: DenseFacts,
         site: Site<'_>,
     ) -> Result<Dense<'a>> {
         let DenseFacts { shape, place, nominal, .. } = facts;
+        let in_scratch = |shape: Shape| -> Result<Dense<'a>> {
+            let panels = Split::even(shape.columns(), shape.batch());
+            Ok(Dense::scratch(site.scratch_file()?, shape, place.dtype, panels))
+        };
         let matrix = match to {
             Destination::Memory(room) => Dense::lent(room.bytes, shape, place.dtype),
             Destination::Scratch if place.in_memory => Dense::held(shape, place.dtype)?,
-            Destination::Scratch => {
-                let panels = Split::even(shape.columns(), shape.batch());
-                Dense::scratch(site.scratch_file()?, shape, place.dtype, panels)
+            Destination::Scratch => in_scratch(shape)?,
+            Destination::File(path) => {
+                let (format, file) = (dense_format(step, &path)?, self.begin(&path, site)?);
+                let in_place = format.begin(&file, &step.name, &shape, place.dtype)?;
+                let matrix = in_place.map_or_else(|| in_scratch(shape), Ok)?;
+                self.dense.push((format, matrix.clone(), file));
+                matrix
             }
-            Destination::File(path) => Dense::create(self.begin(&path, site)?, shape, place.dtype)?,
         };
         self.values.insert(part, Value::Dense { matrix: matrix.clone(), nominal });
         Ok(matrix)
@@ -113,13 +165,14 @@ impl<'a> Drafts<'a> {
         Ok(())
     }
 
-    /// Gives the files their names, and returns the results.
+    /// Completes the files, gives them their names, and returns the results.
     pub fn publish(
         self,
         _: &Step,
         ledger: &Ledger,
         site: Site<'_>,
     ) -> Result<BTreeMap<Part, Value<'a>>> {
+        self.dense.iter().try_for_each(|(format, matrix, to)| format.finish(matrix, to, site))?;
         // Sync them all first, so that a full disk or a cancellation replaces none.
         self.files.iter().try_for_each(|staged| staged.sync().map(drop))?;
         site.progress.advance(0)?;
@@ -132,9 +185,4 @@ impl<'a> Drafts<'a> {
     fn begin(&mut self, path: &Path, site: Site<'_>) -> Result<File> {
         Ok(self.files.push_mut(Staged::begin(site.disk, path)?).file().clone())
     }
-}
-
-/// A path's extension, in lower case.
-pub fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }

@@ -172,6 +172,11 @@ impl<'a> Scope<'_, 'a> {
         self.wired.results.values().any(|to| output::is_dense_only(self.wired.step, to))
     }
 
+    /// Whether the one result goes where only a sparse matrix can.
+    pub fn wants_sparse(&self) -> bool {
+        self.wired.results.values().any(|to| output::is_sparse_only(self.wired.step, to))
+    }
+
     /// Whether the one result is kept as a store.
     pub fn writes_store(&self) -> bool {
         self.wired.results.values().all(output::is_store)

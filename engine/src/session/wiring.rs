@@ -7,8 +7,9 @@ use std::{
 
 use spmill_matrix::{Dtype, Reduce, unknown};
 use spmill_planner::job::{Job, Keep, Op, Operand, Role, Step};
+use spmill_storage::DenseFormat;
 
-use super::Bindings;
+use super::{Bindings, output::hop_extension};
 use crate::{Error, Result};
 
 /// More hops than this are surely a slip.
@@ -168,17 +169,14 @@ fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
     if !(1..=MOST_HOPS).contains(&op.hops) {
         return Err(Error::job(format!("hops must be from 1 to {MOST_HOPS}, not {}", op.hops)));
     }
-    if let Some(folder) = step
-        .output
-        .as_ref()
-        .filter(|path| path.extension().is_some_and(|e| e.eq_ignore_ascii_case("npy")))
-    {
+    if let Some(folder) = step.output.as_ref().filter(|path| DenseFormat::of(path).is_ok()) {
         let problem = format!(
             "{} names a file, but hops go to a folder, as hop_1.npy and so on",
             folder.display()
         );
         return Err(Error::job(problem));
     }
+    let extension = hop_extension(step);
     let keep = match &op.keep {
         Some(keep) => keep.clone(),
         None if op.weights.is_some() => Keep::from_iter([]),
@@ -186,7 +184,7 @@ fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
         None => Keep::All,
     };
     if let (Some(folder), Some(_)) = (&step.output, &op.weights) {
-        files.insert(Part::Sum, folder.join("sum.npy"));
+        files.insert(Part::Sum, folder.join(format!("sum.{extension}")));
     }
     for kept in keep.ranges(op.hops) {
         if *kept.end() > op.hops {
@@ -197,9 +195,9 @@ fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
             )));
         }
         let folder = step.output.as_deref();
-        files.extend(
-            kept.filter_map(|hop| Some((Part::Hop(hop), folder?.join(format!("hop_{hop}.npy"))))),
-        );
+        files.extend(kept.filter_map(|hop| {
+            Some((Part::Hop(hop), folder?.join(format!("hop_{hop}.{extension}"))))
+        }));
     }
     Ok(files)
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Values that are decoded at a time.
-const ROUND: u64 = 128 << 10;
+const ROUND: u64 = 64 << 10;
 
 /// A stored member of up to this size is copied, which checks its CRC. A larger one is used where
 /// it lies and, like an `.npy` file, is taken on trust.

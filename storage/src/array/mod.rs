@@ -14,7 +14,10 @@ use std::{
 use spmill_matrix::Dtype;
 
 use self::archive::Member;
-pub(crate) use self::{archive::Archive, scalar::Scalar};
+pub(crate) use self::{
+    archive::Archive,
+    scalar::{Scalar, to_reals},
+};
 use crate::{Error, File, Progress, Result, npy::Header, text::quote};
 
 /// The bytes that are read at a time where they are only passed over.
@@ -153,7 +156,7 @@ impl Values {
 
     pub fn reals(&mut self, into: &mut [f64]) -> Result<()> {
         let dtype = self.array.scalar.dtype;
-        self.native(into.len()).map(|bytes| scalar::to_reals(bytes, dtype, into))
+        self.native(into.len()).map(|bytes| to_reals(bytes, dtype, into))
     }
 
     fn take(&mut self, len: usize) -> Result<&mut [u8]> {

@@ -115,3 +115,13 @@ impl<'de> Visitor<'de> for Search<'_> {
         Ok(self)
     }
 }
+
+/// The start of a file of one array, padded so that its values start on a cache line.
+pub fn header(name: &str, axes: &[u64], dtype: Dtype) -> Vec<u8> {
+    let (_, code) = TYPES.iter().find(|(known, _)| *known == dtype).expect("all types are listed");
+    let size = axes.iter().product::<u64>() * dtype.size() as u64;
+    let tensor = serde_json::json!({ "dtype": code, "shape": axes, "data_offsets": [0, size] });
+    let mut text = serde_json::json!({ name: tensor }).to_string().into_bytes();
+    text.resize((8 + text.len()).next_multiple_of(64) - 8, b' ');
+    [&(text.len() as u64).to_le_bytes(), &text[..]].concat()
+}

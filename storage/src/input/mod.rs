@@ -9,15 +9,15 @@ mod table;
 
 use std::{path::Path, sync::Arc};
 
-use spmill_matrix::{Dtype, Kind, Shape};
+use spmill_matrix::{Dtype, Kind, Reading, Shape};
 
 pub use self::{keys::Keys, location::Location};
 use crate::{
-    Disk, File, Listed, Result, Site, Store,
+    Disk, Error, File, Listed, Result, Site, Store,
     array::{Archive, Array, safetensors},
     dense::Dense,
     npy,
-    sparse::{Npz, Pairs, Smtx, Source},
+    sparse::{Filled, NonZeros, Npz, Pairs, Smtx, Source},
     store,
 };
 
@@ -102,49 +102,78 @@ impl Opened {
             Container::Zip => {
                 let archive = Archive::open(&file)?;
                 match Npz::find(&archive, member)? {
-                    Some(npz) => Self::matrix(npz, &file, "SciPy .npz", keys).map(Self::Listed),
+                    Some(npz) => Self::matrix(npz, &file, "SciPy .npz", keys),
                     None => Self::array(archive.choose(member)?, keys),
                 }
             }
-            Container::Smtx => {
-                Self::matrix(Smtx::open(&file)?, &file, "DLMC .smtx", keys).map(Self::Listed)
-            }
+            Container::Smtx => Self::matrix(Smtx::open(&file)?, &file, "DLMC .smtx", keys),
             Container::Store => {
                 let store = Store::open(file.clone())?;
-                let listed = Self::matrix(store.clone(), &file, ".spm store", keys)?;
-                Ok(if listed.changes_nothing() { Self::Store(store) } else { Self::Listed(listed) })
+                Ok(match Self::matrix(store.clone(), &file, ".spm store", keys)? {
+                    Self::Listed(listed) if listed.changes_nothing() => Self::Store(store),
+                    changed => changed,
+                })
             }
             Container::Other => table::open_file(file, keys),
         }
     }
 
+    /// A file that holds a sparse matrix.
     fn matrix(
         source: impl Source + 'static,
         file: &File,
         format: &'static str,
         keys: &Keys,
-    ) -> Result<Listed> {
-        if keys.reading.kind.is_some_and(|kind| kind != Kind::Sparse) {
-            return Err(file.invalid(
-                "this is a sparse matrix, which is read as it stands; drop `kind` (--kind)",
-            ));
+    ) -> Result<Self> {
+        let (name, axes) = (file.path(), source.outline().shape);
+        match keys.reading.kind {
+            Some(Kind::Edges) => Err(file.invalid(
+                "this is a matrix, which is read as it stands and never as edges; drop `kind` (--kind)",
+            )),
+            Some(Kind::Dense) => {
+                keys.only(&[], name, "a dense matrix")?;
+                let shape = Shape::new(&axes).map_err(|problem| file.invalid(problem))?;
+                let listed = Listed::new(source, name, format, file.size(), Reading::default())?;
+                Ok(Self::Encoded(Arc::new(Filled { listed, shape })))
+            }
+            _ => {
+                keys.only(&[Keys::SPARSE], name, "a sparse matrix")?;
+                Listed::new(source, name, format, file.size(), keys.reading).map(Self::Listed)
+            }
         }
-        keys.only(&[Keys::SPARSE], file.path(), "a sparse matrix")?;
-        Listed::new(source, file.path(), format, file.size(), keys.reading)
     }
 
     fn array(array: Array, keys: &Keys) -> Result<Self> {
         let (name, bytes) = (array.name().to_owned(), array.bytes());
-        if keys.reading.kind.is_some_and(|kind| kind != Kind::Dense)
-            || keys.wants_edges() && Pairs::fits(&array)
-        {
+        if keys.reading.kind == Some(Kind::Edges) || keys.wants_edges() && Pairs::fits(&array) {
             keys.only(&[Keys::SPARSE], &name, "an array of edges")?;
             let pairs = Pairs::new(array)?;
             return Listed::new(pairs, &name, "array of edges", bytes, keys.reading)
                 .map(Self::Listed);
         }
-        keys.only(&[], &name, "a dense array")?;
-        array.into_dense(keys.thorough)
+        array.into_dense(keys.thorough)?.dense(&name, keys)
+    }
+
+    /// A dense matrix of a known shape that is not a table: as it is or, with `kind = "sparse"`,
+    /// without its zeros.
+    fn dense(self, name: &Path, keys: &Keys) -> Result<Self> {
+        let (shape, dtype, format, source) = match (keys.reading.kind, self) {
+            (Some(Kind::Sparse), Self::Dense(matrix, format)) => {
+                (matrix.shape().clone(), matrix.dtype(), format, NonZeros::Ready(matrix))
+            }
+            (Some(Kind::Sparse), Self::Encoded(decoder)) => {
+                let Sketch { shape, dtype, format, .. } = decoder.sketch();
+                (shape, dtype, format, NonZeros::Encoded(decoder, Default::default()))
+            }
+            (_, opened) => return keys.only(&[], name, "a dense array").map(|()| opened),
+        };
+        if shape.axes().len() > 2 {
+            let problem = format!("a batch of {shape} cannot be sparse; drop `kind` (--kind)");
+            return Err(Error::invalid(name, problem));
+        }
+        keys.only(&[Keys::SPARSE], name, "a sparse matrix")?;
+        let bytes = shape.count() * dtype.size() as u64;
+        Listed::new(source, name, format, bytes, keys.reading).map(Self::Listed)
     }
 }
 

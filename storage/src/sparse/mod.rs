@@ -5,18 +5,24 @@
 //! `import`.
 
 pub(crate) mod edges;
-mod export;
 mod import;
 mod listed;
 mod npz;
 mod pairs;
 mod recipe;
 mod smtx;
+mod zeros;
 
 use spmill_matrix::{Bytes, Dtype, Duplicates, SparseStats};
 
-pub use self::{export::export, import::transpose, listed::Listed};
-pub(crate) use self::{import::import_source, npz::Npz, pairs::Pairs, smtx::Smtx};
+pub(crate) use self::{
+    import::import_source,
+    npz::Npz,
+    pairs::Pairs,
+    smtx::Smtx,
+    zeros::{Filled, NonZeros},
+};
+pub use self::{import::transpose, listed::Listed, zeros::sparsify};
 use crate::{Result, Site, Store, Unit, entries::Batches};
 
 /// Something that lists the entries of a matrix.

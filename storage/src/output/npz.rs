@@ -1,60 +1,15 @@
-//! A store to formats that other programs read.
+//! A store as SciPy's CSR.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use rawzip::ZipArchiveWriter;
 use spmill_matrix::Dtype;
 
-use crate::{
-    Cursor, Error, File, Result, Site, Store, StoreWriter, Unit,
-    entries::{BATCH, Batches, Entry},
-    input::extension,
-    npy::Header,
-};
-
-/// Bytes gathered for each write.
-const BUFFER: usize = 1 << 20;
-
-/// Writes `store` to the empty file `to`, in the format of its extension: `.npz` for SciPy's CSR,
-/// or `.csv` for edges. Weights are written as `dtype`, by default the store's own type.
-pub fn export(store: &Store, to: &File, dtype: Option<Dtype>, site: Site<'_>) -> Result<()> {
-    StoreWriter::check_weights(to, dtype)?;
-    let dtype = dtype.or(store.stats().weights).unwrap_or(Dtype::F32);
-    let write = match &*extension(to.path()) {
-        "npz" => npz,
-        "csv" => csv,
-        _ => return Err(to.invalid("a sparse matrix is exported as .npz or .csv; name it so")),
-    };
-    site.progress.begin("exporting", store.stats().nnz, Unit::Entries);
-    let mut out = BufWriter::with_capacity(BUFFER, to.writer(0));
-    write(store, &mut out, dtype, site)
-        .and_then(|()| out.flush())
-        .map_err(Error::io("write", to.path()))
-}
-
-/// Row `target` and column `source` are an edge, as they are when the file is read.
-fn csv(store: &Store, out: &mut BufWriter<Cursor>, dtype: Dtype, site: Site<'_>) -> io::Result<()> {
-    let weighted = store.stats().weights.is_some();
-    out.write_all(if weighted { b"source,target,weight\n" } else { b"source,target\n" })?;
-    let (mut batches, mut digits) = (store.scan(true, site.progress), itoa::Buffer::new());
-    while let Some(batch) = batches.next().map_err(io::Error::other)? {
-        for &mut Entry { row, column, weight } in batch {
-            out.write_all(digits.format(column).as_bytes())?;
-            out.write_all(b",")?;
-            out.write_all(digits.format(row).as_bytes())?;
-            if weighted {
-                // Text has no type, so an f32 gets the digits that give its value back as an f64.
-                let weight = if dtype == Dtype::F32 { (weight as f32).into() } else { weight };
-                write!(out, ",{weight:?}")?;
-            }
-            out.write_all(b"\n")?;
-        }
-    }
-    Ok(())
-}
+use super::Out;
+use crate::{Result, Site, Store, entries::BATCH, npy::Header};
 
 /// The members are stored, not deflated, which is `save_npz(compressed=False)`.
-fn npz(store: &Store, out: &mut BufWriter<Cursor>, dtype: Dtype, site: Site<'_>) -> io::Result<()> {
+pub(super) fn write(store: &Store, out: &mut Out, dtype: Dtype, site: Site<'_>) -> io::Result<()> {
     let (stats, mut reader) = (store.stats(), store.reader());
     let narrow = stats.rows.max(stats.columns).max(stats.nnz) <= i32::MAX as u64;
     let index = if narrow { "<i4" } else { "<i8" };

@@ -1,0 +1,78 @@
+//! The formats of dense results. Those that hold bare values in C order are filled in place, by
+//! position. The others are written in one pass from a matrix that is complete.
+
+use std::path::Path;
+
+use spmill_matrix::{Dtype, Shape, Split};
+
+use super::{buffered, text};
+use crate::{File, Result, Site, array::safetensors, dense::Dense, input::extension, npy};
+
+/// A format that dense matrices are written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DenseFormat {
+    /// NumPy's.
+    Npy,
+    /// One tensor, named after its step.
+    Safetensors,
+    /// Values with no header.
+    Raw,
+    /// Matrix Market's `array` form.
+    MatrixMarket,
+}
+
+impl DenseFormat {
+    /// The format that a file's name stands for, or what to name it.
+    pub fn of(path: &Path) -> std::result::Result<Self, &'static str> {
+        match &*extension(path) {
+            "npy" => Ok(Self::Npy),
+            "safetensors" => Ok(Self::Safetensors),
+            "mtx" => Ok(Self::MatrixMarket),
+            _ => {
+                Err("a dense result is written as .npy, .safetensors or .mtx; name it so, or use \
+                      --format raw")
+            }
+        }
+    }
+
+    /// Says why a matrix of this shape and type cannot be written, if it cannot.
+    pub fn check(self, shape: &Shape, dtype: Dtype) -> std::result::Result<(), &'static str> {
+        match self {
+            Self::Npy if dtype == Dtype::Bf16 => Err(
+                "NumPy has no bf16; name the output .safetensors, or choose another type with --dtype",
+            ),
+            Self::Npy | Self::Safetensors | Self::Raw => Ok(()),
+            _ if shape.axes().len() > 2 => {
+                Err("this format has two axes, and the result is a batch; write it as .npy")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Begins the matrix called `name` in the empty file `to`, if this format is filled in place.
+    pub fn begin(
+        self,
+        to: &File,
+        name: &str,
+        shape: &Shape,
+        dtype: Dtype,
+    ) -> Result<Option<Dense<'static>>> {
+        let header = match self {
+            Self::Npy => npy::Header::new(dtype, shape.axes()).to_bytes(),
+            Self::Safetensors => safetensors::header(name, shape.axes(), dtype),
+            Self::Raw => Vec::new(),
+            _ => return Ok(None),
+        };
+        to.write_at(0, &header)?;
+        let (start, panels) = (header.len() as u64, Split::even(shape.columns(), shape.batch()));
+        Ok(Some(Dense::in_file(to.clone(), start, shape.clone(), dtype, panels)))
+    }
+
+    /// Writes a complete matrix to the empty file `to`, unless it was filled in place.
+    pub fn finish(self, matrix: &Dense<'_>, to: &File, site: Site<'_>) -> Result<()> {
+        match self {
+            Self::Npy | Self::Safetensors | Self::Raw => Ok(()),
+            Self::MatrixMarket => buffered(to, |out| text::array(matrix, out, site)),
+        }
+    }
+}
