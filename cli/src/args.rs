@@ -104,6 +104,14 @@ pub enum Command {
         common: Common,
     },
 
+    /// Add two dense matrices, broadcast as in NumPy
+    #[command(after_help = "Example: spmill add x.npy bias.npy -o y.npy")]
+    Add(Pair),
+
+    /// Multiply two dense matrices value by value, broadcast as in NumPy
+    #[command(after_help = "Example: spmill mul x.npy scales.npy -o y.npy")]
+    Mul(Pair),
+
     /// Run a TOML plan
     #[command(after_help = "Example: spmill run plan.toml --memory 8GiB")]
     Run(Plan),
@@ -201,6 +209,21 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+}
+
+#[derive(Args)]
+pub struct Pair {
+    /// The first matrix
+    pub a: PathBuf,
+    /// The second matrix
+    pub b: PathBuf,
+    /// The result
+    #[arg(short, long, value_name = "OUT")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub reading: Reading,
+    #[command(flatten)]
+    pub common: Common,
 }
 
 #[derive(Args)]

@@ -6,7 +6,7 @@ use spmill::{Chunks, Indices, Input, Job, Op, Resources, Step};
 
 use crate::{
     Failure,
-    args::{Budget, Common, Plan},
+    args::{Budget, Common, Pair, Plan},
 };
 
 /// A job of one step, which is named after its operation.
@@ -37,6 +37,14 @@ pub fn indices(
         Indices::from(inputs.push_mut((name, Input::new(path))).0.as_str())
     });
     members.reduce(Indices::and)
+}
+
+impl Pair {
+    /// The job of an operation on `a` and `b`.
+    pub fn job(self, op: impl Into<Op>) -> (Job, Common) {
+        let inputs = [("a", self.reading.input(self.a)), ("b", Input::new(self.b))];
+        (single(op, inputs, self.output), self.common)
+    }
 }
 
 impl Plan {

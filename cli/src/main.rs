@@ -19,7 +19,9 @@ use clap::Parser;
 use display::Display;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
-use spmill::{Convert, ErrorKind, Generate, Input, Job, Matmul, Propagate, Report, Resources, Run};
+use spmill::{
+    Add, Convert, ErrorKind, Generate, Input, Job, Matmul, Mul, Propagate, Report, Resources, Run,
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::fmt::{format::FmtSpan, time::Uptime};
@@ -124,6 +126,8 @@ fn obey(command: Command, display: Display) -> Result<(), Failure> {
             (op.nodes, op.edges, op.shape, op.seed) = (nodes, edges, shape, seed);
             (job::single(op, None::<(&str, _)>, output), common)
         }
+        Command::Add(pair) => pair.job(Add::new("a", "b")),
+        Command::Mul(pair) => pair.job(Mul::new("a", "b")),
         Command::Run(plan) => (plan.read()?, plan.common),
         Command::Explain(plan) => (plan.read()?, Common { explain: true, ..plan.common }),
         Command::Info { path, json, reading, budget } => {

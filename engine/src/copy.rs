@@ -1,15 +1,14 @@
-//! Fills a dense matrix a block of rows at a time: to change a layout or a type, or from nothing.
-
-use std::ops::Range;
+//! Fills a dense matrix a tile at a time: to change a layout or a type, or from nothing.
 
 use spmill_kernels::cpu::{Isa, convert};
-use spmill_matrix::{Block, BlockMut, Dtype, footprint::ALIGN};
-use spmill_planner::schedule::Ring;
+use spmill_matrix::{Block, BlockMut, Dtype};
+use spmill_planner::schedule::{Demand, Place, Tile, Tiles};
 use spmill_storage::{Buffer, Unit, Unwatched, dense::Dense};
 
 use crate::{
     Result,
     backend::{Call, cpu::Idle},
+    fetch::{fetch, is_crosswise, put},
     graph::Graph,
     host::Workshop,
     pipeline::{Pass, Pipeline},
@@ -26,7 +25,19 @@ pub fn copy(
     scales: Option<&RowValues>,
     to: &Dense<'_>,
 ) -> Result<()> {
-    fill(shop, phase, from.dtype(), |row, mut rows| Ok(from.read([row, 0], &mut rows)?), scales, to)
+    let isa = shop.cpu.isa;
+    if scales.is_some() || to.panels().parts() > 1 {
+        return fill(
+            shop,
+            phase,
+            from.dtype(),
+            |row, rows| fetch(isa, from, [row, 0], rows),
+            scales,
+            to,
+        );
+    }
+    let tiles = Demand { crosswise: is_crosswise(from), ..demand(to) }.cut(&shop.machine)?;
+    fill_tiles(shop, phase, tiles, to, |tile, out, _| fetch(isa, from, tile.corner(), out))
 }
 
 /// Writes rows at a corner of `to`, in its type.
@@ -74,7 +85,7 @@ pub fn densify(shop: &Workshop<'_>, graph: &Graph<'_>, to: &Dense<'_>) -> Result
     fill(shop, "writing out the zeros", Dtype::F64, source, None, to)
 }
 
-/// As [`copy`], from whatever `source` puts in rows of `dtype`, given the number of the first.
+/// As [`copy`], from whatever `source` puts in whole rows of `dtype`, given the number of the first.
 pub fn fill(
     shop: &Workshop<'_>,
     phase: &str,
@@ -83,68 +94,71 @@ pub fn fill(
     scales: Option<&RowValues>,
     to: &Dense<'_>,
 ) -> Result<()> {
-    let (rows, width) = (to.shape().rows(), to.shape().columns());
-    if rows == 0 || width == 0 {
-        return Ok(());
-    }
-    let converts = dtype != to.dtype() || scales.is_some();
-    let converted = if converts { (width + 1) * to.dtype().size() as u64 } else { 0 };
-    let row_bytes = width * dtype.size() as u64 + converted;
-    let ring = Ring::for_copy(&shop.machine, row_bytes, rows.saturating_mul(row_bytes))?;
-    let step = (ring.slot_bytes - 3 * ALIGN as u64) / row_bytes;
+    let (isa, converts) = (shop.cpu.isa, dtype != to.dtype() || scales.is_some());
+    let operand_bytes = [dtype, to.dtype()].map(|dtype| u64::from(converts) * dtype.size() as u64);
+    let tiles = Demand { whole_rows: true, operand_bytes, ..demand(to) }.cut(&shop.machine)?;
+    fill_tiles(shop, phase, tiles, to, |tile, out, slot| {
+        if !converts {
+            return source(tile.rows.start, out);
+        }
+        let mut raw = slot.block(dtype, tile.shape());
+        source(tile.rows.start, raw.view_mut())?;
+        let (_, scales) = RowValues::load(scales, &tile.rows, slot)?;
+        convert(isa, raw.view(), scales, out);
+        Ok(())
+    })
+}
 
+fn demand(to: &Dense<'_>) -> Demand {
+    let out = Place { dtype: to.dtype(), in_memory: to.in_memory() && to.panels().parts() == 1 };
+    Demand::new([to.shape().rows(), to.shape().columns()], out)
+}
+
+/// Has `make` fill each tile of `to`, on the threads that read. It has the rest of a slot to use.
+pub fn fill_tiles(
+    shop: &Workshop<'_>,
+    phase: &str,
+    tiles: Tiles,
+    to: &Dense<'_>,
+    make: impl Fn(&Tile, BlockMut<'_>, &mut Packer<'_>) -> Result<()> + Sync,
+) -> Result<()> {
     let progress = shop.site.progress;
-    progress.begin(phase, rows * width * to.dtype().size() as u64, Unit::Bytes);
-    let pass = Fill { isa: shop.cpu.isa, source, dtype, scales, converts, to, step };
-    Pipeline::new(Box::new(Idle), ring, progress)?.run(&pass)
+    progress.begin(phase, to.shape().count() * to.dtype().size() as u64, Unit::Bytes);
+    Pipeline::new(Box::new(Idle), tiles.ring, progress)?.run(&Fill { tiles, to, make })
 }
 
-struct Fill<'a, S> {
-    isa: Isa,
-    source: S,
-    dtype: Dtype,
-    scales: Option<&'a RowValues>,
-    converts: bool,
+struct Fill<'a, M> {
+    tiles: Tiles,
     to: &'a Dense<'a>,
-    step: u64,
+    make: M,
 }
 
-impl<S> Fill<'_, S> {
-    fn shape(&self, rows: &Range<u64>) -> [usize; 2] {
-        [(rows.end - rows.start) as usize, self.to.shape().columns() as usize]
-    }
-}
-
-impl<S: Fn(u64, BlockMut<'_>) -> Result<()> + Sync> Pass for Fill<'_, S> {
-    type Task = Range<u64>;
+impl<M: Fn(&Tile, BlockMut<'_>, &mut Packer<'_>) -> Result<()> + Sync> Pass for Fill<'_, M> {
+    type Task = Tile;
     type Reader = ();
 
-    fn tasks(&self) -> impl Iterator<Item = Result<Range<u64>>> + Send {
-        crate::ranges(0..self.to.shape().rows(), self.step).map(Ok)
+    fn tasks(&self) -> impl Iterator<Item = Result<Tile>> + Send {
+        self.tiles.iter().map(Ok)
     }
 
     fn reader(&self) {}
 
-    /// The finished rows are the slot's first part.
-    fn load(&self, rows: &Range<u64>, (): &mut (), mut slot: Packer<'_>) -> Result<Call<'_>> {
-        let shape = self.shape(rows);
-        let mut block = |dtype: Dtype| {
-            Block::packed(slot.input(shape[0] * shape[1] * dtype.size()).1, dtype, shape)
+    /// A tile that is not made in place is the slot's first part.
+    fn load(&self, tile: &Tile, (): &mut (), mut slot: Packer<'_>) -> Result<Call<'_>> {
+        let claim = || self.to.claim(tile.rows.clone(), tile.columns.clone());
+        let mut place = self.tiles.in_place.then(|| claim().expect("it is one panel in memory"));
+        let out = match &mut place {
+            Some(place) => place.view_mut(),
+            None => slot.block(self.to.dtype(), tile.shape()),
         };
-        let finished = block(self.to.dtype());
-        if !self.converts {
-            return (self.source)(rows.start, finished).map(|()| Call::Nothing);
-        }
-        let mut raw = block(self.dtype);
-        (self.source)(rows.start, raw.view_mut())?;
-        let (_, scales) = RowValues::load(self.scales, rows, &mut slot)?;
-        convert(self.isa, raw.view(), scales, finished);
-        Ok(Call::Nothing)
+        (self.make)(tile, out, &mut slot).map(|()| Call::Nothing)
     }
 
-    fn store(&self, rows: &Range<u64>, _: &Call<'_>, slot: &Slot) -> Result<u64> {
-        let finished = Block::packed(&slot.memory[..], self.to.dtype(), self.shape(rows));
-        self.to.write([rows.start, 0], finished)?;
-        Ok(finished.bytes().len() as u64)
+    fn store(&self, tile: &Tile, _: &Call<'_>, slot: &Slot) -> Result<u64> {
+        let (dtype, [rows, width]) = (self.to.dtype(), tile.shape());
+        if !self.tiles.in_place {
+            put(self.to, tile.corner(), Block::packed(&slot.memory[..], dtype, [rows, width]))?;
+        }
+        Ok((rows * width * dtype.size()) as u64)
     }
 }

@@ -123,7 +123,7 @@ impl Host {
     }
 
     /// An error for a budget that is too small, which counts the floor and the context.
-    fn misfit(&self, misfit: Misfit) -> Error {
+    pub fn misfit(&self, misfit: Misfit) -> Error {
         let Misfit::Memory(Bytes(least)) = misfit else { return misfit.into() };
         let least = least.max(self.machine().overhead() + Site::FLOOR.0) + self.context_bytes();
         // A larger budget reserves more.

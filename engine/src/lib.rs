@@ -23,6 +23,7 @@ mod borrowed;
 mod copy;
 mod error;
 mod events;
+mod fetch;
 mod graph;
 mod host;
 mod inspect;

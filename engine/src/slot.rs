@@ -3,7 +3,7 @@
 use std::ops::{DerefMut, Range};
 
 use bytemuck::Pod;
-use spmill_matrix::footprint::ALIGN;
+use spmill_matrix::{Block, BlockMut, Dtype, footprint::ALIGN};
 
 use crate::Result;
 
@@ -60,6 +60,11 @@ impl<'s> Packer<'s> {
         let (part, bytes) = self.take(len * size_of::<T>());
         *self.split = *self.end;
         (part, bytemuck::cast_slice_mut(bytes))
+    }
+
+    /// Room for rows, with nothing between them.
+    pub fn block(&mut self, dtype: Dtype, shape: [usize; 2]) -> BlockMut<'s> {
+        Block::packed(self.input(shape[0] * shape[1] * dtype.size()).1, dtype, shape)
     }
 
     /// Room for `len` bytes that the back end writes.

@@ -47,3 +47,15 @@ impl Processor {
         if self == Self::Cpu && lines - width <= width / 8 { lines } else { self.padded(width) }
     }
 }
+
+/// The rows and columns of a dense product that one CPU thread sums at a time. With a segment of
+/// the left operand's rows, they stay in a second-level cache.
+pub const DENSE_BLOCK: [usize; 2] = [120, 256];
+
+/// The bytes in which one CPU thread multiplies dense rows `depth` long by a panel `width` wide: a
+/// strip of the panel, up to two lines wide, a segment of the rows, and their totals.
+pub fn dense_scratch(depth: usize, width: usize, real: Dtype) -> [usize; 3] {
+    let ([rows, columns], depth) = (DENSE_BLOCK, depth.min(crate::SEGMENT));
+    let total = (width.min(columns) * real.size()).next_multiple_of(2 * LINE);
+    [depth * 2 * LINE, (rows * depth * real.size()).next_multiple_of(ALIGN), rows * total]
+}

@@ -8,6 +8,7 @@ mod bytes;
 mod csr;
 mod element;
 pub mod footprint;
+mod formula;
 mod options;
 mod reading;
 mod split;
@@ -17,6 +18,7 @@ mod tile;
 pub use bytes::Bytes;
 pub use csr::{Csr, Offset, Offsets};
 pub use element::{Element, Number, Real};
+pub use formula::{Formula, Node, Register};
 pub use half::{bf16, f16};
 pub use options::{
     Codec, Distribution, Dtype, Duplicates, Norm, Reduce, SelfLoops, nearest, unknown,

@@ -5,5 +5,6 @@
 #![forbid(unsafe_code)]
 
 pub mod cut;
+pub mod expression;
 pub mod job;
 pub mod schedule;

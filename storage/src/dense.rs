@@ -105,6 +105,19 @@ impl<'a> Dense<'a> {
         Self { panels: Split::even(shape.columns(), parts), shape, ..self.clone() }
     }
 
+    /// The same values, counted in C order, under other axes. Only a matrix or a vector that keeps
+    /// its rows and columns can be in any other order.
+    pub fn reshaped(&self, shape: Shape) -> Self {
+        assert_eq!(shape.count(), self.shape.count(), "the values are the same");
+        let grid = |shape: &Shape| [shape.batch(), shape.rows(), shape.columns()];
+        match grid(&shape) == grid(&self.shape) {
+            true => Self { shape, ..self.clone() },
+            false => {
+                Self { panels: Split::even(shape.columns(), shape.batch()), shape, ..self.clone() }
+            }
+        }
+    }
+
     fn in_c_order(backing: Backing<'a>, shape: Shape, dtype: Dtype) -> Self {
         Self { backing, panels: Split::even(shape.columns(), shape.batch()), shape, dtype }
     }
@@ -193,7 +206,8 @@ impl<'a> Dense<'a> {
         Ok(())
     }
 
-    /// Writes the rectangle whose corner is at `[row, column]`. In a file it must span whole panels.
+    /// Writes the rectangle whose corner is at `[row, column]`. In a file it must be one row, or
+    /// span whole panels.
     pub fn write(&self, [row, column]: [u64; 2], from: Block<&[u8]>) -> Result<()> {
         let (rows, columns) = (row..row + from.rows() as u64, column..column + from.width() as u64);
         let mut transit = Vec::new();
@@ -206,7 +220,7 @@ impl<'a> Dense<'a> {
                 place.view_mut().copy_from(from);
                 continue;
             };
-            assert_eq!(piece.stride, from.width(), "files are written in whole panels");
+            assert!(from.rows() == 1 || piece.stride == from.width(), "rows are written whole");
             let row_bytes = from.width() * self.dtype.size();
             let packed = from.stride() == from.width();
             let step = if packed { from.rows() } else { (TRANSIT / row_bytes).max(1) };

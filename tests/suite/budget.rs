@@ -4,28 +4,14 @@ use std::{fs, os::unix::fs::FileExt};
 
 use crate::support::Sandbox;
 
-#[track_caller]
-fn run_within(sandbox: &Sandbox, job: &str, mib: u64) {
-    sandbox.run(&format!("{job} --memory {mib}MiB --overwrite --report r.json"));
-    let peak = sandbox.json("r.json")["peak_memory_bytes"].as_u64().unwrap();
-    assert!(
-        (4 << 20..=mib << 20).contains(&peak),
-        "{job} peaked at {} KiB of {mib} MiB",
-        peak >> 10
-    );
-}
-
 #[test]
 fn two_hops_over_a_gibibyte_in_64_mebibytes() {
     const NODES: u64 = 1 << 21;
     let sandbox = Sandbox::new();
-    run_within(
-        &sandbox,
-        &format!("generate power-law --nodes {NODES} --edges 20000000 -o g.spm"),
-        64,
-    );
-    run_within(&sandbox, &format!("generate normal --shape {NODES},128 -o x.npy"), 64);
-    run_within(&sandbox, "propagate g.spm x.npy -o small --hops 2 --keep last", 64);
+    sandbox
+        .run_within(&format!("generate power-law --nodes {NODES} --edges 20000000 -o g.spm"), 64);
+    sandbox.run_within(&format!("generate normal --shape {NODES},128 -o x.npy"), 64);
+    sandbox.run_within("propagate g.spm x.npy -o small --hops 2 --keep last", 64);
 
     sandbox
         .run("propagate g.spm x.npy -o large --hops 2 --keep last --memory 1536MiB --device cpu");
@@ -52,6 +38,6 @@ fn every_command_and_schedule_keeps_a_tight_budget() {
         "matmul g.spm x.npy -o y.npy --inner-chunks 1 --dtype f64",
         "propagate g.spm x.npy -o out --hops 2 --keep 0-2 --norm col --self-loops replace",
     ] {
-        run_within(&sandbox, job, 32);
+        sandbox.run_within(job, 32);
     }
 }

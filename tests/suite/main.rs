@@ -6,6 +6,7 @@ mod budget;
 mod contract;
 mod device;
 mod errors;
+mod map;
 mod plans;
 mod public_data;
 mod recipes;

@@ -1,31 +1,215 @@
-//! Not built.
+//! `map`, and the `add` and `mul` of dense operands, which are the shortest of expressions.
+
+use std::sync::{Mutex, PoisonError};
+
+use spmill_kernels::cpu::Evaluator;
+use spmill_matrix::{Block, Dtype, Node, Shape};
+use spmill_planner::{
+    expression::{Expression, Lowered},
+    job::{Add, Map, Mul, Operand},
+    schedule::{Demand, Tile, Tiles},
+};
+use spmill_storage::{
+    Buffer,
+    dense::{Dense, View},
+};
 
 use super::Operation;
 use crate::{
     Error, Result,
-    session::{Outline, Scope, Task},
+    copy::fill_tiles,
+    fetch::fetch,
+    session::{Facts, Outline, Part, Scope, Task, Types},
 };
-impl Operation for spmill_planner::job::Add {
-    fn outline(&self, _: &Scope<'_, '_>) -> Result<Outline> {
-        Err(Error::job("this operation is not built"))
+
+/// The whole numbers that an f32 holds without a gap.
+const EXACT_IN_F32: usize = 1 << 24;
+
+/// An expression, and the operand that each of its leaves stands for.
+struct Evaluation<'j> {
+    expression: Expression<'j>,
+    operands: Vec<Operand>,
+    /// The text, if it is the user's, in which to point at mistakes.
+    text: Option<&'j str>,
+}
+
+struct Plan {
+    lowered: Lowered,
+    real: Dtype,
+    /// The bytes of all threads' registers.
+    scratch: usize,
+    tiles: Tiles,
+}
+
+impl<'j> Evaluation<'j> {
+    fn of(op: &'j Map) -> Result<Self> {
+        let expression = op.parsed()?;
+        let operands = expression.leaves.iter().map(|leaf| leaf.operand.clone()).collect();
+        Ok(Self { expression, operands, text: Some(&op.expr) })
     }
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        self.outline(&task.scope()).map(drop)
+
+    fn binary(text: &'j str, operands: [&Operand; 2], scope: &Scope<'_, '_>) -> Result<Self> {
+        let is_sparse = |operand| Ok::<_, Error>(matches!(scope.facts(operand)?, Facts::Sparse(_)));
+        let [a, b] = operands.map(|operand| scope.name(operand));
+        let problem = match [is_sparse(operands[0])?, is_sparse(operands[1])?] {
+            [false, false] => {
+                let expression = Expression::parse(text).expect("it is our own");
+                return Ok(Self {
+                    expression,
+                    operands: operands.map(Clone::clone).into(),
+                    text: None,
+                });
+            }
+            [true, true] => format!("{a} and {b} are sparse, and this takes only dense operands"),
+            [true, false] => format!("{a} is sparse, but {b} is dense"),
+            [false, true] => format!("{b} is sparse, but {a} is dense"),
+        };
+        Err(Error::job(format!(
+            "{problem}. For a table of values, give `kind = \"dense\"`; to write out a sparse \
+             matrix's zeros, use `map`"
+        )))
+    }
+
+    fn plan(&self, scope: &Scope<'_, '_>) -> Result<(Outline, Plan)> {
+        let facts = self.operands.iter().map(|operand| scope.dense(operand));
+        let facts = facts.collect::<Result<Vec<_>>>()?;
+        let names = self.operands.iter().map(|operand| match self.text {
+            Some(_) => format!("`{operand}`"),
+            None => scope.name(operand),
+        });
+        let shapes: Vec<_> = names.zip(facts.iter().map(|x| x.shape.clone())).collect();
+        let lowered = self.expression.lower(&shapes).map_err(|mistake| match self.text {
+            Some(text) => Error::job(mistake.shown_in(text)),
+            None => Error::job(mistake.problem),
+        })?;
+        lowered.warning.iter().for_each(|warning| scope.note(warning));
+
+        let floating = Types::computed_from(facts.iter().map(|x| x.types()));
+        let types = lowered.whole.map_or(floating, Types::of);
+        let mut outline = scope.dense_result(&lowered.shape, types)?;
+        let out = outline.place();
+        // A mask or a position is right or wrong, so the whole numbers behind it must be exact.
+        let registers = &lowered.formula.registers;
+        let counts_far = registers
+            .iter()
+            .any(|r| matches!(r.node, Node::RowArgmax(x) if registers[x].width > EXACT_IN_F32));
+        let long = |dtype: Dtype| !dtype.is_float() && dtype.size() > 2;
+        let exacting = lowered.whole.is_some() && facts.iter().any(|x| long(x.place.dtype));
+        let double = counts_far || exacting || out.dtype == Dtype::F64;
+        let real = if double { Dtype::F64 } else { floating.exact };
+
+        let (shape, whole_rows) = (flat(&lowered, None)?, lowered.formula.piece.is_none());
+        let mut operand_bytes = [0; 2];
+        for (index, x) in facts.iter().enumerate() {
+            let (width, size) =
+                (flat(&lowered, Some(index))?.columns(), x.place.dtype.size() as u64);
+            match x.place.in_memory && !x.is_crosswise() {
+                true => {}
+                false if whole_rows || width == 1 => operand_bytes[1] += width * size,
+                false => operand_bytes[0] += size,
+            }
+        }
+        let threads = scope.host().machine().threads;
+        let scratch = threads * lowered.formula.scratch_len() * real.size();
+        let demand = Demand {
+            period: lowered.period,
+            whole_rows,
+            crosswise: facts.iter().any(|x| x.is_crosswise()),
+            operand_bytes,
+            parts: facts.len() as u64,
+            scratch: scratch as u64,
+            ..Demand::new([shape.rows(), shape.columns()], out)
+        };
+        let tiles = scope.cut(&mut outline, demand, &facts)?;
+        Ok((outline, Plan { lowered, real, scratch, tiles }))
     }
 }
-impl Operation for spmill_planner::job::Mul {
-    fn outline(&self, _: &Scope<'_, '_>) -> Result<Outline> {
-        Err(Error::job("this operation is not built"))
+
+/// The shape of an operand, or of the result, as rows of its last axis.
+fn flat(lowered: &Lowered, operand: Option<usize>) -> Result<Shape> {
+    Shape::new(&lowered.flat(operand)).map_err(Error::job)
+}
+
+impl Operation for Evaluation<'_> {
+    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
+        self.plan(scope).map(|(outline, _)| outline)
     }
+
     fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        self.outline(&task.scope()).map(drop)
+        let operands = self.operands.iter().map(|operand| task.dense(operand));
+        let mut operands = operands.collect::<Result<Vec<_>>>()?;
+        let (outline, Plan { lowered, real, scratch, tiles }) = self.plan(&task.scope())?;
+        let to = task.draft(outline)?[&Part::ONLY].reshaped(flat(&lowered, None)?);
+        for (index, operand) in operands.iter_mut().enumerate() {
+            *operand = operand.reshaped(flat(&lowered, Some(index))?);
+        }
+        let shop = task.shop();
+        let (isa, team, formula) = (shop.cpu.isa, &shop.cpu.team, &lowered.formula);
+        // Whichever reader has the scratch has the team too, while the others read.
+        let scratch = Mutex::new(Buffer::new(scratch)?);
+        fill_tiles(&shop, "evaluating", tiles, &to, |tile, out, slot| {
+            let mut blocks = Vec::new();
+            for (index, operand) in operands.iter().enumerate() {
+                let part = part_of(&lowered, index, tile);
+                blocks.push(match lend(operand, &part)? {
+                    Some(lent) => lent,
+                    None => {
+                        let (dtype, shape) = (operand.dtype(), part.shape());
+                        let (_, room) = slot.input(shape[0] * shape[1] * dtype.size());
+                        fetch(
+                            isa,
+                            operand,
+                            part.corner(),
+                            Block::packed(&mut *room, dtype, shape),
+                        )?;
+                        Block::packed(View::Borrowed(room), dtype, shape)
+                    }
+                });
+            }
+            let blocks: Vec<_> = blocks.iter().map(Block::view).collect();
+            let mut scratch = scratch.lock().unwrap_or_else(PoisonError::into_inner);
+            Evaluator { isa, team, formula, real }.evaluate(&blocks, out, &mut scratch);
+            Ok(())
+        })
     }
 }
-impl Operation for spmill_planner::job::Map {
-    fn outline(&self, _: &Scope<'_, '_>) -> Result<Outline> {
-        Err(Error::job("this operation is not built"))
+
+/// The rectangle of an operand that a tile of the result is made from.
+fn part_of(lowered: &Lowered, operand: usize, tile: &Tile) -> Tile {
+    let [first, last] =
+        [tile.rows.start, tile.rows.end - 1].map(|row| lowered.row_of(operand, row));
+    let [_, width] = lowered.flat(Some(operand));
+    let whole = width == 1 || lowered.formula.piece.is_none();
+    Tile { rows: first..last + 1, columns: if whole { 0..width } else { tile.columns.clone() } }
+}
+
+/// A rectangle where it lies, if that is in memory, row by row.
+fn lend<'a>(from: &Dense<'a>, part: &Tile) -> Result<Option<Block<View<'a>>>> {
+    let lies = from.in_memory() && from.panels().parts() == 1 && !part.columns.is_empty();
+    Ok(lies.then(|| from.view(part.rows.clone(), part.columns.clone())).transpose()?)
+}
+
+impl Operation for Map {
+    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
+        Evaluation::of(self)?.outline(scope)
     }
+
     fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        self.outline(&task.scope()).map(drop)
+        Evaluation::of(self)?.perform(task)
     }
 }
+
+macro_rules! binary {
+    ($($Op:ty = $text:literal),+) => {$(
+        impl Operation for $Op {
+            fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
+                Evaluation::binary($text, [&self.a, &self.b], scope)?.outline(scope)
+            }
+
+            fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
+                Evaluation::binary($text, [&self.a, &self.b], &task.scope())?.perform(task)
+            }
+        }
+    )+};
+}
+binary!(Add = "a + b", Mul = "a * b");

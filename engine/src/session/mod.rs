@@ -1,6 +1,7 @@
 //! Runs a job: checks all of it, then takes its steps in order, holding each value until its last use.
 
 mod claim;
+mod dense;
 mod foresee;
 mod input;
 mod output;

@@ -92,7 +92,11 @@ pub fn wire<'a>(job: &'a Job, bindings: &mut Bindings<'a>) -> Result<Vec<Wired<'
                 ));
             }
             let operands = step.op.operands()?.into_iter().map(|(operand, role)| {
-                resolve(&operand, &inputs, &steps).map(|key| (operand, role, key))
+                let key = resolve(&operand, &inputs, &steps).map_err(|error| match &step.op {
+                    Op::Map(op) => Error::job(op.point_at(&operand, error.to_string())),
+                    _ => error,
+                });
+                key.map(|key| (operand, role, key))
             });
             let operands = operands.collect::<Result<_>>()?;
             let files =

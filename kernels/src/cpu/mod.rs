@@ -1,16 +1,20 @@
 //! The kernels on a CPU: each call is cut into shares of work, which threads take in turn.
 
 mod convert;
+mod elementary;
+mod evaluate;
 mod factors;
 mod finish;
 mod gather;
 mod isa;
 mod team;
+mod transpose;
 mod vector;
 
 use std::{iter, mem, ops::Range};
 
 pub use convert::convert;
+pub use evaluate::Evaluator;
 pub use factors::Factors;
 pub use finish::{Outputs, Rows};
 pub use isa::Isa;
@@ -18,6 +22,7 @@ use spmill_matrix::{
     Block, BlockMut, Entries, LINE, Runs, SEGMENT, first_where, footprint, with_element,
 };
 pub use team::Team;
+pub use transpose::transpose;
 use vector::Source;
 
 use crate::Arithmetic;

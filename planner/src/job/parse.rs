@@ -127,7 +127,7 @@ fn step(table: &mut Table<'_>) -> Result<Step, Fault> {
         }),
         "add" => Add::new(table.operand("a")?, table.operand("b")?).into(),
         "mul" => Mul::new(table.operand("a")?, table.operand("b")?).into(),
-        "map" => Map::new(table.need::<String>("expr")?).into(),
+        "map" => map::parse(table)?.into(),
         "select" => Op::Select(Select {
             rows: table.get("rows")?,
             columns: table.get("columns")?,

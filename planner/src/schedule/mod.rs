@@ -9,6 +9,7 @@ mod fit;
 mod ring;
 #[cfg(test)]
 mod tests;
+mod tiles;
 
 use std::fmt;
 
@@ -16,6 +17,7 @@ pub use cost::Forecast;
 use fit::Residence;
 pub use ring::{PROGRAM, READER, Ring, WRITER};
 use spmill_matrix::{Bytes, Dtype, LINE, SparseStats, Split, first_where, footprint::Processor};
+pub use tiles::{Demand, Tile, Tiles};
 
 use crate::{cut::Weights, job::Chunks};
 

@@ -42,6 +42,8 @@ impl Array {
                 "<f4" => bytes.extend((value as f32).to_le_bytes()),
                 "<f8" => bytes.extend(value.to_le_bytes()),
                 "<i8" => bytes.extend((value as i64).to_le_bytes()),
+                "<i2" => bytes.extend((value as i16).to_le_bytes()),
+                "|u1" | "|b1" => bytes.push(value as u8),
                 other => panic!("{other}"),
             }
         }
@@ -59,6 +61,8 @@ impl Array {
             "<f2" => pod_collect_to_vec(data).into_iter().map(f16::to_f64).collect(),
             "<f4" => pod_collect_to_vec::<_, f32>(data).into_iter().map(f64::from).collect(),
             "<f8" => pod_collect_to_vec(data),
+            "<i2" => pod_collect_to_vec::<_, i16>(data).into_iter().map(f64::from).collect(),
+            "|u1" | "|b1" => data.iter().copied().map(f64::from).collect(),
             "<i8" => {
                 pod_collect_to_vec::<_, i64>(data).into_iter().map(|value| value as f64).collect()
             }

@@ -1,6 +1,7 @@
 //! What the tests share. None of it calls the code under test.
 
 pub mod case;
+pub mod dense;
 mod files;
 mod program;
 pub mod reference;

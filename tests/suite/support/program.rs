@@ -73,6 +73,19 @@ impl Sandbox {
     pub fn run(&self, arguments: &str) -> Outcome {
         self.spmill(arguments).succeeds()
     }
+
+    /// Runs a job, which must stay inside its budget, and returns its peak.
+    #[track_caller]
+    pub fn run_within(&self, job: &str, mib: u64) -> u64 {
+        self.run(&format!("{job} --memory {mib}MiB --overwrite --report r.json"));
+        let peak = self.json("r.json")["peak_memory_bytes"].as_u64().unwrap();
+        assert!(
+            (4 << 20..=mib << 20).contains(&peak),
+            "{job} peaked at {} KiB of {mib} MiB",
+            peak >> 10
+        );
+        peak
+    }
 }
 
 pub struct Call(pub Command);

@@ -1,0 +1,129 @@
+//! `exp`, `log` and `pow`, from additions, multiplications and moves of bits alone. They have no
+//! branch, table or fused step, so loops over them vectorise, and give the same bits everywhere.
+//! An f32 is computed in f64 with a shorter series, and so is nearly always rounded correctly.
+
+use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+/// ln 2, as a part whose products with exponents are exact, and the rest.
+const LN_2: [f64; 2] = [f64::from_bits(0x3fe6_2e42_fee0_0000), 1.908_214_929_270_587_7e-10];
+
+/// Adding this rounds to a whole number, and leaves that in the lowest bits.
+const ROUNDER: f64 = (3u64 << 51) as f64;
+
+const TWO_TO_THE_54: f64 = (1u64 << 54) as f64;
+
+/// e^x, from `TERMS` of the series for what is left once a power of 2 is taken out.
+#[inline(always)]
+pub fn exp<const TERMS: usize>(x: f64) -> f64 {
+    // Past these bounds the result is 0 or infinite anyway.
+    let x = x.clamp(-760.0, 720.0);
+    let power = (x * LOG2_E + ROUNDER) - ROUNDER;
+    let rest = (x - power * LN_2[0]) - power * LN_2[1];
+    let inverse_factorials = const {
+        let (mut all, mut n, mut factorial) = ([0.0; TERMS], 0, 1.0);
+        while n < TERMS {
+            factorial *= (n + 2) as f64;
+            all[n] = 1.0 / factorial;
+            n += 1;
+        }
+        all
+    };
+    let near_one = 1.0 + (rest + rest * rest * polynomial(inverse_factorials, rest));
+    // In two steps, since 2^power itself may be out of range.
+    let half = (0.5 * power + ROUNDER) - ROUNDER;
+    near_one * two_to_the(half) * two_to_the(power - half)
+}
+
+/// ln x. With x = 2^k (1 + f) and s = f / (2 + f), ln(1 + f) is 2 artanh s.
+#[inline(always)]
+pub fn log<const TERMS: usize>(x: f64) -> f64 {
+    let subnormal = x < f64::MIN_POSITIVE;
+    let bits = if subnormal { x * TWO_TO_THE_54 } else { x }.to_bits();
+    // Counting from the root of a half leaves 1 + f between that and the root of 2.
+    let counted = bits.wrapping_add(1f64.to_bits() - FRAC_1_SQRT_2.to_bits());
+    let k = f64::from_bits(ROUNDER.to_bits() | counted >> 52) - (ROUNDER + 1023.0);
+    let k = if subnormal { k - 54.0 } else { k };
+    let f = f64::from_bits((counted & ((1 << 52) - 1)) + FRAC_1_SQRT_2.to_bits()) - 1.0;
+
+    let odd_inverses = const {
+        let (mut all, mut n) = ([0.0; TERMS], 0);
+        while n < TERMS {
+            all[n] = 2.0 / (2 * n + 3) as f64;
+            n += 1;
+        }
+        all
+    };
+    let s = f / (2.0 + f);
+    // 2s is f - sf, so the largest part, f, has no rounding error at all.
+    let shortfall = s * (f - s * s * polynomial(odd_inverses, s * s));
+    let finite = k * LN_2[0] + (f - (shortfall - k * LN_2[1]));
+    let beyond = if x < 0.0 { f64::NAN } else { x };
+    let beyond = if x == 0.0 { f64::NEG_INFINITY } else { beyond };
+    if (x > 0.0) & (x < f64::INFINITY) { finite } else { beyond }
+}
+
+/// x^y, with the special cases of C and NumPy.
+#[inline(always)]
+pub fn pow(x: f32, y: f32) -> f32 {
+    let (x, y) = (f64::from(x), f64::from(y));
+    let is_whole = |y: f64| ((y + ROUNDER) - ROUNDER == y) | (y.abs() >= f64::from(1 << 24));
+    let size = exp::<9>(y * log::<6>(x.abs()));
+    let size = if (y == 0.0) | (x.abs() == 1.0) & (!y.is_nan() | (x > 0.0)) { 1.0 } else { size };
+    let odd = is_whole(y) & !is_whole(0.5 * y);
+    let signed = if odd { size.copysign(x) } else { size };
+    (if (x < 0.0) & x.is_finite() & !is_whole(y) { f64::NAN } else { signed }) as f32
+}
+
+#[inline(always)]
+fn polynomial<const TERMS: usize>(rising: [f64; TERMS], x: f64) -> f64 {
+    let mut sum = rising[TERMS - 1];
+    for n in (0..TERMS - 1).rev() {
+        sum = sum * x + rising[n];
+    }
+    sum
+}
+
+/// Of a whole number that is a normal exponent.
+#[inline(always)]
+fn two_to_the(power: f64) -> f64 {
+    f64::from_bits((power + (ROUNDER + 1023.0)).to_bits() << 52)
+}
+
+#[cfg(test)]
+mod tests {
+    use spmill_matrix::mix;
+
+    use super::*;
+    use crate::cpu::evaluate::Value;
+
+    const SPECIAL: [f64; 12] =
+        [0.0, 0.5, 1.0, 2.0, 3.0, 88.7, 709.7, 745.0, 1e-40, 5e-324, f64::INFINITY, f64::NAN];
+
+    /// Special values, any bits at all, and values of the size that people use.
+    fn samples(count: u64) -> impl Iterator<Item = f64> + Clone {
+        let ordinary = |n: u64| (mix(n) as i64) as f64 / 2f64.powi(53 + (n % 20) as i32);
+        let random = (0..count).flat_map(move |n| [f64::from_bits(mix(n)), ordinary(n)]);
+        SPECIAL.into_iter().flat_map(|x| [x, -x]).chain(random)
+    }
+
+    #[test]
+    fn each_is_within_an_ulp_of_the_c_librarys() {
+        macro_rules! check {
+            ($ours:expr, $theirs:expr, $($given:expr),+) => {{
+                let (ours, theirs) = ($ours, $theirs);
+                let close = ours.to_bits().abs_diff(theirs.to_bits()) <= 1;
+                assert!(close || ours.is_nan() && theirs.is_nan(), "{:?}: {ours}, not {theirs}", [$($given),+]);
+            }};
+        }
+        for (x, single) in samples(200_000).map(|x| (x, x as f32)) {
+            check!(Value::exp(x), x.exp(), x);
+            check!(Value::log(x), x.ln(), x);
+            check!(Value::exp(single), single.exp(), single);
+            check!(Value::log(single), single.ln(), single);
+        }
+        let singles = samples(300).map(|x| x as f32).chain([16_777_215.0, -16_777_215.0]);
+        for (x, y) in singles.clone().flat_map(|x| singles.clone().map(move |y| (x, y))) {
+            check!(pow(x, y), x.powf(y), x, y);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The expressions of `map`. [`parse`] reads one into terms, and [`lower`] holds the terms to the
+//! operands' shapes and turns them into a kernel's formula.
+
+mod lower;
+mod parse;
+
+use std::ops::Range;
+
+pub use lower::{Lowered, broadcast};
+
+use crate::job::Operand;
+
+/// The functions, and the arguments that each takes.
+const FUNCTIONS: &[(&str, &[&str])] = &[
+    ("abs", &["x"]),
+    ("sqrt", &["x"]),
+    ("exp", &["x"]),
+    ("log", &["x"]),
+    ("relu", &["x"]),
+    ("pow", &["x", "power"]),
+    ("min", &["x", "y"]),
+    ("max", &["x", "y"]),
+    ("clamp", &["x", "low", "high"]),
+    ("where", &["condition", "x", "y"]),
+    ("row_sum", &["x"]),
+    ("row_mean", &["x"]),
+    ("row_std", &["x"]),
+    ("row_max", &["x"]),
+    ("row_argmax", &["x"]),
+    ("row_l1", &["x"]),
+    ("row_l2", &["x"]),
+    ("column", &["vector"]),
+];
+
+/// The operators that compare, each before any that it begins with.
+const COMPARISONS: [&str; 6] = ["<=", ">=", "==", "!=", "<", ">"];
+
+/// The characters that are shown on either side of a mistake.
+const CONTEXT: usize = 60;
+
+/// An expression that is well formed.
+#[derive(Debug)]
+pub struct Expression<'t> {
+    text: &'t str,
+    /// The values that it reads, each once.
+    pub leaves: Vec<Leaf>,
+    /// Each after its arguments, so that nothing that walks them need recurse.
+    terms: Vec<Term>,
+}
+
+/// A value that an expression reads.
+#[derive(Debug)]
+pub struct Leaf {
+    /// Its name.
+    pub operand: Operand,
+    /// Whether it is a vector that is taken as a column.
+    pub column: bool,
+    /// Where it is first named.
+    pub span: Range<usize>,
+}
+
+#[derive(Debug)]
+struct Term {
+    kind: Kind,
+    span: Range<usize>,
+}
+
+#[derive(Debug)]
+enum Kind {
+    Leaf(usize),
+    Number(f64),
+    /// A function or an operator, and the terms that it is given.
+    Call(&'static str, Vec<usize>),
+}
+
+/// What is wrong with an expression, and where.
+#[derive(Debug)]
+pub struct Mistake {
+    /// The bytes of the text.
+    pub span: Range<usize>,
+    /// The problem, and the way out.
+    pub problem: String,
+}
+
+impl Mistake {
+    fn new(span: Range<usize>, problem: impl Into<String>) -> Self {
+        Self { span, problem: problem.into() }
+    }
+
+    /// The problem, above the part of `text` that has it.
+    pub fn shown_in(&self, text: &str) -> String {
+        let flat = |c: char| if c.is_whitespace() { ' ' } else { c };
+        let before = &text[..self.span.start];
+        let skipped = before.chars().count().saturating_sub(CONTEXT);
+        let before: String = before.chars().skip(skipped).map(flat).collect();
+        let marks = text[self.span.clone()].chars().count().clamp(1, CONTEXT);
+        let rest: String =
+            text[self.span.start..].chars().take(marks + CONTEXT).map(flat).collect();
+        let (indent, marks) = (before.chars().count(), "^".repeat(marks));
+        format!("{}\n      | {before}{rest}\n      | {:indent$}{marks}", self.problem, "")
+    }
+}
