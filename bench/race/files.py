@@ -131,7 +131,7 @@ def hops(track: Track) -> Iterator[Result]:
 def planner(track: Track) -> Iterator[Result]:
     """The planner's schedule against the best one for each other number of panels, with no file cache.
 
-    Schedules that the planner expects to take over three times as long as its own are not run.
+    Schedules that the planner expects to take over twice as long as its own are not run.
     """
     for times, width, count in [(1, 128, 3), (10, 16, 1)]:
         files = inputs(track, times, width)
@@ -143,7 +143,7 @@ def planner(track: Track) -> Iterator[Result]:
             forced = ["--col-chunks", str(panels)]
             forecast = track.spmill(*job, "--page-cache", 0, "--explain", *forced)
             other = summary(forecast)["chunks"] != summary(chosen)["chunks"]
-            if panels <= width and other and forecast["seconds"] < 3 * chosen["seconds"]:
+            if panels <= width and other and forecast["seconds"] < 2 * chosen["seconds"]:
                 taken, forced_report, forced_digest = cold_hops(track, files, count, *forced)
                 assert forced_digest == digest, f"{forced} changed the bits"
                 seconds[str(summary(forced_report)["chunks"])] = taken

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Dtype;
+use crate::{Dtype, SEGMENT};
 
 /// Rows of a dense matrix, `stride` values apart. The last row need not be padded.
 #[derive(Clone, Copy, Debug)]
@@ -186,6 +186,21 @@ pub struct Entries<'a> {
     pub columns: &'a [u32],
     /// Each entry's weight, in the type of the computation, or nothing if all are 1.
     pub weights: &'a [u8],
+}
+
+/// The rows of more than one segment, given where each row's entries start and the last row's end.
+pub fn long_rows(offsets: &[u32]) -> impl Iterator<Item = usize> + Clone {
+    // Long rows are few, and a group of rows can be cleared in a few vector instructions.
+    const GROUP: usize = 32;
+    let is_long = |&[start, end]: &[u32; 2]| end.wrapping_sub(start) > SEGMENT as u32;
+    let groups = (0..offsets.len() - 1)
+        .step_by(GROUP)
+        .map(|first| (first, offsets[first..offsets.len().min(first + GROUP + 1)].array_windows()));
+    let groups =
+        groups.filter(move |(_, rows)| rows.clone().fold(false, |any, row| any | is_long(row)));
+    groups.flat_map(move |(first, rows)| {
+        (first..).zip(rows).filter_map(move |(row, bounds)| is_long(bounds).then_some(row))
+    })
 }
 
 /// Runs of a tile's entries. Each lies within one segment, and no two within the same one.

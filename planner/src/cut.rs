@@ -103,7 +103,10 @@ pub fn chunks<E>(
 
     let mut start = Cut::default();
     (1..=count).filter_map(move |index| {
-        let end = cut_at((total * u128::from(index)).div_ceil(count.into()));
+        let end = match index == count {
+            true => Ok(Cut { row: rows, within: 0, entry: nnz }),
+            false => cut_at((total * u128::from(index)).div_ceil(count.into())),
+        };
         let chunk = end.map(|end| Chunk(std::mem::replace(&mut start, end), end));
         chunk.map(|chunk| (chunk.0 != chunk.1).then_some(chunk)).transpose()
     })

@@ -5,7 +5,7 @@ use spmill_matrix::segments;
 
 use super::{
     hop::Hop,
-    tiling::{Task, Tiles},
+    tiles::{Task, Tiles},
 };
 use crate::{
     Result,

@@ -10,6 +10,7 @@ mod operator;
 mod outlet;
 mod panel;
 mod picked;
+mod tiles;
 mod tiling;
 
 use std::{collections::BTreeMap, mem, ops::Range};
@@ -28,7 +29,7 @@ use spmill_planner::{
     schedule::{Schedule, Sweep, Work},
 };
 use spmill_storage::{File, Site, Unit, dense::Dense};
-use tiling::Tiles;
+use tiles::Tiles;
 
 pub use crate::row_values::RowValues;
 use crate::{

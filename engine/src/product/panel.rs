@@ -5,6 +5,7 @@ use std::ops::Range;
 use spmill_matrix::{
     Block, SEGMENT,
     footprint::{ALIGN, Processor},
+    long_rows,
 };
 use spmill_planner::{
     cut::{self, Chunk, Weights},
@@ -109,20 +110,11 @@ impl<'a> PanelPass<'a> {
 
 /// Makes a run of each segment of each long row, so that a hub is shared among all threads. A row
 /// that is `resumed` counts as long. Returns the runs, and where each such row's first sum is.
-fn long_rows(offsets: &[u32], resumed: bool, slot: &mut Packer<'_>) -> (Runs, Part) {
-    // Long rows are few, and a group of rows can be cleared in a few vector instructions.
-    const GROUP: usize = 32;
-    let is_long = |&[start, end]: &[u32; 2]| end - start > SEGMENT as u32;
-    let groups = (0..offsets.len() - 1)
-        .step_by(GROUP)
-        .map(|first| (first, &offsets[first..offsets.len().min(first + GROUP + 1)]));
-    let groups = groups.filter(|(first, group)| {
-        group.array_windows().fold(resumed && *first == 0, |any, row| any | is_long(row))
-    });
-    let rows = groups.flat_map(|(first, group)| (first..).zip(group.array_windows()));
-    let long = rows
-        .filter(|&(row, bounds)| is_long(bounds) || (resumed && row == 0))
-        .map(|(row, &[start, end])| (row, start..end));
+fn long_runs(offsets: &[u32], resumed: bool, slot: &mut Packer<'_>) -> (Runs, Part) {
+    let first = usize::from(resumed);
+    let rows: Vec<_> =
+        (0..first).chain(long_rows(&offsets[first..]).map(|row| first + row)).collect();
+    let long = rows.iter().map(|&row| (row, offsets[row]..offsets[row + 1]));
     let count = long.clone().map(|(_, entries)| entries.len().div_ceil(SEGMENT)).sum();
     if count == 0 {
         return (Runs::default(), 0..0);
@@ -177,7 +169,7 @@ impl<'a> Pass for PanelPass<'a> {
             (Task::Multiply(chunk), _) => {
                 let (offsets, values) = hop.load_offsets(chunk, reader, &mut slot)?;
                 let (runs, sums_at) = match hop.graph.stats().max_degree > SEGMENT as u64 {
-                    true => long_rows(values, chunk.0.within > 0, &mut slot),
+                    true => long_runs(values, chunk.0.within > 0, &mut slot),
                     false => Default::default(),
                 };
                 let [columns, weights] = self.load_entries(chunk, reader, &mut slot)?;

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use spmill_matrix::{
-    Block, BlockMut, Element, LINE, Number, Real, Reduce, Runs, SEGMENT, footprint,
+    Block, BlockMut, Element, LINE, Number, Real, Reduce, Runs, SEGMENT, footprint, long_rows,
 };
 
 use super::{
@@ -98,10 +98,13 @@ impl<'a, X: Source> Finisher<'a, X> {
             let written = first..rows.end - usize::from(last && seam.suspends);
 
             // Where the result has the shape of a batch, it is the batch, and nothing is copied. A far
-            // one must then be streamed from the registers, which pays only in whole lines.
+            // one must then be streamed from the registers, which pays only if they fill whole lines:
+            // by themselves or, in one strip, with the next row.
             let streams = |out: &BlockMut<'_>| {
-                let whole_lines = (out.bytes().as_ptr().addr() | (width * size_of::<X::Real>()))
-                    .is_multiple_of(LINE);
+                let (address, row_bytes) =
+                    (out.bytes().as_ptr().addr(), width * size_of::<X::Real>());
+                let whole_lines = row_bytes.is_multiple_of(LINE)
+                    && address.is_multiple_of(if row_bytes <= 4 * LINE { 16 } else { LINE });
                 outputs.far_out && is_sum && whole_lines && (first > 0 || seam.resumed == 0)
             };
             let mut in_place = outputs.out.take_if(|out| {
@@ -140,13 +143,24 @@ impl<'a, X: Source> Finisher<'a, X> {
     fn join(&self, rows: Range<usize>, batch: &mut [X::Real], outputs: &mut Outputs<'_>) {
         let (Rows { offsets, seam, .. }, Arithmetic { width, arg, nnz, .. }) =
             (self.rows, self.arithmetic);
-        if self.gather.is_some() && self.rows.sums_at.is_empty() && !arg && !seam.suspends {
+        let (sum_len, at_seam) = (
+            footprint::sum_len(width, arg),
+            (rows.start == 0 && seam.resumed > 0)
+                || (seam.suspends && rows.end + 1 == offsets.len()),
+        );
+        if self.gather.is_some() && !arg && !at_seam {
+            let scanned = if self.rows.sums_at.is_empty() { rows.start } else { rows.end };
+            for index in long_rows(&offsets[rows.start..=scanned]) {
+                let total = &mut batch[index * sum_len..][..width];
+                self.join_segments(rows.start + index, false, total, &mut []);
+                canonicalise(total);
+            }
             return;
         }
         let arg_stride = outputs.arg.as_ref().map_or(0, Block::stride);
         let all_args: &mut [u64] = outputs.arg.as_mut().map_or(&mut [], Block::values_mut);
 
-        let sums = batch.chunks_exact_mut(footprint::sum_len(width, arg));
+        let sums = batch.chunks_exact_mut(sum_len);
         for (index, (row, sum)) in rows.zip(sums).enumerate() {
             let count = (offsets[row + 1] - offsets[row]) as usize;
             let resumed = row == 0 && seam.resumed > 0;

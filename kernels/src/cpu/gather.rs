@@ -13,6 +13,7 @@ use spmill_matrix::{LINE, Real, Reduce, Runs, SEGMENT, Split, footprint};
 
 use super::{
     Isa, Terms,
+    dot::Dots,
     isa::vectorised,
     values,
     vector::{Scalar, Source, Streamer, Vector, prefetch},
@@ -43,13 +44,13 @@ fold!(Sum: compares false, tracks false, lines 4);
 fold!(Max: compares true, tracks false, lines 4);
 fold!(ArgMax: compares true, tracks true, lines 2);
 
-/// An operand smaller than this stays in the nearest caches, where prefetching only costs time.
-/// Rows of less than a line have a higher bar: the processor overlaps more of those by itself.
+/// An operand smaller than this stays in the nearest caches, where prefetching only costs time. For
+/// a strip of one line, asking costs as much as it could save.
 const CACHED_BYTES: usize = 512 << 10;
 
 /// How many cache lines of the operand are requested before they are needed, and the fewest
 /// entries that this may come to.
-const LINES_AHEAD: usize = 36;
+const LINES_AHEAD: usize = 32;
 const ENTRIES_AHEAD: usize = 12;
 
 /// How many runs ahead a sum in memory is requested.
@@ -89,6 +90,9 @@ impl<'a, X: Source> Gather<'a, X> {
             };
         }
         match (self.arithmetic.compares(), self.arithmetic.arg) {
+            (false, _) if self.stride == 1 => {
+                Dots { columns: self.columns, weights: self.weights, x: self.x }.runs(to)
+            }
             (false, _) => strips!(Sum),
             (true, false) => strips!(Max),
             (true, true) => strips!(ArgMax),
@@ -157,10 +161,10 @@ impl<'a, X: Source> Gather<'a, X> {
         let (zero, one) = (V::splat(simd, Real::ZERO), <X::Real>::ONE);
         let sign = if self.arithmetic.reduce == Reduce::Min { -one } else { one };
         let ahead = (LINES_AHEAD / (len * size_of::<X>()).div_ceil(LINE)).max(ENTRIES_AHEAD);
-        let far = size_of_val(x) > CACHED_BYTES * (LINE / (len * size_of::<X>())).max(1);
-        let x_tail = tail::<X, N>(x.as_ptr(), stride, V::LANES, len);
-        let sum_tail =
-            tail::<_, N>(sums.as_ptr().wrapping_add(strip.start), sum_len, V::LANES, len);
+        let far = const { N * V::LANES * size_of::<X>() <= LINE } || size_of_val(x) > CACHED_BYTES;
+        let sum_span = len + if F::TRACKS { width } else { 0 };
+        assert!(weights.is_empty() || weights.len() == columns.len());
+        assert!(!ROWS || runs.starts.len() * sum_len <= sums.len());
 
         let mut next_row = strip.start;
         for (index, (&start, &end)) in runs.starts.iter().zip(runs.ends).enumerate() {
@@ -171,11 +175,14 @@ impl<'a, X: Source> Gather<'a, X> {
                 continue;
             }
             if let (Some(&target), false) = (runs.targets.get(index + RUNS_AHEAD), ROWS) {
-                request::<_, N>(sums.as_ptr().wrapping_add(sum_at(target)), V::LANES, sum_tail);
+                request::<_, N>(sums.as_ptr().wrapping_add(sum_at(target)), V::LANES, len);
             }
             let target = if ROWS { 0 } else { runs.targets[index] };
-            let sum = &mut sums[if ROWS { row } else { sum_at(target) }..]
-                [..len + if F::TRACKS { width } else { 0 }];
+            let sum = match ROWS {
+                // SAFETY: there is a row of `sum_len` for each run, and the strip is within it.
+                true => unsafe { sums.get_unchecked_mut(row..row + sum_span) },
+                false => &mut sums[sum_at(target)..][..sum_span],
+            };
 
             let (mut value, mut position) = ([identity; N], [zero; N]);
             if target & Runs::RESUME != 0 {
@@ -190,18 +197,28 @@ impl<'a, X: Source> Gather<'a, X> {
                 <X::Real>::from_count(runs.skips.get(index).map_or(0, |&skip| skip.into()));
 
             // Three slices of one length leave the loop nothing to decide.
-            let listed = &columns[entries.clone()];
-            let coming = columns.get(entries.start + ahead..entries.end + ahead).unwrap_or(listed);
-            let weights = weights.get(entries).unwrap_or(&X::ONES[..count]);
-            for ((&column, &coming), &weight) in listed.iter().zip(coming).zip(weights) {
+            let coming = columns
+                .get(entries.start + ahead..entries.end + ahead)
+                .unwrap_or_else(|| &columns[entries.clone()]);
+            // SAFETY: `coming` has shown that the entries are there, and any weights are as many.
+            let (listed, weights) = unsafe {
+                let weights = if weights.is_empty() {
+                    &X::ONES[..count]
+                } else {
+                    weights.get_unchecked(entries.clone())
+                };
+                (columns.get_unchecked(entries), weights)
+            };
+            for ((&column, &coming), weight) in listed.iter().zip(coming).zip(weights) {
                 if far {
                     request::<_, N>(
                         x.as_ptr().wrapping_add(coming as usize * stride),
                         V::LANES,
-                        x_tail,
+                        len,
                     );
                 }
                 assert!((column as usize) < rows, "an entry points past the operand");
+                let weight = *weight;
                 let weight = V::splat(simd, if F::COMPARES { sign * weight } else { weight });
                 for v in 0..N {
                     let first = column as usize * stride + at[v];
@@ -242,30 +259,16 @@ pub struct Target<'a, T> {
     /// The target of the first row of `sums`.
     pub base: usize,
     /// For sums that are results, and are not looked at again: it takes them from the registers.
-    /// The width must be whole cache lines.
     pub streamer: Option<&'a Streamer>,
 }
 
-/// The last value of a strip, if in some row it lies on a line that no vector of the strip starts on.
+/// Requests every line of a strip of `N` vectors, which may start anywhere in its first.
 #[inline(always)]
-fn tail<T, const N: usize>(
-    strip: *const T,
-    stride: usize,
-    lanes: usize,
-    len: usize,
-) -> Option<usize> {
-    let alignment = 1 << (strip.addr() | (stride * size_of::<T>()) | LINE).trailing_zeros();
-    let lines = (N * lanes * size_of::<T>()).div_ceil(LINE);
-    (LINE - alignment + len * size_of::<T>() > lines * LINE).then_some(len - 1)
-}
-
-/// Requests every line of a strip of `N` vectors.
-#[inline(always)]
-fn request<T, const N: usize>(strip: *const T, lanes: usize, tail: Option<usize>) {
+fn request<T, const N: usize>(strip: *const T, lanes: usize, len: usize) {
     for first in (0..N * lanes).step_by(LINE / size_of::<T>()) {
         prefetch(strip.wrapping_add(first));
     }
-    if let Some(last) = tail {
-        prefetch(strip.wrapping_add(last));
+    if N * lanes > 1 {
+        prefetch(strip.wrapping_add(len - 1));
     }
 }

@@ -1,6 +1,7 @@
 //! The kernels on a CPU: each call is cut into shares of work, which threads take in turn.
 
 mod convert;
+mod dot;
 mod elementary;
 mod evaluate;
 mod factors;

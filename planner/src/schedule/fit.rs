@@ -157,14 +157,18 @@ impl Sizer<'_> {
         };
         // Several chunks let the stages overlap even when one would fit. With nothing to copy, they
         // only let a cancellation be seen.
-        let preferred = match lends_entries && self.lends(work.out.in_memory) {
+        let preferred = match lends_entries
+            && self.lends(work.out.in_memory)
+            && !work.revisits_x
+            && !self.relays()
+        {
             true => {
                 graph.nnz.saturating_mul(self.sum_bytes().max(LINE as u64))
                     / (self.machine.threads as u64 * LONGEST_TASK)
             }
-            false => (total >> 20).min(8),
+            false => (total >> 20).min(8).max(total.div_ceil(self.task_bytes())),
         };
-        let preferred = preferred.max(total.div_ceil(self.task_bytes())).max(1);
+        let preferred = preferred.max(1);
         self.row_chunks(preferred..=total.div_ceil(LEAST_TASK).max(preferred), sized)
     }
 

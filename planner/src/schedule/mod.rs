@@ -267,6 +267,13 @@ fn least(unit: u64, fits: impl Fn(u64) -> bool) -> Bytes {
 }
 
 fn fastest(work: &Work, machine: &Machine, given: Chunks) -> Option<Schedule> {
+    // For one product, cutting an operand that fits can only add work.
+    if work.hops == 1 && given.columns.or(given.inner).is_none() {
+        let whole = fastest(work, machine, given.columns(1).inner(1));
+        if whole.is_some() {
+            return whole;
+        }
+    }
     let residences: &[Residence] = match given.inner.map(|inner| inner.min(work.graph.columns)) {
         Some(..=1) => &Residence::ALL[..3],
         Some(_) => &[Residence::Sums],

@@ -1,0 +1,79 @@
+//! Sums over a vector. One column has nothing to spread over lanes, and its additions must wait for
+//! each other, so the loop is kept bare, and long runs go two at a time.
+
+use std::ops::Range;
+
+use spmill_matrix::{Real, Runs, SEGMENT};
+
+use super::{gather::Target, vector::Source};
+
+/// Runs this long, on average, outlast what the processor overlaps by itself.
+const LONG: usize = 32;
+
+/// A tile's entries, and the vector that they point at.
+pub struct Dots<'a, X: Source> {
+    pub columns: &'a [u32],
+    /// Empty if all are 1.
+    pub weights: &'a [X::Real],
+    pub x: &'a [X],
+}
+
+impl<X: Source> Dots<'_, X> {
+    /// Adds each run to its sum. A run longer than a segment is passed over.
+    #[inline(never)]
+    pub fn runs(&self, Target { runs, sums, base, .. }: Target<'_, X::Real>) {
+        let entries = |run: usize| {
+            let entries = runs.starts[run] as usize..runs.ends[run] as usize;
+            if entries.len() > SEGMENT { 0..0 } else { entries }
+        };
+        let count = runs.starts.len();
+        let long = count > 1 && (runs.ends[count - 1] - runs.starts[0]) as usize > LONG * count;
+        if runs.targets.is_empty() && !long {
+            for (sum, (&start, &end)) in sums.iter_mut().zip(runs.starts.iter().zip(runs.ends)) {
+                if end - start <= SEGMENT as u32 {
+                    *sum = self.add(Real::ZERO, start as usize..end as usize);
+                }
+            }
+            return;
+        }
+        // Where a run's sum is, and what it starts from.
+        let begin = |sums: &[X::Real], run: usize| match runs.targets.get(run) {
+            None => (run, Real::ZERO),
+            Some(&target) => {
+                let at = (target & !Runs::RESUME) as usize - base;
+                (at, if target & Runs::RESUME == 0 { Real::ZERO } else { sums[at] })
+            }
+        };
+        for first in (0..count).step_by(2) {
+            // A last run that has no partner is its own.
+            let second = (first + 1).min(count - 1);
+            let ((at, mut sum), (other_at, mut other_sum)) =
+                (begin(sums, first), begin(sums, second));
+            let (one, other) = (entries(first), entries(second));
+            let shared = one.len().min(other.len());
+            let abreast = self
+                .terms(one.start..one.start + shared)
+                .zip(self.terms(other.start..other.start + shared));
+            for (term, other_term) in abreast {
+                (sum, other_sum) = (sum + term, other_sum + other_term);
+            }
+            sums[at] = self.add(sum, one.start + shared..one.end);
+            sums[other_at] = self.add(other_sum, other.start + shared..other.end);
+        }
+    }
+
+    #[inline(always)]
+    fn add(&self, sum: X::Real, entries: Range<usize>) -> X::Real {
+        self.terms(entries).fold(sum, |sum, term| sum + term)
+    }
+
+    #[inline(always)]
+    fn terms(&self, entries: Range<usize>) -> impl Iterator<Item = X::Real> {
+        let (x, columns) = (self.x, &self.columns[entries.clone()]);
+        let weights = self.weights.get(entries).unwrap_or_else(|| &X::ONES[..columns.len()]);
+        columns
+            .iter()
+            .zip(weights)
+            .map(move |(&column, &weight)| weight * x[column as usize].real())
+    }
+}
