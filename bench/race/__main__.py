@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-RACES = ["kernel", "memory", "variants", "dlmc", "files", "disk", "planner", "small"]
+RACES = ["kernel", "memory", "variants", "dlmc", "files", "disk", "planner", "small", "rows", "sign"]
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
 
     # The peers read these as they load. Their threads must be asleep by the next runner's turn.
     os.environ.update(OMP_NUM_THREADS=str(args.threads), MKL_NUM_THREADS=str(args.threads), KMP_BLOCKTIME="5")
-    from . import files, limits, memory, report
+    from . import files, hops, limits, memory, report
     from .track import Track
 
     args.out.mkdir(parents=True, exist_ok=True)
@@ -44,6 +44,8 @@ def main() -> None:
             "disk": lambda: files.hops(track),
             "planner": lambda: files.planner(track),
             "small": lambda: files.small(track, args.cora),
+            "rows": lambda: hops.rows(track),
+            "sign": lambda: hops.sign(track),
         }
         results = []
         for name in args.races or RACES:

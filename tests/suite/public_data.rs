@@ -77,3 +77,27 @@ fn sgc_on_cora_and_pubmed() {
         }
     }
 }
+
+/// Slashdot is directed and has loops, which is where the recipes' conventions show.
+#[test]
+fn the_recipes_agree_with_pytorch_geometric() {
+    let (Some(graphs), Some(python)) = (data("graphs"), python("torch_geometric")) else { return };
+    let (sandbox, graph) = (Sandbox::new(), "soc-Slashdot0902.txt.gz");
+    sandbox.write(graph, std::fs::read(graphs.join(graph)).unwrap());
+    sandbox.run("generate normal --shape 82168,8 -o x.npy");
+    for recipe in ["sgc", "sign", "mean", "appnp"] {
+        sandbox.run(&format!("propagate {graph} x.npy -o {recipe} --hops 3 --recipe {recipe}"));
+    }
+    let check = "import sys, numpy as np, torch, torch_geometric as g
+x, edges = torch.from_numpy(np.load('x.npy')), torch.from_numpy(np.loadtxt(sys.argv[1], np.int64).T)
+sgc, mean = g.nn.SGConv(8, 8, K=3), g.nn.SimpleConv('mean')
+sgc.lin = torch.nn.Identity()
+for recipe, want in dict(
+    sgc=sgc(x, edges),
+    sign=g.transforms.SIGN(3)(g.data.Data(x, edges)).x3,
+    mean=mean(mean(mean(x, edges), edges), edges),
+    appnp=g.nn.APPNP(3, 0.1)(x, edges),
+).items():
+    np.testing.assert_allclose(np.load(f'{recipe}/hop_3.npy'), want, atol=1e-5, err_msg=recipe)";
+    python(&sandbox, &["-c", check, graph]);
+}

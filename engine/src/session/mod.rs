@@ -22,7 +22,7 @@ pub use input::{keys, value};
 use scope::Occasion;
 pub use scope::{Outline, Scope};
 use spmill_matrix::Bytes;
-use spmill_planner::job::{Job, Op, Operand};
+use spmill_planner::job::{Job, Matmul, Op, Operand, Step};
 use spmill_storage::{Disk, Progress, Site, Staged, record::Ledger};
 use task::Form;
 pub use task::Task;
@@ -133,7 +133,15 @@ impl<'a> Session<'a> {
     }
 
     pub fn run(mut self, overwrite: bool) -> Result<Report> {
-        let Report { outputs, steps: foreseen, .. } = self.check()?;
+        // A lone product in the caller's memory checks itself before it does anything, and may be
+        // over in the time that a second check would take.
+        let outputs = self.outputs();
+        let lone =
+            matches!(&self.job.steps[..], [Step { op: Op::Matmul(Matmul { rows: None, .. }), .. }]);
+        let foreseen = match lone && outputs.is_empty() && self.job.inputs.is_empty() {
+            true => self.host.require_floor().map(|()| Vec::new())?,
+            false => self.check()?.steps,
+        };
         if !self.borrows {
             let used = self
                 .values
