@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-RACES = ["kernel", "memory", "variants", "dlmc", "files", "disk", "planner", "small", "rows", "sign"]
+RACES = ["kernel", "memory", "variants", "dlmc", "files", "disk", "planner", "small", "rows", "sign", "dense", "map"]
 
 
 def main() -> None:
@@ -28,7 +28,8 @@ def main() -> None:
 
     # The peers read these as they load. Their threads must be asleep by the next runner's turn.
     os.environ.update(OMP_NUM_THREADS=str(args.threads), MKL_NUM_THREADS=str(args.threads), KMP_BLOCKTIME="5")
-    from . import files, hops, limits, memory, report
+    os.environ.update(OPENBLAS_NUM_THREADS=str(args.threads), OPENBLAS_THREAD_TIMEOUT="20")
+    from . import dense, files, hops, limits, memory, report
     from .track import Track
 
     args.out.mkdir(parents=True, exist_ok=True)
@@ -46,6 +47,8 @@ def main() -> None:
             "small": lambda: files.small(track, args.cora),
             "rows": lambda: hops.rows(track),
             "sign": lambda: hops.sign(track),
+            "dense": lambda: dense.products(track),
+            "map": lambda: dense.expressions(track),
         }
         results = []
         for name in args.races or RACES:

@@ -9,7 +9,9 @@ use std::{
     slice, thread,
 };
 
-use spmill::{DenseView, Device, Element, Job, Matmul, Resources, Run, SparseView, Step, f16};
+use spmill::{
+    DenseView, Device, Element, Job, Map, Matmul, Op, Resources, Run, SparseView, Step, f16,
+};
 
 /// Checks a CSR matrix once, for any number of products. Returns null if it is not one.
 ///
@@ -85,6 +87,44 @@ pub unsafe extern "C" fn spmill_matmul(product: &Product) -> bool {
     }
     // SAFETY: the caller's.
     let outcome = unsafe { if product.half { run::<f16>(product) } else { run::<f32>(product) } };
+    outcome.inspect_err(|error| eprintln!("{error}")).is_ok()
+}
+
+/// A matrix of f32, in C order.
+#[repr(C)]
+pub struct Matrix {
+    values: *mut f32,
+    shape: [usize; 2],
+}
+
+/// Evaluates `expr` over up to three matrices named `a`, `b` and `c` or, if it is null, multiplies
+/// the first two. Says whether that worked.
+///
+/// # Safety
+/// There are `count` operands, every matrix has its shape, `y` overlaps none, and `expr` is a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spmill_dense(
+    expr: *const c_char,
+    operands: *const Matrix,
+    count: usize,
+    y: &Matrix,
+    threads: usize,
+) -> bool {
+    let len = |matrix: &Matrix| matrix.shape[0] * matrix.shape[1];
+    // SAFETY: the caller's.
+    let (expr, operands, y) = unsafe {
+        let expr = (!expr.is_null()).then(|| CStr::from_ptr(expr).to_string_lossy());
+        (expr, slice::from_raw_parts(operands, count), slice::from_raw_parts_mut(y.values, len(y)))
+    };
+    let op: Op = expr.map_or(Matmul::new("a", "b").into(), |expr| Map::new(expr).into());
+    let resources = Resources::new().device(Device::Cpu).threads(threads);
+    let run = Run::new(Job::new().resources(resources).step(Step::new("y", op)));
+    let run = ["a", "b", "c"].into_iter().zip(operands).try_fold(run, |run, (name, matrix)| {
+        // SAFETY: the caller's.
+        let values = unsafe { slice::from_raw_parts(matrix.values, len(matrix)) };
+        DenseView::new(&matrix.shape, values).map(|view| run.dense(name, view))
+    });
+    let outcome = run.and_then(|run| run.result_into("y", y).run());
     outcome.inspect_err(|error| eprintln!("{error}")).is_ok()
 }
 

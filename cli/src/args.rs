@@ -29,14 +29,14 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Multiply a sparse matrix by a dense one
+    /// Multiply two matrices, of which one may be sparse
     #[command(
         after_help = "Example: spmill matmul edges.txt x.npy -o y.npy --reduce mean --memory 2GiB"
     )]
     Matmul {
-        /// The sparse matrix: an edge list, SciPy .npz or .spm
+        /// The left matrix: .npy, an edge list, SciPy .npz or .spm
         a: PathBuf,
-        /// The dense matrix: .npy
+        /// The right matrix: .npy or, if the left is dense, a sparse file
         b: PathBuf,
         /// The result: .npy
         #[arg(short, long, value_name = "OUT")]
@@ -289,10 +289,10 @@ pub struct Common {
     #[arg(long, value_name = "N", help_heading = "Resources")]
     pub streams: Option<NonZero<usize>>,
 
-    /// Row blocks of the sparse matrix
+    /// Row blocks of the left matrix
     #[arg(long, value_name = "N", help_heading = "Chunks (chosen by cost unless given)")]
     pub row_chunks: Option<NonZero<u64>>,
-    /// Panels of the dense matrix's columns
+    /// Panels of the right matrix's columns
     #[arg(long, value_name = "N", help_heading = "Chunks (chosen by cost unless given)")]
     pub col_chunks: Option<NonZero<u64>>,
     /// Blocks of the shared dimension

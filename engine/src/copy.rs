@@ -1,5 +1,7 @@
 //! Fills a dense matrix a tile at a time: to change a layout or a type, or from nothing.
 
+use std::ops::Range;
+
 use spmill_kernels::cpu::{Isa, convert};
 use spmill_matrix::{Block, BlockMut, Dtype};
 use spmill_planner::schedule::{Demand, Place, Tile, Tiles};
@@ -36,8 +38,30 @@ pub fn copy(
             to,
         );
     }
-    let tiles = Demand { crosswise: is_crosswise(from), ..demand(to) }.cut(&shop.machine)?;
-    fill_tiles(shop, phase, tiles, to, |tile, out, _| fetch(isa, from, tile.corner(), out))
+    copy_rows(shop, phase, (from, [0, 0]), (to, 0..to.shape().rows()))
+}
+
+/// Fills some rows of `to`, which is one panel, from the rectangle at a corner of `from`.
+pub fn copy_rows(
+    shop: &Workshop<'_>,
+    phase: &str,
+    (from, [row, column]): (&Dense<'_>, [u64; 2]),
+    (to, rows): (&Dense<'_>, Range<u64>),
+) -> Result<()> {
+    let (isa, demand) = (shop.cpu.isa, demand(to, rows.end - rows.start));
+    let tiles = Demand { crosswise: is_crosswise(from), ..demand }.cut(&shop.machine)?;
+    fill_tiles(shop, phase, tiles.below(rows.start), to, |tile, out, _| {
+        fetch(isa, from, [row + tile.rows.start - rows.start, column + tile.columns.start], out)
+    })
+}
+
+/// Zeros in every place.
+pub fn fill_zeros(shop: &Workshop<'_>, to: &Dense<'_>) -> Result<()> {
+    let tiles = demand(to, to.shape().rows()).cut(&shop.machine)?;
+    fill_tiles(shop, "writing zeros", tiles, to, |_, mut out, _| {
+        out.bytes_mut().fill(0);
+        Ok(())
+    })
 }
 
 /// Writes rows at a corner of `to`, in its type.
@@ -96,7 +120,8 @@ pub fn fill(
 ) -> Result<()> {
     let (isa, converts) = (shop.cpu.isa, dtype != to.dtype() || scales.is_some());
     let operand_bytes = [dtype, to.dtype()].map(|dtype| u64::from(converts) * dtype.size() as u64);
-    let tiles = Demand { whole_rows: true, operand_bytes, ..demand(to) }.cut(&shop.machine)?;
+    let demand = demand(to, to.shape().rows());
+    let tiles = Demand { whole_rows: true, operand_bytes, ..demand }.cut(&shop.machine)?;
     fill_tiles(shop, phase, tiles, to, |tile, out, slot| {
         if !converts {
             return source(tile.rows.start, out);
@@ -109,9 +134,9 @@ pub fn fill(
     })
 }
 
-fn demand(to: &Dense<'_>) -> Demand {
+fn demand(to: &Dense<'_>, rows: u64) -> Demand {
     let out = Place { dtype: to.dtype(), in_memory: to.in_memory() && to.panels().parts() == 1 };
-    Demand::new([to.shape().rows(), to.shape().columns()], out)
+    Demand::new([rows, to.shape().columns()], out)
 }
 
 /// Has `make` fill each tile of `to`, on the threads that read. It has the rest of a slot to use.
@@ -123,7 +148,11 @@ pub fn fill_tiles(
     make: impl Fn(&Tile, BlockMut<'_>, &mut Packer<'_>) -> Result<()> + Sync,
 ) -> Result<()> {
     let progress = shop.site.progress;
-    progress.begin(phase, to.shape().count() * to.dtype().size() as u64, Unit::Bytes);
+    progress.begin(
+        phase,
+        tiles.rows() * to.shape().columns() * to.dtype().size() as u64,
+        Unit::Bytes,
+    );
     Pipeline::new(Box::new(Idle), tiles.ring, progress)?.run(&Fill { tiles, to, make })
 }
 

@@ -9,7 +9,7 @@ use spmill_kernels::{
 use spmill_matrix::{Bytes, Dtype, Shape, Split, unknown};
 use spmill_planner::{
     job::{Chunks, Device, Resources},
-    schedule::{self, Machine, Misfit, Resident, Schedule, Work},
+    schedule::{self, Machine, Misfit, Problem, Resident, Schedule, Summary},
 };
 use spmill_storage::{Site, dense::Dense};
 
@@ -58,9 +58,10 @@ struct OpenGpu {
 }
 
 /// Where a step runs, and how.
-pub struct Placement {
+pub struct Placement<S = Schedule> {
     pub machine: Machine,
-    pub schedule: Schedule,
+    pub schedule: S,
+    pub summary: Summary,
     /// Why `auto` chose as it did.
     pub reason: Option<String>,
 }
@@ -132,11 +133,11 @@ impl Host {
     }
 
     /// Chooses the device and the schedule.
-    pub fn place(&self, work: &Work, chunks: Chunks) -> Result<Placement> {
+    pub fn place<P: Problem>(&self, work: &P, chunks: Chunks) -> Result<Placement<P::Schedule>> {
         let on = |machine: Machine| {
             let schedule =
                 schedule::plan(work, &machine, chunks).map_err(|misfit| self.misfit(misfit))?;
-            Ok(Placement { machine, schedule, reason: None })
+            Ok(Placement { machine, summary: P::summary(&schedule), schedule, reason: None })
         };
         let with_gpu = |free: u64| {
             let memory = self.device_memory.map_or(free, |budget| budget.0.min(free));
@@ -148,8 +149,8 @@ impl Host {
             (_, None) => return on(self.machine()),
         }
 
-        let seconds = |placement: &Result<Placement>| {
-            placement.as_ref().map_or(f64::INFINITY, |p| p.schedule.forecast.seconds)
+        let seconds = |placement: &Result<Placement<_>>| {
+            placement.as_ref().map_or(f64::INFINITY, |p| p.summary.forecast.seconds)
         };
         let on_cpu = |why: String| {
             Ok(Placement { reason: Some(format!("using the CPU: {why}")), ..on(self.machine())? })

@@ -21,6 +21,7 @@
 mod backend;
 mod borrowed;
 mod copy;
+mod dense_product;
 mod error;
 mod events;
 mod fetch;

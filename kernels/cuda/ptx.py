@@ -1,4 +1,4 @@
-"""Compile spmm.cu to spmm.ptx, or check that the committed PTX is current and assembles well.
+"""Compile each .cu file here to PTX, or check that the committed PTX is current and assembles well.
 
 Needs no GPU, driver or toolkit: only the NVRTC and ptxas wheels that .ci/requirements.txt pins.
 NVRTC 12.0 emits ISA 8.0, which every 12.x and 13.x driver accepts; later versions do not.
@@ -13,14 +13,13 @@ import sys
 import sysconfig
 from pathlib import Path
 
-SOURCE = Path(__file__).with_name("spmm.cu")
-PTX = SOURCE.with_suffix(".ptx")
+HERE = Path(__file__).parent
 WHEELS = Path(sysconfig.get_path("purelib")) / "nvidia"
-OPTIONS = [b"--gpu-architecture=compute_70", b"--std=c++17", b"--fmad=false"]
+OPTIONS = [b"--gpu-architecture=compute_70", b"--std=c++17", b"--fmad=false", b"-default-device", b"-I" + bytes(HERE)]
 CARDS = ["sm_75", "sm_80", "sm_90", "sm_120"]
 
 
-def compile_ptx(*defines: str) -> str:
+def compile_ptx(source: Path, *defines: str) -> str:
     options = OPTIONS + [f"-D{define}".encode() for define in defines]
     nvrtc = ctypes.CDLL(str(WHEELS / "cuda_nvrtc/lib/libnvrtc.so.12"))
     program = ctypes.c_void_p()
@@ -32,7 +31,7 @@ def compile_ptx(*defines: str) -> str:
         getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
         return buffer.value.decode()
 
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), SOURCE.read_bytes(), SOURCE.name.encode(), 0, None, None)
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
     failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     log = text("ProgramLog")
     if failed or log.strip():
@@ -40,13 +39,13 @@ def compile_ptx(*defines: str) -> str:
     return text("PTX")
 
 
-def assemble(card: str) -> None:
-    command = [str(WHEELS / "cu13/bin/ptxas"), "-v", f"-arch={card}", "-o", os.devnull, str(PTX)]
+def assemble(ptx: Path, card: str) -> None:
+    command = [str(WHEELS / "cu13/bin/ptxas"), "-v", f"-arch={card}", "-o", os.devnull, str(ptx)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode or re.search(r"\b[1-9]\d* bytes (stack frame|spill)", done.stderr):
-        sys.exit(f"{done.stderr}\n{PTX.name} does not assemble for {card} without spills")
+        sys.exit(f"{done.stderr}\n{ptx.name} does not assemble for {card} without spills")
     registers = [int(count) for count in re.findall(r"Used (\d+) registers", done.stderr)]
-    print(f"{card}: {len(registers)} kernels, {min(registers)} to {max(registers)} registers, no spills")
+    print(f"{ptx.name}, {card}: {len(registers)} kernels, {min(registers)} to {max(registers)} registers, no spills")
 
 
 def main() -> None:
@@ -56,15 +55,17 @@ def main() -> None:
     args = parser.parse_args()
     if args.variants:
         for count in (2, 8):
-            (args.variants / f"in-flight-{count}.ptx").write_text(compile_ptx(f"IN_FLIGHT={count}"))
+            tuned = compile_ptx(HERE / "spmm.cu", f"IN_FLIGHT={count}")
+            (args.variants / f"in-flight-{count}.ptx").write_text(tuned)
         return
-    ptx = compile_ptx()
-    if not args.check:
-        PTX.write_text(ptx)
-    elif PTX.read_text() != ptx:
-        sys.exit(f"{PTX.name} is not what {SOURCE.name} compiles to: run {sys.argv[0]}")
-    for card in CARDS:
-        assemble(card)
+    for source in sorted(HERE.glob("*.cu")):
+        ptx, text = source.with_suffix(".ptx"), compile_ptx(source)
+        if not args.check:
+            ptx.write_text(text)
+        elif ptx.read_text() != text:
+            sys.exit(f"{ptx.name} is not what {source.name} compiles to: run {sys.argv[0]}")
+        for card in CARDS:
+            assemble(ptx, card)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-//! The CUDA kernels as PTX, and their arguments. `cuda/spmm.cu` says what each field means.
+//! The CUDA kernels as PTX, and their arguments. The sources in `cuda/` say what each field means.
 
 #![allow(missing_docs, reason = "the structs mirror the CUDA source, field for field")]
 
@@ -7,8 +7,11 @@ use spmill_matrix::Dtype;
 
 use crate::Arithmetic;
 
-/// Every kernel. `cuda/ptx.py` makes it from the source.
+/// The sparse product's kernels. `cuda/ptx.py` makes them from the source.
 pub const PTX: &str = include_str!("../cuda/spmm.ptx");
+
+/// The dense product's.
+pub const DENSE_PTX: &str = include_str!("../cuda/dense.ptx");
 
 /// The most threads in a block.
 pub const BLOCK: usize = 256;
@@ -113,6 +116,34 @@ pub struct Place {
     pub from_dtype: u32,
 }
 
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Multiply {
+    pub x: Address,
+    pub w: Address,
+    pub sums: Address,
+    pub out: Address,
+    pub rows: u32,
+    pub depth: u32,
+    pub width: u32,
+    pub resumes: u32,
+    pub x_dtype: u32,
+    pub out_dtype: u32,
+}
+
+impl Multiply {
+    /// As [`geometry`]: a block for each tile of 128 rows by 64 columns.
+    pub fn geometry(&self) -> (u32, [u32; 2]) {
+        (self.rows.div_ceil(128) * self.width.div_ceil(64), [16, 16])
+    }
+}
+
+impl Launch for Multiply {
+    fn kernel(arithmetic: &Arithmetic) -> String {
+        format!("multiply_{}", arithmetic.real())
+    }
+}
+
 fn fold(arithmetic: &Arithmetic) -> &'static str {
     if arithmetic.compares() { "max" } else { "sum" }
 }
@@ -146,7 +177,7 @@ mod tests {
     fn each_kernel_takes_a_struct_of_our_size() {
         fn check<L: Launch>(arithmetic: &Arithmetic) {
             let parameter = format!("{}_param_0[{}]", L::kernel(arithmetic), size_of::<L>());
-            assert!(PTX.contains(&parameter), "the PTX has no {parameter}");
+            assert!([PTX, DENSE_PTX].concat().contains(&parameter), "the PTX has no {parameter}");
         }
         for operand in [Dtype::F16, Dtype::F32, Dtype::F64] {
             for reduce in [Reduce::Sum, Reduce::Min] {
@@ -154,12 +185,13 @@ mod tests {
                 check::<Place>(&arithmetic);
                 check::<Accumulate>(&arithmetic);
                 check::<Finish>(&arithmetic);
+                check::<Multiply>(&arithmetic);
             }
         }
     }
 
     #[test]
-    fn no_instruction_fuses_flushes_or_approximates() {
+    fn no_sparse_instruction_fuses_flushes_or_approximates() {
         for forbidden in ["fma.", ".ftz", ".approx", "atom."] {
             assert!(!PTX.contains(forbidden), "{forbidden} would change the bits");
         }

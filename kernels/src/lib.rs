@@ -1,11 +1,13 @@
 //! Arithmetic on one tile, for CPUs and for CUDA. Nothing here touches a file or allocates.
 //!
-//! Both back ends have the same three kernels, and get the same bits from them:
+//! Both back ends have the same three kernels for a sparse product, and get the same bits from them:
 //!
 //! - **place** converts and scales rows of the dense operand;
 //! - **accumulate** adds each run of entries to its segment's sum, in any order;
 //! - **finish** joins each row's segments in order, scales the row and writes it. Given the tile's
 //!   entries, it gathers rows of one segment itself, so most rows never wait in memory.
+//!
+//! Both also **multiply** dense tiles, and a CPU **evaluates** expressions and **transposes**.
 //!
 //! This crate is a part of `spmill`, and only what that crate re-exports is stable.
 

@@ -56,7 +56,7 @@ fn a_failed_job_harms_nothing_even_with_overwrite() {
         ("damaged.spm x.npy", &["damaged.spm", "block"]),
         ("g.spm absent.npy", &["absent.npy", "No such file"]),
         ("g.spm g.spm", &["g.spm is sparse"]),
-        ("x.npy x.npy", &["x.npy is dense"]),
+        ("x.npy x.npy --reduce max", &["x.npy is dense"]),
         ("g.spm x.npy --memory 1MiB", &["--memory"]),
         (
             "g.spm x.npy --memory 24MiB --row-chunks 1 --col-chunks 1",

@@ -4,6 +4,7 @@
 mod api;
 mod budget;
 mod contract;
+mod dense_products;
 mod device;
 mod errors;
 mod map;

@@ -4,7 +4,7 @@ use std::mem;
 
 use spmill_kernels::{
     Arithmetic,
-    cpu::{self, Factors, Isa, Kernels, Outputs, Rows, Team},
+    cpu::{self, Factors, Isa, Kernels, Multiplier, Outputs, Rows, Team},
 };
 use spmill_matrix::{
     Block, BlockMut, Entries, Runs,
@@ -13,7 +13,7 @@ use spmill_matrix::{
 use spmill_planner::schedule::Resident;
 use spmill_storage::Buffer;
 
-use super::{Backend, Call, Data, Finish, PanelRows, Sink, Source, Terms};
+use super::{Backend, Call, Data, Finish, Multiply, PanelRows, Sink, Source, Terms};
 use crate::{
     Result,
     slot::{Part, Slot},
@@ -44,6 +44,7 @@ impl<'a> CpuBackend<'a> {
     pub fn new(cpu: &'a Cpu, resident: &Resident, widest: &Arithmetic) -> Result<Self> {
         let panels = (0..resident.panels).map(|_| Buffer::new(resident.panel_bytes as usize));
         let scratch = footprint::worker_scratch(widest.width, widest.arg, widest.real());
+        let scratch = scratch.max(resident.worker_bytes as usize);
         let carry = || Buffer::new(footprint::carry(widest.width));
         Ok(Self {
             cpu,
@@ -115,6 +116,25 @@ impl<'a> CpuBackend<'a> {
             self.carries.reverse();
         }
     }
+
+    fn multiply(&mut self, call: &mut Multiply<'_>, slot: &mut Slot) {
+        let Multiply { arithmetic, depth, resumes, .. } = *call;
+        let (inputs, outputs) = slot.memory.split_at_mut(slot.split);
+        let panels = [self.panels.first().map_or(&[][..], |panel| panel), &[]];
+        let view =
+            |width| Inputs { slot: inputs, panels, arithmetic: Arithmetic { width, ..arithmetic } };
+        let (x, w) = (view(depth).source(&call.x), view(arithmetic.width).source(&call.w));
+        let shape = [x.rows(), arithmetic.width];
+        let out = call.out.as_mut().map(|out| match out {
+            Sink::Host(rows) => rows.view_mut(),
+            Sink::Slot(rows) => Block::packed(outputs, rows.dtype, shape),
+            Sink::Panel(_) => unreachable!("the panel holds weights"),
+        });
+        let sums = (resumes || out.is_none())
+            .then(|| Block::packed(&mut self.sums[..], arithmetic.real(), shape));
+        let (isa, team) = (self.cpu.isa, &self.cpu.team);
+        Multiplier { isa, team, x, w, resumes }.multiply(sums, out, &mut self.scratch);
+    }
 }
 
 impl Cpu {
@@ -146,6 +166,7 @@ impl Backend for CpuBackend<'_> {
                 );
             }
             Call::Finish(finish) => self.finish(finish, slot),
+            Call::Multiply(multiply) => self.multiply(multiply, slot),
         }
         Ok(())
     }

@@ -36,6 +36,19 @@ pub enum Call<'a> {
     Accumulate { arithmetic: Arithmetic, terms: Terms<'a> },
     /// Finishes rows.
     Finish(Finish<'a>),
+    /// Multiplies dense tiles.
+    Multiply(Multiply<'a>),
+}
+
+/// `x w`, added to the resident sums if it `resumes`. Without an `out`, it becomes those sums.
+pub struct Multiply<'a> {
+    pub arithmetic: Arithmetic,
+    /// The columns of `x`, and the rows of `w`.
+    pub depth: usize,
+    pub x: Source<'a>,
+    pub w: Source<'a>,
+    pub resumes: bool,
+    pub out: Option<Sink<'a>>,
 }
 
 pub struct Finish<'a> {

@@ -103,7 +103,7 @@ impl<'j> Evaluation<'j> {
         for (index, x) in facts.iter().enumerate() {
             let (width, size) =
                 (flat(&lowered, Some(index))?.columns(), x.place.dtype.size() as u64);
-            match x.place.in_memory && !x.is_crosswise() {
+            match x.lies_ready() {
                 true => {}
                 false if whole_rows || width == 1 => operand_bytes[1] += width * size,
                 false => operand_bytes[0] += size,

@@ -3,7 +3,11 @@
 use spmill_matrix::{Norm, Reduce, SelfLoops};
 use spmill_planner::job::{Matmul, Rule};
 
-use super::{Operation, series::Series};
+use super::{
+    Operation,
+    dense_matmul::{ByDense, BySparse},
+    series::Series,
+};
 use crate::{
     Error, Result,
     session::{Facts, Outline, Scope, SparseFacts, Task},
@@ -23,12 +27,10 @@ fn by_kind<'j>(op: &'j Matmul, scope: &Scope<'_, '_>) -> Result<Box<dyn Operatio
     let Matmul { a, b, .. } = op;
     match (scope.facts(a)?, scope.facts(b)?) {
         (Facts::Sparse(graph), Facts::Dense(_)) => Ok(Box::new(series(op, &graph))),
-        (Facts::Dense(_), _) => Err(Error::job(format!(
-            "{} is dense, but the first operand must be sparse: an edge list, .npz or .spm",
-            scope.name(a)
-        ))),
+        (Facts::Dense(_), Facts::Dense(_)) => Ok(Box::new(ByDense(op))),
+        (Facts::Dense(_), Facts::Sparse(_)) => Ok(Box::new(BySparse(op))),
         (Facts::Sparse(_), Facts::Sparse(_)) => Err(Error::job(format!(
-            "{} is sparse, but the second operand must be dense; `spmill export` can make an .npy of it",
+            "{} is sparse, but so is the first operand, and one must be dense; `spmill export` can make an .npy of it",
             scope.name(b)
         ))),
     }

@@ -2,6 +2,7 @@
 //! again as it starts, against the operands themselves.
 
 mod concat;
+mod dense_matmul;
 mod make;
 mod map;
 mod matmul;

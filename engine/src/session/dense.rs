@@ -40,6 +40,11 @@ impl DenseFacts {
         !self.row_major && self.shape.axes().len() == 2
     }
 
+    /// Whether it is in memory, row by row, and so can be read where it lies.
+    pub fn lies_ready(&self) -> bool {
+        self.place.in_memory && !self.is_crosswise()
+    }
+
     /// The bytes of a file that reading it once takes.
     pub fn file_bytes(&self) -> u64 {
         if self.place.in_memory { 0 } else { self.shape.count() * self.place.dtype.size() as u64 }

@@ -26,7 +26,7 @@ use spmill_planner::job::{Job, Matmul, Op, Operand, Step};
 use spmill_storage::{Disk, Progress, Site, Staged, record::Ledger};
 use task::Form;
 pub use task::Task;
-pub use value::{Facts, SparseFacts, Types, Value};
+pub use value::{DenseFacts, Facts, SparseFacts, Types, Value};
 use wiring::{Destination, Key, Wired};
 pub use wiring::{Part, Room};
 

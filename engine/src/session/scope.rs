@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use spmill_matrix::{Dtype, LINE, Shape, SparseStats};
 use spmill_planner::{
     job::{Chunks, Operand},
-    schedule::{Forecast, Machine, Place, Sweep, Work},
+    schedule::{Forecast, Machine, Place, Problem, Summary},
 };
 use spmill_storage::dense::Dense;
 
@@ -59,15 +59,11 @@ pub struct Course {
     pub sorts: bool,
 }
 
-impl From<&Placement> for Course {
-    fn from(Placement { machine, schedule, .. }: &Placement) -> Self {
-        Self {
-            machine: *machine,
-            schedule: Some(schedule.name()),
-            chunks: [schedule.row_chunks, schedule.panels.parts(), schedule.inner_chunks()],
-            forecast: Some(schedule.forecast),
-            sorts: matches!(schedule.sweep, Sweep::Inner(_)),
-        }
+impl<S> From<&Placement<S>> for Course {
+    fn from(placement: &Placement<S>) -> Self {
+        let (Summary { name, chunks, sorts, forecast }, machine) =
+            (placement.summary, placement.machine);
+        Self { machine, schedule: Some(name), chunks, forecast: Some(forecast), sorts }
     }
 }
 
@@ -241,9 +237,9 @@ impl<'a> Scope<'_, 'a> {
         Ok(Outline { results: [(Part::ONLY, Facts::Sparse(facts))].into(), course })
     }
 
-    /// Chooses the device and schedule of a sparse product, and says what was chosen. A mere check
+    /// Chooses the device and schedule of a product, and says what was chosen. A mere check
     /// holds given counts only against statistics that are `exact`.
-    pub fn place(&self, work: &Work, exact: bool) -> Result<Placement> {
+    pub fn place<P: Problem>(&self, work: &P, exact: bool) -> Result<Placement<P::Schedule>> {
         let mut given = self.chunks()?;
         if !exact && self.occasion == Occasion::Checking {
             given = Chunks::new();
@@ -251,7 +247,7 @@ impl<'a> Scope<'_, 'a> {
         let placement = self.host().place(work, given)?;
         placement.reason.iter().for_each(|reason| self.note(reason));
         let counts = [("row", given.rows), ("column", given.columns), ("inner", given.inner)];
-        for ((axis, given), used) in counts.into_iter().zip(Course::from(&placement).chunks) {
+        for ((axis, given), used) in counts.into_iter().zip(placement.summary.chunks) {
             if let Some(given) = given.filter(|&given| given != used) {
                 self.note(&format!(
                     "{given} {axis} chunks are more than the axis holds; capped at {used}"

@@ -8,6 +8,7 @@ mod factors;
 mod finish;
 mod gather;
 mod isa;
+mod multiply;
 mod team;
 mod transpose;
 mod vector;
@@ -19,6 +20,7 @@ pub use evaluate::Evaluator;
 pub use factors::Factors;
 pub use finish::{Outputs, Rows};
 pub use isa::Isa;
+pub use multiply::Multiplier;
 use spmill_matrix::{
     Block, BlockMut, Entries, LINE, Runs, SEGMENT, first_where, footprint, with_element,
 };

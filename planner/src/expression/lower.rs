@@ -34,13 +34,8 @@ impl Lowered {
     }
 
     /// The flat row of an operand that goes with one of the result's.
-    pub fn row_of(&self, operand: usize, mut row: u64) -> u64 {
-        let (mut found, mut step) = (0, 1);
-        for (&whole, &own) in self.split(None).1.iter().zip(self.split(Some(operand)).1).rev() {
-            found += row % whole % own * step;
-            (row, step) = (row / whole, step * own);
-        }
-        found
+    pub fn row_of(&self, operand: usize, row: u64) -> u64 {
+        broadcast_index(self.split(Some(operand)).1, self.split(None).1, row)
     }
 
     fn split(&self, operand: Option<usize>) -> (u64, &[u64]) {
@@ -54,6 +49,17 @@ pub fn broadcast(a: &[u64], b: &[u64]) -> Option<Vec<u64>> {
     let rank = a.len().max(b.len());
     let axis = |(a, b)| if a == b || b == 1 { Some(a) } else { (a == 1).then_some(b) };
     padded(a, rank).into_iter().zip(padded(b, rank)).map(axis).collect()
+}
+
+/// The place in an array of axes `own` that goes with a place in its broadcast to `whole`, both
+/// counted in C order.
+pub fn broadcast_index(own: &[u64], whole: &[u64], mut index: u64) -> u64 {
+    let (mut found, mut step) = (0, 1);
+    for (&own, &whole) in own.iter().rev().zip(whole.iter().rev()) {
+        found += index % whole % own * step;
+        (index, step) = (index / whole, step * own);
+    }
+    found
 }
 
 fn padded(axes: &[u64], rank: usize) -> Vec<u64> {

@@ -6,7 +6,7 @@ mod parse;
 
 use std::ops::Range;
 
-pub use lower::{Lowered, broadcast};
+pub use lower::{Lowered, broadcast, broadcast_index};
 
 use crate::job::Operand;
 

@@ -57,9 +57,9 @@ impl Resources {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Chunks {
-    /// Row blocks of the sparse operand and of the result.
+    /// Row blocks of the left operand and of the result.
     pub rows: Option<u64>,
-    /// Panels of the dense operand's columns.
+    /// Panels of the right operand's columns.
     pub columns: Option<u64>,
     /// Blocks of the shared dimension.
     pub inner: Option<u64>,

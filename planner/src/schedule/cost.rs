@@ -12,7 +12,7 @@ use super::{Grid, Machine, Resident, Schedule, Sweep, Work};
 const DISK_READ: f64 = 1e9;
 const DISK_WRITE: f64 = 0.7e9;
 /// Bytes a second for one core: copying out of the file cache, into it, and mapping it.
-const CACHE_READ: f64 = 5e9;
+pub(super) const CACHE_READ: f64 = 5e9;
 const CACHE_WRITE: f64 = 1e9;
 const CACHE_MAP: f64 = 40e9;
 /// Bytes a second for one core that touches memory for the first time.
@@ -32,7 +32,7 @@ const TILE_ENTRY: f64 = 20e-9;
 const CORE_ROW: f64 = 10e-9;
 /// Seconds for a task to go round the ring, and for a GPU to start.
 const TASK: f64 = 50e-6;
-const GPU_START: f64 = 0.5;
+pub(super) const GPU_START: f64 = 0.5;
 /// Overlap is never perfect: this share of the other resources' time shows too.
 const UNHIDDEN: f64 = 0.2;
 
@@ -67,31 +67,31 @@ impl Forecast {
 
 /// What one phase asks of each resource.
 #[derive(Clone, Copy, Default)]
-struct Load {
-    read: f64,
-    written: f64,
-    disk_seconds: f64,
-    core_seconds: f64,
-    gpu_seconds: f64,
-    uploaded: f64,
-    downloaded: f64,
-    tasks: f64,
+pub(super) struct Load {
+    pub read: f64,
+    pub written: f64,
+    pub disk_seconds: f64,
+    pub core_seconds: f64,
+    pub gpu_seconds: f64,
+    pub uploaded: f64,
+    pub downloaded: f64,
+    pub tasks: f64,
 }
 
 impl Load {
-    fn read(&mut self, bytes: f64, cached: bool, core_rate: f64) {
+    pub fn read(&mut self, bytes: f64, cached: bool, core_rate: f64) {
         self.read += bytes;
         self.core_seconds += bytes / core_rate;
         self.disk_seconds += if cached { 0.0 } else { bytes / DISK_READ };
     }
 
-    fn write(&mut self, bytes: f64, cached: bool) {
+    pub fn write(&mut self, bytes: f64, cached: bool) {
         self.written += bytes;
         self.core_seconds += bytes / CACHE_WRITE;
         self.disk_seconds += if cached { 0.0 } else { bytes / DISK_WRITE };
     }
 
-    fn add_to(self, forecast: &mut Forecast, machine: &Machine) {
+    pub fn add_to(self, forecast: &mut Forecast, machine: &Machine) {
         let cores = (machine.threads as f64).min(MEMORY_GATHER / CORE_GATHER);
         let link =
             if machine.gpu.is_some() { self.uploaded.max(self.downloaded) / LINK } else { 0.0 };

@@ -151,7 +151,7 @@ impl Sizer<'_> {
             let slots = ring.slots.min(count.max(1 + u64::from(passes_rows)) as usize);
             let ring = Ring { slots, slot_bytes, window_bytes, ..ring };
             let partial_bytes = long_segments.saturating_mul(self.sum_bytes());
-            let resident = Resident { panels, panel_bytes, partial_bytes, sums_bytes: 0 };
+            let resident = Resident { panels, panel_bytes, partial_bytes, ..Resident::default() };
             let fits = entries < MOST_IN_TASK && self.fits(&ring, &resident);
             fits.then_some((count, Sweep::Panel { weights }, ring, resident))
         };

@@ -5,19 +5,23 @@
 //! choices that the given counts leave open, and takes the fastest.
 
 mod cost;
+mod dense;
 mod fit;
 mod ring;
 #[cfg(test)]
 mod tests;
 mod tiles;
+mod turned;
 
 use std::fmt;
 
 pub use cost::Forecast;
+pub use dense::{DenseSchedule, DenseWork};
 use fit::Residence;
 pub use ring::{PROGRAM, READER, Ring, WRITER};
 use spmill_matrix::{Bytes, Dtype, LINE, SparseStats, Split, first_where, footprint::Processor};
 pub use tiles::{Demand, Tile, Tiles};
+pub use turned::{Turned, TurnedSchedule};
 
 use crate::{cut::Weights, job::Chunks};
 
@@ -177,6 +181,8 @@ pub struct Resident {
     pub sums_bytes: u64,
     /// Bytes of sums for the long rows of one task. Each stream has its own.
     pub partial_bytes: u64,
+    /// Bytes in which each CPU thread multiplies dense tiles.
+    pub worker_bytes: u64,
 }
 
 impl Schedule {
@@ -190,11 +196,15 @@ impl Schedule {
 
     /// Which of the three schedules it is.
     pub fn name(&self) -> &'static str {
-        match self.sweep {
-            Sweep::Panel { .. } if self.panels.parts() == 1 => "whole",
-            Sweep::Panel { .. } => "panels",
-            Sweep::Inner(_) => "inner chunks",
-        }
+        name(self.panels, matches!(self.sweep, Sweep::Inner(_)))
+    }
+}
+
+fn name(panels: Split, sums_stay: bool) -> &'static str {
+    match (panels.parts(), sums_stay) {
+        (_, true) => "inner chunks",
+        (1, _) => "whole",
+        _ => "panels",
     }
 }
 
@@ -233,9 +243,34 @@ impl fmt::Display for Misfit {
     }
 }
 
+/// A kind of product.
+pub trait Problem {
+    /// How one runs.
+    type Schedule;
+
+    /// The fastest schedule that obeys `given` and fits, if any does.
+    fn fastest(&self, machine: &Machine, given: Chunks) -> Option<Self::Schedule>;
+
+    /// What is reported of a schedule.
+    fn summary(schedule: &Self::Schedule) -> Summary;
+}
+
+/// What is reported of any product's schedule.
+#[derive(Clone, Copy, Debug)]
+pub struct Summary {
+    /// Which of the three schedules it is.
+    pub name: &'static str,
+    /// Its row, column and inner chunks.
+    pub chunks: [u64; 3],
+    /// Whether it sorts, which takes all the memory that it can use.
+    pub sorts: bool,
+    /// What it will cost.
+    pub forecast: Forecast,
+}
+
 /// The fastest schedule that obeys `given`. A count past the length of its axis is capped.
-pub fn plan(work: &Work, machine: &Machine, given: Chunks) -> Result<Schedule, Misfit> {
-    if let Some(schedule) = fastest(work, machine, given) {
+pub fn plan<P: Problem>(work: &P, machine: &Machine, given: Chunks) -> Result<P::Schedule, Misfit> {
+    if let Some(schedule) = work.fastest(machine, given) {
         return Ok(schedule);
     }
     // Keep as many of the given counts as can be kept.
@@ -244,12 +279,11 @@ pub fn plan(work: &Work, machine: &Machine, given: Chunks) -> Result<Schedule, M
         [(None, columns, inner), (rows, columns, None), (None, columns, None), (None, None, None)];
     let fitting = relaxed
         .into_iter()
-        .find_map(|(rows, columns, inner)| fastest(work, machine, Chunks { rows, columns, inner }));
+        .find_map(|(rows, columns, inner)| work.fastest(machine, Chunks { rows, columns, inner }));
     if let Some(schedule) = fitting {
-        let fitting = [schedule.row_chunks, schedule.panels.parts(), schedule.inner_chunks()];
-        return Err(Misfit::Counts { fitting });
+        return Err(Misfit::Counts { fitting: P::summary(&schedule).chunks });
     }
-    let fits = |machine: Machine| fastest(work, &machine, Chunks::new()).is_some();
+    let fits = |machine: Machine| work.fastest(&machine, Chunks::new()).is_some();
     let with_device = |memory| machine.gpu.map(|gpu| Gpu { memory, ..gpu });
     Err(match fits(Machine { gpu: with_device(1 << 60), ..*machine }) {
         true => Misfit::DeviceMemory(least(1 << 10, |size| {
@@ -266,27 +300,43 @@ fn least(unit: u64, fits: impl Fn(u64) -> bool) -> Bytes {
     Bytes(unit * first_where(1..(1 << 60) / unit, |count| fits(count * unit)))
 }
 
-fn fastest(work: &Work, machine: &Machine, given: Chunks) -> Option<Schedule> {
-    // For one product, cutting an operand that fits can only add work.
-    if work.hops == 1 && given.columns.or(given.inner).is_none() {
-        let whole = fastest(work, machine, given.columns(1).inner(1));
-        if whole.is_some() {
-            return whole;
+impl Problem for Work {
+    type Schedule = Schedule;
+
+    fn fastest(&self, machine: &Machine, given: Chunks) -> Option<Schedule> {
+        // For one product, cutting an operand that fits can only add work.
+        if self.hops == 1 && given.columns.or(given.inner).is_none() {
+            let whole = self.fastest(machine, given.columns(1).inner(1));
+            if whole.is_some() {
+                return whole;
+            }
+        }
+        let residences: &[Residence] = match given.inner.map(|inner| inner.min(self.graph.columns))
+        {
+            Some(..=1) => &Residence::ALL[..3],
+            Some(_) => &[Residence::Sums],
+            None => &Residence::ALL,
+        };
+        let line = (LINE / self.operand().size()) as u64;
+        let counts =
+            given.columns.map_or_else(|| panel_counts(self.width, line), |count| vec![count]);
+        let choices =
+            counts.into_iter().flat_map(|count| residences.iter().map(move |&r| (count, r)));
+        let candidates = choices.flat_map(|(count, residence)| {
+            let panels = Split::grained(self.width, count, line);
+            [false, true].map(|stages| fit::fit(self, machine, given, panels, residence, stages))
+        });
+        candidates.flatten().min_by(|a, b| a.forecast.seconds.total_cmp(&b.forecast.seconds))
+    }
+
+    fn summary(schedule: &Schedule) -> Summary {
+        Summary {
+            name: schedule.name(),
+            chunks: [schedule.row_chunks, schedule.panels.parts(), schedule.inner_chunks()],
+            sorts: matches!(schedule.sweep, Sweep::Inner(_)),
+            forecast: schedule.forecast,
         }
     }
-    let residences: &[Residence] = match given.inner.map(|inner| inner.min(work.graph.columns)) {
-        Some(..=1) => &Residence::ALL[..3],
-        Some(_) => &[Residence::Sums],
-        None => &Residence::ALL,
-    };
-    let line = (LINE / work.operand().size()) as u64;
-    let counts = given.columns.map_or_else(|| panel_counts(work.width, line), |count| vec![count]);
-    let choices = counts.into_iter().flat_map(|count| residences.iter().map(move |&r| (count, r)));
-    let candidates = choices.flat_map(|(count, residence)| {
-        let panels = Split::grained(work.width, count, line);
-        [false, true].map(|stages| fit::fit(work, machine, given, panels, residence, stages))
-    });
-    candidates.flatten().min_by(|a, b| a.forecast.seconds.total_cmp(&b.forecast.seconds))
 }
 
 /// The counts that are worth trying: panels of whole cache lines, ever narrower, then of less.

@@ -39,6 +39,7 @@ pub struct Tiles {
     pub ring: Ring,
     /// Whether the result is memory that is filled where it lies.
     pub in_place: bool,
+    first: u64,
     groups: u64,
     period: u64,
     rows: Split,
@@ -107,6 +108,7 @@ impl Demand {
         Ok(Tiles {
             ring,
             in_place,
+            first: 0,
             groups: if width == 0 { 0 } else { groups },
             period,
             rows,
@@ -121,9 +123,19 @@ impl Tiles {
         [self.groups.max(1) * self.rows.parts(), self.columns.parts()]
     }
 
+    /// The same tiles, of the rows of a taller matrix that start at `first`.
+    pub fn below(self, first: u64) -> Self {
+        Self { first, ..self }
+    }
+
+    /// The rows that they cover.
+    pub fn rows(&self) -> u64 {
+        self.groups * self.period
+    }
+
     /// Every tile, in the order of the result.
     pub fn iter(self) -> impl Iterator<Item = Tile> + Send {
-        let firsts = (0..self.groups).map(move |group| group * self.period);
+        let firsts = (0..self.groups).map(move |group| self.first + group * self.period);
         let rows = firsts
             .flat_map(move |first| self.rows.iter().map(move |r| first + r.start..first + r.end));
         rows.flat_map(move |rows| {

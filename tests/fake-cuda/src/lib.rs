@@ -19,11 +19,11 @@
 //!
 //! | Kind | Cause |
 //! |---|---|
-//! | `race` | Unordered operations, or two threads of a launch, share a byte that one of them writes |
+//! | `race` | Unordered operations, or two threads of a launch, share a byte that one of them writes. A barrier orders a block's shared memory. |
 //! | `early reuse` | The host changes a copy's source, touches its destination, or frees memory, before it has waited |
 //! | `stray access` | A copy or kernel goes out of bounds, or into freed memory |
 //! | `misaligned access` | A kernel's load or store is not aligned to its size |
-//! | `misuse` | No current context, a dead handle, the default stream, a pageable copy, an empty allocation, a bad launch shape |
+//! | `misuse` | No current context, a dead handle, the default stream, a pageable copy, an empty allocation, a bad launch shape, a barrier that only some threads reach |
 //! | `unknown opcode` | The PTX has an instruction that the interpreter lacks, or whose bits PTX leaves open |
 //! | `budget` | Device allocations pass `FAKE_CUDA_BUDGET` |
 //!

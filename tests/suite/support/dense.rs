@@ -99,6 +99,27 @@ impl Array {
         Self::f64(&[leading, &[1]].concat(), self.values.chunks(*width).map(fold))
     }
 
+    /// `numpy.matmul`, but that two vectors give a vector of one.
+    pub fn matmul(&self, other: &Self) -> Self {
+        let reshaped = |array: &Self, shape: &[usize]| Self::f64(shape, array.values.clone());
+        let (left, right) = (&self.shape[..], &other.shape[..]);
+        let ([x_batch @ .., rows, depth], [w_batch @ .., _, width]) = (left, right) else {
+            let (x, w) = (left.len() == 1, right.len() == 1);
+            let made = (if x { reshaped(self, &[1, left[0]]) } else { self.clone() })
+                .matmul(&if w { reshaped(other, &[right[0], 1]) } else { other.clone() });
+            let dropped = made.shape.len() - if w { 1 } else { 2 };
+            return reshaped(&made, &[&made.shape[..dropped], &made.shape[dropped + 1..]].concat());
+        };
+        let batch = common_shape([x_batch, w_batch].into_iter());
+        Self::from_fn(&[&batch[..], &[*rows, *width]].concat(), |at| {
+            let (mut in_x, mut in_w) = (at.to_vec(), at.to_vec());
+            (0..*depth).fold(0.0, |sum, term| {
+                (in_x[at.len() - 1], in_w[at.len() - 2]) = (term, term);
+                sum + self.at(&in_x) * other.at(&in_w)
+            })
+        })
+    }
+
     pub fn concat(parts: &[Self], axis: usize) -> Self {
         let mut shape = parts[0].shape.clone();
         shape[axis] = parts.iter().map(|part| part.shape[axis]).sum();

@@ -6,7 +6,7 @@ use spmill_matrix::{Reduce, footprint::Processor};
 
 use super::driver::Allocation;
 use crate::{
-    backend::{Call, Data, Finish, PanelRows, Sink, Source, Terms},
+    backend::{Call, Data, Finish, Multiply, PanelRows, Sink, Source, Terms},
     slot::Part,
 };
 
@@ -18,6 +18,7 @@ pub enum Launches {
     Place(cuda::Place),
     Accumulate(cuda::Accumulate),
     Finish { long_rows: cuda::Accumulate, finish: cuda::Finish },
+    Multiply(cuda::Multiply),
 }
 
 /// The device memory that one call may use.
@@ -50,7 +51,31 @@ impl Buffers<'_> {
                 Launches::Accumulate(self.accumulate(Some(terms), self.sums, arithmetic)),
             ),
             Call::Finish(call) => (call.arithmetic, self.finish(call)),
+            Call::Multiply(call) => (call.arithmetic, Launches::Multiply(self.multiply(call))),
         })
+    }
+
+    fn multiply(&self, call: &Multiply<'_>) -> cuda::Multiply {
+        let Multiply { arithmetic, depth, x: Source::Slot(x), w, resumes, out } = call else {
+            unreachable!("{ONLY_SLOTS}")
+        };
+        let out = out.as_ref().map(|out| match out {
+            Sink::Slot(rows) => rows,
+            _ => unreachable!("{ONLY_SLOTS}"),
+        });
+        let sums = x.rows * Processor::Gpu.padded(arithmetic.width) * arithmetic.real().size();
+        cuda::Multiply {
+            x: self.part(&x.part),
+            w: self.source(w, arithmetic),
+            sums: if *resumes || out.is_none() { self.sums.at(0..sums) } else { 0 },
+            out: out.map_or(0, |out| self.part(&out.part)),
+            rows: x.rows as u32,
+            depth: *depth as u32,
+            width: arithmetic.width as u32,
+            resumes: (*resumes).into(),
+            x_dtype: cuda::code(x.dtype),
+            out_dtype: out.map_or(0, |out| cuda::code(out.dtype)),
+        }
     }
 
     fn accumulate(

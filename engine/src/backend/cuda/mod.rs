@@ -40,6 +40,7 @@ use crate::{
 /// A card with our kernels loaded, for a whole job.
 pub struct Gpu {
     module: Module,
+    dense: Module,
     context: Arc<Context>,
     /// The bytes uploaded and downloaded so far.
     pub traffic: Cell<[u64; 2]>,
@@ -48,7 +49,9 @@ pub struct Gpu {
 impl Gpu {
     pub fn open(card: Card) -> Result<Self> {
         let context = Context::open(card)?;
-        Ok(Self { module: Module::load(&context, cuda::PTX)?, context, traffic: Cell::default() })
+        let (module, dense) =
+            (Module::load(&context, cuda::PTX)?, Module::load(&context, cuda::DENSE_PTX)?);
+        Ok(Self { module, dense, context, traffic: Cell::default() })
     }
 
     pub fn card(&self) -> &Card {
@@ -137,6 +140,7 @@ impl<'a> CudaBackend<'a> {
             Launches::Place(_) => changed,
             Launches::Accumulate(_) => true,
             Launches::Finish { finish, .. } => changed || finish.resumed > 0,
+            Launches::Multiply(multiply) => changed || multiply.sums != 0,
         }
     }
 
@@ -212,6 +216,10 @@ impl Backend for CudaBackend<'_> {
                 Launches::Finish { long_rows, finish } => {
                     self.launch(lane, &arithmetic, long_rows.runs, long_rows)?;
                     self.launch(lane, &arithmetic, finish.rows, finish)?;
+                }
+                Launches::Multiply(multiply) => {
+                    let kernel = cuda::Multiply::kernel(&arithmetic);
+                    lane.stream.launch(&self.gpu.dense, kernel, multiply.geometry(), multiply)?;
                 }
             }
             lane.stream.record(&lane.computed)?;

@@ -104,12 +104,12 @@ impl Memory {
     /// Runs a kernel, and checks the bytes that it used for races.
     pub fn run(&mut self, launch: &Launch, operation: &Arc<Operation>, settled: &Clock) -> Result {
         let footprints = self.allocations.iter().map(|_| None).collect();
-        let mut view = View { memory: self, thread: Vec::new(), footprints };
+        let mut view = View { memory: self, threads: Vec::new(), running: 0, footprints };
         let outcome = launch.run(&mut view);
 
         // A kernel that runs ahead of its input tends to fault on what it finds there. The race is
         // the cause, so it is looked for first, among the accesses made up to the fault.
-        view.end_thread();
+        (0..view.threads.len()).for_each(|thread| view.retire(thread));
         for (number, footprint) in view.footprints.into_iter().enumerate() {
             let Some(mut footprint) = footprint else { continue };
             for access in [Access::Read, Access::Write] {
@@ -145,8 +145,9 @@ impl Memory {
 /// Memory as one launch sees it. Nothing orders its threads, so no two may conflict.
 struct View<'a> {
     memory: &'a mut Memory,
-    /// The running thread's accesses, kept apart because they may overlap each other.
-    thread: Vec<(Span, Access)>,
+    /// The accesses of each thread that has not ended, kept apart because they may overlap each other.
+    threads: Vec<Vec<(Span, Access)>>,
+    running: usize,
     /// The finished threads' accesses, by allocation.
     footprints: Vec<Option<Footprint>>,
 }
@@ -155,14 +156,26 @@ impl View<'_> {
     #[inline]
     fn touch(&mut self, address: u64, len: usize, access: Access) -> Result<Span> {
         let span = self.memory.span(address, len)?;
-        let others = self.footprints[span.number].as_ref();
-        if others.is_some_and(|others| others.conflicts(&span.bytes, access)) {
-            let (bytes, name) = (span.bytes, self.memory.name(span.number));
+        self.check(&span, access)?;
+        self.threads[self.running].push((span.clone(), access));
+        Ok(span)
+    }
+
+    #[inline]
+    fn check(&self, Span { number, bytes }: &Span, access: Access) -> Result {
+        if self.footprints[*number].as_ref().is_some_and(|others| others.conflicts(bytes, access)) {
+            let name = self.memory.name(*number);
             let details = format!("two threads use bytes {bytes:?} of {name}, and one writes them");
             return Err(Kind::Race.because(details));
         }
-        self.thread.push((span.clone(), access));
-        Ok(span)
+        Ok(())
+    }
+
+    fn retire(&mut self, thread: usize) {
+        for (Span { number, bytes }, access) in self.threads[thread].drain(..) {
+            let empty = || Footprint::new(self.memory.allocations[number].len);
+            self.footprints[number].get_or_insert_with(empty).add(&bytes, access);
+        }
     }
 }
 
@@ -181,10 +194,17 @@ impl Global for View<'_> {
         Ok(())
     }
 
-    fn end_thread(&mut self) {
-        for (Span { number, bytes }, access) in self.thread.drain(..) {
-            let empty = || Footprint::new(self.memory.allocations[number].len);
-            self.footprints[number].get_or_insert_with(empty).add(&bytes, access);
-        }
+    fn switch_to(&mut self, thread: usize) {
+        self.threads.resize_with(self.threads.len().max(thread + 1), Vec::new);
+        self.running = thread;
+    }
+
+    /// Others may have ended while it waited at a barrier, so its accesses are checked again.
+    fn end_thread(&mut self) -> Result {
+        self.threads[self.running]
+            .iter()
+            .try_for_each(|(span, access)| self.check(span, *access))?;
+        self.retire(self.running);
+        Ok(())
     }
 }

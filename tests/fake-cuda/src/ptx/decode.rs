@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::arithmetic::{self, Function};
+use super::parse::variable;
 use super::{Action, Conversion, Instruction, SPECIALS, Slot, Transfer, Type};
 use crate::{Error, Kind, Result};
 
@@ -21,6 +22,8 @@ pub struct Decoder<'a> {
     labels: HashMap<&'a str, usize>,
     /// Each branch and its label, which may be yet to come.
     branches: Vec<(usize, &'a str)>,
+    /// The size of the shared variables so far. Each one's name stands for its offset.
+    pub shared_bytes: usize,
 }
 
 impl<'a> Decoder<'a> {
@@ -59,6 +62,13 @@ impl<'a> Decoder<'a> {
         match first_word(text) {
             ("" | ".pragma", _) => {}
             (".reg", rest) => self.declare(first_word(rest).1)?,
+            (".shared", _) => {
+                let (name, bytes, alignment) = variable(".shared", text)
+                    .ok_or_else(|| invalid(format!("bad variable `{text}`")))?;
+                let start = self.shared_bytes.next_multiple_of(alignment);
+                self.define(name, start as u64);
+                self.shared_bytes = start + bytes;
+            }
             (opcode, rest) => {
                 let actions = self.actions(opcode, &operands(rest))?;
                 self.code.extend(actions.into_iter().map(|action| Instruction {
@@ -104,6 +114,13 @@ impl<'a> Decoder<'a> {
             (["bra"] | ["bra", "uni"], [label]) => {
                 self.branches.push((self.code.len(), label));
                 Action::Branch { target: 0 }
+            }
+            (["bar", "sync"], ["0"]) => Action::Barrier,
+            (["ld", "shared", form @ ..], [values, address]) => {
+                Action::LoadShared(self.transfer(form, values, address)?.ok_or_else(unknown)?)
+            }
+            (["st", "shared", form @ ..], [address, values]) => {
+                Action::StoreShared(self.transfer(form, values, address)?.ok_or_else(unknown)?)
             }
             (["ld", "param", form @ ..], [values, address]) => {
                 Action::LoadParameter(self.transfer(form, values, address)?.ok_or_else(unknown)?)

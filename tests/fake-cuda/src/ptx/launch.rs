@@ -1,10 +1,11 @@
-//! Runs a kernel, one whole thread after another.
+//! Runs a kernel, one thread after another, each to its end or to its next barrier.
 //!
 //! That order is as good as any: threads that could tell the difference share a byte that one of
-//! them writes, and the memory reports that as a race.
+//! them writes, and the memory reports that as a race. Barriers order only shared memory here.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
+use super::shared::Shared;
 use super::{Action, Kernel, Slot, Transfer};
 use crate::{Kind, Result};
 
@@ -16,8 +17,10 @@ pub trait Global {
     /// The result holds the `len` bytes at its low end, and anything above them.
     fn load(&mut self, address: u64, len: usize) -> Result<u128>;
     fn store(&mut self, address: u64, len: usize, value: u128) -> Result;
-    /// Later accesses come from another thread.
-    fn end_thread(&mut self);
+    /// Later accesses come from this thread of the block.
+    fn switch_to(&mut self, thread: usize);
+    /// That thread makes no more.
+    fn end_thread(&mut self) -> Result;
 }
 
 /// The extents of a launch, along x, y and z.
@@ -64,26 +67,65 @@ impl Launch {
     }
 
     pub fn run(&self, global: &mut impl Global) -> Result {
-        let mut words = Words(self.kernel.slots.clone());
-        for block in points(self.shape.grid) {
-            for thread in points(self.shape.block) {
-                let specials = [thread, self.shape.block, block, self.shape.grid];
+        // The slots of threads that have ended, for later ones.
+        let mut spare = Vec::new();
+        points(self.shape.grid).try_for_each(|block| self.run_block(block, &mut spare, global))
+    }
+
+    fn run_block(
+        &self,
+        block: [u32; 3],
+        spare: &mut Vec<Words>,
+        global: &mut impl Global,
+    ) -> Result {
+        let mut shared = Shared::new(self.kernel.shared_bytes);
+        let mut waiting: Vec<Thread> = Vec::new();
+        let mut starting = (0..).zip(points(self.shape.block));
+        loop {
+            let (mut resuming, mut ended) = (mem::take(&mut waiting).into_iter(), false);
+            while let Some(mut thread) = resuming.next().or_else(|| {
+                let (number, place) = starting.next()?;
+                let mut words = spare.pop().unwrap_or_else(|| Words(self.kernel.slots.clone()));
+                let specials = [place, self.shape.block, block, self.shape.grid];
                 for (word, &value) in words.0.iter_mut().zip(specials.as_flattened()) {
                     *word = value.into();
                 }
-                let mut line = 0;
-                self.run_thread(&mut words, global, &mut line).map_err(|error| {
-                    error.at(format_args!("line {line}, thread {thread:?}, block {block:?}"))
-                })?;
-                global.end_thread();
+                Some(Thread { number, place, words, next: 0, line: 0 })
+            }) {
+                global.switch_to(thread.number.into());
+                let waits = self.run_thread(&mut thread, &mut shared, global);
+                let waits = waits.and_then(|waits| {
+                    if waits { Ok(true) } else { global.end_thread().map(|()| false) }
+                });
+                let (line, place) = (thread.line, thread.place);
+                if waits.map_err(|error| {
+                    error.at(format_args!("line {line}, thread {place:?}, block {block:?}"))
+                })? {
+                    waiting.push(thread);
+                } else {
+                    spare.push(thread.words);
+                    ended = true;
+                }
             }
+            let Some(first) = waiting.first() else { return Ok(()) };
+            if ended || waiting.iter().any(|thread| thread.next != first.next) {
+                let line = first.line;
+                return Err(Kind::Misuse
+                    .because(format!("only some threads reach the barrier at line {line}")));
+            }
+            shared.barrier();
         }
-        Ok(())
     }
 
-    /// Leaves the last `line` that it came to, for reports.
-    fn run_thread(&self, words: &mut Words, global: &mut impl Global, line: &mut usize) -> Result {
-        let mut ahead = self.kernel.code.iter();
+    /// Runs a thread to its end or to a barrier, and says whether it waits.
+    fn run_thread(
+        &self,
+        thread: &mut Thread,
+        shared: &mut Shared,
+        global: &mut impl Global,
+    ) -> Result<bool> {
+        let Thread { number, words, next, line, .. } = thread;
+        let mut ahead = self.kernel.code[*next..].iter();
         let mut branches = 0;
         while let Some(instruction) = ahead.next() {
             if instruction.guard.is_some_and(|(slot, value)| (words.get(slot) & 1 == 1) != value) {
@@ -109,6 +151,18 @@ impl Launch {
                     let (address, len) = words.locate(transfer)?;
                     global.store(address, len, words.gather(transfer))?;
                 }
+                Action::LoadShared(transfer) => {
+                    let (address, len) = words.locate(transfer)?;
+                    words.scatter(transfer, shared.load(*number, address, len)?);
+                }
+                Action::StoreShared(transfer) => {
+                    let (address, len) = words.locate(transfer)?;
+                    shared.store(*number, address, len, words.gather(transfer))?;
+                }
+                Action::Barrier => {
+                    *next = self.kernel.code.len() - ahead.len();
+                    return Ok(true);
+                }
                 Action::Branch { .. } if branches == MAX_BRANCHES => {
                     return Err(Kind::Misuse.because("a thread does not end"));
                 }
@@ -119,7 +173,7 @@ impl Launch {
                 Action::Return => break,
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     fn argument(&self, offset: usize, len: usize) -> Result<u128> {
@@ -130,7 +184,18 @@ impl Launch {
     }
 }
 
-/// The running thread's slots.
+struct Thread {
+    /// Its place in the block: counted through, and along each axis.
+    number: u16,
+    place: [u32; 3],
+    words: Words,
+    /// The instruction at which it goes on.
+    next: usize,
+    /// The last line that it came to, for reports.
+    line: usize,
+}
+
+/// A thread's slots.
 struct Words(Vec<u64>);
 
 impl Words {

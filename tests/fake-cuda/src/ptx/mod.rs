@@ -1,4 +1,4 @@
-//! An interpreter for PTX kernels whose threads never communicate.
+//! An interpreter for PTX kernels whose threads meet only in shared memory, between barriers.
 //!
 //! A module is decoded once. Registers, literals and special registers all become slots of one
 //! array of 64-bit words, so running an instruction looks nothing up. An instruction reads only
@@ -12,6 +12,7 @@ mod convert;
 mod decode;
 mod launch;
 mod parse;
+mod shared;
 mod types;
 
 use std::ops::Range;
@@ -33,6 +34,7 @@ pub struct Kernel {
     /// Where each parameter lies among the bytes of the arguments.
     pub parameters: Vec<Range<usize>>,
     max_threads: u64,
+    shared_bytes: usize,
     /// The first value of each slot.
     slots: Vec<u64>,
     code: Vec<Instruction>,
@@ -51,6 +53,9 @@ enum Action {
     LoadParameter(Transfer),
     Load(Transfer),
     Store(Transfer),
+    LoadShared(Transfer),
+    StoreShared(Transfer),
+    Barrier,
     Branch { target: usize },
     Return,
 }

@@ -39,7 +39,7 @@ fn kernel(entry: &str, first_line: usize) -> Result<Kernel> {
     let mut end = 0_usize;
     for text in declarations.split(',').map(str::trim).filter(|text| !text.is_empty()) {
         let (name, bytes, alignment) =
-            parameter(text).ok_or_else(|| invalid(format!("bad parameter `{text}`")))?;
+            variable(".param", text).ok_or_else(|| invalid(format!("bad parameter `{text}`")))?;
         let start = end.next_multiple_of(alignment);
         end = start + bytes;
         decoder.define(name, start as u64);
@@ -54,16 +54,18 @@ fn kernel(entry: &str, first_line: usize) -> Result<Kernel> {
         line += newlines(piece);
         decoder.statement(statement, line).map_err(|e| e.at(format_args!("line {line}")))?;
     }
+    let shared_bytes = decoder.shared_bytes;
     let (slots, code) = decoder.finish()?;
     let max_threads = max_threads(directives)?;
-    Ok(Kernel { name: name.into(), parameters, max_threads, slots, code })
+    Ok(Kernel { name: name.into(), parameters, max_threads, shared_bytes, slots, code })
 }
 
-/// The name, size and alignment in `.param .u64 name` or `.param .align 8 .b8 name[40]`.
-fn parameter(text: &str) -> Option<(&str, usize, usize)> {
-    let (alignment, ty, name) = match text.split_whitespace().collect::<Vec<_>>()[..] {
-        [".param", ".align", alignment, ty, name] => (Some(alignment.parse().ok()?), ty, name),
-        [".param", ty, name] => (None, ty, name),
+/// The name, size and alignment in `.param .u64 name` or `.shared .align 8 .b8 name[40]`.
+pub fn variable<'t>(space: &str, text: &'t str) -> Option<(&'t str, usize, usize)> {
+    let words: Vec<_> = text.strip_prefix(space)?.split_whitespace().collect();
+    let (alignment, ty, name) = match words[..] {
+        [".align", alignment, ty, name] => (Some(alignment.parse().ok()?), ty, name),
+        [ty, name] => (None, ty, name),
         _ => return None,
     };
     let bytes = Type::parse(ty.strip_prefix('.')?)?.bytes();

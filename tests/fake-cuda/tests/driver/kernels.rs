@@ -103,3 +103,40 @@ fn a_launch_must_fit_the_device_and_the_kernel() {
         assert_violation(outcome, Kind::Misuse, fault);
     }
 }
+
+/// Each thread leaves its number in shared memory, and writes out its neighbour's.
+const SWAP: &str = "
+    .version 8.0
+    .entry swap(.param .u64 out) {
+        .reg .b32 %r<3>; .reg .b64 %rd; .reg .pred %p;
+        .shared .align 4 .b8 numbers[16];
+        ld.param.u64 %rd, [out];
+        mad.wide.u32 %rd, %tid.x, 4, %rd;
+        mad.lo.s32 %r0, %tid.x, 4, numbers;
+        st.shared.u32 [%r0], %tid.x;
+        st.global.u32 [%rd], 9;
+        setp.lt.u32 %p, %tid.x, 4;
+        @%p bar.sync 0;
+        xor.b32 %r1, %r0, 4;
+        ld.shared.u32 %r2, [%r1];
+        st.global.u32 [%rd], %r2;
+    }";
+
+#[test]
+fn threads_meet_in_shared_memory_only_across_a_barrier() {
+    let run = |right: &str, wrong: &str| {
+        let mut rig = Rig::seeded(0);
+        let (out, shape) = (rig.allocate(16)?, Shape { grid: [1; 3], block: [4, 1, 1] });
+        rig.run((&SWAP.replace(right, wrong), "swap"), shape, &[out], rig.streams[0])?;
+        rig.get(out, 16)
+    };
+    assert_eq!(run("", ""), Ok(bytes_of([1, 0, 3, 2])));
+    assert_violation(run("@%p bar.sync 0;", ""), Kind::Race, "no barrier");
+    assert_violation(
+        run("[%rd], 9", "[%rd], 9; mad.wide.s32 %rd, %tid.x, -4, %rd"),
+        Kind::Race,
+        "two threads",
+    );
+    assert_violation(run("[%r1]", "[%r1+16]"), Kind::StrayAccess, "shared memory");
+    assert_violation(run("%p, %tid.x, 4", "%p, %tid.x, 3; @!%p ret"), Kind::Misuse, "barrier");
+}

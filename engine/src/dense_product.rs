@@ -1,0 +1,188 @@
+//! Runs the schedule of a dense product: one pass through the pipeline for each panel of W.
+
+use std::ops::Range;
+
+use spmill_kernels::{Arithmetic, cpu::Isa};
+use spmill_matrix::{Block, Dtype, Reduce, footprint::Processor};
+use spmill_planner::schedule::{DenseSchedule, DenseWork, Tile};
+use spmill_storage::{Unit, dense::Dense};
+
+use crate::{
+    Result,
+    backend::{Call, Multiply, PanelRows, Sink, SlotRows, Source},
+    copy::copy,
+    fetch::{fetch, put},
+    host::Workshop,
+    pipeline::{Pass, Pipeline},
+    slot::{Packer, Part, Slot},
+};
+
+/// `out = x w`. The matrices of a batch lie one below the other in each.
+pub struct DenseProduct<'a> {
+    pub x: Dense<'a>,
+    pub w: Dense<'a>,
+    pub out: Dense<'a>,
+    /// The matrices of `x` and of `w` that make each of the result's.
+    pub factors: &'a (dyn Fn(u64) -> [u64; 2] + Sync),
+}
+
+impl DenseProduct<'_> {
+    pub fn run(
+        &self,
+        work: &DenseWork,
+        schedule: &DenseSchedule,
+        shop: &Workshop<'_>,
+    ) -> Result<()> {
+        let (site, shape, panels) = (shop.site, self.out.shape(), schedule.panels);
+        let out = match schedule.sent[2].filter(|_| schedule.assembles) {
+            Some(dtype) => Dense::scratch(site.scratch_file()?, shape.clone(), dtype, panels),
+            None => self.out.clone(),
+        };
+        let arithmetic = |width: u64| Arithmetic {
+            reduce: Reduce::Sum,
+            arg: false,
+            operand: work.real(),
+            width: width as usize,
+            nnz: 0,
+        };
+        site.progress.begin("multiplying", shape.rows().saturating_mul(panels.parts()), Unit::Rows);
+        // No row is carried, so none needs room.
+        let backend = shop.backend(&schedule.resident, &arithmetic(0))?;
+        let mut pipeline = Pipeline::new(backend, schedule.ring, site.progress)?;
+        for columns in panels.iter() {
+            pipeline.run(&Panel {
+                product: self,
+                work,
+                schedule,
+                out: &out,
+                arithmetic: arithmetic(columns.end - columns.start),
+                columns,
+                isa: shop.cpu.isa,
+                processor: shop.machine.processor(),
+            })?;
+        }
+        drop(pipeline);
+        if schedule.assembles {
+            copy(shop, "assembling the result", &out, None, &self.out)?;
+        }
+        Ok(())
+    }
+}
+
+struct Panel<'a> {
+    product: &'a DenseProduct<'a>,
+    work: &'a DenseWork,
+    schedule: &'a DenseSchedule,
+    out: &'a Dense<'a>,
+    columns: Range<u64>,
+    arithmetic: Arithmetic,
+    isa: Isa,
+    processor: Processor,
+}
+
+/// Some terms of one matrix's product: for some rows or, with none, to be placed in the panel.
+struct Task {
+    matrix: u64,
+    rows: Option<Range<u64>>,
+    terms: Range<u64>,
+}
+
+impl Panel<'_> {
+    /// A rectangle where it lies or, if it is `sent`, in the slot.
+    fn source<'d>(
+        &self,
+        from: &Dense<'d>,
+        tile: Tile,
+        sent: Option<Dtype>,
+        slot: &mut Packer<'_>,
+    ) -> Result<Source<'d>> {
+        let Some(dtype) = sent else {
+            return Ok(Source::View(from.view(tile.rows, tile.columns)?));
+        };
+        let shape @ [rows, width] = tile.shape();
+        let stride = self.processor.padded(width);
+        let (part, room) = slot.input(rows * stride * dtype.size());
+        fetch(self.isa, from, tile.corner(), Block::new(room, dtype, shape, stride))?;
+        Ok(Source::Slot(SlotRows { part, dtype, rows }))
+    }
+}
+
+/// Rows of one of a batch's matrices, each `height` high, among the rows of them all.
+fn of_matrix(matrix: u64, height: u64, rows: &Range<u64>) -> Range<u64> {
+    matrix * height + rows.start..matrix * height + rows.end
+}
+
+impl Pass for Panel<'_> {
+    type Task = Task;
+    type Reader = ();
+
+    fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
+        let (&DenseSchedule { rows, inner, placed_rows, .. }, depth) =
+            (self.schedule, self.work.depth);
+        let tasks = (0..self.work.matrices).flat_map(move |matrix| {
+            let placed =
+                placed_rows.into_iter().flat_map(move |step| crate::ranges(0..depth, step));
+            let tiles = rows
+                .iter()
+                .flat_map(move |rows| inner.iter().map(move |terms| (Some(rows.clone()), terms)));
+            placed.map(|terms| (None, terms)).chain(tiles).map(move |(rows, terms)| Task {
+                matrix,
+                rows,
+                terms,
+            })
+        });
+        tasks.map(Ok)
+    }
+
+    fn reader(&self) {}
+
+    fn load(&self, task: &Task, (): &mut (), mut slot: Packer<'_>) -> Result<Call<'_>> {
+        let (Task { matrix, rows, terms }, arithmetic) = (task, self.arithmetic);
+        let (&DenseWork { rows: height, depth, .. }, [x_sent, w_sent, out_sent]) =
+            (self.work, self.schedule.sent);
+        let [x_matrix, w_matrix] = (self.product.factors)(*matrix);
+        let in_panel = PanelRows { panel: 0, rows: terms.start as usize..terms.end as usize };
+        let w = match rows.is_some() && self.schedule.placed_rows.is_some() {
+            true => Source::Panel(in_panel.clone()),
+            false => {
+                let tile =
+                    Tile { rows: of_matrix(w_matrix, depth, terms), columns: self.columns.clone() };
+                self.source(&self.product.w, tile, w_sent, &mut slot)?
+            }
+        };
+        let Some(rows) = rows else {
+            return Ok(Call::Place { arithmetic, from: w, scales: Part::default(), to: in_panel });
+        };
+        let tile = Tile { rows: of_matrix(x_matrix, height, rows), columns: terms.clone() };
+        let [count, len] = tile.shape();
+        let x = self.source(&self.product.x, tile, x_sent, &mut slot)?;
+        let out = (terms.end == depth).then(|| match out_sent {
+            Some(dtype) => {
+                let part = slot.output(count * arithmetic.width * dtype.size());
+                Sink::Slot(SlotRows { part, dtype, rows: count })
+            }
+            None => {
+                let claim = self.out.claim(of_matrix(*matrix, height, rows), self.columns.clone());
+                Sink::Host(claim.expect("it is one panel in memory"))
+            }
+        });
+        Ok(Call::Multiply(Multiply { arithmetic, depth: len, x, w, resumes: terms.start > 0, out }))
+    }
+
+    fn store(&self, task: &Task, call: &Call<'_>, slot: &Slot) -> Result<u64> {
+        let (Some(rows), Call::Multiply(Multiply { out: Some(out), .. })) = (&task.rows, call)
+        else {
+            return Ok(0);
+        };
+        if let Sink::Slot(out) = out {
+            let block =
+                Block::packed(slot.bytes(&out.part), out.dtype, [out.rows, self.arithmetic.width]);
+            let corner = [of_matrix(task.matrix, self.work.rows, rows).start, self.columns.start];
+            match self.out.in_memory() {
+                true => self.out.write(corner, block)?,
+                false => put(self.out, corner, block)?,
+            }
+        }
+        Ok(rows.end - rows.start)
+    }
+}

@@ -1,0 +1,276 @@
+//! `matmul` with a dense left operand, which takes vectors and batches as NumPy does.
+
+use spmill_kernels::Blend;
+use spmill_matrix::{Dtype, LINE, Norm, Reduce, SelfLoops, Shape, SparseStats};
+use spmill_planner::{
+    expression::{broadcast, broadcast_index},
+    job::Matmul,
+    schedule::{DenseSchedule, DenseWork, Place, Turned, TurnedSchedule, Work},
+};
+use spmill_storage::dense::Dense;
+
+use super::Operation;
+use crate::{
+    Error, Result,
+    copy::{copy_rows, fill_zeros},
+    dense_product::DenseProduct,
+    product::{Operator, Product},
+    select::{self, Selection},
+    session::{DenseFacts, Outline, Part, Scope, Task, Types},
+};
+
+/// By a dense right operand.
+pub struct ByDense<'j>(pub &'j Matmul);
+
+/// By a sparse one.
+pub struct BySparse<'j>(pub &'j Matmul);
+
+/// A step, and its schedule if there is anything to multiply.
+type Planned<S> = (Outline, Axes, Option<S>);
+
+/// How the axes of a product go together.
+struct Axes {
+    /// The axes before the last two: of the left operand, of the right one, and of the result. The
+    /// matrices of a left operand that all meet one right operand count as one tall matrix.
+    batches: [Vec<u64>; 3],
+    rows: u64,
+    depth: u64,
+    width: u64,
+    result: Shape,
+}
+
+impl Axes {
+    /// Checks the step, and returns the left operand too, as it is once its rows are chosen.
+    fn of(op: &Matmul, right: &Shape, scope: &Scope<'_, '_>) -> Result<(Self, DenseFacts)> {
+        let (mut x, [a, b]) = (scope.dense(&op.a)?, [&op.a, &op.b].map(|side| scope.name(side)));
+        if let Some(reduce) = op.reduce.filter(|&reduce| reduce != Reduce::Sum) {
+            return Err(Error::job(format!(
+                "{a} is dense, and only a sparse first operand has the reduction `{reduce}`"
+            )));
+        }
+        let both = format!("{a} is {} and {b} is {right}", x.shape);
+        if let Some(rows) = &op.rows {
+            if x.shape.axes().len() == 1 {
+                return Err(Error::job(format!("{both}, and a vector has no `rows` to choose")));
+            }
+            let count = select::count(scope, rows, (x.shape.rows(), "row"))?;
+            let shape = x.shape.with_rows(count).map_err(Error::job)?;
+            x = DenseFacts { nominal: x.nominal, ..DenseFacts::in_scratch(shape, x.place.dtype) };
+        }
+        let (left_batch, rows, depth) = match x.shape.axes() {
+            [batch @ .., rows, depth] => (batch, Some(*rows), *depth),
+            _ => (&[][..], None, x.shape.rows()),
+        };
+        let (right_batch, width) = match right.axes() {
+            [batch @ .., _, width] => (batch, Some(*width)),
+            _ => (&[][..], None),
+        };
+        if depth != right.rows() {
+            let turned = width == Some(depth);
+            let hint =
+                if turned { "; to turn it, give it `transpose = true` in a plan" } else { "" };
+            return Err(Error::job(format!(
+                "{both}, but it must have {depth} rows, one for each column of the first{hint}"
+            )));
+        }
+        let batch = broadcast(left_batch, right_batch)
+            .ok_or_else(|| Error::job(format!("{both}, and their batches do not broadcast")))?;
+        // The product of two vectors is a vector of one, since a number alone is no array here.
+        let last = width.or(rows.is_none().then_some(1).filter(|_| batch.is_empty()));
+        let result: Vec<_> = batch.iter().copied().chain(rows).chain(last).collect();
+        let result = Shape::new(&result).map_err(Error::job)?;
+        let (batches, rows) = match right.batch() {
+            1 => (Default::default(), x.shape.batch() * rows.unwrap_or(1)),
+            _ => ([left_batch.into(), right_batch.into(), batch], rows.unwrap_or(1)),
+        };
+        let axes = Self { batches, rows, depth, width: width.unwrap_or(1), result };
+        axes.stacked().map(|_| (axes, x))
+    }
+
+    fn matrices(&self, side: usize) -> u64 {
+        self.batches[side].iter().product()
+    }
+
+    /// The shapes of the operands and of the result, with a batch's matrices one below the other.
+    fn stacked(&self) -> Result<[Shape; 3]> {
+        let shape = |side, rows: u64, columns| {
+            Shape::new(&[self.matrices(side) * rows, columns]).map_err(Error::job)
+        };
+        let Self { rows, depth, width, .. } = *self;
+        Ok([shape(0, rows, depth)?, shape(1, depth, width)?, shape(2, rows, width)?])
+    }
+
+    fn has_terms(&self) -> bool {
+        self.result.count() > 0 && self.depth > 0
+    }
+}
+
+/// The left operand, cut to the step's `rows`.
+fn left<'a>(op: &Matmul, task: &mut Task<'_, 'a>) -> Result<Dense<'a>> {
+    let x = task.dense(&op.a)?;
+    let Some(rows) = &op.rows else { return Ok(x) };
+    let count = select::count(&task.scope(), rows, (x.shape().rows(), "row"))?;
+    let (rows, shop) = (Selection::new(task, rows, (x.shape().rows(), "row"))?, task.shop());
+    let chosen = shop.scratch(x.shape().with_rows(count).map_err(Error::job)?, x.dtype())?;
+    rows.gather(&shop, &x, &chosen).map(|()| chosen)
+}
+
+impl ByDense<'_> {
+    fn plan(&self, scope: &Scope<'_, '_>) -> Result<Planned<(DenseWork, DenseSchedule)>> {
+        let w = scope.dense(&self.0.b)?;
+        let (axes, x) = Axes::of(self.0, &w.shape, scope)?;
+        let types = Types::computed_from([x.types(), w.types()].into_iter());
+        let mut outline = scope.dense_result(&axes.result, types)?;
+        if !axes.has_terms() {
+            return Ok((outline, axes, None));
+        }
+        let [x, w] = [x, w].map(|side| Place { in_memory: side.lies_ready(), ..side.place });
+        let Axes { rows, depth, width, .. } = axes;
+        let work = DenseWork {
+            matrices: axes.matrices(2),
+            rows,
+            depth,
+            width,
+            x,
+            w,
+            out: outline.place(),
+        };
+        let placement = scope.place(&work, true)?;
+        outline.course = (&placement).into();
+        outline.course.sorts = self.0.rows.is_some();
+        Ok((outline, axes, Some((work, placement.schedule))))
+    }
+}
+
+impl Operation for ByDense<'_> {
+    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
+        self.plan(scope).map(|(outline, ..)| outline)
+    }
+
+    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
+        let (x, w) = (left(self.0, task)?, task.dense(&self.0.b)?);
+        let (outline, axes, planned) = self.plan(&task.scope())?;
+        let [x_shape, w_shape, shape] = axes.stacked()?;
+        let out = task.draft(outline)?[&Part::ONLY].reshaped(shape);
+        let Some((work, schedule)) = planned else { return fill_zeros(&task.shop(), &out) };
+        tracing::debug!("{schedule:?}");
+        let factors =
+            &|at| [0, 1].map(|side| broadcast_index(&axes.batches[side], &axes.batches[2], at));
+        let (x, w) = (x.reshaped(x_shape), w.reshaped(w_shape));
+        DenseProduct { x, w, out, factors }.run(&work, &schedule, &task.shop())
+    }
+}
+
+impl BySparse<'_> {
+    /// `turned` has the figures of the right operand's transpose, once that exists.
+    fn plan(
+        &self,
+        scope: &Scope<'_, '_>,
+        turned: Option<SparseStats>,
+    ) -> Result<Planned<TurnedSchedule>> {
+        let graph = match turned {
+            Some(stats) => stats,
+            None => {
+                let (b, depth) = (scope.sparse(&self.0.b)?, depth(&scope.dense(&self.0.a)?.shape));
+                let SparseStats { rows, columns, nnz, weights, .. } = b.stats;
+                let [rows, columns] = if b.shape_known { [rows, columns] } else { [depth; 2] };
+                SparseStats::estimate(columns, rows, nnz, weights)
+            }
+        };
+        let right = Shape::new(&[graph.columns, graph.rows]).map_err(Error::job)?;
+        let (axes, x) = Axes::of(self.0, &right, scope)?;
+        let mut outline = scope.dense_result(&axes.result, x.types().floating())?;
+        if !axes.has_terms() {
+            return Ok((outline, axes, None));
+        }
+        let in_scratch = |dtype: Dtype| Place {
+            dtype: if dtype.is_element() { dtype } else { dtype.real() },
+            in_memory: false,
+        };
+        let out = match outline.place().dtype {
+            // Rounding once to bf16 takes all that was computed.
+            Dtype::Bf16 => x.place.dtype.real(),
+            dtype => dtype,
+        };
+        let work = Work {
+            graph,
+            graph_in_memory: false,
+            width: axes.rows,
+            x: in_scratch(if out == Dtype::F64 { out } else { x.place.dtype }),
+            x_row_major: true,
+            x_alignment: LINE,
+            out: in_scratch(out),
+            hops: 1,
+            kept: 1,
+            picked: None,
+            sums_hops: false,
+            arg: false,
+            scales_operand: false,
+            adds_loops: false,
+            revisits_x: false,
+        };
+        let placement = scope.place(&Turned(work), turned.is_some())?;
+        outline.course = (&placement).into();
+        outline.course.sorts = true;
+        Ok((outline, axes, Some(placement.schedule)))
+    }
+}
+
+/// The axis of a left operand that a product sums over.
+fn depth(left: &Shape) -> u64 {
+    left.axes()[left.axes().len() - 1]
+}
+
+impl Operation for BySparse<'_> {
+    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
+        self.plan(scope, None).map(|(outline, ..)| outline)
+    }
+
+    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
+        let (x, b) = (left(self.0, task)?, &self.0.b);
+        let size = Some(depth(x.shape()));
+        // A view's loops and scaling come after its own transpose, and so before this one.
+        let graph = match *b == b.bare() {
+            true => task.graph(&b.bare().transpose(!b.transpose), size)?,
+            false => task.graph(b, size)?.transposed(task.site())?,
+        };
+        let (outline, axes, planned) = self.plan(&task.scope(), Some(*graph.stats()))?;
+        let [x_shape, _, shape] = axes.stacked()?;
+        let out = task.draft(outline)?[&Part::ONLY].reshaped(shape);
+        let Some(TurnedSchedule { blocks, work, schedule, .. }) = planned else {
+            return fill_zeros(&task.shop(), &out);
+        };
+        tracing::debug!("{blocks} blocks of {schedule:?}");
+        let (shop, x) = (task.shop(), x.reshaped(x_shape).transposed());
+        let scratch = |rows, place: Place| {
+            shop.scratch(Shape::new(&[rows, work.width]).map_err(Error::job)?, place.dtype)
+        };
+        let (block, result) = (scratch(axes.depth, work.x)?, scratch(axes.width, work.out)?);
+        for first in (0..blocks).map(|block| (block * work.width).min(axes.rows - work.width)) {
+            copy_rows(&shop, "turning the rows", (&x, [0, first]), (&block, 0..axes.depth))?;
+            let product = Product {
+                operator: Operator::new(
+                    &graph,
+                    "",
+                    SelfLoops::Keep,
+                    Norm::None,
+                    work.real(),
+                    shop.site,
+                )?,
+                graph: graph.clone(),
+                reduce: Reduce::Sum,
+                blend: Blend { teleport: 0.0, clamp: None },
+                fixed: None,
+                x: block.clone(),
+                picks: None,
+                results: [(1, result.clone())].into(),
+                sum: None,
+                arg: None,
+            };
+            product.run(&work, &schedule, &shop)?;
+            let rows = first..first + work.width;
+            copy_rows(&shop, "turning the result", (&result.transposed(), [0, 0]), (&out, rows))?;
+        }
+        Ok(())
+    }
+}
