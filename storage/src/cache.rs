@@ -13,6 +13,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
+    thread::{self, JoinHandle},
 };
 
 use rustix::fs::{Advice, fadvise};
@@ -22,6 +23,9 @@ const WRITE_BACK_DEPTH: u64 = 16 << 20;
 
 /// The same for any result. A large one would otherwise push what is read again out of the cache.
 const RESULT_DEPTH: u64 = 128 << 20;
+
+/// A result is flushed after every so many bytes, unless it is still being flushed.
+const FLUSH_BYTES: u64 = 32 << 20;
 
 /// The most that the system reads for one request. A read of at least half this is taken to be part
 /// of a sweep, and what follows it is requested too.
@@ -41,11 +45,14 @@ pub struct Share {
     refused: AtomicBool,
     /// Ranges whose write-back has begun, oldest first, and their total length.
     writing: Mutex<(VecDeque<Range<u64>>, u64)>,
+    /// The latest flush, and the bytes written since it began.
+    flushing: Mutex<(Option<JoinHandle<io::Result<()>>>, u64)>,
 }
 
 impl Share {
     pub fn new(unclaimed: Arc<AtomicU64>) -> Self {
-        Self { unclaimed, claimed: 0.into(), refused: false.into(), writing: Mutex::default() }
+        let (writing, flushing) = Default::default();
+        Self { unclaimed, claimed: 0.into(), refused: false.into(), writing, flushing }
     }
 
     pub fn is_cached(&self) -> bool {
@@ -84,6 +91,9 @@ impl Share {
             return Ok(());
         }
         sync_range(file, &range, libc::SYNC_FILE_RANGE_WRITE)?;
+        if durable {
+            self.flush_meanwhile(file, range.end - range.start)?;
+        }
         let depth = if self.is_cached() { RESULT_DEPTH } else { WRITE_BACK_DEPTH };
         let mut due = Vec::new();
         {
@@ -100,6 +110,30 @@ impl Share {
                 .map(|()| release(file, range, FOLIO))
         })
     }
+
+    /// Write-back ends in the disk's own cache, which on a virtual machine can hold a whole result.
+    /// Flushing that as the work goes on leaves little for the final sync to wait for.
+    fn flush_meanwhile(&self, file: &fs::File, written: u64) -> io::Result<()> {
+        let (flush, since) = &mut *self.flushing.lock().expect("no holder panics");
+        *since += written;
+        if *since >= FLUSH_BYTES && flush.as_ref().is_none_or(JoinHandle::is_finished) {
+            wait_for(flush.take())?;
+            let started = file
+                .try_clone()
+                .and_then(|file| thread::Builder::new().spawn(move || file.sync_data()));
+            (*flush, *since) = (started.ok(), 0);
+        }
+        Ok(())
+    }
+
+    /// The system reports a failed write only once, so a sync must ask what the last flush heard.
+    pub fn before_sync(&self) -> io::Result<()> {
+        wait_for(self.flushing.lock().expect("no holder panics").0.take())
+    }
+}
+
+fn wait_for(flush: Option<JoinHandle<io::Result<()>>>) -> io::Result<()> {
+    flush.map_or(Ok(()), |flush| flush.join().expect("a flush does not panic"))
 }
 
 /// Drops a range's pages. A unit that straddles the end stays for the next range, which drops it.

@@ -164,7 +164,11 @@ impl File {
 
     /// Waits until everything written is on the disk.
     pub(crate) fn sync(&self) -> Result<fs::Metadata> {
-        self.0.file.sync_all().map_err(Error::io("write", self.path()))?;
+        self.0
+            .cache
+            .before_sync()
+            .and_then(|()| self.0.file.sync_all())
+            .map_err(Error::io("write", self.path()))?;
         self.0.cache.after_read(&self.0.file, &(0..self.size()));
         self.0.file.metadata().map_err(Error::io("inspect", self.path()))
     }
