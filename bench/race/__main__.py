@@ -5,7 +5,22 @@ import os
 import tempfile
 from pathlib import Path
 
-RACES = ["kernel", "memory", "variants", "dlmc", "files", "disk", "planner", "small", "rows", "sign", "dense", "map"]
+RACES = [
+    "kernel",
+    "memory",
+    "variants",
+    "dlmc",
+    "files",
+    "disk",
+    "planner",
+    "small",
+    "rows",
+    "sign",
+    "dense",
+    "map",
+    "import",
+    "growth",
+]
 
 
 def main() -> None:
@@ -29,7 +44,7 @@ def main() -> None:
     # The peers read these as they load. Their threads must be asleep by the next runner's turn.
     os.environ.update(OMP_NUM_THREADS=str(args.threads), MKL_NUM_THREADS=str(args.threads), KMP_BLOCKTIME="5")
     os.environ.update(OPENBLAS_NUM_THREADS=str(args.threads), OPENBLAS_THREAD_TIMEOUT="20")
-    from . import dense, files, hops, limits, memory, report
+    from . import dense, files, hops, importing, limits, memory, report
     from .track import Track
 
     args.out.mkdir(parents=True, exist_ok=True)
@@ -44,6 +59,8 @@ def main() -> None:
             "files": lambda: files.product(track),
             "disk": lambda: files.hops(track),
             "planner": lambda: files.planner(track),
+            "import": lambda: importing.arrays(track),
+            "growth": lambda: importing.growth(track),
             "small": lambda: files.small(track, args.cora),
             "rows": lambda: hops.rows(track),
             "sign": lambda: hops.sign(track),

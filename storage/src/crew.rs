@@ -1,6 +1,6 @@
 //! Threads for one piece of work. They are never rayon's global pool, which hangs after `fork`.
 
-use std::sync::OnceLock;
+use std::sync::{OnceLock, mpsc};
 
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
@@ -8,6 +8,15 @@ use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 pub(crate) struct Crew {
     threads: usize,
     pool: OnceLock<Option<ThreadPool>>,
+}
+
+/// Work whose result is still to come.
+pub(crate) struct Started<T>(mpsc::Receiver<T>);
+
+impl<T> Started<T> {
+    pub fn wait(self) -> T {
+        self.0.recv().expect("work that is started is finished")
+    }
 }
 
 impl Crew {
@@ -45,6 +54,20 @@ impl Crew {
             here()
         });
         (own, result.expect("the scope waits"))
+    }
+
+    /// Starts `work` on another thread, or does it now if there is none.
+    pub fn start<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Started<T> {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        let work = move || drop(sender.send(work()));
+        match self.pool() {
+            Some(pool) => pool.spawn(work),
+            None => work(),
+        }
+        Started(receiver)
     }
 
     /// Where the system has no threads to give, the caller does the work.

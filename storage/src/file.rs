@@ -152,6 +152,12 @@ impl File {
             .map_err(Error::io("write", self.path()))
     }
 
+    /// Empties a file that is being written, so that it can be begun again.
+    pub(crate) fn clear(&self) -> Result<()> {
+        self.0.len.store(0, Relaxed);
+        self.0.file.set_len(0).map_err(Error::io("write", self.path()))
+    }
+
     /// Reads from `at` on, in order. Wrap it in a buffer for small reads.
     pub fn reader(&self, at: u64) -> Cursor {
         Cursor { file: self.clone(), at }

@@ -20,9 +20,14 @@ const MIN_HEAD_BYTES: usize = 32 << 10;
 /// Reading more gains nothing, and pushes a round out of the cache.
 const MAX_HEAD_BYTES: usize = 1 << 20;
 
+/// The most runs that can be read side by side in this much memory.
+pub(super) fn fan_in(bytes: usize) -> usize {
+    (bytes / PARTS / MIN_HEAD_BYTES).max(2)
+}
+
 /// Runs of one length, but for the last, end to end. So there is no list of them to grow.
 pub(super) struct Runs {
-    file: File,
+    pub file: File,
     run: u64,
     len: u64,
 }
@@ -32,47 +37,52 @@ impl Runs {
         Ok(Self { file: site.scratch_file()?, run, len: 0 })
     }
 
-    pub fn len(&self) -> u64 {
-        self.len
+    /// Counts records that the caller writes at the end of the file.
+    pub fn add(&mut self, len: usize) {
+        self.len += len as u64;
     }
 
     pub fn append<R: Record>(&mut self, records: &[R]) -> Result<()> {
         self.file.write_at(self.len * size_of::<R>() as u64, bytemuck::cast_slice(records))?;
-        self.len += records.len() as u64;
+        self.add(records.len());
         Ok(())
     }
 
-    /// Hands all the records to `sink` in order, in as many passes as `memory` calls for.
+    /// Hands all the records to `sink` in order, in as many passes as the memory calls for.
     pub fn merge<R: Record>(
         mut self,
-        memory: &mut [R],
+        [records, spare]: [&mut [R]; 2],
         site: &Site<'_>,
         crew: &Crew,
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
-        let fan_in = (size_of_val(memory) / PARTS / MIN_HEAD_BYTES).max(2) as u64;
+        let fan_in = fan_in(size_of_val(records) + size_of_val(spare)) as u64;
         while self.len.div_ceil(self.run) > fan_in {
             let mut longer = Self::new(site, self.run * fan_in)?;
             for start in (0..self.len).step_by(longer.run as usize) {
                 let group = start..self.len.min(start + longer.run);
-                self.merge_group(group, memory, site, crew, &mut |batch| longer.append(batch))?;
+                self.merge_group(group, [records, spare], site, crew, &mut |batch| {
+                    longer.append(batch)
+                })?;
             }
             self = longer;
         }
-        self.merge_group(0..self.len, memory, site, crew, sink)
+        self.merge_group(0..self.len, [records, spare], site, crew, sink)
     }
 
     fn merge_group<R: Record>(
         &self,
         group: Range<u64>,
-        memory: &mut [R],
+        [records, spare]: [&mut [R]; 2],
         site: &Site<'_>,
         crew: &Crew,
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
         let runs = (group.end - group.start).div_ceil(self.run) as usize;
-        let room = (memory.len() / PARTS / runs).min(MAX_HEAD_BYTES / size_of::<R>());
-        let mut parts = memory.chunks_mut(runs * room);
+        let room = (2 * records.len() / PARTS / runs).min(MAX_HEAD_BYTES / size_of::<R>());
+        let mut parts = [records, spare]
+            .into_iter()
+            .flat_map(|half| half.chunks_mut(runs * room).take(PARTS / 2));
         let [buffers, mut batch, mut next, mut sorted] =
             [(); PARTS].map(|()| parts.next().expect("room"));
         let starts = group.clone().step_by(self.run as usize);

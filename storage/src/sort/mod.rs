@@ -1,15 +1,33 @@
 //! The one stable external sort, behind import, transposition and tiling.
 //!
 //! Records fill one half of the memory and are radix-sorted into the other. If they all fit, no
-//! file is touched; if not, each half-full becomes a run in a scratch file, and the runs are merged.
+//! file is touched. If not, each half-full becomes a run in a scratch file, which is written while
+//! the next one fills. Runs are only parted by their keys' leading bits, for as long as that cuts
+//! them well; otherwise they are sorted, and then merged.
 
 mod merge;
+mod parts;
 mod radix;
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, mem};
 
-use self::{merge::Runs, radix::Side};
-use crate::{Buffer, Result, Site, crew::Crew};
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use self::{
+    merge::Runs,
+    parts::Parts,
+    radix::{Buckets, Side},
+};
+use crate::{
+    Buffer, Result, Site,
+    crew::{Crew, Started},
+};
+
+/// Smaller runs than this make too few buckets, and are sorted.
+const LEAST_PARTED_BYTES: usize = 6 << 20;
+
+/// The share of the memory that is kept for the tables of parted runs.
+const TABLE_SHARE: u64 = 128;
 
 /// What a thread keeps outside the buffer: its stack, counts and cursors.
 const THREAD_BYTES: u64 = 192 << 10;
@@ -28,12 +46,22 @@ pub struct Sorter<'a, R> {
     site: Site<'a>,
     crew: Crew,
     buffer: Buffer,
-    /// The records that half of the buffer may come to hold, that it holds, and that are there now.
+    /// As large as `buffer`, once it has been needed, unless it is being written.
+    spare: Option<Buffer>,
+    writing: Option<Started<Result<Buffer>>>,
+    /// The records that the buffer may come to hold, that it holds, and that are there now.
     most: usize,
     capacity: usize,
     held: usize,
-    runs: Option<Runs>,
+    /// The records in scratch, and how they lie.
+    spilled: u64,
+    scratch: Option<Scratch>,
     record: PhantomData<R>,
+}
+
+enum Scratch {
+    Parted(Parts),
+    Sorted(Runs),
 }
 
 impl<'a, R: Record> Sorter<'a, R> {
@@ -41,15 +69,26 @@ impl<'a, R: Record> Sorter<'a, R> {
     /// it needs of that. It reports no progress, but stops if the work is cancelled.
     pub fn new(site: Site<'a>) -> Result<Self> {
         let crew = Crew::new(site.threads.min((site.memory.0 / 8 / THREAD_BYTES) as usize));
-        let room = site.memory.0.saturating_sub(crew.threads() as u64 * THREAD_BYTES);
-        let most = (room / 2 / size_of::<R>() as u64).clamp(16, u32::MAX.into()) as usize;
-        let buffer = Buffer::new(0)?;
-        Ok(Self { site, crew, buffer, most, capacity: 0, held: 0, runs: None, record: PhantomData })
+        let others = crew.threads() as u64 * THREAD_BYTES + site.memory.0 / TABLE_SHARE;
+        let room = site.memory.0.saturating_sub(others);
+        Ok(Self {
+            site,
+            crew,
+            buffer: Buffer::new(0)?,
+            spare: None,
+            writing: None,
+            most: (room / 2 / size_of::<R>() as u64).clamp(16, u32::MAX.into()) as usize,
+            capacity: 0,
+            held: 0,
+            spilled: 0,
+            scratch: None,
+            record: PhantomData,
+        })
     }
 
     /// The number of records that wait to be drained.
     pub fn count(&self) -> u64 {
-        self.runs.as_ref().map_or(0, Runs::len) + self.held as u64
+        self.spilled + self.held as u64
     }
 
     /// Adds a record.
@@ -79,29 +118,38 @@ impl<'a, R: Record> Sorter<'a, R> {
     /// is then empty, and can be used again.
     pub fn drain(&mut self, mut sink: impl FnMut(&[R]) -> Result<()>) -> Result<()> {
         let mut sink = |batch: &[R]| if batch.is_empty() { Ok(()) } else { sink(batch) };
-        if self.runs.is_none() {
-            return sink(self.sort_held()?);
+        if self.scratch.is_some() {
+            self.spill()?;
         }
-        self.spill()?;
-        let runs = self.runs.take().expect("spilled");
-        runs.merge(bytemuck::cast_slice_mut(&mut self.buffer), &self.site, &self.crew, &mut sink)
+        let (mut spare, held) = (self.take_spare()?, mem::take(&mut self.held));
+        let memory: [&mut [R]; 2] = [&mut self.buffer, &mut spare].map(|half| cast_slice_mut(half));
+        let (site, crew) = (&self.site, &self.crew);
+        self.spilled = 0;
+        match self.scratch.take() {
+            Some(Scratch::Parted(parts)) => parts.drain(memory, site, crew, &mut sink)?,
+            Some(Scratch::Sorted(runs)) => runs.merge(memory, site, crew, &mut sink)?,
+            None => {
+                let [records, spare] = memory.map(|half| &mut half[..held]);
+                radix::stream(records, spare, crew, site.progress, &mut sink)?;
+            }
+        }
+        self.spare = Some(spare);
+        Ok(())
     }
 
     #[inline]
     fn put(&mut self, records: &[R]) {
-        let bytes: &[u8] = bytemuck::cast_slice(records);
+        let bytes: &[u8] = cast_slice(records);
         self.buffer[self.held * size_of::<R>()..][..bytes.len()].copy_from_slice(bytes);
         self.held += records.len();
     }
 
-    /// Takes the records out of the buffer, in order.
-    fn sort_held(&mut self) -> Result<&[R]> {
-        let held = std::mem::take(&mut self.held);
-        let (records, spare) = bytemuck::cast_slice_mut(&mut self.buffer).split_at_mut(held);
-        Ok(match radix::sort(records, spare, &self.crew, self.site.progress)? {
-            Side::Same => records,
-            Side::Spare => &spare[..held],
-        })
+    /// The other half of the memory, once the run that it held is written.
+    fn take_spare(&mut self) -> Result<Buffer> {
+        match self.writing.take() {
+            Some(writing) => writing.wait(),
+            None => self.spare.take().map_or_else(|| Buffer::new(self.buffer.len()), Ok),
+        }
     }
 
     /// Grows the buffer eightfold, so that the old one fits beside what is touched of the new, or
@@ -112,22 +160,68 @@ impl<'a, R: Record> Sorter<'a, R> {
             Some(size / 8).filter(|&size| size >= FIRST_CAPACITY)
         });
         let Some(capacity) = sizes.take_while(|&size| size > self.capacity).last() else {
-            return self.spill();
+            return self.spill().and_then(|()| self.review());
         };
+        self.spare = None;
         let (mut buffer, held) =
-            (Buffer::new(2 * capacity * size_of::<R>())?, self.held * size_of::<R>());
+            (Buffer::new(capacity * size_of::<R>())?, self.held * size_of::<R>());
         buffer[..held].copy_from_slice(&self.buffer[..held]);
         (self.buffer, self.capacity) = (buffer, capacity);
         Ok(())
     }
 
+    /// Arranges the held records as a run, and starts to write it.
     fn spill(&mut self) -> Result<()> {
-        let mut runs = match self.runs.take() {
-            Some(runs) => runs,
-            None => Runs::new(&self.site, self.capacity as u64)?,
+        let (mut spare, held) = (self.take_spare()?, mem::take(&mut self.held));
+        let scratch = self.scratch.take().map_or_else(|| self.first_scratch(), Ok)?;
+        let (site, crew) = (&self.site, &self.crew);
+        let [records, room]: [&mut [R]; 2] =
+            [&mut self.buffer, &mut spare].map(|half| &mut cast_slice_mut(half)[..held]);
+        let file = match self.scratch.insert(scratch) {
+            Scratch::Parted(parts) => {
+                site.progress.advance(0)?;
+                parts.add(&parts.buckets.part(records, room, crew));
+                parts.file.clone()
+            }
+            Scratch::Sorted(runs) => {
+                if radix::sort(records, room, crew, site.progress)? == Side::Same {
+                    mem::swap(&mut self.buffer, &mut spare);
+                }
+                runs.add(held);
+                runs.file.clone()
+            }
         };
-        runs.append(self.sort_held()?)?;
-        self.runs = Some(runs);
+        let (at, len) = (self.spilled * size_of::<R>() as u64, held * size_of::<R>());
+        self.writing = Some(crew.start(move || file.write_at(at, &spare[..len]).map(|()| spare)));
+        self.spilled += held as u64;
+        Ok(())
+    }
+
+    /// The first run chooses the buckets. If it is in order, the others are likely to follow on.
+    fn first_scratch(&self) -> Result<Scratch> {
+        let (records, run): (&[R], _) = (cast_slice(&self.buffer), self.capacity as u64);
+        match size_of_val(records) < LEAST_PARTED_BYTES || records.is_sorted_by_key(R::key) {
+            true => Runs::new(&self.site, run).map(Scratch::Sorted),
+            false => {
+                Parts::new(&self.site, run, Buckets::over(records, &self.crew)).map(Scratch::Parted)
+            }
+        }
+    }
+
+    /// Turns to sorted runs where buckets cut the keys badly, or their pieces have become too many.
+    fn review(&mut self) -> Result<()> {
+        let (memory, tables) = (2 * self.buffer.len(), (self.site.memory.0 / TABLE_SHARE) as usize);
+        let spent = |scratch: &mut Scratch| {
+            matches!(scratch, Scratch::Parted(parts) if parts.is_lopsided()
+            || parts.runs() >= merge::fan_in(memory).min(tables / 4 / (parts.buckets.count() + 16)))
+        };
+        if let Some(Scratch::Parted(parts)) = self.scratch.take_if(spent) {
+            let mut spare = self.take_spare()?;
+            let memory: [&mut [R]; 2] =
+                [&mut self.buffer, &mut spare].map(|half| cast_slice_mut(half));
+            let runs = parts.sorted(0..parts.buckets.count(), memory, &self.site, &self.crew)?;
+            (self.scratch, self.spare) = (Some(Scratch::Sorted(runs)), Some(spare));
+        }
         Ok(())
     }
 }

@@ -13,7 +13,9 @@ use crate::{Progress, Result, crew::Crew};
 const MAX_BITS: u32 = 12;
 /// The size of bucket that parting aims for, and the largest that is not parted again.
 const BUCKET_BYTES: usize = 64 << 10;
-const CACHED_BYTES: usize = 512 << 10;
+const CACHED_BYTES: usize = 1 << 20;
+/// About so much is sorted at a time, where the caller takes it meanwhile.
+pub(super) const ROUND_BYTES: usize = 4 << 20;
 /// Fewer records than this do not pay for another thread.
 const SHARE: usize = 1 << 15;
 /// So few records do not pay for counting.
@@ -32,6 +34,36 @@ pub(super) fn sort<R: Record>(
     }
     let spare = &mut spare[..records.len()];
     sort_to(records, spare, Side::Spare, crew, progress).map(|()| Side::Spare)
+}
+
+/// Hands `records` to `sink` in order. It takes some buckets while the next are sorted.
+pub(super) fn stream<R: Record>(
+    records: &mut [R],
+    spare: &mut [R],
+    crew: &Crew,
+    progress: &dyn Progress,
+    sink: &mut dyn FnMut(&[R]) -> Result<()>,
+) -> Result<()> {
+    if size_of_val(records) <= ROUND_BYTES || records.is_sorted_by_key(R::key) {
+        let side = sort(records, spare, crew, progress)?;
+        return sink(if side == Side::Same { records } else { spare });
+    }
+    progress.advance(0)?;
+    let buckets = Buckets::over(records, crew);
+    let sizes = buckets.part(records, spare, crew);
+    if buckets.is_last {
+        return sink(spare);
+    }
+    let step = (sizes.len() * ROUND_BYTES / size_of_val(records)).max(crew.threads());
+    let lengths = sizes.chunks(step).map(|sizes| sizes.iter().sum());
+    let mut sorted: &[R] = &[];
+    for (sizes, round) in sizes.chunks(step).zip(cut(spare, lengths)) {
+        let next = || sort_each(round, records, sizes.iter().copied(), Side::Same, crew, progress);
+        let (taken, prepared) = crew.beside(|| sink(sorted), next);
+        taken.and(prepared).and_then(|()| progress.advance(0))?;
+        sorted = round;
+    }
+    sink(sorted)
 }
 
 /// Which of two slices holds the result.
@@ -59,31 +91,70 @@ fn sort_to<R: Record>(
         return Ok(());
     }
     progress.advance(0)?;
-    let share = records.len().div_ceil(crew.threads()).max(SHARE);
-    let spreads = crew.map(records.chunks(share), |part| Spread::of(part, records[0].key()));
-    let Spread { least, most, varying } =
-        spreads.into_iter().reduce(Spread::join).expect("records");
-
-    let lowest = varying.trailing_zeros().min(u64::BITS - 1);
-    let last_pass = (most - least) >> lowest < 1 << MAX_BITS;
-    let bits = (size_of_val(records) / BUCKET_BYTES).ilog2().min(MAX_BITS - 2);
-    let shift = if last_pass { lowest } else { (most - least).ilog2() - bits };
-    let base = least >> shift;
-    let buckets = ((most >> shift) - base) as usize + 1;
-    let sizes = part(records.chunks(share), spare, buckets, crew, move |record| {
-        ((record.key() >> shift) - base) as usize
-    });
-
-    if last_pass {
-        if side == Side::Same {
-            records.copy_from_slice(spare);
-        }
-        return Ok(());
+    let buckets = Buckets::over(records, crew);
+    let sizes = buckets.part(records, spare, crew);
+    if !buckets.is_last {
+        return sort_each(spare, records, sizes.into_iter(), side.other(), crew, progress);
     }
-    let buckets = cut(spare, sizes.iter().copied()).zip(cut(records, sizes.iter().copied()));
-    let sorted =
-        crew.map(buckets, |(bucket, spare)| sort_to(bucket, spare, side.other(), crew, progress));
-    sorted.into_iter().collect()
+    if side == Side::Same {
+        records.copy_from_slice(spare);
+    }
+    Ok(())
+}
+
+/// Sorts each of the stretches of `records` that have these `sizes`, to `side`.
+pub(super) fn sort_each<R: Record>(
+    records: &mut [R],
+    spare: &mut [R],
+    sizes: impl Iterator<Item = usize> + Clone,
+    side: Side,
+    crew: &Crew,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let stretches = cut(records, sizes.clone()).zip(cut(spare, sizes));
+    crew.map(stretches, |(records, spare)| sort_to(records, spare, side, crew, progress))
+        .into_iter()
+        .collect()
+}
+
+/// Ranges of keys, by their leading bits. The first and the last also take all keys beyond them.
+#[derive(Clone, Copy)]
+pub(super) struct Buckets {
+    shift: u32,
+    least: u64,
+    most: u64,
+    /// Whether the records that they were chosen for have one key to a bucket.
+    is_last: bool,
+}
+
+impl Buckets {
+    /// Those that part `records`, which are more than fit the cache, into pieces that do.
+    pub fn over<R: Record>(records: &[R], crew: &Crew) -> Self {
+        let spreads = crew.map(shares(records, crew), |part| Spread::of(part, records[0].key()));
+        let Spread { least, most, varying } =
+            spreads.into_iter().reduce(Spread::join).expect("records");
+        let lowest = varying.trailing_zeros().min(u64::BITS - 1);
+        let is_last = (most - least) >> lowest < 1 << MAX_BITS;
+        let bits = (size_of_val(records) / BUCKET_BYTES).ilog2().min(MAX_BITS - 2);
+        let shift = if is_last { lowest } else { (most - least).ilog2() - bits };
+        Self { shift, least: least >> shift, most: most >> shift, is_last }
+    }
+
+    pub fn count(self) -> usize {
+        (self.most - self.least) as usize + 1
+    }
+
+    /// Moves records to their buckets in `to`, keeping their order, and returns the buckets' sizes.
+    pub fn part<R: Record>(self, records: &[R], to: &mut [R], crew: &Crew) -> Vec<usize> {
+        let Self { shift, least, most, .. } = self;
+        part(shares(records, crew), to, self.count(), crew, move |record| {
+            (record.key() >> shift).saturating_sub(least).min(most - least) as usize
+        })
+    }
+}
+
+fn shares<'a, R>(records: &'a [R], crew: &Crew) -> std::slice::Chunks<'a, R> {
+    records.chunks(records.len().div_ceil(crew.threads()).max(SHARE))
 }
 
 /// What some keys have in common.
@@ -107,7 +178,6 @@ impl Spread {
     }
 }
 
-/// Moves records to their buckets in `to`, keeping their order, and returns the buckets' sizes.
 /// Each share gets its own slice of every bucket, so threads have nothing in common.
 fn part<'a, R: Record>(
     shares: impl Iterator<Item = &'a [R]> + Clone,
@@ -138,7 +208,7 @@ fn part<'a, R: Record>(
     sizes
 }
 
-fn cut<R>(
+pub(super) fn cut<R>(
     mut records: &mut [R],
     sizes: impl Iterator<Item = usize>,
 ) -> impl Iterator<Item = &mut [R]> {
@@ -161,9 +231,30 @@ fn sort_cached<R: Record>(records: &mut [R], spare: &mut [R], side: Side) {
 
     let even = digits(varying, bits).count().is_multiple_of(2);
     let (mut from, mut to) = if even { (result, other) } else { (other, result) };
-    let mut next = [0u32; 1 << MAX_BITS];
-    for shift in digits(varying, bits) {
-        count_and_move(from, to, &mut next[..1 << bits], shift);
+    let mut tables = [[0; 1 << MAX_BITS]; 2];
+    let [mut places, mut counts] = tables.each_mut();
+    let (mut shifts, mask) = (digits(varying, bits).peekable(), (1 << bits) - 1);
+    let digit =
+        |record: &R, shift: u32| (record.key() >> shift) as usize & mask & ((1 << MAX_BITS) - 1);
+    let Some(&first) = shifts.peek() else { return };
+    from.iter().for_each(|record| places[digit(record, first)] += 1);
+    while let Some(shift) = shifts.next() {
+        places[..=mask].iter_mut().fold(0u32, |start, slot| start + mem::replace(slot, start));
+        let mut place = |record: &R| {
+            let slot = &mut places[digit(record, shift)];
+            to[*slot as usize] = *record;
+            *slot += 1;
+        };
+        // Each pass counts for the next, in time that it would spend waiting for its own stores.
+        match shifts.peek() {
+            Some(&next) => from.iter().for_each(|record| {
+                counts[digit(record, next)] += 1;
+                place(record);
+            }),
+            None => from.iter().for_each(place),
+        }
+        places[..=mask].fill(0);
+        mem::swap(&mut places, &mut counts);
         mem::swap(&mut from, &mut to);
     }
 }
@@ -175,18 +266,4 @@ fn digits(mut varying: u64, bits: u32) -> impl Iterator<Item = u32> {
         varying &= u64::MAX << bits << shift;
         Some(shift)
     })
-}
-
-/// One counting pass, on a digit that has as many values as `next`.
-fn count_and_move<R: Record>(from: &[R], to: &mut [R], next: &mut [u32], shift: u32) {
-    let mask = next.len().checked_sub(1).expect("a digit has values");
-    let digit = |record: &R| (record.key() >> shift) as usize & mask;
-    next.fill(0);
-    from.iter().for_each(|record| next[digit(record)] += 1);
-    next.iter_mut().fold(0, |start, slot| start + mem::replace(slot, start));
-    for record in from {
-        let slot = &mut next[digit(record)];
-        to[*slot as usize] = *record;
-        *slot += 1;
-    }
 }

@@ -1,6 +1,6 @@
 //! Any source to a store: orient and mirror its entries, sort them, and merge repeats.
 
-use std::path::Path;
+use std::{mem, path::Path};
 
 use bytemuck::{Pod, Zeroable};
 use spmill_matrix::{Bytes, Codec, Dtype, Duplicates, Reading};
@@ -10,6 +10,9 @@ use crate::{
     Error, File, Record, Result, Site, Sorter, Store, StoreWriter, Unit,
     entries::{BATCH, Entry},
 };
+
+/// Entries that are worked on at a time, so that they stay in the first cache.
+const PIECE: usize = 512;
 
 /// Writes the transpose of `store` to the empty file `to`. Parallel entries keep their order.
 pub fn transpose(store: &Store, to: File, site: Site<'_>) -> Result<Store> {
@@ -41,10 +44,13 @@ pub(crate) fn import_source(
     }
 
     let import = Import { source, name, outline, recipe, site };
-    match import.look_for_order()? {
-        Some(tally) => import.copy(tally, to, codec),
-        None if recipe.weighted => import.sort::<Weighted>(to, codec),
-        None => import.sort::<Plain>(to, codec),
+    if let Some(store) = import.copy(&to, codec)? {
+        return Ok(store);
+    }
+    if recipe.weighted {
+        import.sort::<Weighted>(to, codec)
+    } else {
+        import.sort::<Plain>(to, codec)
     }
 }
 
@@ -66,10 +72,11 @@ struct Tally {
 impl Tally {
     const EMPTY: Self = Self { nodes: 0, fit_f32: true };
 
-    #[inline]
-    fn count(&mut self, entry: Entry) {
-        self.nodes = self.nodes.max(u64::from(entry.row.max(entry.column)) + 1);
-        self.fit_f32 &= fit_f32(entry.weight);
+    fn count(&mut self, batch: &[Entry], weighted: bool) {
+        let largest = batch.iter().map(|entry| entry.row.max(entry.column)).max();
+        self.nodes = self.nodes.max(largest.map_or(0, |id| u64::from(id) + 1));
+        self.fit_f32 &=
+            !weighted || batch.iter().fold(true, |fit, entry| fit & fit_f32(entry.weight));
     }
 }
 
@@ -107,33 +114,38 @@ impl Import<'_> {
         Ok(true)
     }
 
-    /// Finds out whether the entries can be written as they come. Disorder usually shows at once.
-    fn look_for_order(&self) -> Result<Option<Tally>> {
+    /// Writes the entries as they come, on the chance that they are in order, and at first in the
+    /// narrowest type. If they are not, which usually shows at once, `to` is left empty.
+    fn copy(&self, to: &File, codec: Codec) -> Result<Option<Store>> {
         let Self { outline, recipe, .. } = self;
         if outline.edges || recipe.mirror {
             return Ok(None);
         }
         let undecided = recipe.weighted && matches!(recipe.weights, Weights::Narrowest { .. });
-        if outline.sorted && !recipe.transpose && recipe.keeps_repeats() && !undecided {
-            return Ok(Some(Tally::EMPTY));
+        let (mut tally, step) = (Tally::EMPTY, u64::from(!recipe.keeps_repeats()));
+        let sure = outline.sorted && !recipe.transpose && recipe.keeps_repeats();
+        loop {
+            let (mut output, narrow) = (self.output(tally, to.clone(), codec)?, tally.fit_f32);
+            let (mut least, mut ordered) = (0, true);
+            let copied = self.each_batch(recipe.weighted, |batch| {
+                tally.count(batch, undecided);
+                ordered = sure
+                    || batch
+                        .iter()
+                        .all(|entry| mem::replace(&mut least, entry.key() + step) <= entry.key());
+                match ordered && tally.fit_f32 == narrow {
+                    true => output.extend(batch, |entry| entry).map(|()| true),
+                    false => Ok(false),
+                }
+            })?;
+            if copied {
+                return output.finish().map(Some);
+            }
+            to.clear()?;
+            if !ordered {
+                return Ok(None);
+            }
         }
-        let (mut tally, mut least) = (Tally::EMPTY, 0);
-        let step = u64::from(!recipe.keeps_repeats());
-        let ordered = self.each_batch(undecided, |batch| {
-            Ok(batch.iter().all(|&entry| {
-                tally.count(entry);
-                std::mem::replace(&mut least, entry.key() + step) <= entry.key()
-            }))
-        })?;
-        Ok(ordered.then_some(tally))
-    }
-
-    fn copy(&self, tally: Tally, to: File, codec: Codec) -> Result<Store> {
-        let mut output = self.output(tally, to, codec)?;
-        self.each_batch(self.recipe.weighted, |batch| {
-            batch.iter().try_for_each(|&entry| output.push(entry)).map(|()| true)
-        })?;
-        output.finish()
     }
 
     fn sort<R: Listing>(&self, to: File, codec: Codec) -> Result<Store> {
@@ -141,14 +153,16 @@ impl Import<'_> {
         let others = self.reading_site().memory.0 + StoreWriter::FOOTPRINT.0;
         let mut sorter =
             Sorter::new(Site { memory: Bytes(site.memory.0.saturating_sub(others)), ..site })?;
-        let mut tally = Tally::EMPTY;
+        let (mut tally, mut listed) = (Tally::EMPTY, [R::zeroed(); 2 * PIECE]);
         self.each_batch(recipe.weighted, |batch| {
-            for &entry in batch {
-                tally.count(entry);
-                sorter.push(R::new(entry))?;
-                if recipe.mirror && entry.row != entry.column {
-                    sorter.push(R::new(entry.mirrored()))?;
+            for piece in batch.chunks(PIECE) {
+                tally.count(piece, recipe.weighted);
+                let mut len = 0;
+                for &entry in piece {
+                    listed[len..][..2].copy_from_slice(&[R::new(entry), R::new(entry.mirrored())]);
+                    len += 1 + usize::from(recipe.mirror & (entry.row != entry.column));
                 }
+                sorter.extend(&listed[..len])?;
             }
             Ok(true)
         })?;
@@ -172,38 +186,72 @@ impl Import<'_> {
         mut output: Output<'_>,
     ) -> Result<(Store, bool)> {
         self.site.progress.begin("writing the store", sorter.count(), Unit::Entries);
-        let merges = !self.recipe.keeps_repeats();
-        let (mut last, mut fit) = (None::<Weighted>, true);
+        // Repeats with no weights are all alike, unless they are counted or refused.
+        let alike = !self.recipe.weighted
+            && matches!(self.recipe.rule, None | Some(Duplicates::First | Duplicates::Max));
+        let (mut last, mut fit, mut distinct) = (None::<Weighted>, true, [R::zeroed(); PIECE]);
+        let mut previous = None;
         sorter.drain(|sorted| {
             for batch in sorted.chunks(BATCH) {
-                // A copy that nothing else can reach stays in registers.
-                let mut held = last;
-                for Weighted(key, weight) in batch.iter().map(R::weighted) {
-                    let weight = match held {
-                        Some(held) if merges && held.0 == key => {
-                            let merged = self.recipe.merge(held.entry(), weight);
-                            merged.map_err(|problem| Error::invalid(self.name, problem))?
+                if self.recipe.keeps_repeats() {
+                    output.extend(batch, R::entry)?;
+                } else if alike {
+                    for piece in batch.chunks(PIECE) {
+                        let (mut len, mut before) = (0, previous.unwrap_or(!piece[0].key()));
+                        for &listed in piece {
+                            distinct[len % PIECE] = listed;
+                            len += usize::from(
+                                mem::replace(&mut before, listed.key()) != listed.key(),
+                            );
                         }
-                        Some(held) => {
-                            fit &= fit_f32(held.1);
-                            output.push(held.entry()).map(|()| weight)?
-                        }
-                        None => weight,
-                    };
-                    held = Some(Weighted(key, weight));
+                        previous = Some(before);
+                        output.extend(&distinct[..len], R::entry)?;
+                    }
+                } else {
+                    self.combine(batch, &mut last, |merged| {
+                        fit &= merged.iter().fold(true, |fit, each| fit & fit_f32(each.1));
+                        output.extend(merged, Weighted::entry)
+                    })?;
                 }
-                last = held;
                 self.site.progress.advance(batch.len() as u64)?;
             }
             Ok(())
         })?;
-        last.map_or(Ok(()), |held| output.push(held.entry()))?;
+        output.extend(last.as_slice(), Weighted::entry)?;
         Ok((output.finish()?, fit && last.is_none_or(|held| fit_f32(held.1))))
+    }
+
+    /// Merges repeats by the recipe's rule. The `last` entry is held back, for more may follow it.
+    fn combine<R: Listing>(
+        &self,
+        sorted: &[R],
+        last: &mut Option<Weighted>,
+        mut write: impl FnMut(&[Weighted]) -> Result<()>,
+    ) -> Result<()> {
+        let mut merged = [Weighted::zeroed(); PIECE + 1];
+        for piece in sorted.chunks(PIECE) {
+            let mut len = last.as_slice().len();
+            merged[..len].copy_from_slice(last.as_slice());
+            for listed in piece.iter().map(|&listed| Weighted::new(listed.entry())) {
+                match merged[..len].last_mut() {
+                    Some(held) if held.0 == listed.0 => {
+                        let weight = self.recipe.merge(held.entry(), listed.1);
+                        held.1 = weight.map_err(|problem| Error::invalid(self.name, problem))?;
+                    }
+                    _ => (merged[len], len) = (listed, len + 1),
+                }
+            }
+            write(&merged[..len - 1])?;
+            *last = Some(merged[len - 1]);
+        }
+        Ok(())
     }
 
     fn output(&self, tally: Tally, to: File, codec: Codec) -> Result<Output<'_>> {
         let shape = self.recipe.shape.unwrap_or([tally.nodes; 2]);
-        let writer = StoreWriter::new(to, shape, self.recipe.weights.settle(tally.fit_f32), codec)?;
+        let mut writer =
+            StoreWriter::new(to, shape, self.recipe.weights.settle(tally.fit_f32), codec)?;
+        writer.mirrored = self.recipe.mirror;
         Ok(Output { writer, site: self.site, rows: shape[0], horizon: 0 })
     }
 }
@@ -218,10 +266,17 @@ struct Output<'a> {
 }
 
 impl Output<'_> {
-    #[inline(always)]
-    fn push(&mut self, entry: Entry) -> Result<()> {
-        self.approach(entry.row.into())?;
-        self.writer.push(entry.row, entry.column, entry.weight)
+    fn extend<T: Copy>(
+        &mut self,
+        mut entries: &[T],
+        entry: impl Fn(T) -> Entry + Copy,
+    ) -> Result<()> {
+        while let Some(&first) = entries.first() {
+            self.approach(entry(first).row.into())?;
+            let near = entries.partition_point(|&each| u64::from(entry(each).row) <= self.horizon);
+            self.writer.extend(entries.split_off(..near).expect("they are there"), entry)?;
+        }
+        Ok(())
     }
 
     #[inline]
@@ -243,7 +298,7 @@ impl Output<'_> {
 /// An entry on its way through the sort.
 trait Listing: Record {
     fn new(entry: Entry) -> Self;
-    fn weighted(&self) -> Weighted;
+    fn entry(self) -> Entry;
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -253,12 +308,6 @@ struct Plain(u64);
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Weighted(u64, f64);
-
-impl Weighted {
-    fn entry(self) -> Entry {
-        Entry::at(self.0, self.1)
-    }
-}
 
 impl Record for Plain {
     fn key(&self) -> u64 {
@@ -277,8 +326,8 @@ impl Listing for Plain {
         Self(entry.key())
     }
 
-    fn weighted(&self) -> Weighted {
-        Weighted(self.0, 1.0)
+    fn entry(self) -> Entry {
+        Entry::at(self.0, 1.0)
     }
 }
 
@@ -287,7 +336,7 @@ impl Listing for Weighted {
         Self(entry.key(), entry.weight)
     }
 
-    fn weighted(&self) -> Weighted {
-        *self
+    fn entry(self) -> Entry {
+        Entry::at(self.0, self.1)
     }
 }

@@ -1,6 +1,6 @@
 //! Entries in order to a store, in one pass that only appends.
 
-use std::fmt;
+use std::{fmt, mem};
 
 use spmill_matrix::{Bytes, Census, Codec, Dtype, MAX_AXIS};
 
@@ -12,7 +12,7 @@ use super::{
         VERSION,
     },
 };
-use crate::{Error, File, Result, envelope};
+use crate::{Error, File, Result, entries::Entry, envelope};
 
 /// A stream's blocks go out this many bytes at a time. That makes writes large, and lets a reader
 /// of one stream pass over the others.
@@ -23,6 +23,8 @@ pub struct StoreWriter {
     shape: [u64; 2],
     dtype: Option<Dtype>,
     census: Census,
+    /// Set by a caller of `extend` who mirrors every entry, so that only loops need be counted.
+    pub(crate) mirrored: bool,
     /// The last entry's row and column, as `row << 32 | column`.
     last: u64,
     /// The rows that have ended, and the entries in them.
@@ -75,6 +77,7 @@ impl StoreWriter {
             shape,
             dtype: weights,
             census: Census::default(),
+            mirrored: false,
             last: 0,
             rows: 0,
             row_start: 0,
@@ -113,6 +116,62 @@ impl StoreWriter {
         self.columns.push(column);
         self.nnz += 1;
         if self.columns.len() == BLOCK_ENTRIES { self.end_entry_block() } else { Ok(()) }
+    }
+
+    /// As [`push`](Self::push) for each of `entries`, in loops that each do one thing.
+    pub(crate) fn extend<T: Copy>(
+        &mut self,
+        mut entries: &[T],
+        entry: impl Fn(T) -> Entry + Copy,
+    ) -> Result<()> {
+        while !entries.is_empty() {
+            let len = entries.len().min(BLOCK_ENTRIES - self.columns.len());
+            let block = entries.split_off(..len).expect("it fits").iter().map(|&each| entry(each));
+            let (mut last, first) = (self.last, self.nnz);
+            // The census sees the weights as a reader will.
+            match self.dtype {
+                None => self.count(block.clone(), |_| 1.0),
+                Some(Dtype::F32) => {
+                    self.weights
+                        .extend(block.clone().flat_map(|each| (each.weight as f32).to_le_bytes()));
+                    self.count(block.clone(), |weight| (weight as f32).into());
+                }
+                Some(_) => {
+                    self.weights.extend(block.clone().flat_map(|each| each.weight.to_le_bytes()));
+                    self.count(block.clone(), |weight| weight);
+                }
+            }
+            self.columns.extend(block.clone().map(|each| each.column));
+            let ([rows, columns], mut open) = (self.shape, self.rows);
+            for (nnz, each @ Entry { row, column, .. }) in (first..).zip(block) {
+                if mem::replace(&mut last, each.key()) > each.key() || u64::from(column) >= columns
+                {
+                    return Err(self.misplaced(row, column));
+                }
+                if u64::from(row) != open || nnz == first {
+                    if u64::from(row) >= rows {
+                        return Err(self.misplaced(row, column));
+                    }
+                    (self.nnz, open) = (nnz, row.into());
+                    self.end_rows(open)?;
+                }
+            }
+            (self.last, self.nnz) = (last, first + len as u64);
+            if self.columns.len() == BLOCK_ENTRIES {
+                self.end_entry_block()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, entries: impl Iterator<Item = Entry>, stored: impl Fn(f64) -> f64) {
+        let mut census = mem::take(&mut self.census);
+        let count = |each: Entry| census.entry(each.row, each.column, stored(each.weight));
+        match self.mirrored {
+            true => entries.filter(|each| each.row == each.column).for_each(count),
+            false => entries.for_each(count),
+        }
+        self.census = census;
     }
 
     /// Writes the index, and opens what was written. Syncing and naming it is the caller's part.
@@ -231,7 +290,7 @@ impl Output {
 /// Writes `bytes` at the `end` of the file, and returns where they start.
 fn append(file: &File, end: &mut u64, bytes: &[u8]) -> Result<u64> {
     file.write_at(*end, bytes)?;
-    Ok(std::mem::replace(end, *end + bytes.len() as u64))
+    Ok(mem::replace(end, *end + bytes.len() as u64))
 }
 
 impl fmt::Debug for StoreWriter {

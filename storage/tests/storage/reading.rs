@@ -8,7 +8,7 @@ use spmill_storage::{Result, Site, Store, Unwatched};
 
 use crate::{
     npz,
-    rig::{self, Rig, Triple, assert_says, random, seeded, triples},
+    rig::{self, Rig, Triple, assert_says, bytes_of, random, seeded, triples},
 };
 
 const UNDIRECTED: Reading = Reading {
@@ -108,6 +108,32 @@ proptest! {
     }
 
     #[test]
+    fn a_block_is_turned_then_placed_then_mirrored(
+        places in prop::collection::btree_set((0..3u32, 0..5u32), 1..12),
+        [down, right] in [0..4u32, 0..4u32],
+        [transpose, undirected] in any::<[bool; 2]>(),
+    ) {
+        let rig = Rig::new();
+        let listed: Vec<_> = places.into_iter().map(|(row, column)| (row, column, 2.5)).collect();
+        let store = rig.store([3, 5], Some(Dtype::F32), Codec::Raw, &listed);
+        let placed: Vec<_> = listed.iter().map(|&(row, column, weight)| match transpose {
+            true => (column + down, row + right, weight),
+            false => (row + down, column + right, weight),
+        }).collect();
+        let expected = reference(&placed, Reading { undirected, ..Reading::default() }, false).unwrap();
+        let shape = if undirected { [9, 9] } else { [9, 11] };
+        let offset = Some([down, right].map(u64::from));
+        let reading = Reading { undirected, transpose, shape: Some(shape), offset, ..UNDIRECTED };
+        let (text, npz) = (rig.file("a.txt", as_text(&listed)), rig.export(&store, "a.npz", None).unwrap());
+        for file in [&text, &npz, store.file()] {
+            let found = rig.import(file, reading).unwrap();
+            prop_assert_eq!(&triples(&found), &expected);
+            prop_assert_eq!([found.stats().rows, found.stats().columns], shape);
+            prop_assert_eq!(&triples(&rig.import(file, Reading { shape: None, ..reading }).unwrap()), &expected);
+        }
+    }
+
+    #[test]
     fn exports_read_back(
         places in prop::collection::btree_map((0..40u32, 0..40u32), any::<f64>(), 0..60),
         dtype in prop::sample::select(vec![None, Some(Dtype::F32), Some(Dtype::F64)]),
@@ -120,6 +146,9 @@ proptest! {
             let back = rig.import(&file, Reading { nodes: Some(40), ..Reading::default() }).unwrap();
             prop_assert_eq!(triples(&back), triples(&store));
         }
+        let pattern: Vec<_> = entries.iter().map(|&(row, column, _)| (row, column, 1.0)).collect();
+        let back = rig.import(&rig.export(&store, "a.smtx", None).unwrap(), Reading::default());
+        prop_assert_eq!(triples(&back.unwrap()), pattern);
     }
 }
 
@@ -137,6 +166,21 @@ fn a_graph_larger_than_memory_follows_the_reference() {
         let back = rig.import(&rig.export(&store, name, None).unwrap(), Reading::default());
         assert!(triples(&back.unwrap()) == expected);
     }
+}
+
+#[test]
+fn a_matrix_in_order_is_read_once_and_late_disorder_is_still_sorted() {
+    let mut listed: Vec<_> = (0..400_000).map(|i| (i / 9, i % 9, f64::from(i))).collect();
+    let (rig, shape) = (Rig::new(), [50_000, 9]);
+    let store = rig.store(shape, Some(Dtype::F64), Codec::Raw, &listed);
+    let (file, before) = (rig.export(&store, "a.npz", None).unwrap(), rig.disk.bytes_read());
+    let back = rig.import(&file, Reading::default()).unwrap();
+    assert!(rig.disk.bytes_read() - before < file.size() * 11 / 10);
+    assert!(bytes_of(back.file()) == bytes_of(store.file()));
+
+    listed.swap(399_998, 399_999);
+    let back = rig.import(&rig.file("b.npz", npz::coo(shape, &listed)), Reading::default());
+    assert!(bytes_of(back.unwrap().file()) == bytes_of(store.file()));
 }
 
 #[test]

@@ -74,6 +74,30 @@ fn many_runs_take_several_passes() {
 }
 
 #[test]
+fn parted_runs_are_written_once_unless_the_buckets_cut_them_badly() {
+    const LEN: u32 = 2_500_000;
+    let hub =
+        |position: u32, bits: u64| if position % 3 == 0 { 1 << 40 | bits % 99 } else { bits >> 20 };
+    let keys: [(&dyn Fn(u32, u64) -> u64, _); 5] = [
+        (&|_, bits| bits & 0xf_ffff_000f_ffff, 100..=100),
+        (&|_, bits| bits % 700, 100..=100),
+        (
+            &|position, bits| if position < 700_000 { (bits >> 2) + (1 << 60) } else { bits / 3 },
+            100..=130,
+        ),
+        (&hub, 130..=140),
+        (&|position, bits| u64::from(position) + bits % 999, 130..=180),
+    ];
+    for (key, percent) in keys {
+        let (rig, mut next) = (Rig::new(), random(7));
+        let mut sorter = Sorter::new(rig.site(Bytes::mib(14), 3)).unwrap();
+        assert_sorts(&mut sorter, numbered(LEN, |position| key(position, next())));
+        let written = 100 * rig.disk.bytes_written() / (12 * u64::from(LEN));
+        assert!(percent.contains(&written), "{written}% is not in {percent:?}");
+    }
+}
+
+#[test]
 fn records_that_fit_touch_no_file() {
     let (rig, mut next) = (Rig::new(), random(7));
     let mut sorter = Sorter::new(rig.site(Bytes::mib(2), 2)).unwrap();
