@@ -2,6 +2,7 @@
 //! `docs/testing.md` lists the environment variables that steer them.
 
 mod api;
+mod arrays;
 mod budget;
 mod contract;
 mod dense_products;

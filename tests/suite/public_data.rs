@@ -5,7 +5,7 @@ use std::{env, path::PathBuf, process::Command};
 use crate::support::{Sandbox, skip};
 
 /// `SPMILL_TEST_PYTHON`, or the system's, if it has `module`.
-fn python(module: &str) -> Option<impl Fn(&Sandbox, &[&str]) + use<>> {
+pub fn python(module: &str) -> Option<impl Fn(&Sandbox, &[&str]) + use<>> {
     let python = env::var("SPMILL_TEST_PYTHON").unwrap_or("python3".into());
     if !Command::new(&python)
         .args(["-c", &format!("import {module}")])
