@@ -17,7 +17,7 @@ use spmill_kernels::{
     Arithmetic,
     cuda::{self, Accumulate, Finish, Launch, Sums, Terms},
 };
-use spmill_matrix::SEGMENT;
+use spmill_matrix::{long_rows, segments_of};
 use spmill_storage::{Disk, Store};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -106,21 +106,15 @@ fn resident(card: &Card, graph: &Graph, width: usize, tunings: &[(String, String
         .chunks(width)
         .flat_map(|row| row.iter().copied().chain([0.0; 3]).take(4 * quads))
         .collect();
-    let (mut starts, mut ends, mut sums_at) = (Vec::new(), Vec::new(), Vec::new());
-    for &[start, end] in graph.offsets.array_windows() {
-        sums_at.push(starts.len() as u32);
-        for start in (start..end).step_by(SEGMENT).filter(|_| end - start > SEGMENT as u32) {
-            starts.push(start);
-            ends.push(end.min(start + SEGMENT as u32));
-        }
-    }
+    let long = long_rows(&graph.offsets).flat_map(|row| segments_of(graph.offsets[row]..graph.offsets[row + 1]));
+    let (starts, ends): (Vec<_>, Vec<_>) = long.map(|entries| (entries.start, entries.end)).unzip();
     let (runs, rows) = (starts.len(), graph.nodes());
     let targets: Vec<u32> = (0..runs as u32).collect();
-    let words = [&graph.offsets, &graph.columns, &starts, &ends, &targets, &sums_at]
+    let words = [&graph.offsets, &graph.columns, &starts, &ends, &targets]
         .map(|words| card.buffer(words));
-    let [offsets, columns, starts, ends, targets, sums_at] = words;
-    let (offsets, columns, starts, ends, targets, sums_at) =
-        (offsets?, columns?, starts?, ends?, targets?, sums_at?);
+    let [offsets, columns, starts, ends, targets] = words;
+    let (offsets, columns, starts, ends, targets) =
+        (offsets?, columns?, starts?, ends?, targets?);
     let (weights, x, partials) = (
         card.buffer(&graph.weights)?,
         card.buffer(&padded)?,
@@ -154,7 +148,8 @@ fn resident(card: &Card, graph: &Graph, width: usize, tunings: &[(String, String
             terms,
             sums,
             offsets: offsets.address,
-            sums_at: sums_at.address,
+            starts: starts.address,
+            runs: runs as u64,
             out: y.address,
             rows: rows as u64,
             width: width as u32,

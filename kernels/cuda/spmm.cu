@@ -118,7 +118,9 @@ struct Finish {
   Terms terms;            // with no columns, every segment is in `sums`; else only long rows' are
   Sums sums;
   const u32* offsets;     // of each row's entries
-  const u32* sums_at;     // each row's first segment in `sums`
+  const u32* sums_at;     // each row's first segment in `sums`, if every segment is there
+  const u32* starts;      // otherwise, where each of those that are there starts
+  u64 runs;
   const void* carry_in;
   void* carry_out;        // not null: the last row goes on in the next tile
   const void* own;        // not null: the operand's rows, for added loops
@@ -141,11 +143,20 @@ struct Finish {
   u32 width, next_stride, out_dtype, mean;
 };
 
+// The place of `value` among `count` rising ones.
+DEVICE u32 find(const u32* values, u32 count, u32 value) {
+  u32 low = 0;
+#pragma unroll 1
+  for (; count > 1; count -= count / 2) if (values[low + count / 2] <= value) low += count / 2;
+  return low;
+}
+
 template <class X, class T, Fold fold> DEVICE void finish(const Finish& f) {
   const u32 row = ROW, quads = f.terms.quads;
   if (row >= f.rows) return;
   const u32 start = f.offsets[row], count = f.offsets[row + 1] - start;
   const u64 before = row == 0 ? f.resumed : 0, degree = before + count;
+  const u32 first_sum = f.sums_at ? f.sums_at[row] : count > SEGMENT ? find(f.starts, f.runs, start) : 0;
 
   EACH_QUAD(q, quads) {
     Carry<T> total;
@@ -160,7 +171,7 @@ template <class X, class T, Fold fold> DEVICE void finish(const Finish& f) {
     for (u32 done = 0; done < count; done += SEGMENT) {
       Segment<T, fold> s;
       if (f.terms.columns && count <= SEGMENT) gather<X>(f.terms, q, start, start + count, 0, s);
-      else f.sums.load(f.sums_at[row] + done / SEGMENT, q, quads, s);
+      else f.sums.load(first_sum + done / SEGMENT, q, quads, s);
       EACH(i) {
         if (fold == SUM) total.value.at[i] += s.value.at[i];
         else if (beats(s.value.at[i], total.value.at[i])) {

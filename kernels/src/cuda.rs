@@ -79,6 +79,8 @@ pub struct Finish {
     pub sums: Sums,
     pub offsets: Address,
     pub sums_at: Address,
+    pub starts: Address,
+    pub runs: u64,
     pub carry_in: Address,
     pub carry_out: Address,
     pub own: Address,

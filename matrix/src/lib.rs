@@ -26,7 +26,7 @@ pub use options::{
 pub use reading::{Column, Fields, Kind, Reading, Role, UnknownIds};
 pub use split::Split;
 pub use stats::{Census, Shape, SparseStats, mix};
-pub use tile::{Block, BlockMut, Entries, Runs, long_rows};
+pub use tile::{Block, BlockMut, Entries, Runs, long_rows, segments_of};
 
 /// A row is cut every this many entries from its start, and each segment is summed on its own.
 /// It is part of the result's definition: changing it changes the bits.

@@ -81,7 +81,8 @@ impl<'a> CpuBackend<'a> {
         });
         let [carry_in, carry_out] = &mut self.carries;
         let (offsets, sums_at) = (view.data(&call.offsets), view.part(&call.sums_at));
-        let rows = Rows { offsets, sums_at, sums: &self.sums, seam, carry: carry_in };
+        let starts = call.terms.as_ref().map_or(&[][..], |terms| view.part(&terms.runs.starts));
+        let rows = Rows { offsets, sums_at, starts, sums: &self.sums, seam, carry: carry_in };
         let factors = Factors {
             own: call.own.as_ref().map(|own| view.source(own)),
             own_at: view.part(&call.own_at),

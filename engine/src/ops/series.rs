@@ -94,6 +94,7 @@ impl Series<'_> {
             arg: outline.results.contains_key(&Part::Arg),
             sums_hops: outline.results.contains_key(&Part::Sum),
             scales_operand,
+            scales_result: matches!(self.rule.norm, Norm::Sym | Norm::Row),
             adds_loops,
             revisits_x: self.rule.teleport != 0.0 || self.fixed.is_some(),
         };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use spmill_matrix::{
     Block, SEGMENT,
     footprint::{ALIGN, Processor},
-    long_rows,
+    long_rows, segments_of,
 };
 use spmill_planner::{
     cut::{self, Chunk, Weights},
@@ -22,7 +22,7 @@ use crate::{
     backend::{Call, Data, PanelRows, Runs, Source, Terms},
     graph::GraphReader,
     pipeline::Pass,
-    slot::{Packer, Part, Slot},
+    slot::{Packer, Slot},
 };
 
 /// The most of the caller's memory that one task places, so that a cancellation is soon seen.
@@ -109,29 +109,17 @@ impl<'a> PanelPass<'a> {
 }
 
 /// Makes a run of each segment of each long row, so that a hub is shared among all threads. A row
-/// that is `resumed` counts as long. Returns the runs, and where each such row's first sum is.
-fn long_runs(offsets: &[u32], resumed: bool, slot: &mut Packer<'_>) -> (Runs, Part) {
+/// that is `resumed` counts as long.
+fn long_runs(offsets: &[u32], resumed: bool, slot: &mut Packer<'_>) -> Runs {
     let first = usize::from(resumed);
-    let rows: Vec<_> =
-        (0..first).chain(long_rows(&offsets[first..]).map(|row| first + row)).collect();
-    let long = rows.iter().map(|&row| (row, offsets[row]..offsets[row + 1]));
-    let count = long.clone().map(|(_, entries)| entries.len().div_ceil(SEGMENT)).sum();
-    if count == 0 {
-        return (Runs::default(), 0..0);
+    let rows: Vec<_> = (0..first).chain(long_rows(&offsets[first..]).map(|row| first + row)).collect();
+    let segments = rows.iter().flat_map(|&row| segments_of(offsets[row]..offsets[row + 1]));
+    let count = segments.clone().count();
+    let [(starts, all_starts), (ends, all_ends), (targets, all_targets)] = [(); 3].map(|()| slot.input(count));
+    for (run, entries) in segments.enumerate() {
+        (all_starts[run], all_ends[run], all_targets[run]) = (entries.start, entries.end, run as u32);
     }
-    let [(starts, all_starts), (ends, all_ends), (targets, all_targets)] =
-        [(); 3].map(|()| slot.input(count));
-    let (sums_at, first_sums) = slot.input(offsets.len() - 1);
-    let mut run = 0;
-    for (row, entries) in long {
-        first_sums[row] = run as u32;
-        for start in entries.clone().step_by(SEGMENT) {
-            (all_starts[run], all_ends[run]) = (start, entries.end.min(start + SEGMENT as u32));
-            all_targets[run] = run as u32;
-            run += 1;
-        }
-    }
-    (Runs { starts, ends, targets, skips: 0..0 }, sums_at)
+    Runs { starts, ends, targets, skips: 0..0 }
 }
 
 impl<'a> Pass for PanelPass<'a> {
@@ -168,7 +156,7 @@ impl<'a> Pass for PanelPass<'a> {
             (Task::Place(_), Operand::Panel(_)) => Ok(Call::Nothing),
             (Task::Multiply(chunk), _) => {
                 let (offsets, values) = hop.load_offsets(chunk, reader, &mut slot)?;
-                let (runs, sums_at) = match hop.graph.stats().max_degree > SEGMENT as u64 {
+                let runs = match hop.graph.stats().max_degree > SEGMENT as u64 {
                     true => long_runs(values, chunk.0.within > 0, &mut slot),
                     false => Default::default(),
                 };
@@ -177,7 +165,7 @@ impl<'a> Pass for PanelPass<'a> {
                     Terms { columns, weights, x: self.operand(0..hop.graph.stats().columns), runs };
                 hop.finish(
                     chunk,
-                    (offsets, sums_at),
+                    (offsets, 0..0),
                     Some(terms),
                     Some(&|rows| self.operand(rows)),
                     slot,

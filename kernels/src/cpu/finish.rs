@@ -24,9 +24,10 @@ use crate::{Arithmetic, Seam};
 pub struct Rows<'a> {
     /// Where each row's entries start, and where the last row's end.
     pub offsets: &'a [u32],
-    /// Each row's first segment in `sums`. It is read only for rows that have any there, and is
-    /// empty if none has.
+    /// Each row's first segment in `sums`, if all their segments are there.
     pub sums_at: &'a [u32],
+    /// Otherwise, where each of those that are there starts.
+    pub starts: &'a [u32],
     /// The accumulated segments.
     pub sums: &'a [u8],
     /// How the tile lies in the matrix.
@@ -149,7 +150,7 @@ impl<'a, X: Source> Finisher<'a, X> {
                 || (seam.suspends && rows.end + 1 == offsets.len()),
         );
         if self.gather.is_some() && !arg && !at_seam {
-            let scanned = if self.rows.sums_at.is_empty() { rows.start } else { rows.end };
+            let scanned = if self.rows.starts.is_empty() { rows.start } else { rows.end };
             for index in long_rows(&offsets[rows.start..=scanned]) {
                 let total = &mut batch[index * sum_len..][..width];
                 self.join_segments(rows.start + index, false, total, &mut []);
@@ -196,7 +197,7 @@ impl<'a, X: Source> Finisher<'a, X> {
 
     #[inline(always)]
     fn join_segments(&self, row: usize, resumed: bool, total: &mut [X::Real], args: &mut [u64]) {
-        let Rows { offsets, sums_at, sums, seam, carry } = self.rows;
+        let Rows { offsets, sums_at, starts, sums, seam, carry } = self.rows;
         let Arithmetic { width, arg: tracked, .. } = self.arithmetic;
         let entries = seam.first_entry + u64::from(offsets[row])
             ..seam.first_entry + u64::from(offsets[row + 1]);
@@ -210,8 +211,8 @@ impl<'a, X: Source> Finisher<'a, X> {
         }
 
         let sum_len = footprint::sum_len(width, tracked);
-        let segments =
-            values::<X::Real>(sums)[sums_at[row] as usize * sum_len..].chunks_exact(sum_len);
+        let first = sums_at.get(row).map_or_else(|| starts.partition_point(|&start| start < offsets[row]), |&at| at as usize);
+        let segments = values::<X::Real>(sums)[first * sum_len..].chunks_exact(sum_len);
         for (first_entry, segment) in entries.step_by(SEGMENT).zip(segments) {
             let (segment, positions) = segment.split_at(width);
             let pairs = total.iter_mut().zip(segment);

@@ -246,8 +246,8 @@ impl Sizer<'_> {
         self.work.hops > 1 && self.residence != Residence::TwoPanels
     }
 
-    /// What a row that is finished takes in a slot: its offset, its first sum, its id, two flags, two
-    /// scales, its origin and its results.
+    /// What a row that is finished takes in a slot: its offset and, where they are needed, its first
+    /// sum, its id, two flags, two scales, its origin and its results.
     fn finish_row_bytes(&self) -> u64 {
         let (work, width) = (self.work, self.width as u64);
         let arg = if work.arg { bytes(width, Dtype::I64) } else { 0 };
@@ -258,8 +258,12 @@ impl Sizer<'_> {
         };
         let next = if self.relays() { bytes(width, work.real()) } else { 0 };
         let padded = self.machine.processor().padded(self.width) as u64;
+        let scales = u64::from(work.scales_result) + u64::from(work.scales_operand);
+        let words = 1 + u64::from(self.residence == Residence::Sums) + u64::from(work.picked.is_some());
+        let flags = u64::from(work.adds_loops) + u64::from(work.revisits_x);
+        let numbers = 4 * words + flags + bytes(scales, work.real());
         let origin = if work.revisits_x { bytes(padded, work.real()) } else { 0 };
-        14 + bytes(2, work.real()) + origin + results + next
+        numbers + origin + results + next
     }
 
     fn weight_bytes(&self) -> u64 {

@@ -54,6 +54,8 @@ pub struct Work {
     pub arg: bool,
     /// Whether rows of the operand are scaled before they are used.
     pub scales_operand: bool,
+    /// Whether rows of the result are.
+    pub scales_result: bool,
     /// Whether each row gets the operand's own row added.
     pub adds_loops: bool,
     /// Whether each hop reads the rows of hop 0, to teleport to them or to fix them.

@@ -20,6 +20,7 @@ fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> Work {
         sums_hops: false,
         arg: false,
         scales_operand: true,
+        scales_result: true,
         adds_loops: true,
         revisits_x: false,
     }

@@ -124,6 +124,8 @@ impl Buffers<'_> {
             sums: long_rows.sums,
             offsets: self.data(&call.offsets),
             sums_at: self.part(&call.sums_at),
+            starts: long_rows.starts,
+            runs: long_rows.runs,
             carry_in: self.carries[0].at(0..0),
             carry_out: if seam.suspends { self.carries[1].at(0..0) } else { 0 },
             own: call.own.as_ref().map_or(0, |own| self.source(own, arithmetic)),
