@@ -41,6 +41,14 @@ impl Crew {
         }
     }
 
+    /// Sorts `items` in place, with ties in any order.
+    pub fn sort_by_key<T: Send>(&self, items: &mut [T], key: impl Fn(&T) -> u64 + Send + Sync) {
+        match (items.len() >= 1 << 15).then(|| self.pool()).flatten() {
+            Some(pool) => pool.install(|| items.par_sort_unstable_by_key(key)),
+            None => items.sort_unstable_by_key(key),
+        }
+    }
+
     /// Does `here` on this thread and `aside` on another, or one after the other if there is none.
     pub fn beside<T, U: Send>(
         &self,

@@ -26,7 +26,7 @@ pub fn python(module: &str) -> Option<impl Fn(&Sandbox, &[&str]) + use<>> {
     })
 }
 
-fn data(folder: &str) -> Option<PathBuf> {
+pub fn data(folder: &str) -> Option<PathBuf> {
     let beside_checkout = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/data");
     let path =
         PathBuf::from(env::var("SPMILL_TEST_DATA").unwrap_or(beside_checkout.into())).join(folder);

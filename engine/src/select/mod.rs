@@ -59,6 +59,11 @@ impl Selection {
         self.ids.get(0..self.ids.len())
     }
 
+    /// The ids, one by one.
+    pub fn iter(&self) -> impl Iterator<Item = Result<u32>> {
+        self.ids.iter()
+    }
+
     /// Row `i` of `to` becomes the row of `from` that has the `i`th id.
     pub fn gather(&self, shop: &Workshop<'_>, from: &Dense<'_>, to: &Dense<'_>) -> Result<()> {
         if !self.rises {

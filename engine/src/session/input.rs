@@ -1,12 +1,12 @@
 //! Opens a job's files as far as their headers, and reads through those that cannot be used as
 //! they lie.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use spmill_matrix::{Reading, Role};
-use spmill_planner::job::Input;
+use spmill_matrix::{Dtype, Reading, Role, unknown};
+use spmill_planner::job::{Input, Job};
 use spmill_storage::{
-    Disk, Site,
+    Disk, Nodes, Site,
     input::{self, Decoded, Decoder, Keys, Opened, Sketch},
 };
 
@@ -55,12 +55,43 @@ pub fn keys(input: &Input, role: Role) -> Result<Keys> {
         }
     };
     let (reading, fields) = (Reading { shape, ..input.reading }, input.fields.clone());
-    Ok(Keys { reading, fields, raw, role, thorough: false })
+    Ok(Keys { reading, fields, raw, role, ..Keys::default() })
 }
 
-/// Reads an input's header. A file whose name does not say what it is, is taken for its `role`.
-pub fn open(input: &Input, role: Role, disk: &Arc<Disk>) -> Result<Value<'static>> {
-    value(input::open(&input.path, &keys(input, role)?, disk)?, input)
+/// The node tables that are open, by their names.
+pub type Tables = BTreeMap<String, Arc<Nodes>>;
+
+/// Reads an input's header, and those of its node tables. A file whose name does not say what it is,
+/// is taken for its `role`.
+pub fn open(
+    job: &Job,
+    name: &str,
+    role: Role,
+    tables: &mut Tables,
+    disk: &Arc<Disk>,
+) -> Result<Value<'static>> {
+    let input = &job.inputs[name];
+    let mut table = |name: &str| -> Result<Arc<Nodes>> {
+        let Some(table) = job.inputs.get(name) else {
+            let names: Vec<_> = job.inputs.keys().map(String::as_str).collect();
+            let problem = unknown("node table", name, &names);
+            return Err(Error::job(format!("{}: {problem}", input.path.display())));
+        };
+        if !tables.contains_key(name) {
+            tables.insert(
+                name.into(),
+                input::nodes(&table.path, &keys(table, Role::Values)?, disk)?.into(),
+            );
+        }
+        Ok(tables[name].clone())
+    };
+    let [sources, targets] = [&input.fields.source_ids, &input.fields.target_ids]
+        .map(|name| name.as_deref().map(&mut table).transpose());
+    let wide = job.steps.iter().any(|step| step.dtype == Some(Dtype::F64));
+    let keys = Keys { wide, nodes: [sources?, targets?], ..keys(input, role)? };
+    let opened = input::open(&input.path, &keys, disk)?;
+    input.fields.id.as_ref().map(|_| table(name)).transpose()?;
+    value(opened, input)
 }
 
 /// What steps see of an input that is open.
@@ -92,29 +123,34 @@ impl Session<'_> {
         let ids: Vec<_> = operands.filter(|(_, role, _)| *role == Role::Indices).cloned().collect();
         self.decode(|key, _| ids.iter().any(|(.., id)| id == key))?;
         match self.foresee(Occasion::Checking) {
-            Err(error)
-                if error.kind() == ErrorKind::Job && self.decode(|_, sketch| !sketch.exact)? =>
-            {
+            Err(error) if error.kind() == ErrorKind::Job && self.decode(|_, exact| !exact)? => {
                 self.foresee(Occasion::Checking)
             }
             outcome => outcome,
         }
     }
 
-    /// Makes a step's inputs ready, so that no operation meets one that is encoded.
+    /// Makes a step's inputs ready, so that no operation meets one that is encoded or has ids.
     pub(super) fn prepare(&mut self, wired: &Wired<'_>) -> Result<()> {
-        self.decode(|key, _| wired.keys().any(|used| used == key)).map(drop)
+        self.decode(|key, _| wired.keys().any(|used| used == key))?;
+        self.check_alignment(wired)
     }
 
-    /// Decodes the inputs that are `wanted`, and says whether there were any.
-    fn decode(&mut self, wanted: impl Fn(&Key, Sketch) -> bool) -> Result<bool> {
+    /// Decodes or numbers the inputs that are `wanted`, given whether their sizes are exact, and says
+    /// whether there were any.
+    fn decode(&mut self, wanted: impl Fn(&Key, bool) -> bool) -> Result<bool> {
         let mut decoded = Vec::new();
         for (key, value) in &self.values {
-            if let Value::Encoded(encoded) = value
-                && wanted(key, encoded.decoder.sketch())
-            {
-                decoded.push((key.clone(), encoded.decode(self.site())?));
-            }
+            let ready = match value {
+                Value::Encoded(encoded) if wanted(key, encoded.decoder.sketch().exact) => {
+                    Some(encoded.decode(self.site())?)
+                }
+                Value::Listed(edges) if wanted(key, false) => {
+                    edges.numbered(self.site())?.map(Value::Listed)
+                }
+                _ => None,
+            };
+            decoded.extend(ready.map(|value| (key.clone(), value)));
         }
         let any = !decoded.is_empty();
         self.values.extend(decoded);

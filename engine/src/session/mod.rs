@@ -3,6 +3,7 @@
 mod claim;
 mod dense;
 mod foresee;
+mod ids;
 mod input;
 mod output;
 mod scope;
@@ -50,6 +51,12 @@ pub struct Session<'a> {
     /// Whether any operand or result is the caller's memory.
     borrows: bool,
     forms: BTreeMap<(Key, Form), Value<'a>>,
+    tables: input::Tables,
+    /// The ids of results, which matter only if some step writes a table.
+    labels: BTreeMap<Key, ids::Labels>,
+    writes_tables: bool,
+    /// Where relabelled inputs' ids have still to be saved.
+    maps: BTreeMap<Key, Vec<PathBuf>>,
     /// The most bytes of a result that stays in memory, if only later steps read it.
     small: u64,
     host: Host,
@@ -73,9 +80,10 @@ impl<'a> Session<'a> {
         let disk = Disk::new(job.resources.page_cache);
         let mut values: BTreeMap<_, _> =
             bindings.inputs.into_iter().map(|(name, value)| (Key::Input(name), value)).collect();
+        let mut tables = input::Tables::new();
         for (_, role, key) in steps.iter().flat_map(|wired| &wired.operands) {
             if let (Key::Input(name), false) = (key, values.contains_key(key)) {
-                values.insert(key.clone(), input::open(&job.inputs[name], *role, &disk)?);
+                values.insert(key.clone(), input::open(job, name, *role, &mut tables, &disk)?);
             }
         }
         steps.iter_mut().for_each(|wired| output::follow_bf16(wired, &values));
@@ -91,6 +99,10 @@ impl<'a> Session<'a> {
         }
         Ok(Self {
             job,
+            tables,
+            labels: BTreeMap::new(),
+            writes_tables: steps.iter().any(output::writes_table),
+            maps: ids::maps(&steps, &values),
             steps,
             values,
             borrows,
@@ -112,8 +124,7 @@ impl<'a> Session<'a> {
         path: Option<&Path>,
         work: impl FnOnce(Self) -> Result<Report>,
     ) -> Result<Report> {
-        let outputs = self.steps.iter().flat_map(Wired::files);
-        claim::distinct(outputs.chain(path), self.job)?;
+        claim::distinct(self.outputs().iter().map(PathBuf::as_path).chain(path), self.job)?;
         let Some(path) = path else { return work(self) };
         if path.is_file() && output::extension(path) != "json" {
             let problem = "is in the way; a report replaces only a file named .json";
@@ -174,6 +185,7 @@ impl<'a> Session<'a> {
                 steps.as_slice().iter().any(|later| later.keys().any(|used| used == key))
             };
             self.values.retain(|key, _| needed(key));
+            self.labels.retain(|key, _| needed(key));
             self.forms.retain(|(key, _), _| needed(key));
         }
         let [bytes_uploaded, bytes_downloaded] = self.host.traffic();
@@ -191,7 +203,8 @@ impl<'a> Session<'a> {
     }
 
     fn outputs(&self) -> Vec<PathBuf> {
-        self.steps.iter().flat_map(Wired::files).map(Into::into).collect()
+        let results = self.steps.iter().flat_map(Wired::files).map(Into::into);
+        results.chain(self.maps.values().flatten().cloned()).collect()
     }
 
     /// A site with the whole budget.

@@ -6,7 +6,7 @@ use spmill_matrix::{Dtype, Shape, Split};
 use spmill_planner::job::{Op, Step};
 pub use spmill_storage::input::extension;
 use spmill_storage::{
-    DenseFormat, EXPORTED, File, Site, Staged, Store, dense::Dense, record::Ledger,
+    DenseFormat, EXPORTED, File, Ids, Site, Staged, Store, dense::Dense, record::Ledger,
 };
 
 use super::{
@@ -42,6 +42,11 @@ pub fn is_dense_only(step: &Step, to: &Destination<'_>) -> bool {
 pub fn is_sparse_only(step: &Step, to: &Destination<'_>) -> bool {
     matches!(to, Destination::File(path) if dense_format(step, path).is_err())
         && check_sparse(step, to).is_ok()
+}
+
+/// Whether a step may write a table, which would carry ids.
+pub fn writes_table(wired: &Wired<'_>) -> bool {
+    wired.files().any(|path| dense_format(wired.step, path).is_ok_and(DenseFormat::is_table))
 }
 
 /// Whether a sparse matrix that goes there is kept as a store.
@@ -165,14 +170,27 @@ impl<'a> Drafts<'a> {
         Ok(())
     }
 
+    /// Writes a list of ids, to be published with the results.
+    pub fn ids(&mut self, ids: &Ids, path: &Path, site: Site<'_>) -> Result<()> {
+        Ok(spmill_storage::write_ids(ids, &self.begin(path, site)?, site)?)
+    }
+
+    /// The rows of each result.
+    pub fn rows(&self) -> u64 {
+        self.values.values().next().map_or(0, |value| value.facts().rows())
+    }
+
     /// Completes the files, gives them their names, and returns the results.
     pub fn publish(
         self,
-        _: &Step,
+        step: &Step,
+        ids: Option<&Ids>,
         ledger: &Ledger,
         site: Site<'_>,
     ) -> Result<BTreeMap<Part, Value<'a>>> {
-        self.dense.iter().try_for_each(|(format, matrix, to)| format.finish(matrix, to, site))?;
+        self.dense.iter().try_for_each(|(format, matrix, to)| {
+            format.finish(matrix, &step.name, ids, to, site)
+        })?;
         // Sync them all first, so that a full disk or a cancellation replaces none.
         self.files.iter().try_for_each(|staged| staged.sync().map(drop))?;
         site.progress.advance(0)?;

@@ -34,9 +34,9 @@ pub enum Form {
 }
 
 pub struct Task<'s, 'a> {
-    session: &'s mut Session<'a>,
-    wired: Wired<'a>,
-    fetched: Vec<(Operand, Value<'a>)>,
+    pub(super) session: &'s mut Session<'a>,
+    pub(super) wired: Wired<'a>,
+    pub(super) fetched: Vec<(Operand, Value<'a>)>,
     drafts: Drafts<'a>,
     course: Course,
 }
@@ -48,8 +48,17 @@ impl<'a> Session<'a> {
         let mut task =
             Task { session: self, wired, fetched: Vec::new(), drafts: Drafts::default(), course };
         ops::of(&step.op).perform(&mut task)?;
-        let Task { drafts, course, .. } = task;
-        let results = drafts.publish(step, &self.ledger, self.site())?;
+        let labels = task.labels(task.drafts.rows())?;
+        let Task { mut drafts, course, wired, .. } = task;
+        for key in wired.keys() {
+            if let (Some(paths), Value::Listed(edges)) = (self.maps.remove(key), &self.values[key])
+            {
+                let mut maps = edges.sorted_ids().iter().zip(paths);
+                maps.try_for_each(|(ids, path)| drafts.ids(ids, &path, self.site()))?;
+            }
+        }
+        let results = drafts.publish(step, labels[0].as_ref(), &self.ledger, self.site())?;
+        self.labels.extend(results.keys().map(|&part| (Key::Result(index, part), labels.clone())));
         self.values
             .extend(results.into_iter().map(|(part, value)| (Key::Result(index, part), value)));
         Ok(self.report(step, &course, began.elapsed().as_secs_f64()))

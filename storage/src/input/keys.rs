@@ -1,10 +1,10 @@
 //! What an input's keys ask for. A format names the keys that it honours, and the rest are refused.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use spmill_matrix::{Dtype, Fields, Kind, Reading, Role};
 
-use crate::{Error, Result};
+use crate::{Error, Nodes, Result};
 
 /// Everything that a job says of an input but its path.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,10 @@ pub struct Keys {
     pub role: Role,
     /// Whether to check even what costs a pass of its own, as `verify` does.
     pub thorough: bool,
+    /// Whether the job asks for f64, so that text must keep all its digits.
+    pub wide: bool,
+    /// The node tables that `source_ids` and `target_ids` name.
+    pub nodes: [Option<Arc<Nodes>>; 2],
 }
 
 impl Keys {
@@ -28,7 +32,7 @@ impl Keys {
     pub(crate) const SPARSE: &[&str] =
         &["undirected", "nodes", "shape", "offset", "unweighted", "duplicates"];
     /// What only edges take.
-    const EDGES: &[&str] =
+    pub(crate) const EDGES: &[&str] =
         &["relabel", "source", "target", "weight", "source_ids", "target_ids", "unknown"];
 
     /// Whether a table, or an array of pairs, is edges: because `kind` says so, because a graph is
@@ -37,11 +41,16 @@ impl Keys {
         // A lone `shape` is more likely half of a raw array's keys.
         let of_graphs =
             |key| key != "shape" && (Self::SPARSE.contains(&key) || Self::EDGES.contains(&key));
-        let of_values = self.fields.id.is_some();
+        let of_values = self.fields.id.is_some() || self.fields.columns.is_some();
         match self.reading.kind {
             Some(kind) => kind != Kind::Dense,
             None => self.role == Role::Graph && !of_values || self.given().any(of_graphs),
         }
+    }
+
+    /// Whether the ends of its edges are ids, and not the nodes' numbers.
+    pub(crate) fn names_nodes(&self) -> bool {
+        self.reading.relabel || self.nodes.iter().any(Option::is_some)
     }
 
     /// Fails if any key is given beyond [`ANY`](Self::ANY) and `honoured`. The file called `name` is

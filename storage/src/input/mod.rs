@@ -11,11 +11,12 @@ use std::{path::Path, sync::Arc};
 
 use spmill_matrix::{Dtype, Kind, Reading, Shape};
 
-pub use self::{keys::Keys, location::Location};
+pub use self::{keys::Keys, location::Location, table::nodes};
 use crate::{
     Disk, Error, File, Listed, Result, Site, Store,
     array::{Archive, Array, safetensors},
     dense::Dense,
+    ids::{Ends, Naming},
     npy,
     sparse::{Filled, NonZeros, Npz, Pairs, Smtx, Source},
     store,
@@ -146,9 +147,12 @@ impl Opened {
     fn array(array: Array, keys: &Keys) -> Result<Self> {
         let (name, bytes) = (array.name().to_owned(), array.bytes());
         if keys.reading.kind == Some(Kind::Edges) || keys.wants_edges() && Pairs::fits(&array) {
-            keys.only(&[Keys::SPARSE], &name, "an array of edges")?;
-            let pairs = Pairs::new(array)?;
-            return Listed::new(pairs, &name, "array of edges", bytes, keys.reading)
+            let of_ids = &["relabel", "source_ids", "target_ids", "unknown"];
+            keys.only(&[Keys::SPARSE, of_ids], &name, "an array of edges")?;
+            let pairs = Arc::new(Pairs::new(array)?);
+            let naming = || Naming::new(Ends::Array(pairs.clone()), name.clone(), keys);
+            let naming = keys.names_nodes().then(naming);
+            return Listed::shared(pairs, naming, &name, "array of edges", bytes, keys.reading)
                 .map(Self::Listed);
         }
         array.into_dense(keys.thorough)?.dense(&name, keys)

@@ -1,41 +1,147 @@
-//! Whatever is not an array or a matrix in a binary file.
+//! Whatever is not an array or a matrix in a binary file: Matrix Market, OGB folders and tables.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    cmp::Ordering,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use super::{Keys, Opened};
-use crate::{Disk, Error, File, Listed, Result, sparse::edges::Edges};
-
-const TO_NPZ: &str = "load it in Python and write it with scipy.sparse.save_npz";
-const TO_TEXT: &str = "write its edges as text, one `source target [weight]` to a line";
-const UNPACK: &str = "decompress it first";
-
-/// Formats that would be misread as text: their name and first bytes, and the way out.
-const REFUSED: [(&str, &[u8], &str); 7] = [
-    ("Matrix Market", b"%%MatrixMarket", TO_NPZ),
-    ("Parquet", b"PAR1", TO_TEXT),
-    ("HDF5", b"\x89HDF", TO_NPZ),
-    ("gzip", b"\x1f\x8b", UNPACK),
-    ("bzip2", b"BZh", UNPACK),
-    ("zstd", b"\x28\xb5\x2f\xfd", UNPACK),
-    ("xz", b"\xfd7zXZ", UNPACK),
-];
+use super::{Keys, Location, Opened, extension, location};
+use crate::{
+    Disk, Error, File, Listed, Nodes, Result,
+    ids::{Ends, Naming},
+    sparse::{
+        Market, MarketArray, Ogb,
+        edges::{self, Edges},
+    },
+    table::{Part, Table, Values},
+    text::{Expected, Number},
+};
 
 pub(super) fn open_file(file: File, keys: &Keys) -> Result<Opened> {
-    let start = super::start_of(&file)?;
-    let named = (super::extension(file.path()) == "mtx").then_some(&REFUSED[0]);
-    if let Some((name, _, advice)) =
-        named.or_else(|| REFUSED.iter().find(|(_, magic, _)| start.starts_with(magic)))
-    {
-        return Err(file.invalid(format!("{name} is not a supported format; {advice}")));
+    if !Market::claims(&file) {
+        return open_table(file.path(), vec![Part::Open(file.clone())], keys);
     }
-    if !keys.wants_edges() {
-        return Err(file.invalid(crate::npy::NOT_NPY));
+    match Market::open(&file)? {
+        market if !market.is_array() => Opened::matrix(market, &file, "Matrix Market", keys),
+        _ if keys.reading.kind == Some(spmill_matrix::Kind::Edges) => {
+            Err(file.invalid("a Matrix Market array is never edges; drop `kind` (--kind)"))
+        }
+        market => Opened::Encoded(Arc::new(MarketArray::new(market)?)).dense(file.path(), keys),
     }
-    keys.only(&[Keys::SPARSE], file.path(), "an edge list")?;
-    let edges = Edges::open(&file, &keys.reading)?;
-    Listed::new(edges, file.path(), "edge list", file.size(), keys.reading).map(Opened::Listed)
 }
 
-pub(super) fn open_folder(path: &Path, _: &Keys, _: &Arc<Disk>) -> Result<Opened> {
-    Err(Error::invalid(path, "this is a folder; name a file"))
+pub(super) fn open_folder(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
+    let Some(ogb) = Ogb::find(path, disk)? else {
+        return open_table(path, parts(path, disk)?, keys);
+    };
+    if !keys.wants_edges() {
+        let problem = "an OGB folder is a graph; for values, name a file in it, such as \
+                       `node-feat.csv.gz` or `data.npz:node_feat`";
+        return Err(Error::invalid(path, problem));
+    }
+    keys.only(&[Keys::SPARSE], path, "an OGB folder")?;
+    let bytes = ogb.bytes;
+    Listed::new(ogb, path, "OGB folder", bytes, keys.reading).map(Opened::Listed)
+}
+
+/// Opens the node table at `path`, whose `id` is among its keys.
+pub fn nodes(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Nodes> {
+    let Some(id) = &keys.fields.id else {
+        return Err(Error::invalid(
+            path,
+            "edges take their ids from it, so name its column of ids with `id`",
+        ));
+    };
+    let parts = match Location::of(path).folder() {
+        Some(folder) => parts(&folder, disk)?,
+        None => vec![Part::Open(disk.open(path)?)],
+    };
+    let table = Table::open(path, parts, &of_values(keys))?;
+    let column = table.find(id, "id")?;
+    Ok(Nodes::new(table, column))
+}
+
+fn open_table(name: &Path, parts: Vec<Part>, keys: &Keys) -> Result<Opened> {
+    let values = |table| Values::new(table, keys).map(|values| Opened::Encoded(Arc::new(values)));
+    if !keys.wants_edges() {
+        keys.only(&[&["columns", "id"]], name, "a table of values")?;
+        return values(Table::open(name, parts, &of_values(keys))?);
+    }
+    let table =
+        Table::open(name, parts.clone(), &edges::expected(&keys.fields, keys.names_nodes()))?;
+    if keys.reading.kind.is_none() && keys.only(&[], name, "").is_ok() && is_never_edges(&table) {
+        return values(Table::open(name, parts, &of_values(keys))?);
+    }
+    keys.only(&[Keys::SPARSE, Keys::EDGES], name, "an edge list")?;
+    let format = if table.sample().is_some() { "edge list" } else { "Parquet edge list" };
+    let (bytes, edges) = (table.bytes, Arc::new(Edges::new(table, keys)?));
+    let naming =
+        keys.names_nodes().then(|| Naming::new(Ends::Table(edges.clone()), name.into(), keys));
+    Listed::shared(edges, naming, name, format, bytes, keys.reading).map(Opened::Listed)
+}
+
+fn of_values(keys: &Keys) -> Expected<'_> {
+    let asked = edges::asked(keys.fields.id.iter().chain(keys.fields.columns.iter().flatten()));
+    let words = keys.fields.id.is_some() || keys.fields.columns.is_some();
+    Expected { asked, usual: &[], words, values: true }
+}
+
+/// One column of numbers, or of lists, can only be values.
+fn is_never_edges(table: &Table) -> bool {
+    let Some(sample) = table.sample() else {
+        return table.headings.iter().filter(|heading| !heading.aside).count() == 1;
+    };
+    let mut rows = sample.rows.iter().skip(1).map(|row| sample.fields(row));
+    sample.width == 1
+        && rows.all(|row| row.len() == 1 && Number::parse(row[0]).is_some())
+        && sample.rows.last().is_some_and(|row| Number::parse(sample.fields(row)[0]).is_some())
+}
+
+/// The parts of the table in `folder`, in the order of their numbers.
+fn parts(folder: &Path, disk: &Arc<Disk>) -> Result<Vec<Part>> {
+    let refuse = |problem: &str| Err(Error::invalid(folder, problem));
+    if folder.join("_temporary").exists() && !folder.join("_SUCCESS").exists() {
+        return refuse(
+            "it has `_temporary` and no `_SUCCESS`, so the job that writes it has not finished",
+        );
+    }
+    let mut files = location::parts(folder)?;
+    let is_part = |path: &PathBuf| {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"part"))
+    };
+    files.retain(|path| extension(path) != "crc");
+    // Beside files that are called parts, a README is not one.
+    if files.iter().any(is_part) {
+        let kinds: Vec<_> =
+            files.iter().filter(|path| is_part(path)).map(|path| extension(path)).collect();
+        files.retain(|path| {
+            is_part(path) || !extension(path).is_empty() && kinds[0] == extension(path)
+        });
+    }
+    let kind = |path: &PathBuf| match &*extension(path) {
+        "gz" | "bz2" | "zst" => extension(&path.with_extension("")),
+        other => other.into(),
+    };
+    if files.is_empty() {
+        return refuse("this folder has no parts of a table; name a file");
+    } else if !files.iter().all(is_part) && files.iter().any(|path| kind(path) != kind(&files[0])) {
+        return refuse(
+            "this folder holds several kinds of file, and not the parts of one table; name a file",
+        );
+    }
+    files.sort_by(|one, other| natural(one, other));
+    Ok(files.into_iter().map(|path| Part::Closed(disk.clone(), path)).collect())
+}
+
+/// The order in which `part-9` comes before `part-10`.
+fn natural(one: &Path, other: &Path) -> Ordering {
+    fn pieces(path: &Path) -> impl Iterator<Item = (usize, &[u8])> {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        bytes.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|piece| {
+            let digits = &piece[piece.iter().take_while(|&&byte| byte == b'0').count()..];
+            if piece[0].is_ascii_digit() { (digits.len(), digits) } else { (usize::MAX, piece) }
+        })
+    }
+    pieces(one).cmp(pieces(other))
 }

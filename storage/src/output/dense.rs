@@ -5,8 +5,10 @@ use std::path::Path;
 
 use spmill_matrix::{Dtype, Shape, Split};
 
-use super::{buffered, text};
-use crate::{File, Result, Site, array::safetensors, dense::Dense, input::extension, npy};
+use super::{buffered, csv, text};
+use crate::{
+    File, Ids, Result, Site, Unit, array::safetensors, dense::Dense, input::extension, npy,
+};
 
 /// A format that dense matrices are written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,11 @@ pub enum DenseFormat {
     Raw,
     /// Matrix Market's `array` form.
     MatrixMarket,
+    /// A line for each row, after its id.
+    Csv,
+    /// A list for each row, beside its id.
+    #[cfg(feature = "parquet")]
+    Parquet,
 }
 
 impl DenseFormat {
@@ -28,11 +35,21 @@ impl DenseFormat {
             "npy" => Ok(Self::Npy),
             "safetensors" => Ok(Self::Safetensors),
             "mtx" => Ok(Self::MatrixMarket),
-            _ => {
-                Err("a dense result is written as .npy, .safetensors or .mtx; name it so, or use \
-                      --format raw")
-            }
+            "csv" => Ok(Self::Csv),
+            #[cfg(feature = "parquet")]
+            "parquet" => Ok(Self::Parquet),
+            #[cfg(not(feature = "parquet"))]
+            "parquet" => Err("this build writes no Parquet; turn on spmill's feature `parquet`"),
+            _ => Err(
+                "a dense result is written as .npy, .safetensors, .parquet, .csv or .mtx; name \
+                      it so, or use --format raw",
+            ),
         }
+    }
+
+    /// Whether it has a place for the ids of its rows.
+    pub fn is_table(self) -> bool {
+        !matches!(self, Self::Npy | Self::Safetensors | Self::Raw | Self::MatrixMarket)
     }
 
     /// Says why a matrix of this shape and type cannot be written, if it cannot.
@@ -69,10 +86,23 @@ impl DenseFormat {
     }
 
     /// Writes a complete matrix to the empty file `to`, unless it was filled in place.
-    pub fn finish(self, matrix: &Dense<'_>, to: &File, site: Site<'_>) -> Result<()> {
+    pub fn finish(
+        self,
+        matrix: &Dense<'_>,
+        name: &str,
+        ids: Option<&Ids>,
+        to: &File,
+        site: Site<'_>,
+    ) -> Result<()> {
+        if self.is_table() {
+            site.progress.begin("exporting", matrix.shape().rows(), Unit::Rows);
+        }
         match self {
             Self::Npy | Self::Safetensors | Self::Raw => Ok(()),
             Self::MatrixMarket => buffered(to, |out| text::array(matrix, out, site)),
+            Self::Csv => buffered(to, |out| csv::rows(matrix, name, ids, out, site)),
+            #[cfg(feature = "parquet")]
+            Self::Parquet => buffered(to, |out| super::parquet::rows(matrix, name, ids, out, site)),
         }
     }
 }

@@ -1,15 +1,24 @@
 //! Results in the formats that other programs read.
 
+mod csv;
 mod dense;
 mod npz;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod text;
 
-use std::io::{self, BufWriter, Write};
+use std::{
+    io::{self, BufWriter, Write},
+    ops::Range,
+};
 
-use spmill_matrix::Dtype;
+use spmill_matrix::{Block, Dtype};
 
-pub use self::dense::DenseFormat;
-use crate::{Cursor, Error, File, Result, Site, Store, StoreWriter, Unit, input::extension};
+pub use self::{csv::write_ids, dense::DenseFormat};
+use crate::{
+    Buffer, Cursor, Error, File, Result, Site, Store, StoreWriter, Unit, dense::Dense,
+    input::extension,
+};
 
 /// The extensions that [`export`] knows.
 pub const EXPORTED: [&str; 4] = ["npz", "mtx", "smtx", "csv"];
@@ -33,6 +42,27 @@ pub fn export(store: &Store, to: &File, dtype: Option<Dtype>, site: Site<'_>) ->
     };
     site.progress.begin("exporting", store.stats().nnz, Unit::Entries);
     buffered(to, |out| write(store, out, dtype, site))
+}
+
+/// Shows `visit` some rows of `matrix`, about so many `values` at a time, and counts them as progress.
+fn each_block(
+    matrix: &Dense<'_>,
+    rows: Range<u64>,
+    values: usize,
+    site: Site<'_>,
+    mut visit: impl FnMut(Block<&[u8]>) -> io::Result<()>,
+) -> io::Result<()> {
+    let (width, dtype) = (matrix.shape().columns() as usize, matrix.dtype());
+    let step = (values / width.max(1)).max(1);
+    let mut buffer = Buffer::new(step * width * dtype.size()).map_err(io::Error::other)?;
+    for first in rows.clone().step_by(step) {
+        let height = (rows.end - first).min(step as u64);
+        let mut block = Block::packed(&mut buffer[..], dtype, [height as usize, width]);
+        let read = matrix.read([first, 0], &mut block);
+        read.and_then(|()| site.progress.advance(height)).map_err(io::Error::other)?;
+        visit(block.view())?;
+    }
+    Ok(())
 }
 
 /// Has `write` fill the empty file `to`. Our own errors pass through it as `io::Error::other`.

@@ -8,13 +8,19 @@ use std::{
 use spmill_matrix::{Codec, Dtype, Reading, SparseStats};
 
 use super::{Source, import_source, recipe::Recipe};
-use crate::{Error, File, Result, Site, Store, StoreWriter};
+use crate::{
+    Error, File, Ids, Result, Site, Store, StoreWriter,
+    ids::{Naming, Numbered},
+};
 
 /// A sparse input that must be imported before it is used. Clones share it.
 #[derive(Clone)]
 pub struct Listed {
     source: Arc<dyn Source>,
     name: PathBuf,
+    /// If its nodes go by ids: how they are to get numbers, and then the edges that have them.
+    naming: Option<Arc<Naming>>,
+    numbered: Option<Arc<Numbered>>,
     reading: Reading,
     recipe: Recipe,
     /// What the input was taken for.
@@ -32,9 +38,49 @@ impl Listed {
         bytes: u64,
         reading: Reading,
     ) -> Result<Self> {
+        Self::shared(Arc::new(source), None, name, format, bytes, reading)
+    }
+
+    /// The same, for edges that `naming` may have to number first.
+    pub(crate) fn shared(
+        source: Arc<dyn Source>,
+        naming: Option<Naming>,
+        name: &Path,
+        format: &'static str,
+        bytes: u64,
+        reading: Reading,
+    ) -> Result<Self> {
         let recipe = Recipe::new(&source.outline(), &reading);
         let recipe = recipe.map_err(|problem| Error::invalid(name, problem))?;
-        Ok(Self { source: Arc::new(source), name: name.into(), reading, recipe, format, bytes })
+        let (name, naming) = (name.into(), naming.map(Arc::new));
+        Ok(Self { source, name, naming, numbered: None, reading, recipe, format, bytes })
+    }
+
+    /// The same edges once their ids have numbers, if they have none yet. That settles their size.
+    pub fn numbered(&self, site: Site<'_>) -> Result<Option<Self>> {
+        let Some(naming) = &self.naming else { return Ok(None) };
+        let (edges, Self { name, format, bytes, reading, .. }) =
+            (Arc::new(naming.number(site)?), self);
+        let listed = Self::shared(edges.clone(), None, name, format, *bytes, *reading)?;
+        Ok(Some(Self { numbered: Some(edges), ..listed }))
+    }
+
+    /// How many lists of ids relabelling sorts: none, one, or those of the sources and the targets.
+    pub fn maps(&self) -> usize {
+        self.naming.as_ref().map_or(self.sorted_ids().len(), |naming| naming.maps())
+    }
+
+    /// Those lists, once it is numbered.
+    pub fn sorted_ids(&self) -> &[Ids] {
+        self.numbered.as_ref().map_or(&[], |edges| &edges.maps)
+    }
+
+    /// The ids of its rows and of its columns, once it is numbered.
+    pub fn ids(&self) -> [Option<Ids>; 2] {
+        let edges = self.numbered.as_ref().filter(|_| self.recipe.offset == [0; 2]);
+        let mut ids = edges.map(|edges| edges.ids.clone()).unwrap_or_default();
+        ids.rotate_left(self.recipe.transpose.into());
+        ids
     }
 
     /// What importing it is likely to give, from its header or from a sample of its start.
@@ -65,6 +111,9 @@ impl Listed {
         site: Site<'_>,
     ) -> Result<Store> {
         StoreWriter::check_weights(&to, dtype)?;
+        if let Some(numbered) = self.numbered(site)? {
+            return numbered.import(nodes, to, codec, dtype, site);
+        }
         let reading = Reading { nodes: nodes.or(self.reading.nodes), ..self.reading };
         import_source(&*self.source, &self.name, &reading, to, codec, dtype, site)
     }

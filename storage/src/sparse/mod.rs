@@ -7,7 +7,9 @@
 pub(crate) mod edges;
 mod import;
 mod listed;
+mod market;
 mod npz;
+mod ogb;
 mod pairs;
 mod recipe;
 mod smtx;
@@ -17,7 +19,9 @@ use spmill_matrix::{Bytes, Dtype, Duplicates, SparseStats};
 
 pub(crate) use self::{
     import::import_source,
+    market::{Market, MarketArray},
     npz::Npz,
+    ogb::Ogb,
     pairs::Pairs,
     smtx::Smtx,
     zeros::{Filled, NonZeros},

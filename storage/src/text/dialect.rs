@@ -1,6 +1,11 @@
-//! How a line parts into fields, and how a field is a number.
+//! How a row parts into fields.
 
-use super::{number::Number, quote};
+use std::borrow::Cow;
+
+use super::quote;
+
+/// The most columns of a table.
+const MAX_COLUMNS: usize = 100_000;
 
 /// What stands between fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,7 +17,7 @@ pub(crate) enum Separator {
 
 impl Separator {
     /// The usual ones. Where two explain a sample equally well, the earlier is meant.
-    pub(super) const ALL: [Self; 5] =
+    pub const ALL: [Self; 5] =
         [Self::Byte(b'\t'), Self::Byte(b';'), Self::Byte(b'|'), Self::Byte(b','), Self::Blanks];
 
     #[inline(always)]
@@ -23,7 +28,19 @@ impl Separator {
         }
     }
 
-    /// Replaces `fields` with those of `line`, less their quotes and padding.
+    /// The fields of a line that may not be a row: bare, and less empty ones at the end.
+    pub fn fields(self, line: &[u8]) -> Vec<&[u8]> {
+        let mut fields = Vec::new();
+        // Reading it as a row will say what is wrong with it.
+        if self.split(line, &mut fields).is_err() && fields.len() < 2 {
+            return vec![line];
+        }
+        fields.iter_mut().for_each(|field| *field = bare(field));
+        while fields.len() > 1 && fields.pop_if(|field| field.is_empty()).is_some() {}
+        fields
+    }
+
+    /// Replaces `fields` with those of `line`, less their padding. They keep their quotes.
     pub fn split<'a>(self, line: &'a [u8], fields: &mut Vec<&'a [u8]>) -> Result<(), String> {
         fields.clear();
         let mut rest = if self == Self::Blanks { trim(line) } else { line };
@@ -37,14 +54,17 @@ impl Separator {
                 quoted ^= quotes && byte == b'"';
                 !quoted && self.is(byte)
             });
-            if quoted {
-                return Err(
-                    "a quote is not closed; close it, or take the line break out of that field"
-                        .into(),
-                );
-            }
             let field = trim(&rest[..end.unwrap_or(rest.len())]);
-            fields.push(if let [b'"', inner @ .., b'"'] = field { trim(inner) } else { field });
+            let strays = || !field.ends_with(b"\"") && field.iter().any(|b| b"\r\n".contains(b));
+            if quoted || quotes && strays() {
+                return Err("a quote is not closed; close it, or double it inside quotes".into());
+            }
+            if fields.len() == MAX_COLUMNS {
+                return Err(format!(
+                    "it has more fields than the limit of {MAX_COLUMNS}; save the table as .npy"
+                ));
+            }
+            fields.push(field);
             match end {
                 Some(end) => rest = &rest[end + 1..],
                 None => return Ok(()),
@@ -54,12 +74,36 @@ impl Separator {
 }
 
 /// Drops white space, and the no-break spaces of text that came from a web page.
+#[inline]
 fn trim(field: &[u8]) -> &[u8] {
+    if [field.first(), field.last()].into_iter().flatten().all(u8::is_ascii_graphic) {
+        return field;
+    }
     str::from_utf8(field).map_or(field.trim_ascii(), |text| text.trim().as_bytes())
 }
 
+/// A field as a number or a name: without its quotes, or padding inside them.
+#[inline]
+pub(crate) fn bare(field: &[u8]) -> &[u8] {
+    if let [b'"', inner @ .., b'"'] = field { trim(inner) } else { field }
+}
+
+/// A field as text: just what its quotes hold.
+pub(crate) fn unquoted(field: &[u8]) -> Cow<'_, [u8]> {
+    let [b'"', inner @ .., b'"'] = field else { return field.into() };
+    if !inner.contains(&b'"') {
+        return inner.into();
+    }
+    let mut odd = false;
+    let kept = inner.iter().copied().filter(|&byte| {
+        odd = byte == b'"' && !odd;
+        odd || byte != b'"'
+    });
+    kept.collect::<Vec<_>>().into()
+}
+
 /// Whether a line is a comment, or a row with nothing in it.
-pub(super) fn is_void(line: &[u8]) -> bool {
+pub(crate) fn is_void(line: &[u8]) -> bool {
     is_comment(line) || trim(line).iter().all(|byte| b" \t,;|\"".contains(byte))
 }
 
@@ -89,11 +133,12 @@ impl Dialect {
         width: usize,
         fields: &mut Vec<&'a [u8]>,
     ) -> Result<bool, String> {
-        if is_void(line) {
+        // That is how pandas writes a missing value in a table of one column.
+        if is_void(line) && (width, line) != (1, b"\"\"") {
             return Ok(false);
         }
         self.separator.split(line, fields)?;
-        while fields.len() > width && fields.pop_if(|field| field.is_empty()).is_some() {}
+        while fields.len() > width && fields.pop_if(|field| bare(field).is_empty()).is_some() {}
         if fields.len() != width {
             return Err(format!(
                 "{} has {} field{} where the table has {width}; correct it, or start it with `#` \
@@ -104,18 +149,5 @@ impl Dialect {
             ));
         }
         Ok(true)
-    }
-
-    /// The value of a field, if it is a number, or why that is in doubt.
-    pub fn number(&self, field: &[u8]) -> Result<Option<f64>, String> {
-        match Number::parse(field) {
-            Some(number) if number.groups && number.mark != Some(self.mark) => Err(format!(
-                "{} may hold a decimal mark or a thousands separator; save the file without \
-                 thousands separators, and with `{}` as the decimal mark",
-                quote(field),
-                char::from(self.mark)
-            )),
-            number => Ok(number.map(|number| number.value)),
-        }
     }
 }

@@ -1,17 +1,24 @@
-//! Tables in plain text, as programs and spreadsheets save them: lines, fields and numbers.
+//! Text as programs and spreadsheets save it: compression, rows, fields and numbers.
 //!
-//! A line is a row. That is what lets threads parse any two parts of a file apart from each other.
+//! A row is a line, unless a quoted field holds line breaks. Text is cut between rows, which lets
+//! threads parse any two parts of a file apart from each other.
 
 mod dialect;
-mod lines;
+mod header;
 mod number;
-mod table;
+mod parsing;
+mod rows;
+mod sample;
+mod stream;
 
 pub(crate) use self::{
-    dialect::Dialect,
-    lines::{Text, cut, split_line},
-    number::leading_digits,
-    table::{Header, Table},
+    dialect::{Dialect, Separator, bare, is_void, unquoted},
+    header::Expected,
+    number::{Number, integer, leading_digits, truth},
+    parsing::{Batch, Fault, Parser, Parsing, each_row},
+    rows::Text,
+    sample::Sample,
+    stream::Packing,
 };
 
 /// Some bytes of a file, made safe and short for a message.

@@ -1,5 +1,7 @@
 //! Numbers, with a decimal point or a decimal comma.
 
+use super::quote;
+
 /// The value and the length of the digits that `text` starts with, if there are 1 to 10.
 #[inline(always)]
 pub(crate) fn leading_digits(text: &[u8]) -> Option<(u64, usize)> {
@@ -23,9 +25,28 @@ pub(crate) fn leading_digits(text: &[u8]) -> Option<(u64, usize)> {
     Some((value, len))
 }
 
+/// The exact value of a whole number of up to 64 bits that is written as one.
+#[inline]
+pub(crate) fn integer(field: &[u8]) -> Option<i128> {
+    let (sign, digits) = match field {
+        [b'-', digits @ ..] => (-1, digits),
+        [b'+', digits @ ..] | digits => (1, digits),
+    };
+    let size = digits.iter().try_fold(0u64, |size, byte| {
+        size.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into())
+    });
+    size.filter(|_| !digits.is_empty()).map(|size| sign * i128::from(size))
+}
+
+/// `true` or `false`, in any case.
+pub(crate) fn truth(field: &[u8]) -> Option<bool> {
+    let is = |word: &[u8]| field.eq_ignore_ascii_case(word);
+    (is(b"true") || is(b"false")).then(|| is(b"true"))
+}
+
 /// A number as it is written.
 #[derive(Clone, Copy)]
-pub(super) struct Number {
+pub(crate) struct Number {
     /// Its value if the mark is a decimal one.
     pub value: f64,
     /// The point or comma in it.
@@ -35,6 +56,20 @@ pub(super) struct Number {
 }
 
 impl Number {
+    /// The value of a field, if it is a number, in a file whose decimal mark is `mark`, or why that
+    /// is in doubt.
+    pub fn read(field: &[u8], mark: u8) -> Result<Option<f64>, String> {
+        match Self::parse(field) {
+            Some(number) if number.groups && number.mark != Some(mark) => Err(format!(
+                "{} may hold a decimal mark or a thousands separator; save the file without \
+                 thousands separators, and with `{}` as the decimal mark",
+                quote(field),
+                char::from(mark)
+            )),
+            number => Ok(number.map(|number| number.value)),
+        }
+    }
+
     pub fn parse(field: &[u8]) -> Option<Self> {
         let Some(at) = field.iter().position(|byte| matches!(byte, b'.' | b',')) else {
             return Some(Self {

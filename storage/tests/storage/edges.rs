@@ -38,6 +38,7 @@ fn weighted_spellings_read_alike() {
         "\"from\" \"to\" \"w\"\n\"1\" 0 1 2.5\n\"2\" 1 12 -1\n\"3\" 2 0 1000\n",
         "from to w\n1 0 1 2.5\n2 1 12 -1\n3 2 0 1000\n",
         "kind,from,to,w,note\na,0,1,2.5,\nb,1,12,-1,\"x, \"\"y\"\"\"\nc,2,0,1000,5\" wide\n",
+        "from,to,w,note\n0,1,2.5,\"two\n5,5,5,lines\"\n# a \"comment\n1,12,-1,\n2,0,1000,\"\"\"\"\n",
         ",0,1,2.5,\n,1,12,-1,\n,2,0,1000,\n",
         "0,1,2.5,1289241911\n1,12,-1,1289241941\n2,0,1000,1289243140\n",
     ] {
@@ -78,7 +79,6 @@ fn bad_lines_are_named() {
         ("0,1,2\n1,2,\n", &["line 2", "weight is missing", "--unweighted"]),
         ("0 1 {}\n1 2 {}\n", &["line 1", "`{}`", "--unweighted"]),
         ("0,x\n1,2\n", &["line 1", "`x`"]),
-        ("", &["empty"]),
         ("0,1\n#N/A,2\n", &["line 2", "`#N/A`"]),
         ("a,b\nn/a,1\n1,2\n", &["line 2", "`n/a`"]),
         ("x,1\n1,2\n", &["line 1", "`x`"]),
@@ -89,10 +89,11 @@ fn bad_lines_are_named() {
         ("from,to,w,W\n0,1,2,3\n", &["line 1", "`w`"]),
         ("0;1;1.234\n", &["line 1", "`1.234`", "thousands"]),
         ("0\t1\t0.5\n0\t1,000\t2\n", &["line 2", "`1,000`", "thousands"]),
-        ("from,to,note\n0,1,a\n1,2,\"b\n3,4,c\"\n", &["line 3", "quote"]),
+        ("from,to,note\n0,1,a\n1,2,\"b\n3,4,c\n", &["line 3", "quote"]),
+        ("from,to,note\n0,1,\"a\n2,3,\"b\"\n", &["line 2", "quote"]),
+        ("from,to,note\n0,1,\"a\r\nb\"\n1,x,c\n", &["line 4", "`x`", "--relabel"]),
         ("0 1\n1\0\0\0", &["line 2", "binary"]),
-        ("  %%matrixmarket matrix\n2 2 1\n1 1 1\n", &["Matrix Market", "save_npz"]),
-        (&format!("0 1\n{}", "7".repeat(1 << 20)), &["line 2", "longer than"]),
+        (&format!("0 1\n{}", "7".repeat(5 << 20)), &["line 2", "longer than"]),
     ] {
         assert_says(read(text), &[&["edges.txt"], words].concat());
     }
@@ -118,9 +119,11 @@ fn a_fault_deep_in_a_file_has_its_line() {
 fn other_formats_are_not_taken_for_text() {
     let rig = Rig::new();
     for (name, bytes, word) in [
-        ("a.csv.gz", &b"\x1f\x8b\x08\x08"[..], "gzip"),
-        ("a.txt", b"\x28\xb5\x2f\xfd", "zstd"),
-        ("a.MTX", b"2 2 1\n1 1 1\n", "Matrix Market"),
+        ("a.csv.gz", &b"\x1f\x8b\x08\x08"[..], "cut off"),
+        ("a.csv.gz", b"", "empty"),
+        ("a.csv.xz", b"\xfd7zXZ\0", "xz"),
+        ("a.txt", b"\x28\xb5\x2f\xfd", "cut off"),
+        ("a.MTX", b"2 2 1\n1 1 1\n", "banner"),
         ("a.bin", b"\x93NUMPY\x01\x00", ".npy"),
         ("a.parquet", b"PAR1", "Parquet"),
         ("a.spm", b"0 1\n", "not a .spm"),
@@ -138,7 +141,7 @@ fn weights_stay_exact() {
 
 #[test]
 fn a_file_may_have_no_edges() {
-    for text in ["# nothing\n", "source,target,weight\n"] {
+    for text in ["", "# nothing\n", "source,target,weight\n"] {
         assert_eq!(read(text).unwrap().stats().rows, 0);
     }
 }

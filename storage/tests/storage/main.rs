@@ -2,8 +2,11 @@
 
 mod edges;
 mod generate;
+mod ids;
+mod market;
 mod npz;
 mod reading;
 mod rig;
 mod sort;
 mod store;
+mod tables;

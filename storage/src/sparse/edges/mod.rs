@@ -1,95 +1,102 @@
-//! Edge lists in plain text. The edge `source target [weight]` is the entry A[target, source].
+//! Tables of edges. The edge `source target [weight]` is the entry A[target, source].
 
 mod columns;
 mod parser;
 
-use spmill_matrix::{Dtype, Duplicates, MAX_AXIS, Reading};
+use spmill_matrix::{Bytes, Dtype, Duplicates};
 
-use self::{columns::Role, parser::Parser};
+use self::parser::Parser;
+pub(crate) use self::{
+    columns::{asked, expected},
+    parser::{ENDS, node, weight},
+};
 use super::{Outline, Source, Wanted, Weights, fit_f32};
 use crate::{
-    Error, File, Result, Site, Unit,
-    crew::Crew,
+    Result, Site,
     entries::{Batches, Entry},
-    text::{Table, Text, cut, split_line},
+    input::Keys,
+    table::{Cell, Chain, Rows, Table},
+    text::quote,
 };
 
-/// The bytes of memory that a byte of text can take: itself, and a quarter of the entry `0 1\n`.
-const EXPANSION: usize = 1 + size_of::<Entry>() / 4;
-/// The least text that is worth a thread.
-const SHARE: usize = 64 << 10;
-
 pub(crate) struct Edges {
-    file: File,
-    parser: Parser,
-    /// The lines above the first row.
-    preamble: u64,
+    pub table: Table,
+    /// The columns of the source, the target and any weight. An empty table has none.
+    chosen: Vec<usize>,
     outline: Outline,
     notes: Vec<String>,
 }
 
 impl Edges {
-    pub fn open(file: &File, reading: &Reading) -> Result<Self> {
-        if file.size() == 0 {
-            return Err(file.invalid("the file is empty; copy or save it again"));
-        }
-        let table = Table::sample(file, columns::is_usual)?;
-        let mut notes = Vec::new();
-        let roles = columns::roles(&table, &mut notes).map_err(|problem| file.invalid(problem))?;
-        let parser = Parser { dialect: table.dialect, roles, bounds: [MAX_AXIS; 2] };
-        let parser = if reading.unweighted { without_weights(parser) } else { parser };
-        if table.rows.is_empty() {
+    pub fn new(table: Table, keys: &Keys) -> Result<Self> {
+        let (mut chosen, mut notes) = columns::choose(&table, &keys.fields)?;
+        chosen.truncate(if keys.reading.unweighted { 2 } else { 3 });
+        if table.rows == 0 {
             notes.push("there are no edges in it".into());
         }
 
-        let (mut nodes, mut fit, mut bytes) = (0, true, 0);
-        for row in &table.rows {
-            let edge = parser.careful(&row.text, &mut Vec::new());
-            if let Some(edge) = edge.map_err(|problem| at_line(file, row.number, &problem))? {
-                nodes = nodes.max(u64::from(edge.row.max(edge.column)) + 1);
-                fit &= fit_f32(edge.weight);
-                bytes += row.text.len() as u64 + 1;
+        let (mut nodes, mut fit) = (0, true);
+        if let Some(sample) = table.sample() {
+            let rows: Vec<_> = sample.rows.iter().map(|row| sample.fields(row)).collect();
+            let cells = |row: &Vec<_>| -> Option<Vec<_>> {
+                chosen
+                    .iter()
+                    .map(|&at| Some(Cell::Field(*row.get(at)?, sample.dialect.mark)))
+                    .collect()
+            };
+            for cells in rows.iter().filter_map(cells) {
+                let ids =
+                    cells[..2].iter().flat_map(|&cell| node(cell, 0, spmill_matrix::MAX_AXIS));
+                nodes = ids.fold(nodes, |nodes, id| nodes.max(u64::from(id) + 1));
+                fit &= weight(&cells).is_ok_and(fit_f32);
+            }
+            // Nothing else tells a header of unusual names from an edge between two words.
+            if let ([first, later @ ..], None, true) =
+                (&rows[..], &sample.header, keys.names_nodes())
+                && first.iter().all(|id| id.iter().any(u8::is_ascii_alphabetic))
+                && !later.iter().flatten().any(|id| first.contains(id))
+            {
+                let (line, text) = (sample.rows[0].number, quote(&sample.rows[0].text));
+                notes.push(format!(
+                    "line {line}, {text}, is taken for an edge; if it is a header, name its \
+                     columns with --source and --target"
+                ));
             }
         }
-        let sampled = table.rows.len() as u64;
-        let nnz = if table.complete {
-            sampled
-        } else {
-            file.size().saturating_mul(sampled) / bytes.max(1)
-        };
-        let likely = if fit { Dtype::F32 } else { Dtype::F64 };
-        let weights = if parser.roles.contains(&Role::Weight) {
-            Weights::Narrowest { likely }
-        } else {
-            Weights::None
-        };
+        let weights = chosen.get(2).map_or(Weights::None, |&column| {
+            let likely = if fit { Dtype::F32 } else { Dtype::F64 };
+            table.headings[column].dtype.map_or(Weights::Narrowest { likely }, Weights::of)
+        });
         let outline = Outline {
             edges: true,
             shape_known: false,
             shape: [nodes; 2],
-            nnz,
+            nnz: table.rows,
             weights,
             repeats: Duplicates::Keep,
             sorted: false,
         };
-
-        let header = table.header.as_ref().map_or(0, |header| header.line);
-        let preamble = table.rows.first().map_or(header, |row| row.number - 1);
-        Ok(Self { file: file.clone(), parser, preamble, outline, notes })
+        Ok(Self { table, chosen, outline, notes })
     }
-}
 
-fn without_weights(mut parser: Parser) -> Parser {
-    parser
-        .roles
-        .iter_mut()
-        .filter(|role| **role == Role::Weight)
-        .for_each(|role| *role = Role::Unused);
-    parser
-}
+    /// Says what the user might not expect of how it is read.
+    pub fn tell(&self, site: Site<'_>) {
+        self.table.tell(&self.notes, site);
+    }
 
-fn at_line(file: &File, line: u64, problem: &str) -> Error {
-    file.invalid(format!("line {line}: {problem}"))
+    fn columns(&self, weighted: bool) -> &[usize] {
+        &self.chosen[..self.chosen.len().min(2 + usize::from(weighted))]
+    }
+
+    /// Begins a pass that shows `rows` the source, the target and any weight.
+    pub fn scan<'a, R: Rows + 'a>(
+        &'a self,
+        weighted: bool,
+        rows: R,
+        site: Site<'a>,
+    ) -> Result<Chain<'a, R>> {
+        self.table.scan("reading edges", self.columns(weighted), rows, site)
+    }
 }
 
 impl Source for Edges {
@@ -98,78 +105,18 @@ impl Source for Edges {
     }
 
     fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
-        for note in &self.notes {
-            site.progress.note(&format!("{}: {note}", self.file.path().display()));
-        }
-        site.progress.begin("reading edges", self.file.size(), Unit::Bytes);
-        // A quarter of the memory is left for the threads' stacks and fields.
-        let block = site.memory.0 as usize * 3 / 4 / EXPANSION;
-        let crew = Crew::new(site.threads.min(block / SHARE));
-        let parser = Parser { bounds: wanted.bounds, ..self.parser.clone() };
-        Ok(Box::new(Parsing {
-            edges: self,
-            parser: if wanted.weighted { parser } else { without_weights(parser) },
-            text: Text::new(&self.file, block, site.progress),
-            parsed: vec![Vec::new(); crew.threads()],
-            handed: crew.threads(),
-            crew,
-            lines: 0,
-        }))
+        self.tell(site);
+        let parser = Parser::new(&self.table, self.columns(wanted.weighted), wanted.bounds);
+        Ok(Box::new(self.scan(wanted.weighted, parser, site)?))
+    }
+
+    fn appetite(&self) -> Bytes {
+        self.table.appetite(self.chosen.len())
     }
 }
 
-struct Parsing<'a> {
-    edges: &'a Edges,
-    parser: Parser,
-    text: Text<'a>,
-    crew: Crew,
-    /// Each thread's edges from the last block, and how many of those lists are handed out.
-    parsed: Vec<Vec<Entry>>,
-    handed: usize,
-    /// Lines before the next block.
-    lines: u64,
-}
-
-impl Parsing<'_> {
-    /// Parses a block on all threads. Says whether there was one.
-    fn parse_block(&mut self) -> Result<bool> {
-        let (file, mut block) = (&self.edges.file, self.text.next()?);
-        if block.is_empty() {
-            return Ok(false);
-        }
-        while self.lines < self.edges.preamble && !block.is_empty() {
-            self.lines += 1;
-            split_line(&mut block).map_err(|problem| at_line(file, self.lines, &problem))?;
-        }
-
-        let shares = (1..=self.parsed.len()).rev().map(|left| {
-            let end = if left == 1 { block.len() } else { cut(block, block.len() / left) };
-            block.split_off(..end).expect("a cut is inside the block")
-        });
-        let parser = &self.parser;
-        let counts = self.crew.map(shares.zip(&mut self.parsed), |(share, list)| {
-            // The lists' lengths lie side by side, so each thread works on a copy of its own.
-            let mut edges = std::mem::take(list);
-            edges.clear();
-            let lines = parser.parse(share, &mut edges);
-            *list = edges;
-            lines
-        });
-        for count in counts {
-            self.lines += count
-                .map_err(|(before, problem)| at_line(file, self.lines + before + 1, &problem))?;
-        }
-        self.handed = 0;
-        Ok(true)
-    }
-}
-
-impl Batches for Parsing<'_> {
+impl Batches for Chain<'_, Parser> {
     fn next(&mut self) -> Result<Option<&mut [Entry]>> {
-        if self.handed == self.parsed.len() && !self.parse_block()? {
-            return Ok(None);
-        }
-        self.handed += 1;
-        Ok(Some(&mut self.parsed[self.handed - 1]))
+        Ok(self.next()?.map(|edges| &mut edges[..]))
     }
 }

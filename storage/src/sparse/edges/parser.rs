@@ -1,134 +1,143 @@
-//! Lines to edges. A quick path takes the plainest lines, and leaves every other, and so every
-//! error, to the careful one.
+//! Rows to edges between numbered nodes.
 
 use spmill_matrix::MAX_AXIS;
 
-use super::columns::Role;
 use crate::{
     entries::Entry,
-    text::{Dialect, leading_digits, quote, split_line},
+    table::{Cell, Rows, Table},
+    text::{Batch, Dialect, leading_digits},
 };
 
-/// The quick path looks no further along a line than this.
-const QUICK_LINE: usize = 1 << 10;
+/// What a column is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Source,
+    Target,
+    Weight,
+    Unused,
+}
 
-/// Reads the rows of one table.
-#[derive(Clone)]
+impl Batch for Vec<Entry> {
+    /// The shortest edge is `0 1\n`.
+    const EXPANSION: usize = size_of::<Entry>() / 4;
+
+    fn clear(&mut self) {
+        self.clear();
+    }
+}
+
+/// Reads the cells of a source, a target and perhaps a weight.
 pub(super) struct Parser {
-    pub dialect: Dialect,
-    pub roles: Vec<Role>,
-    /// Of targets, and of sources.
-    pub bounds: [u64; 2],
+    /// What sources, and targets, stay below.
+    bounds: [u64; 2],
+    /// How a line of text is laid out.
+    layout: Option<(Dialect, Vec<Role>)>,
 }
 
 impl Parser {
-    /// Appends the edges in `text`, and returns the number of lines. An error comes with the
-    /// number of lines before the bad one.
-    pub fn parse(&self, mut text: &[u8], edges: &mut Vec<Entry>) -> Result<u64, (u64, String)> {
-        let (mut lines, mut fields) = (0, Vec::new());
-        while !text.is_empty() {
-            if let Some((edge, len)) = self.quick(&text[..text.len().min(QUICK_LINE)]) {
-                edges.push(edge);
-                text = &text[len..];
-            } else {
-                let edge = split_line(&mut text).and_then(|line| self.careful(line, &mut fields));
-                edges.extend(edge.map_err(|problem| (lines, problem))?);
+    pub fn new(table: &Table, chosen: &[usize], [rows, columns]: [u64; 2]) -> Self {
+        let layout = table.sample().and_then(|sample| {
+            let mut roles = vec![Role::Unused; sample.width];
+            for (&column, role) in chosen.iter().zip([Role::Source, Role::Target, Role::Weight]) {
+                (std::mem::replace(&mut roles[column], role) == Role::Unused).then_some(())?;
             }
-            lines += 1;
-        }
-        Ok(lines)
+            Some((sample.dialect, roles)).filter(|_| !chosen.is_empty())
+        });
+        Self { bounds: [columns, rows], layout }
+    }
+}
+
+impl Rows for Parser {
+    type Batch = Vec<Entry>;
+
+    #[inline]
+    fn row(&self, cells: &[Cell<'_>], edges: &mut Vec<Entry>) -> Result<(), String> {
+        let (column, row) =
+            (node(cells[0], 0, self.bounds[0])?, node(cells[1], 1, self.bounds[1])?);
+        edges.push(Entry { row, column, weight: weight(cells)? });
+        Ok(())
     }
 
-    /// The edge and the length of a line that has bare numbers between single separators.
+    /// Takes a line that has bare numbers between single separators.
     #[inline(always)]
-    fn quick(&self, line: &[u8]) -> Option<(Entry, usize)> {
-        let separator = self.dialect.separator;
-        let (mut edge, mut at) = (Entry::at(0, 1.0), 0);
-        for (column, &role) in self.roles.iter().enumerate() {
-            if column > 0 {
-                at += line.get(at).filter(|&&byte| separator.is(byte)).map(|_| 1)?;
+    fn quick(&self, line: &[u8], edges: &mut Vec<Entry>) -> Option<usize> {
+        let (Dialect { separator, mark }, roles) = self.layout.as_ref()?;
+        let after = |at: usize| line.get(at).filter(|&&byte| separator.is(byte)).map(|_| at + 1);
+        let node = |at: usize, end: usize| {
+            let (id, len) = leading_digits(&line[at..]).filter(|&(id, _)| id < self.bounds[end])?;
+            Some((id as u32, at + len))
+        };
+        let (mut edge, mut at, mut rest) = (Entry::at(0, 1.0), 0, &roles[..]);
+        if let [Role::Source, Role::Target, others @ ..] = rest {
+            (edge.column, at) = node(0, 0)?;
+            (edge.row, at) = node(after(at)?, 1)?;
+            rest = others;
+        }
+        for role in rest {
+            if at > 0 {
+                at = after(at)?;
             }
-            let rest = &line[at..];
-            at += match role {
-                Role::Source | Role::Target => {
-                    let bound = self.bounds[usize::from(role == Role::Source)];
-                    let (id, len) = leading_digits(rest).filter(|&(id, _)| id < bound)?;
-                    *if role == Role::Source { &mut edge.column } else { &mut edge.row } =
-                        id as u32;
-                    len
-                }
+            let field = &line[at..];
+            match role {
+                Role::Source => (edge.column, at) = node(at, 0)?,
+                Role::Target => (edge.row, at) = node(at, 1)?,
                 Role::Weight => {
                     let len;
-                    (edge.weight, len) = fast_float2::parse_partial(rest).ok()?;
-                    (self.dialect.mark == b'.' || !rest[..len].contains(&b'.')).then_some(len)?
+                    (edge.weight, len) = fast_float2::parse_partial(field).ok()?;
+                    at += (*mark == b'.' || !field[..len].contains(&b'.')).then_some(len)?;
                 }
                 Role::Unused => {
                     let bare = |&&byte: &&u8| (b'&'..=b'~').contains(&byte) && !separator.is(byte);
-                    Some(rest.iter().take_while(bare).count()).filter(|&len| len > 0)?
+                    at += Some(field.iter().take_while(bare).count()).filter(|&len| len > 0)?;
                 }
-            };
+            }
         }
-        match line[at..] {
-            _ if at == 0 => None,
-            [b'\n', ..] => Some((edge, at + 1)),
-            [b'\r', b'\n', ..] => Some((edge, at + 2)),
-            _ => None,
-        }
+        matches!(line.get(at), Some(b'\n' | b'\r')).then(|| edges.push(edge)).map(|()| at)
     }
+}
 
-    /// The edge on any line, unless it is empty or a comment.
-    pub fn careful<'a>(
-        &self,
-        line: &'a [u8],
-        fields: &mut Vec<&'a [u8]>,
-    ) -> Result<Option<Entry>, String> {
-        if !self.dialect.row(line, self.roles.len(), fields)? {
-            return Ok(None);
-        }
-        let mut edge = Entry::at(0, 1.0);
-        for (&field, role) in fields.iter().zip(&self.roles) {
-            match role {
-                Role::Source => edge.column = self.id("source", field)?,
-                Role::Target => edge.row = self.id("target", field)?,
-                Role::Weight => edge.weight = self.weight(field)?,
-                Role::Unused => {}
-            }
-        }
-        Ok(Some(edge))
+/// What an edge's ends are called.
+pub(crate) const ENDS: [&str; 2] = ["source", "target"];
+
+/// The number of the node at one `end` of an edge.
+#[inline]
+pub(crate) fn node(cell: Cell<'_>, end: usize, bound: u64) -> Result<u32, String> {
+    match cell.whole() {
+        Ok(Some(id)) if (0..bound.into()).contains(&id) => Ok(id as u32),
+        _ => Err(not_a_node(cell, ENDS[end], bound)),
     }
+}
 
-    fn id(&self, end: &str, field: &[u8]) -> Result<u32, String> {
-        const RENUMBER: &str = "number the nodes 0, 1, 2 and so on";
-        let problem = match (self.dialect.number(field)?, self.bounds[usize::from(end == "source")])
-        {
-            _ if field.is_empty() => return Err(format!("the {end} is missing; fill it in")),
-            (None, _) => {
-                format!("is not a number; {RENUMBER}, or start the line with `#` to skip it")
-            }
-            (Some(id), _) if id < 0.0 => format!("is negative; {RENUMBER}"),
-            (Some(id), _) if id.fract() != 0.0 => {
-                format!("is not a whole number; {RENUMBER}, without thousands separators")
-            }
-            (Some(id), _) if id >= MAX_AXIS as f64 => {
-                format!("is past the largest possible id, {}; {RENUMBER}", MAX_AXIS - 1)
-            }
-            (Some(id), nodes) if id >= nodes as f64 => format!(
-                "is past the graph's {nodes} nodes, whose ids count from 0; that size comes from \
-                 --nodes, or else from the rows of the features, so correct it or the ids"
-            ),
-            (Some(id), _) => return Ok(id as u32),
+#[cold]
+fn not_a_node(cell: Cell<'_>, end: &str, bound: u64) -> String {
+    const RENUMBER: &str = "number the nodes 0, 1, 2 and so on, or use --relabel";
+    let problem = match cell.number() {
+        _ if cell.is_empty() => return format!("the {end} is missing; fill it in"),
+        Err(doubt) => return doubt,
+        Ok(Some(id)) if id < 0.0 => format!("is negative; {RENUMBER}"),
+        Ok(Some(id)) if id.fract() != 0.0 => format!("is not a whole number; {RENUMBER}"),
+        Ok(Some(id)) if id >= MAX_AXIS as f64 => {
+            format!("is past the largest possible id, {}; {RENUMBER}", MAX_AXIS - 1)
+        }
+        Ok(Some(id)) if id >= bound as f64 => format!(
+            "is past the {bound} nodes that it may name, whose ids count from 0; that size comes \
+             from --nodes or --shape, or else from the rows of the features, so correct it or the ids"
+        ),
+        Ok(_) => format!("is not a number; {RENUMBER}, or start the line with `#` to skip it"),
+    };
+    format!("the {end} {cell} {problem}")
+}
+
+/// The weight among an edge's cells, which is 1 if there is none.
+#[inline]
+pub(crate) fn weight(cells: &[Cell<'_>]) -> Result<f64, String> {
+    let Some(cell) = cells.get(2) else { return Ok(1.0) };
+    cell.number()?.ok_or_else(|| {
+        let problem = if cell.is_empty() {
+            "is missing".into()
+        } else {
+            format!("{cell} is not a plain number")
         };
-        Err(format!("the {end} {} {problem}", quote(field)))
-    }
-
-    fn weight(&self, field: &[u8]) -> Result<f64, String> {
-        self.dialect.number(field)?.ok_or_else(|| {
-            let problem = if field.is_empty() {
-                "is missing".into()
-            } else {
-                format!("{} is not a plain number", quote(field))
-            };
-            format!("the weight {problem}; correct it, or drop the weights with --unweighted")
-        })
-    }
+        format!("the weight {problem}; correct it, or drop the weights with --unweighted")
+    })
 }

@@ -1,0 +1,154 @@
+//! An id as a *key*: bytes that are equal for the same node, and that sort as the ids do.
+//!
+//! The first byte is the id's *space*: the set of nodes that it names. The rest is its text or, in
+//! a space of integers, a sign and eight bytes, most significant first.
+
+use std::borrow::Cow;
+
+use spmill_matrix::MAX_AXIS;
+use twox_hash::XxHash3_64;
+
+use crate::{
+    sparse::edges::{ENDS, node, weight},
+    table::{Cell, Rows},
+    text::{Batch, bare},
+};
+
+/// The longest id, in bytes.
+pub(super) const MAX_ID: usize = 16 << 10;
+
+/// What follows the space of a word that stands where only integers are known.
+const WORD: u8 = 2;
+
+/// How the ids in one column become keys.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Spelling {
+    /// As integers, on the chance that all of them are.
+    Hopeful,
+    /// As integers wherever they can be, because their node table has nothing else.
+    Integers,
+    Words,
+    /// They are the nodes' numbers already.
+    Numbers,
+}
+
+/// Whether a spreadsheet would run this text, or would once the apostrophes before it are gone. CSV
+/// results put one more apostrophe before such an id, and reading takes one off.
+pub(crate) fn is_formula(id: &[u8]) -> bool {
+    id.iter().find(|&&byte| byte != b'\'').is_some_and(|byte| b"=+-@\t\r".contains(byte))
+}
+
+/// The integer that a key stands for, in a space of them.
+pub(super) fn integer(key: &[u8]) -> Option<i128> {
+    let [_, sign @ ..WORD, ref bytes @ ..] = *key else { return None };
+    Some(i128::from(u64::from_be_bytes(bytes.try_into().ok()?)) + ((i128::from(sign) - 1) << 64))
+}
+
+/// The id that a key stands for.
+pub(super) fn text(key: &[u8], spelling: Spelling) -> Cow<'_, [u8]> {
+    match integer(key) {
+        _ if spelling == Spelling::Words => key[1..].into(),
+        Some(value) => value.to_string().into_bytes().into(),
+        None => key[2..].into(),
+    }
+}
+
+/// The keys of some rows, one after another.
+#[derive(Default)]
+pub(super) struct Keys {
+    bytes: Vec<u8>,
+    /// Each one's hash and length.
+    heads: Vec<(u32, u32)>,
+    pub weights: Vec<f64>,
+    /// A space in which integers were hoped for, and a word was found.
+    pub dashed: Option<u8>,
+}
+
+impl Keys {
+    /// Each key, with its hash.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], u32)> {
+        let mut bytes = &self.bytes[..];
+        self.heads.iter().map(move |&(hash, len)| {
+            (bytes.split_off(..len as usize).expect("it was written"), hash)
+        })
+    }
+
+    /// Adds the key of an id, or says what is wrong with it.
+    #[inline]
+    pub fn push(&mut self, cell: Cell<'_>, space: u8, spelling: Spelling) -> Result<&[u8], String> {
+        if cell.is_empty() || matches!(cell, Cell::Float(value) if value.is_nan()) {
+            return Err("is missing; fill it in".into());
+        }
+        let whole = match (spelling, cell) {
+            (Spelling::Words, _) | (Spelling::Hopeful, Cell::String(_)) => None,
+            // A number would lose the zeros of `007` and the sign of `+44`.
+            (Spelling::Hopeful, Cell::Field(field, _))
+                if matches!(bare(field), [b'0', b'0'..=b'9', ..] | [b'+', ..]) =>
+            {
+                None
+            }
+            _ => cell.whole()?,
+        };
+        let start = self.bytes.len();
+        self.bytes.push(space);
+        if let Some(value) = whole {
+            self.bytes.push(u8::from(value >= 0));
+            self.bytes.extend_from_slice(&(value as u64).to_be_bytes());
+        } else {
+            self.dashed = self.dashed.or((spelling == Spelling::Hopeful).then_some(space));
+            self.bytes.extend((spelling != Spelling::Words).then_some(WORD));
+            let id = cell.text();
+            if id.len() > MAX_ID {
+                return Err(format!("{cell} is longer than the limit of {MAX_ID} bytes"));
+            }
+            let guarded = matches!(cell, Cell::Field(..)) && id[0] == b'\'' && is_formula(&id);
+            self.bytes.extend_from_slice(&id[usize::from(guarded)..]);
+        }
+        let key = &self.bytes[start..];
+        self.heads.push((XxHash3_64::oneshot(key) as u32, key.len() as u32));
+        Ok(key)
+    }
+}
+
+impl Batch for Keys {
+    /// An integer of one digit, and its separator, become ten bytes and a head.
+    const EXPANSION: usize = 9;
+
+    fn clear(&mut self) {
+        self.bytes.clear();
+        self.heads.clear();
+        self.weights.clear();
+    }
+}
+
+/// Reads the keys of a node table's one column, or of an edge's two ends and then its weight.
+#[derive(Clone, Copy)]
+pub(super) struct Keyer<'a> {
+    /// Each column's space, and its spelling.
+    pub columns: &'a [(u8, Spelling)],
+    /// A key at which to stop, so as to learn its row, and what is wrong with it.
+    pub sought: Option<(&'a [u8], &'a str)>,
+}
+
+impl Rows for Keyer<'_> {
+    type Batch = Keys;
+
+    #[inline]
+    fn row(&self, cells: &[Cell<'_>], keys: &mut Keys) -> Result<(), String> {
+        for (end, (&cell, &(space, spelling))) in cells.iter().zip(self.columns).enumerate() {
+            let what = if self.columns.len() == 1 { "id" } else { ENDS[end] };
+            if spelling == Spelling::Numbers {
+                node(cell, end, MAX_AXIS)?;
+            }
+            let key = keys.push(cell, space, spelling);
+            let key = key.map_err(|problem| format!("the {what} {problem}"))?;
+            if let Some((_, problem)) = self.sought.filter(|(sought, _)| *sought == key) {
+                return Err(format!("the {what} {cell} {problem}"));
+            }
+        }
+        if cells.len() > 2 {
+            keys.weights.push(weight(cells)?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,315 @@
+//! Gives the ends of edges their numbers: by sorted order, or by their rows in node tables.
+
+use std::{path::PathBuf, sync::Arc};
+
+use bytemuck::{Pod, Zeroable};
+use spmill_matrix::{Bytes, MAX_AXIS, UnknownIds};
+
+use super::{
+    IdWriter, Ids, Nodes, Tape,
+    dictionary::Dictionary,
+    key::{self, Keyer, Keys, Spelling},
+    numbered::{Chunk, Numbered, UNKNOWN},
+    runs::Runs,
+};
+use crate::{
+    Error, File, Record, Result, Site, Sorter, Unit,
+    crew::Crew,
+    entries::BATCH,
+    input,
+    sparse::{Pairs, Source, edges::Edges},
+    table::{Cell, Rows},
+    text::{Batch, quote},
+};
+
+/// Where the edges are.
+pub(crate) enum Ends {
+    Table(Arc<Edges>),
+    Array(Arc<Pairs>),
+}
+
+/// A set of nodes, and what numbers them.
+enum Space {
+    Sorted,
+    Table(Arc<Nodes>),
+    Numbers,
+}
+
+/// Edges whose ends have still to be numbered.
+pub(crate) struct Naming {
+    name: PathBuf,
+    ends: Ends,
+    /// That of both ends, or that of the sources and that of the targets.
+    spaces: Vec<Space>,
+    drops: bool,
+}
+
+/// The number of the node whose key has this slot.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Assigned {
+    slot: u64,
+    number: u64,
+}
+
+impl Record for Assigned {
+    fn key(&self) -> u64 {
+        self.slot
+    }
+}
+
+/// What reading the ids leaves behind.
+struct Gathered {
+    runs: Runs,
+    /// Each space's first slot, which is that of its table's first row, and then the edges' first.
+    starts: Vec<u64>,
+    places: File,
+    weights: File,
+    chunks: Vec<Chunk>,
+}
+
+impl Naming {
+    pub fn new(ends: Ends, name: PathBuf, keys: &input::Keys) -> Self {
+        let space = |table: &Option<Arc<Nodes>>| match table {
+            Some(table) => Space::Table(table.clone()),
+            None if keys.reading.relabel => Space::Sorted,
+            None => Space::Numbers,
+        };
+        let shared = match &keys.nodes {
+            [Some(sources), Some(targets)] => Arc::ptr_eq(sources, targets),
+            [None, None] => keys.reading.shape.is_none_or(|[rows, columns]| rows == columns),
+            _ => false,
+        };
+        let spaces = keys.nodes.iter().take(if shared { 1 } else { 2 }).map(space).collect();
+        Self { name, ends, spaces, drops: keys.reading.unknown == Some(UnknownIds::Drop) }
+    }
+
+    /// How many lists of ids relabelling makes.
+    pub fn maps(&self) -> usize {
+        self.spaces.iter().filter(|space| matches!(space, Space::Sorted)).count()
+    }
+
+    pub fn number(&self, site: Site<'_>) -> Result<Numbered> {
+        let spelling = |space: &Space| match space {
+            Space::Sorted => Ok(Spelling::Hopeful),
+            Space::Table(table) if table.ids(site)?.integers => Ok(Spelling::Integers),
+            Space::Table(_) => Ok(Spelling::Words),
+            Space::Numbers => Ok(Spelling::Numbers),
+        };
+        let mut spellings = self.spaces.iter().map(spelling).collect::<Result<Vec<_>>>()?;
+        if let Ends::Table(edges) = &self.ends {
+            edges.tell(site);
+        }
+        loop {
+            match self.gather(&spellings, site)? {
+                Ok(gathered) => return self.assign(gathered, &spellings, site),
+                Err(space) => spellings[usize::from(space)] = Spelling::Words,
+            }
+        }
+    }
+
+    fn source(&self) -> &dyn Source {
+        match &self.ends {
+            Ends::Table(edges) => &**edges,
+            Ends::Array(pairs) => &**pairs,
+        }
+    }
+
+    /// Shows `visit` the edges' keys, for as long as it says to go on.
+    fn each_batch(
+        &self,
+        spellings: &[Spelling],
+        sought: Option<(&[u8], &str)>,
+        site: Site<'_>,
+        mut visit: impl FnMut(&Keys) -> Result<bool>,
+    ) -> Result<()> {
+        let columns = [0, spellings.len() - 1].map(|space| (space as u8, spellings[space]));
+        let keyer = Keyer { columns: &columns, sought };
+        let pairs = match &self.ends {
+            Ends::Array(pairs) => pairs,
+            Ends::Table(edges) => {
+                let mut scan = edges.scan(true, keyer, site)?;
+                while scan.next()?.map_or(Ok(false), |keys| visit(keys))? {}
+                return Ok(());
+            }
+        };
+        let (mut ids, mut keys, mut edge) = (pairs.ids(site.progress)?, Keys::default(), 0..);
+        let cell = |&id: &u64| {
+            if pairs.value(id) < 0 { Cell::Signed(id as i64) } else { Cell::Unsigned(id) }
+        };
+        while let Some([sources, targets]) = ids.next()? {
+            keys.clear();
+            for ((source, target), edge) in sources.iter().zip(targets).zip(&mut edge) {
+                let at_edge =
+                    |problem| Error::invalid(&self.name, format!("edge {edge}: {problem}"));
+                keyer.row(&[cell(source), cell(target)], &mut keys).map_err(at_edge)?;
+            }
+            visit(&keys)?;
+        }
+        Ok(())
+    }
+
+    /// Reads the node tables' ids and then the edges, unless it finds a word among the integers that
+    /// were hoped for in some space.
+    fn gather(
+        &self,
+        spellings: &[Spelling],
+        site: Site<'_>,
+    ) -> Result<std::result::Result<Gathered, u8>> {
+        let Bytes(memory) = site.memory;
+        let reading = (memory / 8).min(site.threads as u64 * (8 << 20));
+        let reading = self.source().appetite().0.clamp(reading, memory / 2);
+        let mut dictionary = Dictionary::new(memory - reading - (1 << 20))?;
+        let (mut runs, crew, mut starts) = (Runs::new(site)?, Crew::new(site.threads), vec![0]);
+        for (space, (kind, &spelling)) in (0..).zip(self.spaces.iter().zip(spellings)) {
+            if let Space::Table(table) = kind {
+                let (ids, mut keys) = (table.ids(site)?, Keys::default());
+                site.progress.begin("sorting ids", ids.count(), Unit::Rows);
+                let mut reader = ids.reader();
+                for row in 0..ids.count() {
+                    keys.clear();
+                    let known = keys.push(Cell::String(reader.read()?), space, spelling).map(drop);
+                    known.map_err(|problem| {
+                        Error::invalid(table.name(), format!("an id {problem}"))
+                    })?;
+                    let ((key, hash), next) = (keys.iter().next().expect("one"), dictionary.len());
+                    if let place = dictionary.place(key, hash)?
+                        && place != next
+                    {
+                        let first = row - u64::from(next - place);
+                        return Err(repeated(table, &key::text(key, spelling), [first, row]));
+                    }
+                    if dictionary.is_full() || row + 1 == ids.count() {
+                        site.progress.advance(dictionary.len().into())?;
+                        runs.add(&mut dictionary, &crew)?;
+                    }
+                }
+            }
+            starts.push(runs.slots);
+        }
+
+        let (mut places, mut weights) = (Tape::new(site)?, Tape::new(site)?);
+        let (mut chunks, mut edges, mut dashed) = (Vec::new(), 0, None);
+        let mut end_chunk = |dictionary: &mut Dictionary, edges: &mut u64| {
+            chunks.push(Chunk { edges: std::mem::take(edges), ids: dictionary.len() });
+            runs.add(dictionary, &crew)
+        };
+        self.each_batch(spellings, None, Site { memory: Bytes(reading), ..site }, |keys| {
+            dashed = keys.dashed;
+            for ((key, hash), is_target) in keys.iter().zip([false, true].into_iter().cycle()) {
+                places.put(&dictionary.place(key, hash)?.to_le_bytes())?;
+                edges += u64::from(is_target);
+                if is_target && dictionary.is_full() {
+                    end_chunk(&mut dictionary, &mut edges)?;
+                }
+            }
+            weights.put(bytemuck::cast_slice(&keys.weights)).map(|()| dashed.is_none())
+        })?;
+        if let Some(space) = dashed {
+            return Ok(Err(space));
+        }
+        end_chunk(&mut dictionary, &mut edges)?;
+        Ok(Ok(Gathered {
+            runs,
+            starts,
+            places: places.finish()?,
+            weights: weights.finish()?,
+            chunks,
+        }))
+    }
+
+    fn assign(
+        &self,
+        gathered: Gathered,
+        spellings: &[Spelling],
+        site: Site<'_>,
+    ) -> Result<Numbered> {
+        let Gathered { runs, starts, places, weights, chunks } = gathered;
+        let (edges_start, share) = (starts[self.spaces.len()], site.memory.0 / 4);
+        let mut sorter = Sorter::new(Site { memory: Bytes(2 * share), ..site })?;
+        let maps = self.spaces.iter().map(|_| IdWriter::new(site));
+        let (mut maps, mut sizes) = (maps.collect::<Result<Vec<_>>>()?, [0; 2]);
+        // The last key, the number of its node, and the keys that have not been reported.
+        let (mut last, mut number, mut unreported) = (Vec::new(), 0, 0);
+        site.progress.begin("numbering ids", runs.slots, Unit::Entries);
+        runs.merge(Site { memory: Bytes(share), ..site }, |key, slot| {
+            let (space, is_new) = (usize::from(key[0]), key != last);
+            let (id, row) = (|| key::text(key, spellings[space]), slot - starts[space]);
+            number = match &self.spaces[space] {
+                Space::Table(table) if slot < edges_start && !is_new => {
+                    return Err(repeated(table, &id(), [number, row]));
+                }
+                _ if !is_new => number,
+                Space::Table(_) if slot < edges_start => row,
+                Space::Table(_) if self.drops => UNKNOWN.into(),
+                Space::Table(table) => {
+                    return Err(self.unknown(
+                        key,
+                        table,
+                        spellings,
+                        Site { memory: Bytes(share), ..site },
+                    ));
+                }
+                Space::Numbers => key::integer(key).expect("it was checked") as u64,
+                Space::Sorted if sizes[space] == MAX_AXIS => {
+                    let problem = format!("it has more ids than the limit of {MAX_AXIS}");
+                    return Err(Error::invalid(&self.name, problem));
+                }
+                Space::Sorted => maps[space].push(&id()).map(|()| sizes[space])?,
+            };
+            if is_new {
+                key.clone_into(&mut last);
+                sizes[space] = number + 1;
+            }
+            unreported += 1;
+            if unreported == BATCH as u64 {
+                site.progress.advance(std::mem::take(&mut unreported))?;
+            }
+            if slot < edges_start { Ok(()) } else { sorter.push(Assigned { slot, number }) }
+        })?;
+        let mut numbers = Tape::new(site)?;
+        sorter.drain(|sorted| {
+            sorted.iter().try_for_each(|one| numbers.put(&(one.number as u32).to_le_bytes()))
+        })?;
+
+        let (mut ends, mut made) = (Vec::<(u64, Option<Ids>)>::new(), Vec::new());
+        for (at, (space, map)) in self.spaces.iter().zip(maps).enumerate() {
+            let ids = match space {
+                Space::Table(table) => Some(table.ids(site)?.clone()),
+                Space::Sorted => {
+                    Some(made.push_mut(map.finish("id", spellings[at] != Spelling::Words)?).clone())
+                }
+                Space::Numbers => None,
+            };
+            ends.push((ids.as_ref().map_or(sizes[at], Ids::count), ids));
+        }
+        let [(rows, row_ids), (columns, column_ids)] =
+            [ends.len() - 1, 0].map(|at| ends[at].clone());
+        let mut outline = self.source().outline();
+        outline.shape = [rows, columns];
+        outline.shape_known = !matches!(self.spaces[..], [Space::Sorted]);
+        outline.nnz = places.size() / 8;
+        let (name, numbers, ids) = (self.name.clone(), numbers.finish()?, [row_ids, column_ids]);
+        Ok(Numbered { name, outline, places, weights, numbers, chunks, ids, maps: made })
+    }
+
+    /// Reads the edges again, to say where an unknown id is.
+    #[cold]
+    fn unknown(&self, key: &[u8], table: &Nodes, spellings: &[Spelling], site: Site<'_>) -> Error {
+        let problem = format!(
+            "is not among the ids of {}; add it there, or leave such edges out with `unknown = \"drop\"`",
+            table.name().display()
+        );
+        let site = Site {
+            memory: site.memory.max(self.source().appetite().min(Bytes(2 * site.memory.0))),
+            ..site
+        };
+        let found = self.each_batch(spellings, Some((key, &problem)), site, |_| Ok(true)).err();
+        found.unwrap_or_else(|| Error::invalid(&self.name, "it changed while it was read"))
+    }
+}
+
+fn repeated(table: &Nodes, id: &[u8], [first, second]: [u64; 2]) -> Error {
+    let problem = format!("rows {first} and {second} (from 0) both have the id {}", quote(id));
+    Error::invalid(table.name(), problem + "; give each node one row")
+}

@@ -1,0 +1,189 @@
+//! The `raw/` folder of an Open Graph Benchmark download: edges, and the sizes of the graphs that
+//! they belong to. Ids start again in each graph, and the matrix is the graphs' disjoint union.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use spmill_matrix::{Bytes, MAX_AXIS};
+
+use super::{Outline, Pairs, Source, Wanted, edges::Edges};
+use crate::{
+    Disk, Error, Result, Site, Unwatched,
+    array::{Archive, Array},
+    entries::{Batches, Entry},
+    input::Keys,
+    table::{Part, Table},
+    text::{Expected, Text, integer, is_void, quote},
+};
+
+pub(crate) struct Ogb {
+    folder: PathBuf,
+    edges: Box<dyn Source>,
+    /// Each graph's nodes, and its edges.
+    lists: [List; 2],
+    totals: [u64; 2],
+    pub bytes: u64,
+}
+
+impl Ogb {
+    /// Opens `folder`, if it is one.
+    pub fn find(folder: &Path, disk: &Arc<Disk>) -> Result<Option<Self>> {
+        let find = |name: &str| {
+            let names = [format!("{name}.csv.gz"), format!("{name}.csv")];
+            names.into_iter().map(|name| folder.join(name)).find(|path| path.is_file())
+        };
+        let (edges, lists, bytes): (Box<dyn Source>, _, _) = if folder.join("data.npz").is_file() {
+            let archive = Archive::open(&disk.open(&folder.join("data.npz"))?)?;
+            let list = |name| archive.choose(Some(name)).map(List::Array);
+            let edges = archive.choose(Some("edge_index"))?;
+            let (lists, bytes) =
+                ([list("num_nodes_list")?, list("num_edges_list")?], edges.bytes());
+            (Box::new(Pairs::new(edges)?), lists, bytes)
+        } else if find("edge").is_some() || find("num-node-list").is_some() {
+            let open = |name: &str| {
+                disk.open(&find(name).unwrap_or(folder.join(format!("{name}.csv.gz"))))
+            };
+            let (file, list) = (open("edge")?, |name| open(name).map(List::Text));
+            let table =
+                Table::open(file.path(), vec![Part::Open(file.clone())], &Expected::default())?;
+            let lists = [list("num-node-list")?, list("num-edge-list")?];
+            (Box::new(Edges::new(table, &Keys::default())?), lists, file.size())
+        } else if find("triplet-type-list").is_some() {
+            let problem =
+                "this graph has several kinds of edges; name one's `relations/*/edge.csv.gz`";
+            return Err(Error::invalid(folder, problem));
+        } else {
+            return Ok(None);
+        };
+        let mut ogb = Self { folder: folder.into(), edges, lists, totals: [0; 2], bytes };
+        let mut graphs = ogb.graphs()?;
+        while let Some(sizes) = graphs()? {
+            ogb.totals = [0, 1].map(|at| ogb.totals[at].saturating_add(sizes[at]));
+        }
+        if ogb.totals[0] > MAX_AXIS {
+            let problem = format!("{} nodes are past the limit of {MAX_AXIS}", ogb.totals[0]);
+            return Err(Error::invalid(folder, problem));
+        }
+        Ok(Some(ogb))
+    }
+
+    /// The nodes and the edges of each graph in turn.
+    fn graphs(&self) -> Result<Next<[u64; 2]>> {
+        let (mut nodes, mut edges) = (self.lists[0].read()?, self.lists[1].read()?);
+        let folder = self.folder.clone();
+        Ok(Box::new(move || match (nodes()?, edges()?) {
+            (Some(nodes), Some(edges)) => Ok(Some([nodes, edges])),
+            (None, None) => Ok(None),
+            _ => Err(Error::invalid(
+                &folder,
+                "its lists of nodes and of edges count different numbers of graphs; download it again",
+            )),
+        }))
+    }
+}
+
+type Next<T> = Box<dyn FnMut() -> Result<Option<T>>>;
+
+/// A count for each graph. There may be millions.
+enum List {
+    Text(crate::File),
+    Array(Array),
+}
+
+impl List {
+    fn read(&self) -> Result<Next<u64>> {
+        Ok(match self {
+            Self::Text(file) => {
+                let mut text = Text::open(file, &[], &Unwatched)?;
+                Box::new(move || {
+                    let Some(line) = text.peek_past(is_void)? else { return Ok(None) };
+                    let count = integer(line.trim_ascii()).and_then(|count| count.try_into().ok());
+                    let count = count.ok_or_else(|| format!("{} is not a count", quote(line)));
+                    let count = count.map_err(|problem| text.invalid(0, &problem))?;
+                    text.skip();
+                    Ok(Some(count))
+                })
+            }
+            Self::Array(array) if !array.scalar.is_integer() => {
+                return Err(array.invalid("these are not counts; download it again"));
+            }
+            Self::Array(array) => {
+                let (mut values, mut left, mut one) =
+                    (array.values(0, &Unwatched)?, 0..array.count(), [0]);
+                Box::new(move || {
+                    left.next().map(|_| values.integers(&mut one).map(|()| one[0])).transpose()
+                })
+            }
+        })
+    }
+}
+
+impl Source for Ogb {
+    fn outline(&self) -> Outline {
+        let [nodes, nnz] = self.totals;
+        let nnz = nnz.min(self.bytes.saturating_mul(256));
+        Outline { shape_known: true, shape: [nodes; 2], nnz, ..self.edges.outline() }
+    }
+
+    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+        let (edges, graphs) = (self.edges.read(wanted, site)?, self.graphs()?);
+        Ok(Box::new(Union { ogb: self, edges, graphs, graph: 0, nodes: 0..0, left: 0, done: 0 }))
+    }
+
+    fn appetite(&self) -> Bytes {
+        self.edges.appetite()
+    }
+}
+
+struct Union<'a> {
+    ogb: &'a Ogb,
+    edges: Box<dyn Batches + 'a>,
+    graphs: Next<[u64; 2]>,
+    /// The graphs that are begun, the last one's nodes in the union, and its unread edges.
+    graph: u64,
+    nodes: std::ops::Range<u32>,
+    left: u64,
+    done: u64,
+}
+
+impl Batches for Union<'_> {
+    fn next(&mut self) -> Result<Option<&mut [Entry]>> {
+        let Ogb { folder, totals: [_, total], .. } = self.ogb;
+        let mut batch = self.edges.next()?;
+        self.done += batch.as_ref().map_or(0, |batch| batch.len() as u64);
+        let miscounted = || {
+            let found = if self.done > *total { "more".into() } else { self.done.to_string() };
+            Error::invalid(
+                folder,
+                format!("its list counts {total} edges, but there are {found}; download it again"),
+            )
+        };
+        if batch.is_none() && self.done < *total {
+            return Err(miscounted());
+        }
+        for edge in batch.iter_mut().flat_map(|batch| batch.iter_mut()) {
+            while self.left == 0 {
+                let [nodes, edges] = (self.graphs)()?.ok_or_else(miscounted)?;
+                self.nodes = self.nodes.end..self.nodes.end + nodes as u32;
+                (self.graph, self.left) = (self.graph + 1, edges);
+            }
+            let Entry { row, column, .. } = *edge;
+            if row.max(column) as usize >= self.nodes.len() {
+                return Err(Error::invalid(
+                    folder,
+                    format!(
+                        "the edge from {column} to {row} is outside the {} nodes of graph {} (from 0); \
+                     download it again",
+                        self.nodes.len(),
+                        self.graph - 1
+                    ),
+                ));
+            }
+            (edge.row, edge.column) = (self.nodes.start + row, self.nodes.start + column);
+            self.left -= 1;
+        }
+        Ok(batch)
+    }
+}

@@ -1,0 +1,258 @@
+//! Tables, as text or Parquet, in one file or in a folder of parts.
+//!
+//! A reader chooses some columns, and is shown their cells row by row. It fills batches, on any
+//! thread, which a [`Scan`] hands back in the table's order.
+
+mod cell;
+#[cfg_attr(not(feature = "parquet"), path = "without_parquet.rs")]
+mod parquet;
+mod text;
+mod values;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use spmill_matrix::{Bytes, Column, Dtype, unknown};
+
+pub(crate) use self::{cell::Cell, values::Values};
+use crate::{
+    Disk, Error, File, Result, Site, Unit,
+    text::{Batch, Expected, Packing, Sample, quote},
+};
+
+/// The most columns or lines that a message names.
+const SHOWN: usize = 5;
+
+/// Makes batches of a table's rows.
+pub(crate) trait Rows: Send + Sync {
+    type Batch: Batch;
+
+    /// Adds a row, given its chosen cells. A list gives a cell for each of its values.
+    fn row(&self, cells: &[Cell<'_>], batch: &mut Self::Batch) -> std::result::Result<(), String>;
+
+    /// May add the row that `text` starts with, if it is plain, and say where it ends.
+    #[inline(always)]
+    fn quick(&self, _text: &[u8], _batch: &mut Self::Batch) -> Option<usize> {
+        None
+    }
+}
+
+/// One pass over some rows.
+pub(crate) trait Scan<B> {
+    /// Moves on to the next batch, which may be empty. Says whether there is one.
+    fn advance(&mut self) -> Result<bool>;
+
+    fn batch(&mut self) -> &mut B;
+}
+
+/// One of a table's files. Those of a folder are open only while they are read.
+#[derive(Clone)]
+pub(crate) enum Part {
+    Open(File),
+    Closed(Arc<Disk>, PathBuf),
+}
+
+impl Part {
+    fn open(&self) -> Result<File> {
+        match self {
+            Self::Open(file) => Ok(file.clone()),
+            Self::Closed(disk, path) => disk.open(path),
+        }
+    }
+}
+
+/// What is known of a column.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Heading {
+    pub name: Option<Vec<u8>>,
+    /// Whether it is used only if it is named: an index, or one of a spreadsheet's empty columns.
+    pub aside: bool,
+    /// The values in each row, which are several for a list.
+    pub width: u64,
+    /// Their type, if the file gives one and it is a number's.
+    pub dtype: Option<Dtype>,
+}
+
+enum Form {
+    Text(Box<Sample>, Packing),
+    Parquet(parquet::Extent),
+}
+
+/// A table whose start has been read.
+pub(crate) struct Table {
+    pub name: PathBuf,
+    parts: Vec<Part>,
+    form: Form,
+    pub headings: Vec<Heading>,
+    /// The size of its files.
+    pub bytes: u64,
+    /// Its rows, and whether they were counted and not estimated.
+    pub rows: u64,
+    pub exact: bool,
+}
+
+impl Table {
+    /// Opens the table that messages call `name`. There is at least one part.
+    pub fn open(name: &Path, parts: Vec<Part>, expected: &Expected<'_>) -> Result<Self> {
+        let (mut bytes, mut is_parquet) = (0, false);
+        for part in &parts {
+            let file = part.open()?;
+            bytes += file.size();
+            is_parquet |= starts_as_parquet(&file)?;
+        }
+        let (form, headings, rows, exact) = if is_parquet {
+            let (extent, headings, rows) = parquet::survey(&parts)?;
+            (Form::Parquet(extent), headings, rows, true)
+        } else {
+            let (sample, packing) = text::sample(&parts, expected)?;
+            let (sampled, exact) = (sample.rows.len() as u64, sample.complete && parts.len() == 1);
+            let seen: u64 = sample.rows.iter().map(|row| row.text.len() as u64 + 1).sum();
+            let likely = packing.unpacked(bytes).saturating_mul(sampled) / seen.max(1);
+            let (headings, rows) = (text::headings(&sample), if exact { sampled } else { likely });
+            (Form::Text(sample.into(), packing), headings, rows, exact)
+        };
+        Ok(Self { name: name.into(), parts, form, headings, bytes, rows, exact })
+    }
+
+    /// Its first lines, if it is text.
+    pub fn sample(&self) -> Option<&Sample> {
+        if let Form::Text(sample, _) = &self.form { Some(sample) } else { None }
+    }
+
+    pub fn invalid(&self, problem: impl Into<String>) -> Error {
+        Error::invalid(&self.name, problem)
+    }
+
+    /// The position of the column that the user gives for `key`. A name is matched as it is, or else
+    /// in any case. Digits that name nothing are a position.
+    pub fn find(&self, column: &Column, key: &str) -> Result<usize> {
+        let name = if let Column::Name(name) = column { name } else { &column.to_string() };
+        let named = |same: fn(&[u8], &[u8]) -> bool| {
+            let fits = |at: &usize| {
+                self.headings[*at].name.as_ref().is_some_and(|own| same(own, name.as_bytes()))
+            };
+            let all = (0..self.headings.len()).filter(|_| matches!(column, Column::Name(_)));
+            Some(all.filter(fits).collect::<Vec<_>>()).filter(|found| !found.is_empty())
+        };
+        let found = named(|a, b| a == b).or_else(|| named(<[u8]>::eq_ignore_ascii_case));
+        let names: Vec<_> = self.headings.iter().flat_map(|heading| &heading.name).collect();
+        let problem = match (found.as_deref(), name.parse::<usize>()) {
+            (Some(&[at]), _) => return Ok(at),
+            (Some(_), _) => format!("more than one column is named `{name}`; give its position"),
+            (None, Ok(at)) if at < self.headings.len() => return Ok(at),
+            (None, Ok(at)) => {
+                format!("there is no column {at} among {}, counted from 0", self.headings.len())
+            }
+            _ if names.is_empty() => {
+                format!("no header names a column `{name}`; give its position, counted from 0")
+            }
+            _ => {
+                let names: Vec<_> = names.iter().map(|name| quote(name)).collect();
+                let names: Vec<_> = names.iter().map(|name| name.trim_matches('`')).collect();
+                let near = spmill_matrix::nearest(name, names.iter().copied()).map(|near| [near]);
+                unknown("column", name, near.as_ref().map_or(&names[..names.len().min(20)], |n| n))
+            }
+        };
+        Err(self.invalid(format!("`{key}`: {problem}")))
+    }
+
+    /// What messages call a column.
+    pub fn label(&self, column: usize) -> String {
+        self.headings[column].name.as_ref().map_or(column.to_string(), |name| quote(name))
+    }
+
+    /// Notes on the lines that are passed over, and on the columns that are not `used`.
+    pub fn notes(&self, used: &[usize], hint: &str) -> Vec<String> {
+        let titles = self.sample().into_iter().flat_map(Sample::titles).take(SHOWN);
+        let mut notes: Vec<_> = titles
+            .map(|line| {
+                format!("line {}, {}, is taken for a title", line.number, quote(&line.text))
+            })
+            .collect();
+        let mut idle: Vec<_> = self.headings.iter().map(|heading| !heading.aside).collect();
+        used.iter().for_each(|&column| idle[column] = false);
+        let mut unused = (0..idle.len()).filter(|&at| idle[at]).map(|at| self.label(at));
+        let shown: Vec<_> = unused.by_ref().take(SHOWN).collect();
+        if !shown.is_empty() {
+            let more = if unused.next().is_some() { ", ..." } else { "" };
+            notes.push(format!("unused columns: {}{more}{hint}", shown.join(", ")));
+        }
+        notes
+    }
+
+    pub fn tell(&self, notes: &[String], site: Site<'_>) {
+        for note in notes {
+            site.progress.note(&format!("{}: {note}", self.name.display()));
+        }
+    }
+
+    /// The memory in which so many columns are read at once.
+    pub fn appetite(&self, columns: usize) -> Bytes {
+        Bytes(match &self.form {
+            Form::Text(_, packing) => packing.footprint().saturating_add(2 << 20),
+            Form::Parquet(extent) => extent.appetite(columns),
+        })
+    }
+
+    /// Begins a pass over the `chosen` columns, and a phase of progress.
+    pub fn scan<'a, R: Rows + 'a>(
+        &'a self,
+        phase: &str,
+        chosen: &[usize],
+        rows: R,
+        site: Site<'a>,
+    ) -> Result<Chain<'a, R>> {
+        if let Some(&list) = chosen.iter().find(|&&at| chosen.len() > 1 && self.is_list(at)) {
+            let problem = format!("column {} holds lists; name another", self.label(list));
+            return Err(self.invalid(problem));
+        }
+        match self.form {
+            Form::Text(..) => site.progress.begin(phase, self.bytes, Unit::Bytes),
+            Form::Parquet(_) => site.progress.begin(phase, self.rows, Unit::Rows),
+        }
+        let (chosen, rows) = (chosen.into(), Arc::new(rows));
+        Ok(Chain { table: self, unread: &self.parts, chosen, rows, site, part: None })
+    }
+
+    pub fn is_list(&self, column: usize) -> bool {
+        self.headings[column].width != 1
+    }
+}
+
+/// A pass over each of a table's parts in turn.
+pub(crate) struct Chain<'a, R: Rows> {
+    table: &'a Table,
+    unread: &'a [Part],
+    chosen: Vec<usize>,
+    rows: Arc<R>,
+    site: Site<'a>,
+    part: Option<Box<dyn Scan<R::Batch> + 'a>>,
+}
+
+impl<'a, R: Rows + 'a> Chain<'a, R> {
+    /// Some more rows, perhaps none, or `None` once all of the table is read.
+    pub fn next(&mut self) -> Result<Option<&mut R::Batch>> {
+        while !self.part.as_mut().map_or(Ok(false), |part| part.advance())? {
+            self.part = None;
+            let Some(part) = self.unread.split_off_first() else { return Ok(None) };
+            let (file, chosen, rows) = (part.open()?, &self.chosen, self.rows.clone());
+            self.part = Some(match &self.table.form {
+                Form::Text(sample, _) => text::scan(&file, sample, chosen, rows, self.site)?,
+                Form::Parquet(_) => parquet::Footer::read(file)?.scan(chosen, rows, self.site)?,
+            });
+        }
+        Ok(self.part.as_mut().map(|part| part.batch()))
+    }
+}
+
+fn starts_as_parquet(file: &File) -> Result<bool> {
+    // The magic alone could start a column's name. What follows it is never a letter.
+    let mut start = [0; 5];
+    if file.size() >= 5 {
+        file.read_at(0, &mut start)?;
+    }
+    let named = crate::input::extension(file.path()) == "parquet";
+    Ok(named || start.starts_with(b"PAR1") && !start[4].is_ascii_graphic() && start[4] != b'\t')
+}

@@ -1,0 +1,85 @@
+//! A file as the Parquet library reads it. The library allocates whatever a page's header claims,
+//! so each header is looked at on its way there.
+
+use std::{
+    io::{self, BufReader, Read},
+    sync::{Arc, Mutex},
+};
+
+use parquet::file::reader::{ChunkReader, Length};
+use spmill_matrix::Bytes;
+
+use crate::{Cursor, Error, File};
+
+#[derive(Clone)]
+pub(super) struct Pages {
+    pub file: File,
+    /// The largest page that the budget holds.
+    limit: u64,
+    /// Our own error, which the library would make its own.
+    failure: Arc<Mutex<Option<Error>>>,
+}
+
+impl Pages {
+    pub fn new(file: File, limit: u64) -> Self {
+        Self { file, limit, failure: Arc::default() }
+    }
+
+    pub fn failure(&self) -> Option<Error> {
+        self.failure.lock().ok()?.take()
+    }
+
+    fn fail(&self, error: Error) -> io::Error {
+        self.failure.lock().map(|mut failure| *failure = Some(error)).ok();
+        io::ErrorKind::Other.into()
+    }
+
+    fn admit(&self, page: u64) -> io::Result<()> {
+        if page <= self.limit {
+            return Ok(());
+        }
+        Err(self.fail(self.file.invalid(format!(
+            "it has a page of {}, and the budget has room for {}; raise --memory, or save it in \
+             smaller pages, as pyarrow and Spark do",
+            Bytes(page),
+            Bytes(self.limit)
+        ))))
+    }
+}
+
+impl Length for Pages {
+    fn len(&self) -> u64 {
+        self.file.size()
+    }
+}
+
+impl ChunkReader for Pages {
+    type T = BufReader<Header>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        Ok(BufReader::with_capacity(256, Header(self.file.reader(start), Some(self.clone()))))
+    }
+
+    fn get_bytes(&self, start: u64, len: usize) -> parquet::errors::Result<bytes::Bytes> {
+        self.admit(len as u64)?;
+        let mut page = vec![0; len];
+        self.file.read_at(start, &mut page).map_err(|error| self.fail(error))?;
+        Ok(page.into())
+    }
+}
+
+/// The bytes from a page's header on, and who checks the first of them.
+pub(super) struct Header(Cursor, Option<Pages>);
+
+impl Read for Header {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let len = self.0.read(into)?;
+        // In Thrift's compact form, the page's type and its unpacked size are the first two i32s.
+        if let (Some(pages), [0x15, _, 0x15, size @ ..]) = (self.1.take(), &into[..len]) {
+            let digits = 1 + size.iter().take(4).take_while(|&&byte| byte >= 0x80).count();
+            let digits = size.iter().take(digits).rev();
+            pages.admit(digits.fold(0, |size, &byte| size << 7 | u64::from(byte & 0x7f)) / 2)?;
+        }
+        Ok(len)
+    }
+}

@@ -1,0 +1,278 @@
+//! A table as a dense matrix: features, labels, ids or a mask.
+//!
+//! Text has no type. It is read as the narrowest of bool, i64 and float that its first rows allow,
+//! and read again in the rare case that a later row needs more.
+
+use std::sync::Arc;
+
+use spmill_matrix::{Block, Dtype, Number, Role, Shape, Split, with_number};
+
+use super::{Cell, Form, Rows, Table, parquet};
+use crate::{
+    File, Result, Site, Unit,
+    dense::Dense,
+    input::{Decoded, Decoder, Keys, Sketch},
+    text::{Batch, Separator},
+};
+
+pub(crate) struct Values {
+    table: Table,
+    chosen: Vec<usize>,
+    width: u64,
+    /// The type that is tried first, and the one for numbers that are not integers.
+    dtype: Dtype,
+    float: Dtype,
+    /// Whether it is a list of ids, which are whole however they are written.
+    whole: bool,
+    notes: Vec<String>,
+}
+
+impl Values {
+    pub fn new(table: Table, keys: &Keys) -> Result<Self> {
+        let id = keys.fields.id.as_ref().map(|id| table.find(id, "id")).transpose()?;
+        let all = (0..table.headings.len()).filter(|&at| !table.headings[at].aside);
+        let chosen: Vec<_> = match &keys.fields.columns {
+            Some(names) => names.iter().map(|x| table.find(x, "columns")).collect::<Result<_>>()?,
+            None => all.filter(|&at| Some(at) != id).collect(),
+        };
+        let mut notes = table.notes(&[&chosen, id.as_slice()].concat(), "");
+        let is_id = |&&at: &&usize| {
+            table.headings[at].name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(b"id"))
+        };
+        if let Some(&at) = chosen.iter().find(is_id).filter(|_| chosen.len() > 1) {
+            let name = table.label(at);
+            notes
+                .push(format!("column {name} is read as values; if it holds ids, give it as `id`"));
+        }
+        if let Some((line, names)) = table.sample().and_then(|sample| sample.header.as_ref())
+            && names[0] == b"0"
+        {
+            notes.push(format!("line {line}, which counts the columns, is taken for a header"));
+        }
+
+        let float = if keys.wide { Dtype::F64 } else { Dtype::F32 };
+        let whole = keys.role == Role::Indices;
+        let dtype = match table.sample() {
+            Some(sample) => {
+                let rows: Vec<_> = sample.rows.iter().map(|row| sample.fields(row)).collect();
+                let fields = rows.iter().flat_map(|row| chosen.iter().flat_map(|&at| row.get(at)));
+                let types = fields.map(|field| narrowest(Cell::String(field), float));
+                types.reduce(common)
+            }
+            None => {
+                chosen.iter().map(|&at| table.headings[at].dtype.unwrap_or(float)).reduce(common)
+            }
+        };
+        let dtype = match dtype.unwrap_or(float) {
+            dtype if whole && dtype != Dtype::Bool => Dtype::I64,
+            // Integers beside narrow floats keep their digits too.
+            Dtype::F32 => float,
+            dtype => dtype,
+        };
+        let width = chosen.iter().map(|&at| table.headings[at].width).sum();
+        let values = Self { table, chosen, width, dtype, float, whole, notes };
+        values.shape(if values.table.exact { values.table.rows } else { 0 }).map(|_| values)
+    }
+
+    fn shape(&self, rows: u64) -> Result<Shape> {
+        Shape::new(&[rows, self.width]).map_err(|problem| self.table.invalid(problem))
+    }
+
+    /// Text gives f32 results unless more is asked for, whatever it is kept as.
+    fn nominal(&self, dtype: Dtype) -> Dtype {
+        let is_f64 = |&at: &usize| self.table.headings[at].dtype == Some(Dtype::F64);
+        if dtype == Dtype::F64 && !self.chosen.iter().any(is_f64) { Dtype::F32 } else { dtype }
+    }
+
+    fn reader(&self, chosen: &[usize], dtype: Dtype) -> Reader<'_> {
+        let plain = self.table.sample().filter(|sample| {
+            sample.dialect.mark == b'.'
+                && dtype.is_float()
+                && chosen.iter().copied().eq(0..sample.width)
+        });
+        let quick = plain.map(|sample| sample.dialect.separator);
+        Reader { values: self, chosen: chosen.into(), dtype, quick }
+    }
+
+    /// Writes all the columns at once, in C order. A failure gives the type that is needed.
+    fn by_rows(&self, dtype: Dtype, to: File, site: Site<'_>) -> Result<Attempt> {
+        let reader = self.reader(&self.chosen, dtype);
+        let (mut scan, mut rows) =
+            (self.table.scan("reading values", &self.chosen, reader, site)?, 0);
+        while let Some(batch) = scan.next()? {
+            if let Some(needed) = batch.needs {
+                return Ok(Err(needed));
+            }
+            to.write_at(to.size(), &batch.bytes)?;
+            rows += batch.rows;
+        }
+        Ok(Ok(Dense::scratch(to, self.shape(rows)?, dtype, Split::even(self.width, 1))))
+    }
+
+    /// Writes one column after another, in Fortran order, so that only one's pages are resident.
+    fn by_columns(&self, dtype: Dtype, to: File, site: Site<'_>) -> Result<Attempt> {
+        let (table, panels) = (&self.table, Split::even(self.width, self.width));
+        let matrix = Dense::scratch(to, self.shape(table.rows)?, dtype, panels);
+        site.progress.begin("reading values", table.rows * self.chosen.len() as u64, Unit::Rows);
+        let mut top = 0;
+        for part in &table.parts {
+            let (footer, mut corner) = (parquet::Footer::read(part.open()?)?, [top, 0]);
+            for &column in &self.chosen {
+                let (reader, width) = (self.reader(&[column], dtype), table.headings[column].width);
+                let mut scan = footer.scan(&[column], Arc::new(reader), site)?;
+                corner[0] = top;
+                while scan.advance()? {
+                    let batch = scan.batch();
+                    if let Some(needed) = batch.needs {
+                        return Ok(Err(needed));
+                    }
+                    let shape = [batch.rows as usize, width as usize];
+                    matrix.write(corner, Block::packed(&batch.bytes[..], dtype, shape))?;
+                    corner[0] += batch.rows;
+                }
+                corner[1] += width;
+            }
+            top = corner[0];
+        }
+        Ok(Ok(matrix))
+    }
+}
+
+/// A matrix, or the wider type that it turned out to need.
+type Attempt = std::result::Result<Dense<'static>, Dtype>;
+
+impl Decoder for Values {
+    fn sketch(&self) -> Sketch {
+        let Table { rows, exact, bytes, form, .. } = &self.table;
+        let format = if let Form::Text(..) = form { "table in text" } else { "Parquet table" };
+        let shape = self.shape((*rows).min(spmill_matrix::MAX_AXIS));
+        let (dtype, nominal) = (self.dtype, self.nominal(self.dtype));
+        // Only a table that is too large to be read has no shape, and decoding says so.
+        let shape = shape.or_else(|_| self.shape(0)).expect("it was checked");
+        Sketch { format, shape, dtype, nominal, exact: *exact, bytes: *bytes }
+    }
+
+    fn decode(&self, site: Site<'_>) -> Result<Decoded> {
+        self.table.tell(&self.notes, site);
+        let apart = self.table.sample().is_none() && self.chosen.len() > 1;
+        let (mut dtype, read) = (self.dtype, if apart { Self::by_columns } else { Self::by_rows });
+        loop {
+            match read(self, dtype, site.scratch_file()?, site)? {
+                Ok(matrix) => return Ok(Decoded { matrix, nominal: self.nominal(dtype) }),
+                Err(needed) => dtype = needed,
+            }
+        }
+    }
+}
+
+fn narrowest(cell: Cell<'_>, float: Dtype) -> Dtype {
+    match cell.integer().map(i64::try_from) {
+        Some(Ok(_)) => Dtype::I64,
+        _ if cell.truth().is_some() => Dtype::Bool,
+        _ => float,
+    }
+}
+
+/// The type for the values of two columns.
+fn common(one: Dtype, other: Dtype) -> Dtype {
+    match [one, other] {
+        _ if one == other => one,
+        [Dtype::F64, _] | [_, Dtype::F64] => Dtype::F64,
+        _ if one.is_float() || other.is_float() => Dtype::F32,
+        _ => Dtype::I64,
+    }
+}
+
+#[derive(Default)]
+struct Written {
+    bytes: Vec<u8>,
+    rows: u64,
+    /// A wider type, if some value needs one.
+    needs: Option<Dtype>,
+}
+
+impl Batch for Written {
+    const EXPANSION: usize = 4;
+
+    fn clear(&mut self) {
+        self.bytes.clear();
+        self.rows = 0;
+    }
+}
+
+struct Reader<'a> {
+    values: &'a Values,
+    chosen: Vec<usize>,
+    dtype: Dtype,
+    /// The separator, if every field is a float with a point.
+    quick: Option<Separator>,
+}
+
+impl Reader<'_> {
+    #[cold]
+    fn refuse(&self, at: usize, cell: Cell<'_>, what: &str) -> String {
+        let column = self.values.table.label(self.chosen[at.min(self.chosen.len() - 1)]);
+        match cell.is_empty() || matches!(&*cell.text(), b"NA" | b"#N/A") {
+            true => format!("the value in column {column} is missing; fill it in, or write `nan`"),
+            false => format!(
+                "{cell} in column {column} is not {what}; correct it, or name the columns of \
+                 values with `columns` (--columns) and one of ids with `id`"
+            ),
+        }
+    }
+}
+
+impl Rows for Reader<'_> {
+    type Batch = Written;
+
+    fn row(&self, cells: &[Cell<'_>], batch: &mut Written) -> std::result::Result<(), String> {
+        let (Values { whole, float, .. }, dtype) = (self.values, self.dtype);
+        let number =
+            |at, cell: Cell<'_>| cell.number()?.ok_or_else(|| self.refuse(at, cell, "a number"));
+        batch.rows += 1;
+        if dtype.is_float() {
+            with_number!(dtype, T => for (at, &cell) in cells.iter().enumerate() {
+                batch.bytes.extend_from_slice(bytemuck::bytes_of(&T::round_from(number(at, cell)?)));
+            });
+            return Ok(());
+        }
+        for (at, &cell) in cells.iter().enumerate() {
+            let value = match dtype {
+                Dtype::Bool => cell.truth().map(i128::from),
+                _ if *whole => cell.whole()?,
+                _ => cell.integer().or_else(|| cell.truth().map(i128::from)),
+            };
+            match value.filter(|&value| dtype != Dtype::I64 || i64::try_from(value).is_ok()) {
+                Some(value) => batch.bytes.extend_from_slice(&value.to_le_bytes()[..dtype.size()]),
+                None if *whole && dtype == Dtype::Bool => {
+                    return Err(self.refuse(at, cell, "true or false"));
+                }
+                None if *whole => return Err(self.refuse(at, cell, "a whole number")),
+                None => batch.needs = number(at, cell).map(|_| Some(narrowest(cell, *float)))?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn quick(&self, text: &[u8], batch: &mut Written) -> Option<usize> {
+        let (separator, start, mut at) = (self.quick?, batch.bytes.len(), 0);
+        for left in (0..self.chosen.len()).rev() {
+            let Ok((value, len)) = fast_float2::parse_partial::<f64, _>(&text[at..]) else { break };
+            match self.dtype {
+                Dtype::F64 => batch.bytes.extend_from_slice(&f64::round_from(value).to_le_bytes()),
+                _ => batch.bytes.extend_from_slice(&f32::round_from(value).to_le_bytes()),
+            }
+            match text.get(at + len) {
+                Some(b'\n' | b'\r') if left == 0 => {
+                    batch.rows += 1;
+                    return Some(at + len);
+                }
+                Some(&byte) if separator.is(byte) => at += len + 1,
+                _ => break,
+            }
+        }
+        batch.bytes.truncate(start);
+        None
+    }
+}

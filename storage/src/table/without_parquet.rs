@@ -1,0 +1,34 @@
+//! What a build without the `parquet` feature makes of such a table: an error.
+
+use std::sync::Arc;
+
+use super::{Heading, Part, Rows, Scan};
+use crate::{File, Result, Site};
+
+pub(super) enum Extent {}
+pub(super) enum Footer {}
+
+pub(super) fn survey(parts: &[Part]) -> Result<(Extent, Vec<Heading>, u64)> {
+    Footer::read(parts[0].open()?).map(|footer| match footer {})
+}
+
+impl Extent {
+    pub fn appetite(&self, _: usize) -> u64 {
+        match *self {}
+    }
+}
+
+impl Footer {
+    pub fn read(file: File) -> Result<Self> {
+        Err(file.invalid("this build reads no Parquet; turn on spmill's feature `parquet`"))
+    }
+
+    pub fn scan<'a, R: Rows + 'a>(
+        &self,
+        _: &[usize],
+        _: Arc<R>,
+        _: Site<'a>,
+    ) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
+        match *self {}
+    }
+}

@@ -1,0 +1,184 @@
+//! Which of a table's first lines are titles, which is the header, and which is the first row.
+//!
+//! A line is passed over as a title only if it cannot be a damaged row. Any other stays among the
+//! rows, where reading it gives an error.
+
+use super::{
+    dialect::Separator,
+    number::{Number, truth},
+    sample::Line,
+};
+
+/// Fewer values than this do not show that a first row of 0, 1, 2 is unlike the others.
+const EVIDENCE: usize = 12;
+
+/// What is known of a table before it is looked at.
+#[derive(Default)]
+pub(crate) struct Expected<'a> {
+    /// Names that the user gave, and names that headers often have.
+    pub asked: Vec<&'a str>,
+    pub usual: &'a [&'a str],
+    /// Whether some columns hold words, such as ids.
+    pub words: bool,
+    /// Whether it holds values, of which one column is enough, and not edges.
+    pub values: bool,
+}
+
+impl Expected<'_> {
+    /// How many of `fields` are names that a header would have.
+    pub(super) fn known(&self, fields: &[&[u8]]) -> usize {
+        let names = || self.asked.iter().chain(self.usual);
+        fields.iter().filter(|field| names().any(|name| is(field, name))).count()
+    }
+
+    pub(super) fn is_asked_for(&self, fields: &[&[u8]]) -> bool {
+        let has = |name: &&str| fields.iter().any(|field| is(field, name));
+        !self.asked.is_empty() && self.asked.iter().all(has)
+    }
+}
+
+fn is(field: &[u8], name: &str) -> bool {
+    field.eq_ignore_ascii_case(name.as_bytes())
+}
+
+/// What spreadsheets and R leave in place of a number counts as one: it stands in a row.
+fn is_number(field: &[u8]) -> bool {
+    Number::parse(field).is_some() || truth(field).is_some() || matches!(field, b"NA" | b"#N/A")
+}
+
+pub(super) fn numbers(fields: &[&[u8]]) -> usize {
+    fields.iter().filter(|field| is_number(field)).count()
+}
+
+fn starts_with_number(row: &[&[u8]]) -> bool {
+    row.iter().find(|field| !field.is_empty()).is_some_and(|field| is_number(field))
+}
+
+/// The sample's lines as fields. None is empty.
+type Cells<'a> = [Vec<&'a [u8]>];
+
+/// The header's line and names, if there is one, and the first line that must be read as a row.
+pub(super) fn find(
+    cells: &Cells<'_>,
+    lines: &[Line],
+    separator: Separator,
+    expected: &Expected<'_>,
+    repeats: bool,
+) -> (Option<(u64, Vec<Vec<u8>>)>, usize) {
+    let mut first = match expected.words || expected.values {
+        true => first_mixed_row(cells, separator),
+        false => first_numeric_row(cells),
+    };
+    first += usize::from(is_numbered_header(&cells[first..], expected));
+
+    // Among words, only its names tell a header from a row. Between blanks, titles look like both.
+    let reach = first + if separator == Separator::Blanks { 3 } else { 1 };
+    let certain = (0..reach.min(cells.len())).find(|&at| {
+        let usual = expected.known(&cells[at]) > 1 && expected.asked.is_empty();
+        let words = at >= first && numbers(&cells[at]) == 0 && (usual || repeats && at == 0);
+        words || expected.is_asked_for(&cells[at])
+    });
+    first = certain.map_or(first, |at| first.max(at + 1));
+
+    let width = cells.get(first).map(Vec::len);
+    let lacks_index = |at: usize| {
+        Some(cells[at].len() + 1) == width
+            && has_row_names(&cells[first..], &lines[first], &lines[at])
+    };
+    let fits = |at: usize| {
+        // Where separators mark empty fields, a row may leave its last columns empty.
+        let len = cells[at].len();
+        let spans = |width| len == width || len > width && separator != Separator::Blanks;
+        let filled = cells[at].iter().filter(|field| !field.is_empty()).count();
+        filled > 1 && (width.is_none_or(spans) || lacks_index(at))
+            || expected.values && (Some(len) == width || lacks_index(at))
+    };
+
+    // A line of known names is the header even if the rows will not match it.
+    let names = |&at: &usize| expected.known(&cells[at]);
+    let named = (0..first).filter(|&at| {
+        names(&at) > 0 && fits(at) || names(&at) > 1 && expected.known(&cells[at][..1]) == 1
+    });
+    let named = certain.or(named.max_by_key(names));
+    let is_words =
+        |at: usize| numbers(&cells[at]) == 0 || is_numbered_header(&cells[at..], expected);
+    let header = named.or((0..first).rfind(|&at| width.is_some() && fits(at) && is_words(at)));
+
+    // Only known names prove that a line as wide as the rows is a title, and not a row of names.
+    let may_be_row = |&at: &usize| match header {
+        Some(header) if at >= header => at > header,
+        _ => named.is_none() && width.is_none_or(|width| cells[at].len() == width),
+    };
+    let start = (0..first).find(may_be_row).unwrap_or(first);
+    let header = header.filter(|&at| at < start).map(|at| {
+        let index = lacks_index(at).then_some(&[][..]);
+        (lines[at].number, index.iter().chain(&cells[at]).map(|name| name.to_vec()).collect())
+    });
+    (header, start)
+}
+
+/// The first line that looks like a row of numbered nodes: it starts with a number, or, in a table
+/// whose rows start with a label, it holds two.
+fn first_numeric_row(cells: &Cells<'_>) -> usize {
+    let first = match cells.iter().rfind(|row| numbers(row) > 1) {
+        Some(last) if !starts_with_number(last) => cells.iter().position(|row| numbers(row) > 1),
+        _ => cells.iter().position(|row| starts_with_number(row)),
+    };
+    first.unwrap_or(cells.len())
+}
+
+/// The first line with numbers where the later half has them or, if it has none, of full width.
+fn first_mixed_row(cells: &Cells<'_>, separator: Separator) -> usize {
+    let Some(width) = cells.last().map(Vec::len) else { return 0 };
+    let holds_number = |row: &[&[u8]], column: usize| row.get(column).is_some_and(|f| is_number(f));
+    let later = &cells[cells.len() / 2..];
+    // A damaged row does not make a column one of words.
+    let is_numeric = |&column: &usize| {
+        4 * later.iter().filter(|row| holds_number(row, column)).count() >= 3 * later.len()
+    };
+    let numeric: Vec<_> = (0..width).filter(is_numeric).collect();
+    let is_row = |row: &Vec<&[u8]>| {
+        let found = numeric.iter().filter(|&&column| holds_number(row, column)).count();
+        match numeric.len() {
+            0 if separator == Separator::Blanks => row.len() == width || starts_with_number(row),
+            0 => row.len() >= width.min(2) || starts_with_number(row),
+            all => {
+                let whole = found == all && separator != Separator::Blanks && row.len() <= width;
+                whole || found > 0 && row.len() == width || starts_with_number(row)
+            }
+        }
+    };
+    cells.iter().position(is_row).unwrap_or(cells.len())
+}
+
+/// pandas numbers the columns that have no names. Either it leaves the name of its index empty, or
+/// those are the only whole numbers in a table of values.
+fn is_numbered_header(cells: &Cells<'_>, expected: &Expected<'_>) -> bool {
+    let [top, rows @ ..] = cells else { return false };
+    match &top[..] {
+        [[], names @ ..] => {
+            rows.first().is_some_and(|next| !next[0].is_empty())
+                && counts_from(0, names.iter().copied())
+        }
+        names => {
+            let is_float = |field: &&[u8]| field.iter().any(|byte| b".,e".contains(byte));
+            expected.values
+                && names.len() > 1
+                && names.len() * rows.len() >= EVIDENCE
+                && counts_from(0, names.iter().copied())
+                && rows.iter().flatten().all(is_float)
+        }
+    }
+}
+
+/// R writes no name above its row names, which alone are quoted, or which count from 1. Above a
+/// single column, only quotes tell its name from a title.
+fn has_row_names(rows: &Cells<'_>, first: &Line, header: &Line) -> bool {
+    let counted = rows.len() > 1 && counts_from(1, rows.iter().map(|row| row[0]));
+    let quoted = first.text.starts_with(b"\"") && !first.text.ends_with(b"\"");
+    (quoted || counted) && (rows[0].len() > 2 || quoted && header.text.starts_with(b"\""))
+}
+
+fn counts_from<'a>(first: u64, fields: impl Iterator<Item = &'a [u8]>) -> bool {
+    fields.zip(first..).all(|(field, count)| field == count.to_string().as_bytes())
+}

@@ -1,0 +1,150 @@
+//! A file's bytes as UTF-8, whatever they are compressed with.
+
+use std::io::{self, BufReader, Read};
+
+use bzip2::bufread::MultiBzDecoder;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+use spmill_matrix::Bytes;
+
+use crate::{Cursor, Error, File, Progress, Result, input::extension};
+
+/// Compressed bytes that are read at once.
+const BUFFER: usize = 64 << 10;
+
+/// The window of zstd's strongest ordinary level.
+const USUAL_WINDOW: u64 = 8 << 20;
+
+/// How a file is compressed. Its first bytes tell: browsers unpack downloads and keep their names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Packing {
+    Plain,
+    Gzip,
+    Bzip2,
+    Zstd { window: u64 },
+}
+
+impl Packing {
+    pub fn of(file: &File) -> Result<Self> {
+        let mut start = vec![0; file.size().min(18) as usize];
+        file.read_at(0, &mut start)?;
+        let other = |name| {
+            Err(file.invalid(format!(
+                "{name} is not read; unpack it, or compress the table with gzip, bzip2 or zstd"
+            )))
+        };
+        Ok(match start[..] {
+            [0x1f, 0x8b, ..] => Self::Gzip,
+            [b'B', b'Z', b'h', b'1'..=b'9', b'1' | 0x17, ..] => Self::Bzip2,
+            [0x28, 0xb5, 0x2f, 0xfd, flags, window, ..] if flags & 0x20 == 0 => {
+                Self::Zstd { window: (8 + u64::from(window & 7)) << (7 + (window >> 3)) }
+            }
+            // A frame in one segment has its size for a window.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+                let size = zstd::zstd_safe::get_frame_content_size(&start);
+                Self::Zstd { window: size.ok().flatten().unwrap_or(0) }
+            }
+            [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::Zstd { window: USUAL_WINDOW },
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => return other("xz"),
+            [b'7', b'z', 0xbc, 0xaf, ..] => return other("7z"),
+            [b'P', b'K', 3, 4, ..] => return other("a zip archive or a workbook"),
+            [0x89, b'H', b'D', b'F', ..] => {
+                return Err(file.invalid("HDF5 is not read; save its arrays as .npy or .npz"));
+            }
+            [] if ["gz", "bz2", "zst"].contains(&&*extension(file.path())) => {
+                return Err(file.invalid("the file is empty; download or copy it again"));
+            }
+            _ => Self::Plain,
+        })
+    }
+
+    /// What its decoder keeps resident.
+    pub fn footprint(self) -> u64 {
+        match self {
+            Self::Plain => 0,
+            Self::Gzip => 128 << 10,
+            Self::Bzip2 => 3700 << 10,
+            Self::Zstd { window } => window.saturating_add(512 << 10),
+        }
+    }
+
+    /// What is left of `memory` beside the decoder of `file`. Ordinary levels are never refused.
+    pub fn leaves(self, memory: Bytes, file: &File) -> Result<u64> {
+        match self.footprint() {
+            needed if needed <= memory.0.max(4 << 20) => Ok(memory.0.saturating_sub(needed)),
+            needed => Err(file.invalid(format!(
+                "unpacking it takes {}, which the budget cannot spare; raise --memory, or unpack \
+                 it first",
+                Bytes(needed)
+            ))),
+        }
+    }
+
+    /// About how much text `size` bytes hold.
+    pub fn unpacked(self, size: u64) -> u64 {
+        size.saturating_mul(if self == Self::Plain { 1 } else { 4 })
+    }
+}
+
+/// One pass over a file's text. The file's bytes count as progress.
+pub(super) struct Stream<'a> {
+    file: File,
+    text: Box<dyn Read + 'a>,
+}
+
+struct Watched<'a>(Cursor, &'a dyn Progress);
+
+impl Read for Watched<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let len = self.0.read(into)?;
+        self.1.advance(len as u64).map_err(io::Error::other)?;
+        Ok(len)
+    }
+}
+
+impl<'a> Stream<'a> {
+    pub fn open(file: &File, progress: &'a dyn Progress) -> Result<Self> {
+        let source = Watched(file.reader(0), progress);
+        let buffered = |source| BufReader::with_capacity(BUFFER, source);
+        let bytes: Box<dyn Read> = match Packing::of(file)? {
+            Packing::Plain => Box::new(source),
+            Packing::Gzip => Box::new(MultiGzDecoder::new(buffered(source))),
+            Packing::Bzip2 => Box::new(MultiBzDecoder::new(buffered(source))),
+            Packing::Zstd { window } => {
+                let most = (window.clamp(USUAL_WINDOW, 1 << 31) - 1).ilog2() + 1;
+                let decoder = zstd::Decoder::with_buffer(buffered(source))
+                    .and_then(|mut decoder| decoder.window_log_max(most).map(|()| decoder));
+                Box::new(decoder.map_err(Error::io("read", file.path()))?)
+            }
+        };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        Ok(Self { file: file.clone(), text: Box::new(text) })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Fills `into`, unless the text ends first, and returns the number of bytes.
+    pub fn fill(&mut self, into: &mut [u8]) -> Result<usize> {
+        let mut len = 0;
+        while len < into.len() {
+            match self.text.read(&mut into[len..]).map_err(|error| self.broken(error))? {
+                0 => break,
+                more => len += more,
+            }
+        }
+        Ok(len)
+    }
+
+    /// Any error but our own is the decoder's.
+    fn broken(&self, error: io::Error) -> Error {
+        error.downcast().unwrap_or_else(|error: io::Error| {
+            let problem = match error.kind() {
+                io::ErrorKind::UnexpectedEof => format!("is cut off at byte {}", self.file.size()),
+                _ => format!("is damaged ({error})"),
+            };
+            self.file.invalid(format!("the compressed data {problem}; download or copy it again"))
+        })
+    }
+}
