@@ -106,15 +106,15 @@ fn resident(card: &Card, graph: &Graph, width: usize, tunings: &[(String, String
         .chunks(width)
         .flat_map(|row| row.iter().copied().chain([0.0; 3]).take(4 * quads))
         .collect();
-    let long = long_rows(&graph.offsets).flat_map(|row| segments_of(graph.offsets[row]..graph.offsets[row + 1]));
+    let long = long_rows(&graph.offsets)
+        .flat_map(|row| segments_of(graph.offsets[row]..graph.offsets[row + 1]));
     let (starts, ends): (Vec<_>, Vec<_>) = long.map(|entries| (entries.start, entries.end)).unzip();
     let (runs, rows) = (starts.len(), graph.nodes());
     let targets: Vec<u32> = (0..runs as u32).collect();
-    let words = [&graph.offsets, &graph.columns, &starts, &ends, &targets]
-        .map(|words| card.buffer(words));
+    let words =
+        [&graph.offsets, &graph.columns, &starts, &ends, &targets].map(|words| card.buffer(words));
     let [offsets, columns, starts, ends, targets] = words;
-    let (offsets, columns, starts, ends, targets) =
-        (offsets?, columns?, starts?, ends?, targets?);
+    let (offsets, columns, starts, ends, targets) = (offsets?, columns?, starts?, ends?, targets?);
     let (weights, x, partials) = (
         card.buffer(&graph.weights)?,
         card.buffer(&padded)?,

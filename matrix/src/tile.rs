@@ -205,7 +205,10 @@ pub fn long_rows(offsets: &[u32]) -> impl Iterator<Item = usize> + Clone {
 
 /// The segments of a row that has these entries.
 pub fn segments_of(entries: Range<u32>) -> impl Iterator<Item = Range<u32>> + Clone {
-    entries.clone().step_by(SEGMENT).map(move |start| start..entries.end.min(start + SEGMENT as u32))
+    entries
+        .clone()
+        .step_by(SEGMENT)
+        .map(move |start| start..entries.end.min(start + SEGMENT as u32))
 }
 
 /// Runs of a tile's entries. Each lies within one segment, and no two within the same one.

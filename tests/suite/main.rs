@@ -8,6 +8,7 @@ mod contract;
 mod dense_products;
 mod device;
 mod errors;
+mod examples;
 mod ids;
 mod map;
 mod plans;

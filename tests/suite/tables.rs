@@ -13,7 +13,9 @@ fn text_gives_f32_unless_f64_is_asked_for() {
     assert_eq!(sandbox.array("narrow.npy"), Array::f32(&[2, 1], [0.0, 0.2f32.into()]));
     sandbox.run("matmul e.csv x.csv -o wide.npy --dtype f64");
     assert_eq!(sandbox.array("wide.npy"), Array::new("<f8", &[2, 1], [0.7, 0.0]));
-    sandbox.spmill("matmul e.csv x.csv -o y.npy --weight time").fails(&["e.csv", "`time`", "a, b, c"]);
+    sandbox
+        .spmill("matmul e.csv x.csv -o y.npy --weight time")
+        .fails(&["e.csv", "`time`", "a, b, c"]);
 }
 
 #[test]

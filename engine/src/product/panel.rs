@@ -112,12 +112,15 @@ impl<'a> PanelPass<'a> {
 /// that is `resumed` counts as long.
 fn long_runs(offsets: &[u32], resumed: bool, slot: &mut Packer<'_>) -> Runs {
     let first = usize::from(resumed);
-    let rows: Vec<_> = (0..first).chain(long_rows(&offsets[first..]).map(|row| first + row)).collect();
+    let rows: Vec<_> =
+        (0..first).chain(long_rows(&offsets[first..]).map(|row| first + row)).collect();
     let segments = rows.iter().flat_map(|&row| segments_of(offsets[row]..offsets[row + 1]));
     let count = segments.clone().count();
-    let [(starts, all_starts), (ends, all_ends), (targets, all_targets)] = [(); 3].map(|()| slot.input(count));
+    let [(starts, all_starts), (ends, all_ends), (targets, all_targets)] =
+        [(); 3].map(|()| slot.input(count));
     for (run, entries) in segments.enumerate() {
-        (all_starts[run], all_ends[run], all_targets[run]) = (entries.start, entries.end, run as u32);
+        (all_starts[run], all_ends[run], all_targets[run]) =
+            (entries.start, entries.end, run as u32);
     }
     Runs { starts, ends, targets, skips: 0..0 }
 }

@@ -211,7 +211,10 @@ impl<'a, X: Source> Finisher<'a, X> {
         }
 
         let sum_len = footprint::sum_len(width, tracked);
-        let first = sums_at.get(row).map_or_else(|| starts.partition_point(|&start| start < offsets[row]), |&at| at as usize);
+        let first = sums_at.get(row).map_or_else(
+            || starts.partition_point(|&start| start < offsets[row]),
+            |&at| at as usize,
+        );
         let segments = values::<X::Real>(sums)[first * sum_len..].chunks_exact(sum_len);
         for (first_entry, segment) in entries.step_by(SEGMENT).zip(segments) {
             let (segment, positions) = segment.split_at(width);

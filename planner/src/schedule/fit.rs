@@ -259,7 +259,8 @@ impl Sizer<'_> {
         let next = if self.relays() { bytes(width, work.real()) } else { 0 };
         let padded = self.machine.processor().padded(self.width) as u64;
         let scales = u64::from(work.scales_result) + u64::from(work.scales_operand);
-        let words = 1 + u64::from(self.residence == Residence::Sums) + u64::from(work.picked.is_some());
+        let words =
+            1 + u64::from(self.residence == Residence::Sums) + u64::from(work.picked.is_some());
         let flags = u64::from(work.adds_loops) + u64::from(work.revisits_x);
         let numbers = 4 * words + flags + bytes(scales, work.real());
         let origin = if work.revisits_x { bytes(padded, work.real()) } else { 0 };

@@ -18,7 +18,9 @@ fn texts(ids: &Ids) -> Vec<String> {
 
 /// The entries, and the ids of their rows.
 fn numbered(rig: &Rig, text: &str, keys: &Keys) -> Result<(Vec<Triple>, Ids)> {
-    let Opened::Listed(edges) = Opened::of(rig.file("edges.csv", text), None, keys)? else { panic!("they are edges") };
+    let Opened::Listed(edges) = Opened::of(rig.file("edges.csv", text), None, keys)? else {
+        panic!("they are edges")
+    };
     let site = rig.site(Site::FLOOR, 2);
     let edges = edges.numbered(site)?.expect("they have ids");
     let store = edges.import(None, rig.scratch(), Codec::Raw, None, site)?;
@@ -30,10 +32,15 @@ fn relabelled(text: &str) -> Result<(Vec<Triple>, Ids)> {
     numbered(&Rig::new(), text, &Keys { reading, ..Keys::default() })
 }
 
-fn joined(nodes: impl AsRef<[u8]>, edges: &str, unknown: Option<UnknownIds>) -> Result<(Vec<Triple>, Ids)> {
+fn joined(
+    nodes: impl AsRef<[u8]>,
+    edges: &str,
+    unknown: Option<UnknownIds>,
+) -> Result<(Vec<Triple>, Ids)> {
     let (rig, fields) = (Rig::new(), Fields { id: Some("id".into()), ..Fields::default() });
     let path = rig.file("nodes.csv", nodes).path().to_owned();
-    let table = Some(Arc::new(input::nodes(&path, &Keys { fields, ..Keys::default() }, &rig.disk)?));
+    let table =
+        Some(Arc::new(input::nodes(&path, &Keys { fields, ..Keys::default() }, &rig.disk)?));
     let reading = Reading { unknown, ..Reading::default() };
     numbered(&rig, edges, &Keys { reading, nodes: [table.clone(), table], ..Keys::default() })
 }
@@ -42,7 +49,10 @@ fn joined(nodes: impl AsRef<[u8]>, edges: &str, unknown: Option<UnknownIds>) -> 
 fn ids_sort_as_numbers_only_if_all_of_them_are() {
     for (text, want) in [
         ("10 9\n-3 18446744073709551615\n", &["-3", "9", "10", "18446744073709551615"][..]),
-        ("a,b\n9007199254740993,9007199254740992\n7.0,7\n", &["7", "9007199254740992", "9007199254740993"]),
+        (
+            "a,b\n9007199254740993,9007199254740992\n7.0,7\n",
+            &["7", "9007199254740992", "9007199254740993"],
+        ),
         ("10 9\nx 9\n", &["10", "9", "x"]),
         ("007,7\n704.001,704.0010\n", &["007", "7", "704.001", "704.0010"]),
         ("%C3\tNew York\n\"Weird Al\" Y\tÉire\n", &["\"Weird Al\" Y", "%C3", "New York", "Éire"]),
@@ -65,12 +75,18 @@ fn more_ids_than_fit_in_memory() {
         id => format!("https://example.org/{}/{id}", id % 3),
     };
     let edges: Vec<_> = (0..200_000).map(|at| (id(at), id(at), at as f64)).collect();
-    let text: String = edges.iter().map(|(source, target, weight)| format!("{source}\t{target}\t{weight}\n")).collect();
+    let text: String = edges
+        .iter()
+        .map(|(source, target, weight)| format!("{source}\t{target}\t{weight}\n"))
+        .collect();
     let sorted: BTreeSet<_> = edges.iter().flat_map(|edge| [&*edge.0, &*edge.1]).collect();
     let sorted: Vec<_> = sorted.into_iter().collect();
     let entries = |number: &dyn Fn(usize) -> Option<usize>| {
         let number = |id: &str| Some(number(sorted.binary_search(&id).unwrap())? as u32);
-        let mut entries: Vec<_> = edges.iter().filter_map(|(from, to, weight)| Some((number(to)?, number(from)?, *weight))).collect();
+        let mut entries: Vec<_> = edges
+            .iter()
+            .filter_map(|(from, to, weight)| Some((number(to)?, number(from)?, *weight)))
+            .collect();
         entries.sort_by_key(|&(row, column, _)| (row, column));
         entries
     };
@@ -78,7 +94,8 @@ fn more_ids_than_fit_in_memory() {
     assert!(found == entries(&Some) && texts(&ids) == sorted);
 
     // A table of all but the first thousand, backwards.
-    let table: String = ["id"].iter().chain(sorted[1000..].iter().rev()).flat_map(|id| [id, "\n"]).collect();
+    let table: String =
+        ["id"].iter().chain(sorted[1000..].iter().rev()).flat_map(|id| [id, "\n"]).collect();
     let (found, _) = joined(&table, &text, Some(UnknownIds::Drop)).unwrap();
     assert!(found == entries(&|rank| (rank >= 1000).then(|| sorted.len() - 1 - rank)));
     let twice = format!("{table}{}\n", sorted[sorted.len() - 1]);
@@ -87,8 +104,14 @@ fn more_ids_than_fit_in_memory() {
 
 #[test]
 fn edges_follow_their_node_table() {
-    assert_eq!(joined("id,x\n30,1\n10.0,2\n20,3\n", "10,20\n30.0,10\n", None).unwrap().0, [(1, 0, 1.0), (2, 1, 1.0)]);
-    assert_says(joined("id\n1\n2\n", "1,2\n\n2,x\n", None), &["edges.csv", "line 3", "target `x`", "nodes.csv", "drop"]);
+    assert_eq!(
+        joined("id,x\n30,1\n10.0,2\n20,3\n", "10,20\n30.0,10\n", None).unwrap().0,
+        [(1, 0, 1.0), (2, 1, 1.0)]
+    );
+    assert_says(
+        joined("id\n1\n2\n", "1,2\n\n2,x\n", None),
+        &["edges.csv", "line 3", "target `x`", "nodes.csv", "drop"],
+    );
     assert_says(joined("id\na\nb\na\n", "a,b\n", None), &["nodes.csv", "rows 0 and 2", "`a`"]);
 }
 

@@ -29,17 +29,36 @@ fn coordinates_in_every_form() {
     let one = [(0, 1, 150.0)];
     let forms: [(&str, &[Triple]); 9] = [
         ("%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 1.5D+02\n", &one),
-        ("\n  %%matrixmarket MATRIX Coordinate Double General\r%c\r\r2 2 1\r%\r\r 1\t2  0.15+003 ", &one),
+        (
+            "\n  %%matrixmarket MATRIX Coordinate Double General\r%c\r\r2 2 1\r%\r\r 1\t2  0.15+003 ",
+            &one,
+        ),
         ("%%MatrixMarket matrix coordinate integer general\n2 2 2\n1 2 100\n1 2 50\n", &one),
         ("%%MatrixMarket vector coordinate real general\n3 1\n3 7\n", &[(2, 0, 7.0)]),
-        ("%%MatrixMarket matrix coordinate real hermitian\n2 2 2\n2 1 5\n2 2 7\n", &[(0, 1, 5.0), (1, 0, 5.0), (1, 1, 7.0)]),
-        ("%%MatrixMarket matrix coordinate real skew-symmetric\n2 2 2\n2 1 5\n2 2 7\n", &[(0, 1, -5.0), (1, 0, 5.0), (1, 1, 7.0)]),
-        ("%%MatrixMarket matrix coordinate pattern skew-symmetric\n2 2 1\n2 1\n", &[(0, 1, -1.0), (1, 0, 1.0)]),
-        ("%%MatrixMarket matrix coordinate pattern general\n2 2 3\n1 2\n2 2\n1 2\n", &[(0, 1, 2.0), (1, 1, 1.0)]),
+        (
+            "%%MatrixMarket matrix coordinate real hermitian\n2 2 2\n2 1 5\n2 2 7\n",
+            &[(0, 1, 5.0), (1, 0, 5.0), (1, 1, 7.0)],
+        ),
+        (
+            "%%MatrixMarket matrix coordinate real skew-symmetric\n2 2 2\n2 1 5\n2 2 7\n",
+            &[(0, 1, -5.0), (1, 0, 5.0), (1, 1, 7.0)],
+        ),
+        (
+            "%%MatrixMarket matrix coordinate pattern skew-symmetric\n2 2 1\n2 1\n",
+            &[(0, 1, -1.0), (1, 0, 1.0)],
+        ),
+        (
+            "%%MatrixMarket matrix coordinate pattern general\n2 2 3\n1 2\n2 2\n1 2\n",
+            &[(0, 1, 2.0), (1, 1, 1.0)],
+        ),
         ("%%MatrixMarket matrix coordinate real general\n2 2 0", &[]),
     ];
     for (text, want) in forms {
-        assert_eq!(sparse(text).unwrap_or_else(|error| panic!("{text:?}: {error}")).0, want, "{text:?}");
+        assert_eq!(
+            sparse(text).unwrap_or_else(|error| panic!("{text:?}: {error}")).0,
+            want,
+            "{text:?}"
+        );
     }
     let pattern = sparse("%%MatrixMarket matrix coordinate pattern symmetric\n2 2 1\n2 1\n");
     assert_eq!(pattern.unwrap(), (vec![(0, 1, 1.0), (1, 0, 1.0)], None));
@@ -69,11 +88,16 @@ fn arrays_are_dense_and_triangles_are_mirrored() {
     let pairs = dense("%%MatrixMarket matrix array integer general\n3 2\n1\n2\n3\n4\n5\n6\n");
     assert_eq!(pairs.unwrap(), (Dtype::I64, vec![3, 2], vec![1.0, 4.0, 2.0, 5.0, 3.0, 6.0]));
     assert_eq!(dense("%%MatrixMarket vector array real general\n2\n1\n2\n").unwrap().1, [2]);
-    for (size, (symmetry, sign)) in [(1, ("skew-symmetric", -1)), (300, ("skew-symmetric", -1)), (300, ("symmetric", 1))] {
+    for (size, (symmetry, sign)) in
+        [(1, ("skew-symmetric", -1)), (300, ("skew-symmetric", -1)), (300, ("symmetric", 1))]
+    {
         let lower = |row: i32, column: i32| 1000 * row + column;
-        let listed = (0..size).flat_map(|column| (column + i32::from(sign < 0)..size).map(move |row| (row, column)));
-        let lines: String = listed.map(|(row, column)| format!("{}\n", lower(row, column))).collect();
-        let found = dense(&format!("%%MatrixMarket matrix array real {symmetry}\n{size} {size}\n{lines}"));
+        let listed = (0..size)
+            .flat_map(|column| (column + i32::from(sign < 0)..size).map(move |row| (row, column)));
+        let lines: String =
+            listed.map(|(row, column)| format!("{}\n", lower(row, column))).collect();
+        let found =
+            dense(&format!("%%MatrixMarket matrix array real {symmetry}\n{size} {size}\n{lines}"));
         let want = (0..size * size).map(|at| match (at / size, at % size) {
             (row, column) if row == column && sign < 0 => 0,
             (row, column) if row >= column => lower(row, column),
@@ -92,11 +116,16 @@ fn an_ogb_folder_is_the_union_of_its_graphs() {
         for (name, text) in ["edge", "num-node-list", "num-edge-list"].into_iter().zip(files) {
             fs::write(root.join(format!("raw/{name}.csv")), text).unwrap();
         }
-        let Opened::Listed(graph) = input::open(&root, &Keys::default(), &rig.disk)? else { panic!("it is sparse") };
+        let Opened::Listed(graph) = input::open(&root, &Keys::default(), &rig.disk)? else {
+            panic!("it is sparse")
+        };
         graph.import(None, rig.scratch(), Codec::Raw, None, rig.site(Site::FLOOR, 2))
     };
     let store = read(["0,1\n2,0\n0,1\n", "2\n1\n4\n", "1\n0\n2\n"]).unwrap();
-    assert_eq!((store.stats().rows, triples(&store)), (7, vec![(1, 0, 1.0), (3, 5, 1.0), (4, 3, 1.0)]));
+    assert_eq!(
+        (store.stats().rows, triples(&store)),
+        (7, vec![(1, 0, 1.0), (3, 5, 1.0), (4, 3, 1.0)])
+    );
     assert_says(read(["0,1\n2,0\n", "2\n2\n", "1\n1\n"]), &["from 2 to 0", "graph 1"]);
     assert_says(read(["0,1\n", "2\n", "2\n"]), &["2 edges", "there are 1"]);
     assert_says(read(["0,1\n1,0\n", "2\n", "1\n"]), &["there are more"]);

@@ -23,7 +23,8 @@ pub fn decoded(rig: &Rig, opened: Opened) -> Result<Matrix> {
     let size = [shape.rows() as usize, shape.columns() as usize];
     let mut block = Block::packed(bytemuck::cast_slice_mut(&mut words), dtype, size);
     matrix.read([0, 0], &mut block)?;
-    let values = with_number!(dtype, T => block.values_mut::<T>().iter().map(|x| x.widen()).collect());
+    let values =
+        with_number!(dtype, T => block.values_mut::<T>().iter().map(|x| x.widen()).collect());
     Ok((dtype, shape.axes().into(), values))
 }
 
@@ -52,7 +53,11 @@ fn features_as_programs_save_them() {
         "\"first\nlength\",\"b, c\"\n\"1.5\",\"-2\"\n\"3000\",\"0.25\"\n",
         "   1.5    -2\n  3000  0.25\n",
     ] {
-        assert_eq!(plain(text).unwrap_or_else(|error| panic!("{text:?}: {error}")), want, "{text:?}");
+        assert_eq!(
+            plain(text).unwrap_or_else(|error| panic!("{text:?}: {error}")),
+            want,
+            "{text:?}"
+        );
     }
     let named = |id: Option<&str>, columns: Option<&[&str]>| Fields {
         id: id.map(Into::into),
@@ -74,12 +79,20 @@ fn features_as_programs_save_them() {
 #[test]
 fn ids_labels_and_masks() {
     let ids = (Dtype::I64, vec![2, 1], vec![16_777_217.0, 0.0]);
-    for text in ["16777217\n0\n", "node id\r\n16777217\r\n0", ",0\n0,16777217\n1,0\n", "\"x\"\n\"1\" 16777217\n\"2\" 0\n"] {
+    for text in [
+        "16777217\n0\n",
+        "node id\r\n16777217\r\n0",
+        ",0\n0,16777217\n1,0\n",
+        "\"x\"\n\"1\" 16777217\n\"2\" 0\n",
+    ] {
         assert_eq!(plain(text).unwrap(), ids, "{text:?}");
     }
     assert_eq!(values(Role::Indices, Fields::default(), "1.6777217e+07\n0.0\n").unwrap(), ids);
     assert_eq!(plain("train\nTRUE\nfalse\n").unwrap(), (Dtype::Bool, vec![2, 1], vec![1.0, 0.0]));
-    assert_says(values(Role::Indices, Fields::default(), "1\n2.5\n"), &["line 2", "`2.5`", "whole"]);
+    assert_says(
+        values(Role::Indices, Fields::default(), "1\n2.5\n"),
+        &["line 2", "`2.5`", "whole"],
+    );
 }
 
 #[test]
@@ -138,7 +151,8 @@ fn compressed_members_are_joined_and_cut_ones_refused() {
 #[test]
 fn quoted_line_breaks_never_part_a_row() {
     let rig = Rig::new();
-    let rows = (0..40_000).map(|row| format!("{row},\"a\n1,2,3\r\n\"\"{}\",{}\n", "\n".repeat(row % 5), row % 9));
+    let rows = (0..40_000)
+        .map(|row| format!("{row},\"a\n1,2,3\r\n\"\"{}\",{}\n", "\n".repeat(row % 5), row % 9));
     let file = rig.file("edges.csv", "from,note,to\n".to_owned() + &rows.collect::<String>());
     let mut want: Vec<_> = (0..40_000).map(|row| (row % 9, row, 1.0)).collect();
     want.sort_by_key(|&(row, column, _)| (row, column));
