@@ -20,6 +20,8 @@ RACES = [
     "map",
     "import",
     "growth",
+    "text",
+    "ids",
 ]
 
 
@@ -61,6 +63,8 @@ def main() -> None:
             "planner": lambda: files.planner(track),
             "import": lambda: importing.arrays(track),
             "growth": lambda: importing.growth(track),
+            "text": lambda: importing.text(track),
+            "ids": lambda: importing.ids(track),
             "small": lambda: files.small(track, args.cora),
             "rows": lambda: hops.rows(track),
             "sign": lambda: hops.sign(track),

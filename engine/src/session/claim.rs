@@ -97,8 +97,7 @@ pub fn other_hops(folder: &Path, outputs: &[PathBuf]) -> Vec<String> {
         .flatten()
         .filter(|entry| !outputs.contains(&entry.path()));
     let names = names.filter_map(|entry| entry.file_name().into_string().ok());
-    let mut hops: Vec<_> =
-        names.filter(|name| name.starts_with("hop_") && name.ends_with(".npy")).collect();
+    let mut hops: Vec<_> = names.filter(|name| name.starts_with("hop_")).collect();
     hops.sort();
     hops
 }
