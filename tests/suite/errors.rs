@@ -75,7 +75,7 @@ fn a_failed_job_harms_nothing_even_with_overwrite() {
         assert!(results(&sandbox) == before, "{inputs}");
     }
     sandbox.spmill("verify damaged.spm").fails(&["damaged.spm", "block"]);
-    sandbox.spmill("matmul g.spm x.npy -o y.parquet").fails(&["y.parquet", ".npy"]);
+    sandbox.spmill("matmul g.spm x.npy -o y.h5").fails(&["y.h5", ".npy"]);
 }
 
 #[test]

@@ -33,7 +33,7 @@ const PYARROW: &str = "import numpy as np, pyarrow as pa, pyarrow.parquet as pq,
 rng = np.random.default_rng(1)
 x = rng.normal(size=(3000, 6)).astype('f4')
 lists = lambda x: pa.FixedSizeListArray.from_arrays(pa.array(x.ravel()), x.shape[1])
-save = lambda name, options={}, **columns: pq.write_table(pa.table(columns), name, **options)
+save = lambda path, options={}, **columns: pq.write_table(pa.table(columns), path, **options)
 ";
 
 #[test]

@@ -206,6 +206,7 @@ impl BySparse<'_> {
             sums_hops: false,
             arg: false,
             scales_operand: false,
+            scales_result: false,
             adds_loops: false,
             revisits_x: false,
         };

@@ -47,11 +47,16 @@ pub(crate) fn import_source(
     if let Some(store) = import.copy(&to, codec)? {
         return Ok(store);
     }
-    if recipe.weighted {
-        import.sort::<Weighted>(to, codec)
-    } else {
-        import.sort::<Plain>(to, codec)
+    let (store, listed) = match recipe.weighted {
+        true => import.sort::<Weighted>(to.clone(), codec)?,
+        false => import.sort::<Plain>(to.clone(), codec)?,
+    };
+    if recipe.counts_repeats && store.stats().nnz < listed {
+        to.clear()?;
+        let summed = Reading { duplicates: Some(Duplicates::Sum), ..*reading };
+        return import_source(source, name, &summed, to, codec, dtype, site);
     }
+    Ok(store)
 }
 
 struct Import<'a> {
@@ -148,7 +153,8 @@ impl Import<'_> {
         }
     }
 
-    fn sort<R: Listing>(&self, to: File, codec: Codec) -> Result<Store> {
+    /// The store, and the number of entries before repeats were merged.
+    fn sort<R: Listing>(&self, to: File, codec: Codec) -> Result<(Store, u64)> {
         let Self { recipe, site, .. } = *self;
         let others = self.reading_site().memory.0 + StoreWriter::FOOTPRINT.0;
         let mut sorter =
@@ -167,16 +173,18 @@ impl Import<'_> {
             Ok(true)
         })?;
 
-        let sums = recipe.rule == Some(Duplicates::Sum);
+        let (sums, listed) = (recipe.rule == Some(Duplicates::Sum), sorter.count());
         if !(sums && tally.fit_f32 && matches!(recipe.weights, Weights::Narrowest { .. })) {
-            return self.merge(sorter, self.output(tally, to, codec)?).map(|(store, _)| store);
+            return self
+                .merge(sorter, self.output(tally, to, codec)?)
+                .map(|(store, _)| (store, listed));
         }
         // Whether sums fit f32 shows only once they are made, so they wait in f64.
         let wide =
             self.output(Tally { fit_f32: false, ..tally }, site.scratch_file()?, Codec::Raw)?;
         let (wide, fit) = self.merge(sorter, wide)?;
         let dtype = recipe.weights.settle(fit);
-        import_source(&wide, self.name, &Reading::default(), to, codec, dtype, site)
+        Ok((import_source(&wide, self.name, &Reading::default(), to, codec, dtype, site)?, listed))
     }
 
     /// Writes the sorted entries with repeats merged, and says whether the merged weights fit f32.

@@ -24,6 +24,8 @@ pub(super) struct Recipe {
     /// What becomes of repeats, mirrored ones included. With no rule, they are one entry and must
     /// agree on its weight.
     pub rule: Option<Duplicates>,
+    /// The source is a pattern, which stays unweighted unless it has repeats to be summed.
+    pub counts_repeats: bool,
     edges: bool,
 }
 
@@ -54,7 +56,19 @@ impl Recipe {
             _ => Weights::None,
         };
         let (offset, mirror, edges) = (offset.map(|by| by as u32), undirected, outline.edges);
-        Ok(Self { shape, bounds, transpose, offset, mirror, weighted, weights, rule, edges })
+        let counts_repeats = rule.is_none() && !undirected && !unweighted;
+        Ok(Self {
+            shape,
+            bounds,
+            transpose,
+            offset,
+            mirror,
+            weighted,
+            weights,
+            rule,
+            counts_repeats,
+            edges,
+        })
     }
 
     /// The size of edges that have none, if their largest ids are those that were sampled.

@@ -75,7 +75,7 @@ pub(super) fn find(
     let reach = first + if separator == Separator::Blanks { 3 } else { 1 };
     let certain = (0..reach.min(cells.len())).find(|&at| {
         let usual = expected.known(&cells[at]) > 1 && expected.asked.is_empty();
-        let words = at >= first && numbers(&cells[at]) == 0 && (usual || repeats && at == 0);
+        let words = numbers(&cells[at]) == 0 && (usual && at >= first || repeats && at == 0);
         words || expected.is_asked_for(&cells[at])
     });
     first = certain.map_or(first, |at| first.max(at + 1));

@@ -130,8 +130,8 @@ fn only_unordered_comparisons_hold_for_a_nan() {
 #[test]
 fn unknown_and_inexact_opcodes_fail_by_name() {
     for statement in [
-        "bar.sync 0",
-        "ld.shared.u32 %x, [%y]",
+        "bar.arrive 0, 32",
+        "ld.local.u32 %x, [%y]",
         "mul.f32 %x, %x, %x",
         "add.rn.ftz.f32 %x, %x, %x",
         "cvt.rz.f32.f64 %x, %x",
