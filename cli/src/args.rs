@@ -34,11 +34,11 @@ pub enum Command {
         after_help = "Example: spmill matmul edges.txt x.npy -o y.npy --reduce mean --memory 2GiB"
     )]
     Matmul {
-        /// The left matrix: .npy, an edge list, SciPy .npz or .spm
+        /// The left matrix: edges, or any readable sparse or dense file
         a: PathBuf,
-        /// The right matrix: .npy or, if the left is dense, a sparse file
+        /// The right matrix
         b: PathBuf,
-        /// The result: .npy
+        /// The result: .npy, .safetensors, .parquet or .csv
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
         /// sum (or add), mean, min or max [default: sum]
@@ -61,9 +61,9 @@ pub enum Command {
         after_help = "Example: spmill propagate edges.txt x.npy -o hops --hops 3 --undirected"
     )]
     Propagate {
-        /// The graph: an edge list, SciPy .npz or .spm
+        /// The graph: edges (text, Parquet or an array), .npz, .mtx, .spm or an OGB folder
         graph: PathBuf,
-        /// The features: .npy, with a row for each node
+        /// The features: an array or a table, with a row for each node
         x: PathBuf,
         /// The folder for hop_1.npy, hop_2.npy and so on
         #[arg(short, long, value_name = "DIR")]
@@ -142,7 +142,7 @@ pub enum Command {
     Export {
         /// Any readable matrix
         input: PathBuf,
-        /// .npz, .mtx, .smtx or .csv for a sparse matrix; .npy or .safetensors for a dense one
+        /// .npz, .mtx, .smtx or .csv for a sparse matrix; .npy, .safetensors, .parquet or .csv for a dense one
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
         #[command(flatten)]
@@ -159,7 +159,7 @@ pub enum Command {
     Generate {
         /// power-law, uniform or normal
         kind: Distribution,
-        /// .spm, .npz or .csv for a graph; .npy for features
+        /// .spm, or any format that `export` writes
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
         /// A graph's nodes
