@@ -9,6 +9,8 @@ RACES = [
     "kernel",
     "memory",
     "variants",
+    "algebra",
+    "backward",
     "dlmc",
     "files",
     "disk",
@@ -46,7 +48,7 @@ def main() -> None:
     # The peers read these as they load. Their threads must be asleep by the next runner's turn.
     os.environ.update(OMP_NUM_THREADS=str(args.threads), MKL_NUM_THREADS=str(args.threads), KMP_BLOCKTIME="5")
     os.environ.update(OPENBLAS_NUM_THREADS=str(args.threads), OPENBLAS_THREAD_TIMEOUT="20")
-    from . import dense, files, hops, importing, limits, memory, report
+    from . import algebra, backward, dense, dlmc, files, hops, importing, limits, memory, report
     from .track import Track
 
     args.out.mkdir(parents=True, exist_ok=True)
@@ -57,7 +59,9 @@ def main() -> None:
             "kernel": lambda: memory.kernel(track),
             "memory": lambda: memory.widths(track, args.graphs),
             "variants": lambda: memory.variants(track),
-            "dlmc": lambda: memory.dlmc(track, args.dlmc, args.sparsity, args.hidden_size),
+            "algebra": lambda: algebra.graphs(track, memory.smaller_graphs(track, args.graphs)),
+            "backward": lambda: backward.graphs(track, memory.smaller_graphs(track, args.graphs)),
+            "dlmc": lambda: dlmc.products(track, args.dlmc, args.sparsity, args.hidden_size),
             "files": lambda: files.product(track),
             "disk": lambda: files.hops(track),
             "planner": lambda: files.planner(track),

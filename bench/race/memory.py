@@ -122,16 +122,9 @@ def variants(track: Track) -> Iterator[Result]:
             yield Result("variants", f"power-law, {name}, width {width}", seconds, group=name)
 
 
-def dlmc(track: Track, folder: Path | None, sparsity: str | None, hidden_size: int | None) -> Iterator[Result]:
-    """Pruned weights by a dense matrix of the hidden size (256 unless given), and by a vector."""
-    for path in sorted(folder.rglob("*.smtx")) if folder else ():
-        if sparsity not in (None, *path.parts):
-            continue
-        track.spmill("export", path, "-o", track.work / "dlmc.npz")
-        a = prepared(sp.load_npz(track.work / "dlmc.npz"), weighted=True)
-        if not a.nnz or hidden_size not in (None, a.shape[1]):
-            continue
-        for group, width in [("DLMC by dense", hidden_size or 256), ("DLMC by vector", 1)]:
-            seconds = race(track, Problem(a, features(a.shape[1], width)))
-            case = f"{a.shape[0]} x {a.shape[1]}, {a.nnz} entries, width {width}"
-            yield Result("dlmc", case, seconds, group=group)
+def smaller_graphs(track: Track, real: Path | None) -> Iterator[tuple[str, sp.csr_matrix]]:
+    """Those whose squares fit in memory, or nearly."""
+    for kind, nodes, entries in [("power-law", 100_000, 600_000), ("power-law", 500_000, 5_000_000), ("uniform", 500_000, 4_000_000)]:
+        yield f"{kind}, {entries} entries", prepared(sp.load_npz(track.graph(kind, nodes, entries, ".npz")), weighted=True)
+    yield "mesh", mesh(500_000 // track.shrink)
+    yield from real_graphs(real) if real else ()

@@ -50,11 +50,9 @@ def means(results: list[Result]) -> str:
         cases = [result for result in results if result.group == group]
         leads = [peer[1] for result in cases if (peer := result.fastest_peer())]
         throughout = set.intersection(*(set(result.seconds) for result in cases)) - {OURS}
-        mean, rival = min(
-            (statistics.geometric_mean(r.seconds[peer] / r.seconds[OURS] for r in cases), peer) for peer in throughout
-        )
-        overall = statistics.geometric_mean(leads)
-        rows.append([group, str(len(cases)), f"{overall:.2f}", f"{min(leads):.2f}", f"{mean:.2f} ({rival})"])
+        each = [(statistics.geometric_mean(r.seconds[p] / r.seconds[OURS] for r in cases), p) for p in throughout]
+        single = "{:.2f} ({})".format(*min(each)) if each else ""
+        rows.append([group, str(len(cases)), f"{statistics.geometric_mean(leads):.2f}", f"{min(leads):.2f}", single])
     return markdown(["Group", "Cases", "Lead, geometric mean", "Worst lead", "Over the best single peer"], rows)
 
 

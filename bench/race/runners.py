@@ -73,20 +73,37 @@ class Product(ctypes.Structure):
     )
 
 
+class Handle(c_void_p):
+    """A library's name for a matrix. Unlike its base, it can have a finalizer."""
+
+
+def sparse_view(track: Track, a: sp.csr_matrix, weighted: bool = True) -> Handle:
+    library = track.library
+    library.spmill_sparse.restype = Handle
+    arrays = pointer(a.indptr), pointer(a.indices), pointer(a.data) if weighted else None
+    view: Handle = library.spmill_sparse(*map(c_size_t, a.shape), *arrays)
+    assert view, "spmill refused the matrix"
+    weakref.finalize(view, library.spmill_free, c_void_p(view.value))
+    return view
+
+
+def mkl_handle(library: ctypes.CDLL, a: sp.csr_matrix) -> Handle:
+    handle, arrays = Handle(), map(pointer, (a.indptr, a.indptr[1:], a.indices, a.data))
+    assert library.mkl_sparse_s_create_csr(byref(handle), 0, *a.shape, *arrays) == 0
+    weakref.finalize(handle, library.mkl_sparse_destroy, c_void_p(handle.value))
+    return handle
+
+
 def spmill(track: Track, p: Problem) -> Runner:
-    library, y = track.library, p.output()
-    library.spmill_sparse.restype, library.spmill_matmul.restype = c_void_p, c_bool
-    weights = pointer(p.a.data) if p.weighted else None
-    a = c_void_p(library.spmill_sparse(*map(c_size_t, p.a.shape), pointer(p.a.indptr), pointer(p.a.indices), weights))
-    assert a, "spmill refused the matrix"
+    library, a, y = track.library, sparse_view(track, p.a, p.weighted), p.output()
+    library.spmill_matmul.restype = c_bool
     half = p.x.dtype == np.float16
     product = byref(Product(a, pointer(p.x), pointer(y), len(p.x), *y.shape, half, p.reduce.encode(), track.threads))
 
     def run() -> Array:
-        assert library.spmill_matmul(product)
+        assert a and library.spmill_matmul(product)
         return y
 
-    weakref.finalize(run, library.spmill_free, a)
     return run
 
 
@@ -105,10 +122,8 @@ def mkl_inspected(track: Track, p: Problem) -> Runner | None:
     """MKL's own interface, with a handle that is kept, and optimised for many calls like this one."""
     if not p.plain or not p.a.nnz or "MKL_RT" not in os.environ:
         return None
-    library, a, y, width = ctypes.CDLL(os.environ["MKL_RT"]), c_void_p(), p.output(), p.x.shape[1]
-    as_it_is, general, row_major = 10, Descriptor(20, 0, 0), 101
-    arrays = map(pointer, (p.a.indptr, p.a.indptr[1:], p.a.indices, p.a.data))
-    assert library.mkl_sparse_s_create_csr(byref(a), 0, *p.a.shape, *arrays) == 0
+    library, y, width = ctypes.CDLL(os.environ["MKL_RT"]), p.output(), p.x.shape[1]
+    a, as_it_is, general, row_major = mkl_handle(library, p.a), 10, Descriptor(20, 0, 0), 101
     arguments: tuple[Any, ...] = (as_it_is, c_float(1), a, general)
     if width == 1:
         library.mkl_sparse_set_mv_hint(a, as_it_is, general, 1000)
@@ -123,7 +138,6 @@ def mkl_inspected(track: Track, p: Problem) -> Runner | None:
         assert call(*arguments) == 0
         return y
 
-    weakref.finalize(run, library.mkl_sparse_destroy, a)
     return run
 
 

@@ -3,6 +3,8 @@
 
 #![allow(unsafe_code)]
 
+mod algebra;
+
 use std::{
     ffi::{CStr, c_char, c_void},
     hint::black_box,
@@ -12,6 +14,11 @@ use std::{
 use spmill::{
     DenseView, Device, Element, Job, Map, Matmul, Op, Resources, Run, SparseView, Step, f16,
 };
+
+/// A job with no steps yet.
+fn on_cpu(threads: usize) -> Job {
+    Job::new().resources(Resources::new().device(Device::Cpu).threads(threads))
+}
 
 /// Checks a CSR matrix once, for any number of products. Returns null if it is not one.
 ///
@@ -78,9 +85,7 @@ pub unsafe extern "C" fn spmill_matmul(product: &Product) -> bool {
             )
         };
         let step = Step::new("y", Matmul::new("a", "x").reduce(reduce.to_str()?.parse()?));
-        let job = Job::new()
-            .resources(Resources::new().device(Device::Cpu).threads(p.threads))
-            .step(step);
+        let job = on_cpu(p.threads).step(step);
         let x = DenseView::new(&[p.x_rows, p.width], x)?;
         Run::new(job).sparse("a", *p.a).dense("x", x).result_into("y", y).run()?;
         Ok(())
@@ -97,6 +102,19 @@ pub struct Matrix {
     shape: [usize; 2],
 }
 
+impl Matrix {
+    fn len(&self) -> usize {
+        self.shape[0] * self.shape[1]
+    }
+
+    /// # Safety
+    /// It has its shape, and nothing else uses its values meanwhile.
+    unsafe fn values<'a>(&self) -> &'a mut [f32] {
+        // SAFETY: the caller's.
+        unsafe { slice::from_raw_parts_mut(self.values, self.len()) }
+    }
+}
+
 /// Evaluates `expr` over up to three matrices named `a`, `b` and `c` or, if it is null, multiplies
 /// the first two. Says whether that worked.
 ///
@@ -110,18 +128,16 @@ pub unsafe extern "C" fn spmill_dense(
     y: &Matrix,
     threads: usize,
 ) -> bool {
-    let len = |matrix: &Matrix| matrix.shape[0] * matrix.shape[1];
     // SAFETY: the caller's.
     let (expr, operands, y) = unsafe {
         let expr = (!expr.is_null()).then(|| CStr::from_ptr(expr).to_string_lossy());
-        (expr, slice::from_raw_parts(operands, count), slice::from_raw_parts_mut(y.values, len(y)))
+        (expr, slice::from_raw_parts(operands, count), y.values())
     };
     let op: Op = expr.map_or(Matmul::new("a", "b").into(), |expr| Map::new(expr).into());
-    let resources = Resources::new().device(Device::Cpu).threads(threads);
-    let run = Run::new(Job::new().resources(resources).step(Step::new("y", op)));
+    let run = Run::new(on_cpu(threads).step(Step::new("y", op)));
     let run = ["a", "b", "c"].into_iter().zip(operands).try_fold(run, |run, (name, matrix)| {
         // SAFETY: the caller's.
-        let values = unsafe { slice::from_raw_parts(matrix.values, len(matrix)) };
+        let values = unsafe { slice::from_raw_parts(matrix.values, matrix.len()) };
         DenseView::new(&matrix.shape, values).map(|view| run.dense(name, view))
     });
     let outcome = run.and_then(|run| run.result_into("y", y).run());

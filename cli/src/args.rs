@@ -29,7 +29,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Multiply two matrices, of which one may be sparse
+    /// Multiply two matrices, each of them sparse or dense
     #[command(
         after_help = "Example: spmill matmul edges.txt x.npy -o y.npy --reduce mean --memory 2GiB"
     )]
@@ -38,7 +38,7 @@ pub enum Command {
         a: PathBuf,
         /// The right matrix
         b: PathBuf,
-        /// The result: .npy, .safetensors, .parquet or .csv
+        /// The result: .npy, .safetensors, .parquet or .csv; if both are sparse, .spm, .npz or .mtx
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
         /// sum (or add), mean, min or max [default: sum]
@@ -104,11 +104,11 @@ pub enum Command {
         common: Common,
     },
 
-    /// Add two dense matrices, broadcast as in NumPy
-    #[command(after_help = "Example: spmill add x.npy bias.npy -o y.npy")]
+    /// Add two sparse matrices, or two dense ones, broadcast as in NumPy
+    #[command(after_help = "Example: spmill add cites.npz shares_author.npz -o related.npz")]
     Add(Pair),
 
-    /// Multiply two dense matrices value by value, broadcast as in NumPy
+    /// Multiply two sparse or two dense matrices value by value
     #[command(after_help = "Example: spmill mul x.npy scales.npy -o y.npy")]
     Mul(Pair),
 

@@ -5,7 +5,7 @@ use std::{fmt, io};
 use spmill_planner::{job::JobError, schedule::Misfit};
 
 /// The result of running, or of planning, a job.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a job did not finish. The message names the file, the place and the way out.
 #[derive(Debug)]

@@ -1,10 +1,14 @@
 //! Moves rectangles between dense matrices and blocks, whatever their types and orders.
 
 use spmill_kernels::cpu::{Isa, convert, transpose};
-use spmill_matrix::{Block, BlockMut};
-use spmill_storage::{Buffer, dense::Dense};
+use spmill_matrix::{Block, BlockMut, Dtype};
+use spmill_planner::schedule::Tile;
+use spmill_storage::{
+    Buffer,
+    dense::{Dense, View},
+};
 
-use crate::Result;
+use crate::{Result, slot::Packer};
 
 /// The bytes that are converted or transposed at a time. Two such pieces stay in a second-level
 /// cache, and within a reader's allowance.
@@ -21,6 +25,24 @@ const FAR_APART: usize = 32 << 10;
 pub fn is_crosswise(matrix: &Dense<'_>) -> bool {
     let shape = matrix.shape();
     shape.axes().len() == 2 && shape.columns() > 1 && matrix.panels().parts() == shape.columns()
+}
+
+/// A rectangle as `dtype`: where it lies, if that is in memory and row by row, and else in the slot.
+pub fn bring<'s>(
+    isa: Isa,
+    from: &Dense<'s>,
+    part: &Tile,
+    dtype: Dtype,
+    slot: &mut Packer<'s>,
+) -> Result<Block<View<'s>>> {
+    let lies = from.in_memory() && from.panels().parts() == 1 && from.dtype() == dtype;
+    if lies && !part.columns.is_empty() {
+        return Ok(from.view(part.rows.clone(), part.columns.clone())?);
+    }
+    let shape = part.shape();
+    let (_, room) = slot.input(shape[0] * shape[1] * dtype.size());
+    fetch(isa, from, part.corner(), Block::packed(&mut *room, dtype, shape))?;
+    Ok(Block::packed(View::Borrowed(room), dtype, shape))
 }
 
 /// Copies out the rectangle whose corner is at `[row, column]`, in the type of `into`.

@@ -204,7 +204,7 @@ impl Host {
     }
 
     /// Loads the driver and opens the GPU, once.
-    fn gpu(&self) -> std::result::Result<&OpenGpu, &Error> {
+    fn gpu(&self) -> Result<&OpenGpu, &Error> {
         let open = || {
             let (before, cards) = (resident_bytes(), cuda::cards()?);
             let (count, number) =

@@ -18,6 +18,7 @@
 //! # Ok::<(), spmill::Error>(())
 //! ```
 
+mod algebra;
 mod backend;
 mod borrowed;
 mod copy;
@@ -29,6 +30,8 @@ mod graph;
 mod host;
 mod inspect;
 mod ops;
+mod owned;
+mod padded;
 mod pipeline;
 mod plan;
 mod product;
@@ -48,6 +51,8 @@ pub use events::{Canceller, Event, Progress};
 pub use inspect::{
     CpuInfo, Devices, GpuInfo, Info, SparseInfo, devices, info, verify, verify_input,
 };
+pub use owned::SparseMatrix;
+pub use padded::{PaddedIndex, padded_index, padded_index_select, padded_index_select_gradient};
 pub use plan::{plan_text, read_plan};
 pub use report::{Report, StepReport};
 pub use run::{Run, Running};
@@ -56,8 +61,9 @@ pub use spmill_matrix::{
     Reduce, SelfLoops, UnknownIds, f16,
 };
 pub use spmill_planner::job::{
-    Add, Axis, Chunks, Concat, Convert, Device, Format, Generate, HopWeights, Indices, Input, Job,
-    Keep, Map, Matmul, Mul, Op, Operand, Propagate, Recipe, Resources, Scatter, Select, Step,
+    Add, Axis, Chunks, Concat, Convert, Device, Format, Forward, Generate, Gradient, HopWeights,
+    Indices, Input, Job, Keep, Map, Matmul, Mul, Op, Operand, Propagate, Recipe, Resources,
+    Scatter, Select, Side, Step,
 };
 pub use spmill_storage::Unit;
 

@@ -6,15 +6,15 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use spmill_matrix::{Dtype, Element};
+use spmill_matrix::{Dtype, Element, Real};
 use spmill_planner::job::{Job, Operand};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{
-    Canceller, DenseView, Error, ErrorKind, Event, Report, Result, SparseView,
+    Canceller, DenseView, Error, ErrorKind, Event, Report, Result, SparseMatrix, SparseView,
     events::Monitor,
     graph::Graph,
-    session::{Bindings, Room, Session, Value},
+    session::{Bindings, Destination, Room, Session, Value},
 };
 
 /// One run of a [`Job`].
@@ -44,7 +44,9 @@ impl<'a> Run<'a> {
 
     /// Gives a name to a sparse matrix in memory. It replaces any input of that name.
     pub fn sparse(mut self, name: impl Into<String>, matrix: SparseView<'a>) -> Self {
-        self.bindings.inputs.insert(name.into(), Value::Graph(Graph::Borrowed(matrix.0)));
+        let name = name.into();
+        self.bindings.transposes.insert(name.clone(), matrix.transpose);
+        self.bindings.inputs.insert(name, Value::Graph(Graph::Borrowed(matrix.matrix)));
         self
     }
 
@@ -62,14 +64,27 @@ impl<'a> Run<'a> {
         values: &'a mut [T],
     ) -> Self {
         let room = Room { bytes: bytemuck::cast_slice_mut(values), dtype: T::DTYPE };
-        self.bindings.results.push((result.into(), room));
+        self.bindings.results.push((result.into(), Destination::Memory(room)));
+        self
+    }
+
+    /// Puts a sparse result in `matrix`, in its type. Like any of the caller's memory, it is outside
+    /// the budget. After an error it holds nothing of use.
+    pub fn sparse_into<T: Real>(
+        mut self,
+        result: impl Into<Operand>,
+        matrix: &'a mut SparseMatrix<T>,
+    ) -> Self {
+        self.bindings
+            .results
+            .push((result.into(), Destination::Arrays { arrays: matrix, passed_on: false }));
         self
     }
 
     /// Puts the arg of a step that takes a minimum or maximum in `positions`.
     pub fn arg_into(mut self, step: impl Into<Operand>, positions: &'a mut [i64]) -> Self {
         let room = Room { bytes: bytemuck::cast_slice_mut(positions), dtype: Dtype::I64 };
-        self.bindings.results.push((step.into(), room));
+        self.bindings.results.push((step.into(), Destination::Memory(room)));
         self
     }
 

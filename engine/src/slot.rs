@@ -72,6 +72,11 @@ impl<'s> Packer<'s> {
         self.take(len).0
     }
 
+    /// All that is left, for a shorter time.
+    pub fn rest(&mut self) -> Packer<'_> {
+        Packer { rest: std::mem::take(&mut self.rest), split: self.split, end: self.end }
+    }
+
     fn take(&mut self, len: usize) -> (Part, &'s mut [u8]) {
         let (start, padded) = (*self.end, len.next_multiple_of(ALIGN));
         let bytes = self.rest.split_off_mut(..padded).expect("the planner sized the slot");

@@ -51,6 +51,7 @@ pub struct Csr<'a> {
     columns: &'a [u32],
     weights: &'a [u8],
     stats: SparseStats,
+    asymmetry: u64,
 }
 
 impl<'a> Csr<'a> {
@@ -96,7 +97,14 @@ impl<'a> Csr<'a> {
         }
         let stats = census.stats(width, weights.map(|_| T::DTYPE));
         let weights = bytemuck::cast_slice(weights.unwrap_or_default());
-        Ok(Self { offsets, columns, weights, stats })
+        Ok(Self { offsets, columns, weights, stats, asymmetry: census.asymmetry() })
+    }
+
+    /// Whether each is the other's transpose, as far as counts and a fingerprint can tell.
+    pub fn mirrors(&self, other: &Csr<'_>) -> bool {
+        let (a, b) = (&self.stats, &other.stats);
+        (a.rows, a.columns, a.nnz, a.loops) == (b.columns, b.rows, b.nnz, b.loops)
+            && self.asymmetry == other.asymmetry.wrapping_neg()
     }
 
     /// Its statistics.

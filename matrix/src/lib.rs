@@ -11,6 +11,7 @@ pub mod footprint;
 mod formula;
 mod options;
 mod reading;
+mod slab;
 mod split;
 mod stats;
 mod tile;
@@ -24,6 +25,7 @@ pub use options::{
     Codec, Distribution, Dtype, Duplicates, Norm, Reduce, SelfLoops, nearest, unknown,
 };
 pub use reading::{Column, Fields, Kind, Reading, Role, UnknownIds};
+pub use slab::{Listing, Slab};
 pub use split::Split;
 pub use stats::{Census, Shape, SparseStats, mix};
 pub use tile::{Block, BlockMut, Entries, Runs, long_rows, segments_of};

@@ -99,6 +99,18 @@ impl File {
         self.0.len.load(Relaxed)
     }
 
+    /// The space that is free on its disk.
+    pub fn room(&self) -> Result<Bytes> {
+        let disk = rustix::fs::fstatvfs(&self.0.file)
+            .map_err(Error::io("measure the disk of", self.path()))?;
+        // A file system that does not keep count has no size either.
+        Ok(Bytes(if disk.f_blocks == 0 {
+            u64::MAX
+        } else {
+            disk.f_bavail.saturating_mul(disk.f_frsize)
+        }))
+    }
+
     /// An error about its contents.
     pub fn invalid(&self, problem: impl Into<String>) -> Error {
         Error::invalid(self.path(), problem)

@@ -55,7 +55,7 @@ fn a_failed_job_harms_nothing_even_with_overwrite() {
         ("cut.npz short.npy", &["cut.npz"]),
         ("damaged.spm x.npy", &["damaged.spm", "block"]),
         ("g.spm absent.npy", &["absent.npy", "No such file"]),
-        ("g.spm g.spm", &["g.spm is sparse"]),
+        ("g.spm g.spm", &["a sparse matrix is written as"]),
         ("x.npy x.npy --reduce max", &["x.npy is dense"]),
         ("g.spm x.npy --memory 1MiB", &["--memory"]),
         (

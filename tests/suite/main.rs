@@ -1,6 +1,7 @@
 //! End-to-end tests: the built program in a child process, and the library as an embedder sees it.
 //! `docs/testing.md` lists the environment variables that steer them.
 
+mod algebra;
 mod api;
 mod arrays;
 mod budget;
@@ -9,6 +10,7 @@ mod dense_products;
 mod device;
 mod errors;
 mod examples;
+mod gradients;
 mod ids;
 mod map;
 mod plans;

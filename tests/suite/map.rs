@@ -188,7 +188,7 @@ fn mistakes_are_pointed_at_before_any_work() {
         sandbox.write("p.toml", plan(&NAMES, step)).spmill("explain p.toml").fails(words);
     }
     sandbox.spmill("mul a.npy b.npy -o y.npy").fails(&["a.npy is 2 x 3", "b.npy", "column("]);
-    sandbox.write("g.txt", "0 1\n").spmill("add g.txt g.txt -o y.npy").fails(&["are sparse"]);
+    sandbox.write("g.txt", "0 1\n").spmill("add g.txt a.npy -o y.npy").fails(&["is sparse, but"]);
     sandbox.write("p.toml", plan(&NAMES, "op = 'map'\nexpr = 'row_argmax(a) == b'"));
     assert!(sandbox.run("run p.toml").err.contains("make a square"));
 }

@@ -6,27 +6,24 @@ use spmill_kernels::cpu::Evaluator;
 use spmill_matrix::{Block, Dtype, Node, Shape};
 use spmill_planner::{
     expression::{Expression, Lowered},
-    job::{Add, Map, Mul, Operand},
+    job::{Map, Operand},
     schedule::{Demand, Tile, Tiles},
 };
-use spmill_storage::{
-    Buffer,
-    dense::{Dense, View},
-};
+use spmill_storage::Buffer;
 
 use super::Operation;
 use crate::{
     Error, Result,
     copy::fill_tiles,
-    fetch::fetch,
-    session::{Facts, Outline, Part, Scope, Task, Types},
+    fetch::bring,
+    session::{Outline, Part, Scope, Task, Types},
 };
 
 /// The whole numbers that an f32 holds without a gap.
 const EXACT_IN_F32: usize = 1 << 24;
 
 /// An expression, and the operand that each of its leaves stands for.
-struct Evaluation<'j> {
+pub struct Evaluation<'j> {
     expression: Expression<'j>,
     operands: Vec<Operand>,
     /// The text, if it is the user's, in which to point at mistakes.
@@ -48,26 +45,10 @@ impl<'j> Evaluation<'j> {
         Ok(Self { expression, operands, text: Some(&op.expr) })
     }
 
-    fn binary(text: &'j str, operands: [&Operand; 2], scope: &Scope<'_, '_>) -> Result<Self> {
-        let is_sparse = |operand| Ok::<_, Error>(matches!(scope.facts(operand)?, Facts::Sparse(_)));
-        let [a, b] = operands.map(|operand| scope.name(operand));
-        let problem = match [is_sparse(operands[0])?, is_sparse(operands[1])?] {
-            [false, false] => {
-                let expression = Expression::parse(text).expect("it is our own");
-                return Ok(Self {
-                    expression,
-                    operands: operands.map(Clone::clone).into(),
-                    text: None,
-                });
-            }
-            [true, true] => format!("{a} and {b} are sparse, and this takes only dense operands"),
-            [true, false] => format!("{a} is sparse, but {b} is dense"),
-            [false, true] => format!("{b} is sparse, but {a} is dense"),
-        };
-        Err(Error::job(format!(
-            "{problem}. For a table of values, give `kind = \"dense\"`; to write out a sparse \
-             matrix's zeros, use `map`"
-        )))
+    /// One of our own, over `a` and `b`.
+    pub fn binary(text: &'j str, operands: [&Operand; 2]) -> Self {
+        let expression = Expression::parse(text).expect("it is our own");
+        Self { expression, operands: operands.map(Clone::clone).into(), text: None }
     }
 
     fn plan(&self, scope: &Scope<'_, '_>) -> Result<(Outline, Plan)> {
@@ -148,24 +129,11 @@ impl Operation for Evaluation<'_> {
         // Whichever reader has the scratch has the team too, while the others read.
         let scratch = Mutex::new(Buffer::new(scratch)?);
         fill_tiles(&shop, "evaluating", tiles, &to, |tile, out, slot| {
-            let mut blocks = Vec::new();
-            for (index, operand) in operands.iter().enumerate() {
-                let part = part_of(&lowered, index, tile);
-                blocks.push(match lend(operand, &part)? {
-                    Some(lent) => lent,
-                    None => {
-                        let (dtype, shape) = (operand.dtype(), part.shape());
-                        let (_, room) = slot.input(shape[0] * shape[1] * dtype.size());
-                        fetch(
-                            isa,
-                            operand,
-                            part.corner(),
-                            Block::packed(&mut *room, dtype, shape),
-                        )?;
-                        Block::packed(View::Borrowed(room), dtype, shape)
-                    }
-                });
-            }
+            let slot = &mut slot.rest();
+            let blocks = operands.iter().enumerate().map(|(index, operand)| {
+                bring(isa, operand, &part_of(&lowered, index, tile), operand.dtype(), slot)
+            });
+            let blocks = blocks.collect::<Result<Vec<_>>>()?;
             let blocks: Vec<_> = blocks.iter().map(Block::view).collect();
             let mut scratch = scratch.lock().unwrap_or_else(PoisonError::into_inner);
             Evaluator { isa, team, formula, real }.evaluate(&blocks, out, &mut scratch);
@@ -183,12 +151,6 @@ fn part_of(lowered: &Lowered, operand: usize, tile: &Tile) -> Tile {
     Tile { rows: first..last + 1, columns: if whole { 0..width } else { tile.columns.clone() } }
 }
 
-/// A rectangle where it lies, if that is in memory, row by row.
-fn lend<'a>(from: &Dense<'a>, part: &Tile) -> Result<Option<Block<View<'a>>>> {
-    let lies = from.in_memory() && from.panels().parts() == 1 && !part.columns.is_empty();
-    Ok(lies.then(|| from.view(part.rows.clone(), part.columns.clone())).transpose()?)
-}
-
 impl Operation for Map {
     fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
         Evaluation::of(self)?.outline(scope)
@@ -198,18 +160,3 @@ impl Operation for Map {
         Evaluation::of(self)?.perform(task)
     }
 }
-
-macro_rules! binary {
-    ($($Op:ty = $text:literal),+) => {$(
-        impl Operation for $Op {
-            fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-                Evaluation::binary($text, [&self.a, &self.b], scope)?.outline(scope)
-            }
-
-            fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-                Evaluation::binary($text, [&self.a, &self.b], &task.scope())?.perform(task)
-            }
-        }
-    )+};
-}
-binary!(Add = "a + b", Mul = "a * b");

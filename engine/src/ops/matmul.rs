@@ -1,15 +1,16 @@
 //! `matmul`, which is a different piece of work for each kind of operand.
 
-use spmill_matrix::{Norm, Reduce, SelfLoops};
-use spmill_planner::job::{Matmul, Rule};
+use spmill_matrix::Reduce;
+use spmill_planner::job::Matmul;
 
 use super::{
     Operation,
     dense_matmul::{ByDense, BySparse},
     series::Series,
+    sparse_matmul::BothSparse,
 };
 use crate::{
-    Error, Result,
+    Result,
     session::{Facts, Outline, Scope, SparseFacts, Task},
 };
 
@@ -29,24 +30,18 @@ fn by_kind<'j>(op: &'j Matmul, scope: &Scope<'_, '_>) -> Result<Box<dyn Operatio
         (Facts::Sparse(graph), Facts::Dense(_)) => Ok(Box::new(series(op, &graph))),
         (Facts::Dense(_), Facts::Dense(_)) => Ok(Box::new(ByDense(op))),
         (Facts::Dense(_), Facts::Sparse(_)) => Ok(Box::new(BySparse(op))),
-        (Facts::Sparse(_), Facts::Sparse(_)) => Err(Error::job(format!(
-            "{} is sparse, but so is the first operand, and one must be dense; `spmill export` can make an .npy of it",
-            scope.name(b)
-        ))),
+        (Facts::Sparse(_), Facts::Sparse(_)) => Ok(Box::new(BothSparse(op))),
     }
 }
 
 /// A sum applies a view's loops and scaling as it goes. Anything else needs the view written out.
 fn series<'j>(op: &'j Matmul, graph: &SparseFacts) -> Series<'j> {
-    let (reduce, rows) = (op.reduce.unwrap_or_default(), op.rows.as_ref());
-    let (mut rule, mut a) = (
-        Rule { loops: SelfLoops::Keep, norm: Norm::None, teleport: 0.0, clamp: None },
-        op.a.clone(),
-    );
+    let mut series = Series::plain(op.a.clone(), &op.b, op.reduce.unwrap_or_default());
+    let Series { graph: a, rule, reduce, .. } = &mut series;
     let square = graph.stats.rows == graph.stats.columns || !graph.shape_known;
-    if reduce == Reduce::Sum && (square || a.self_loops.is_none()) {
+    if *reduce == Reduce::Sum && (square || a.self_loops.is_none()) {
         (rule.loops, rule.norm) =
             (a.self_loops.take().unwrap_or(rule.loops), a.norm.take().unwrap_or(rule.norm));
     }
-    Series { graph: a, x: &op.b, rule, reduce, rows, fixed: None, weights: None }
+    Series { rows: op.rows.as_ref(), ..series }
 }

@@ -3,6 +3,8 @@
 
 mod concat;
 mod dense_matmul;
+mod entrywise;
+mod gradient;
 mod make;
 mod map;
 mod matmul;
@@ -10,6 +12,7 @@ mod propagate;
 mod scatter;
 mod select;
 mod series;
+mod sparse_matmul;
 
 use spmill_planner::job::Op;
 
@@ -38,6 +41,7 @@ pub fn of(op: &Op) -> &dyn Operation {
         Op::Concat(op) => op,
         Op::Convert(op) => op,
         Op::Generate(op) => op,
+        Op::Gradient(op) => op,
         _ => unreachable!("the planner and the engine are released together"),
     }
 }

@@ -67,6 +67,7 @@ fn series(op: &Propagate) -> Result<Series<'_>> {
                 graph: op.graph.bare(),
                 x: &op.x,
                 rule,
+                mean_of: None,
                 reduce: Reduce::Sum,
                 rows,
                 fixed,

@@ -28,9 +28,35 @@ pub struct Series<'j> {
     pub fixed: Option<&'j Indices>,
     /// The weight of each hop from 0, if they are summed.
     pub weights: Option<Vec<f64>>,
+    /// The graph's transpose, if this is the gradient of a mean over its rows.
+    pub mean_of: Option<&'j Operand>,
 }
 
-impl Series<'_> {
+/// A graph as it meets `x`, which must have a row for each of its columns.
+pub fn conforming(scope: &Scope<'_, '_>, graph: &Operand, x: &Operand) -> Result<SparseStats> {
+    let (a, shape) = (scope.sparse(graph)?, scope.dense(x)?.shape);
+    let stats @ SparseStats { rows, columns, .. } = match a.shape_known {
+        true => a.stats,
+        false => SparseStats::estimate(shape.rows(), shape.rows(), a.stats.nnz, a.stats.weights),
+    };
+    if columns != shape.rows() {
+        return Err(Error::job(format!(
+            "{} is {rows} x {columns} and {} is {shape}, but it must have {columns} rows, one for each \
+             column of the first; check that they belong together, and any --nodes or --transpose",
+            scope.name(graph),
+            scope.name(x),
+        )));
+    }
+    Ok(stats)
+}
+
+impl<'j> Series<'j> {
+    /// One product, with the graph as it stands.
+    pub fn plain(graph: Operand, x: &'j Operand, reduce: Reduce) -> Self {
+        let rule = Rule { loops: SelfLoops::Keep, norm: Norm::None, teleport: 0.0, clamp: None };
+        Self { graph, x, rule, reduce, rows: None, fixed: None, weights: None, mean_of: None }
+    }
+
     /// The outline and, if there is anything to multiply, its schedule. Rows that are listed out of
     /// order are computed in order, to scratch, and these are `reordered`.
     fn plan(
@@ -39,22 +65,7 @@ impl Series<'_> {
         reordered: bool,
     ) -> Result<(Outline, Option<(Work, Placement)>)> {
         let (a, x) = (scope.sparse(&self.graph)?, scope.dense(self.x)?);
-        let graph = match a.shape_known {
-            true => a.stats,
-            false => {
-                SparseStats::estimate(x.shape.rows(), x.shape.rows(), a.stats.nnz, a.stats.weights)
-            }
-        };
-        let SparseStats { rows, columns, .. } = graph;
-        if columns != x.shape.rows() {
-            return Err(Error::job(format!(
-                "{} is {rows} x {columns} and {} is {}, but it must have {columns} rows, one for each \
-                 column of the first; check that they belong together, and any --nodes or --transpose",
-                scope.name(&self.graph),
-                scope.name(self.x),
-                x.shape
-            )));
-        }
+        let graph @ SparseStats { rows, .. } = conforming(scope, &self.graph, self.x)?;
         let count = |indices| select::count(scope, indices, (rows, "row"));
         let (picked, _) = (self.rows.map(count).transpose()?, self.fixed.map(count).transpose()?);
         let shape = x.shape.with_rows(picked.unwrap_or(rows)).map_err(Error::job)?;
@@ -93,7 +104,7 @@ impl Series<'_> {
             picked: picked.map(|count| count.min(rows)),
             arg: outline.results.contains_key(&Part::Arg),
             sums_hops: outline.results.contains_key(&Part::Sum),
-            scales_operand,
+            scales_operand: scales_operand || self.mean_of.is_some(),
             scales_result: matches!(self.rule.norm, Norm::Sym | Norm::Row),
             adds_loops,
             revisits_x: self.rule.teleport != 0.0 || self.fixed.is_some(),
@@ -126,6 +137,7 @@ impl Operation for Series<'_> {
                 "{name} is not symmetric, and is scaled as if it were; did you mean --undirected?"
             ));
         }
+        let mean_of = self.mean_of.map(|of| task.graph(of, Some(x.shape().rows()))).transpose()?;
         let mut select = |indices| Selection::new(task, indices, (nodes, "row"));
         let (rows, fixed) =
             (self.rows.map(&mut select).transpose()?, self.fixed.map(select).transpose()?);
@@ -155,7 +167,10 @@ impl Operation for Series<'_> {
             }
         }
         let product = Product {
-            operator: Operator::new(&graph, &name, loops, norm, work.real(), shop.site)?,
+            operator: match &mean_of {
+                Some(transpose) => Operator::averaging(transpose, work.real(), shop.site)?,
+                None => Operator::new(&graph, &name, loops, norm, work.real(), shop.site)?,
+            },
             graph,
             reduce: self.reduce,
             blend: Blend { teleport, clamp },

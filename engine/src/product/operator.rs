@@ -72,6 +72,17 @@ impl Operator {
         )
     }
 
+    /// Divides each row of the operand by the count of entries in that row of `graph`.
+    pub fn averaging(graph: &Graph<'_>, real: Dtype, site: Site<'_>) -> Result<Self> {
+        let mut scales = Scales::new("", Norm::Row, real, site)?;
+        site.progress.begin("counting degrees", graph.stats().rows, Unit::Rows);
+        graph.walk(false, site.progress, |segment| match segment.is_last() {
+            true => scales.push(segment.at.row, segment.degree as f64),
+            false => Ok(()),
+        })?;
+        Ok(Self { operand_scales: Some(scales.words.finish()?), ..Self::default() })
+    }
+
     /// For a `graph` that has lost its loops if they are to be removed or replaced, and that is square
     /// if any are added. `name` is what errors call it.
     pub fn new(

@@ -7,12 +7,13 @@ use std::ops::Range;
 
 pub use list::{count, each_number, mask_length};
 use route::Move;
-use spmill_matrix::{BlockMut, Bytes, Dtype, first_where};
-use spmill_storage::{Site, Sorter, dense::Dense};
+use spmill_matrix::{BlockMut, Bytes, Codec, Dtype, SEGMENT, first_where};
+use spmill_storage::{Site, Sorter, StoreWriter, Unit, dense::Dense};
 
 use crate::{
     Result,
     copy::fill,
+    graph::Graph,
     host::Workshop,
     row_values::{BUFFER, RowValues, RowWriter, Wanted},
 };
@@ -80,7 +81,35 @@ impl Selection {
         fill(shop, "selecting rows", from.dtype(), source, None, to)
     }
 
-    /// The reverse: row `i` of `from` goes to the `i`th id, where the last of several stays. Every
+    /// Those rows of a graph, in scratch.
+    pub fn rows_of(&self, graph: &Graph<'_>, site: Site<'_>) -> Result<Graph<'static>> {
+        let (stats, mut reader) = (graph.stats(), graph.reader());
+        let shape = [self.ids.len(), stats.columns];
+        let mut writer = StoreWriter::new(site.scratch_file()?, shape, stats.weights, Codec::Raw)?;
+        let (mut offsets, mut columns, mut weights) = ([0; 2], [0; SEGMENT], [1.0f64; SEGMENT]);
+        site.progress.begin("taking the chosen rows", self.ids.len(), Unit::Rows);
+        for (row, id) in (0..).zip(self.iter()) {
+            reader.offsets(id?.into(), &mut offsets)?;
+            for part in crate::ranges(offsets[0]..offsets[1], SEGMENT as u64) {
+                let columns = &mut columns[..(part.end - part.start) as usize];
+                let stored = &mut weights[..stats.weights.map_or(0, |_| columns.len())];
+                reader.entries(
+                    part.start,
+                    columns,
+                    bytemuck::cast_slice_mut(stored),
+                    Dtype::F64,
+                )?;
+                columns
+                    .iter()
+                    .zip(&weights)
+                    .try_for_each(|(&column, &weight)| writer.push(row, column, weight))?;
+            }
+            site.progress.advance(1)?;
+        }
+        Ok(Graph::Stored(writer.finish()?))
+    }
+
+    /// The reverse of [`gather`](Self::gather): row `i` of `from` goes to the `i`th id, where the last of several stays. Every
     /// other value has the bytes of `blank`.
     pub fn scatter(
         &self,

@@ -45,6 +45,12 @@ impl DenseFacts {
         self.place.in_memory && !self.is_crosswise()
     }
 
+    /// The bytes of a slot that a row takes as `dtype`, which are none if it can be lent.
+    pub fn row_bytes(&self, dtype: Dtype) -> u64 {
+        let lent = self.place.in_memory && self.place.dtype == dtype && self.row_major;
+        if lent { 0 } else { self.shape.columns() * dtype.size() as u64 }
+    }
+
     /// The bytes of a file that reading it once takes.
     pub fn file_bytes(&self) -> u64 {
         if self.place.in_memory { 0 } else { self.shape.count() * self.place.dtype.size() as u64 }

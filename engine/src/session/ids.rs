@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use spmill_planner::job::{Axis, Indices, Op, Operand};
+use spmill_planner::job::{Add, Axis, Indices, Mul, Op, Operand, Side};
 use spmill_storage::{IdWriter, Ids};
 
 use super::{
@@ -60,23 +60,28 @@ impl Session<'_> {
         Ok(labels)
     }
 
-    /// Fails if relabelled edges meet a node table whose rows are in another order.
+    /// Fails if relabelled edges meet a node table, or other edges, whose ids are in another order.
     pub(super) fn check_alignment(&self, wired: &Wired<'_>) -> Result<()> {
-        let (graph, x) = match &wired.step.op {
-            Op::Matmul(op) => (&op.a, &op.b),
-            Op::Propagate(op) => (&op.graph, &op.x),
+        // The axes that meet.
+        let (graph, x, meetings): (_, _, &[[usize; 2]]) = match &wired.step.op {
+            Op::Matmul(op) => (&op.a, &op.b, &[[1, 0]]),
+            Op::Propagate(op) => (&op.graph, &op.x, &[[1, 0]]),
+            Op::Add(Add { a, b, .. }) | Op::Mul(Mul { a, b, .. }) => (a, b, &[[0, 0], [1, 1]]),
             _ => return Ok(()),
         };
-        if matches!(&self.values[wired.key(graph)], Value::Listed(edges) if edges.maps() > 0)
-            && let ([_, Some(sorted)], [Some(own), _]) =
-                (self.labels(wired, graph)?, self.labels(wired, x)?)
-        {
+        if !matches!(&self.values[wired.key(graph)], Value::Listed(edges) if edges.maps() > 0) {
+            return Ok(());
+        }
+        let (left, right) = (self.labels(wired, graph)?, self.labels(wired, x)?);
+        for &[one, other] in meetings {
+            let (Some(sorted), Some(own)) = (&left[one], &right[other]) else { continue };
             let (mut ours, mut theirs) = (sorted.reader(), own.reader());
-            for row in 0..sorted.count().min(own.count()) {
+            for at in 0..sorted.count().min(own.count()) {
                 if ours.read()? != theirs.read()? {
                     return Err(Error::job(format!(
-                        "`relabel` numbers the ids of `{graph}` in sorted order, but row {row} of \
-                         `{x}` has another id; name its table with `source_ids` and `target_ids` instead"
+                        "`relabel` numbers the ids of `{graph}` in sorted order, but {} {at} of \
+                         `{x}` has another id; name a node table with `source_ids` and `target_ids` instead",
+                        ["row", "column"][other]
                     )));
                 }
             }
@@ -108,6 +113,10 @@ impl Task<'_, '_> {
                 ([parts.map(|parts| self.joined(&parts)).transpose()?, None], None)
             }
             Op::Scatter(op) if op.rows.is_some() => Default::default(),
+            Op::Gradient(op) => match self.scope().facts(&op.b)? {
+                Facts::Dense(_) if op.wrt == Side::B => (of(&op.b)?, None),
+                _ => Default::default(),
+            },
             _ => {
                 let all = self.wired.operands.iter().map(|(operand, ..)| of(operand));
                 let all = all.collect::<Result<Vec<_>>>()?;

@@ -7,6 +7,7 @@ mod ids;
 mod input;
 mod output;
 mod scope;
+mod sparse;
 mod task;
 mod value;
 mod wiring;
@@ -22,16 +23,17 @@ use std::{
 pub use input::{keys, value};
 use scope::Occasion;
 pub use scope::{Outline, Scope};
-use spmill_matrix::Bytes;
+pub use sparse::Sketch;
+use spmill_matrix::{Bytes, Csr};
 use spmill_planner::job::{Job, Matmul, Op, Operand, Step};
 use spmill_storage::{Disk, Progress, Site, Staged, record::Ledger};
 use task::Form;
 pub use task::Task;
 pub use value::{DenseFacts, Facts, SparseFacts, Types, Value};
-use wiring::{Destination, Key, Wired};
-pub use wiring::{Part, Room};
+pub use wiring::{Destination, Part, Room};
+use wiring::{Key, Wired};
 
-use crate::{Error, ErrorKind, Report, Result, StepReport, host::Host, system};
+use crate::{Error, ErrorKind, Report, Result, StepReport, graph::Graph, host::Host, system};
 
 /// The share of the budget that holds small results between steps, and the least budget that has one.
 const HELD_SHARE: u64 = 16;
@@ -41,7 +43,8 @@ const LEAST_TO_HOLD: u64 = 32 << 20;
 #[derive(Default)]
 pub struct Bindings<'a> {
     pub inputs: BTreeMap<String, Value<'a>>,
-    pub results: Vec<(Operand, Room<'a>)>,
+    pub transposes: BTreeMap<String, Option<Csr<'a>>>,
+    pub results: Vec<(Operand, Destination<'a>)>,
 }
 
 pub struct Session<'a> {
@@ -80,6 +83,9 @@ impl<'a> Session<'a> {
         let disk = Disk::new(job.resources.page_cache);
         let mut values: BTreeMap<_, _> =
             bindings.inputs.into_iter().map(|(name, value)| (Key::Input(name), value)).collect();
+        let transposes = bindings.transposes.into_iter().filter_map(|(name, transpose)| {
+            Some(((Key::Input(name), Form::Transposed(None)), Graph::Borrowed(transpose?).into()))
+        });
         let mut tables = input::Tables::new();
         for (_, role, key) in steps.iter().flat_map(|wired| &wired.operands) {
             if let (Key::Input(name), false) = (key, values.contains_key(key)) {
@@ -106,7 +112,7 @@ impl<'a> Session<'a> {
             steps,
             values,
             borrows,
-            forms: BTreeMap::new(),
+            forms: transposes.collect(),
             small: host.reserved / passed_on.max(1),
             host,
             disk,

@@ -6,7 +6,7 @@ use spmill_matrix::{Dtype, Shape, Split};
 use spmill_planner::job::{Op, Step};
 pub use spmill_storage::input::extension;
 use spmill_storage::{
-    DenseFormat, EXPORTED, File, Ids, Site, Staged, Store, dense::Dense, record::Ledger,
+    DenseFormat, EXPORTED, File, Ids, Site, Staged, Store, Unit, dense::Dense, record::Ledger,
 };
 
 use super::{
@@ -34,14 +34,18 @@ pub fn is_dense_only(step: &Step, to: &Destination<'_>) -> bool {
             dense_format(step, path).is_ok() && check_sparse(step, to).is_err()
         }
         Destination::Memory(_) => true,
-        Destination::Scratch => false,
+        Destination::Arrays { .. } | Destination::Scratch => false,
     }
 }
 
 /// Whether only a sparse matrix can go there.
 pub fn is_sparse_only(step: &Step, to: &Destination<'_>) -> bool {
-    matches!(to, Destination::File(path) if dense_format(step, path).is_err())
-        && check_sparse(step, to).is_ok()
+    match to {
+        Destination::File(path) => {
+            dense_format(step, path).is_err() && check_sparse(step, to).is_ok()
+        }
+        _ => matches!(to, Destination::Arrays { .. }),
+    }
 }
 
 /// Whether a step may write a table, which would carry ids.
@@ -62,7 +66,15 @@ pub fn check_dense(step: &Step, path: &Path, shape: &Shape, dtype: Dtype) -> Res
 /// Fails unless a sparse result can go there.
 pub fn check_sparse(step: &Step, to: &Destination<'_>) -> Result<()> {
     match to {
-        Destination::Scratch => Ok(()),
+        Destination::Arrays { arrays, .. }
+            if step.dtype.is_some_and(|asked| asked != arrays.dtype()) =>
+        {
+            Err(Error::job(format!("its `dtype` is not that of its matrix, {}", arrays.dtype())))
+        }
+        Destination::Arrays { .. } | Destination::Scratch => Ok(()),
+        Destination::Memory(_) => {
+            Err(Error::job("the result is sparse; give it a matrix, with `sparse_into`"))
+        }
         Destination::File(path) if step.format.is_some() => {
             Err(refuse(path, "this result is sparse, and only a dense one is written raw"))
         }
@@ -122,6 +134,7 @@ impl<'a> Drafts<'a> {
         };
         let matrix = match to {
             Destination::Memory(room) => Dense::lent(room.bytes, shape, place.dtype),
+            Destination::Arrays { .. } => unreachable!("the outline was checked"),
             Destination::Scratch if place.in_memory => Dense::held(shape, place.dtype)?,
             Destination::Scratch => in_scratch(shape)?,
             Destination::File(path) => {
@@ -140,33 +153,47 @@ impl<'a> Drafts<'a> {
     pub fn store(
         &mut self,
         step: &Step,
-        to: &Destination<'_>,
+        to: &mut Destination<'_>,
         make: impl FnOnce(File, Site<'_>) -> Result<Store>,
         site: Site<'_>,
     ) -> Result<()> {
         let store = match to {
-            Destination::File(path) if is_store(to) => make(self.begin(path, site)?, site)?,
-            Destination::File(_) => {
-                return self.export(step, to, make(site.scratch_file()?, site)?, site);
+            Destination::File(path) if extension(path) == "spm" => {
+                make(self.begin(path, site)?, site)?
             }
-            _ => make(site.scratch_file()?, site)?,
+            _ => return self.export(step, to, make(site.scratch_file()?, site)?, site),
         };
         self.values.insert(Part::ONLY, Graph::Stored(store).into());
         Ok(())
     }
 
-    /// Writes a store in the format of the file that it goes to.
+    /// Writes a store in the format of the file or the arrays that it goes to.
     pub fn export(
         &mut self,
         step: &Step,
-        to: &Destination<'_>,
+        to: &mut Destination<'_>,
         store: Store,
         site: Site<'_>,
     ) -> Result<()> {
-        if let Destination::File(path) = to {
-            spmill_storage::export(&store, &self.begin(path, site)?, step.dtype, site)?;
+        let graph = Graph::Stored(store.clone());
+        match to {
+            Destination::File(path) => {
+                spmill_storage::export(&store, &self.begin(path, site)?, step.dtype, site)?
+            }
+            Destination::Arrays { arrays, .. } => {
+                arrays.begin();
+                site.progress.begin("copying", store.stats().rows, Unit::Rows);
+                graph.walk(true, site.progress, |segment| {
+                    let row = segment.at.row as u32;
+                    Ok(segment
+                        .entries()
+                        .try_for_each(|(column, weight)| arrays.push(row, column, weight))?)
+                })?;
+                arrays.end([store.stats().rows, store.stats().columns])?;
+            }
+            _ => {}
         }
-        self.values.insert(Part::ONLY, Graph::Stored(store).into());
+        self.values.insert(Part::ONLY, graph.into());
         Ok(())
     }
 

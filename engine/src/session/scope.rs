@@ -192,9 +192,16 @@ impl<'a> Scope<'_, 'a> {
                 Destination::File(path) => {
                     output::check_dense(step, path, shape, nominal).map(|()| (nominal, nominal))?
                 }
-                Destination::Scratch if nominal == Dtype::F64 => (nominal, nominal),
+                Destination::Scratch if nominal == Dtype::F64 || part == Part::Arg => {
+                    (nominal, nominal)
+                }
                 Destination::Scratch if nominal.is_float() => (types.exact.real(), nominal),
                 Destination::Scratch => (types.exact, nominal),
+                Destination::Arrays { .. } => {
+                    return Err(Error::job(
+                        "the result is dense; give it a slice, with `result_into`",
+                    ));
+                }
                 Destination::Memory(room) => {
                     let (dtype, len) = (room.dtype, room.bytes.len() / room.dtype.size());
                     if len as u64 != shape.count() || asked.is_some_and(|asked| asked != dtype) {

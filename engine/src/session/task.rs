@@ -4,17 +4,18 @@ use std::{collections::BTreeMap, time::Instant};
 
 use spmill_matrix::{Codec, Dtype, Norm, SelfLoops, Shape};
 use spmill_planner::job::Operand;
-use spmill_storage::{File, Site, Store, dense::Dense};
+use spmill_storage::{File, Site, Store, StoreWriter, dense::Dense};
 
 use super::{
     Session,
     output::Drafts,
     scope::{Course, Occasion, Outline, Scope},
     value::{Facts, Value},
-    wiring::{Key, Part, Wired},
+    wiring::{Destination, Key, Part, Wired},
 };
 use crate::{
     Error, Result, StepReport,
+    algebra::Sink,
     copy::densify,
     graph::Graph,
     host::Workshop,
@@ -195,22 +196,41 @@ impl<'a> Task<'_, 'a> {
         &mut self,
         make: impl FnOnce(File, Site<'_>) -> Result<Store>,
     ) -> Result<()> {
-        self.drafts.store(
-            self.wired.step,
-            &self.wired.results[&Part::ONLY],
-            make,
-            self.session.site(),
-        )
+        let to = self.wired.results.get_mut(&Part::ONLY).expect("an unwanted result is refused");
+        self.drafts.store(self.wired.step, to, make, self.session.site())
+    }
+
+    /// Makes an outline's sparse result of the entries that `make` hands over in order.
+    pub fn draft_rows(
+        &mut self,
+        outline: Outline,
+        make: impl FnOnce(&mut dyn Sink, &Workshop<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.course = outline.course;
+        let (stats, site) = (outline.stats(), self.session.site());
+        let (shape, shop) =
+            ([stats.rows, stats.columns], self.session.host.workshop(self.course.machine, site));
+        match self.wired.results.get_mut(&Part::ONLY).expect("an unwanted result is refused") {
+            Destination::Arrays { arrays, passed_on: false } => {
+                arrays.begin();
+                make(*arrays, &shop)?;
+                Ok(arrays.end(shape)?)
+            }
+            to => {
+                let write = |file, _: Site<'_>| {
+                    let mut writer = StoreWriter::new(file, shape, stats.weights, Codec::Raw)?;
+                    make(&mut writer, &shop)?;
+                    Ok(writer.finish()?)
+                };
+                self.drafts.store(self.wired.step, to, write, site)
+            }
+        }
     }
 
     /// Makes the one result, which is not kept as a store, of a store that exists.
     pub fn export(&mut self, store: Store) -> Result<()> {
-        self.drafts.export(
-            self.wired.step,
-            &self.wired.results[&Part::ONLY],
-            store,
-            self.session.site(),
-        )
+        let to = self.wired.results.get_mut(&Part::ONLY).expect("an unwanted result is refused");
+        self.drafts.export(self.wired.step, to, store, self.session.site())
     }
 
     /// If the operand is a file that has still to be imported, imports it straight into the result.

@@ -94,14 +94,7 @@ impl<'a> Value<'a> {
                 ..SparseFacts::estimated(listed.estimate())
             }),
             Self::Encoded(encoded) => Facts::Dense(encoded.facts()),
-            Self::Graph(graph) => {
-                let in_memory = matches!(graph, Graph::Borrowed(_));
-                Facts::Sparse(SparseFacts {
-                    exact: true,
-                    in_memory,
-                    ..SparseFacts::estimated(*graph.stats())
-                })
-            }
+            Self::Graph(graph) => Facts::Sparse(SparseFacts::of(graph)),
             Self::Dense { matrix, nominal } => Facts::Dense(DenseFacts {
                 shape: matrix.shape().clone(),
                 place: Place { dtype: matrix.dtype(), in_memory: matrix.in_memory() },
@@ -114,6 +107,11 @@ impl<'a> Value<'a> {
 }
 
 impl SparseFacts {
+    pub fn of(graph: &Graph<'_>) -> Self {
+        let in_memory = matches!(graph, Graph::Borrowed(_));
+        Self { exact: true, in_memory, ..Self::estimated(*graph.stats()) }
+    }
+
     /// Of a store that is yet to be written.
     pub fn estimated(stats: SparseStats) -> Self {
         Self { stats, shape_known: true, exact: false, in_memory: false, listed: None }

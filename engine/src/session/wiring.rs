@@ -10,7 +10,7 @@ use spmill_planner::job::{Job, Keep, Op, Operand, Role, Step};
 use spmill_storage::DenseFormat;
 
 use super::{Bindings, output::hop_extension};
-use crate::{Error, Result};
+use crate::{Error, Result, algebra::Arrays};
 
 /// More hops than this are surely a slip.
 const MOST_HOPS: u32 = 100_000;
@@ -46,6 +46,11 @@ pub struct Room<'a> {
 pub enum Destination<'a> {
     File(PathBuf),
     Memory(Room<'a>),
+    /// The caller's sparse matrix, and whether later steps read it too.
+    Arrays {
+        arrays: &'a mut (dyn Arrays + 'static),
+        passed_on: bool,
+    },
     /// Only later steps read it.
     Scratch,
 }
@@ -106,20 +111,23 @@ pub fn wire<'a>(job: &'a Job, bindings: &mut Bindings<'a>) -> Result<Vec<Wired<'
         steps.push(wired().map_err(|error| error.in_step(&step.name))?);
     }
 
-    for (result, room) in bindings.results.drain(..) {
+    for (result, to) in bindings.results.drain(..) {
         let Key::Result(index, part) = resolve(&result, &BTreeSet::new(), &steps)? else {
             unreachable!("there were no inputs to find")
         };
-        let part = if room.dtype == Dtype::I64 { Part::Arg } else { part };
-        if steps[index].results.insert(part, Destination::Memory(room)).is_some() {
+        let is_arg = matches!(to, Destination::Memory(Room { dtype: Dtype::I64, .. }));
+        if steps[index].results.insert(if is_arg { Part::Arg } else { part }, to).is_some() {
             return Err(Error::job(format!(
                 "`{result}` has two places to go; give it a file or a slice"
             )));
         }
     }
     for key in steps.iter().flat_map(Wired::keys).cloned().collect::<Vec<_>>() {
-        if let Key::Result(index, part) = key {
-            steps[index].results.entry(part).or_insert(Destination::Scratch);
+        if let Key::Result(index, part) = key
+            && let Destination::Arrays { passed_on, .. } =
+                steps[index].results.entry(part).or_insert(Destination::Scratch)
+        {
+            *passed_on = true;
         }
     }
     for Wired { step, results, .. } in &steps {
@@ -136,7 +144,8 @@ pub fn wire<'a>(job: &'a Job, bindings: &mut Bindings<'a>) -> Result<Vec<Wired<'
 
 fn resolve(operand: &Operand, inputs: &BTreeSet<&str>, earlier: &[Wired<'_>]) -> Result<Key> {
     let (name, hop) = operand.parts();
-    let found = earlier.iter().position(|wired| wired.step.name == name);
+    let find = |name: &str| earlier.iter().position(|wired| wired.step.name == name);
+    let found = find(name);
     match (found.map(|index| (index, &earlier[index].step.op)), hop) {
         (Some((index, Op::Propagate(op))), None) if op.weights.is_some() => {
             Ok(Key::Result(index, Part::Sum))
@@ -146,6 +155,9 @@ fn resolve(operand: &Operand, inputs: &BTreeSet<&str>, earlier: &[Wired<'_>]) ->
         }
         (Some((index, _)), None) => Ok(Key::Result(index, Part::ONLY)),
         (None, None) if inputs.contains(name) => Ok(Key::Input(name.into())),
+        (None, None) if let Some(index) = name.strip_suffix(".arg").and_then(find) => {
+            Ok(Key::Result(index, Part::Arg))
+        }
         _ if found.is_some() || inputs.contains(name) => {
             Err(Error::job(format!("`{operand}` asks for a hop that `{name}` does not have")))
         }

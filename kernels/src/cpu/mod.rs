@@ -9,6 +9,7 @@ mod finish;
 mod gather;
 mod isa;
 mod multiply;
+pub mod sparse;
 mod team;
 mod transpose;
 mod vector;

@@ -31,9 +31,11 @@ macro_rules! binary {
 }
 
 binary! {
-    /// The sum of two dense matrices, broadcast as NumPy does.
+    /// The sum of two dense matrices, broadcast as NumPy does, or of two sparse ones, on the union
+    /// of their patterns.
     Add,
-    /// The product, value by value, of two dense matrices, broadcast as NumPy does.
+    /// The product, value by value, of two dense matrices, broadcast as NumPy does, or of two sparse
+    /// ones, on the intersection of their patterns.
     Mul,
 }
 

@@ -2,6 +2,7 @@
 //! line and Rust code all build this one value.
 
 mod arrange;
+mod gradient;
 mod indices;
 mod input;
 mod keep;
@@ -16,6 +17,7 @@ mod step;
 use std::collections::BTreeMap;
 
 pub use arrange::{Axis, Concat, Scatter, Select};
+pub use gradient::{Forward, Gradient, Side};
 pub use indices::{Indices, Stretch};
 pub use input::Input;
 pub use keep::Keep;

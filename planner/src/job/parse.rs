@@ -159,6 +159,15 @@ fn step(table: &mut Table<'_>) -> Result<Step, Fault> {
             seed: table.get("seed")?,
             kind: table.need("kind")?,
         }),
+        "gradient" => Op::Gradient(Gradient {
+            reduce: table.get("reduce")?,
+            arg: table.take("arg").map(|arg| table.operand_from(arg)).transpose()?,
+            of: table.need("of")?,
+            wrt: table.need("wrt")?,
+            a: table.operand("a")?,
+            b: table.operand("b")?,
+            upstream: table.operand("upstream")?,
+        }),
         other => return Err((op.span(), unknown("op", other, Op::NAMES))),
     };
     Ok(Step { name, op, output, dtype, format, chunks })
@@ -262,12 +271,14 @@ mod tests {
         let matmul = Matmul::new("graph", "x").reduce(Reduce::Max).arg_output("a \"b\".npy");
         let propagate =
             Propagate::new("graph", "y", 3).norm(Norm::Row).keep("0,2-3".parse().unwrap());
+        let gradient = Gradient::new(Forward::Matmul, Side::B, ["graph", "x"], "y");
         let job = Job::new()
             .resources(Resources::new().memory(Bytes::mib(1536)).device(Device::CudaAt(1)))
             .chunks(Chunks::new().rows(8))
             .input("graph", Input::new("edges.txt").undirected(true).nodes(9))
             .step(Step::new("x", Generate::new(Distribution::Normal).shape([9, 2])))
             .step(Step::new("y", matmul).chunks(Chunks::new().inner(2)).dtype(Dtype::F16))
+            .step(Step::new("dx", gradient.reduce(Reduce::Max).arg("y.arg")))
             .step(Step::new("hops", propagate).output("out"));
         assert_eq!(from_toml(&to_toml(&job).unwrap(), Path::new("plan.toml")).unwrap(), job);
     }

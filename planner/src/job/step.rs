@@ -113,6 +113,8 @@ ops! {
     Convert = "convert",
     /// Random data.
     Generate = "generate",
+    /// A backward pass.
+    Gradient = "gradient",
 }
 
 impl Op {
@@ -133,6 +135,12 @@ impl Op {
             Self::Concat(op) => (vec![], op.parts.iter().collect(), vec![]),
             Self::Convert(op) => (vec![&op.x], vec![], vec![]),
             Self::Generate(_) => Default::default(),
+            Self::Gradient(op @ Gradient { of: Forward::Matmul, .. }) => {
+                (vec![&op.a], [&op.b, &op.upstream].into_iter().chain(&op.arg).collect(), vec![])
+            }
+            Self::Gradient(op) => {
+                (vec![&op.a, &op.b, &op.upstream], Vec::from_iter(&op.arg), vec![])
+            }
         };
         let indices = indices.into_iter().flatten().flat_map(Indices::operands).collect();
         let roles = [(graphs, Role::Graph), (values, Role::Values), (indices, Role::Indices)];

@@ -8,6 +8,7 @@ mod cost;
 mod dense;
 mod fit;
 mod ring;
+mod slabs;
 #[cfg(test)]
 mod tests;
 mod tiles;
@@ -19,6 +20,7 @@ pub use cost::Forecast;
 pub use dense::{DenseSchedule, DenseWork};
 use fit::Residence;
 pub use ring::{PROGRAM, READER, Ring, WRITER};
+pub use slabs::{Extent, Quota, SlabSchedule, SlabWork};
 use spmill_matrix::{Bytes, Dtype, LINE, SparseStats, Split, first_where, footprint::Processor};
 pub use tiles::{Demand, Tile, Tiles};
 pub use turned::{Turned, TurnedSchedule};

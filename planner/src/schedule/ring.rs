@@ -4,8 +4,9 @@ use spmill_matrix::{Bytes, footprint::ALIGN};
 
 use super::{Machine, Misfit};
 
-/// What the program takes before it does anything: code, stacks and heap.
-pub const PROGRAM: u64 = 9 << 20;
+/// What the program takes before it does anything: code, stacks and heap. A build with every check
+/// left on has more code.
+pub const PROGRAM: u64 = if cfg!(debug_assertions) { 11 << 20 } else { 9 << 20 };
 
 /// What a thread that reads keeps resident: a store's window and blocks, and a dense window.
 pub const READER: u64 = 3 << 20;

@@ -89,6 +89,11 @@ impl StoreWriter {
         })
     }
 
+    /// The file that it writes.
+    pub fn file(&self) -> &File {
+        &self.output.file
+    }
+
     /// Adds an entry. They come by row, then by column. An unweighted store ignores `weight`.
     #[inline(always)]
     pub fn push(&mut self, row: u32, column: u32, weight: f64) -> Result<()> {

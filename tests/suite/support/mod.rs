@@ -1,5 +1,6 @@
-//! What the tests share. None of it calls the code under test.
+//! What the tests share. None of it computes with the code under test.
 
+pub mod algebra;
 pub mod case;
 pub mod dense;
 mod files;

@@ -1,0 +1,137 @@
+"""Sparse by sparse, `add` and `mul`, in memory. Every runner makes a new result, with sorted rows."""
+
+import ctypes
+import operator
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_int, c_size_t, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .runners import Array, mkl_handle, optional, sparse_view
+from .track import OURS, Result, Runner, Track
+
+# A product with more terms than this is left out: the peers must hold it several times.
+MOST_TERMS = 400_000_000
+
+
+@dataclass
+class Foreign:
+    """A result in a library's own memory, which is freed with this."""
+
+    read: Callable[[], sp.csr_matrix]
+
+
+def csr_at(shape: tuple[int, int], addresses: Any, offset_type: Any) -> sp.csr_matrix:
+    def array(address: int, dtype: Any, count: int) -> Array:
+        return np.frombuffer((ctypes.c_char * (count * np.dtype(dtype).itemsize)).from_address(address), dtype)
+
+    offsets = array(addresses[0], offset_type, shape[0] + 1)
+    columns, weights = array(addresses[1], np.int32, offsets[-1]), array(addresses[2], np.float32, offsets[-1])
+    return sp.csr_matrix((weights, columns, offsets), shape)
+
+
+def spmill(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner:
+    library, views = track.library, [sparse_view(track, m) for m in (a, b)]
+    library.spmill_algebra.restype = c_void_p
+
+    def run() -> Foreign:
+        arrays = (c_void_p * 3)()
+        made = c_void_p(library.spmill_algebra(op.encode(), *views, arrays, c_size_t(track.threads)))
+        assert made
+        result = Foreign(lambda: csr_at((a.shape[0], b.shape[1]), arrays, np.int64))
+        weakref.finalize(result, library.spmill_free_matrix, made)
+        return result
+
+    return run
+
+
+def mkl(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner | None:
+    if op == "mul" or "MKL_RT" not in os.environ:
+        return None
+    library, as_it_is = ctypes.CDLL(os.environ["MKL_RT"]), 10
+    left, right = mkl_handle(library, a), mkl_handle(library, b)
+
+    def run() -> Foreign:
+        made = c_void_p()
+        if op == "add":
+            assert library.mkl_sparse_s_add(as_it_is, left, ctypes.c_float(1), right, byref(made)) == 0
+        else:
+            assert library.mkl_sparse_spmm(as_it_is, left, right, byref(made)) == 0
+        library.mkl_sparse_order(made)
+
+        def read() -> sp.csr_matrix:
+            sizes, (starts, ends, columns, weights) = [c_int() for _ in range(3)], [c_void_p() for _ in range(4)]
+            library.mkl_sparse_s_export_csr(made, *map(byref, [*sizes, starts, ends, columns, weights]))
+            return csr_at((a.shape[0], b.shape[1]), [starts.value, columns.value, weights.value], np.int32)
+
+        result = Foreign(read)
+        weakref.finalize(result, library.mkl_sparse_destroy, c_void_p(made.value))
+        return result
+
+    return run
+
+
+def graphblas(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner | None:
+    if not (gb := optional("graphblas")):
+        return None
+    left, right = (gb.Matrix.from_csr(m.indptr, m.indices, m.data, ncols=m.shape[1]) for m in (a, b))
+    method = {"matmul": left.mxm, "add": left.ewise_add, "mul": left.ewise_mult}[op]
+    arithmetic = {"matmul": gb.semiring.plus_times, "add": gb.binary.plus, "mul": gb.binary.times}[op]
+
+    def run() -> Foreign:
+        made = method(right, arithmetic).new().wait()
+        return Foreign(lambda: sp.csr_matrix(made.to_csr()[::-1], made.shape))
+
+    return run
+
+
+def scipy(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner:
+    compute = {"matmul": operator.matmul, "add": operator.add, "mul": sp.csr_matrix.multiply}[op]
+
+    def run() -> Foreign:
+        made = compute(a, b)
+        if op == "matmul":
+            made.sort_indices()
+        return Foreign(lambda: made)
+
+    return run
+
+
+MAKERS = {OURS: spmill, "MKL": mkl, "GraphBLAS": graphblas, "SciPy": scipy}
+
+
+def race(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> dict[str, float]:
+    """Times everyone who offers the operation, and holds each to an f64 answer on a sample of rows."""
+    rows = np.unique(np.random.default_rng(0).integers(0, a.shape[0], 300))
+    left = a[rows].astype(np.float64)
+    want = left @ b if op == "matmul" else left + b[rows] if op == "add" else left.multiply(b[rows])
+    want.sort_indices()
+
+    def check(name: str, result: Foreign) -> None:
+        got = result.read()[rows]
+        got.eliminate_zeros()
+        assert np.array_equal(got.indices, want.indices), f"{name} has another pattern"
+        assert np.allclose(got.data, want.data, rtol=1e-4), f"{name} disagrees"
+
+    with warnings.catch_warnings(action="ignore"):
+        runners = {name: runner for name, make in MAKERS.items() if (runner := make(track, op, a, b))}
+    return track.take_turns(runners, check)
+
+
+def graphs(track: Track, given: Iterator[tuple[str, sp.csr_matrix]]) -> Iterator[Result]:
+    """Each graph's square, and its sum and product with a copy in which half the entries have moved."""
+    for name, a in given:
+        if np.diff(a.indptr)[a.indices].sum() <= MOST_TERMS:
+            yield Result("algebra", f"{name}, squared", race(track, "matmul", a, a), group="sparse by sparse")
+        b, random = a.copy(), np.random.default_rng(3)
+        moved = random.random(b.nnz) < 0.5
+        b.indices[moved] = random.permutation(b.indices[moved])
+        b = sp.csr_matrix(b.tocoo())
+        for op in ("add", "mul"):
+            yield Result("algebra", f"{name}, {op}", race(track, op, a, b), group=op)

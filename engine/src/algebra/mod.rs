@@ -1,0 +1,24 @@
+//! What the operations between sparse matrices, and the gradients, are made of.
+//!
+//! Their rows are independent, and so they run as a [`Sweep`]: the matrices are cut into pieces at
+//! the same rows, the pipeline's readers each compute a piece, and its one writer keeps them in order.
+
+mod estimate;
+mod pieces;
+mod sink;
+mod sorted;
+mod sweep;
+
+pub use estimate::Estimate;
+pub use pieces::{Hubs, Piece, Pieces, Source, each_block};
+pub use sink::{Arrays, Rows, Sink};
+pub use sorted::Sorted;
+pub use sweep::{Bench, Sweep};
+
+/// Runs `$body` with `$T` as the type of `$real`, which is f32 or f64.
+macro_rules! with_real {
+    ($real:expr, $T:ident => $body:expr) => {
+        spmill_matrix::with_type!($real, $T => $body, F32: f32, F64: f64)
+    };
+}
+pub(crate) use with_real;
