@@ -1,9 +1,7 @@
 //! A sparse result in the caller's memory.
 
-use std::io;
-
-use spmill_matrix::{Bytes, Dtype, Real};
-use spmill_storage::{Error, Result};
+use spmill_matrix::{Dtype, Real, SparseStats};
+use spmill_storage::{Result, reserve};
 
 use crate::{
     SparseView,
@@ -69,17 +67,6 @@ impl<T: Real> SparseMatrix<T> {
     }
 }
 
-/// Running out of memory is an error, as a result can be far larger than its operands.
-#[inline]
-pub fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
-    values.try_reserve(more).map_err(|_| Error::Memory {
-        size: Bytes(
-            (values.len().saturating_add(more) as u64).saturating_mul(size_of::<T>() as u64),
-        ),
-        source: io::ErrorKind::OutOfMemory.into(),
-    })
-}
-
 impl<T: Real> Sink for SparseMatrix<T> {
     fn push(&mut self, row: u32, column: u32, weight: f64) -> Result<()> {
         self.open(row.into(), 1)?;
@@ -107,11 +94,15 @@ impl<T: Real> Arrays for SparseMatrix<T> {
         T::DTYPE
     }
 
-    fn begin(&mut self) {
+    fn begin(&mut self, likely: &SparseStats) {
         self.shape = [0; 2];
         self.offsets.truncate(1);
         self.columns.clear();
         self.weights.clear();
+        // Room that is never touched costs nothing, and a guess that is too large is no error.
+        reserve(&mut self.offsets, likely.rows as usize)
+            .and_then(|()| self.open(0, likely.nnz as usize))
+            .ok();
     }
 
     fn end(&mut self, shape: [u64; 2]) -> Result<()> {

@@ -3,8 +3,9 @@
 //! These work in the caller's memory, on the 64-bit indices that tensor libraries use.
 
 use spmill_matrix::{Element, Real};
+use spmill_storage::reserve;
 
-use crate::{Error, ErrorKind, Result, owned::reserve};
+use crate::{Error, ErrorKind, Result};
 
 /// What marks padding.
 const PADDING: i64 = -1;

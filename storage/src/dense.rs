@@ -254,6 +254,8 @@ impl<'a> Dense<'a> {
         let (stride, size) = (panel.end - panel.start, self.dtype.size() as u64);
         let first = panel.start * self.shape.rows() + rows.start * stride + (from - panel.start);
         let count = (rows.end - rows.start).checked_sub(1).map_or(0, |n| n * stride + (to - from));
+        // A matrix of no rows has no place for its later columns either.
+        let first = if rows.is_empty() { 0 } else { first };
         Piece {
             bytes: first * size..(first + count) * size,
             columns: (from - columns.start) as usize..(to - columns.start) as usize,

@@ -25,7 +25,7 @@ mod store;
 mod table;
 mod text;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, reserve};
 pub use error::{Error, Result};
 pub use file::{Cursor, Disk, File, Window};
 pub use generate::{generate_graph, normal};

@@ -1,7 +1,7 @@
 //! Where a sparse result goes as it is made.
 
 use bytemuck::cast_slice;
-use spmill_matrix::{Dtype, Number};
+use spmill_matrix::{Dtype, Number, SparseStats};
 use spmill_storage::{File, Result, StoreWriter};
 
 use super::with_real;
@@ -35,8 +35,8 @@ pub trait Sink: Send {
 pub trait Arrays: Sink + Sync {
     fn dtype(&self) -> Dtype;
 
-    /// Empties it.
-    fn begin(&mut self);
+    /// Empties it, for a matrix that is likely to be so large.
+    fn begin(&mut self, likely: &SparseStats);
 
     fn end(&mut self, shape: [u64; 2]) -> Result<()>;
 }

@@ -181,7 +181,7 @@ impl<'a> Drafts<'a> {
                 spmill_storage::export(&store, &self.begin(path, site)?, step.dtype, site)?
             }
             Destination::Arrays { arrays, .. } => {
-                arrays.begin();
+                arrays.begin(store.stats());
                 site.progress.begin("copying", store.stats().rows, Unit::Rows);
                 graph.walk(true, site.progress, |segment| {
                     let row = segment.at.row as u32;

@@ -212,7 +212,7 @@ impl<'a> Task<'_, 'a> {
             ([stats.rows, stats.columns], self.session.host.workshop(self.course.machine, site));
         match self.wired.results.get_mut(&Part::ONLY).expect("an unwanted result is refused") {
             Destination::Arrays { arrays, passed_on: false } => {
-                arrays.begin();
+                arrays.begin(stats);
                 make(*arrays, &shop)?;
                 Ok(arrays.end(shape)?)
             }

@@ -38,14 +38,11 @@ pub fn add<T: Real>(isa: Isa, a: &Slab<'_, T>, b: &Slab<'_, T>, room: &mut Room<
         return in_step(isa, a, b, room, |a, b| a + b);
     }
     vectorised!(isa, _ => {
-        let mut end = 0;
-        for row in 0..a.rows() {
-            end = match parallel {
-                true => unite_parallel(a.row(row), b.row(row), room, end),
-                false => unite(a.row(row), b.row(row), room, end),
-            };
-            room.ends[row] = end as u64;
-        }
+        let (a, b) = (*a, *b);
+        room.fill(#[inline(always)] |row, room, end| match parallel {
+            true => unite_parallel(a.row(row), b.row(row), room, end),
+            false => unite(a.row(row), b.row(row), room, end),
+        })
     })
 }
 
@@ -55,16 +52,16 @@ pub fn mul<T: Real>(isa: Isa, a: &Slab<'_, T>, b: &Slab<'_, T>, room: &mut Room<
         return in_step(isa, a, b, room, |a, b| a * b);
     }
     vectorised!(isa, _ => {
-        let mut end = 0;
-        for row in 0..a.rows() {
+        let (a, b) = (*a, *b);
+        room.fill(#[inline(always)] |row, room, mut end| {
             let (a, b, mut i, mut j) = (a.row(row), b.row(row), 0, 0);
             while let (Some(&left), Some(&right)) = (a.columns.get(i), b.columns.get(j)) {
                 room.put(end, left, a.weight(i) * b.weight(j));
                 end += usize::from(left == right);
                 (i, j) = (i + usize::from(left <= right), j + usize::from(right <= left));
             }
-            room.ends[row] = end as u64;
-        }
+            end
+        })
     })
 }
 
@@ -107,7 +104,8 @@ fn unite<T: Real>(
     while let (Some(&left), Some(&right)) = (a.columns.get(i), b.columns.get(j)) {
         let (from_a, from_b) = (left <= right, right <= left);
         // Adding -0 changes nothing, not even the sign of a zero.
-        let sum = choose(from_a, a.weight(i), -T::ZERO) + choose(from_b, b.weight(j), -T::ZERO);
+        let sum = [-T::ZERO, a.weight(i)][usize::from(from_a)]
+            + [-T::ZERO, b.weight(j)][usize::from(from_b)];
         room.put(end, left.min(right), sum);
         (i, j, end) = (i + usize::from(from_a), j + usize::from(from_b), end + 1);
     }

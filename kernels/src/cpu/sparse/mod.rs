@@ -30,6 +30,21 @@ pub struct Room<'a, T> {
 impl<T: Real> Room<'_, T> {
     #[inline(always)]
     fn put(&mut self, entry: usize, column: u32, weight: T) {
-        (self.columns[entry], self.weights[entry]) = (column, canonical(weight));
+        (self.columns[entry], self.weights[entry]) = (column, weight);
+    }
+
+    /// Has `row` put each row from an entry on, and say where it ends. It is handed a copy of the
+    /// slices, which unlike the caller's can stay in registers.
+    #[inline(always)]
+    fn fill(&mut self, mut row: impl FnMut(usize, &mut Room<'_, T>, usize) -> usize) {
+        let (mut room, mut end) =
+            (Room { ends: &mut [], columns: self.columns, weights: self.weights }, 0);
+        for (index, row_end) in self.ends.iter_mut().enumerate() {
+            end = row(index, &mut room, end);
+            *row_end = end as u64;
+        }
+        for weight in &mut self.weights[..end] {
+            *weight = canonical(*weight);
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! Sparse by sparse, a row at a time: row `i` of the product is a sum of rows of B.
 //!
-//! Each sum starts from +0 and takes its terms in the order of A's entries, and then of B's. Three
+//! Each sum starts from +0 and takes its terms in the order of A's entries, and then of B's. Four
 //! accumulators do that, with the same bits, and a row's count of terms chooses among them. None has
 //! a result to sort afterwards.
 
 use std::mem;
 
 use bytemuck::cast_slice_mut;
+use fearless_simd::{Simd, prelude::*, u32x16};
 use spmill_matrix::{Listing, Real, Slab};
 
 use super::Room;
@@ -15,6 +16,12 @@ use crate::cpu::{Isa, isa::vectorised, vector::prefetch};
 /// How many entries of A ahead their rows of B are asked for. Their offsets are twice as far ahead.
 const AHEAD: usize = 12;
 
+/// The most terms that are ranked, which takes time as their square.
+const FEW: usize = 256;
+
+/// No column is as large as this.
+const VACANT: u32 = u32::MAX;
+
 /// One thread's sums of a row. Between rows all of it is zero.
 #[derive(Debug)]
 pub struct Accumulator<'a, T> {
@@ -22,15 +29,11 @@ pub struct Accumulator<'a, T> {
     /// A bit for each sum that has a term, and a bit for each word of those that has one.
     leaves: &'a mut [u64],
     branches: &'a mut [u64],
-    /// The column and number of each term of a row that has few.
-    keys: &'a mut [u64],
 }
 
-/// The words of leaves, branches and keys. Sorting a term costs about what passing eight empty
-/// branches does.
-fn words(columns: usize) -> [usize; 3] {
-    let (leaves, branches) = (columns.div_ceil(64), columns.div_ceil(64 * 64));
-    [leaves, branches, branches / 8]
+/// The words of leaves and of branches.
+fn words(columns: usize) -> [usize; 2] {
+    [columns.div_ceil(64), columns.div_ceil(64 * 64)]
 }
 
 impl<'a, T: Real> Accumulator<'a, T> {
@@ -42,60 +45,31 @@ impl<'a, T: Real> Accumulator<'a, T> {
     /// One in that many zeroed bytes, which it leaves as it found them.
     pub fn new(zeros: &'a mut [u8], columns: usize) -> Self {
         let mut rest = zeros;
-        let [leaves, branches, keys] = words(columns)
+        let [leaves, branches] = words(columns)
             .map(|words| cast_slice_mut(rest.split_off_mut(..8 * words).expect("it was sized")));
-        Self { sums: cast_slice_mut(rest), leaves, branches, keys }
+        Self { sums: cast_slice_mut(rest), leaves, branches }
     }
 
     /// The rows of `a` times all of `b`. A row takes room for its terms or for all the columns,
     /// whichever is less.
     pub fn multiply(&mut self, isa: Isa, a: &Slab<'_, T>, b: &Slab<'_, T>, room: &mut Room<'_, T>) {
-        vectorised!(isa, _ => {
-            let mut end = 0;
-            for index in 0..a.rows() {
-                let row = a.row(index);
-                let terms = a.span(index).map(|entry| terms_of(a.entries.columns, entry, b)).sum();
-                end = match terms {
+        vectorised!(isa, simd => {
+            let Self { sums, leaves, branches } = self;
+            let (mut all, mut few, a, b) = (Accumulator { sums, leaves, branches }, Few::new(), *a, &{ *b });
+            room.fill(#[inline(always)] |index, room, end| {
+                let (row, mut terms) = (a.row(index), 0);
+                for entry in a.span(index) {
+                    terms += terms_of(a.entries.columns, entry, b);
+                }
+                match terms {
                     0 => end,
                     _ if row.columns.len() == 1 => scaled(row, b, room, end),
-                    _ if terms <= self.keys.len() => self.sorted(row, b, room, end),
-                    _ if terms < self.sums.len() => self.marked(row, b, room, end),
-                    _ => self.scanned(row, b, room, end),
-                };
-                room.ends[index] = end as u64;
-            }
+                    _ if terms <= FEW.min(all.sums.len() / 16) => few.ranked(simd, row, b, room, end),
+                    _ if terms < all.sums.len() => all.marked(row, b, room, end),
+                    _ => all.scanned(row, b, room, end),
+                }
+            })
         })
-    }
-
-    /// A few terms among very many columns are sorted, which leaves the cache alone.
-    #[inline(always)]
-    fn sorted(
-        &mut self,
-        row: Listing<'_, T>,
-        b: &Slab<'_, T>,
-        room: &mut Room<'_, T>,
-        end: usize,
-    ) -> usize {
-        let (Self { sums, keys, .. }, mut len) = (self, 0);
-        each_term(
-            row,
-            b,
-            #[inline(always)]
-            |column, term| {
-                (keys[len], sums[len]) = (u64::from(column) << 32 | len as u64, term);
-                len += 1;
-            },
-        );
-        keys[..len].sort_unstable();
-        let mut in_order = InOrder::new(end);
-        for key in keys[..len].iter_mut().map(mem::take) {
-            in_order.add(
-                room,
-                (key >> 32) as u32,
-                mem::replace(&mut sums[key as u32 as usize], T::ZERO),
-            );
-        }
-        in_order.end
     }
 
     /// Most rows mark their columns in a tree of bits, which gives them back in order.
@@ -163,9 +137,11 @@ impl<'a, T: Real> Accumulator<'a, T> {
 #[inline(always)]
 fn terms_of<T: Real>(columns: &[u32], entry: usize, b: &Slab<'_, T>) -> usize {
     if let Some(&[near, .., far]) = columns.get(entry + AHEAD..=entry + 2 * AHEAD) {
-        let first = b.offsets[near as usize] as usize;
-        prefetch(b.entries.columns.as_ptr().wrapping_add(first));
-        prefetch(b.entries.weights.as_ptr().wrapping_add(first));
+        // The hardware follows a long row from its start, and a short one may have two lines.
+        for entry in [b.offsets[near as usize], b.offsets[near as usize + 1].wrapping_sub(1)] {
+            prefetch(b.entries.columns.as_ptr().wrapping_add(entry as usize));
+            prefetch(b.entries.weights.as_ptr().wrapping_add(entry as usize));
+        }
         prefetch(b.offsets.as_ptr().wrapping_add(far as usize));
     }
     b.degree(columns[entry] as usize) as usize
@@ -188,38 +164,89 @@ fn scaled<T: Real>(
     row: Listing<'_, T>,
     b: &Slab<'_, T>,
     room: &mut Room<'_, T>,
-    end: usize,
+    mut end: usize,
 ) -> usize {
-    let mut in_order = InOrder::new(end);
+    let (mut last, mut sum) = (VACANT, T::ZERO);
     each_term(
         row,
         b,
         #[inline(always)]
-        |column, term| in_order.add(room, column, term),
+        |column, term| {
+            if mem::replace(&mut last, column) != column {
+                (sum, end) = (T::ZERO, end + 1);
+            }
+            sum = sum + term;
+            room.put(end - 1, column, sum);
+        },
     );
-    in_order.end
+    end
 }
 
-/// Sums terms that come in the order of their columns.
-struct InOrder<T> {
-    column: u32,
-    sum: T,
-    end: usize,
+/// The terms of a row that has few.
+struct Few<T> {
+    columns: [u32; FEW],
+    terms: [T; FEW],
+    ranks: [u32; FEW],
 }
 
-impl<T: Real> InOrder<T> {
+impl<T: Real> Few<T> {
     #[inline(always)]
-    fn new(end: usize) -> Self {
-        Self { column: u32::MAX, sum: T::ZERO, end }
+    fn new() -> Self {
+        Self { columns: [0; FEW], terms: [T::ZERO; FEW], ranks: [0; FEW] }
     }
 
+    /// A term's place is the count of terms in earlier columns. Counting those in vectors has no
+    /// branch to mistake, and touches nothing as wide as the row. The terms of one column share a
+    /// place, and leave the next ones vacant.
     #[inline(always)]
-    fn add(&mut self, room: &mut Room<'_, T>, column: u32, term: T) {
-        if mem::replace(&mut self.column, column) != column {
-            (self.sum, self.end) = (T::ZERO, self.end + 1);
+    fn ranked(
+        &mut self,
+        simd: impl Simd,
+        row: Listing<'_, T>,
+        b: &Slab<'_, T>,
+        room: &mut Room<'_, T>,
+        start: usize,
+    ) -> usize {
+        let (Self { columns, terms, ranks }, mut len) = (self, 0);
+        each_term(
+            row,
+            b,
+            #[inline(always)]
+            |column, term| {
+                (columns[len], terms[len]) = (column, term);
+                len += 1;
+            },
+        );
+        let groups = columns.as_chunks::<32>().0.iter().zip(ranks.as_chunks_mut::<32>().0);
+        for (group, ranks) in groups.take(len.div_ceil(32)) {
+            let group = [&group[..16], &group[16..]].map(|half| u32x16::from_slice(simd, half));
+            let mut counts = [u32x16::splat(simd, 0); 2];
+            for &other in &columns[..len] {
+                let other = u32x16::splat(simd, other);
+                for (count, half) in counts.iter_mut().zip(group) {
+                    *count = other.simd_lt(half).select(*count + 1, *count);
+                }
+            }
+            counts[0].store_slice(&mut ranks[..16]);
+            counts[1].store_slice(&mut ranks[16..]);
         }
-        self.sum = self.sum + term;
-        room.put(self.end - 1, column, self.sum);
+        let (places, sums) = (&mut room.columns[start..][..len], &mut room.weights[start..][..len]);
+        places.fill(VACANT);
+        sums.fill(T::ZERO);
+        for at in 0..len {
+            let rank = ranks[at] as usize;
+            (places[rank], sums[rank]) = (columns[at], sums[rank] + terms[at]);
+        }
+        if !places.contains(&VACANT) {
+            return start + len;
+        }
+        let mut kept = 0;
+        for at in 0..len {
+            let column = places[at];
+            (places[kept], sums[kept]) = (column, sums[at]);
+            kept += usize::from(column != VACANT);
+        }
+        start + kept
     }
 }
 
