@@ -8,6 +8,7 @@ from pathlib import Path
 RACES = [
     "kernel",
     "memory",
+    "call",
     "variants",
     "algebra",
     "backward",
@@ -58,6 +59,7 @@ def main() -> None:
         races = {
             "kernel": lambda: memory.kernel(track),
             "memory": lambda: memory.widths(track, args.graphs),
+            "call": lambda: memory.call(track, args.cora),
             "variants": lambda: memory.variants(track),
             "algebra": lambda: algebra.graphs(track, memory.smaller_graphs(track, args.graphs)),
             "backward": lambda: backward.graphs(track, memory.smaller_graphs(track, args.graphs)),

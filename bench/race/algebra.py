@@ -6,14 +6,15 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from ctypes import byref, c_int, c_size_t, c_void_p
+from ctypes import byref, c_int, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+import spmill
 
-from .runners import Array, mkl_handle, optional, sparse_view
+from .runners import Array, mkl_handle, optional
 from .track import OURS, Result, Runner, Track
 
 # A product with more terms than this is left out: the peers must hold it several times.
@@ -27,26 +28,21 @@ class Foreign:
     read: Callable[[], sp.csr_matrix]
 
 
-def csr_at(shape: tuple[int, int], addresses: Any, offset_type: Any) -> sp.csr_matrix:
+def csr_at(shape: tuple[int, int], addresses: Any) -> sp.csr_matrix:
     def array(address: int, dtype: Any, count: int) -> Array:
         return np.frombuffer((ctypes.c_char * (count * np.dtype(dtype).itemsize)).from_address(address), dtype)
 
-    offsets = array(addresses[0], offset_type, shape[0] + 1)
+    offsets = array(addresses[0], np.int32, shape[0] + 1)
     columns, weights = array(addresses[1], np.int32, offsets[-1]), array(addresses[2], np.float32, offsets[-1])
     return sp.csr_matrix((weights, columns, offsets), shape)
 
 
-def spmill(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner:
-    library, views = track.library, [sparse_view(track, m) for m in (a, b)]
-    library.spmill_algebra.restype = c_void_p
+def ours(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner:
+    left, right = spmill.sparse(a), spmill.sparse(b)
 
     def run() -> Foreign:
-        arrays = (c_void_p * 3)()
-        made = c_void_p(library.spmill_algebra(op.encode(), *views, arrays, c_size_t(track.threads)))
-        assert made
-        result = Foreign(lambda: csr_at((a.shape[0], b.shape[1]), arrays, np.int64))
-        weakref.finalize(result, library.spmill_free_matrix, made)
-        return result
+        method = {"matmul": left.matmul, "add": left.add, "mul": left.mul}[op]
+        return Foreign(method(right, threads=track.threads).to_scipy)
 
     return run
 
@@ -68,7 +64,7 @@ def mkl(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner | N
         def read() -> sp.csr_matrix:
             sizes, (starts, ends, columns, weights) = [c_int() for _ in range(3)], [c_void_p() for _ in range(4)]
             library.mkl_sparse_s_export_csr(made, *map(byref, [*sizes, starts, ends, columns, weights]))
-            return csr_at((a.shape[0], b.shape[1]), [starts.value, columns.value, weights.value], np.int32)
+            return csr_at((a.shape[0], b.shape[1]), [starts.value, columns.value, weights.value])
 
         result = Foreign(read)
         weakref.finalize(result, library.mkl_sparse_destroy, c_void_p(made.value))
@@ -103,7 +99,7 @@ def scipy(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner:
     return run
 
 
-MAKERS = {OURS: spmill, "MKL": mkl, "GraphBLAS": graphblas, "SciPy": scipy}
+MAKERS = {OURS: ours, "MKL": mkl, "GraphBLAS": graphblas, "SciPy": scipy}
 
 
 def race(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> dict[str, float]:

@@ -1,15 +1,14 @@
 """The dense product and `map`, against NumPy."""
 
-import ctypes
 import functools
 import os
 from collections.abc import Callable, Iterator
-from ctypes import byref, c_bool, c_size_t, c_void_p
 
 import numpy as np
+import spmill
 
 from .files import agreement, budget, save, summary
-from .runners import Array, pointer
+from .runners import Array
 from .track import OURS, Result, Runner, Track
 
 Formula = Callable[..., Array]
@@ -23,10 +22,6 @@ EXPRESSIONS: dict[str, Formula] = {
 }
 
 
-class Matrix(ctypes.Structure):
-    _fields_ = (("values", c_void_p), ("rows", c_size_t), ("columns", c_size_t))
-
-
 def normal(rows: int, columns: int, seed: int) -> Array:
     return np.random.default_rng(seed).standard_normal((rows, columns), np.float32)
 
@@ -35,13 +30,12 @@ def in_memory(
     track: Track, expr: str | None, operands: list[Array], y: Array, peers: dict[str, Runner]
 ) -> dict[str, float]:
     """Times the expression or, without one, the product, into a reused output."""
-    track.library.spmill_dense.restype = c_bool
-    given = (Matrix * len(operands))(*(Matrix(pointer(x), *x.shape) for x in operands))
-    arguments = (given, c_size_t(len(operands)), byref(Matrix(pointer(y), *y.shape)), c_size_t(track.threads))
+    step = {"op": "map", "expr": expr} if expr else {"op": "matmul", "a": "a", "b": "b"}
+    plan = {"inputs": dict(zip("abc", operands, strict=False)), "step": [{"name": "y", "output": y, **step}]}
     samples: list[Array] = []
 
     def ours() -> Array:
-        assert track.library.spmill_dense(expr and expr.encode(), *arguments)
+        spmill.run(plan, device="cpu", threads=track.threads)
         return y
 
     def check(name: str, result: Array) -> None:

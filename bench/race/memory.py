@@ -112,6 +112,15 @@ def widths(track: Track, real: Path | None) -> Iterator[Result]:
             yield Result("memory", f"{name}, width {width}", seconds, group="width 1" if width == 1 else group)
 
 
+def call(track: Track, cora: Path | None) -> Iterator[Result]:
+    """A product so small that the cost of the call shows: Cora, or a graph of its size, by 16 columns."""
+    pairs = np.loadtxt(cora / "edges.txt", np.int32) if cora else np.random.default_rng(0).integers(0, 2708, (5278, 2))
+    a = sp.coo_matrix((np.ones(len(pairs)), tuple(pairs.T)), shape=(2708, 2708))
+    seconds = race(track, Problem(prepared(a + a.T, weighted=True), features(2708, 16)))
+    lead = {"torch_sparse": seconds["torch_sparse"] / seconds[OURS]} if "torch_sparse" in seconds else {}
+    yield Result("call", f"{'Cora' if cora else 'a random graph of that size'}, width 16", seconds, dict(lead))
+
+
 def variants(track: Track) -> Iterator[Result]:
     """The other reductions, and f16."""
     a = generated(track, "power-law", 500_000, weighted=True)
@@ -124,7 +133,14 @@ def variants(track: Track) -> Iterator[Result]:
 
 def smaller_graphs(track: Track, real: Path | None) -> Iterator[tuple[str, sp.csr_matrix]]:
     """Those whose squares fit in memory, or nearly."""
-    for kind, nodes, entries in [("power-law", 100_000, 600_000), ("power-law", 500_000, 5_000_000), ("uniform", 500_000, 4_000_000)]:
-        yield f"{kind}, {entries} entries", prepared(sp.load_npz(track.graph(kind, nodes, entries, ".npz")), weighted=True)
+    for kind, nodes, entries in [
+        ("power-law", 100_000, 600_000),
+        ("power-law", 500_000, 5_000_000),
+        ("uniform", 500_000, 4_000_000),
+    ]:
+        yield (
+            f"{kind}, {entries} entries",
+            prepared(sp.load_npz(track.graph(kind, nodes, entries, ".npz")), weighted=True),
+        )
     yield "mesh", mesh(500_000 // track.shrink)
     yield from real_graphs(real) if real else ()

@@ -12,12 +12,13 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable
-from ctypes import byref, c_bool, c_char_p, c_float, c_int, c_size_t, c_void_p
+from ctypes import byref, c_float, c_int, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+import spmill
 from numpy.typing import NDArray
 
 from .track import OURS, Runner, Track
@@ -59,32 +60,8 @@ def pointer(array: Array) -> c_void_p:
     return array.ctypes.data_as(c_void_p)
 
 
-class Product(ctypes.Structure):
-    _fields_ = (
-        ("a", c_void_p),
-        ("x", c_void_p),
-        ("y", c_void_p),
-        ("x_rows", c_size_t),
-        ("y_rows", c_size_t),
-        ("width", c_size_t),
-        ("half", c_bool),
-        ("reduce", c_char_p),
-        ("threads", c_size_t),
-    )
-
-
 class Handle(c_void_p):
-    """A library's name for a matrix. Unlike its base, it can have a finalizer."""
-
-
-def sparse_view(track: Track, a: sp.csr_matrix, weighted: bool = True) -> Handle:
-    library = track.library
-    library.spmill_sparse.restype = Handle
-    arrays = pointer(a.indptr), pointer(a.indices), pointer(a.data) if weighted else None
-    view: Handle = library.spmill_sparse(*map(c_size_t, a.shape), *arrays)
-    assert view, "spmill refused the matrix"
-    weakref.finalize(view, library.spmill_free, c_void_p(view.value))
-    return view
+    """MKL's name for a matrix. Unlike its base, it can have a finalizer."""
 
 
 def mkl_handle(library: ctypes.CDLL, a: sp.csr_matrix) -> Handle:
@@ -94,17 +71,9 @@ def mkl_handle(library: ctypes.CDLL, a: sp.csr_matrix) -> Handle:
     return handle
 
 
-def spmill(track: Track, p: Problem) -> Runner:
-    library, a, y = track.library, sparse_view(track, p.a, p.weighted), p.output()
-    library.spmill_matmul.restype = c_bool
-    half = p.x.dtype == np.float16
-    product = byref(Product(a, pointer(p.x), pointer(y), len(p.x), *y.shape, half, p.reduce.encode(), track.threads))
-
-    def run() -> Array:
-        assert a and library.spmill_matmul(product)
-        return y
-
-    return run
+def ours(track: Track, p: Problem) -> Runner:
+    a, y, threads = spmill.sparse(p.a, unweighted=not p.weighted), p.output(), track.threads
+    return lambda: spmill.matmul(a, p.x, p.reduce, out=y, device="cpu", threads=threads)
 
 
 def mkl(track: Track, p: Problem) -> Runner | None:
@@ -194,7 +163,7 @@ def scipy(track: Track, p: Problem) -> Runner | None:
 
 
 MAKERS: dict[str, Callable[[Track, Problem], Runner | None]] = {
-    OURS: spmill,
+    OURS: ours,
     "MKL": mkl,
     "MKL, inspected": mkl_inspected,
     "torch CSR": torch_csr,

@@ -65,36 +65,23 @@ impl Plan {
 }
 
 impl Budget {
-    pub fn over(&self, mut resources: Resources) -> Resources {
-        resources.memory = self.memory.or(resources.memory);
-        resources.page_cache = self.page_cache.or(resources.page_cache);
-        resources.threads = self.threads.map(NonZero::get).or(resources.threads);
-        resources.scratch = self.scratch.clone().or(resources.scratch);
-        resources
+    pub fn resources(&self) -> Resources {
+        let mut given = Resources::new();
+        (given.memory, given.page_cache) = (self.memory, self.page_cache);
+        (given.threads, given.scratch) = (self.threads.map(NonZero::get), self.scratch.clone());
+        given
     }
 }
 
 impl Common {
-    /// The command line overrides the plan, down to each step's own counts. A type or a format is
-    /// that of the steps that write.
-    pub fn over(&self, mut job: Job) -> Job {
-        job.resources = self.budget.over(job.resources);
-        job.resources.device = self.device.clone().or(job.resources.device);
-        job.resources.device_memory = self.device_memory.or(job.resources.device_memory);
-        job.resources.streams = self.streams.map(NonZero::get).or(job.resources.streams);
-
-        let mut given = Chunks::new();
-        [given.rows, given.columns, given.inner] =
+    /// The command line overrides the plan.
+    pub fn over(&self, job: Job) -> Job {
+        let (mut resources, mut chunks) = (self.budget.resources(), Chunks::new());
+        (resources.device, resources.device_memory) = (self.device.clone(), self.device_memory);
+        resources.streams = self.streams.map(NonZero::get);
+        [chunks.rows, chunks.columns, chunks.inner] =
             [self.row_chunks, self.col_chunks, self.inner_chunks]
                 .map(|count| count.map(NonZero::get));
-        job.chunks = given.or(job.chunks);
-        for step in &mut job.steps {
-            if step.chunks != Chunks::new() {
-                step.chunks = given.or(step.chunks);
-            }
-            step.dtype = self.dtype.filter(|_| step.output.is_some()).or(step.dtype);
-            step.format = self.format.filter(|_| step.output.is_some()).or(step.format);
-        }
-        job
+        job.under(resources, chunks, self.dtype, self.format)
     }
 }

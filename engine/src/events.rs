@@ -70,6 +70,7 @@ pub(crate) type Listener<'a> = Box<dyn Fn(Event) + Send + Sync + 'a>;
 pub(crate) struct Monitor<'a> {
     pub listeners: Vec<Listener<'a>>,
     pub canceller: Canceller,
+    pub pulse: Option<Box<dyn Fn() + Send + Sync + 'a>>,
     /// The phase as it was last reported, and when it began.
     phase: Mutex<Option<(Progress, Instant)>>,
 }
@@ -101,6 +102,7 @@ impl spmill_storage::Progress for Monitor<'_> {
                 self.tell(&Event::Progress(progress.clone()));
             }
         }
+        self.pulse.iter().for_each(|pulse| pulse());
         if self.canceller.0.load(Relaxed) { Err(spmill_storage::Error::Cancelled) } else { Ok(()) }
     }
 

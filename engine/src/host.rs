@@ -1,6 +1,10 @@
 //! The machine that a job runs on: its budgets, and the choice of a device for each step.
 
-use std::{cell::OnceCell, env};
+use std::{
+    cell::OnceCell,
+    env,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use spmill_kernels::{
     Arithmetic,
@@ -37,6 +41,9 @@ const GPU_RESERVE: u64 = 256 << 20;
 const DEFAULT_STREAMS: usize = 4;
 const MOST_STREAMS: usize = 64;
 const MOST_THREADS: usize = 4096;
+
+/// The resident memory of an interpreter in which the program is a guest.
+pub static GUEST_BYTES: AtomicU64 = AtomicU64::new(0);
 
 pub struct Host {
     pub cpu: Cpu,
@@ -108,9 +115,9 @@ impl Host {
         Machine { memory, page_cache: self.page_cache, threads, gpu: None }
     }
 
-    /// The resident memory of the GPU's context, if one is open.
+    /// The resident memory of the GPU's context and of an interpreter, where they count.
     pub fn context_bytes(&self) -> u64 {
-        self.open_gpu().map_or(0, |open| open.host_bytes)
+        self.open_gpu().map_or(0, |open| open.host_bytes) + GUEST_BYTES.load(Relaxed)
     }
 
     /// The bytes uploaded to the GPU, and downloaded from it.

@@ -26,6 +26,8 @@ mod dense_product;
 mod error;
 mod events;
 mod fetch;
+#[doc(hidden)]
+pub mod foreign;
 mod graph;
 mod host;
 mod inspect;

@@ -24,10 +24,10 @@ use crate::{
 #[must_use = "nothing happens until it is run"]
 pub struct Run<'a> {
     job: Job,
-    bindings: Bindings<'a>,
+    pub(crate) bindings: Bindings<'a>,
     overwrite: bool,
     report: Option<PathBuf>,
-    monitor: Monitor<'a>,
+    pub(crate) monitor: Monitor<'a>,
 }
 
 impl<'a> Run<'a> {
@@ -63,7 +63,7 @@ impl<'a> Run<'a> {
         result: impl Into<Operand>,
         values: &'a mut [T],
     ) -> Self {
-        let room = Room { bytes: bytemuck::cast_slice_mut(values), dtype: T::DTYPE };
+        let room = Room { bytes: bytemuck::cast_slice_mut(values), dtype: T::DTYPE, axes: None };
         self.bindings.results.push((result.into(), Destination::Memory(room)));
         self
     }
@@ -83,8 +83,10 @@ impl<'a> Run<'a> {
 
     /// Puts the arg of a step that takes a minimum or maximum in `positions`.
     pub fn arg_into(mut self, step: impl Into<Operand>, positions: &'a mut [i64]) -> Self {
-        let room = Room { bytes: bytemuck::cast_slice_mut(positions), dtype: Dtype::I64 };
-        self.bindings.results.push((step.into(), Destination::Memory(room)));
+        let room =
+            Room { bytes: bytemuck::cast_slice_mut(positions), dtype: Dtype::I64, axes: None };
+        let arg = format!("{}.arg", step.into());
+        self.bindings.results.push((arg.into(), Destination::Memory(room)));
         self
     }
 

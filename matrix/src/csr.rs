@@ -100,6 +100,19 @@ impl<'a> Csr<'a> {
         Ok(Self { offsets, columns, weights, stats, asymmetry: census.asymmetry() })
     }
 
+    /// The same pattern with other weights. Nothing is then known of its symmetry.
+    pub fn reweighted<T: Real>(self, weights: &'a [T]) -> Result<Self, String> {
+        if weights.len() != self.columns.len() {
+            return Err(format!(
+                "there are {} columns but {} weights",
+                self.columns.len(),
+                weights.len()
+            ));
+        }
+        let stats = SparseStats { weights: Some(T::DTYPE), symmetric: false, ..self.stats };
+        Ok(Self { weights: bytemuck::cast_slice(weights), stats, ..self })
+    }
+
     /// Whether each is the other's transpose, as far as counts and a fingerprint can tell.
     pub fn mirrors(&self, other: &Csr<'_>) -> bool {
         let (a, b) = (&self.stats, &other.stats);

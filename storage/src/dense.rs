@@ -6,12 +6,14 @@
 
 mod lent;
 mod picked;
+mod strided;
 
 use std::{ops::Range, sync::Arc};
 
 pub use lent::Claim;
 use lent::Lent;
 use spmill_matrix::{Block, BlockMut, Dtype, LINE, Shape, Split};
+pub use strided::Strided;
 
 use crate::{Buffer, File, Result, Window};
 
@@ -32,6 +34,7 @@ enum Backing<'a> {
     File { file: File, start: u64 },
     Borrowed(&'a [u8]),
     Lent(Arc<Lent<'a>>),
+    Strided(Arc<Strided<'a>>),
 }
 
 /// Bytes of a [`Dense`], where they lie.
@@ -43,6 +46,8 @@ pub enum View<'a> {
     Borrowed(&'a [u8]),
     /// In the caller's output.
     Claimed(Claim<'a, false>),
+    /// Copied from where they are scattered.
+    Gathered(Buffer),
 }
 
 impl AsRef<[u8]> for View<'_> {
@@ -51,6 +56,7 @@ impl AsRef<[u8]> for View<'_> {
             Self::Mapped(window) => window,
             Self::Borrowed(bytes) => bytes,
             Self::Claimed(claim) => claim.as_ref(),
+            Self::Gathered(buffer) => buffer,
         }
     }
 }
@@ -84,6 +90,11 @@ impl<'a> Dense<'a> {
     /// The caller's values, in C order.
     pub fn borrowed(bytes: &'a [u8], shape: Shape, dtype: Dtype) -> Self {
         Self::in_c_order(Backing::Borrowed(bytes), shape, dtype)
+    }
+
+    /// The caller's values, in any order. Like a file's, they are brought a rectangle at a time.
+    pub fn strided(array: Strided<'a>, shape: Shape, dtype: Dtype) -> Self {
+        Self::in_c_order(Backing::Strided(Arc::new(array)), shape, dtype)
     }
 
     /// The caller's room for a result, in C order.
@@ -143,13 +154,14 @@ impl<'a> Dense<'a> {
             Backing::File { start, .. } => *start as usize,
             Backing::Borrowed(bytes) => bytes.as_ptr().addr(),
             Backing::Lent(lent) => lent.address(),
+            Backing::Strided(_) => 0,
         };
         1 << (start | LINE).trailing_zeros()
     }
 
-    /// Whether it is in memory.
+    /// Whether it is in memory, where it can be used.
     pub fn in_memory(&self) -> bool {
-        !matches!(self.backing, Backing::File { .. })
+        matches!(self.backing, Backing::Borrowed(_) | Backing::Lent(_))
     }
 
     /// Whether these columns lie in one panel, as [`view`](Self::view) needs.
@@ -168,6 +180,15 @@ impl<'a> Dense<'a> {
             }
             Backing::Borrowed(bytes) => View::Borrowed(&bytes[span]),
             Backing::Lent(lent) => View::Claimed(lent.claim(span)),
+            Backing::Strided(_) => {
+                let shape = [len(&rows), piece.columns.len()];
+                let mut copy = Buffer::new(shape[0] * shape[1] * self.dtype.size())?;
+                self.read(
+                    [rows.start, columns.start],
+                    &mut Block::packed(&mut copy[..], self.dtype, shape),
+                )?;
+                return Ok(Block::packed(View::Gathered(copy), self.dtype, shape));
+            }
         };
         Ok(Block::new(view, self.dtype, [len(&rows), piece.columns.len()], piece.stride))
     }
@@ -187,6 +208,14 @@ impl<'a> Dense<'a> {
         let (rows, columns) = (row..row + into.rows() as u64, column..column + into.width() as u64);
         for piece in self.pieces(&rows, &columns) {
             let mut into = into.slice_mut(0..len(&rows), piece.columns.clone());
+            if let Backing::Strided(array) = &self.backing {
+                let (size, width, stride) = (self.dtype.size(), into.width(), into.stride());
+                let starts = (piece.bytes.start as usize / size..).step_by(piece.stride);
+                let rows =
+                    into.bytes_mut().chunks_mut(stride * size).map(|row| &mut row[..width * size]);
+                array.gather(starts.zip(rows), size);
+                continue;
+            }
             let packed = len(&rows) == 1 || [into.stride(), piece.stride] == [into.width(); 2];
             if let (Backing::File { file, start }, true) = (&self.backing, packed) {
                 file.read_at(start + piece.bytes.start, into.bytes_mut())?;

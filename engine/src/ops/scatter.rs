@@ -61,7 +61,10 @@ impl Operation for Scatter {
             each_number(&placed, first..first + count, |_, label| {
                 let row = rows.next().expect("there is a label for each");
                 row.fill(0.0);
-                Ok(row.get_mut(label as usize).into_iter().for_each(|value| *value = 1.0))
+                if let Some(value) = row.get_mut(label as usize) {
+                    *value = 1.0;
+                }
+                Ok(())
             })
         };
         fill(&shop, "encoding labels", Dtype::F32, one_hot, None, &to)

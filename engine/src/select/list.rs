@@ -24,7 +24,10 @@ pub fn count(scope: &Scope<'_, '_>, indices: &Indices, axis: Axis) -> Result<u64
             Stretch::Range(..) => count += range(stretch, axis)?.count() as u64,
             Stretch::Listed(operand) => {
                 match (length(scope, operand, axis)?, scope.peek(operand)) {
-                    (_, Some(values)) => scan(scope, operand, &values, axis, |_| Ok(count += 1))?,
+                    (_, Some(values)) => scan(scope, operand, values, axis, |_| {
+                        count += 1;
+                        Ok(())
+                    })?,
                     (_, None) if scope.dense(operand)?.place.dtype == Dtype::Bool => {
                         return Err(Error::job(format!(
                             "the mask `{operand}` sets the size of a result, so it must be an input"

@@ -30,7 +30,7 @@ use spmill_storage::{Disk, Progress, Site, Staged, record::Ledger};
 use task::Form;
 pub use task::Task;
 pub use value::{DenseFacts, Facts, SparseFacts, Types, Value};
-pub use wiring::{Destination, Part, Room};
+pub use wiring::{Destination, Part, Room, kept};
 use wiring::{Key, Wired};
 
 use crate::{Error, ErrorKind, Report, Result, StepReport, graph::Graph, host::Host, system};

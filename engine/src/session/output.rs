@@ -13,7 +13,7 @@ use super::{
     value::{DenseFacts, Facts, Value},
     wiring::{Destination, Key, Part, Wired},
 };
-use crate::{Error, Result, graph::Graph};
+use crate::{Error, ErrorKind, Result, graph::Graph};
 
 /// The format in which a step writes a dense result to `path`.
 fn dense_format(step: &Step, path: &Path) -> Result<DenseFormat> {
@@ -33,7 +33,7 @@ pub fn is_dense_only(step: &Step, to: &Destination<'_>) -> bool {
         Destination::File(path) => {
             dense_format(step, path).is_ok() && check_sparse(step, to).is_err()
         }
-        Destination::Memory(_) => true,
+        Destination::Memory(_) | Destination::Allocated(_) => true,
         Destination::Arrays { .. } | Destination::Scratch => false,
     }
 }
@@ -72,7 +72,7 @@ pub fn check_sparse(step: &Step, to: &Destination<'_>) -> Result<()> {
             Err(Error::job(format!("its `dtype` is not that of its matrix, {}", arrays.dtype())))
         }
         Destination::Arrays { .. } | Destination::Scratch => Ok(()),
-        Destination::Memory(_) => {
+        Destination::Memory(_) | Destination::Allocated(_) => {
             Err(Error::job("the result is sparse; give it a matrix, with `sparse_into`"))
         }
         Destination::File(path) if step.format.is_some() => {
@@ -134,6 +134,16 @@ impl<'a> Drafts<'a> {
         };
         let matrix = match to {
             Destination::Memory(room) => Dense::lent(room.bytes, shape, place.dtype),
+            Destination::Allocated(allocator) => {
+                let refused = || {
+                    Error::new(
+                        ErrorKind::Memory,
+                        format!("there is no memory for a result of {shape}; write it to a file"),
+                    )
+                };
+                let bytes = allocator.allocate(shape.axes(), place.dtype).ok_or_else(refused)?;
+                Dense::lent(bytes, shape, place.dtype)
+            }
             Destination::Arrays { .. } => unreachable!("the outline was checked"),
             Destination::Scratch if place.in_memory => Dense::held(shape, place.dtype)?,
             Destination::Scratch => in_scratch(shape)?,

@@ -12,7 +12,7 @@ use spmill_storage::dense::Dense;
 use super::{
     Session, output,
     value::{DenseFacts, Facts, SparseFacts, Types, Value},
-    wiring::{Destination, Key, Part, Wired},
+    wiring::{Destination, Key, Part, Room, Wired},
 };
 use crate::{
     Error, Result,
@@ -202,6 +202,19 @@ impl<'a> Scope<'_, 'a> {
                         "the result is dense; give it a slice, with `result_into`",
                     ));
                 }
+                Destination::Allocated(_) => (nominal, nominal),
+                Destination::Memory(Room { axes: Some(axes), .. }) if axes != shape.axes() => {
+                    return Err(Error::job(format!(
+                        "the result has the shape {:?}, but `out` has {axes:?}",
+                        shape.axes()
+                    )));
+                }
+                Destination::Memory(room) if !room.dtype.is_float() && room.dtype != nominal => {
+                    return Err(Error::job(format!(
+                        "the result is of {nominal}, but `out` is of {}",
+                        room.dtype
+                    )));
+                }
                 Destination::Memory(room) => {
                     let (dtype, len) = (room.dtype, room.bytes.len() / room.dtype.size());
                     if len as u64 != shape.count() || asked.is_some_and(|asked| asked != dtype) {
@@ -215,7 +228,7 @@ impl<'a> Scope<'_, 'a> {
             };
             let in_memory = match destination {
                 Destination::Scratch => shape.count() * dtype.size() as u64 <= self.session.small,
-                _ => matches!(destination, Destination::Memory(_)),
+                _ => !matches!(destination, Destination::File(_)),
             };
             let (place, row_major) = (Place { dtype, in_memory }, shape.batch() <= 1);
             Ok((

@@ -6,11 +6,11 @@ use std::{
 };
 
 use spmill_matrix::{Dtype, Reduce, unknown};
-use spmill_planner::job::{Job, Keep, Op, Operand, Role, Step};
+use spmill_planner::job::{Job, Keep, Op, Operand, Propagate, Role, Step};
 use spmill_storage::DenseFormat;
 
 use super::{Bindings, output::hop_extension};
-use crate::{Error, Result, algebra::Arrays};
+use crate::{Error, Result, algebra::Arrays, foreign::Allocator};
 
 /// More hops than this are surely a slip.
 const MOST_HOPS: u32 = 100_000;
@@ -41,11 +41,15 @@ pub enum Key {
 pub struct Room<'a> {
     pub bytes: &'a mut [u8],
     pub dtype: Dtype,
+    /// Its axes, if it has any of its own.
+    pub axes: Option<Vec<u64>>,
 }
 
 pub enum Destination<'a> {
     File(PathBuf),
     Memory(Room<'a>),
+    /// Room that the caller makes once the result's shape is known.
+    Allocated(&'a mut dyn Allocator),
     /// The caller's sparse matrix, and whether later steps read it too.
     Arrays {
         arrays: &'a mut (dyn Arrays + 'static),
@@ -115,8 +119,7 @@ pub fn wire<'a>(job: &'a Job, bindings: &mut Bindings<'a>) -> Result<Vec<Wired<'
         let Key::Result(index, part) = resolve(&result, &BTreeSet::new(), &steps)? else {
             unreachable!("there were no inputs to find")
         };
-        let is_arg = matches!(to, Destination::Memory(Room { dtype: Dtype::I64, .. }));
-        if steps[index].results.insert(if is_arg { Part::Arg } else { part }, to).is_some() {
+        if steps[index].results.insert(part, to).is_some() {
             return Err(Error::job(format!(
                 "`{result}` has two places to go; give it a file or a slice"
             )));
@@ -182,9 +185,7 @@ fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
         }
         return Ok(files);
     };
-    if !(1..=MOST_HOPS).contains(&op.hops) {
-        return Err(Error::job(format!("hops must be from 1 to {MOST_HOPS}, not {}", op.hops)));
-    }
+    let (kept, extension) = (kept(op)?, hop_extension(step));
     if let Some(folder) = step.output.as_ref().filter(|path| DenseFormat::of(path).is_ok()) {
         let problem = format!(
             "{} names a file, but hops go to a folder, as hop_1.npy and so on",
@@ -192,16 +193,25 @@ fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
         );
         return Err(Error::job(problem));
     }
-    let extension = hop_extension(step);
+    let file = |part| {
+        let stem = if let Part::Hop(hop) = part { format!("hop_{hop}") } else { "sum".into() };
+        Some((part, step.output.as_ref()?.join(format!("{stem}.{extension}"))))
+    };
+    Ok(kept.into_iter().filter_map(file).collect())
+}
+
+/// The results that a `propagate` keeps.
+pub fn kept(op: &Propagate) -> Result<BTreeSet<Part>> {
+    if !(1..=MOST_HOPS).contains(&op.hops) {
+        return Err(Error::job(format!("hops must be from 1 to {MOST_HOPS}, not {}", op.hops)));
+    }
     let keep = match &op.keep {
         Some(keep) => keep.clone(),
         None if op.weights.is_some() => Keep::from_iter([]),
         None if op.rule().teleport != 0.0 => Keep::Last,
         None => Keep::All,
     };
-    if let (Some(folder), Some(_)) = (&step.output, &op.weights) {
-        files.insert(Part::Sum, folder.join(format!("sum.{extension}")));
-    }
+    let mut parts = BTreeSet::from_iter(op.weights.as_ref().map(|_| Part::Sum));
     for kept in keep.ranges(op.hops) {
         if *kept.end() > op.hops {
             return Err(Error::job(format!(
@@ -210,10 +220,7 @@ fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
                 op.hops
             )));
         }
-        let folder = step.output.as_deref();
-        files.extend(kept.filter_map(|hop| {
-            Some((Part::Hop(hop), folder?.join(format!("hop_{hop}.{extension}"))))
-        }));
+        parts.extend(kept.map(Part::Hop));
     }
-    Ok(files)
+    Ok(parts)
 }

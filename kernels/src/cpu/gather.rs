@@ -30,6 +30,11 @@ trait Fold {
     const LINES: usize;
 }
 
+/// The lines of a strip. AVX-512 has room for twice as many.
+const fn lines<S: Simd, F: Fold>() -> usize {
+    if size_of::<S::f32s>() == LINE { 2 * F::LINES } else { F::LINES }
+}
+
 macro_rules! fold {
     ($Name:ident: compares $compares:literal, tracks $tracks:literal, lines $lines:literal) => {
         struct $Name;
@@ -107,7 +112,7 @@ impl<'a, X: Source> Gather<'a, X> {
             ($V:ty, $columns:expr, [$($n:literal)+]) => {{
                 let columns: Range<usize> = $columns;
                 match columns.len().div_ceil(<$V as Vector<S>>::LANES) {
-                    $($n if const { $n <= F::LINES || <$V as Vector<S>>::LANES == 1 } => simd.vectorize(
+                    $($n if const { $n <= lines::<S, F>() || <$V as Vector<S>>::LANES == 1 } => simd.vectorize(
                         #[inline(always)]
                         || self.strip::<S, $V, $n, F, ROWS>(simd, columns, to),
                     ),)+
@@ -118,14 +123,14 @@ impl<'a, X: Source> Gather<'a, X> {
         match width {
             _ if width >= line => {
                 // Two strips of at least a line each may need a cut that is not at a line's end.
-                let parts = width.div_ceil(F::LINES * line) as u64;
+                let parts = width.div_ceil(lines::<S, F>() * line) as u64;
                 let whole_lines = Split::grained(width as u64, parts, line as u64);
                 let last = whole_lines.part(parts - 1);
                 let short = last.end - last.start < line as u64;
                 for part in
                     if short { Split::even(width as u64, parts) } else { whole_lines }.iter()
                 {
-                    strip!(X::Line<S>, part.start as usize..part.end as usize, [1 2 3 4]);
+                    strip!(X::Line<S>, part.start as usize..part.end as usize, [1 2 3 4 5 6 7 8]);
                 }
             }
             _ if width >= line / 2 => strip!(X::Half<S>, 0..width, [1 2]),

@@ -24,11 +24,13 @@ pub use keep::Keep;
 pub use make::{Convert, Generate};
 pub use map::{Add, Map, Mul};
 pub use operand::Operand;
-pub use parse::from_toml;
+pub use parse::{from_table, from_toml};
 pub use product::{HopWeights, Matmul, Propagate, Recipe, Rule};
 pub use resources::{Chunks, Device, Resources};
 use serde::Serialize;
+use spmill_matrix::Dtype;
 pub use step::{Format, Op, Role, Step};
+pub use toml::Table as Plan;
 
 /// The version of the plan format.
 const VERSION: u32 = 1;
@@ -99,6 +101,28 @@ impl Job {
     #[must_use]
     pub fn chunks(self, chunks: Chunks) -> Self {
         Self { chunks, ..self }
+    }
+
+    /// Under a caller's own settings, which override it down to each step's counts. A type or a
+    /// format is that of the steps that write.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn under(
+        mut self,
+        resources: Resources,
+        chunks: Chunks,
+        dtype: Option<Dtype>,
+        format: Option<Format>,
+    ) -> Self {
+        (self.resources, self.chunks) = (resources.or(self.resources), chunks.or(self.chunks));
+        for step in &mut self.steps {
+            if step.chunks != Chunks::new() {
+                step.chunks = chunks.or(step.chunks);
+            }
+            step.dtype = dtype.filter(|_| step.output.is_some()).or(step.dtype);
+            step.format = format.filter(|_| step.output.is_some()).or(step.format);
+        }
+        self
     }
 }
 

@@ -18,11 +18,7 @@ use super::*;
 /// Parses the plan that was read from `file`. Paths in it are relative to that file.
 pub fn from_toml(text: &str, file: &Path) -> Result<Job, JobError> {
     let folder = file.parent().unwrap_or(Path::new(""));
-    let parsed = DeTable::parse(text).map_err(|error| fault(&error));
-    let job = parsed.and_then(|root| {
-        Table { span: 0..0, entries: root.into_inner(), asked: Vec::new(), folder }.read(job)
-    });
-    job.map_err(|(span, problem)| {
+    read(text, folder).map_err(|(span, problem)| {
         let before = text.get(..span.start).unwrap_or(text);
         let (number, line_start) =
             (before.matches('\n').count() + 1, before.rfind('\n').map_or(0, |at| at + 1));
@@ -37,6 +33,20 @@ pub fn from_toml(text: &str, file: &Path) -> Result<Job, JobError> {
             "",
         ))
     })
+}
+
+/// A plan that has never been text. An error quotes the key and the value that it is about.
+pub fn from_table(plan: &toml::Table) -> Result<Job, JobError> {
+    let text = plan.to_string();
+    read(&text, Path::new("")).map_err(|(span, problem)| {
+        let start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
+        JobError(format!("{}: {problem}", text[start..].lines().next().unwrap_or("")))
+    })
+}
+
+fn read(text: &str, folder: &Path) -> Result<Job, Fault> {
+    let entries = DeTable::parse(text).map_err(|error| fault(&error))?.into_inner();
+    Table { span: 0..0, entries, asked: Vec::new(), folder }.read(job)
 }
 
 pub(super) type Fault = (Range<usize>, String);

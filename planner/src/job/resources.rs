@@ -51,6 +51,19 @@ impl Resources {
         /// Sets the folder for scratch.
         scratch: impl Into<PathBuf>,
     }
+
+    /// These, with `other`'s for what they leave unset.
+    pub(super) fn or(self, other: Self) -> Self {
+        Self {
+            memory: self.memory.or(other.memory),
+            page_cache: self.page_cache.or(other.page_cache),
+            device: self.device.or(other.device),
+            device_memory: self.device_memory.or(other.device_memory),
+            streams: self.streams.or(other.streams),
+            threads: self.threads.or(other.threads),
+            scratch: self.scratch.or(other.scratch),
+        }
+    }
 }
 
 /// How finely a product is cut. The planner obeys the counts that are set, and chooses the others.

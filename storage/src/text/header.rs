@@ -57,14 +57,17 @@ fn starts_with_number(row: &[&[u8]]) -> bool {
 /// The sample's lines as fields. None is empty.
 type Cells<'a> = [Vec<&'a [u8]>];
 
-/// The header's line and names, if there is one, and the first line that must be read as a row.
+/// A header's line, and its names.
+type Header = (u64, Vec<Vec<u8>>);
+
+/// The header, if there is one, and the first line that must be read as a row.
 pub(super) fn find(
     cells: &Cells<'_>,
     lines: &[Line],
     separator: Separator,
     expected: &Expected<'_>,
     repeats: bool,
-) -> (Option<(u64, Vec<Vec<u8>>)>, usize) {
+) -> (Option<Header>, usize) {
     let mut first = match expected.words || expected.values {
         true => first_mixed_row(cells, separator),
         false => first_numeric_row(cells),

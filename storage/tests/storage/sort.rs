@@ -76,8 +76,9 @@ fn many_runs_take_several_passes() {
 #[test]
 fn parted_runs_are_written_once_unless_the_buckets_cut_them_badly() {
     const LEN: u32 = 2_500_000;
-    let hub =
-        |position: u32, bits: u64| if position % 3 == 0 { 1 << 40 | bits % 99 } else { bits >> 20 };
+    let hub = |position: u32, bits: u64| {
+        if position.is_multiple_of(3) { (1 << 40) | (bits % 99) } else { bits >> 20 }
+    };
     let keys: [(&dyn Fn(u32, u64) -> u64, _); 5] = [
         (&|_, bits| bits & 0xf_ffff_000f_ffff, 100..=100),
         (&|_, bits| bits % 700, 100..=100),

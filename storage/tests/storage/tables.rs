@@ -126,7 +126,8 @@ fn bad_values_are_named() {
 
 #[test]
 fn compressed_members_are_joined_and_cut_ones_refused() {
-    let packers: [fn(&[u8]) -> Vec<u8>; 3] = [
+    type Packer = fn(&[u8]) -> Vec<u8>;
+    let packers: [Packer; 3] = [
         |text| {
             let mut out = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
             out.write_all(text).and_then(|()| out.finish()).unwrap()

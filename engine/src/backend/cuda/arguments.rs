@@ -14,6 +14,7 @@ const ONLY_SLOTS: &str = "a GPU is given nothing outside its slot and its panels
 
 /// The kernels of one call.
 #[derive(Clone, Copy)]
+#[allow(clippy::large_enum_variant, reason = "there is one at a time, on the stack")]
 pub enum Launches {
     Place(cuda::Place),
     Accumulate(cuda::Accumulate),

@@ -148,7 +148,10 @@ impl Backward<'_> {
             self.sweep.fill_entries::<T>(to, first > 0, |bench, results| {
                 self.with_upstream(bench, first, |upstream, arg| match arg {
                     Some(arg) => upstream.of_winners(arg, block, results),
-                    None => Ok(upstream.of_weights(block, mean, results)),
+                    None => {
+                        upstream.of_weights(block, mean, results);
+                        Ok(())
+                    }
                 })
             })
         })

@@ -41,7 +41,7 @@ impl Edges {
             let cells = |row: &Vec<_>| -> Option<Vec<_>> {
                 chosen
                     .iter()
-                    .map(|&at| Some(Cell::Field(*row.get(at)?, sample.dialect.mark)))
+                    .map(|&at| Some(Cell::Field(row.get(at).copied()?, sample.dialect.mark)))
                     .collect()
             };
             for cells in rows.iter().filter_map(cells) {

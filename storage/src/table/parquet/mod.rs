@@ -116,7 +116,9 @@ impl Footer {
     fn new(file: File, len: u64, meta: ParquetMetaData) -> Result<Self> {
         let (schema, groups) = (meta.file_metadata().schema_descr(), meta.row_groups());
         let total = |counts: &mut dyn Iterator<Item = i64>| {
-            counts.fold(Some(0u64), |sum, count| sum?.checked_add(count.try_into().ok()?))
+            Iterator::try_fold(&mut { counts }, 0u64, |sum, count| {
+                sum.checked_add(count.try_into().ok()?)
+            })
         };
         let sound = groups.iter().flat_map(|group| group.columns()).all(|chunk| {
             let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());

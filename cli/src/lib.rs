@@ -1,0 +1,199 @@
+//! The `spmill` program: it turns arguments into a job, and shows progress and errors.
+//!
+//! It is a library only so that the Python package can carry it too, and has no stable API.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod display;
+mod job;
+mod reading;
+
+use std::{
+    ffi::OsString,
+    fmt,
+    io::{self, Write},
+    sync::Mutex,
+};
+
+use args::{Cli, Command, Common};
+use clap::Parser;
+use display::Display;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Serialize;
+use spmill::{Add, Convert, ErrorKind, Generate, Input, Job, Matmul, Mul, Propagate, Report, Run};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::fmt::{format::FmtSpan, time::Uptime};
+
+/// Why the program did not do what it was asked.
+enum Failure {
+    Usage(String),
+    Job(spmill::Error),
+    System(io::Error),
+}
+
+impl From<spmill::Error> for Failure {
+    fn from(error: spmill::Error) -> Self {
+        Self::Job(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::System(error)
+    }
+}
+
+/// Runs the program, whose name is the first argument, and returns its exit status.
+#[doc(hidden)]
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Cli { command, quiet, verbose } = Cli::parse_from(arguments);
+    if verbose > 0 {
+        let log = tracing_subscriber::fmt()
+            .with_writer(io::stderr)
+            .with_target(false)
+            .with_timer(Uptime::default());
+        log.with_max_level(if verbose == 1 { Level::INFO } else { Level::DEBUG })
+            .with_span_events(FmtSpan::CLOSE)
+            .init();
+    }
+    // Each kept hop is an open file until its step ends.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
+
+    let (status, message) = match obey(command, Display::new(quiet, verbose > 0)) {
+        Ok(()) => return 0,
+        Err(Failure::System(error)) if error.kind() == io::ErrorKind::BrokenPipe => return 0,
+        Err(Failure::Usage(message)) => (2, message),
+        Err(Failure::Job(error)) if error.kind() == ErrorKind::Cancelled => {
+            (130, error.to_string())
+        }
+        Err(Failure::Job(error)) => (1, error.to_string()),
+        Err(Failure::System(error)) => (1, error.to_string()),
+    };
+    writeln!(io::stderr(), "error: {message}").ok();
+    status
+}
+
+fn obey(command: Command, display: Display) -> Result<(), Failure> {
+    let (job, common) = match command {
+        Command::Matmul { a, b, output, reduce, arg_output, rows, reading, common } => {
+            let mut op = Matmul::new("a", "b");
+            (op.reduce, op.arg_output) = (reduce, arg_output);
+            let mut inputs = vec![("a".into(), reading.input(a)), ("b".into(), Input::new(b))];
+            op.rows = job::indices("rows", rows, &mut inputs);
+            (job::single(op, inputs, output), common)
+        }
+        Command::Propagate {
+            graph,
+            x,
+            output,
+            hops,
+            recipe,
+            keep,
+            norm,
+            self_loops,
+            teleport,
+            clamp,
+            fixed,
+            weights,
+            rows,
+            reading,
+            common,
+        } => {
+            let mut op = Propagate::new("graph", "x", hops.get());
+            (op.recipe, op.keep, op.norm, op.self_loops) = (recipe, keep, norm, self_loops);
+            (op.teleport, op.clamp, op.weights) = (teleport, clamp, weights);
+            let mut inputs =
+                vec![("graph".into(), reading.input(graph)), ("x".into(), Input::new(x))];
+            op.rows = job::indices("rows", rows, &mut inputs);
+            op.fixed = job::indices("fixed", fixed, &mut inputs);
+            (job::single(op, inputs, output), common)
+        }
+        Command::Import { input, output, codec, reading, common } => {
+            if !output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("spm")) {
+                return Err(Failure::Usage("import writes a store, whose name ends in .spm; export writes the other formats".into()));
+            }
+            let op = codec.into_iter().fold(Convert::new("x"), Convert::codec);
+            (job::single(op, [("x", reading.input(input))], output), common)
+        }
+        Command::Export { input, output, reading, common } => {
+            (job::single(Convert::new("x"), [("x", reading.input(input))], output), common)
+        }
+        Command::Generate { kind, output, nodes, edges, shape, seed, common } => {
+            let mut op = Generate::new(kind);
+            (op.nodes, op.edges, op.shape, op.seed) = (nodes, edges, shape, seed);
+            (job::single(op, None::<(&str, _)>, output), common)
+        }
+        Command::Add(pair) => pair.job(Add::new("a", "b")),
+        Command::Mul(pair) => pair.job(Mul::new("a", "b")),
+        Command::Run(plan) => (plan.read()?, plan.common),
+        Command::Explain(plan) => (plan.read()?, Common { explain: true, ..plan.common }),
+        Command::Info { path, json, reading, budget } => {
+            return print(&spmill::info(reading.input(path), &budget.resources())?, json);
+        }
+        Command::Verify { path, reading, budget } => {
+            spmill::verify_input(reading.input(path.clone()), &budget.resources())?;
+            return print(&format!("{}: ok", path.display()), false);
+        }
+        Command::Devices { json } => return print(&spmill::devices(), json),
+    };
+    compute(common.over(job), &common, display)
+}
+
+fn compute(job: Job, common: &Common, mut display: Display) -> Result<(), Failure> {
+    if common.print_plan {
+        return print(&spmill::plan_text(&job)?.trim_end(), false);
+    }
+    let mut run = Run::new(job).overwrite(common.overwrite);
+    if let Some(path) = &common.report {
+        run = run.report_to(path);
+    }
+    if common.explain {
+        let display = Mutex::new(display);
+        let forecast = run
+            .on_event(move |event| display.lock().expect("it does not panic").show(event))
+            .explain()?;
+        return print(&forecast, common.json);
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let report = runtime.block_on(watch(run, &mut display));
+    display.clear();
+    let report = report?;
+
+    match report.up_to_date {
+        true => display.say("nothing to do: the results are there already, unchanged"),
+        false => display.say(&report.to_string()),
+    }
+    match common.json {
+        true => print(&report, true),
+        false => report.outputs.iter().try_for_each(|path| print(&path.to_string_lossy(), false)),
+    }
+}
+
+/// Shows a run's events until it ends, and cancels it at a signal.
+async fn watch(run: Run<'static>, display: &mut Display) -> Result<Report, Failure> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut running = run.spawn();
+    loop {
+        tokio::select! {
+            event = running.next_event() => match event {
+                Some(event) => display.show(event),
+                None => return Ok(running.await?),
+            },
+            _ = interrupt.recv() => running.cancel(),
+            _ = terminate.recv() => running.cancel(),
+        }
+    }
+}
+
+fn print(result: &(impl fmt::Display + Serialize), json: bool) -> Result<(), Failure> {
+    let text = if json {
+        serde_json::to_string_pretty(result).map_err(io::Error::from)?
+    } else {
+        result.to_string()
+    };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}

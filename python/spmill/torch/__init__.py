@@ -1,0 +1,47 @@
+"""Functions with gradients that stand in for torch_sparse's, DGL's and the chunked multiplications.
+
+A sparse operand is a torch_sparse `SparseTensor`, a torch COO or CSR tensor, or a `spmill.SparseMatrix`.
+Gradients flow to its values and to dense operands. A result is on the dense input's device, and a sparse
+one has the class of the first operand. A CUDA tensor passes through the host.
+"""
+
+from ._chunked import chunk_element_mul, chunked_matmul, general_chunk_forward
+from ._dlmc import load_dlmc_dataset
+from ._padded import padded_index, padded_index_select
+from ._products import (
+    chunked_sp_matmul,
+    matmul,
+    sp_add,
+    sp_mul,
+    spmm,
+    spmm_add,
+    spmm_max,
+    spmm_mean,
+    spmm_min,
+    spmm_sum,
+    spspmm,
+    spspmm_add,
+    spspmm_sum,
+)
+
+__all__ = [
+    "chunk_element_mul",
+    "chunked_matmul",
+    "chunked_sp_matmul",
+    "general_chunk_forward",
+    "load_dlmc_dataset",
+    "matmul",
+    "padded_index",
+    "padded_index_select",
+    "sp_add",
+    "sp_mul",
+    "spmm",
+    "spmm_add",
+    "spmm_max",
+    "spmm_mean",
+    "spmm_min",
+    "spmm_sum",
+    "spspmm",
+    "spspmm_add",
+    "spspmm_sum",
+]

@@ -1,0 +1,29 @@
+//! Runs the Python tests on the module that cargo has just built.
+
+use std::{env, io::Write, process::Command};
+
+#[test]
+fn the_python_package() {
+    let python = env::var("SPMILL_TEST_PYTHON").unwrap_or("python3".into());
+    let found = Command::new(&python).args(["-c", "import numpy, pytest"]).output();
+    if !found.is_ok_and(|output| output.status.success()) {
+        writeln!(std::io::stderr(), "SKIPPED the Python tests: {python} lacks NumPy or pytest")
+            .ok();
+        return;
+    }
+    let (root, staged) = (env!("CARGO_MANIFEST_DIR"), tempfile::tempdir().unwrap());
+    let built = env::current_exe().unwrap().with_file_name("libspmill_native.so");
+    assert!(
+        Command::new(format!("{root}/stage"))
+            .arg(built)
+            .arg(staged.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+    let mut pytest = Command::new(python);
+    pytest.args(["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", &format!("{root}/tests")]);
+    assert!(
+        pytest.current_dir(&staged).env("PYTHONPATH", staged.path()).status().unwrap().success()
+    );
+}

@@ -1,0 +1,107 @@
+"""What a library owes the process that it is in."""
+
+import multiprocessing
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import spmill
+
+GRAPH = """
+import numpy as np, spmill
+a = spmill.sparse(np.random.default_rng(0).integers(0, 100_000, (2, 1_000_000)), undirected=True)
+x = np.ones((100_000, 64), np.float32)
+"""
+
+
+def python(code, **options):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, **options).stdout
+
+
+def test_importing_brings_in_neither_scipy_nor_torch():
+    code = "import sys, spmill; spmill.matmul([[1.0]], [2.0]); print(sorted({'scipy', 'torch'} & set(sys.modules)))"
+    assert python(code) == "[]\n"
+
+
+def test_the_command_keeps_its_budget_with_the_interpreter_counted():
+    def command(arguments):
+        return subprocess.run([sys.executable, "-m", "spmill", *arguments.split()], capture_output=True, check=False)
+
+    assert (
+        command("generate power-law --nodes 300000 --edges 4000000 -o g.spm --memory 48MiB --report r.json").returncode
+        == 0
+    )
+    assert int(python("import json; print(json.load(open('r.json'))['peak_memory_bytes'])")) <= 48 << 20
+    assert [command("info absent.spm").returncode, command("info").returncode] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "x", ["np.load('x.npy', mmap_mode='r')", "np.asfortranarray(np.load('x.npy'))", "np.load('x.npy')[:, ::2]"]
+)
+def test_an_array_is_never_copied_whole(x):
+    np.save("x.npy", np.ones((100_000, 512), np.float32))
+    code = f"""{GRAPH}
+x = {x}
+y = np.ones(x.shape, np.float32)
+def status(field): return int(open('/proc/self/status').read().split(field)[1].split()[0])
+open('/proc/self/clear_refs', 'w').write('5')
+before = status('VmRSS:')
+spmill.matmul(a, x, 'max', out=y, memory='40MiB')
+print(status('VmHWM:') - before, y.min())
+"""
+    added, least = python(code).split()
+    assert int(added) <= 40 << 10 and float(least) == 1
+
+
+LONG = {
+    "hops": "spmill.propagate(a, x, 50_000, keep='last')",
+    "one product": "spmill.matmul(np.ones((60_000, 6000), 'f4'), np.ones((6000, 6000), 'f4'), threads=1)",
+    "sparse": "spmill.matmul(a @ a, a, threads=1, inner_chunks=2)",
+}
+
+
+@pytest.mark.parametrize("job", LONG)
+def test_ctrl_c_raises_within_a_second_and_a_terminal_shows_progress(job):
+    code = f"{GRAPH}\ntry: {LONG[job]}\nexcept KeyboardInterrupt: print((a @ x).shape)"
+    screen, terminal = pty.openpty()
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=terminal, text=True) as child:
+        os.close(terminal)
+        shown = b""
+        while b"%" not in shown:
+            shown += os.read(screen, 200)
+        child.send_signal(signal.SIGINT)
+        # The limit is loose: it is there to end the test, on however busy a machine.
+        assert child.communicate(timeout=20)[0] == "(100000, 64)\n"
+    os.close(screen)
+
+
+def product(seed):
+    random = np.random.default_rng(seed)
+    edges, x = random.integers(0, 5000, (2, 100_000)), random.integers(0, 9, (5000, 32))
+    want = np.zeros(x.shape)
+    np.add.at(want, edges[1], x[edges[0]])
+    return np.array_equal(spmill.matmul(edges, x, threads=2), want)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_and_forks():
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(product, range(8)))
+    with multiprocessing.get_context("fork").Pool(2) as forks:
+        assert all(forks.map_async(product, range(4)).get(60))
+
+
+def test_other_threads_run_meanwhile():
+    a, x = spmill.sparse(np.random.default_rng(0).integers(0, 100_000, (2, 1_000_000))), np.ones((100_000, 64))
+    with ThreadPoolExecutor(1) as threads:
+        job, turns = threads.submit(spmill.propagate, a, x, 30, keep="last"), 0
+        while not job.done():
+            time.sleep(0.001)
+            turns += 1
+    assert list(job.result()) == [30] and turns > 30

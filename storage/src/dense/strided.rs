@@ -1,0 +1,78 @@
+//! The caller's array in any order, read as if it were a file in C order.
+
+use std::ops::Range;
+
+use super::TRANSIT;
+
+/// Values that are a fixed number of bytes apart along each axis, which may be none, or fewer.
+#[derive(Clone, Debug)]
+pub struct Strided<'a> {
+    /// All the bytes from its lowest value to its highest.
+    pub bytes: &'a [u8],
+    /// Where its first value is among those.
+    pub origin: usize,
+    /// The length of each axis, and the bytes of a step along it.
+    pub axes: Vec<(usize, isize)>,
+    /// Gives back the pages under some of the bytes, if they are a file's and count as resident.
+    pub release: Option<fn(&[u8])>,
+}
+
+/// The system maps up to this much around a page that is touched.
+const AROUND: usize = 2 << 20;
+
+impl Strided<'_> {
+    /// Fills each of `runs` with values of `size` bytes, from its position in C order on.
+    pub(super) fn gather<'r>(
+        &self,
+        runs: impl Iterator<Item = (usize, &'r mut [u8])>,
+        size: usize,
+    ) {
+        let (&(width, step), mut touched) =
+            (self.axes.last().expect("it has a shape"), None::<Range<usize>>);
+        for (mut position, mut rest) in runs {
+            while !rest.is_empty() {
+                let most = TRANSIT / step.unsigned_abs().max(size);
+                let len = (width - position % width).min(rest.len() / size).min(most.max(1));
+                let (into, first) =
+                    (rest.split_off_mut(..len * size).expect("it fits"), self.locate(position));
+                let at = |index: usize| first.wrapping_add_signed(index as isize * step);
+                match size {
+                    _ if step == size as isize => {
+                        into.copy_from_slice(&self.bytes[first..][..into.len()])
+                    }
+                    4 => self.pick::<4>(into, at),
+                    8 => self.pick::<8>(into, at),
+                    2 => self.pick::<2>(into, at),
+                    _ => self.pick::<1>(into, at),
+                }
+                let (low, high) = (first.min(at(len - 1)), first.max(at(len - 1)) + size);
+                let span = touched
+                    .take()
+                    .map_or(low..high, |span| span.start.min(low)..span.end.max(high));
+                touched = if span.len() >= TRANSIT { self.give_back(span) } else { Some(span) };
+                position += len;
+            }
+        }
+        touched.map(|span| self.give_back(span));
+    }
+
+    fn locate(&self, mut position: usize) -> usize {
+        self.axes.iter().rev().fold(self.origin, |at, &(len, step)| {
+            let index = position % len;
+            position /= len;
+            at.wrapping_add_signed(index as isize * step)
+        })
+    }
+
+    fn pick<const SIZE: usize>(&self, into: &mut [u8], at: impl Fn(usize) -> usize) {
+        for (index, value) in into.as_chunks_mut::<SIZE>().0.iter_mut().enumerate() {
+            value.copy_from_slice(&self.bytes[at(index)..][..SIZE]);
+        }
+    }
+
+    fn give_back(&self, span: Range<usize>) -> Option<Range<usize>> {
+        let span = span.start.saturating_sub(AROUND)..self.bytes.len().min(span.end + AROUND);
+        self.release.inspect(|release| release(&self.bytes[span]));
+        None
+    }
+}
