@@ -83,6 +83,14 @@ def share_a_file(out: Array, other: Any) -> bool:
     return bool(max(starts) < min(ends)) and getattr(out, "_mmap", None) is not getattr(other, "_mmap", None)
 
 
+def save(path: os.PathLike[str], array: Array) -> None:
+    """As `numpy.save`, but in pieces, between which Ctrl-C is heard."""
+    with open(path, "wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape})
+        pieces: Any = np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 18, order="C")
+        file.writelines(piece.tobytes() for piece in pieces)
+
+
 def allocate(axes: list[int], name: str) -> Described:
     """A large result starts on a cache line, which speeds up writing it and gathering from it."""
     dtype = DTYPES[name]

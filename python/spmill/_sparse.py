@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from . import _compressed, _native
-from ._arrays import PATHS, describe
+from ._arrays import PATHS, describe, save
 from ._call import READING, Call, Keys, take
 from ._compressed import Compressed
 
@@ -264,7 +264,7 @@ def as_file(matrix: Any, folder: Path, options: Keys) -> Any:
         return matrix
     if not isinstance(matrix, SparseMatrix):
         array, name, _ = describe(matrix)
-        np.save(folder / "given.npy", describe(matrix.float())[0] if name == "bf16" else array)
+        save(folder / "given.npy", describe(matrix.float())[0] if name == "bf16" else array)
         return folder / "given.npy"
     if isinstance(matrix._data, Stored):
         return matrix._data.path

@@ -5,10 +5,16 @@ use std::ops::Range;
 
 use spmill_matrix::{Real, Runs, SEGMENT};
 
-use super::{gather::Target, vector::Source};
+use super::{
+    gather::Target,
+    vector::{Cache, Source, prefetch},
+};
 
 /// Runs this long, on average, outlast what the processor overlaps by itself.
 const LONG: usize = 32;
+
+/// How many entries ahead.
+const AHEAD: usize = 64;
 
 /// A tile's entries, and the vector that they point at.
 pub struct Dots<'a, X: Source> {
@@ -19,9 +25,10 @@ pub struct Dots<'a, X: Source> {
 }
 
 impl<X: Source> Dots<'_, X> {
-    /// Adds each run to its sum. A run longer than a segment is passed over.
+    /// Adds each run to its sum. A run longer than a segment is passed over. A `FAR` vector is
+    /// larger than the second cache, and its values are requested ahead.
     #[inline(never)]
-    pub fn runs(&self, Target { runs, sums, base, .. }: Target<'_, X::Real>) {
+    pub fn runs<const FAR: bool>(&self, Target { runs, sums, base, .. }: Target<'_, X::Real>) {
         let entries = |run: usize| {
             let entries = runs.starts[run] as usize..runs.ends[run] as usize;
             if entries.len() > SEGMENT { 0..0 } else { entries }
@@ -31,7 +38,7 @@ impl<X: Source> Dots<'_, X> {
         if runs.targets.is_empty() && !long {
             for (sum, (&start, &end)) in sums.iter_mut().zip(runs.starts.iter().zip(runs.ends)) {
                 if end - start <= SEGMENT as u32 {
-                    *sum = self.add(Real::ZERO, start as usize..end as usize);
+                    *sum = self.add::<FAR>(Real::ZERO, start as usize..end as usize);
                 }
             }
             return;
@@ -52,28 +59,35 @@ impl<X: Source> Dots<'_, X> {
             let (one, other) = (entries(first), entries(second));
             let shared = one.len().min(other.len());
             let abreast = self
-                .terms(one.start..one.start + shared)
-                .zip(self.terms(other.start..other.start + shared));
+                .terms::<FAR>(one.start..one.start + shared)
+                .zip(self.terms::<FAR>(other.start..other.start + shared));
             for (term, other_term) in abreast {
                 (sum, other_sum) = (sum + term, other_sum + other_term);
             }
-            sums[at] = self.add(sum, one.start + shared..one.end);
-            sums[other_at] = self.add(other_sum, other.start + shared..other.end);
+            sums[at] = self.add::<FAR>(sum, one.start + shared..one.end);
+            sums[other_at] = self.add::<FAR>(other_sum, other.start + shared..other.end);
         }
     }
 
     #[inline(always)]
-    fn add(&self, sum: X::Real, entries: Range<usize>) -> X::Real {
-        self.terms(entries).fold(sum, |sum, term| sum + term)
+    fn add<const FAR: bool>(&self, sum: X::Real, entries: Range<usize>) -> X::Real {
+        self.terms::<FAR>(entries).fold(sum, |sum, term| sum + term)
     }
 
     #[inline(always)]
-    fn terms(&self, entries: Range<usize>) -> impl Iterator<Item = X::Real> {
+    fn terms<const FAR: bool>(&self, entries: Range<usize>) -> impl Iterator<Item = X::Real> {
         let (x, columns) = (self.x, &self.columns[entries.clone()]);
+        let coming = self
+            .columns
+            .get(entries.start + AHEAD..entries.end + AHEAD)
+            .filter(|_| FAR)
+            .unwrap_or(columns);
         let weights = self.weights.get(entries).unwrap_or_else(|| &X::ONES[..columns.len()]);
-        columns
-            .iter()
-            .zip(weights)
-            .map(move |(&column, &weight)| weight * x[column as usize].real())
+        columns.iter().zip(coming).zip(weights).map(move |((&column, &coming), &weight)| {
+            if FAR {
+                prefetch(x.as_ptr().wrapping_add(coming as usize), Cache::Second);
+            }
+            weight * x[column as usize].real()
+        })
     }
 }

@@ -16,7 +16,7 @@ use super::{
     dot::Dots,
     isa::vectorised,
     values,
-    vector::{Scalar, Source, Streamer, Vector, prefetch},
+    vector::{Cache, Scalar, Source, Streamer, Vector, prefetch},
 };
 use crate::Arithmetic;
 
@@ -53,13 +53,15 @@ fold!(ArgMax: compares true, tracks true, lines 2);
 /// a strip of one line, asking costs as much as it could save.
 const CACHED_BYTES: usize = 512 << 10;
 
-/// How many cache lines of the operand are requested before they are needed, and the fewest
-/// entries that this may come to.
-const LINES_AHEAD: usize = 32;
-const ENTRIES_AHEAD: usize = 12;
+/// One larger than this comes from far enough away to be requested into the second cache.
+const NEAR_BYTES: usize = 2 << 20;
+
+/// How many entries ahead rows are requested: into the first cache, and into the second.
+const NEAR_AHEAD: usize = 12;
+const FAR_AHEAD: usize = 32;
 
 /// How many runs ahead a sum in memory is requested.
-const RUNS_AHEAD: usize = 12;
+const RUNS_AHEAD: usize = 24;
 
 /// A tile and its operand, ready to be gathered.
 pub struct Gather<'a, X: Source> {
@@ -96,7 +98,12 @@ impl<'a, X: Source> Gather<'a, X> {
         }
         match (self.arithmetic.compares(), self.arithmetic.arg) {
             (false, _) if self.stride == 1 => {
-                Dots { columns: self.columns, weights: self.weights, x: self.x }.runs(to)
+                let dots = Dots { columns: self.columns, weights: self.weights, x: self.x };
+                if size_of_val(self.x) > NEAR_BYTES / 2 {
+                    dots.runs::<true>(to)
+                } else {
+                    dots.runs::<false>(to)
+                }
             }
             (false, _) => strips!(Sum),
             (true, false) => strips!(Max),
@@ -165,8 +172,9 @@ impl<'a, X: Source> Gather<'a, X> {
         let identity = V::splat(simd, if F::COMPARES { Real::LOWEST } else { Real::ZERO });
         let (zero, one) = (V::splat(simd, Real::ZERO), <X::Real>::ONE);
         let sign = if self.arithmetic.reduce == Reduce::Min { -one } else { one };
-        let ahead = (LINES_AHEAD / (len * size_of::<X>()).div_ceil(LINE)).max(ENTRIES_AHEAD);
-        let far = const { N * V::LANES * size_of::<X>() <= LINE } || size_of_val(x) > CACHED_BYTES;
+        let narrow = const { N * V::LANES * size_of::<X>() <= LINE };
+        let (far, near) = (size_of_val(x) > NEAR_BYTES, narrow || size_of_val(x) > CACHED_BYTES);
+        let ahead = if far || narrow { FAR_AHEAD } else { NEAR_AHEAD };
         let sum_span = len + if F::TRACKS { width } else { 0 };
         assert!(weights.is_empty() || weights.len() == columns.len());
         assert!(!ROWS || runs.starts.len() * sum_len <= sums.len());
@@ -180,7 +188,12 @@ impl<'a, X: Source> Gather<'a, X> {
                 continue;
             }
             if let (Some(&target), false) = (runs.targets.get(index + RUNS_AHEAD), ROWS) {
-                request::<_, N>(sums.as_ptr().wrapping_add(sum_at(target)), V::LANES, len);
+                request::<_, N>(
+                    sums.as_ptr().wrapping_add(sum_at(target)),
+                    V::LANES,
+                    len,
+                    Cache::Second,
+                );
             }
             let target = if ROWS { 0 } else { runs.targets[index] };
             let sum = match ROWS {
@@ -215,12 +228,11 @@ impl<'a, X: Source> Gather<'a, X> {
                 (columns.get_unchecked(entries), weights)
             };
             for ((&column, &coming), weight) in listed.iter().zip(coming).zip(weights) {
+                let coming = x.as_ptr().wrapping_add(coming as usize * stride);
                 if far {
-                    request::<_, N>(
-                        x.as_ptr().wrapping_add(coming as usize * stride),
-                        V::LANES,
-                        len,
-                    );
+                    request::<_, N>(coming, V::LANES, len, Cache::Second);
+                } else if near {
+                    request::<_, N>(coming, V::LANES, len, Cache::First);
                 }
                 assert!((column as usize) < rows, "an entry points past the operand");
                 let weight = *weight;
@@ -269,11 +281,11 @@ pub struct Target<'a, T> {
 
 /// Requests every line of a strip of `N` vectors, which may start anywhere in its first.
 #[inline(always)]
-fn request<T, const N: usize>(strip: *const T, lanes: usize, len: usize) {
+fn request<T, const N: usize>(strip: *const T, lanes: usize, len: usize, into: Cache) {
     for first in (0..N * lanes).step_by(LINE / size_of::<T>()) {
-        prefetch(strip.wrapping_add(first));
+        prefetch(strip.wrapping_add(first), into);
     }
     if N * lanes > 1 {
-        prefetch(strip.wrapping_add(len - 1));
+        prefetch(strip.wrapping_add(len - 1), into);
     }
 }

@@ -213,18 +213,39 @@ fn widen(half: f16) -> f32 {
     f32::from_bits((bits & 0x8000) << 16 | finite | beyond)
 }
 
+/// The cache that a line is asked into.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cache {
+    First,
+    /// It can wait for several times as many lines at once. From memory, on Zen 4, that more than
+    /// doubles the rate of gathers.
+    Second,
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
-pub fn prefetch<T>(address: *const T) {
+pub fn prefetch<T>(address: *const T, into: Cache) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and SSE is part of x86-64.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match into {
+            Cache::First => _mm_prefetch(address.cast(), _MM_HINT_T0),
+            Cache::Second => _mm_prefetch(address.cast(), _MM_HINT_T1),
+        }
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch never faults, and changes no register.
     unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        use std::arch::asm;
+        match into {
+            Cache::First => {
+                asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+            }
+            Cache::Second => {
+                asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+            }
+        }
     }
 }
 

@@ -7,10 +7,14 @@ use std::array;
 use spmill_matrix::{Block, LINE, Real, Slab};
 
 use super::canonical;
-use crate::cpu::{Isa, isa::vectorised, vector::prefetch};
+use crate::cpu::{
+    Isa,
+    isa::vectorised,
+    vector::{Cache, prefetch},
+};
 
 /// How many entries ahead their rows of X are asked for.
-const AHEAD: usize = 8;
+const AHEAD: usize = 24;
 
 /// Some rows of A, and those rows of the gradient of Y.
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +53,7 @@ impl<T: Real> Upstream<'_, T> {
                 if let Some(later) = columns.get(entry + AHEAD).copied().and_then(place) {
                     let start = values.as_ptr().wrapping_add(later * x.stride()).cast::<u8>();
                     let len = size_of_val(gradient).min(16 * LINE);
-                    (0..len + LINE - 1).step_by(LINE).for_each(|at| prefetch(start.wrapping_add(at)));
+                    (0..len + LINE - 1).step_by(LINE).for_each(|at| prefetch(start.wrapping_add(at), Cache::Second));
                 }
                 if let Some(at) = place(columns[entry]) {
                     let sum = dot(gradient, &values[at * x.stride()..][..gradient.len()]);

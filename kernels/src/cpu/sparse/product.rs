@@ -11,10 +11,14 @@ use fearless_simd::{Simd, prelude::*, u32x16};
 use spmill_matrix::{Listing, Real, Slab};
 
 use super::Room;
-use crate::cpu::{Isa, isa::vectorised, vector::prefetch};
+use crate::cpu::{
+    Isa,
+    isa::vectorised,
+    vector::{Cache, prefetch},
+};
 
 /// How many entries of A ahead their rows of B are asked for. Their offsets are twice as far ahead.
-const AHEAD: usize = 12;
+const AHEAD: usize = 16;
 
 /// The most terms that are ranked, which takes time as their square.
 const FEW: usize = 256;
@@ -139,10 +143,10 @@ fn terms_of<T: Real>(columns: &[u32], entry: usize, b: &Slab<'_, T>) -> usize {
     if let Some(&[near, .., far]) = columns.get(entry + AHEAD..=entry + 2 * AHEAD) {
         // The hardware follows a long row from its start, and a short one may have two lines.
         for entry in [b.offsets[near as usize], b.offsets[near as usize + 1].wrapping_sub(1)] {
-            prefetch(b.entries.columns.as_ptr().wrapping_add(entry as usize));
-            prefetch(b.entries.weights.as_ptr().wrapping_add(entry as usize));
+            prefetch(b.entries.columns.as_ptr().wrapping_add(entry as usize), Cache::Second);
+            prefetch(b.entries.weights.as_ptr().wrapping_add(entry as usize), Cache::Second);
         }
-        prefetch(b.offsets.as_ptr().wrapping_add(far as usize));
+        prefetch(b.offsets.as_ptr().wrapping_add(far as usize), Cache::Second);
     }
     b.degree(columns[entry] as usize) as usize
 }
