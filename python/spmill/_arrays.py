@@ -31,7 +31,7 @@ def is_tensor(value: object) -> bool:
 
 def describe(value: Any) -> Described:
     """Anything dense. It is copied only from a GPU, or to change its byte order."""
-    if type(value) is np.ndarray and (name := NAMES.get(value.dtype)):
+    if type(value) is np.ndarray and (name := NAMES.get(value.dtype)) and value.ndim:
         return value, name, False
     if is_tensor(value):
         torch, value = sys.modules["torch"], value.detach().cpu().resolve_neg()
@@ -43,6 +43,8 @@ def describe(value: Any) -> Described:
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"a matrix holds real numbers, but this {type(value).__name__} holds {array.dtype}")
+    if not array.ndim:
+        raise ValueError("a single number is not a matrix; give it an axis")
     if array.dtype not in NAMES:
         return describe(array.astype(f"={array.dtype.kind}{min(array.dtype.itemsize, 8)}"))
     return array, NAMES[array.dtype], mapped_file(value) is not None
@@ -86,7 +88,9 @@ def share_a_file(out: Array, other: Any) -> bool:
 def save(path: os.PathLike[str], array: Array) -> None:
     """As `numpy.save`, but in pieces, between which Ctrl-C is heard."""
     with open(path, "wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape})
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+        )
         pieces: Any = np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 18, order="C")
         file.writelines(piece.tobytes() for piece in pieces)
 

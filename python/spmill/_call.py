@@ -65,7 +65,7 @@ class Call:
     def settings(self) -> Keys:
         """The `resources` and `chunks` of its plan. An unknown option is an error."""
         for name in self.options.keys() - OPTIONS:
-            near = difflib.get_close_matches(name, OPTIONS | READING, 1)
+            near = difflib.get_close_matches(name, OPTIONS | READING, 1, 0.75)
             hint = f"; did you mean `{near[0]}`?" if near and near[0] != name else ""
             raise TypeError(f"unexpected keyword argument `{name}`{hint}")
         resources = {name: self.options.get(name) for name in RESOURCES}

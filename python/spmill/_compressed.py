@@ -129,16 +129,17 @@ def from_foreign(matrix: Any) -> Compressed:
     return made
 
 
-def from_weighted_edges(edges: Array, values: Any) -> Compressed:
-    """Of the size that the largest id gives. An edge `source target` is `A[target, source]`."""
+def from_weighted_edges(edges: Array, values: Any, square: bool) -> Compressed:
+    """Of the least size that holds them. An edge `source target` is `A[target, source]`."""
     weights = as_weights(values)
     if edges.ndim != 2 or 2 not in edges.shape or edges.dtype.kind not in "iu" or edges.size != 2 * len(weights):
         raise ValueError(f"{len(weights)} weights need integer edges of (2, {len(weights)}), not {edges.shape}")
     sources, targets = edges if len(edges) == 2 else edges.T
-    nodes, order = int(edges.max(initial=-1 if edges.dtype.kind == "i" else 0)) + 1, np.lexsort((sources, targets))
-    if edges.min(initial=0) < 0 or nodes >= 2**32:
+    if edges.min(initial=0) < 0 or edges.max(initial=0) >= 2**32 - 1:
         raise ValueError(f"ids run from 0 to 2**32 - 2, but these run from {edges.min()} to {edges.max()}")
-    made, _ = pattern((nodes, nodes), offsets_of(targets[order], nodes), sources[order])
+    shape = [int(ends.max()) + 1 if ends.size else 0 for ends in ([edges] * 2 if square else [targets, sources])]
+    order = np.lexsort((sources, targets))
+    made, _ = pattern(shape, offsets_of(targets[order], shape[0]), sources[order])
     made.weights = weights[order]
     return made
 

@@ -68,7 +68,7 @@ def sized(call: Call, graph: Any, features: Any) -> Any:
         axes = json.loads(_native.info(_native.Job({**call.settings(), "inputs": {"x": keys}})))["shape"]
     else:
         axes = features.shape if isinstance(features, SparseMatrix) else features[0].shape
-    return graph._sized(axes[-2:][0] if axes else 0)
+    return graph._sized(axes[-2:][0])
 
 
 def indices(call: Call, name: str, chosen: Any) -> Any:
@@ -88,6 +88,5 @@ def indices(call: Call, name: str, chosen: Any) -> Any:
     if isinstance(chosen, PATHS):
         call.files[name] = {"path": chosen}
     else:
-        array, dtype, mapped = describe(chosen)
-        call.operands[name] = np.atleast_1d(array), dtype, mapped
+        call.operands[name] = describe(chosen if np.ndim(chosen) else [int(chosen)])
     return name

@@ -208,7 +208,11 @@ def sparse(matrix: Any, /, weights: Any = None, *, out: Any = None, **options: A
     if weights is not None:
         if isinstance(matrix, (*PATHS, SparseMatrix)) or _compressed.is_foreign(matrix):
             raise TypeError("`weights` go with an edge_index; a file names its column with `weight`")
-        matrix = SparseMatrix(_compressed.from_weighted_edges(describe(matrix)[0], weights), grows=True, options=kept)
+        matrix = SparseMatrix(
+            _compressed.from_weighted_edges(describe(matrix)[0], weights, "shape" not in reading),
+            grows=True,
+            options=kept,
+        )
     elif _compressed.is_foreign(matrix):
         matrix = SparseMatrix(_compressed.from_foreign(matrix), options=kept)
     elif isinstance(matrix, PATHS) and Path(matrix).suffix.lower() == ".spm":

@@ -113,6 +113,7 @@ def test_edges_flow_and_grow():
     weighted = spmill.sparse(np.array([[2, 0, 0], [0, 1, 1]]), [0.5, 2, 4])
     assert_array_equal(weighted.spmm(PATH_X, "mean"), [50, 3, 0, 0])
     assert weighted.to_scipy().nnz == 3
+    assert spmill.sparse([[0, 1, 2], [1, 0, 0]], [1, 2, 3], shape=(2, 3)).to_scipy().sum(1).tolist() == [5, 1]
     assert spmill.sparse(PATH, [2, 3], nodes=5, undirected=True).to_scipy().sum(1).tolist() == [2, 5, 3, 0, 0]
     step = {"name": "y", "op": "matmul", "a": "a", "b": "x", "output": (y := np.empty(4))}
     spmill.run({"inputs": {"a": PATH, "x": "x.npy"}, "step": [step]})
@@ -202,6 +203,7 @@ def test_mistakes_raise_the_usual_exceptions(a, x):
         (ValueError, "bf16", {"dtype": "bf16"}),
         (ValueError, "size", {"memory": "lots"}),
         (TypeError, "did you mean `threads`", {"thread": 2}),
+        (ValueError, "single number", {"x": 1.0}),
         (TypeError, "complex", {"x": x.astype(complex)}),
         (TypeError, "real numbers", {"x": None}),
         (TypeError, "`out`", {"out": [0]}),
