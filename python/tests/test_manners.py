@@ -61,8 +61,8 @@ print(status('VmHWM:') - before, y.min())
 
 LONG = {
     "hops": "spmill.propagate(a, x, 50_000, keep='last')",
-    "one product": "spmill.matmul(np.ones((60_000, 6000), 'f4'), np.ones((6000, 6000), 'f4'), threads=1)",
-    "sparse": "spmill.matmul(a @ a, a, threads=1, inner_chunks=2)",
+    "one product": "spmill.matmul(np.broadcast_to(x[0, 0], (200_000, 3000)), np.ones((3000, 1000)), threads=1)",
+    "sparse": "[a.matmul(a, threads=1, inner_chunks=2).nnz for _ in range(99)]",
 }
 
 

@@ -25,7 +25,7 @@ trait Fold {
     const COMPARES: bool;
     /// Whether the winner's position in the segment is kept, as a real number beside it.
     const TRACKS: bool;
-    /// The most cache lines in a strip. Four take half of AVX2's registers, and measure faster than
+    /// The most cache lines in a strip, short of AVX-512. Four take half of AVX2's registers, and measure faster than
     /// eight, which spill.
     const LINES: usize;
 }
