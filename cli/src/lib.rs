@@ -58,6 +58,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             .with_span_events(FmtSpan::CLOSE)
             .init();
     }
+    spmill::foreign::report_bus_errors();
     // Each kept hop is an open file until its step ends.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();

@@ -140,6 +140,7 @@ fn demand(to: &Dense<'_>, rows: u64) -> Demand {
 }
 
 /// Has `make` fill each tile of `to`, on the threads that read. It has the rest of a slot to use.
+/// Rows that an earlier run wrote are left out.
 pub fn fill_tiles(
     shop: &Workshop<'_>,
     phase: &str,
@@ -147,10 +148,11 @@ pub fn fill_tiles(
     to: &Dense<'_>,
     make: impl Fn(&Tile, BlockMut<'_>, &mut Packer<'_>) -> Result<()> + Sync,
 ) -> Result<()> {
-    let progress = shop.site.progress;
+    let (progress, columns) = (shop.site.progress, 0..to.shape().columns());
+    let rows = to.unwritten(tiles.rows(), &columns);
     progress.begin(
         phase,
-        tiles.rows() * to.shape().columns() * to.dtype().size() as u64,
+        (rows.end - rows.start) * columns.end * to.dtype().size() as u64,
         Unit::Bytes,
     );
     Pipeline::new(Box::new(Idle), tiles.ring, progress)?.run(&Fill { tiles, to, make })
@@ -167,7 +169,11 @@ impl<M: Fn(&Tile, BlockMut<'_>, &mut Packer<'_>) -> Result<()> + Sync> Pass for 
     type Reader = ();
 
     fn tasks(&self) -> impl Iterator<Item = Result<Tile>> + Send {
-        self.tiles.iter().map(Ok)
+        let tiles = self.tiles.iter().map(|Tile { rows, columns }| Tile {
+            rows: self.to.unwritten(rows, &columns),
+            columns,
+        });
+        tiles.filter(|tile| !tile.rows.is_empty()).map(Ok)
     }
 
     fn reader(&self) {}

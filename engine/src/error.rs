@@ -29,7 +29,7 @@ pub enum ErrorKind {
     Memory,
     /// There is no usable GPU, or it failed.
     Device,
-    /// Something else is where a result would go.
+    /// Something else is where a result would go, or another run is writing it.
     Exists,
     /// The job was cancelled.
     Cancelled,
@@ -79,6 +79,7 @@ impl From<spmill_storage::Error> for Error {
         let (kind, source) = match error {
             Storage::Io { source, .. } => (ErrorKind::Io, Some(source)),
             Storage::Invalid { .. } => (ErrorKind::Data, None),
+            Storage::Busy { .. } => (ErrorKind::Exists, None),
             Storage::Memory { source, .. } => (ErrorKind::Memory, Some(source)),
             Storage::Cancelled => (ErrorKind::Cancelled, None),
         };

@@ -51,7 +51,7 @@ impl Progress {
     }
 }
 
-/// Stops a job from any thread. The job removes its scratch, leaves every earlier result as it was,
+/// Stops a job from any thread. The job keeps its checkpoint, leaves every earlier result as it was,
 /// and fails with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
 #[derive(Clone, Debug, Default)]
 pub struct Canceller(Arc<AtomicBool>);

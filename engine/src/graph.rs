@@ -127,8 +127,8 @@ impl<'a> Graph<'a> {
 }
 
 impl Graph<'_> {
-    /// Its transpose, in scratch.
-    pub fn transposed(&self, site: Site<'_>) -> Result<Graph<'static>> {
+    /// Writes its transpose as a store.
+    pub fn transpose(&self, to: File, site: Site<'_>) -> Result<Store> {
         let store = match self {
             Self::Stored(store) => store.clone(),
             Self::Borrowed(_) => self.write(
@@ -139,7 +139,7 @@ impl Graph<'_> {
                 site.progress,
             )?,
         };
-        Ok(Graph::Stored(spmill_storage::transpose(&store, site.scratch_file()?, site)?))
+        Ok(spmill_storage::transpose(&store, to, site)?)
     }
 
     /// Writes the entries that `keep(row, column)` accepts as a store.

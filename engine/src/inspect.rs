@@ -7,6 +7,7 @@ use spmill_matrix::{Bytes, Codec, Dtype};
 use spmill_planner::job::{Input, Resources, Role};
 use spmill_storage::{
     Disk, Site, Store, Unwatched,
+    checkpoint::Shelf,
     input::{Keys, Opened},
 };
 
@@ -76,7 +77,14 @@ fn inspect(input: &Input, resources: &Resources, thorough: bool) -> Result<Info>
     let (machine, scratch) =
         (host.machine(), resources.scratch.clone().unwrap_or_else(env::temp_dir));
     let (memory, threads) = (Bytes(machine.spare()), machine.threads);
-    let site = Site { disk: &disk, scratch: &scratch, memory, threads, progress: &Unwatched };
+    let site = Site {
+        disk: &disk,
+        scratch: &scratch,
+        shelf: &Shelf::NONE,
+        memory,
+        threads,
+        progress: &Unwatched,
+    };
 
     let keys = Keys { thorough, ..session::keys(input, Role::Graph)? };
     let opened = spmill_storage::input::open(&input.path, &keys, &disk)?;

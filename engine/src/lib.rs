@@ -21,6 +21,7 @@
 mod algebra;
 mod backend;
 mod borrowed;
+mod bus_error;
 mod copy;
 mod dense_product;
 mod error;

@@ -24,6 +24,8 @@ pub struct Report {
     pub bytes_downloaded: u64,
     /// Whether the results were there already, so that nothing was done.
     pub up_to_date: bool,
+    /// Whether it went on from the checkpoint of an earlier run.
+    pub resumed: bool,
     /// The files that hold the results.
     #[serde(serialize_with = "lossily")]
     pub outputs: Vec<PathBuf>,

@@ -19,8 +19,11 @@ use crate::{
 
 /// One run of a [`Job`].
 ///
-/// Operands and results that are not files are attached here by name. An input file must not change
-/// while it runs: it is mapped, so cutting it short raises `SIGBUS`.
+/// Operands and results that are not files are attached here by name. A job on files alone keeps
+/// checkpoints, and running it again goes on from the last.
+///
+/// An input file that changes meanwhile is an error. But files are mapped, and this crate installs no
+/// signal handler, so one that is cut short may end the process with `SIGBUS` first.
 #[must_use = "nothing happens until it is run"]
 pub struct Run<'a> {
     job: Job,

@@ -150,6 +150,11 @@ impl Drop for Share {
     }
 }
 
+/// Writes a range back, and waits for that.
+pub fn write_back(file: &fs::File, range: &Range<u64>) -> io::Result<()> {
+    sync_range(file, range, libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER)
+}
+
 fn sync_range(file: &fs::File, range: &Range<u64>, flags: libc::c_uint) -> io::Result<()> {
     let len = range.end - range.start;
     // SAFETY: the call takes only integers, and the descriptor is open.

@@ -72,13 +72,7 @@ struct Piece {
 
 impl<'a> Dense<'a> {
     /// The values from byte `start` of a file on, which is a multiple of their size.
-    pub(crate) fn in_file(
-        file: File,
-        start: u64,
-        shape: Shape,
-        dtype: Dtype,
-        panels: Split,
-    ) -> Self {
+    pub fn in_file(file: File, start: u64, shape: Shape, dtype: Dtype, panels: Split) -> Self {
         Self { backing: Backing::File { file, start }, shape, dtype, panels }
     }
 
@@ -157,6 +151,39 @@ impl<'a> Dense<'a> {
             Backing::Strided(_) => 0,
         };
         1 << (start | LINE).trailing_zeros()
+    }
+
+    /// The file that it lies in, if it does.
+    pub fn file(&self) -> Option<&File> {
+        if let Backing::File { file, .. } = &self.backing { Some(file) } else { None }
+    }
+
+    /// Those of `rows` that are still to be written in these columns: all from the first that its
+    /// file is not known to have.
+    pub fn unwritten(&self, rows: Range<u64>, columns: &Range<u64>) -> Range<u64> {
+        let Backing::File { file, start } = &self.backing else { return rows };
+        let mut written = rows.end - rows.start;
+        for piece in self.pieces(&rows, columns) {
+            let (size, first) = (self.dtype.size() as u64, start + piece.bytes.start);
+            let beside = (piece.stride - piece.columns.len()) as u64;
+            written =
+                written.min(((file.reach(first) - first) / size + beside) / piece.stride as u64);
+            if written == 0 {
+                break;
+            }
+        }
+        rows.start + written..rows.end
+    }
+
+    /// Whether its file is known to have all of it.
+    pub fn is_written(&self) -> bool {
+        self.unwritten(0..self.shape.rows(), &(0..self.shape.columns())).is_empty()
+    }
+
+    /// Lets all its values be written again, as others.
+    pub fn forget(&self) -> Result<()> {
+        let Backing::File { file, start } = &self.backing else { return Ok(()) };
+        file.forget(*start..start + self.shape.count() * self.dtype.size() as u64)
     }
 
     /// Whether it is in memory, where it can be used.

@@ -14,9 +14,20 @@ fn layout() -> impl Config {
     config::legacy().with_limit::<LIMIT>()
 }
 
+/// A value's bytes, for a part of another that is sealed.
+pub(crate) fn encode<T: Serialize>(value: &T) -> Vec<u8> {
+    bincode::serde::encode_to_vec(value, layout()).expect("plain data serialises")
+}
+
+/// The value that has just these bytes.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    let (value, used) = bincode::serde::decode_from_slice(bytes, layout()).ok()?;
+    (used == bytes.len()).then_some(value)
+}
+
 /// The magic, the version (u32), the value's length (u64), the value, and the XXH3 of all that.
 pub(crate) fn seal<T: Serialize>(magic: &[u8; 8], version: u32, value: &T) -> Vec<u8> {
-    let value = bincode::serde::encode_to_vec(value, layout()).expect("plain data serialises");
+    let value = encode(value);
     let len = value.len() as u64;
     let mut bytes = [&magic[..], &version.to_le_bytes(), &len.to_le_bytes(), &value].concat();
     bytes.extend(XxHash3_64::oneshot(&bytes).to_le_bytes());
@@ -42,10 +53,7 @@ pub(crate) fn unseal<T: DeserializeOwned>(
     if XxHash3_64::oneshot(sealed) != u64::from_le_bytes(*checksum) {
         return Err("its checksum does not match".into());
     }
-    match bincode::serde::decode_from_slice(value, layout()) {
-        Ok((decoded, used)) if used == value.len() => Ok(decoded),
-        _ => Err(format!("it is not laid out as version {version} is")),
-    }
+    decode(value).ok_or_else(|| format!("it is not laid out as version {version} is"))
 }
 
 /// Refuses every version of a format but the `known` one.

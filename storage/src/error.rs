@@ -14,18 +14,29 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say what the fields are")]
 pub enum Error {
-    #[error("cannot {action} {}: {source}", path.display())]
+    #[error("cannot {action} {}: {source}{}", path.display(), way_out(source))]
     Io { action: &'static str, path: PathBuf, source: io::Error },
 
     /// The problem gives the place in the file and the way out.
     #[error("{}: {problem}", path.display())]
     Invalid { path: PathBuf, problem: String },
 
+    #[error("another run is writing {}; wait for that to end, or stop it", path.display())]
+    Busy { path: PathBuf },
+
     #[error("the system refused {size} of memory ({source}); lower --memory")]
     Memory { size: Bytes, source: io::Error },
 
     #[error("interrupted")]
     Cancelled,
+}
+
+fn way_out(error: &io::Error) -> &'static str {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    match error.kind() {
+        StorageFull | QuotaExceeded | FileTooLarge => "; make room, and run the same command again",
+        _ => "",
+    }
 }
 
 impl Error {

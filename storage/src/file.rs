@@ -1,12 +1,14 @@
 //! Files that are read and written by position, and through mapped windows.
 
+mod kept;
+
 use std::{
     fs, io,
     ops::{Deref, Range},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -68,6 +70,9 @@ impl Disk {
             disk: self.clone(),
             durable,
             len: 0.into(),
+            kept: OnceLock::new(),
+            lost: OnceLock::new(),
+            syncing: Mutex::new(()),
             cache: Share::new(self.unclaimed.clone()),
         }))
     }
@@ -86,6 +91,11 @@ struct Open {
     durable: bool,
     len: AtomicU64,
     cache: Share,
+    kept: OnceLock<kept::Kept>,
+    /// The system reports a failed write-back once, to whoever asks first, and then forgets it.
+    lost: OnceLock<i32>,
+    /// Held until what a sync heard is in `lost`.
+    syncing: Mutex<()>,
 }
 
 impl File {
@@ -152,22 +162,36 @@ impl File {
         Ok(Window { map, _release: Release(self.clone(), range) })
     }
 
-    /// Writes `bytes` at `at`.
+    /// Writes `bytes` at `at`. A kept file takes only those that it does not have yet.
     pub fn write_at(&self, at: u64, bytes: &[u8]) -> Result<()> {
+        match self.0.kept.get() {
+            Some(kept) => kept.fill(at, bytes, |at, bytes| self.write(at, bytes)),
+            None => self.write(at, bytes),
+        }
+    }
+
+    fn write(&self, at: u64, bytes: &[u8]) -> Result<()> {
         let range = at..at + bytes.len() as u64;
         self.0.file.write_all_at(bytes, at).map_err(Error::io("write", self.path()))?;
         self.0.disk.written.fetch_add(bytes.len() as u64, Relaxed);
         self.grow_to(range.end);
-        self.0
-            .cache
-            .after_write(&self.0.file, range, self.0.durable)
-            .map_err(Error::io("write", self.path()))
+        self.written_back(self.0.cache.after_write(&self.0.file, range, self.0.durable))
     }
 
     /// Empties a file that is being written, so that it can be begun again.
-    pub(crate) fn clear(&self) -> Result<()> {
-        self.0.len.store(0, Relaxed);
-        self.0.file.set_len(0).map_err(Error::io("write", self.path()))
+    pub fn clear(&self) -> Result<()> {
+        self.truncate(0)
+    }
+
+    /// Takes back all that was written from `len` on.
+    pub(crate) fn truncate(&self, len: u64) -> Result<()> {
+        self.forget(len..u64::MAX)?;
+        self.0.len.store(len, Relaxed);
+        // On ext4, a file that is cut to nothing is written out when it is closed, even as scratch.
+        if self.metadata().is_ok_and(|metadata| metadata.len() == len) {
+            return Ok(());
+        }
+        self.0.file.set_len(len).map_err(Error::io("write", self.path()))
     }
 
     /// Reads from `at` on, in order. Wrap it in a buffer for small reads.
@@ -182,16 +206,27 @@ impl File {
 
     /// Waits until everything written is on the disk.
     pub(crate) fn sync(&self) -> Result<fs::Metadata> {
-        self.0
-            .cache
-            .before_sync()
-            .and_then(|()| self.0.file.sync_all())
-            .map_err(Error::io("write", self.path()))?;
+        let _turn = self.0.syncing.lock();
+        self.written_back(self.0.cache.before_sync().and_then(|()| self.0.file.sync_all()))?;
         self.0.cache.after_read(&self.0.file, &(0..self.size()));
-        self.0.file.metadata().map_err(Error::io("inspect", self.path()))
+        self.metadata().map_err(Error::io("inspect", self.path()))
+    }
+
+    pub(crate) fn metadata(&self) -> io::Result<fs::Metadata> {
+        self.0.file.metadata()
+    }
+
+    /// Fails if this write-back has, or any before it.
+    fn written_back(&self, outcome: io::Result<()>) -> Result<()> {
+        if let Err(error) = outcome {
+            self.0.lost.set(error.raw_os_error().unwrap_or(libc::EIO)).ok();
+        }
+        let lost = self.0.lost.get().map(|&code| io::Error::from_raw_os_error(code));
+        lost.map_or(Ok(()), |error| Err(Error::io("write", self.path())(error)))
     }
 
     fn within(&self, range: Range<u64>) -> Result<Range<u64>> {
+        self.written_back(Ok(()))?;
         if range.start <= range.end && range.end <= self.size() {
             return Ok(range);
         }

@@ -5,6 +5,7 @@
 mod array;
 mod buffer;
 mod cache;
+pub mod checkpoint;
 mod crew;
 pub mod dense;
 mod entries;

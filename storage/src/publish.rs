@@ -3,6 +3,7 @@
 use std::{
     ffi::OsString,
     fs::{self, TryLockError},
+    io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -14,15 +15,22 @@ use crate::{Disk, Error, File, Result};
 #[derive(Debug)]
 pub struct Staged {
     file: File,
-    /// Always the same for one name, so a run takes over what a killed run left.
     partial: PathBuf,
-    published: bool,
+    /// Whether dropping it leaves the file: it has its name, or a journal looks after it.
+    stays: bool,
 }
 
 impl Staged {
     /// Begins the file that will be `path`, making its folder. Whatever is at `path` stays for now.
     pub fn begin(disk: &Arc<Disk>, path: &Path) -> Result<Self> {
-        let name = path.file_name().ok_or_else(|| Error::invalid(path, "name a file to write"))?;
+        let mut staged = Self::resume(disk, path)?;
+        staged.stays = false;
+        staged.file.clear().map(|()| staged)
+    }
+
+    /// The same, with whatever an earlier run left in it.
+    pub(crate) fn resume(disk: &Arc<Disk>, path: &Path) -> Result<Self> {
+        let partial = partial(path).ok_or_else(|| Error::invalid(path, "name a file to write"))?;
         // Renaming would replace the link or the device itself.
         if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
             return Err(Error::invalid(
@@ -30,20 +38,10 @@ impl Staged {
                 "this is a folder, link or device; name a file to write",
             ));
         }
-        let partial =
-            path.with_file_name(OsString::from_iter([".".as_ref(), name, ".part".as_ref()]));
         fs::create_dir_all(folder_of(path)).map_err(Error::io("make the folder of", path))?;
-        let options = fs::File::options().read(true).write(true).create(true).clone();
-        let file = options.open(&partial).map_err(Error::io("create", path))?;
-
-        // A run that held the lock a moment ago may have published the very file that we opened.
-        let busy = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-        let inode = |metadata: std::io::Result<fs::Metadata>| metadata.ok().map(|m| m.ino());
-        if busy || inode(file.metadata()) != inode(fs::symlink_metadata(&partial)) {
-            return Err(Error::invalid(path, "another run is writing it; wait for that to end"));
-        }
-        file.set_len(0).map_err(Error::io("create", path))?;
-        Ok(Self { file: disk.adopt(file, path, true), partial, published: false })
+        let file = lock(&partial).map_err(Error::io("create", path))?;
+        let file = file.ok_or_else(|| Error::Busy { path: path.into() })?;
+        Ok(Self { file: disk.adopt(file, path, true), partial, stays: true })
     }
 
     /// The file to write. Messages call it by its final name.
@@ -61,7 +59,7 @@ impl Staged {
         self.sync()?;
         let path = self.file.path();
         fs::rename(&self.partial, path).map_err(Error::io("create", path))?;
-        self.published = true;
+        self.stays = true;
         let folder = folder_of(path);
         fs::File::open(folder).and_then(|f| f.sync_all()).map_err(Error::io("sync", folder))?;
         Ok(self.file.clone())
@@ -70,9 +68,41 @@ impl Staged {
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        if !self.published {
+        if !self.stays {
             fs::remove_file(&self.partial).ok();
         }
+    }
+}
+
+/// Where the file that will be `path` is written. It is always the same, so that a run takes over what
+/// a killed run left.
+fn partial(path: &Path) -> Option<PathBuf> {
+    Some(path.with_file_name(OsString::from_iter([
+        ".".as_ref(),
+        path.file_name()?,
+        ".part".as_ref(),
+    ])))
+}
+
+/// Opens or makes a file, unless another run has it. No other will, until it is closed.
+pub(crate) fn lock(path: &Path) -> io::Result<Option<fs::File>> {
+    let file =
+        fs::File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+    let busy = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    // A run that held the lock a moment ago may have published the very file that we opened.
+    Ok((!busy && is_at(file.metadata(), path)).then_some(file))
+}
+
+fn is_at(file: io::Result<fs::Metadata>, path: &Path) -> bool {
+    file.is_ok_and(|file| fs::symlink_metadata(path).is_ok_and(|found| found.ino() == file.ino()))
+}
+
+/// Deletes what was staged for `path`, if it is our `open` file or nobody's.
+pub(crate) fn discard(path: &Path, open: Option<&File>) {
+    let Some(partial) = partial(path).filter(|partial| partial.exists()) else { return };
+    let held = lock(&partial).ok().flatten();
+    if held.is_some() || open.is_some_and(|file| is_at(file.metadata(), &partial)) {
+        fs::remove_file(partial).ok();
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
     ffi::OsStr,
     fs, io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
     sync::Arc,
 };
 
@@ -24,7 +24,7 @@ const VERSION: u32 = 1;
 const HOME: &str = ".spmill";
 
 /// What shows that a file has not changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stamp {
     /// Its size in bytes.
     pub size: u64,
@@ -77,7 +77,7 @@ impl Ledger {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Standing::Absent),
             found => found.map_err(Error::io("write", path))?,
         };
-        let bytes = fs::read(self.record_of(path)?).ok();
+        let bytes = fs::read(self.record_of(path)).ok();
         let found = bytes.and_then(|bytes| envelope::unseal::<Record>(MAGIC, VERSION, &bytes).ok());
         let ours = found.is_some() && found == self.record(&metadata);
         Ok(if ours { Standing::Ours } else { Standing::Foreign })
@@ -86,7 +86,7 @@ impl Ledger {
     /// Records a complete result as this job's, and gives it its name.
     pub fn publish(&self, disk: &Arc<Disk>, result: Staged) -> Result<File> {
         if let Some(record) = self.record(&result.sync()?) {
-            let staged = Staged::begin(disk, &self.record_of(result.file().path())?)?;
+            let staged = Staged::begin(disk, &self.record_of(result.file().path()))?;
             staged.file().write_at(0, &envelope::seal(MAGIC, VERSION, &record))?;
             staged.publish()?;
         }
@@ -97,13 +97,27 @@ impl Ledger {
         self.job.clone().map(|job| Record { job, result: result.into() })
     }
 
-    /// Named by the whole path, because results from many folders may share one home.
-    fn record_of(&self, path: &Path) -> Result<PathBuf> {
-        let folder = folder_of(path).canonicalize().map_err(Error::io("find", path))?;
-        let whole = folder.join(path.file_name().unwrap_or(OsStr::new("")));
-        let name = format!("{:016x}.job", XxHash3_64::oneshot(whole.as_os_str().as_bytes()));
-        Ok(self.home(path).join(name))
+    /// The folder for the checkpoint of the job whose first result is at `path`.
+    pub fn journal_of(&self, path: &Path) -> PathBuf {
+        self.record_of(path).with_extension("work")
     }
+
+    /// Named by the whole path, because results from many folders may share one home.
+    fn record_of(&self, path: &Path) -> PathBuf {
+        let whole = resolved(folder_of(path)).join(path.file_name().unwrap_or(OsStr::new("")));
+        let name = format!("{:016x}.job", XxHash3_64::oneshot(whole.as_os_str().as_bytes()));
+        self.home(path).join(name)
+    }
+}
+
+/// The one spelling of a path that need not exist yet.
+pub fn resolved(path: &Path) -> PathBuf {
+    let path = path::absolute(path).unwrap_or_else(|_| path.into());
+    let real = path.ancestors().find_map(|known| {
+        let rest = path.strip_prefix(known).ok()?;
+        Some(known.canonicalize().ok()?.components().chain(rest.components()).collect())
+    });
+    real.unwrap_or(path)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use spmill_matrix::Bytes;
 
-use crate::{Disk, File, Result};
+use crate::{Disk, File, Result, checkpoint::Shelf};
 
 /// What a phase's progress is counted in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,8 @@ pub struct Site<'a> {
     pub disk: &'a Arc<Disk>,
     /// The folder for scratch files. It is made when the first one is.
     pub scratch: &'a Path,
+    /// Where the work may keep what a later run can go on from. It is this work's alone.
+    pub shelf: &'a Shelf,
     /// The most that the work may keep resident: buffers, windows and heap. It is at least
     /// [`Site::FLOOR`].
     pub memory: Bytes,

@@ -105,6 +105,7 @@ impl<'a> Sweep<'a> {
         make: impl Fn(Bench<'_, '_, T>, &mut [T]) -> Result<()> + Sync,
     ) -> Result<()> {
         let isa = self.isa;
+        to.forget()?;
         let place = |piece: &Piece| ([piece.entries[0].start, 0], [piece.len() as usize, 1]);
         let make = |mut bench: Bench<'_, '_, T>, (): &()| {
             let (corner, shape) = place(bench.piece);

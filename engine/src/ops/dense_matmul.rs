@@ -14,6 +14,7 @@ use crate::{
     Error, Result,
     copy::{copy_rows, fill_zeros},
     dense_product::DenseProduct,
+    graph::Graph,
     product::{Operator, Product},
     select::{self, Selection},
     session::{DenseFacts, Outline, Part, Scope, Task, Types},
@@ -209,6 +210,7 @@ impl BySparse<'_> {
             scales_result: false,
             adds_loops: false,
             revisits_x: false,
+            saves_hops: false,
         };
         let placement = scope.place(&Turned(work), turned.is_some())?;
         outline.course = (&placement).into();
@@ -233,7 +235,9 @@ impl Operation for BySparse<'_> {
         // A view's loops and scaling come after its own transpose, and so before this one.
         let graph = match *b == b.bare() {
             true => task.graph(&b.bare().transpose(!b.transpose), size)?,
-            false => task.graph(b, size)?.transposed(task.site())?,
+            false => Graph::Stored(
+                task.graph(b, size)?.transpose(task.site().scratch_file()?, task.site())?,
+            ),
         };
         let (outline, axes, planned) = self.plan(&task.scope(), Some(*graph.stats()))?;
         let [x_shape, _, shape] = axes.stacked()?;

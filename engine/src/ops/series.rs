@@ -108,6 +108,7 @@ impl<'j> Series<'j> {
             scales_result: matches!(self.rule.norm, Norm::Sym | Norm::Row),
             adds_loops,
             revisits_x: self.rule.teleport != 0.0 || self.fixed.is_some(),
+            saves_hops: scope.is_resumable(),
         };
         let placement = scope.place(&work, a.exact)?;
         outline.course = (&placement).into();

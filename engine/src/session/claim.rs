@@ -1,30 +1,27 @@
-//! Whether a job may write its files, and whether it still has to.
+//! Whether a job may write its files.
 
 use std::{
     collections::BTreeSet,
     fmt::Write,
     fs,
     os::unix::fs::MetadataExt,
-    path::{self, Component, Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use spmill_planner::job::{self, Chunks, Job, Op};
 use spmill_storage::{
     input::Location,
-    record::{Ledger, Stamp, Standing},
+    record::{Ledger, Stamp, Standing, resolved},
 };
 
+use super::stamps::Stamps;
 use crate::{Error, ErrorKind, Result};
 
 /// What makes two jobs the same: their steps, and their inputs' paths, sizes and times of change.
 /// Resources and chunks change no bit of a result, and are left out.
-pub fn identity(job: &Job, used: &BTreeSet<&str>) -> Result<String> {
+pub fn identity(job: &Job, used: &Stamps<'_>) -> Result<String> {
     let (mut essence, mut stamps) = (Job::new(), String::new());
-    let inputs = job.inputs.iter().filter(|(name, _)| used.contains(name.as_str()));
-    let tables = inputs.flat_map(|(_, input)| [&input.fields.source_ids, &input.fields.target_ids]);
-    let used: BTreeSet<&str> =
-        tables.flatten().map(|name| &**name).chain(used.iter().copied()).collect();
-    for (name, input) in job.inputs.iter().filter(|(name, _)| used.contains(name.as_str())) {
+    for (&name, &input) in &used.inputs {
         let mut input = input.clone();
         let mut location = Location::of(&input.path);
         location.path =
@@ -39,7 +36,7 @@ pub fn identity(job: &Job, used: &BTreeSet<&str>) -> Result<String> {
         let mut path = location.path.into_os_string();
         location.member.iter().for_each(|member| path.push(format!(":{member}")));
         input.path = as_text(path.as_ref());
-        essence.inputs.insert(name.clone(), input);
+        essence.inputs.insert(name.into(), input);
     }
     for mut step in job.steps.iter().cloned().map(|step| step.chunks(Chunks::new())) {
         let arg_output =
@@ -48,6 +45,12 @@ pub fn identity(job: &Job, used: &BTreeSet<&str>) -> Result<String> {
         essence.steps.push(step);
     }
     Ok(job::to_toml(&essence)? + &stamps)
+}
+
+/// Whether two identities differ in no more than their inputs' stamps.
+pub fn same_steps(one: &str, other: &str) -> bool {
+    let plain = |line: &&str| !line.starts_with('#');
+    one.lines().filter(plain).eq(other.lines().filter(plain))
 }
 
 /// Checks that no output is another output, an input, or among an input's parts.
@@ -77,15 +80,15 @@ pub fn distinct<'p>(outputs: impl Iterator<Item = &'p Path>, job: &Job) -> Resul
     Ok(())
 }
 
-/// Whether every output is there already. Fails if anything else is in the way of one.
-pub fn done(outputs: &[PathBuf], ledger: &Ledger, overwrite: bool) -> Result<bool> {
-    outputs.iter().try_fold(!overwrite, |done, path| match ledger.standing(path)? {
+/// Fails if anything but this job's own result is in the way of an output.
+pub fn free(outputs: &[PathBuf], ledger: &Ledger, overwrite: bool) -> Result<()> {
+    outputs.iter().try_for_each(|path| match ledger.standing(path)? {
         Standing::Foreign if !overwrite => Err(Error::new(ErrorKind::Exists, format!(
             "{} is in the way: it is another job's result, or it or an input has changed since. \
              Replace it with --overwrite, or choose another output",
             path.display()
         ))),
-        standing => Ok(done && standing == Standing::Ours),
+        _ => Ok(()),
     })
 }
 
@@ -100,16 +103,6 @@ pub fn other_hops(folder: &Path, outputs: &[PathBuf]) -> Vec<String> {
     let mut hops: Vec<_> = names.filter(|name| name.starts_with("hop_")).collect();
     hops.sort();
     hops
-}
-
-/// The one spelling of a path that need not exist yet.
-fn resolved(path: &Path) -> PathBuf {
-    let path = path::absolute(path).unwrap_or_else(|_| path.into());
-    let real = path.ancestors().find_map(|known| {
-        let rest = path.strip_prefix(known).ok()?;
-        Some(known.canonicalize().ok()?.components().chain(rest.components()).collect())
-    });
-    real.unwrap_or(path)
 }
 
 /// TOML holds only text, and a path may hold any bytes.

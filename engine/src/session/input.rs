@@ -141,12 +141,14 @@ impl Session<'_> {
     fn decode(&mut self, wanted: impl Fn(&Key, bool) -> bool) -> Result<bool> {
         let mut decoded = Vec::new();
         for (key, value) in &self.values {
+            let shelf = self.forms_shelf(key).on("decoded");
+            let site = Site { shelf: &shelf, ..self.site() };
             let ready = match value {
                 Value::Encoded(encoded) if wanted(key, encoded.decoder.sketch().exact) => {
-                    Some(encoded.decode(self.site())?)
+                    Some(encoded.decode(site)?)
                 }
                 Value::Listed(edges) if wanted(key, false) => {
-                    edges.numbered(self.site())?.map(Value::Listed)
+                    edges.numbered(site)?.map(Value::Listed)
                 }
                 _ => None,
             };

@@ -1,20 +1,24 @@
-//! Runs a job: checks all of it, then takes its steps in order, holding each value until its last use.
+//! A job with its inputs open: it is checked as a whole, and then explained or run.
 
 mod claim;
 mod dense;
+mod drafts;
 mod foresee;
 mod ids;
 mod input;
 mod output;
+mod resume;
 mod scope;
 mod sparse;
+mod stamps;
+mod steps;
 mod task;
 mod value;
 mod wiring;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    env, mem,
+    collections::BTreeMap,
+    env,
     path::{Path, PathBuf},
     sync::Arc,
     time::Instant,
@@ -25,15 +29,16 @@ use scope::Occasion;
 pub use scope::{Outline, Scope};
 pub use sparse::Sketch;
 use spmill_matrix::{Bytes, Csr};
-use spmill_planner::job::{Job, Matmul, Op, Operand, Step};
-use spmill_storage::{Disk, Progress, Site, Staged, record::Ledger};
+use spmill_planner::job::{Job, Operand};
+use spmill_storage::{Disk, Progress, Site, Staged, checkpoint::Shelf, record::Ledger};
+use stamps::Stamps;
 use task::Form;
 pub use task::Task;
 pub use value::{DenseFacts, Facts, SparseFacts, Types, Value};
 pub use wiring::{Destination, Part, Room, kept};
 use wiring::{Key, Wired};
 
-use crate::{Error, ErrorKind, Report, Result, StepReport, graph::Graph, host::Host, system};
+use crate::{Error, ErrorKind, Report, Result, graph::Graph, host::Host, system};
 
 /// The share of the budget that holds small results between steps, and the least budget that has one.
 const HELD_SHARE: u64 = 16;
@@ -64,7 +69,10 @@ pub struct Session<'a> {
     small: u64,
     host: Host,
     disk: Arc<Disk>,
+    inputs: Stamps<'a>,
     ledger: Ledger,
+    /// Where the job keeps its work, once it runs.
+    shelf: Shelf,
     scratch: PathBuf,
     progress: &'a dyn Progress,
     began: Instant,
@@ -80,6 +88,13 @@ impl<'a> Session<'a> {
         let began = Instant::now();
         let borrows = !bindings.inputs.is_empty() || !bindings.results.is_empty();
         let mut steps = wiring::wire(job, &mut bindings)?;
+        let inputs = Stamps::new(job, |name| {
+            let is_used = steps
+                .iter()
+                .flat_map(Wired::keys)
+                .any(|key| matches!(key, Key::Input(used) if used == name));
+            is_used && !bindings.inputs.contains_key(name)
+        });
         let disk = Disk::new(job.resources.page_cache);
         let mut values: BTreeMap<_, _> =
             bindings.inputs.into_iter().map(|(name, value)| (Key::Input(name), value)).collect();
@@ -116,7 +131,9 @@ impl<'a> Session<'a> {
             small: host.reserved / passed_on.max(1),
             host,
             disk,
+            inputs,
             ledger,
+            shelf: Shelf::NONE,
             scratch,
             progress,
             began,
@@ -150,50 +167,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn run(mut self, overwrite: bool) -> Result<Report> {
-        // A lone product in the caller's memory checks itself before it does anything, and may be
-        // over in the time that a second check would take.
-        let outputs = self.outputs();
-        let lone =
-            matches!(&self.job.steps[..], [Step { op: Op::Matmul(Matmul { rows: None, .. }), .. }]);
-        let foreseen = match lone && outputs.is_empty() && self.job.inputs.is_empty() {
-            true => self.host.require_floor().map(|()| Vec::new())?,
-            false => self.check()?.steps,
-        };
-        if !self.borrows {
-            let used = self
-                .values
-                .keys()
-                .filter_map(|key| if let Key::Input(name) = key { Some(&**name) } else { None });
-            self.ledger.job = Some(claim::identity(self.job, &used.collect::<BTreeSet<_>>())?);
-        }
-        let up_to_date = claim::done(&outputs, &self.ledger, overwrite)? && !self.borrows;
-
-        for step in self.job.steps.iter().filter(|step| matches!(step.op, Op::Propagate(_))) {
-            let others =
-                step.output.as_ref().map(|folder| (folder, claim::other_hops(folder, &outputs)));
-            if let Some((folder, others)) = others.filter(|(_, others)| !others.is_empty()) {
-                let (folder, others) = (folder.display(), others.join(", "));
-                self.progress.note(&format!(
-                    "{folder} also holds hops that this job does not write: {others}"
-                ));
-            }
-        }
-
-        let skipped = foreseen.into_iter().filter(|_| up_to_date);
-        let mut reports: Vec<_> = skipped.map(|step| StepReport { seconds: 0.0, ..step }).collect();
-        let mut steps =
-            if up_to_date { Vec::new() } else { mem::take(&mut self.steps) }.into_iter();
-        while let Some(wired) = steps.next() {
-            let name = &wired.step.name;
-            let _span = tracing::info_span!("step", name).entered();
-            reports.push(self.perform(reports.len(), wired).map_err(|error| error.in_step(name))?);
-            let needed = |key: &Key| {
-                steps.as_slice().iter().any(|later| later.keys().any(|used| used == key))
-            };
-            self.values.retain(|key, _| needed(key));
-            self.labels.retain(|key, _| needed(key));
-            self.forms.retain(|(key, _), _| needed(key));
-        }
+        let report = self.complete(overwrite)?;
         let [bytes_uploaded, bytes_downloaded] = self.host.traffic();
         Ok(Report {
             seconds: self.began.elapsed().as_secs_f64(),
@@ -202,9 +176,7 @@ impl<'a> Session<'a> {
             bytes_written: self.disk.bytes_written(),
             bytes_uploaded,
             bytes_downloaded,
-            up_to_date,
-            outputs,
-            steps: reports,
+            ..report
         })
     }
 
@@ -217,6 +189,13 @@ impl<'a> Session<'a> {
     fn site(&self) -> Site<'_> {
         let (machine, progress) = (self.host.machine(), self.progress);
         let (memory, threads) = (Bytes(machine.spare()), machine.threads);
-        Site { disk: &self.disk, scratch: &self.scratch, memory, threads, progress }
+        Site {
+            disk: &self.disk,
+            scratch: &self.scratch,
+            shelf: const { &Shelf::NONE },
+            memory,
+            threads,
+            progress,
+        }
     }
 }

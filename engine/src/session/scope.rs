@@ -152,6 +152,11 @@ impl<'a> Scope<'_, 'a> {
         }
     }
 
+    /// Whether the job keeps checkpoints when it runs.
+    pub fn is_resumable(&self) -> bool {
+        !self.session.borrows
+    }
+
     pub fn host(&self) -> &Host {
         &self.session.host
     }

@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, time::Instant};
 
 use spmill_matrix::{Codec, Dtype, Norm, SelfLoops, Shape};
 use spmill_planner::job::Operand;
-use spmill_storage::{File, Site, Store, StoreWriter, dense::Dense};
+use spmill_storage::{File, Site, Store, StoreWriter, checkpoint::Shelf, dense::Dense};
 
 use super::{
     Session,
-    output::Drafts,
+    drafts::Drafts,
+    resume::stored,
     scope::{Course, Occasion, Outline, Scope},
     value::{Facts, Value},
     wiring::{Destination, Key, Part, Wired},
@@ -24,7 +25,7 @@ use crate::{
 };
 
 /// A value in a form that took work to make, and that later steps may want too.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
     /// Imported, at the size that the features gave it.
     Imported(Option<u64>),
@@ -39,6 +40,8 @@ pub struct Task<'s, 'a> {
     pub(super) wired: Wired<'a>,
     pub(super) fetched: Vec<(Operand, Value<'a>)>,
     drafts: Drafts<'a>,
+    /// Where the operation may keep its work, until the step ends.
+    pub shelf: Shelf,
     course: Course,
 }
 
@@ -46,8 +49,11 @@ impl<'a> Session<'a> {
     pub(super) fn perform(&mut self, index: usize, wired: Wired<'a>) -> Result<StepReport> {
         let (step, began, course) = (wired.step, Instant::now(), Course::plain(&self.host));
         self.prepare(&wired)?;
+        let shelf = self.step_shelf(index);
+        shelf.on("done").clear();
+        let (drafts, work) = (Drafts::new(shelf.clone()), shelf.on("work"));
         let mut task =
-            Task { session: self, wired, fetched: Vec::new(), drafts: Drafts::default(), course };
+            Task { session: self, wired, fetched: Vec::new(), drafts, shelf: work, course };
         ops::of(&step.op).perform(&mut task)?;
         let labels = task.labels(task.drafts.rows())?;
         let Task { mut drafts, course, wired, .. } = task;
@@ -58,7 +64,13 @@ impl<'a> Session<'a> {
                 maps.try_for_each(|(ids, path)| drafts.ids(ids, &path, self.site()))?;
             }
         }
-        let results = drafts.publish(step, labels[0].as_ref(), &self.ledger, self.site())?;
+        for (part, value, published) in drafts.results() {
+            self.remember(index, part, value, &labels, published)?;
+        }
+        drafts.finish(step, labels[0].as_ref(), self.site())?;
+        self.inputs.check()?;
+        let results = drafts.publish(&self.ledger, self.site())?;
+        shelf.on("work").clear();
         self.labels.extend(results.keys().map(|&part| (Key::Result(index, part), labels.clone())));
         self.values
             .extend(results.into_iter().map(|(part, value)| (Key::Result(index, part), value)));
@@ -95,24 +107,15 @@ impl<'a> Task<'_, 'a> {
             Value::Graph(graph) => (graph, None),
             Value::Listed(listed) => {
                 let nodes = features.filter(|_| !listed.shape_known());
-                let import = |site: Site<'_>| {
-                    Ok(Graph::Stored(listed.import(
-                        nodes,
-                        site.scratch_file()?,
-                        Codec::Raw,
-                        None,
-                        site,
-                    )?)
-                    .into())
-                };
-                (self.once(&key, Form::Imported(nodes), import)?.into_graph(), nodes)
+                let import =
+                    |to, site: Site<'_>| Ok(listed.import(nodes, to, Codec::Raw, None, site)?);
+                (self.once(&key, Form::Imported(nodes), import)?, nodes)
             }
             _ => unreachable!("the outline was checked"),
         };
         if operand.transpose && !graph.stats().symmetric {
-            graph = self
-                .once(&key, Form::Transposed(nodes), |site| Ok(graph.transposed(site)?.into()))?
-                .into_graph();
+            graph =
+                self.once(&key, Form::Transposed(nodes), |to, site| graph.transpose(to, site))?;
         }
         let (loops, norm) =
             (operand.self_loops.unwrap_or(SelfLoops::Keep), operand.norm.unwrap_or(Norm::None));
@@ -155,19 +158,20 @@ impl<'a> Task<'_, 'a> {
         self.fetched.push((operand.clone(), value));
     }
 
-    /// A form of a value, made if no earlier step has made it.
+    /// A form of a graph, which `make` writes to a file if no earlier step or run has.
     fn once(
         &mut self,
         key: &Key,
         form: Form,
-        make: impl FnOnce(Site<'_>) -> Result<Value<'a>>,
-    ) -> Result<Value<'a>> {
+        make: impl FnOnce(File, Site<'_>) -> Result<Store>,
+    ) -> Result<Graph<'a>> {
+        let shelf = self.session.forms_shelf(key).on(format_args!("{form:?}"));
         let form = (key.clone(), form);
         if !self.session.forms.contains_key(&form) {
-            let made = make(self.site())?;
-            self.session.forms.insert(form.clone(), made);
+            let made = stored(&shelf, shelf.file(self.site())?, self.site(), make)?;
+            self.session.forms.insert(form.clone(), Graph::Stored(made).into());
         }
-        Ok(self.session.forms[&form].clone())
+        Ok(self.session.forms[&form].clone().into_graph())
     }
 
     /// Begins the dense results of an outline, and settles on its course.

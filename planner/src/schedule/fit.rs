@@ -241,9 +241,9 @@ impl Sizer<'_> {
         ideal.min(budget / (6 * Ring::staffed(self.machine).slots as u64)).max(1 << 10)
     }
 
-    /// Whether hops go to scratch and come back.
+    /// Whether hops may go to scratch and come back.
     fn relays(&self) -> bool {
-        self.work.hops > 1 && self.residence != Residence::TwoPanels
+        self.work.hops > 1 && (self.residence != Residence::TwoPanels || self.work.saves_hops)
     }
 
     /// What a row that is finished takes in a slot: its offset and, where they are needed, its first

@@ -62,6 +62,8 @@ pub struct Work {
     pub adds_loops: bool,
     /// Whether each hop reads the rows of hop 0, to teleport to them or to fix them.
     pub revisits_x: bool,
+    /// Whether a hop that could stay resident may go to scratch all the same, for a checkpoint.
+    pub saves_hops: bool,
 }
 
 /// The type and whereabouts of a dense matrix.

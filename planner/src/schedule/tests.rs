@@ -23,6 +23,7 @@ fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> Work {
         scales_result: true,
         adds_loops: true,
         revisits_x: false,
+        saves_hops: true,
     }
 }
 

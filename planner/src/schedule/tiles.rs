@@ -129,8 +129,8 @@ impl Tiles {
     }
 
     /// The rows that they cover.
-    pub fn rows(&self) -> u64 {
-        self.groups * self.period
+    pub fn rows(&self) -> Range<u64> {
+        self.first..self.first + self.groups * self.period
     }
 
     /// Every tile, in the order of the result.

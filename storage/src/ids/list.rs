@@ -1,9 +1,12 @@
 //! The ids of a matrix's rows, in scratch.
 
-use std::fmt;
+use std::{
+    fmt,
+    io::{self, BufReader},
+};
 
 use super::{BUFFER, Replay, Tape};
-use crate::{File, Result, Site};
+use crate::{Error, File, Result, Site, checkpoint::Shelf};
 
 /// An id for each row, as text. Clones share them.
 #[derive(Clone, Debug)]
@@ -26,6 +29,31 @@ impl Ids {
     /// Reads them in order.
     pub fn reader(&self) -> IdReader {
         IdReader { replay: Replay::new(&self.text, 0, BUFFER), id: Vec::new() }
+    }
+
+    /// Puts a copy on a shelf.
+    pub fn keep(&self, shelf: &Shelf, site: Site<'_>) -> Result<()> {
+        for (name, from) in [("text", &self.text), ("starts", &self.starts)] {
+            let to = shelf.on(name).file(site)?;
+            let mut from = BufReader::with_capacity(4 * BUFFER, from.reader(0));
+            io::copy(&mut from, &mut to.writer(0)).map_err(Error::io("write", to.path()))?;
+        }
+        shelf.note(&(&self.name, self.integers, [self.text.size(), self.starts.size()]));
+        Ok(())
+    }
+
+    /// Those on a shelf, if they are whole.
+    pub fn kept(shelf: &Shelf, site: Site<'_>) -> Result<Option<Self>> {
+        let Some((name, integers, sizes)) = shelf.noted::<(_, _, [u64; 2])>() else {
+            return Ok(None);
+        };
+        let (text, starts) = (shelf.on("text").file(site)?, shelf.on("starts").file(site)?);
+        Ok(([text.reach(0), starts.reach(0)] == sizes).then_some(Self {
+            text,
+            starts,
+            name,
+            integers,
+        }))
     }
 
     /// The id of one row.

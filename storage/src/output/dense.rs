@@ -47,6 +47,11 @@ impl DenseFormat {
         }
     }
 
+    /// Whether it holds bare values in C order, and so is filled by position.
+    pub fn is_filled_in_place(self) -> bool {
+        matches!(self, Self::Npy | Self::Safetensors | Self::Raw)
+    }
+
     /// Whether it has a place for the ids of its rows.
     pub fn is_table(self) -> bool {
         !matches!(self, Self::Npy | Self::Safetensors | Self::Raw | Self::MatrixMarket)
@@ -66,7 +71,7 @@ impl DenseFormat {
         }
     }
 
-    /// Begins the matrix called `name` in the empty file `to`, if this format is filled in place.
+    /// Begins the matrix called `name` in the file `to`, if this format is filled in place.
     pub fn begin(
         self,
         to: &File,

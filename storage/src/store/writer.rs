@@ -61,7 +61,7 @@ impl StoreWriter {
     /// zstd's state with its output.
     pub const FOOTPRINT: Bytes = Bytes::kib(2304);
 
-    /// Begins a store in an empty file. Its `weights` are f32, f64 or none.
+    /// Begins a store, in place of whatever the file holds. Its `weights` are f32, f64 or none.
     pub fn new(file: File, shape: [u64; 2], weights: Option<Dtype>, codec: Codec) -> Result<Self> {
         let [rows, columns] = shape;
         if rows.max(columns) > MAX_AXIS {
@@ -70,6 +70,7 @@ impl StoreWriter {
             )));
         }
         Self::check_weights(&file, weights)?;
+        file.clear()?;
         let packer = (codec == Codec::Zstd).then(Packer::default);
         let mut output = Output { file, end: 0, packer, streams: Default::default() };
         append(&output.file, &mut output.end, &[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;

@@ -8,7 +8,9 @@ use std::{
 use proptest::test_runner::{Config, RngSeed};
 use spmill_matrix::{Bytes, Codec, Dtype, Reading, mix};
 use spmill_storage::{
-    Disk, Error, File, Listed, Progress, Result, Site, Staged, Store, StoreWriter, Unit, export,
+    Disk, Error, File, Listed, Progress, Result, Site, Staged, Store, StoreWriter, Unit,
+    checkpoint::Shelf,
+    export,
     input::{Keys, Opened},
 };
 
@@ -30,7 +32,14 @@ impl Rig {
     }
 
     pub fn site(&self, memory: Bytes, threads: usize) -> Site<'_> {
-        Site { disk: &self.disk, scratch: self.folder.path(), memory, threads, progress: self }
+        Site {
+            disk: &self.disk,
+            scratch: self.folder.path(),
+            shelf: const { &Shelf::NONE },
+            memory,
+            threads,
+            progress: self,
+        }
     }
 
     pub fn scratch(&self) -> File {

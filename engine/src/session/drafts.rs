@@ -1,0 +1,184 @@
+//! A step's results, from their first byte until they have their names.
+
+use std::{collections::BTreeMap, path::Path};
+
+use spmill_matrix::{Shape, Split};
+use spmill_planner::job::Step;
+use spmill_storage::{
+    DenseFormat, File, Ids, Site, Staged, Store, Unit, checkpoint::Shelf, dense::Dense,
+    record::Ledger,
+};
+
+use super::{
+    output::{dense_format, extension},
+    resume::stored,
+    value::{DenseFacts, Value},
+    wiring::{Destination, Part},
+};
+use crate::{Error, ErrorKind, Result, graph::Graph};
+
+/// A step's results while they are written. Dropping them leaves only what the journal keeps.
+pub struct Drafts<'a> {
+    shelf: Shelf,
+    values: BTreeMap<Part, Value<'a>>,
+    /// The results that are made in the very file that is published.
+    in_place: Vec<Part>,
+    files: Vec<Staged>,
+    /// The dense results that go to files.
+    dense: Vec<(DenseFormat, Dense<'a>, File)>,
+}
+
+impl<'a> Drafts<'a> {
+    pub fn new(shelf: Shelf) -> Self {
+        let (values, in_place, files, dense) = Default::default();
+        Self { shelf, values, in_place, files, dense }
+    }
+
+    /// Begins a dense result in C order, or takes it up where an earlier run left it.
+    pub fn dense(
+        &mut self,
+        step: &Step,
+        part: Part,
+        to: Destination<'a>,
+        facts: DenseFacts,
+        site: Site<'_>,
+    ) -> Result<Dense<'a>> {
+        let DenseFacts { shape, place, nominal, .. } = facts;
+        let scratch = part.on(&self.shelf.on("results"));
+        let in_scratch = |shape: Shape| -> Result<Dense<'a>> {
+            let panels = Split::even(shape.columns(), shape.batch());
+            Ok(Dense::scratch(scratch.file(site)?, shape, place.dtype, panels))
+        };
+        let matrix = match to {
+            Destination::Memory(room) => Dense::lent(room.bytes, shape, place.dtype),
+            Destination::Allocated(allocator) => {
+                let refused = || {
+                    Error::new(
+                        ErrorKind::Memory,
+                        format!("there is no memory for a result of {shape}; write it to a file"),
+                    )
+                };
+                let bytes = allocator.allocate(shape.axes(), place.dtype).ok_or_else(refused)?;
+                Dense::lent(bytes, shape, place.dtype)
+            }
+            Destination::Arrays { .. } => unreachable!("the outline was checked"),
+            Destination::Scratch if place.in_memory => Dense::held(shape, place.dtype)?,
+            Destination::Scratch => in_scratch(shape)?,
+            Destination::File(path) => {
+                let format = dense_format(step, &path)?;
+                let file = match format.is_filled_in_place() {
+                    true => self.resume(part, &path, site)?.1,
+                    false => self.begin(&path, site)?,
+                };
+                let in_place = format.begin(&file, &step.name, &shape, place.dtype)?;
+                let matrix = in_place.map_or_else(|| in_scratch(shape), Ok)?;
+                self.dense.push((format, matrix.clone(), file));
+                matrix
+            }
+        };
+        self.values.insert(part, Value::Dense { matrix: matrix.clone(), nominal });
+        Ok(matrix)
+    }
+
+    /// Has `make` write a store: the result itself, or scratch from which the result is exported.
+    pub fn store(
+        &mut self,
+        step: &Step,
+        to: &mut Destination<'_>,
+        make: impl FnOnce(File, Site<'_>) -> Result<Store>,
+        site: Site<'_>,
+    ) -> Result<()> {
+        let store = match to {
+            Destination::File(path) if extension(path) == "spm" => {
+                let (shelf, file) = self.resume(Part::ONLY, path, site)?;
+                stored(&shelf, file, site, make)?
+            }
+            _ => {
+                let shelf = Part::ONLY.on(&self.shelf.on("results"));
+                return self.export(step, to, stored(&shelf, shelf.file(site)?, site, make)?, site);
+            }
+        };
+        self.values.insert(Part::ONLY, Graph::Stored(store).into());
+        Ok(())
+    }
+
+    /// Writes a store in the format of the file or the arrays that it goes to.
+    pub fn export(
+        &mut self,
+        step: &Step,
+        to: &mut Destination<'_>,
+        store: Store,
+        site: Site<'_>,
+    ) -> Result<()> {
+        let graph = Graph::Stored(store.clone());
+        match to {
+            Destination::File(path) => {
+                spmill_storage::export(&store, &self.begin(path, site)?, step.dtype, site)?
+            }
+            Destination::Arrays { arrays, .. } => {
+                arrays.begin(store.stats());
+                site.progress.begin("copying", store.stats().rows, Unit::Rows);
+                graph.walk(true, site.progress, |segment| {
+                    let row = segment.at.row as u32;
+                    Ok(segment
+                        .entries()
+                        .try_for_each(|(column, weight)| arrays.push(row, column, weight))?)
+                })?;
+                arrays.end([store.stats().rows, store.stats().columns])?;
+            }
+            _ => {}
+        }
+        self.values.insert(Part::ONLY, graph.into());
+        Ok(())
+    }
+
+    /// Writes a list of ids, to be published with the results.
+    pub fn ids(&mut self, ids: &Ids, path: &Path, site: Site<'_>) -> Result<()> {
+        Ok(spmill_storage::write_ids(ids, &self.begin(path, site)?, site)?)
+    }
+
+    /// The rows of each result.
+    pub fn rows(&self) -> u64 {
+        self.values.values().next().map_or(0, |value| value.facts().rows())
+    }
+
+    /// Each result, and whether it lies in the file that is published.
+    pub fn results(&self) -> impl Iterator<Item = (Part, &Value<'a>, bool)> {
+        self.values.iter().map(|(&part, value)| (part, value, self.in_place.contains(&part)))
+    }
+
+    /// Completes and syncs all the files, so that a full disk or a cancellation replaces none.
+    pub fn finish(&self, step: &Step, ids: Option<&Ids>, site: Site<'_>) -> Result<()> {
+        self.dense.iter().try_for_each(|(format, matrix, to)| {
+            format.finish(matrix, &step.name, ids, to, site)
+        })?;
+        self.files.iter().try_for_each(|staged| staged.sync().map(drop))?;
+        Ok(site.progress.advance(0)?)
+    }
+
+    /// Gives the files their names, and returns the results.
+    pub fn publish(self, ledger: &Ledger, site: Site<'_>) -> Result<BTreeMap<Part, Value<'a>>> {
+        // Once a draft has gone, only the checkpoint can say what it has become.
+        if !self.files.is_empty() {
+            self.shelf.checkpoint()?;
+        }
+        self.files
+            .into_iter()
+            .try_for_each(|staged| ledger.publish(site.disk, staged).map(drop))?;
+        self.shelf.on("drafts").clear();
+        Ok(self.values)
+    }
+
+    /// A file that is written in one pass, from its start.
+    fn begin(&mut self, path: &Path, site: Site<'_>) -> Result<File> {
+        Ok(self.files.push_mut(Staged::begin(site.disk, path)?).file().clone())
+    }
+
+    /// A file in which a result is made, with what an earlier run wrote to it.
+    fn resume(&mut self, part: Part, path: &Path, site: Site<'_>) -> Result<(Shelf, File)> {
+        self.in_place.push(part);
+        let shelf = part.on(&self.shelf.on("drafts"));
+        let file = self.files.push_mut(shelf.draft(path, site)?).file().clone();
+        Ok((shelf, file))
+    }
+}

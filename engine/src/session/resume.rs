@@ -1,0 +1,223 @@
+//! What a job keeps between its steps, and which steps a later run can leave out.
+//!
+//! ```text
+//! steps/N/results/PART   a result that only later steps read, or that is yet to be exported
+//! steps/N/drafts/PART    one that is filled under the name that it is published from
+//! steps/N/done/PART      what a complete result is, and its ids
+//! steps/N/work           whatever the operation keeps until it ends
+//! forms/KEY              an operand, decoded, imported or transposed
+//! ```
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+use spmill_matrix::{Shape, Split};
+use spmill_storage::{
+    File, Ids, Site, Store,
+    checkpoint::{Found, Journal, Shelf},
+    dense::Dense,
+    record::Standing,
+};
+
+use super::{
+    Session, claim,
+    ids::Labels,
+    value::Value,
+    wiring::{Destination, Key, Part, Wired},
+};
+use crate::{Result, graph::Graph};
+
+/// A result that is complete.
+#[derive(Serialize, Deserialize)]
+struct Done {
+    /// Whether its file is the published one, and not one on its shelf.
+    published: bool,
+    size: u64,
+    /// The axes, the type and the nominal type of a dense one, whose values end the file.
+    dense: Option<(Vec<u64>, [String; 2])>,
+    labelled: [bool; 2],
+}
+
+impl Session<'_> {
+    /// Opens the journal of a job whose inputs and results are all files, and says whether it resumes.
+    pub(super) fn open_journal(
+        &mut self,
+        outputs: &[PathBuf],
+        afresh: bool,
+    ) -> Result<(Option<Journal>, bool)> {
+        let Some(first) = outputs.first().filter(|_| !self.borrows) else {
+            return Ok((None, false));
+        };
+        let identity = claim::identity(self.job, &self.inputs)?;
+        let (journal, found) =
+            Journal::open(&self.disk, self.ledger.journal_of(first), &identity, afresh)?;
+        let note = match &found {
+            Found::Ours => Some("resuming from a checkpoint".into()),
+            Found::Other(other) if claim::same_steps(other, &identity) => Some(
+                "an input has changed since the job was interrupted, so it starts afresh".into(),
+            ),
+            Found::Other(_) => Some(
+                "the checkpoint of this output is another job's, so this one starts afresh".into(),
+            ),
+            Found::Unreadable(problem) => Some(format!(
+                "the checkpoint is damaged or too old ({problem}), so the job starts afresh"
+            )),
+            Found::Nothing => None,
+        };
+        note.iter().filter(|_| !afresh).for_each(|note: &String| self.progress.note(note));
+        (self.shelf, self.ledger.job) = (journal.shelf(), Some(identity));
+        Ok((Some(journal), found == Found::Ours))
+    }
+
+    pub(super) fn step_shelf(&self, index: usize) -> Shelf {
+        self.shelf.on("steps").on(index)
+    }
+
+    pub(super) fn forms_shelf(&self, key: &Key) -> Shelf {
+        self.shelf.on("forms").on(format_args!("{key:?}"))
+    }
+
+    /// Says of each step whether it has to run, and takes up what those need of the others.
+    pub(super) fn outstanding(&mut self, afresh: bool) -> Result<Vec<bool>> {
+        let (mut outstanding, mut needed) = (vec![true; self.steps.len()], BTreeSet::new());
+        for (index, wired) in
+            self.steps.iter().enumerate().rev().filter(|_| self.shelf.keeps() && !afresh)
+        {
+            let first_used = |key: &&Key| {
+                self.steps[..index].iter().flat_map(Wired::keys).all(|used| used != *key)
+            };
+            let maps =
+                wired.keys().filter(first_used).filter_map(|key| self.maps.get(key)).flatten();
+            let mut done = true;
+            for path in wired.files().chain(maps.map(|path| &**path)) {
+                done &= self.ledger.standing(path)? == Standing::Ours;
+            }
+            for (&part, to) in &wired.results {
+                let key = Key::Result(index, part);
+                if done && needed.contains(&key) {
+                    let found = self.recall(index, part, to)?;
+                    done = found.is_some();
+                    if let Some((value, labels)) = found {
+                        self.values.insert(key.clone(), value);
+                        self.labels.insert(key, labels);
+                    }
+                }
+            }
+            outstanding[index] = !done;
+            needed.extend(wired.keys().filter(|_| !done).cloned());
+        }
+        Ok(outstanding)
+    }
+
+    /// Writes down that a result is complete. It is `published`, or about to be, in the same file.
+    pub(super) fn remember(
+        &self,
+        index: usize,
+        part: Part,
+        value: &Value<'_>,
+        labels: &Labels,
+        published: bool,
+    ) -> Result<()> {
+        let shelf = part.on(&self.step_shelf(index).on("done"));
+        let (file, dense) = match value {
+            Value::Graph(Graph::Stored(store)) => (Some(store.file()), None),
+            Value::Dense { matrix, nominal } => {
+                let types = [matrix.dtype(), *nominal].map(|dtype| dtype.to_string());
+                (matrix.file(), Some((matrix.shape().axes().into(), types)))
+            }
+            _ => (None, None),
+        };
+        let Some(file) = file.filter(|file| file.is_kept()) else { return Ok(()) };
+        for (axis, ids) in labels.iter().enumerate() {
+            ids.iter().try_for_each(|ids| ids.keep(&shelf.on(axis), self.site()))?;
+        }
+        shelf.note(&Done {
+            published,
+            size: file.size(),
+            dense,
+            labelled: labels.each_ref().map(Option::is_some),
+        });
+        Ok(())
+    }
+
+    /// A result that an earlier run completed, if all of it is still there.
+    fn recall(
+        &self,
+        index: usize,
+        part: Part,
+        to: &Destination<'_>,
+    ) -> Result<Option<(Value<'static>, Labels)>> {
+        let (step, site) = (self.step_shelf(index), self.site());
+        let shelf = part.on(&step.on("done"));
+        let Some(Done { published, size, dense, labelled }) = shelf.noted() else {
+            return Ok(None);
+        };
+        let (file, sound) = match to {
+            Destination::File(path) if published => {
+                self.disk.open(path).map(|file| (file.clone(), file.size()))?
+            }
+            _ => {
+                part.on(&step.on("results")).file(site).map(|file| (file.clone(), file.reach(0)))?
+            }
+        };
+        let labels = [Ids::kept(&shelf.on(0), site)?, Ids::kept(&shelf.on(1), site)?];
+        if sound != size || labels.each_ref().map(Option::is_some) != labelled {
+            return Ok(None);
+        }
+        let value = match dense {
+            Some((axes, types)) => dense_value(file, &axes, &types),
+            None => Some(Graph::Stored(Store::open(file)?).into()),
+        };
+        Ok(value.map(|value| (value, labels)))
+    }
+
+    /// Lets go of every value but the `needed` ones, in memory and in the journal.
+    pub(super) fn retain(&mut self, needed: impl Fn(&Key) -> bool) {
+        for key in self.values.keys().filter(|key| !needed(key)) {
+            self.forms_shelf(key).clear();
+            if let &Key::Result(index, part) = key {
+                ["results", "done"]
+                    .iter()
+                    .for_each(|name| part.on(&self.step_shelf(index).on(name)).clear());
+            }
+        }
+        self.values.retain(|key, _| needed(key));
+        self.labels.retain(|key, _| needed(key));
+        self.forms.retain(|(key, _), _| needed(key));
+    }
+}
+
+impl Part {
+    /// Its own shelf, on one that has a shelf for each.
+    pub fn on(self, shelf: &Shelf) -> Shelf {
+        shelf.on(format_args!("{self:?}"))
+    }
+}
+
+fn dense_value(file: File, axes: &[u64], [dtype, nominal]: &[String; 2]) -> Option<Value<'static>> {
+    let (shape, dtype) = (Shape::new(axes).ok()?, dtype.parse::<spmill_matrix::Dtype>().ok()?);
+    let start = file.size().checked_sub(shape.count() * dtype.size() as u64)?;
+    let panels = Split::even(shape.columns(), shape.batch());
+    Some(Value::Dense {
+        matrix: Dense::in_file(file, start, shape, dtype, panels),
+        nominal: nominal.parse().ok()?,
+    })
+}
+
+/// The store in a file of `shelf`, which `make` writes unless an earlier run has. It may keep its
+/// own work on the shelf that it is given.
+pub fn stored(
+    shelf: &Shelf,
+    file: File,
+    site: Site<'_>,
+    make: impl FnOnce(File, Site<'_>) -> Result<Store>,
+) -> Result<Store> {
+    if shelf.noted() == Some(file.reach(0)) {
+        return Ok(Store::open(file)?);
+    }
+    let work = shelf.on("work");
+    let store = make(file, Site { shelf: &work, ..site })?;
+    shelf.note(&store.file().size());
+    work.clear();
+    Ok(store)
+}

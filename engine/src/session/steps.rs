@@ -1,0 +1,84 @@
+//! Takes a job's steps in order, holding each value until its last use.
+
+use std::{mem, path::PathBuf};
+
+use spmill_planner::job::{Matmul, Op, Step};
+use spmill_storage::checkpoint::Journal;
+
+use super::{Session, claim};
+use crate::{ErrorKind, Report, Result, StepReport};
+
+/// A job that is expected to take longer holds no result in memory, where a kill would lose it.
+const SHORT_SECONDS: f64 = 2.0;
+
+impl Session<'_> {
+    /// Does what is left of the job. The report has no measurements yet.
+    pub(super) fn complete(&mut self, overwrite: bool) -> Result<Report> {
+        let outputs = self.outputs();
+        let (journal, resumed) = self.open_journal(&outputs, overwrite)?;
+        let outcome = self.take_steps(outputs, journal.as_ref(), overwrite);
+        // An input that has changed is the cause of whatever else went wrong.
+        let outcome = outcome.map_err(|error| self.inputs.check().err().unwrap_or(error));
+        // Bad data calls for another input, and so for another job.
+        if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Data) {
+            journal.map(Journal::remove);
+        }
+        outcome.map(|report| Report { resumed: resumed && !report.up_to_date, ..report })
+    }
+
+    fn take_steps(
+        &mut self,
+        outputs: Vec<PathBuf>,
+        journal: Option<&Journal>,
+        overwrite: bool,
+    ) -> Result<Report> {
+        // A lone product in the caller's memory checks itself before it does anything, and may be
+        // over in the time that a second check would take.
+        let lone =
+            matches!(&self.job.steps[..], [Step { op: Op::Matmul(Matmul { rows: None, .. }), .. }]);
+        let foreseen = match lone && outputs.is_empty() && self.job.inputs.is_empty() {
+            true => self.host.require_floor().map(|()| Report::default())?,
+            false => self.check()?,
+        };
+        claim::free(&outputs, &self.ledger, overwrite)?;
+        self.mention_other_hops(&outputs);
+        if self.shelf.keeps() && foreseen.seconds > SHORT_SECONDS || self.shelf.is_eager() {
+            (self.small, self.host.reserved) = (0, 0);
+        }
+        let outstanding = self.outstanding(overwrite)?;
+        let up_to_date = !outstanding.contains(&true);
+        if !up_to_date {
+            journal.map(Journal::begin).transpose()?;
+        }
+
+        let mut reports = Vec::new();
+        let mut steps = mem::take(&mut self.steps).into_iter();
+        while let Some(wired) = steps.next() {
+            let (index, name) = (reports.len(), &wired.step.name);
+            let _span = tracing::info_span!("step", name).entered();
+            reports.push(if outstanding[index] {
+                self.perform(index, wired).map_err(|error| error.in_step(name))?
+            } else {
+                wired.keys().for_each(|key| drop(self.maps.remove(key)));
+                StepReport { seconds: 0.0, ..foreseen.steps[index].clone() }
+            });
+            let later =
+                steps.as_slice().iter().zip(&outstanding[index + 1..]).filter(|(_, runs)| **runs);
+            self.retain(|key| later.clone().any(|(later, _)| later.keys().any(|used| used == key)));
+        }
+        Ok(Report { up_to_date, outputs, steps: reports, ..Report::default() })
+    }
+
+    fn mention_other_hops(&self, outputs: &[PathBuf]) {
+        let steps = self.job.steps.iter().filter(|step| matches!(step.op, Op::Propagate(_)));
+        for folder in steps.filter_map(|step| step.output.as_ref()) {
+            let (others, folder) =
+                (claim::other_hops(folder, outputs).join(", "), folder.display());
+            if !others.is_empty() {
+                self.progress.note(&format!(
+                    "{folder} also holds hops that this job does not write: {others}"
+                ));
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! A named place in a journal.
+
+use std::{
+    collections::BTreeSet,
+    fmt, fs, mem,
+    path::{self, Path},
+    sync::{Arc, Weak},
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Coverage, Watch, journal::Shared, record::Place};
+use crate::{Error, File, Result, Site, Staged, Unit, envelope};
+
+/// A place for one file, one small note, and further shelves. That of a job without a journal keeps
+/// nothing, and its files are plain scratch, so work is written once for both.
+///
+/// A later run may find any of the names that were ever in use, and any part of each file. So a
+/// file's bytes must follow from the job, its name and its own note alone.
+#[derive(Clone, Debug)]
+pub struct Shelf {
+    journal: Weak<Shared>,
+    /// Each of its parts is followed by a slash.
+    name: String,
+}
+
+impl Shelf {
+    /// One that keeps nothing.
+    pub const NONE: Self = Self { journal: Weak::new(), name: String::new() };
+
+    pub(super) fn of(journal: &Arc<Shared>) -> Self {
+        Self { journal: Arc::downgrade(journal), name: String::new() }
+    }
+
+    /// Whether it keeps anything.
+    pub fn keeps(&self) -> bool {
+        self.journal.strong_count() > 0
+    }
+
+    /// Whether a checkpoint follows every write, so that all that can be kept should be.
+    pub fn is_eager(&self) -> bool {
+        self.journal.upgrade().is_some_and(|journal| journal.is_eager())
+    }
+
+    /// The checkpoints so far. Work whose state is costly to write down does that when this changes.
+    pub fn rounds(&self) -> u64 {
+        self.journal.upgrade().map_or(0, |journal| journal.state().rounds)
+    }
+
+    /// A shelf on this one.
+    pub fn on(&self, name: impl fmt::Display) -> Self {
+        let name = || {
+            format!("{}{}/", self.name, name.to_string().replace('%', "%25").replace('/', "%2F"))
+        };
+        if self.keeps() { Self { journal: self.journal.clone(), name: name() } } else { Self::NONE }
+    }
+
+    /// A shelf on this one, which is cleared of all others. It is for work that suits one schedule.
+    pub fn only(&self, name: impl fmt::Display) -> Self {
+        let only = self.on(name);
+        self.shelves().iter().filter(|other| other.name != only.name).for_each(Self::clear);
+        only
+    }
+
+    /// The shelves on this one that hold anything.
+    pub fn shelves(&self) -> Vec<Self> {
+        let Some(journal) = self.journal.upgrade() else { return Vec::new() };
+        let record = &journal.state().record;
+        let held = record.items.keys().filter(|name| record.get(name).is_some());
+        let names: BTreeSet<_> = held
+            .filter_map(|name| {
+                Some(&name[..=self.name.len() + name.strip_prefix(&self.name)?.find('/')?])
+            })
+            .collect();
+        names
+            .into_iter()
+            .map(|name| Self { journal: self.journal.clone(), name: name.into() })
+            .collect()
+    }
+
+    /// Replaces its note.
+    pub fn note<T: Serialize>(&self, value: &T) {
+        if let Some(journal) = self.journal.upgrade() {
+            journal.state().record.entry(&self.name).note = envelope::encode(value);
+        }
+    }
+
+    /// Its note, if it has one.
+    pub fn noted<T: DeserializeOwned>(&self) -> Option<T> {
+        envelope::decode(&self.journal.upgrade()?.state().record.get(&self.name)?.note)
+    }
+
+    /// Its file, with as much of what was written to it as is sound. Any other part is to be written.
+    pub fn file(&self, site: Site<'_>) -> Result<File> {
+        let Some(journal) = self.journal.upgrade() else { return site.scratch_file() };
+        let known = journal.begun()?.record.get(&self.name).cloned().unwrap_or_default();
+        if let Some(file) = known.file {
+            return Ok(file);
+        }
+        let (file, path) = match known.place {
+            Some(Place::Own(name)) => {
+                let (path, mut options) = (journal.folder.join(name), fs::File::options());
+                options.read(true).write(true).create(true).open(&path).map(|file| (file, path))
+            }
+            _ => tempfile::Builder::new()
+                .prefix("")
+                .rand_bytes(12)
+                .tempfile_in(&journal.folder)
+                .and_then(|file| Ok(file.keep()?)),
+        }
+        .map_err(Error::io("make a scratch file in", &journal.folder))?;
+        let place = Place::Own(path.file_name().unwrap_or_default().to_string_lossy().into());
+        let file = journal.disk.adopt(file, &path, false);
+        self.hold(&journal, &file, place, site).map(|()| file)
+    }
+
+    /// As [`file`](Self::file), for one that will be published as `path`.
+    pub fn draft(&self, path: &Path, site: Site<'_>) -> Result<Staged> {
+        let Some(journal) = self.journal.upgrade() else { return Staged::begin(site.disk, path) };
+        let place = Place::draft(&path::absolute(path).map_err(Error::io("find", path))?);
+        drop(journal.begun()?);
+        let staged = Staged::resume(site.disk, path)?;
+        self.hold(&journal, staged.file(), place, site).map(|()| staged)
+    }
+
+    /// Lets go of all that is on it. Files that are open can still be read.
+    pub fn clear(&self) {
+        if let Some(journal) = self.journal.upgrade() {
+            let unlisted = journal.state().record.release(&self.name);
+            unlisted.iter().for_each(|(place, file)| place.delete(&journal.folder, file.as_ref()));
+        }
+    }
+
+    /// Writes a checkpoint now, if the job has run long enough to have one.
+    pub fn checkpoint(&self) -> Result<()> {
+        let journal = self.journal.upgrade().filter(|_| self.rounds() > 0);
+        journal.map_or(Ok(()), |journal| journal.checkpoint(journal.is_eager()))
+    }
+
+    /// Checks what the last checkpoint claims of a file, and keeps count of it from there.
+    fn hold(&self, journal: &Arc<Shared>, file: &File, place: Place, site: Site<'_>) -> Result<()> {
+        let mut state = journal.state();
+        let item = state.record.entry(&self.name);
+        item.place = Some(place);
+        let claimed = item.claimed.clone();
+        drop(state);
+
+        let size = file.take_over()?;
+        let total = claimed.extents().map(|(range, _)| range.end - range.start).sum();
+        if total > 0 {
+            site.progress.begin("checking the checkpoint", total, Unit::Bytes);
+        }
+        let (mut sound, mut end, mut damaged) = (Coverage::default(), 0, false);
+        for (range, crc) in claimed.extents() {
+            if range.end <= size && file.checksum(range.clone(), site.progress)? == crc {
+                end = range.end;
+                sound.add(range, crc);
+            } else if !mem::replace(&mut damaged, true) && size > 0 {
+                let path = file.path().display();
+                site.progress.note(&format!(
+                    "some of the checkpoint of {path} is damaged, and is computed again"
+                ));
+            }
+        }
+        file.truncate(end)?;
+        file.keep(sound, Watch(self.journal.clone()));
+        journal.state().record.entry(&self.name).file = Some(file.clone());
+        Ok(())
+    }
+}
