@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use spmill_kernels::cpu::{Isa, convert};
-use spmill_matrix::{Block, BlockMut, Dtype};
+use spmill_matrix::{Block, BlockMut, Dtype, Shape, Split};
 use spmill_planner::schedule::{Demand, Place, Tile, Tiles};
-use spmill_storage::{Buffer, Unit, Unwatched, dense::Dense};
+use spmill_storage::{Buffer, Site, Unit, Unwatched, checkpoint::Shelf, dense::Dense};
 
 use crate::{
     Result,
@@ -18,6 +18,17 @@ use crate::{
     row_values::BUFFER,
     slot::{Packer, Slot},
 };
+
+/// A matrix in C order, with what an earlier run left of it on `shelf`.
+pub fn in_scratch(
+    shelf: &Shelf,
+    shape: Shape,
+    dtype: Dtype,
+    site: Site<'_>,
+) -> Result<Dense<'static>> {
+    let panels = Split::even(shape.columns(), shape.batch());
+    Ok(Dense::scratch(shelf.file(site)?, shape, dtype, panels))
+}
 
 /// `to = from`, in the type and layout of `to`, with each row times its scale if there are `scales`.
 pub fn copy(

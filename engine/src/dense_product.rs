@@ -5,7 +5,7 @@ use std::ops::Range;
 use spmill_kernels::{Arithmetic, cpu::Isa};
 use spmill_matrix::{Block, Dtype, Reduce, footprint::Processor};
 use spmill_planner::schedule::{DenseSchedule, DenseWork, Tile};
-use spmill_storage::{Unit, dense::Dense};
+use spmill_storage::{Unit, checkpoint::Shelf, dense::Dense};
 
 use crate::{
     Result,
@@ -24,6 +24,8 @@ pub struct DenseProduct<'a> {
     pub out: Dense<'a>,
     /// The matrices of `x` and of `w` that make each of the result's.
     pub factors: &'a (dyn Fn(u64) -> [u64; 2] + Sync),
+    /// Where it keeps its work.
+    pub shelf: &'a Shelf,
 }
 
 impl DenseProduct<'_> {
@@ -35,7 +37,12 @@ impl DenseProduct<'_> {
     ) -> Result<()> {
         let (site, shape, panels) = (shop.site, self.out.shape(), schedule.panels);
         let out = match schedule.sent[2].filter(|_| schedule.assembles) {
-            Some(dtype) => Dense::scratch(site.scratch_file()?, shape.clone(), dtype, panels),
+            Some(dtype) => Dense::scratch(
+                self.shelf.only(format_args!("{panels:?} {dtype}")).file(site)?,
+                shape.clone(),
+                dtype,
+                panels,
+            ),
             None => self.out.clone(),
         };
         let arithmetic = |width: u64| Arithmetic {
@@ -124,6 +131,12 @@ impl Pass for Panel<'_> {
                 placed_rows.into_iter().flat_map(move |step| crate::ranges(0..depth, step));
             let tiles = rows
                 .iter()
+                .filter(move |rows| {
+                    !self
+                        .out
+                        .unwritten(of_matrix(matrix, self.work.rows, rows), &self.columns)
+                        .is_empty()
+                })
                 .flat_map(move |rows| inner.iter().map(move |terms| (Some(rows.clone()), terms)));
             placed.map(|terms| (None, terms)).chain(tiles).map(move |(rows, terms)| Task {
                 matrix,

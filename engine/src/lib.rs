@@ -23,6 +23,7 @@ mod backend;
 mod borrowed;
 mod bus_error;
 mod copy;
+mod crew;
 mod dense_product;
 mod error;
 mod events;

@@ -7,6 +7,7 @@ use spmill_planner::{
     job::Matmul,
     schedule::{DenseSchedule, DenseWork, Place, Turned, TurnedSchedule, Work},
 };
+use spmill_storage::checkpoint::Shelf;
 use spmill_storage::dense::Dense;
 
 use super::Operation;
@@ -158,7 +159,7 @@ impl Operation for ByDense<'_> {
         let factors =
             &|at| [0, 1].map(|side| broadcast_index(&axes.batches[side], &axes.batches[2], at));
         let (x, w) = (x.reshaped(x_shape), w.reshaped(w_shape));
-        DenseProduct { x, w, out, factors }.run(&work, &schedule, &task.shop())
+        DenseProduct { x, w, out, factors, shelf: &task.shelf }.run(&work, &schedule, &task.shop())
     }
 }
 
@@ -252,6 +253,10 @@ impl Operation for BySparse<'_> {
         };
         let (block, result) = (scratch(axes.depth, work.x)?, scratch(axes.width, work.out)?);
         for first in (0..blocks).map(|block| (block * work.width).min(axes.rows - work.width)) {
+            let rows = first..first + work.width;
+            if out.unwritten(rows.clone(), &(0..axes.width)).is_empty() {
+                continue;
+            }
             copy_rows(&shop, "turning the rows", (&x, [0, first]), (&block, 0..axes.depth))?;
             let product = Product {
                 operator: Operator::new(
@@ -268,12 +273,10 @@ impl Operation for BySparse<'_> {
                 fixed: None,
                 x: block.clone(),
                 picks: None,
-                results: [(1, result.clone())].into(),
-                sum: None,
-                arg: None,
+                weights: None,
+                shelf: Shelf::NONE,
             };
-            product.run(&work, &schedule, &shop)?;
-            let rows = first..first + work.width;
+            product.run([(Part::ONLY, result.clone())].into(), &work, &schedule, &shop)?;
             copy_rows(&shop, "turning the result", (&result.transposed(), [0, 0]), (&out, rows))?;
         }
         Ok(())

@@ -11,7 +11,7 @@ use spmill_planner::{
 use super::Operation;
 use crate::{
     Error, Result,
-    copy::copy,
+    copy::{copy, in_scratch},
     host::Placement,
     product::{Operator, Product, with_loops},
     select::{self, Selection},
@@ -161,9 +161,14 @@ impl Operation for Series<'_> {
 
         let mut reorderings = Vec::new();
         if let (Some(picks), Some(order)) = (&picks, &order) {
-            for draft in drafts.values_mut() {
+            for (part, draft) in &mut drafts {
                 let shape = draft.shape().with_rows(picks.0.len()).map_err(Error::job)?;
-                let in_order = shop.scratch(shape, draft.dtype())?;
+                let in_order = in_scratch(
+                    &part.on(&task.shelf.on("in order")),
+                    shape,
+                    draft.dtype(),
+                    shop.site,
+                )?;
                 reorderings.push((order, in_order.clone(), std::mem::replace(draft, in_order)));
             }
         }
@@ -178,13 +183,10 @@ impl Operation for Series<'_> {
             fixed,
             x,
             picks: picks.as_ref(),
-            results: (1..=work.hops)
-                .filter_map(|hop| Some((hop, drafts.remove(&Part::Hop(hop as u32))?)))
-                .collect(),
-            sum: self.weights.clone().zip(drafts.remove(&Part::Sum)),
-            arg: drafts.remove(&Part::Arg),
+            weights: self.weights.clone(),
+            shelf: task.shelf.on("product"),
         };
-        product.run(work, schedule, &shop)?;
+        product.run(drafts, work, schedule, &shop)?;
         reorderings
             .into_iter()
             .try_for_each(|(order, in_order, draft)| order.gather(&shop, &in_order, &draft))

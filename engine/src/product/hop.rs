@@ -22,6 +22,7 @@ use crate::{
 };
 
 /// Some columns of a dense matrix.
+#[derive(Clone)]
 pub struct Strip<'a> {
     pub matrix: Dense<'a>,
     pub columns: Range<u64>,
@@ -32,7 +33,7 @@ impl<'a> Strip<'a> {
         Self { matrix: matrix.clone(), columns: columns.clone() }
     }
 
-    fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         (self.columns.end - self.columns.start) as usize
     }
 }

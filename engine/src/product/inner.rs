@@ -1,6 +1,8 @@
 //! A hop under inner chunks. For each row chunk, the operand's windows pass in order, each adding
 //! its tiles to the resident sums, and then the chunk's rows are finished.
 
+use std::ops::Range;
+
 use spmill_matrix::segments;
 
 use super::{
@@ -10,6 +12,7 @@ use super::{
 use crate::{
     Result,
     backend::{Call, Terms},
+    crew::Share,
     graph::GraphReader,
     pipeline::Pass,
     slot::{Packer, Slot},
@@ -18,6 +21,7 @@ use crate::{
 pub struct InnerPass<'a> {
     pub hop: &'a Hop<'a>,
     pub tiles: &'a Tiles,
+    pub stints: &'a Share<'a, Range<u64>>,
 }
 
 impl<'a> Pass for InnerPass<'a> {
@@ -25,7 +29,7 @@ impl<'a> Pass for InnerPass<'a> {
     type Reader = GraphReader<'a>;
 
     fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
-        self.tiles.tasks()
+        self.stints.tasks(|places| self.tiles.tasks(places))
     }
 
     fn reader(&self) -> GraphReader<'a> {
@@ -48,7 +52,7 @@ impl<'a> Pass for InnerPass<'a> {
                     terms: Terms { columns, weights, x, runs },
                 })
             }
-            Task::Finish { chunk, first_sum } => {
+            Task::Finish { chunk, first_sum, .. } => {
                 let (offsets, values) = hop.load_offsets(chunk, reader, &mut slot)?;
                 let (sums_at, first_sums) = slot.input(values.len() - 1);
                 let mut next = *first_sum;

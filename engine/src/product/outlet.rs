@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use spmill_kernels::cpu::Isa;
 use spmill_matrix::{Block, BlockMut, Dtype, Real};
-use spmill_storage::{Buffer, dense::Dense};
+use spmill_storage::Buffer;
 
 use super::hop::Strip;
 use crate::{
@@ -29,12 +29,11 @@ pub struct Outlet<'a> {
 /// A hop's part in the weighted sum.
 pub struct Term<'a> {
     pub weight: f64,
-    /// For hop 1, hop 0 and its weight.
-    pub first: Option<(Strip<'a>, f64)>,
-    /// The panel's sum so far, unrounded.
-    pub running: Dense<'a>,
-    /// For the last hop, the result.
-    pub last: Option<Strip<'a>>,
+    /// The weight of hop 0, if that is what it is added to.
+    pub first: Option<f64>,
+    /// The sum before it and after it, which is unrounded until the last hop.
+    pub from: Strip<'a>,
+    pub to: Strip<'a>,
 }
 
 impl<'a> Outlet<'a> {
@@ -104,21 +103,17 @@ impl Term<'_> {
         rows: Block<&[u8]>,
         mut sums: BlockMut<'_>,
     ) -> Result<()> {
-        match &self.first {
-            Some((x, _)) => nodes.read(&x.matrix, x.columns.start, &mut sums)?,
-            None => self.running.read([place, 0], &mut sums)?,
+        let Strip { matrix, columns } = &self.from;
+        match self.first {
+            Some(_) => nodes.read(matrix, columns.start, &mut sums)?,
+            None => matrix.read([place, columns.start], &mut sums)?,
         }
-        let weights = [self.first.as_ref().map_or(1.0, |first| first.1), self.weight];
+        let weights = [self.first.unwrap_or(1.0), self.weight];
         match rows.dtype() {
             Dtype::F64 => weigh::<f64>(sums.values_mut(), rows.values(), weights),
             _ => weigh::<f32>(sums.values_mut(), rows.values(), weights),
         }
-        match &self.last {
-            Some(result) => {
-                write_rows(isa, sums.view(), &result.matrix, [place, result.columns.start])
-            }
-            None => Ok(self.running.write([place, 0], sums.view())?),
-        }
+        write_rows(isa, sums.view(), &self.to.matrix, [place, self.to.columns.start])
     }
 }
 

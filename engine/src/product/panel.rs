@@ -7,10 +7,7 @@ use spmill_matrix::{
     footprint::{ALIGN, Processor},
     long_rows, segments_of,
 };
-use spmill_planner::{
-    cut::{self, Chunk, Weights},
-    schedule::Schedule,
-};
+use spmill_planner::{cut::Chunk, schedule::Schedule};
 use spmill_storage::dense::View;
 
 use super::{
@@ -20,6 +17,7 @@ use super::{
 use crate::{
     Result,
     backend::{Call, Data, PanelRows, Runs, Source, Terms},
+    crew::Share,
     graph::GraphReader,
     pipeline::Pass,
     slot::{Packer, Slot},
@@ -31,8 +29,7 @@ const LONGEST_VIEW: u64 = 256 << 20;
 pub struct PanelPass<'a> {
     hop: &'a Hop<'a>,
     schedule: &'a Schedule,
-    weights: Weights,
-    chunks: u64,
+    chunks: &'a Share<'a, Vec<Chunk>>,
     /// The whole operand, if it is read where it lies.
     in_place: Option<Block<View<'a>>>,
 }
@@ -46,8 +43,7 @@ impl<'a> PanelPass<'a> {
     pub fn new(
         hop: &'a Hop<'a>,
         schedule: &'a Schedule,
-        weights: Weights,
-        chunks: u64,
+        chunks: &'a Share<'a, Vec<Chunk>>,
     ) -> Result<Self> {
         let in_place = match &hop.operand {
             Operand::Stored(strip, _) if schedule.resident.panels == 0 => {
@@ -55,7 +51,7 @@ impl<'a> PanelPass<'a> {
             }
             _ => None,
         };
-        Ok(Self { hop, schedule, weights, chunks, in_place })
+        Ok(Self { hop, schedule, chunks, in_place })
     }
 
     /// The rows that must be placed, in pieces that fit a slot, and a window if they are mapped.
@@ -130,12 +126,8 @@ impl<'a> Pass for PanelPass<'a> {
     type Reader = GraphReader<'a>;
 
     fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
-        let mut reader = self.reader();
-        let read = move |first, into: &mut [u64]| reader.offsets(first, into);
-        let chunks = cut::chunks(self.hop.graph.stats(), self.weights, self.chunks, read);
-        self.placements()
-            .map(|rows| Ok(Task::Place(rows)))
-            .chain(chunks.map(|chunk| chunk.map(Task::Multiply)))
+        let chunks = self.chunks.tasks(|chunks| chunks.into_iter().map(Task::Multiply).map(Ok));
+        self.placements().map(Task::Place).map(Ok).chain(chunks)
     }
 
     fn reader(&self) -> GraphReader<'a> {

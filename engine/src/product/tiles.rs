@@ -11,6 +11,7 @@ use spmill_matrix::{Dtype, Runs, Split};
 use spmill_planner::cut::{Chunk, Cut};
 use spmill_storage::{Cursor, Error, File, Record};
 
+use super::route::Stint;
 use crate::{
     Result,
     backend::{self, Data},
@@ -20,9 +21,16 @@ use crate::{
 /// The buffer of each scratch file.
 pub const BUFFER: usize = 256 << 10;
 
+const TASK_BYTES: u64 = size_of::<[u64; 8]>() as u64;
+
 pub enum Task {
     Accumulate(Tile),
-    Finish { chunk: Chunk, first_sum: u32 },
+    /// The `last` of a row chunk is done with its sums.
+    Finish {
+        chunk: Chunk,
+        first_sum: u32,
+        last: bool,
+    },
 }
 
 /// Entries of one row chunk and one window. In the file are the weights, the columns, the runs'
@@ -40,9 +48,16 @@ impl Task {
             Self::Accumulate(Tile { at, window, runs, entries }) => {
                 [0, at, window, runs, entries, 0, 0, 0]
             }
-            Self::Finish { chunk: Chunk(a, b), first_sum } => {
-                [1, a.row, a.within, a.entry, b.row, b.within, b.entry, first_sum.into()]
-            }
+            Self::Finish { chunk: Chunk(a, b), first_sum, last } => [
+                1 + u64::from(last),
+                a.row,
+                a.within,
+                a.entry,
+                b.row,
+                b.within,
+                b.entry,
+                first_sum.into(),
+            ],
         }
     }
 
@@ -52,7 +67,11 @@ impl Task {
             [0, at, window, runs, entries, ..] => {
                 Self::Accumulate(Tile { at, window, runs, entries })
             }
-            _ => Self::Finish { chunk: Chunk(cut(1), cut(4)), first_sum: words[7] as u32 },
+            _ => Self::Finish {
+                chunk: Chunk(cut(1), cut(4)),
+                first_sum: words[7] as u32,
+                last: words[0] == 2,
+            },
         }
     }
 }
@@ -67,9 +86,24 @@ pub struct Tiles {
 }
 
 impl Tiles {
-    pub fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
-        let mut reader = BufReader::new(self.tasks.reader(0));
-        (0..self.tasks.size() / size_of::<[u64; 8]>() as u64).map(move |_| {
+    /// The places of the tasks of each row chunk, or of several if they meet inside a row.
+    pub fn stints(&self) -> impl Iterator<Item = Result<Stint<Range<u64>>>> + Send {
+        let (mut place, mut start) = (0, (0, 0));
+        self.tasks(0..self.tasks.size() / TASK_BYTES).filter_map(move |task| {
+            place += 1;
+            match task {
+                Ok(Task::Finish { chunk: Chunk(_, end), last: true, .. }) if end.within == 0 => {
+                    let (row, first) = mem::replace(&mut start, (end.row, place));
+                    Some(Ok(Stint { rows: row..end.row, tasks: first..place }))
+                }
+                task => task.err().map(Err),
+            }
+        })
+    }
+
+    pub fn tasks(&self, places: Range<u64>) -> impl Iterator<Item = Result<Task>> + Send {
+        let mut reader = BufReader::new(self.tasks.reader(places.start * TASK_BYTES));
+        places.map(move |_| {
             let mut words = [0; 8];
             reader
                 .read_exact(bytes_of_mut(&mut words))

@@ -9,7 +9,7 @@ use spmill_planner::{
     cut::{Chunk, Cut},
     schedule::{Grid, Work},
 };
-use spmill_storage::{Site, Sorter, Unit};
+use spmill_storage::{File, Site, Sorter, Unit};
 
 use super::tiles::{BUFFER, Entry, Task, Tiles, Writer};
 use crate::{
@@ -27,14 +27,19 @@ pub fn cut(
     grid: Grid,
     site: Site<'_>,
 ) -> Result<Tiles> {
-    site.progress.begin("cutting the graph into tiles", graph.stats().rows, Unit::Rows);
+    let shelf = site.shelf.only(format_args!("{row_chunks} {grid:?}"));
     let tiles = Tiles {
-        tiles: site.scratch_file()?,
-        tasks: site.scratch_file()?,
+        tiles: shelf.on("tiles").file(site)?,
+        tasks: shelf.on("tasks").file(site)?,
         windows: grid.windows,
         weights: work.graph.weights.map(|_| work.real()),
         has_skips: work.arg,
     };
+    let files = [&tiles.tiles, &tiles.tasks];
+    if shelf.noted() == Some(files.map(|file| file.reach(0))) {
+        return Ok(tiles);
+    }
+    site.progress.begin("cutting the graph into tiles", graph.stats().rows, Unit::Rows);
     let held = WALK_BYTES + 2 * BUFFER as u64 + 21 * grid.tile_entries;
     let site = Site { memory: Bytes(site.memory.0 - held), ..site };
     let writer = Writer::new(&tiles, grid.tile_entries as usize);
@@ -42,6 +47,7 @@ pub fn cut(
         true => sort::<6>(graph, row_chunks, grid, writer, site)?,
         false => sort::<3>(graph, row_chunks, grid, writer, site)?,
     }
+    shelf.note(&files.map(File::size));
     Ok(tiles)
 }
 
@@ -65,8 +71,12 @@ fn sort<const N: usize>(
             sorter.drain(|entries| writer.extend(entries))?;
             writer.close_tile()?;
             let ends = pieces.iter().skip(1).map(|piece| piece.0).chain([end]);
-            for (&(start, first_sum), end) in pieces.iter().zip(ends) {
-                writer.list(&Task::Finish { chunk: Chunk(start, end), first_sum })?;
+            for (&(start, first_sum), stop) in pieces.iter().zip(ends) {
+                writer.list(&Task::Finish {
+                    chunk: Chunk(start, stop),
+                    first_sum,
+                    last: stop == end,
+                })?;
             }
             pieces.clear();
             Ok(())

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use spmill_matrix::{Shape, Split};
 use spmill_planner::job::Step;
 use spmill_storage::{
     DenseFormat, File, Ids, Site, Staged, Store, Unit, checkpoint::Shelf, dense::Dense,
@@ -15,7 +14,7 @@ use super::{
     value::{DenseFacts, Value},
     wiring::{Destination, Part},
 };
-use crate::{Error, ErrorKind, Result, graph::Graph};
+use crate::{Error, ErrorKind, Result, copy::in_scratch, graph::Graph};
 
 /// A step's results while they are written. Dropping them leaves only what the journal keeps.
 pub struct Drafts<'a> {
@@ -45,10 +44,7 @@ impl<'a> Drafts<'a> {
     ) -> Result<Dense<'a>> {
         let DenseFacts { shape, place, nominal, .. } = facts;
         let scratch = part.on(&self.shelf.on("results"));
-        let in_scratch = |shape: Shape| -> Result<Dense<'a>> {
-            let panels = Split::even(shape.columns(), shape.batch());
-            Ok(Dense::scratch(scratch.file(site)?, shape, place.dtype, panels))
-        };
+        let in_scratch = |shape| in_scratch(&scratch, shape, place.dtype, site);
         let matrix = match to {
             Destination::Memory(room) => Dense::lent(room.bytes, shape, place.dtype),
             Destination::Allocated(allocator) => {

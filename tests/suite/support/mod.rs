@@ -3,6 +3,7 @@
 pub mod algebra;
 pub mod case;
 pub mod dense;
+pub mod faults;
 mod files;
 mod program;
 pub mod reference;

@@ -1,0 +1,52 @@
+//! The pipelines of a step, one for each device, and how they share its work.
+
+use std::sync::{Mutex, PoisonError};
+
+use crate::{Result, pipeline::Pipeline};
+
+pub struct Crew<'p, 'a>(pub &'p mut [Pipeline<'a>]);
+
+/// One pipeline's way to the work that all share.
+pub struct Share<'q, T> {
+    first: Mutex<Option<Result<T>>>,
+    rest: &'q (dyn Fn() -> Option<Result<T>> + Sync),
+}
+
+impl<'a> Crew<'_, 'a> {
+    /// Has each pipeline `work` on its share. It is dealt one item, and takes more as it is free.
+    pub fn share<T: Send>(
+        &mut self,
+        mut items: impl Iterator<Item = Result<T>> + Send,
+        work: impl Fn(&mut Pipeline<'a>, &Share<'_, T>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let mut dealt: Vec<_> = self.0.iter_mut().zip(&mut items).collect();
+        // It is emptied once any pipeline fails.
+        let queue = Mutex::new(Some(items));
+        let rest = &|| queue.lock().unwrap_or_else(PoisonError::into_inner).as_mut()?.next();
+        let run = &|(pipeline, first)| {
+            let outcome = work(pipeline, &Share { first: Mutex::new(Some(first)), rest });
+            outcome.inspect_err(|_| *queue.lock().unwrap_or_else(PoisonError::into_inner) = None)
+        };
+        dealt.drain(..).try_for_each(run)
+    }
+}
+
+impl<T: Send> Share<'_, T> {
+    /// Its items, each taken only when it is asked for.
+    pub fn items(&self) -> impl Iterator<Item = Result<T>> + Send {
+        let first = self.first.lock().unwrap_or_else(PoisonError::into_inner).take();
+        first.into_iter().chain(std::iter::from_fn(self.rest))
+    }
+
+    /// The tasks of each of its items.
+    pub fn tasks<U: Send, I: Iterator<Item = Result<U>> + Send>(
+        &self,
+        of: impl Fn(T) -> I + Send,
+    ) -> impl Iterator<Item = Result<U>> + Send {
+        self.items().flat_map(move |item| {
+            let (tasks, failure) =
+                item.map_or_else(|error| (None, Some(Err(error))), |item| (Some(of(item)), None));
+            tasks.into_iter().flatten().chain(failure)
+        })
+    }
+}
