@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Dtype, segments};
 
 /// The axes of a dense array. One axis is a column vector, and axes before the last two are a
@@ -103,7 +105,7 @@ impl SparseStats {
 }
 
 /// Gathers [`SparseStats`] as a matrix goes by.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Census {
     rows: u64,
     nnz: u64,

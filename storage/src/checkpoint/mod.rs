@@ -11,8 +11,9 @@ mod coverage;
 mod journal;
 mod record;
 mod shelf;
+mod trail;
 
-pub(crate) use self::{coverage::Coverage, journal::Watch};
+pub(crate) use self::{coverage::Coverage, journal::Watch, trail::Trail};
 pub use self::{
     journal::{Found, Journal},
     shelf::Shelf,

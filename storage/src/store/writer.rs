@@ -1,5 +1,7 @@
 //! Entries in order to a store, in one pass that only appends.
 
+mod snapshot;
+
 use std::{fmt, mem};
 
 use spmill_matrix::{Bytes, Census, Codec, Dtype, MAX_AXIS};
@@ -12,7 +14,7 @@ use super::{
         VERSION,
     },
 };
-use crate::{Error, File, Result, entries::Entry, envelope};
+use crate::{Error, File, Result, checkpoint::Trail, entries::Entry, envelope};
 
 /// A stream's blocks go out this many bytes at a time. That makes writes large, and lets a reader
 /// of one stream pass over the others.
@@ -36,6 +38,7 @@ pub struct StoreWriter {
     columns: Vec<u32>,
     weights: Vec<u8>,
     output: Output,
+    trail: Trail,
 }
 
 /// Encodes and places whole blocks.
@@ -63,6 +66,12 @@ impl StoreWriter {
 
     /// Begins a store, in place of whatever the file holds. Its `weights` are f32, f64 or none.
     pub fn new(file: File, shape: [u64; 2], weights: Option<Dtype>, codec: Codec) -> Result<Self> {
+        let mut writer = Self::blank(file, shape, weights, codec)?;
+        writer.begin().map(|()| writer)
+    }
+
+    /// One that has not touched its file.
+    fn blank(file: File, shape: [u64; 2], weights: Option<Dtype>, codec: Codec) -> Result<Self> {
         let [rows, columns] = shape;
         if rows.max(columns) > MAX_AXIS {
             return Err(file.invalid(format!(
@@ -70,10 +79,7 @@ impl StoreWriter {
             )));
         }
         Self::check_weights(&file, weights)?;
-        file.clear()?;
         let packer = (codec == Codec::Zstd).then(Packer::default);
-        let mut output = Output { file, end: 0, packer, streams: Default::default() };
-        append(&output.file, &mut output.end, &[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
         Ok(Self {
             shape,
             dtype: weights,
@@ -86,8 +92,15 @@ impl StoreWriter {
             offsets: vec![0],
             columns: Vec::with_capacity(BLOCK_ENTRIES),
             weights: Vec::with_capacity(BLOCK_ENTRIES * Stream::Weights.width(weights)),
-            output,
+            output: Output { file, end: 0, packer, streams: Default::default() },
+            trail: Trail::NONE,
         })
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        let Output { file, end, .. } = &mut self.output;
+        file.clear()?;
+        append(file, end, &[&MAGIC[..], &VERSION.to_le_bytes()].concat()).map(drop)
     }
 
     /// The file that it writes.
@@ -195,6 +208,8 @@ impl StoreWriter {
         let mut tail = envelope::seal(MAGIC, VERSION, &index);
         tail.extend((tail.len() as u64).to_le_bytes());
         append(&output.file, &mut output.end, &tail)?;
+        // An earlier run may have left more.
+        output.file.truncate(output.end)?;
         Store::open(output.file)
     }
 

@@ -6,6 +6,7 @@ mod ids;
 mod market;
 mod npz;
 mod reading;
+mod resume;
 mod rig;
 mod sort;
 mod store;

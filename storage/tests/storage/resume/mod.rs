@@ -1,0 +1,39 @@
+//! Stopped work goes on from where it was, to the bytes of a clean run.
+
+mod job;
+
+use spmill_matrix::{Codec, Dtype, mix};
+use spmill_storage::{Site, StoreWriter};
+
+use self::job::Job;
+use crate::rig::{bytes_of, random};
+
+#[test]
+fn a_writer_goes_on_from_its_last_sound_snapshot() {
+    const ROWS: u32 = 60_000;
+    let mut next = random(1);
+    for (weights, codec) in [(Some(Dtype::F64), Codec::Raw), (None, Codec::Zstd)] {
+        let job = Job::new((8, 1), |site: Site<'_>| {
+            let (file, shape) = (site.shelf.on("store").file(site)?, [ROWS.into(), 1 << 30]);
+            let (mut writer, first) = StoreWriter::resume(file, shape, weights, codec, site)?;
+            for row in first.unwrap_or(0)..ROWS {
+                if row % 500 == 0 {
+                    site.progress.advance(500)?;
+                    writer.save(&row, site)?;
+                }
+                let bits = mix(row.into());
+                for at in 0..bits as u32 % 16 {
+                    writer.push(row, at << 26 | (bits >> (20 + at)) as u32 >> 6, bits as f64)?;
+                }
+            }
+            Ok(bytes_of(writer.finish()?.file()))
+        });
+        assert_eq!(job.runs(&[(8, 1)], 30), 4);
+        for _ in 0..6 {
+            job.reset();
+            job.run((8, 1), next() % job.calls);
+            job.damage(&mut next);
+            job.run((8, 1), u64::MAX).unwrap();
+        }
+    }
+}
