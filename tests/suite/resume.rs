@@ -80,6 +80,7 @@ fn one_pass_goes_on_from_its_last_row() {
         (Sandbox::new(), |report: &Value| report["bytes_read"].as_u64().unwrap());
     sandbox.run("generate uniform --nodes 20000 --edges 1000000 -o g.spm");
     sandbox.run("generate normal --shape 20000,4 -o x.npy");
+    sandbox.run("generate uniform --nodes 20000 --edges 30000 -o few.spm");
     sandbox.run("generate normal --shape 4,3 -o w.npy");
     for job in [
         "matmul g.spm x.npy -o out/y.npy --row-chunks 30",
@@ -87,6 +88,7 @@ fn one_pass_goes_on_from_its_last_row() {
         "matmul x.npy w.npy -o out/y.npy --row-chunks 30",
         "add x.npy x.npy -o out/y.npy --row-chunks 30",
         "add g.spm g.spm -o out/y.spm --row-chunks 30",
+        "matmul g.spm few.spm -o out/y.spm --row-chunks 30",
     ] {
         let trial = Trial::new(sandbox, job);
         trial.killed_at(80);

@@ -11,7 +11,7 @@ mod sweep;
 
 pub use estimate::Estimate;
 pub use pieces::{Hubs, Piece, Pieces, Source, each_block};
-pub use sink::{Arrays, Rows, Sink};
+pub use sink::{Arrays, Rows, Sink, Stored};
 pub use sorted::Sorted;
 pub use sweep::{Bench, Sweep};
 

@@ -99,6 +99,15 @@ impl<'a> Pieces<'a> {
         Self { tracks, rows, quota, hubs }
     }
 
+    /// Leaves out the rows before `first`.
+    pub fn starting_at(mut self, first: u64) -> Result<Self> {
+        self.rows.start = first;
+        for Track { reader, entry, .. } in &mut self.tracks {
+            reader.offsets(first, std::slice::from_mut(entry))?;
+        }
+        Ok(self)
+    }
+
     fn cut(&mut self) -> Result<Piece> {
         let (first, quota) = (self.rows.start, self.quota);
         let mut fitting = 0;

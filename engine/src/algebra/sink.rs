@@ -2,7 +2,7 @@
 
 use bytemuck::cast_slice;
 use spmill_matrix::{Dtype, Number, SparseStats};
-use spmill_storage::{File, Result, StoreWriter};
+use spmill_storage::{File, Result, Site, StoreWriter};
 
 use super::with_real;
 
@@ -23,6 +23,16 @@ pub trait Sink: Send {
 
     fn append(&mut self, rows: Rows<'_>) -> Result<()> {
         rows.push_to(self)
+    }
+
+    /// The row from which it needs entries. An earlier run gave it those before.
+    fn first_row(&self) -> u64 {
+        0
+    }
+
+    /// It has all the entries before `row`, and none of that.
+    fn reach(&mut self, _row: u64) -> Result<()> {
+        Ok(())
     }
 
     /// The file that it fills, if any.
@@ -55,13 +65,28 @@ impl Rows<'_> {
     }
 }
 
-impl Sink for StoreWriter {
+/// A store, which a later run can take up at a row.
+pub struct Stored<'a> {
+    pub writer: StoreWriter,
+    pub first_row: u64,
+    pub site: Site<'a>,
+}
+
+impl Sink for Stored<'_> {
     #[inline(always)]
     fn push(&mut self, row: u32, column: u32, weight: f64) -> Result<()> {
-        StoreWriter::push(self, row, column, weight)
+        self.writer.push(row, column, weight)
+    }
+
+    fn first_row(&self) -> u64 {
+        self.first_row
+    }
+
+    fn reach(&mut self, row: u64) -> Result<()> {
+        self.writer.save(&row, self.site)
     }
 
     fn file(&self) -> Option<&File> {
-        Some(StoreWriter::file(self))
+        Some(self.writer.file())
     }
 }

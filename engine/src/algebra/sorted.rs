@@ -82,6 +82,11 @@ impl Sorted {
         let mut held = Slot::new(0, Buffer::new(self.block.bytes as usize)?);
         site.progress.begin("multiplying", a.stats().rows, Unit::Rows);
         for rows in Split::even(a.stats().rows, self.counts[0]).iter() {
+            let rows = rows.start.max(sink.first_row())..rows.end;
+            if rows.is_empty() {
+                continue;
+            }
+            sink.reach(rows.start)?;
             for block in Pieces::new(&[b], self.block, Hubs::Whole) {
                 self.list::<T>((a, &rows), (b, &block?), &mut held, &mut terms, site)?;
             }

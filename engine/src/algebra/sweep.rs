@@ -80,7 +80,11 @@ impl<'a> Sweep<'a> {
             )?;
             Ok([ends.0, columns.0, weights.0])
         };
+        let mut next_row = sink.first_row();
         self.run(pieces, make, |piece, parts, slot| {
+            if std::mem::replace(&mut next_row, piece.rows.end) == piece.rows.start {
+                sink.reach(piece.rows.start)?;
+            }
             let [ends, columns, weights] = parts.each_ref().map(|part| slot.bytes(part));
             let ends: &[u64] = cast_slice(ends);
             let len = ends[ends.len() - 1] as usize;

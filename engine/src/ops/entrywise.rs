@@ -82,8 +82,8 @@ impl Operation for Merge<'_> {
         let (outline, schedule, real) = self.plan(&task.scope())?;
         task.draft_rows(outline, |sink, shop| {
             let (isa, graphs) = (shop.cpu.isa, [&a, &b]);
-let sweep = Sweep::begin("merging", shop, &schedule, &graphs);
-            let pieces = sweep.pieces().map(|piece| {
+            let sweep = Sweep::begin("merging", shop, &schedule, &graphs);
+            let pieces = sweep.pieces().starting_at(sink.first_row())?.map(|piece| {
                 piece.map(|piece| {
                     let [a, b] = [0, 1].map(|side| piece.entries[side].end - piece.entries[side].start);
                     (piece, if self.intersects { a.min(b) } else { a + b })

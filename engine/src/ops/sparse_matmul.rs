@@ -184,7 +184,9 @@ impl Operation for BothSparse<'_> {
 
 /// Refuses a product that the disk is all but sure to be too small for.
 fn check_room(file: &File, [a, b]: [&Graph<'_>; 2], entry_bytes: u64) -> Result<()> {
-    let (room, size) = (file.room()?, |entries: u64| Bytes(entries.saturating_mul(entry_bytes)));
+    let (room, size) = (Bytes(file.room()?.0.saturating_add(file.size())), |entries: u64| {
+        Bytes(entries.saturating_mul(entry_bytes))
+    });
     if size(Estimate::most(a.stats(), b.stats())) <= room {
         return Ok(());
     }
@@ -232,6 +234,7 @@ fn multiply<T: Real>(
     };
     let pieces = sweep
         .pieces()
+        .starting_at(sink.first_row())?
         .flat_map(|piece| piece.and_then(&mut divide).unwrap_or_else(|error| vec![Err(error)]));
     sweep.fill_rows(pieces, sink, |slabs, scratch, room| {
         Accumulator::new(scratch, width as usize).multiply(isa, &slabs[0], b, room);

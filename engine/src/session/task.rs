@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Error, Result, StepReport,
-    algebra::Sink,
+    algebra::{Sink, Stored},
     copy::densify,
     graph::Graph,
     host::Workshop,
@@ -221,10 +221,12 @@ impl<'a> Task<'_, 'a> {
                 Ok(arrays.end(shape)?)
             }
             to => {
-                let write = |file, _: Site<'_>| {
-                    let mut writer = StoreWriter::new(file, shape, stats.weights, Codec::Raw)?;
-                    make(&mut writer, &shop)?;
-                    Ok(writer.finish()?)
+                let write = |file, site: Site<'_>| {
+                    let (writer, row) =
+                        StoreWriter::resume(file, shape, stats.weights, Codec::Raw, site)?;
+                    let mut sink = Stored { writer, first_row: row.unwrap_or(0), site };
+                    make(&mut sink, &shop)?;
+                    Ok(sink.writer.finish()?)
                 };
                 self.drafts.store(self.wired.step, to, write, site)
             }
