@@ -123,6 +123,16 @@ impl<'a> Dense<'a> {
         }
     }
 
+    /// Some of its rows. It must be one panel, in a file.
+    pub fn rows(&self, rows: Range<u64>) -> Self {
+        let (Backing::File { file, start }, 1) = (&self.backing, self.panels.parts()) else {
+            panic!("only the rows of a file in C order lie together")
+        };
+        let start = start + rows.start * self.shape.columns() * self.dtype.size() as u64;
+        let shape = self.shape.with_rows(rows.end - rows.start).expect("it is smaller");
+        Self::in_file(file.clone(), start, shape, self.dtype, self.panels)
+    }
+
     fn in_c_order(backing: Backing<'a>, shape: Shape, dtype: Dtype) -> Self {
         Self { backing, panels: Split::even(shape.columns(), shape.batch()), shape, dtype }
     }

@@ -16,7 +16,7 @@ use std::{
 use memmap2::{Advice, Mmap, MmapOptions};
 use spmill_matrix::Bytes;
 
-use crate::{Error, Result, cache::Share};
+use crate::{Error, Result, cache::Share, dense::TRANSIT};
 
 /// One job's use of storage.
 #[derive(Debug)]
@@ -25,6 +25,8 @@ pub struct Disk {
     written: AtomicU64,
     /// Page cache that no file has claimed yet.
     unclaimed: Arc<AtomicU64>,
+    /// What sets its drafts apart, where other runs may be making the same results.
+    pub(crate) tag: OnceLock<String>,
 }
 
 impl Disk {
@@ -32,7 +34,12 @@ impl Disk {
     /// its pages dropped after each use. Without a limit, the system decides.
     pub fn new(page_cache: Option<Bytes>) -> Arc<Self> {
         let unclaimed = Arc::new(page_cache.map_or(u64::MAX, |limit| limit.0).into());
-        Arc::new(Self { read: 0.into(), written: 0.into(), unclaimed })
+        Arc::new(Self { read: 0.into(), written: 0.into(), unclaimed, tag: OnceLock::new() })
+    }
+
+    /// Gives its drafts names that no run with another `tag` uses.
+    pub fn tag_drafts(&self, tag: &str) {
+        self.tag.get_or_init(|| format!(".{tag}"));
     }
 
     /// The bytes read or mapped so far.
@@ -202,6 +209,12 @@ impl File {
     /// Writes from `at` on, in order. Wrap it in a buffer for small writes.
     pub fn writer(&self, at: u64) -> Cursor {
         self.reader(at)
+    }
+
+    /// Writes all of it to another.
+    pub(crate) fn copy_to(&self, to: &Self) -> Result<()> {
+        let mut from = io::BufReader::with_capacity(TRANSIT, self.reader(0));
+        io::copy(&mut from, &mut to.writer(0)).map(drop).map_err(Error::io("write", to.path()))
     }
 
     /// Waits until everything written is on the disk.

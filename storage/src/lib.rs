@@ -37,3 +37,8 @@ pub use site::{Progress, Site, Unit, Unwatched};
 pub use sort::{Record, Sorter};
 pub use sparse::{Listed, sparsify, transpose};
 pub use store::{Store, StoreReader, StoreWriter};
+
+/// A short name for a long one.
+pub fn fingerprint(bytes: &[u8]) -> u64 {
+    twox_hash::XxHash3_64::oneshot(bytes)
+}

@@ -30,7 +30,8 @@ impl Staged {
 
     /// The same, with whatever an earlier run left in it.
     pub(crate) fn resume(disk: &Arc<Disk>, path: &Path) -> Result<Self> {
-        let partial = partial(path).ok_or_else(|| Error::invalid(path, "name a file to write"))?;
+        let partial =
+            partial(disk, path).ok_or_else(|| Error::invalid(path, "name a file to write"))?;
         // Renaming would replace the link or the device itself.
         if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
             return Err(Error::invalid(
@@ -49,6 +50,11 @@ impl Staged {
         &self.file
     }
 
+    /// Where it is until it is published.
+    pub(crate) fn partial(&self) -> &Path {
+        &self.partial
+    }
+
     /// Waits until the contents are on the disk. Publishing changes nothing in what this returns.
     pub fn sync(&self) -> Result<fs::Metadata> {
         self.file.sync()
@@ -60,8 +66,7 @@ impl Staged {
         let path = self.file.path();
         fs::rename(&self.partial, path).map_err(Error::io("create", path))?;
         self.stays = true;
-        let folder = folder_of(path);
-        fs::File::open(folder).and_then(|f| f.sync_all()).map_err(Error::io("sync", folder))?;
+        sync_folder(folder_of(path))?;
         Ok(self.file.clone())
     }
 }
@@ -76,12 +81,14 @@ impl Drop for Staged {
 
 /// Where the file that will be `path` is written. It is always the same, so that a run takes over what
 /// a killed run left.
-fn partial(path: &Path) -> Option<PathBuf> {
-    Some(path.with_file_name(OsString::from_iter([
-        ".".as_ref(),
-        path.file_name()?,
-        ".part".as_ref(),
-    ])))
+fn partial(disk: &Disk, path: &Path) -> Option<PathBuf> {
+    let tag = disk.tag.get().map_or("", String::as_str);
+    let parts = [".".as_ref(), path.file_name()?, tag.as_ref(), ".part".as_ref()];
+    Some(path.with_file_name(OsString::from_iter(parts)))
+}
+
+pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
+    fs::File::open(folder).and_then(|open| open.sync_all()).map_err(Error::io("sync", folder))
 }
 
 /// Opens or makes a file, unless another run has it. No other will, until it is closed.
@@ -97,11 +104,13 @@ fn is_at(file: io::Result<fs::Metadata>, path: &Path) -> bool {
     file.is_ok_and(|file| fs::symlink_metadata(path).is_ok_and(|found| found.ino() == file.ino()))
 }
 
-/// Deletes what was staged for `path`, if it is our `open` file or nobody's.
-pub(crate) fn discard(path: &Path, open: Option<&File>) {
-    let Some(partial) = partial(path).filter(|partial| partial.exists()) else { return };
-    let held = lock(&partial).ok().flatten();
-    if held.is_some() || open.is_some_and(|file| is_at(file.metadata(), &partial)) {
+/// Deletes a staged file, if it is our `open` one or nobody's.
+pub(crate) fn discard(partial: &Path, open: Option<&File>) {
+    if !partial.exists() {
+        return;
+    }
+    let held = lock(partial).ok().flatten();
+    if held.is_some() || open.is_some_and(|file| is_at(file.metadata(), partial)) {
         fs::remove_file(partial).ok();
     }
 }

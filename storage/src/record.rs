@@ -13,9 +13,8 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use twox_hash::XxHash3_64;
 
-use crate::{Disk, Error, File, Result, Staged, envelope, folder_of};
+use crate::{Disk, Error, File, Result, Staged, envelope, fingerprint, folder_of};
 
 const MAGIC: &[u8; 8] = b"spmilljb";
 const VERSION: u32 = 1;
@@ -77,16 +76,21 @@ impl Ledger {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Standing::Absent),
             found => found.map_err(Error::io("write", path))?,
         };
-        let bytes = fs::read(self.record_of(path)).ok();
-        let found = bytes.and_then(|bytes| envelope::unseal::<Record>(MAGIC, VERSION, &bytes).ok());
-        let ours = found.is_some() && found == self.record(&metadata);
+        let read = |path| envelope::unseal::<Record>(MAGIC, VERSION, &fs::read(path).ok()?).ok();
+        let mut found = [self.record_of(path), self.beside(path)].into_iter().filter_map(read);
+        let ours = self.record(&metadata).is_some_and(|record| found.any(|found| found == record));
         Ok(if ours { Standing::Ours } else { Standing::Foreign })
     }
 
     /// Records a complete result as this job's, and gives it its name.
     pub fn publish(&self, disk: &Arc<Disk>, result: Staged) -> Result<File> {
         if let Some(record) = self.record(&result.sync()?) {
-            let staged = Staged::begin(disk, &self.record_of(result.file().path()))?;
+            let path = result.file().path();
+            let is_shard = disk.tag.get().is_some();
+            let staged = Staged::begin(
+                disk,
+                &if is_shard { self.beside(path) } else { self.record_of(path) },
+            )?;
             staged.file().write_at(0, &envelope::seal(MAGIC, VERSION, &record))?;
             staged.publish()?;
         }
@@ -102,10 +106,20 @@ impl Ledger {
         self.record_of(path).with_extension("work")
     }
 
+    /// The folder in which its shards meet. It is beside the result, which they can all reach.
+    pub fn depots_of(&self, path: &Path) -> PathBuf {
+        self.beside(path).with_extension("shards")
+    }
+
+    /// The record's path if no folder is given, which is where shards keep it whatever they are given.
+    fn beside(&self, path: &Path) -> PathBuf {
+        folder_of(path).join(HOME).join(self.record_of(path).file_name().unwrap_or_default())
+    }
+
     /// Named by the whole path, because results from many folders may share one home.
     fn record_of(&self, path: &Path) -> PathBuf {
         let whole = resolved(folder_of(path)).join(path.file_name().unwrap_or(OsStr::new("")));
-        let name = format!("{:016x}.job", XxHash3_64::oneshot(whole.as_os_str().as_bytes()));
+        let name = format!("{:016x}.job", fingerprint(whole.as_os_str().as_bytes()));
         self.home(path).join(name)
     }
 }

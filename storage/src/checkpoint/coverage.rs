@@ -21,6 +21,11 @@ impl Coverage {
         self.0.iter().map(|(&start, &(end, crc))| (start..end, crc))
     }
 
+    /// The bytes that are written.
+    pub fn bytes(&self) -> u64 {
+        self.extents().map(|(range, _)| range.end - range.start).sum()
+    }
+
     /// The first byte from `at` on that is not written.
     pub fn reach(&self, mut at: u64) -> u64 {
         while let Some((_, &(end, _))) = self.0.range(..=at).next_back().filter(|e| e.1.0 > at) {

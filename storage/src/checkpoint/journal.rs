@@ -10,6 +10,7 @@ use std::{
 
 use super::{
     Shelf,
+    depot::Depot,
     record::{Place, Record},
 };
 use crate::{Disk, Error, Result, Staged, publish};
@@ -56,6 +57,8 @@ pub(super) struct Shared {
 #[derive(Debug, Default)]
 pub(super) struct State {
     pub record: Record,
+    /// What other shards have shared, if this is one.
+    pub depot: Option<Depot>,
     /// The checkpoints so far, counting one that was resumed.
     pub rounds: u64,
     lock: Option<fs::File>,
@@ -74,14 +77,14 @@ impl Journal {
         job: &str,
         afresh: bool,
     ) -> Result<(Self, Found)> {
-        let record = Record { job: job.into(), ..Record::default() };
+        let record = Record { subject: job.into(), ..Record::default() };
         let mut state = State { record, ..State::default() };
         state.lock = folder.is_dir().then(|| lock(&folder)).transpose()?;
         let found = match fs::read(folder.join(RECORD)).map(|bytes| Record::read(&bytes)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Found::Nothing,
             Err(error) => return Err(Error::io("read", &folder.join(RECORD))(error)),
             Ok(Err(problem)) => Found::Unreadable(problem),
-            Ok(Ok(record)) if record.job != job => Found::Other(record.job),
+            Ok(Ok(record)) if record.subject != job => Found::Other(record.subject),
             Ok(Ok(_)) if afresh => Found::Nothing,
             Ok(Ok(record)) => {
                 (state.record, state.rounds) = (record, 1);
@@ -95,6 +98,11 @@ impl Journal {
         Ok((Self(Arc::new(Shared { disk, folder, state, ended, written, wait })), found))
     }
 
+    /// Lets it find what other journals have [shared](Shelf::share) in `folder`, and share there too.
+    pub fn join(&self, folder: PathBuf) {
+        self.0.state().depot = Some(Depot::read(folder));
+    }
+
     /// The shelf that holds all others.
     pub fn shelf(&self) -> Shelf {
         Shelf::of(&self.0)
@@ -103,6 +111,13 @@ impl Journal {
     /// Takes the folder, clears it of what this run has no use for, and starts to write checkpoints.
     pub fn begin(&self) -> Result<()> {
         self.0.begun().map(drop)
+    }
+
+    /// Deletes the journal in `folder`, whatever its job, unless a run has it.
+    pub fn discard(folder: PathBuf) {
+        if let Ok((journal, _)) = Self::open(&Disk::new(None), folder, "", true) {
+            journal.0.remove();
+        }
     }
 
     /// Deletes all that the job kept: it is done, or can never be.

@@ -8,6 +8,7 @@
 //! wrong, and syncing only decides how much of it outlives a loss of power.
 
 mod coverage;
+mod depot;
 mod journal;
 mod record;
 mod shelf;
@@ -16,5 +17,5 @@ mod trail;
 pub(crate) use self::{coverage::Coverage, journal::Watch, trail::Trail};
 pub use self::{
     journal::{Found, Journal},
-    shelf::Shelf,
+    shelf::{Shelf, Turn},
 };

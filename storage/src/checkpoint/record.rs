@@ -1,12 +1,6 @@
 //! The list of what a job keeps: as it runs, and as it is written down.
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsStr,
-    fs, mem,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, ffi::OsStr, fs, mem, os::unix::ffi::OsStrExt, path::Path};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,22 +17,20 @@ const VERSION: u32 = 1;
 pub enum Place {
     /// In the job's folder, under a name that is never used again.
     Own(String),
-    /// Beside the result with this path, which it will become.
+    /// At this path, beside the result that it will become.
     Draft(Vec<u8>),
 }
 
 impl Place {
-    pub fn draft(result: &Path) -> Self {
-        Self::Draft(result.as_os_str().as_bytes().into())
+    pub fn draft(path: &Path) -> Self {
+        Self::Draft(path.as_os_str().as_bytes().into())
     }
 
     /// Deletes the file, of which `open` is any handle that this run has.
     pub fn delete(&self, folder: &Path, open: Option<&File>) {
         match self {
             Self::Own(name) => drop(fs::remove_file(folder.join(name))),
-            Self::Draft(result) => {
-                publish::discard(&PathBuf::from(OsStr::from_bytes(result)), open)
-            }
+            Self::Draft(path) => publish::discard(OsStr::from_bytes(path).as_ref(), open),
         }
     }
 }
@@ -71,8 +63,8 @@ pub struct Item {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Record {
-    /// The job's steps and inputs, as text.
-    pub job: String,
+    /// The job's steps and inputs as text or, in a depot, the name of a shelf.
+    pub subject: String,
     pub items: BTreeMap<String, Item>,
     /// Files to delete once a checkpoint no longer lists them.
     #[serde(skip)]

@@ -1,16 +1,19 @@
 //! A named place in a journal.
 
+mod shared;
+
 use std::{
     collections::BTreeSet,
-    fmt, fs, mem,
+    fmt, fs,
     path::{self, Path},
     sync::{Arc, Weak},
 };
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Coverage, Watch, journal::Shared, record::Place};
-use crate::{Error, File, Result, Site, Staged, Unit, envelope};
+pub use self::shared::Turn;
+use super::{Watch, journal::Shared, record::Place};
+use crate::{Error, File, Result, Site, Staged, envelope};
 
 /// A place for one file, one small note, and further shelves. That of a job without a journal keeps
 /// nothing, and its files are plain scratch, so work is written once for both.
@@ -87,12 +90,18 @@ impl Shelf {
 
     /// Its note, if it has one.
     pub fn noted<T: DeserializeOwned>(&self) -> Option<T> {
-        envelope::decode(&self.journal.upgrade()?.state().record.get(&self.name)?.note)
+        let journal = self.journal.upgrade()?;
+        let state = &mut *journal.state();
+        let shared = state.depot.as_mut().and_then(|depot| Some(&*depot.get(&self.name)?.1));
+        envelope::decode(&shared.or(state.record.get(&self.name))?.note)
     }
 
     /// Its file, with as much of what was written to it as is sound. Any other part is to be written.
     pub fn file(&self, site: Site<'_>) -> Result<File> {
         let Some(journal) = self.journal.upgrade() else { return site.scratch_file() };
+        if let Some(shared) = self.shared_file(&journal, site)? {
+            return Ok(shared);
+        }
         let known = journal.begun()?.record.get(&self.name).cloned().unwrap_or_default();
         if let Some(file) = known.file {
             return Ok(file);
@@ -117,9 +126,10 @@ impl Shelf {
     /// As [`file`](Self::file), for one that will be published as `path`.
     pub fn draft(&self, path: &Path, site: Site<'_>) -> Result<Staged> {
         let Some(journal) = self.journal.upgrade() else { return Staged::begin(site.disk, path) };
-        let place = Place::draft(&path::absolute(path).map_err(Error::io("find", path))?);
         drop(journal.begun()?);
         let staged = Staged::resume(site.disk, path)?;
+        let place =
+            Place::draft(&path::absolute(staged.partial()).map_err(Error::io("find", path))?);
         self.hold(&journal, staged.file(), place, site).map(|()| staged)
     }
 
@@ -145,24 +155,8 @@ impl Shelf {
         let claimed = item.claimed.clone();
         drop(state);
 
-        let size = file.take_over()?;
-        let total = claimed.extents().map(|(range, _)| range.end - range.start).sum();
-        if total > 0 {
-            site.progress.begin("checking the checkpoint", total, Unit::Bytes);
-        }
-        let (mut sound, mut end, mut damaged) = (Coverage::default(), 0, false);
-        for (range, crc) in claimed.extents() {
-            if range.end <= size && file.checksum(range.clone(), site.progress)? == crc {
-                end = range.end;
-                sound.add(range, crc);
-            } else if !mem::replace(&mut damaged, true) && size > 0 {
-                let path = file.path().display();
-                site.progress.note(&format!(
-                    "some of the checkpoint of {path} is damaged, and is computed again"
-                ));
-            }
-        }
-        file.truncate(end)?;
+        let sound = file.check(&claimed, site.progress)?;
+        file.truncate(sound.extents().last().map_or(0, |(range, _)| range.end))?;
         file.keep(sound, Watch(self.journal.clone()));
         journal.state().record.entry(&self.name).file = Some(file.clone());
         Ok(())

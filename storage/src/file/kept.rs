@@ -9,7 +9,7 @@ use rustix::fs::{Advice, fadvise};
 
 use super::File;
 use crate::{
-    Error, Progress, Result, Unwatched, cache,
+    Error, Progress, Result, Unit, Unwatched, cache,
     checkpoint::{Coverage, Watch},
     dense::TRANSIT,
 };
@@ -74,20 +74,37 @@ impl File {
         self.0.kept.get().map(|kept| kept.coverage().clone()).unwrap_or_default()
     }
 
-    /// Counts what an earlier run left in the file as its own, and returns its size.
-    pub(crate) fn take_over(&self) -> Result<u64> {
+    /// The part of what another run `claimed` to have written that is there, and sound.
+    pub(crate) fn check(&self, claimed: &Coverage, progress: &dyn Progress) -> Result<Coverage> {
         let size = self.metadata().map_err(Error::io("inspect", self.path()))?.len();
+        if size == 0 {
+            return Ok(Coverage::default());
+        }
         // Pages whose write-back failed stay in the cache as if it had not, so a result is checked
         // against the disk.
-        if self.0.durable && size > 0 {
+        if self.0.durable {
             fadvise(&self.0.file, 0, None, Advice::DontNeed).ok();
         }
         self.grow_to(size);
-        Ok(size)
+        progress.begin("checking the checkpoint", claimed.bytes(), Unit::Bytes);
+        let (mut sound, mut damaged) = (Coverage::default(), false);
+        for (range, crc) in claimed.extents() {
+            match range.end <= size && self.checksum(range.clone(), progress)? == crc {
+                true => sound.add(range, crc),
+                false => damaged = true,
+            }
+        }
+        if damaged {
+            let path = self.path().display();
+            progress.note(&format!(
+                "some of the checkpoint of {path} is damaged, and is computed again"
+            ));
+        }
+        Ok(sound)
     }
 
     /// The CRC-32 of a range, whose bytes count as progress.
-    pub(crate) fn checksum(&self, range: Range<u64>, progress: &dyn Progress) -> Result<u32> {
+    fn checksum(&self, range: Range<u64>, progress: &dyn Progress) -> Result<u32> {
         let (mut crc, mut buffer) = (crc32fast::Hasher::new(), Vec::new());
         for at in range.clone().step_by(TRANSIT) {
             buffer.resize((range.end - at).min(TRANSIT as u64) as usize, 0);
