@@ -15,10 +15,6 @@ impl Clock {
         self.0.get(stream).copied().unwrap_or(0)
     }
 
-    pub fn total(&self) -> u64 {
-        self.0.iter().sum()
-    }
-
     pub fn tick(&mut self, stream: usize) {
         self.widen(stream + 1);
         self.0[stream] += 1;

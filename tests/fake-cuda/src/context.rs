@@ -5,13 +5,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::clock::{Clock, Operation};
 use crate::handles::{Handle, Table};
 use crate::memory::{Access, device, pinned};
 use crate::ptx::{self, Kernel, Launch, Shape};
 use crate::schedule::{Mark, Schedule, Work};
-use crate::{Code, Config, Kind, Result, Wait};
+use crate::{Code, Config, Error, Kind, Result, Wait};
 
 /// What a program has done with a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -34,7 +35,8 @@ pub struct Counts {
 
 struct Event {
     timed: bool,
-    mark: Option<Mark>,
+    /// Its latest record, and when the host made that.
+    record: Option<(Mark, Instant)>,
 }
 
 /// A device's primary context, and everything that it owns.
@@ -184,7 +186,7 @@ impl Context {
 
     /// Creates an event. Only `timed` ones serve for [`Self::elapsed_ms`].
     pub fn create_event(&mut self, timed: bool) -> Handle {
-        self.events.insert(Event { timed, mark: None })
+        self.events.insert(Event { timed, record: None })
     }
 
     /// Destroys an event. Waits that were made on it still hold.
@@ -194,7 +196,8 @@ impl Context {
 
     /// Points an event at the present end of a stream.
     pub fn record(&mut self, event: Handle, stream: Handle) -> Result {
-        self.events.get_mut(event)?.mark = Some(self.schedule.mark(self.stream(stream)?));
+        let mark = self.schedule.mark(self.stream(stream)?);
+        self.events.get_mut(event)?.record = Some((mark, Instant::now()));
         Ok(())
     }
 
@@ -215,18 +218,22 @@ impl Context {
         Err(Code::NOT_READY.into())
     }
 
-    /// A made-up time between two events: a microsecond for each operation. Both are `NOT_READY`
-    /// until the host has waited for them, since a device may be as slow as it likes.
+    /// The wall-clock time from when one event's stream reached it to when another's did. Each is
+    /// `NOT_READY` until the host has waited for it, since a device may be as slow as it likes.
     pub fn elapsed_ms(&self, start: Handle, end: Handle) -> Result<f32> {
-        let time = |event| match self.events.get(event)? {
-            Event { timed: true, mark: Some(Mark { clock, .. }) } => {
-                // A refusal here would hide the harm that a dropped wait is meant to show.
-                let over = self.schedule.known().covers(clock) || self.drops_host_waits();
-                if over { Ok(clock.total() as f64 / 1e3) } else { Err(Code::NOT_READY.into()) }
-            }
-            _ => Err(Kind::Misuse.because("timing an event that is untimed or was never recorded")),
+        let record = |event| match self.events.get(event)? {
+            Event { timed: true, record: Some(record) } => Ok(record),
+            _ => Err(Error::from(Code::INVALID_HANDLE)),
         };
-        Ok((time(end)? - time(start)?) as f32)
+        let reached = |(Mark { clock, .. }, recorded): &(Mark, Instant)| {
+            // A refusal here would hide the harm that a dropped wait is meant to show.
+            let over = self.schedule.known().covers(clock) || self.drops_host_waits();
+            over.then(|| self.schedule.finish_times(clock).fold(*recorded, Instant::max))
+        };
+        let (start, end) = (record(start)?, record(end)?);
+        let (start, end) = reached(start).zip(reached(end)).ok_or(Code::NOT_READY)?;
+        // One of the two differences saturates at zero.
+        Ok(1e3 * ((end - start).as_secs_f32() - (start - end).as_secs_f32()))
     }
 
     // ---- Kernels ----
@@ -282,7 +289,13 @@ impl Context {
     }
 
     fn mark(&self, event: Handle) -> Result<Mark> {
-        Ok(self.events.get(event)?.mark.clone().unwrap_or_default())
+        Ok(self
+            .events
+            .get(event)?
+            .record
+            .as_ref()
+            .map(|(mark, _)| mark.clone())
+            .unwrap_or_default())
     }
 
     fn drops_host_waits(&self) -> bool {
@@ -322,6 +335,7 @@ impl Context {
             Work::Download(from, to) => self.pinned.write(&to, &self.device.read(&from))?,
             Work::Launch(launch) => self.device.run(&launch, &operation, &settled)?,
         }
+        self.schedule.finish(&operation);
         Ok(true)
     }
 }

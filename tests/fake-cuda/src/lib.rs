@@ -10,6 +10,9 @@
 //! their PTX. Ordering is checked with vector clocks, so a race is found whichever order ran. It
 //! says nothing about speed, or about the process's use of host memory.
 //!
+//! A timed event takes the wall-clock instant at which its stream reaches it. The time between two
+//! thus includes any for which the work lay deferred, or other streams' work ran.
+//!
 //! Cargo puts its output directories on the library path of whatever it runs. Once this crate is
 //! built, a test that wants the real driver, or none, must take them off `LD_LIBRARY_PATH`.
 //!

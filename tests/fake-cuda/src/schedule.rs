@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::clock::{Clock, Operation};
 use crate::memory::{device, pinned};
@@ -38,6 +39,8 @@ struct Stream {
     /// Waits made since then. Whether one is dropped depends on the work that comes next.
     waits: Vec<Mark>,
     queue: VecDeque<(Arc<Operation>, Work)>,
+    /// When each of its operations ended.
+    finished: Vec<Instant>,
 }
 
 pub struct Schedule {
@@ -79,7 +82,7 @@ impl Schedule {
             Work::Launch(launch) => (Stage::Kernel, launch.name()),
             Work::Download(..) => (Stage::Download, "download"),
         };
-        let Stream { end, waits, queue } = &mut self.streams[stream];
+        let Stream { end, waits, queue, .. } = &mut self.streams[stream];
         end.clock.join(&self.known);
         for wait in waits.drain(..) {
             let dropped = matches!(
@@ -112,7 +115,7 @@ impl Schedule {
         self.streams[stream].waits.push(mark);
     }
 
-    /// Takes one operation that is free to start, which the caller must run at once.
+    /// Takes one operation that is free to start, which the caller must run at once and finish.
     pub fn next(&mut self) -> Option<(Arc<Operation>, Work)> {
         let ready = self.heads().filter(|head| self.done.covers(&head.after));
         let ready: Vec<_> = ready.map(|head| head.stream).collect();
@@ -120,8 +123,19 @@ impl Schedule {
             return None;
         }
         let stream = ready[self.random.below(ready.len())];
-        self.done.tick(stream);
         self.streams[stream].queue.pop_front()
+    }
+
+    pub fn finish(&mut self, operation: &Operation) {
+        self.done.tick(operation.stream);
+        self.streams[operation.stream].finished.push(Instant::now());
+    }
+
+    /// For each stream, when the last of its operations in `clock` ended, if it has.
+    pub fn finish_times(&self, clock: &Clock) -> impl Iterator<Item = Instant> {
+        self.streams.iter().enumerate().filter_map(|(number, stream)| {
+            stream.finished.get(clock.of(number).checked_sub(1)? as usize).copied()
+        })
     }
 
     /// Draws whether to run an operation now, though nobody waits for it.

@@ -6,3 +6,4 @@ mod memory;
 mod ordering;
 mod process;
 mod rig;
+mod timing;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use cuda::{Code, Config, Kind, Result, Wait};
+use cuda::{Config, Kind, Result, Wait};
 
 use crate::rig::{Rig, SEEDS, assert_caught, assert_violation, bytes_of, one_block};
 
@@ -131,18 +131,4 @@ fn polling_ends_and_the_seed_decides_when() {
     let counts: Vec<_> = SEEDS.map(polls).collect();
     assert_eq!(counts, SEEDS.map(polls).collect::<Vec<_>>());
     assert!(counts.iter().collect::<HashSet<_>>().len() > 3, "{counts:?}");
-}
-
-#[test]
-fn elapsed_time_needs_timed_events_and_a_wait() {
-    let mut rig = Rig::seeded(3);
-    let (stream, device) = (rig.streams[0], rig.allocate(4).unwrap());
-    let [start, end, untimed] = [true, true, false].map(|timed| rig.create_event(timed));
-    rig.record(start, stream).unwrap();
-    rig.increment(1, [device, device, 1], stream).unwrap();
-    rig.record(end, stream).and(rig.record(untimed, stream)).unwrap();
-    assert_eq!(rig.elapsed_ms(start, end), Err(Code::NOT_READY.into()));
-    rig.synchronize_event(end).unwrap();
-    assert_eq!(rig.elapsed_ms(start, end), Ok(0.001));
-    assert_violation(rig.elapsed_ms(start, untimed), Kind::Misuse, "untimed");
 }
