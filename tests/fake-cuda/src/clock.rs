@@ -52,8 +52,9 @@ impl Clock {
 #[derive(Debug)]
 pub struct Operation {
     pub name: String,
-    /// Streams are numbered from 0 as they are created.
+    /// Streams are numbered from 0 as they are created, on any device.
     pub stream: usize,
+    pub device: usize,
     /// What must finish before it starts.
     pub after: Clock,
 }
@@ -70,6 +71,7 @@ impl Operation {
 
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (operation {} of stream {})", self.name, self.index(), self.stream)
+        let Self { name, stream, device, .. } = self;
+        write!(f, "{name} (operation {} of stream {stream}, on device {device})", self.index())
     }
 }

@@ -1,23 +1,30 @@
-//! What a test may choose about a device.
+//! What a test may choose about a machine.
 
 use std::str::FromStr;
 
-/// The settings of one device.
-#[derive(Clone, Copy, Debug)]
+/// The settings that all devices share.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Config {
     /// Chooses among the legal orders of work.
     pub seed: u64,
-    /// Bytes of device memory.
-    pub memory: usize,
-    /// Bytes of device memory that the program promised to stay within.
-    pub budget: Option<usize>,
     /// The waits to ignore, as if the program had left them out.
     pub dropped_wait: Option<Wait>,
 }
 
-impl Default for Config {
+/// The memory of one device, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// What it says that it has.
+    pub memory: usize,
+    /// What it will give, if that is less, as when another process has taken the rest since.
+    pub real_memory: Option<usize>,
+    /// What the program promised to stay within.
+    pub budget: Option<usize>,
+}
+
+impl Default for Capacity {
     fn default() -> Self {
-        Self { seed: 0, memory: 1 << 30, budget: None, dropped_wait: None }
+        Self { memory: 1 << 30, real_memory: None, budget: None }
     }
 }
 

@@ -75,6 +75,8 @@ pub enum Kind {
     StrayAccess,
     /// An access that is not aligned to its size.
     MisalignedAccess,
+    /// What one device owns is used on another.
+    WrongDevice,
     /// A call that no correct program makes.
     Misuse,
     /// An instruction that cannot be interpreted exactly.
@@ -87,6 +89,15 @@ impl Kind {
     pub(crate) fn because(self, details: impl Into<String>) -> Error {
         Error::Violation(Violation { kind: self, details: details.into() })
     }
+}
+
+pub(crate) fn wrong_device(
+    what: impl fmt::Display,
+    owner: usize,
+    used: &str,
+    user: usize,
+) -> Error {
+    Kind::WrongDevice.because(format!("{what}, of device {owner}, is {used} of device {user}"))
 }
 
 /// A bug in the program. It displays as the one line that reports it.
@@ -110,6 +121,7 @@ impl fmt::Display for Violation {
             Kind::EarlyReuse => "early reuse",
             Kind::StrayAccess => "stray access",
             Kind::MisalignedAccess => "misaligned access",
+            Kind::WrongDevice => "wrong device",
             Kind::Misuse => "misuse",
             Kind::UnknownOpcode => "unknown opcode",
             Kind::Budget => "budget",

@@ -1,11 +1,12 @@
 //! The opaque names by which a program holds streams, events, modules and functions.
 //!
-//! No handle is issued twice in a process, so one that is stale, of the wrong sort or from another
-//! context is never mistaken for a live one.
+//! No handle is issued twice in a process, so one that is stale or of the wrong sort is never
+//! mistaken for a live one.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::error::wrong_device;
 use crate::{Error, Kind, Result};
 
 /// A `CUstream`, `CUevent`, `CUmodule` or `CUfunction`.
@@ -13,10 +14,10 @@ use crate::{Error, Kind, Result};
 #[repr(transparent)]
 pub struct Handle(pub usize);
 
-/// The live objects of one sort.
+/// The live objects of one sort, each with the device that owns it.
 pub struct Table<T> {
     sort: &'static str,
-    live: HashMap<Handle, T>,
+    live: HashMap<Handle, (usize, T)>,
 }
 
 impl<T> Table<T> {
@@ -24,24 +25,46 @@ impl<T> Table<T> {
         Self { sort, live: HashMap::new() }
     }
 
-    pub fn insert(&mut self, object: T) -> Handle {
+    pub fn insert(&mut self, owner: usize, object: T) -> Handle {
         // Small numbers name the default streams.
         static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
         let handle = Handle(NEXT.fetch_add(0x10, Ordering::Relaxed));
-        self.live.insert(handle, object);
+        self.live.insert(handle, (owner, object));
         handle
     }
 
     pub fn get(&self, handle: Handle) -> Result<&T> {
-        self.live.get(&handle).ok_or_else(|| dead(self.sort, handle))
+        self.live.get(&handle).map(|(_, object)| object).ok_or_else(|| dead(self.sort, handle))
     }
 
     pub fn get_mut(&mut self, handle: Handle) -> Result<&mut T> {
-        self.live.get_mut(&handle).ok_or_else(|| dead(self.sort, handle))
+        self.live.get_mut(&handle).map(|(_, object)| object).ok_or_else(|| dead(self.sort, handle))
     }
 
     pub fn remove(&mut self, handle: Handle) -> Result<T> {
-        self.live.remove(&handle).ok_or_else(|| dead(self.sort, handle))
+        self.live.remove(&handle).map(|(_, object)| object).ok_or_else(|| dead(self.sort, handle))
+    }
+
+    pub fn remove_all(&mut self, device: usize) {
+        self.live.retain(|_, (owner, _)| *owner != device);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.live.is_empty()
+    }
+
+    pub fn owner(&self, handle: Handle) -> Result<usize> {
+        self.live.get(&handle).map(|&(owner, _)| owner).ok_or_else(|| dead(self.sort, handle))
+    }
+
+    /// Only `device`'s own objects may be `used`, such as "launched on a stream", of that device.
+    pub fn check_owner(&self, handle: Handle, device: usize, used: &str) -> Result {
+        match self.owner(handle)? {
+            owner if owner == device => Ok(()),
+            owner => {
+                Err(wrong_device(format!("{} {:#x}", self.sort, handle.0), owner, used, device))
+            }
+        }
     }
 }
 

@@ -34,6 +34,7 @@ pub struct Mark {
 
 #[derive(Default)]
 struct Stream {
+    device: usize,
     /// The point after the last operation enqueued.
     end: Mark,
     /// Waits made since then. Whether one is dropped depends on the work that comes next.
@@ -67,8 +68,8 @@ impl Schedule {
         }
     }
 
-    pub fn add_stream(&mut self) -> usize {
-        self.streams.push(Stream::default());
+    pub fn add_stream(&mut self, device: usize) -> usize {
+        self.streams.push(Stream { device, ..Stream::default() });
         self.streams.len() - 1
     }
 
@@ -82,7 +83,7 @@ impl Schedule {
             Work::Launch(launch) => (Stage::Kernel, launch.name()),
             Work::Download(..) => (Stage::Download, "download"),
         };
-        let Stream { end, waits, queue, .. } = &mut self.streams[stream];
+        let Stream { device, end, waits, queue, .. } = &mut self.streams[stream];
         end.clock.join(&self.known);
         for wait in waits.drain(..) {
             let dropped = matches!(
@@ -95,7 +96,8 @@ impl Schedule {
                 end.clock.join(&wait.clock);
             }
         }
-        let operation = Arc::new(Operation { name: name.into(), stream, after: end.clock.clone() });
+        let (name, after) = (name.into(), end.clock.clone());
+        let operation = Arc::new(Operation { name, stream, device: *device, after });
         end.clock.tick(stream);
         end.follows = Some(stage);
         queue.push_back((operation.clone(), work));
@@ -109,6 +111,14 @@ impl Schedule {
         mark.clock.join(&self.known);
         waits.iter().for_each(|wait| mark.clock.join(&wait.clock));
         mark
+    }
+
+    /// What is over once all of a device's streams are, even those that were destroyed.
+    pub fn end_of(&self, device: usize) -> Clock {
+        let mut end = Clock::default();
+        let own = (0..self.streams.len()).filter(|&stream| self.streams[stream].device == device);
+        own.for_each(|stream| end.join(&self.mark(stream).clock));
+        end
     }
 
     pub fn wait(&mut self, stream: usize, mark: Mark) {

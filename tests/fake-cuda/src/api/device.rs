@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_uint};
 
 use super::IfFailing::{RunAnyway, Skip};
 use super::{CURRENT, Driver, Out, call, call_in_context, conclude, lock, put, put_text};
-use crate::{Code, Context, Shape};
+use crate::{Code, Machine, Shape};
 
 /// A `CUdevice`. C's is signed; unsigned, a negative ordinal is just one that is too large.
 type Ordinal = c_uint;
@@ -70,7 +70,7 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut u8, capacity: c_int, device: Ord
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceTotalMem_v2(bytes: Out<usize>, device: Ordinal) -> Code {
-    call(Skip, |driver| put(bytes, driver.device(device as usize)?.context.total_memory()))
+    call(Skip, |driver| put(bytes, driver.device(device as usize)?.total_memory()))
 }
 
 #[unsafe(no_mangle)]
@@ -127,5 +127,5 @@ extern "C" fn cuCtxGetCurrent(context: Out<usize>) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSynchronize() -> Code {
-    call_in_context(RunAnyway, Context::synchronize)
+    call_in_context(RunAnyway, Machine::synchronize)
 }

@@ -1,19 +1,17 @@
 //! What the process has one of: the settings from the environment, the devices and the log.
 
 use std::fmt::Display;
+use std::num::ParseIntError;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::{env, fs};
 
-use crate::{Code, Config, Context, Counts, Kind, Result};
-
-pub struct Device {
-    pub context: Context,
-    retains: usize,
-}
+use crate::{Capacity, Code, Config, Counts, Kind, Machine, Result};
 
 pub struct Driver {
-    devices: Vec<Device>,
+    machine: Machine,
+    /// How often each device's context is retained.
+    retains: Vec<usize>,
     calls: u64,
     failing_call: Option<u64>,
     log: Option<PathBuf>,
@@ -21,15 +19,14 @@ pub struct Driver {
 
 impl Driver {
     pub fn from_environment() -> Result<Self> {
-        let defaults = Config::default();
         let config = Config {
-            seed: setting("FAKE_CUDA_SEED")?.unwrap_or(defaults.seed),
-            memory: setting("FAKE_CUDA_MEMORY")?.unwrap_or(defaults.memory),
-            budget: setting("FAKE_CUDA_BUDGET")?,
+            seed: setting("FAKE_CUDA_SEED")?.unwrap_or_default(),
             dropped_wait: setting("FAKE_CUDA_DROP_WAIT")?,
         };
+        let capacities = capacities()?;
         let driver = Self {
-            devices: vec![Device { context: Context::new(config), retains: 0 }],
+            retains: vec![0; capacities.len()],
+            machine: Machine::new(config, capacities),
             calls: 0,
             failing_call: setting("FAKE_CUDA_FAIL")?,
             log: setting("FAKE_CUDA_LOG")?,
@@ -49,59 +46,94 @@ impl Driver {
     }
 
     pub fn device_count(&self) -> usize {
-        self.devices.len()
+        self.retains.len()
     }
 
-    pub fn device(&mut self, ordinal: usize) -> Result<&mut Device> {
-        self.devices.get_mut(ordinal).ok_or(Code::INVALID_DEVICE.into())
+    /// The machine, with this device current.
+    pub fn device(&mut self, ordinal: usize) -> Result<&mut Machine> {
+        self.retains.get(ordinal).ok_or(Code::INVALID_DEVICE)?;
+        Ok(self.machine.on(ordinal))
     }
 
-    /// The context of a device, which someone must be retaining.
-    pub fn retained(&mut self, ordinal: usize) -> Result<&mut Context> {
-        match self.devices.get_mut(ordinal) {
-            Some(Device { context, retains: 1.. }) => Ok(context),
+    /// The same, for a device whose context someone must be retaining.
+    pub fn retained(&mut self, ordinal: usize) -> Result<&mut Machine> {
+        match self.retains.get(ordinal) {
+            Some(1..) => self.device(ordinal),
             _ => Err(Kind::Misuse.because("the context is released, or was never retained")),
         }
     }
 
     pub fn retain(&mut self, ordinal: usize) -> Result {
-        self.device(ordinal)?.retains += 1;
+        *self.retains.get_mut(ordinal).ok_or(Code::INVALID_DEVICE)? += 1;
         Ok(())
     }
 
     pub fn release(&mut self, ordinal: usize) -> Result {
         self.retained(ordinal)?;
-        let device = &mut self.devices[ordinal];
-        device.retains -= 1;
-        if device.retains > 0 {
+        self.retains[ordinal] -= 1;
+        if self.retains[ordinal] > 0 {
             return Ok(());
         }
-        device.context.reset()?;
+        self.machine.on(ordinal).reset()?;
         self.write_log(&self.counts_as_json())
     }
 
-    /// Each count is a sum over the devices.
     fn counts_as_json(&self) -> String {
-        let field = |name: &str, count: fn(Counts) -> usize| {
-            let sum: usize = self.devices.iter().map(|device| count(device.context.counts())).sum();
-            format!("\"{name}\": {sum}")
-        };
-        let fields = [
-            field("launches", |counts| counts.launches),
-            field("bytes_uploaded", |counts| counts.bytes_uploaded),
-            field("bytes_downloaded", |counts| counts.bytes_downloaded),
-            field("peak_device_bytes", |counts| counts.peak_device_bytes),
-            field("pinned_bytes", |counts| counts.pinned_bytes),
-            field("streams_used", |counts| counts.streams_used),
-            field("leaked_allocations", |counts| counts.leaked_allocations),
-        ];
-        format!("{{{}, \"calls\": {}}}\n", fields.join(", "), self.calls)
+        let counts = self.machine.counts();
+        let each: Vec<_> = counts.chunks(1).map(|own| format!("{{{}}}", sums(own))).collect();
+        let (totals, calls, devices) = (sums(counts), self.calls, each.join(", "));
+        format!("{{{totals}, \"calls\": {calls}, \"devices\": [{devices}]}}\n")
     }
 
     fn write_log(&self, text: &str) -> Result {
         let Some(path) = &self.log else { return Ok(()) };
         fs::write(path, text)
             .map_err(|error| Kind::Misuse.because(format!("FAKE_CUDA_LOG={path:?}: {error}")))
+    }
+}
+
+/// The members of a JSON object, each a sum over `devices`.
+fn sums(devices: &[Counts]) -> String {
+    let field = |name: &str, count: fn(&Counts) -> usize| {
+        format!("\"{name}\": {}", devices.iter().map(count).sum::<usize>())
+    };
+    let fields = [
+        field("launches", |counts| counts.launches),
+        field("bytes_uploaded", |counts| counts.bytes_uploaded),
+        field("bytes_downloaded", |counts| counts.bytes_downloaded),
+        field("peak_device_bytes", |counts| counts.peak_device_bytes),
+        field("pinned_bytes", |counts| counts.pinned_bytes),
+        field("streams_used", |counts| counts.streams_used),
+        field("leaked_allocations", |counts| counts.leaked_allocations),
+    ];
+    fields.join(", ")
+}
+
+fn capacities() -> Result<Vec<Capacity>> {
+    let Sizes(memories) =
+        setting("FAKE_CUDA_MEMORY")?.unwrap_or(Sizes(vec![Capacity::default().memory]));
+    let count = memories.len();
+    let for_each_device = |name| match setting(name)? {
+        None => Ok(vec![None; count]),
+        Some(Sizes(sizes)) if sizes.len() == 1 || sizes.len() == count => {
+            Ok(sizes.into_iter().map(Some).cycle().take(count).collect())
+        }
+        Some(_) => Err(Kind::Misuse.because(format!("{name} needs one size, or one a device"))),
+    };
+    let real = for_each_device("FAKE_CUDA_REAL_MEMORY")?;
+    let budgets = for_each_device("FAKE_CUDA_BUDGET")?;
+    let capacity = |i| Capacity { memory: memories[i], real_memory: real[i], budget: budgets[i] };
+    Ok((0..count).map(capacity).collect())
+}
+
+/// Numbers of bytes, between commas.
+struct Sizes(Vec<usize>);
+
+impl FromStr for Sizes {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        text.split(',').map(str::parse).collect::<std::result::Result<_, _>>().map(Self)
     }
 }
 

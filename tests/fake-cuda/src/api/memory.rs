@@ -7,40 +7,43 @@ use super::IfFailing::{RunAnyway, Skip};
 use super::{Out, call_in_context, put};
 use crate::{Code, Handle};
 
+const CU_MEMHOSTALLOC_PORTABLE: c_uint = 1;
+
 #[unsafe(no_mangle)]
 extern "C" fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) -> Code {
-    call_in_context(Skip, |context| {
-        put(free, context.free_memory())?;
-        put(total, context.total_memory())
+    call_in_context(Skip, |machine| {
+        put(free, machine.free_memory())?;
+        put(total, machine.total_memory())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAlloc_v2(address: Out<u64>, bytes: usize) -> Code {
-    call_in_context(Skip, |context| put(address, context.allocate(bytes)?))
+    call_in_context(Skip, |machine| put(address, machine.allocate(bytes)?))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(address: u64) -> Code {
-    call_in_context(RunAnyway, |context| context.free(address))
+    call_in_context(RunAnyway, |machine| machine.free(address))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemHostAlloc(address: Out<*mut u8>, bytes: usize, _flags: c_uint) -> Code {
-    call_in_context(Skip, |context| put(address, context.allocate_pinned(bytes)?))
+extern "C" fn cuMemHostAlloc(address: Out<*mut u8>, bytes: usize, flags: c_uint) -> Code {
+    let portable = flags & CU_MEMHOSTALLOC_PORTABLE != 0;
+    call_in_context(Skip, |machine| put(address, machine.allocate_pinned(bytes, portable)?))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeHost(address: *mut u8) -> Code {
-    call_in_context(RunAnyway, |context| context.free_pinned(address))
+    call_in_context(RunAnyway, |machine| machine.free_pinned(address))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, bytes: usize, stream: Handle) -> Code {
-    call_in_context(Skip, |context| context.upload(to, from, bytes, stream))
+    call_in_context(Skip, |machine| machine.upload(to, from, bytes, stream))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, stream: Handle) -> Code {
-    call_in_context(Skip, |context| context.download(to, from, bytes, stream))
+    call_in_context(Skip, |machine| machine.download(to, from, bytes, stream))
 }

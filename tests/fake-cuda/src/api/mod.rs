@@ -17,7 +17,7 @@ use std::io::Write;
 use std::mem::MaybeUninit;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::{Code, Context, Error, Kind, Result, Violation};
+use crate::{Code, Error, Kind, Machine, Result, Violation};
 use driver::Driver;
 
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
@@ -54,7 +54,7 @@ fn call(if_failing: IfFailing, body: impl FnOnce(&mut Driver) -> Result) -> Code
 }
 
 /// Makes one counted call on the thread's current context.
-fn call_in_context(if_failing: IfFailing, body: impl FnOnce(&mut Context) -> Result) -> Code {
+fn call_in_context(if_failing: IfFailing, body: impl FnOnce(&mut Machine) -> Result) -> Code {
     call(if_failing, |driver| match CURRENT.get() {
         Some(device) => body(driver.retained(device)?),
         None => Err(Kind::Misuse.because("the calling thread has no current context")),

@@ -24,9 +24,9 @@ unsafe extern "C" fn cuModuleLoadDataEx(
     options: *const c_uint,
     values: *mut *mut c_void,
 ) -> Code {
-    call_in_context(Skip, |context| {
+    call_in_context(Skip, |machine| {
         // SAFETY: a PTX image ends with a zero.
-        let loaded = context.load_module(&unsafe { CStr::from_ptr(image) }.to_string_lossy());
+        let loaded = machine.load_module(&unsafe { CStr::from_ptr(image) }.to_string_lossy());
         let log = if let Err(Error::InvalidPtx(log)) = &loaded { log } else { "" };
         // SAFETY: both arrays have `count` elements, and the log's buffer has the size given.
         unsafe {
@@ -46,7 +46,7 @@ unsafe extern "C" fn cuModuleLoadDataEx(
 
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleUnload(module: Handle) -> Code {
-    call_in_context(RunAnyway, |context| context.unload_module(module))
+    call_in_context(RunAnyway, |machine| machine.unload_module(module))
 }
 
 #[unsafe(no_mangle)]
@@ -57,7 +57,7 @@ unsafe extern "C" fn cuModuleGetFunction(
 ) -> Code {
     // SAFETY: the name ends with a zero.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-    call_in_context(Skip, |context| put(function, context.function(module, &name)?))
+    call_in_context(Skip, |machine| put(function, machine.function(module, &name)?))
 }
 
 #[unsafe(no_mangle)]
@@ -74,8 +74,8 @@ unsafe extern "C" fn cuLaunchKernel(
     pointers: *const *const u8,
     extra: *const *const c_void,
 ) -> Code {
-    call_in_context(Skip, |context| {
-        let parameters = context.parameters(function)?;
+    call_in_context(Skip, |machine| {
+        let parameters = machine.parameters(function)?;
         if !extra.is_null() || pointers.is_null() && !parameters.is_empty() {
             return Err(Kind::Misuse.because("a kernel's arguments must come in kernelParams"));
         }
@@ -86,6 +86,6 @@ unsafe extern "C" fn cuLaunchKernel(
             arguments.extend(unsafe { slice::from_raw_parts(*pointers.add(i), place.len()) });
         }
         let shape = Shape { grid: [grid_x, grid_y, grid_z], block: [block_x, block_y, block_z] };
-        context.launch(function, shape, arguments, stream)
+        machine.launch(function, shape, arguments, stream)
     })
 }

@@ -1,8 +1,9 @@
-//! Device memory, and a kernel's view of it.
+//! The memory of all the devices, in one address space, and a kernel's view of it.
 //!
 //! An address holds the number of its allocation above bit 40, and an offset below. Numbers are
 //! not reused, so neither an overrun nor a stale pointer lands in a neighbour.
 
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use super::footprint::Footprint;
 use super::history::{History, Use};
 use super::{Access, POISON};
 use crate::clock::{Clock, Operation};
+use crate::error::wrong_device;
 use crate::ptx::{Global, Launch};
 use crate::{Error, Kind, Result};
 
@@ -26,6 +28,7 @@ pub struct Span {
 
 #[derive(Default)]
 struct Allocation {
+    owner: usize,
     /// Zero once it is freed.
     len: usize,
     /// Each byte XOR [`POISON`], so that the system's zero pages are poison without being touched.
@@ -41,25 +44,26 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn bytes(&self) -> usize {
-        self.allocations.iter().map(|allocation| allocation.len).sum()
+    pub fn bytes(&self, owner: usize) -> usize {
+        self.allocations.iter().filter(|a| a.owner == owner).map(|a| a.len).sum()
     }
 
-    pub fn allocations(&self) -> usize {
-        self.allocations.iter().filter(|allocation| allocation.len > 0).count()
+    pub fn is_empty(&self) -> bool {
+        self.allocations.iter().all(|allocation| allocation.len == 0)
     }
 
-    pub fn allocate(&mut self, len: usize) -> u64 {
+    pub fn allocate(&mut self, len: usize, owner: usize) -> u64 {
         let cells = vec![0; len + WIDEST];
-        self.allocations.push(Allocation { len, cells, history: History::default() });
+        self.allocations.push(Allocation { owner, len, cells, history: History::default() });
         (self.allocations.len() as u64) << OFFSET_BITS
     }
 
     /// Frees an allocation, all of whose users have run and must be in `known`.
     pub fn free(&mut self, address: u64, known: &Clock) -> Result {
-        let Ok(Span { number, bytes: Range { start: 0, .. } }) = self.span(address, 1) else {
+        let (number, offset) = split(address);
+        if offset > 0 || self.allocations.get(number).is_none_or(|allocation| allocation.len == 0) {
             return Err(Kind::Misuse.because(format!("{address:#x} is not a live allocation")));
-        };
+        }
         if let Some(operation) = self.allocations[number].history.in_flight(known) {
             let details = format!("{} is freed with no wait for {operation}", self.name(number));
             return Err(Kind::EarlyReuse.because(details));
@@ -68,14 +72,20 @@ impl Memory {
         Ok(())
     }
 
+    /// Frees the allocations of an idle device, and counts them.
+    pub fn free_all(&mut self, owner: usize) -> usize {
+        let live = self.allocations.iter_mut().filter(|a| a.owner == owner && a.len > 0);
+        live.map(mem::take).count()
+    }
+
+    /// The bytes that `device` finds at `address`.
     #[inline]
-    pub fn span(&self, address: u64, len: usize) -> Result<Span> {
-        let number = ((address >> OFFSET_BITS) as usize).wrapping_sub(1);
-        let start = (address % (1 << OFFSET_BITS)) as usize;
+    pub fn span(&self, address: u64, len: usize, device: usize) -> Result<Span> {
+        let (number, start) = split(address);
         let bytes = start..start.saturating_add(len);
         match self.allocations.get(number) {
-            Some(allocation) if bytes.end <= allocation.len => Ok(Span { number, bytes }),
-            _ => Err(self.stray(address, Span { number, bytes })),
+            Some(a) if bytes.end <= a.len && a.owner == device => Ok(Span { number, bytes }),
+            _ => Err(self.fault(address, Span { number, bytes }, device)),
         }
     }
 
@@ -104,7 +114,8 @@ impl Memory {
     /// Runs a kernel, and checks the bytes that it used for races.
     pub fn run(&mut self, launch: &Launch, operation: &Arc<Operation>, settled: &Clock) -> Result {
         let footprints = self.allocations.iter().map(|_| None).collect();
-        let mut view = View { memory: self, threads: Vec::new(), running: 0, footprints };
+        let device = operation.device;
+        let mut view = View { memory: self, device, threads: Vec::new(), running: 0, footprints };
         let outcome = launch.run(&mut view);
 
         // A kernel that runs ahead of its input tends to fault on what it finds there. The race is
@@ -133,18 +144,29 @@ impl Memory {
     }
 
     #[cold]
-    fn stray(&self, address: u64, Span { number, bytes }: Span) -> Error {
-        Kind::StrayAccess.because(if number < self.allocations.len() {
-            format!("bytes {bytes:?} of {}", self.name(number))
-        } else {
-            format!("{address:#x} is not device memory")
-        })
+    fn fault(&self, address: u64, Span { number, bytes }: Span, device: usize) -> Error {
+        match self.allocations.get(number) {
+            Some(&Allocation { owner, len: 1.., .. }) if owner != device => {
+                wrong_device(self.name(number), owner, "used on a stream", device)
+            }
+            Some(_) => {
+                Kind::StrayAccess.because(format!("bytes {bytes:?} of {}", self.name(number)))
+            }
+            None => Kind::StrayAccess.because(format!("{address:#x} is not device memory")),
+        }
     }
+}
+
+/// The number of an address's allocation, and its offset there.
+#[inline]
+fn split(address: u64) -> (usize, usize) {
+    (((address >> OFFSET_BITS) as usize).wrapping_sub(1), (address % (1 << OFFSET_BITS)) as usize)
 }
 
 /// Memory as one launch sees it. Nothing orders its threads, so no two may conflict.
 struct View<'a> {
     memory: &'a mut Memory,
+    device: usize,
     /// The accesses of each thread that has not ended, kept apart because they may overlap each other.
     threads: Vec<Vec<(Span, Access)>>,
     running: usize,
@@ -155,7 +177,7 @@ struct View<'a> {
 impl View<'_> {
     #[inline]
     fn touch(&mut self, address: u64, len: usize, access: Access) -> Result<Span> {
-        let span = self.memory.span(address, len)?;
+        let span = self.memory.span(address, len, self.device)?;
         self.check(&span, access)?;
         self.threads[self.running].push((span.clone(), access));
         Ok(span)

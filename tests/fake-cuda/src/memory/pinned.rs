@@ -12,6 +12,7 @@ use super::history::{History, Use};
 use super::mapping::{Mapping, Trap};
 use super::{Access, POISON, overlap};
 use crate::clock::{Clock, Operation};
+use crate::error::wrong_device;
 use crate::{Code, Error, Kind, Result, Violation};
 
 /// Bytes that lie within one allocation.
@@ -29,6 +30,9 @@ struct Loan {
 
 struct Allocation {
     name: String,
+    owner: usize,
+    /// Whether other devices may copy it too.
+    portable: bool,
     mapping: Mapping,
     /// What each borrowed byte must be.
     snapshot: Vec<u8>,
@@ -44,20 +48,22 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn bytes(&self) -> usize {
-        self.live.values().map(|allocation| allocation.snapshot.len()).sum()
+    pub fn bytes(&self, owner: usize) -> usize {
+        self.live.values().filter(|a| a.owner == owner).map(|a| a.snapshot.len()).sum()
     }
 
-    pub fn allocations(&self) -> usize {
-        self.live.len()
+    pub fn is_empty(&self) -> bool {
+        self.live.is_empty()
     }
 
-    pub fn allocate(&mut self, len: usize) -> Result<*mut u8> {
+    pub fn allocate(&mut self, len: usize, owner: usize, portable: bool) -> Result<*mut u8> {
         let mut mapping = Mapping::new(len).ok_or(Code::OUT_OF_MEMORY)?;
         mapping.bytes_mut(0..len).fill(POISON);
         let address = mapping.address();
         let allocation = Allocation {
             name: format!("pinned allocation {} of {len} bytes", self.made),
+            owner,
+            portable,
             mapping,
             snapshot: vec![0; len],
             loans: Vec::new(),
@@ -77,7 +83,15 @@ impl Memory {
         })
     }
 
-    pub fn span(&self, address: usize, len: usize) -> Result<Span> {
+    /// Frees a device's allocations, and counts them.
+    pub fn free_all(&mut self, owner: usize) -> Result<usize> {
+        let own = self.live.iter().filter(|(_, allocation)| allocation.owner == owner);
+        let own: Vec<_> = own.map(|(&address, _)| address).collect();
+        own.iter().try_for_each(|&address| self.free(address)).map(|()| own.len())
+    }
+
+    /// The bytes that `device` finds at `address`.
+    pub fn span(&self, address: usize, len: usize, device: usize) -> Result<Span> {
         let below = self.live.range(..=address).next_back();
         let Some((&base, allocation)) =
             below.filter(|(base, a)| address - *base < a.snapshot.len())
@@ -85,6 +99,10 @@ impl Memory {
             let details = format!("an asynchronous copy uses {address:#x}, which is not pinned");
             return Err(Kind::Misuse.because(details));
         };
+        if allocation.owner != device && !allocation.portable {
+            let what = format!("the unportable {}", allocation.name);
+            return Err(wrong_device(what, allocation.owner, "used on a stream", device));
+        }
         let bytes = address - base..(address - base).saturating_add(len);
         if bytes.end > allocation.snapshot.len() {
             return Err(

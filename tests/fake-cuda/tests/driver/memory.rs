@@ -1,6 +1,6 @@
 //! Bounds, lifetimes and limits of device and pinned memory.
 
-use cuda::{Code, Config, Handle, Kind};
+use cuda::{Capacity, Code, Config, Handle, Kind};
 
 use crate::rig::{Rig, SEEDS, assert_caught, assert_violation};
 
@@ -95,7 +95,7 @@ fn careless_calls_are_misuse() {
     let mut rig = Rig::seeded(0);
     let (stream, host, device) = (rig.streams[0], rig.pinned(8), rig.allocate(8).unwrap());
     assert_violation(rig.allocate(0), Kind::Misuse, "no bytes");
-    assert_violation(rig.allocate_pinned(0), Kind::Misuse, "no bytes");
+    assert_violation(rig.allocate_pinned(0, false), Kind::Misuse, "no bytes");
     assert_violation(rig.upload(device, [0; 8].as_ptr(), 8, stream), Kind::Misuse, "not pinned");
     assert_violation(rig.upload(device, host.0, 8, Handle(0)), Kind::Misuse, "default stream");
     assert_violation(rig.free(device + 1), Kind::Misuse, "not a live allocation");
@@ -106,7 +106,8 @@ fn careless_calls_are_misuse() {
 
 #[test]
 fn memory_runs_out_and_a_budget_is_enforced() {
-    let mut rig = Rig::new(Config { memory: 100, budget: Some(200), ..Config::default() });
+    let capacity = Capacity { memory: 100, real_memory: None, budget: Some(200) };
+    let mut rig = Rig::with_devices(Config::default(), &[capacity]);
     let first = rig.allocate(60).unwrap();
     assert_eq!(rig.allocate(41), Err(Code::OUT_OF_MEMORY.into()));
     assert_violation(rig.allocate(141), Kind::Budget, "makes 201");
@@ -115,6 +116,6 @@ fn memory_runs_out_and_a_budget_is_enforced() {
     assert_eq!(rig.get(second, 100), Ok(vec![0xff; 100]));
 
     rig.reset().unwrap();
-    let counts = rig.counts();
+    let counts = rig.counts()[0];
     assert_eq!((counts.peak_device_bytes, counts.leaked_allocations), (100, 2));
 }

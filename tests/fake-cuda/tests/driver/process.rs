@@ -36,12 +36,40 @@ fn a_correct_program_passes_and_is_logged() {
         let settings = [("SEED", seed), ("BUDGET", "32"), ("LOG", log.path().to_str().unwrap())];
         assert_ends(&run("pipeline", &settings), 0, "Fake CUDA device");
         let counts: serde_json::Value = serde_json::from_slice(&fs::read(&log).unwrap()).unwrap();
-        let expected = json!({
+        let mut expected = json!({
             "launches": 1, "bytes_uploaded": 16, "bytes_downloaded": 16, "peak_device_bytes": 32,
-            "pinned_bytes": 32, "streams_used": 3, "leaked_allocations": 0, "calls": CALLS,
+            "pinned_bytes": 32, "streams_used": 3, "leaked_allocations": 0,
         });
+        expected["devices"] = json!([expected]);
+        expected["calls"] = CALLS.into();
         assert_eq!(counts, expected);
     }
+}
+
+#[test]
+fn threads_drive_devices_of_their_own_and_each_is_logged() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let (memory, path) = (("MEMORY", "100,300,200"), log.path().to_str().unwrap());
+    for seed in ["0", "1", "2", "3"] {
+        let settings = [("SEED", seed), memory, ("BUDGET", "4,8,12"), ("LOG", path)];
+        assert_ends(&run("every_device", &settings), 0, "device 1 has 300 bytes free");
+        let counts: serde_json::Value = serde_json::from_slice(&fs::read(&log).unwrap()).unwrap();
+        for (key, each) in [
+            ("launches", [ROUNDS; 3]),
+            ("bytes_uploaded", [4, 8, 12].map(|bytes| bytes * ROUNDS)),
+            ("bytes_downloaded", [4, 8, 12].map(|bytes| bytes * ROUNDS)),
+            ("peak_device_bytes", [4, 8, 12]),
+        ] {
+            assert_eq!([0, 1, 2].map(|device| &counts["devices"][device][key]), each, "{key}");
+            assert_eq!(counts[key], each.iter().sum::<u32>(), "{key}");
+        }
+    }
+
+    assert_ends(&run("every_device", &[memory, ("BUDGET", "8")]), 86, "allowed on device 2");
+    let short = run("every_device", &[memory, ("REAL_MEMORY", "4,7,12")]);
+    assert_ends(&short, 101, "device 1 has 300 bytes free");
+    assert_ends(&short, 101, "CUDA_ERROR_OUT_OF_MEMORY");
+    assert_ends(&run("unportable", &[memory]), 86, "fake-cuda: wrong device: the unportable");
 }
 
 #[test]
@@ -52,6 +80,8 @@ fn violations_end_the_process() {
         (("DROP_WAIT", "host"), "fake-cuda: early reuse: the host touched"),
         (("DROP_WAIT", "some"), "fake-cuda: misuse: FAKE_CUDA_DROP_WAIT"),
         (("BUDGET", "31"), "fake-cuda: budget: "),
+        (("BUDGET", "32,32"), "fake-cuda: misuse: FAKE_CUDA_BUDGET needs one size"),
+        (("MEMORY", "32,"), "fake-cuda: misuse: FAKE_CUDA_MEMORY"),
     ] {
         assert_ends(&run("pipeline", &[setting]), 86, report);
     }
@@ -151,6 +181,57 @@ fn pipeline() {
         result::free_sync(device)?;
         result::free_host(host.0.cast())
     });
+}
+
+/// The times that each device of [`every_device`] adds one to its numbers.
+const ROUNDS: u32 = 50;
+
+/// Device `n` counts up `n + 1` numbers, in its own part of the first context's pinned memory.
+fn count_on_every_device(flags: u32) -> Outcome {
+    // SAFETY: the handles are live, the copies are in bounds, and the arguments are the kernel's.
+    let count_on = |ordinal: i32, host: Pinned| unsafe {
+        let (device, numbers) = (result::device::get(ordinal)?, ordinal as u32 + 1);
+        ctx::set_current(primary_ctx::retain(device)?)?;
+        eprintln!("device {ordinal} has {} bytes free", result::mem_get_info()?.0);
+        let ptx = CString::new(INCREMENT).unwrap();
+        let module = module::load_data(ptx.as_ptr().cast())?;
+        let function = module::get_function(module, c"increment".into())?;
+        let (len, stream) =
+            (4 * numbers as usize, stream::create(stream::StreamKind::NonBlocking)?);
+        let buffer = result::malloc_sync(len)?;
+        let mut arguments = [buffer, buffer, 1];
+        let mut pointers = arguments.each_mut().map(|word| ptr::from_mut(word).cast());
+
+        for round in 0..ROUNDS {
+            host.write(&bytes_of((0..numbers).map(|_| round)));
+            sys::cuMemcpyHtoDAsync_v2(buffer, host.0.cast(), len, stream).result()?;
+            result::launch_kernel(function, (1, 1, 1), (numbers, 1, 1), 0, stream, &mut pointers)?;
+            sys::cuMemcpyDtoHAsync_v2(host.0.cast(), buffer, len, stream).result()?;
+            ctx::synchronize()?;
+            assert_eq!(host.read(len), bytes_of((0..numbers).map(|_| round + 1)));
+        }
+        primary_ctx::release(device)
+    };
+    let devices = result::device::get_count()?;
+    // SAFETY: nothing reads it before it is written.
+    let host = unsafe { result::malloc_host(64 * devices as usize, flags) }? as usize;
+    thread::scope(|scope| {
+        let start = |n| scope.spawn(move || count_on(n, Pinned(host as _).at(64 * n as usize)));
+        let threads: Vec<_> = (0..devices).map(start).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })
+}
+
+#[test]
+#[ignore = "a child's program"]
+fn every_device() {
+    as_child(|_| count_on_every_device(sys::CU_MEMHOSTALLOC_PORTABLE));
+}
+
+#[test]
+#[ignore = "a child's program"]
+fn unportable() {
+    as_child(|_| count_on_every_device(0));
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! A context with shorthands for putting bytes on the device and getting them back.
+//! A machine with shorthands for putting bytes on the device and getting them back.
 
 #![allow(unsafe_code)]
 
 use std::fmt::Debug;
 use std::ops::{Deref, DerefMut};
 
-use cuda::{Config, Context, Error, Handle, Kind, Result, Shape};
+use cuda::{Capacity, Config, Error, Handle, Kind, Machine, Result, Shape};
 
 pub const SEEDS: std::ops::Range<u64> = 0..16;
 
@@ -26,7 +26,7 @@ pub const INCREMENT: &str = "
         st.global.u32 [%rd3], %r1;
     }";
 
-/// A pinned allocation. A test uses one only while its context is alive.
+/// A pinned allocation. A test uses one only while its machine is alive.
 #[derive(Clone, Copy)]
 pub struct Pinned(pub *mut u8);
 
@@ -47,15 +47,20 @@ impl Pinned {
 }
 
 pub struct Rig {
-    context: Context,
+    machine: Machine,
+    /// On the first device.
     pub streams: [Handle; 3],
 }
 
 impl Rig {
     pub fn new(config: Config) -> Self {
-        let mut context = Context::new(config);
-        let streams = std::array::from_fn(|_| context.create_stream());
-        Self { context, streams }
+        Self::with_devices(config, &[Capacity::default()])
+    }
+
+    pub fn with_devices(config: Config, capacities: &[Capacity]) -> Self {
+        let mut machine = Machine::new(config, capacities.into());
+        let streams = std::array::from_fn(|_| machine.create_stream());
+        Self { machine, streams }
     }
 
     pub fn seeded(seed: u64) -> Self {
@@ -63,13 +68,13 @@ impl Rig {
     }
 
     pub fn pinned(&mut self, len: usize) -> Pinned {
-        Pinned(self.allocate_pinned(len).unwrap())
+        Pinned(self.allocate_pinned(len, false).unwrap())
     }
 
     pub fn put(&mut self, bytes: &[u8]) -> u64 {
         let (host, device) = (self.pinned(bytes.len()), self.allocate(bytes.len()).unwrap());
         host.write(bytes);
-        self.context.upload(device, host.0, bytes.len(), self.streams[0]).unwrap();
+        self.machine.upload(device, host.0, bytes.len(), self.streams[0]).unwrap();
         self.synchronize().unwrap();
         device
     }
@@ -77,7 +82,7 @@ impl Rig {
     pub fn get(&mut self, device: u64, len: usize) -> Result<Vec<u8>> {
         let host = self.pinned(len);
         self.synchronize()?;
-        self.context.download(host.0, device, len, self.streams[0])?;
+        self.machine.download(host.0, device, len, self.streams[0])?;
         self.synchronize()?;
         Ok(host.read(len))
     }
@@ -110,16 +115,16 @@ impl Rig {
 }
 
 impl Deref for Rig {
-    type Target = Context;
+    type Target = Machine;
 
-    fn deref(&self) -> &Context {
-        &self.context
+    fn deref(&self) -> &Machine {
+        &self.machine
     }
 }
 
 impl DerefMut for Rig {
-    fn deref_mut(&mut self) -> &mut Context {
-        &mut self.context
+    fn deref_mut(&mut self) -> &mut Machine {
+        &mut self.machine
     }
 }
 
