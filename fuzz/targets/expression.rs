@@ -1,0 +1,61 @@
+//! The expressions of `map`: parsed, and lowered for operands of chosen shapes.
+
+#![no_main]
+
+use spmill_fuzz::{Choices, sow};
+use spmill_matrix::{MAX_AXIS, Shape};
+use spmill_planner::expression::{Expression, Mistake};
+
+const SEEDS: [&str; 5] = [
+    "(x - row_mean(x)) / (row_std(x) + 1e-5)",
+    "where(x >= 0, exp(-x) ** 2, clamp(y, -inf, nan)) * column(v)",
+    "row_argmax(`a b`[2] / row_l2(h[0])) != row_max(min(a, .5))",
+    "relu(+x) + pow(abs(y), 3) - sqrt(log(max(x, z)))",
+    "(row_sum(é) < row_l1(y)) == (x <= y)",
+];
+
+const SHAPES: [&[u64]; 16] = [
+    &[3, 4],
+    &[4],
+    &[3],
+    &[1],
+    &[3, 1],
+    &[1, 4],
+    &[2, 3, 4],
+    &[2, 1, 4],
+    &[5, 1, 3, 1],
+    &[0],
+    &[3, 0],
+    &[0, 4],
+    &[0, 1, 1],
+    &[MAX_AXIS],
+    &[MAX_AXIS, 1],
+    &[MAX_AXIS, 1, 1],
+];
+
+libfuzzer_sys::fuzz_target!(init: sow("expression", SEEDS), |input: &[u8]| {
+    let Some((choices, text)) = Choices::split(input) else { return };
+    let text = String::from_utf8_lossy(text);
+    if let Err(mistake) = lower(&text, choices) {
+        assert!(mistake.shown_in(&text).ends_with('^'));
+    }
+});
+
+fn lower(text: &str, mut choices: Choices) -> Result<(), Mistake> {
+    let expression = Expression::parse(text)?;
+    let mut shape = || Shape::new(choices.among(&SHAPES)).unwrap();
+    let operands: Vec<_> =
+        expression.leaves.iter().map(|leaf| (leaf.operand.to_string(), shape())).collect();
+    let lowered = expression.lower(&operands)?;
+
+    let [rows, width] = lowered.flat(None);
+    assert_eq!(rows * width, lowered.shape.count());
+    assert_eq!(lowered.formula.registers.last().unwrap().width as u64, width);
+    if let Some(last) = rows.checked_sub(1) {
+        assert!(rows.is_multiple_of(lowered.period));
+        for operand in 0..operands.len() {
+            assert!(lowered.row_of(operand, last) < lowered.flat(Some(operand))[0]);
+        }
+    }
+    Ok(())
+}
