@@ -92,13 +92,8 @@ impl Machine {
     }
 
     fn mark(&self, event: Handle) -> Result<Mark> {
-        Ok(self
-            .events
-            .get(event)?
-            .record
-            .as_ref()
-            .map(|(mark, _)| mark.clone())
-            .unwrap_or_default())
+        let record = self.events.get(event)?.record.as_ref();
+        Ok(record.map(|(mark, _)| mark.clone()).unwrap_or_default())
     }
 
     fn drops_host_waits(&self) -> bool {
