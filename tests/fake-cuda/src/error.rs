@@ -51,6 +51,7 @@ codes! {
     NO_DEVICE = 100, c"CUDA_ERROR_NO_DEVICE", c"no CUDA-capable device is detected";
     INVALID_DEVICE = 101, c"CUDA_ERROR_INVALID_DEVICE", c"invalid device ordinal";
     INVALID_PTX = 218, c"CUDA_ERROR_INVALID_PTX", c"a PTX JIT compilation failed";
+    INVALID_HANDLE = 400, c"CUDA_ERROR_INVALID_HANDLE", c"invalid resource handle";
     NOT_FOUND = 500, c"CUDA_ERROR_NOT_FOUND", c"named symbol not found";
     NOT_READY = 600, c"CUDA_ERROR_NOT_READY", c"device not ready";
     DRIVER_MISMATCH = 803, c"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", c"unsupported display driver";
@@ -74,6 +75,8 @@ pub enum Kind {
     StrayAccess,
     /// An access that is not aligned to its size.
     MisalignedAccess,
+    /// What one device owns is used on another.
+    WrongDevice,
     /// A call that no correct program makes.
     Misuse,
     /// An instruction that cannot be interpreted exactly.
@@ -86,6 +89,15 @@ impl Kind {
     pub(crate) fn because(self, details: impl Into<String>) -> Error {
         Error::Violation(Violation { kind: self, details: details.into() })
     }
+}
+
+pub(crate) fn wrong_device(
+    what: impl fmt::Display,
+    owner: usize,
+    used: &str,
+    user: usize,
+) -> Error {
+    Kind::WrongDevice.because(format!("{what}, of device {owner}, is {used} of device {user}"))
 }
 
 /// A bug in the program. It displays as the one line that reports it.
@@ -109,6 +121,7 @@ impl fmt::Display for Violation {
             Kind::EarlyReuse => "early reuse",
             Kind::StrayAccess => "stray access",
             Kind::MisalignedAccess => "misaligned access",
+            Kind::WrongDevice => "wrong device",
             Kind::Misuse => "misuse",
             Kind::UnknownOpcode => "unknown opcode",
             Kind::Budget => "budget",

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::clock::{Clock, Operation};
 use crate::memory::{device, pinned};
@@ -33,11 +34,14 @@ pub struct Mark {
 
 #[derive(Default)]
 struct Stream {
+    device: usize,
     /// The point after the last operation enqueued.
     end: Mark,
     /// Waits made since then. Whether one is dropped depends on the work that comes next.
     waits: Vec<Mark>,
     queue: VecDeque<(Arc<Operation>, Work)>,
+    /// When each of its operations ended.
+    finished: Vec<Instant>,
 }
 
 pub struct Schedule {
@@ -64,8 +68,8 @@ impl Schedule {
         }
     }
 
-    pub fn add_stream(&mut self) -> usize {
-        self.streams.push(Stream::default());
+    pub fn add_stream(&mut self, device: usize) -> usize {
+        self.streams.push(Stream { device, ..Stream::default() });
         self.streams.len() - 1
     }
 
@@ -79,7 +83,7 @@ impl Schedule {
             Work::Launch(launch) => (Stage::Kernel, launch.name()),
             Work::Download(..) => (Stage::Download, "download"),
         };
-        let Stream { end, waits, queue } = &mut self.streams[stream];
+        let Stream { device, end, waits, queue, .. } = &mut self.streams[stream];
         end.clock.join(&self.known);
         for wait in waits.drain(..) {
             let dropped = matches!(
@@ -92,7 +96,8 @@ impl Schedule {
                 end.clock.join(&wait.clock);
             }
         }
-        let operation = Arc::new(Operation { name: name.into(), stream, after: end.clock.clone() });
+        let (name, after) = (name.into(), end.clock.clone());
+        let operation = Arc::new(Operation { name, stream, device: *device, after });
         end.clock.tick(stream);
         end.follows = Some(stage);
         queue.push_back((operation.clone(), work));
@@ -108,11 +113,19 @@ impl Schedule {
         mark
     }
 
+    /// What is over once all of a device's streams are, even those that were destroyed.
+    pub fn end_of(&self, device: usize) -> Clock {
+        let mut end = Clock::default();
+        let own = (0..self.streams.len()).filter(|&stream| self.streams[stream].device == device);
+        own.for_each(|stream| end.join(&self.mark(stream).clock));
+        end
+    }
+
     pub fn wait(&mut self, stream: usize, mark: Mark) {
         self.streams[stream].waits.push(mark);
     }
 
-    /// Takes one operation that is free to start, which the caller must run at once.
+    /// Takes one operation that is free to start, which the caller must run at once and finish.
     pub fn next(&mut self) -> Option<(Arc<Operation>, Work)> {
         let ready = self.heads().filter(|head| self.done.covers(&head.after));
         let ready: Vec<_> = ready.map(|head| head.stream).collect();
@@ -120,8 +133,19 @@ impl Schedule {
             return None;
         }
         let stream = ready[self.random.below(ready.len())];
-        self.done.tick(stream);
         self.streams[stream].queue.pop_front()
+    }
+
+    pub fn finish(&mut self, operation: &Operation) {
+        self.done.tick(operation.stream);
+        self.streams[operation.stream].finished.push(Instant::now());
+    }
+
+    /// For each stream, when the last of its operations in `clock` ended, if it has.
+    pub fn finish_times(&self, clock: &Clock) -> impl Iterator<Item = Instant> {
+        self.streams.iter().enumerate().filter_map(|(number, stream)| {
+            stream.finished.get(clock.of(number).checked_sub(1)? as usize).copied()
+        })
     }
 
     /// Draws whether to run an operation now, though nobody waits for it.
