@@ -13,6 +13,7 @@ use std::{
 use spmill_matrix::{Block, Codec};
 use spmill_storage::{
     Disk, Error, Progress, Result, Site, Unit,
+    checkpoint::Shelf,
     dense::Dense,
     input::{self, Keys, Opened},
 };
@@ -42,7 +43,14 @@ impl Rig {
     /// One thread, in the least memory.
     pub fn site(&self) -> Site<'_> {
         let Self { disk, scratch, .. } = self;
-        Site { disk, scratch, memory: Site::FLOOR, threads: 1, progress: self }
+        Site {
+            shelf: const { &Shelf::NONE },
+            disk,
+            scratch,
+            memory: Site::FLOOR,
+            threads: 1,
+            progress: self,
+        }
     }
 
     /// Opens `bytes` as a file whose name ends in `suffix`.

@@ -6,18 +6,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Dtype, segments};
 
+/// NumPy's limit, so that every result can be written as `.npy`.
+const MAX_AXES: usize = 64;
+
 /// The axes of a dense array. One axis is a column vector, and axes before the last two are a
 /// batch, which a product sees as more columns.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape(Vec<u64>);
 
 impl Shape {
-    /// Fails for a scalar, and where the size in bytes could overflow.
+    /// Fails for a scalar, for too many axes, and where the size in bytes could overflow.
     pub fn new(axes: &[u64]) -> Result<Self, String> {
         let shape = Self(axes.to_vec());
         let bytes = axes.iter().try_fold(16u64, |product, &axis| product.checked_mul(axis.max(1)));
         match bytes {
             _ if axes.is_empty() => Err("a single number is not a matrix; give it an axis".into()),
+            _ if axes.len() > MAX_AXES => {
+                Err(format!("{} axes are past the limit of {MAX_AXES}", axes.len()))
+            }
             None => Err(format!("the shape {shape} is too large to be real")),
             Some(_) if shape.rows().max(shape.columns()) > crate::MAX_AXIS => Err(format!(
                 "the shape {shape} is past the limit of {} rows or columns",

@@ -30,7 +30,7 @@ pub(crate) struct Sample {
     pub preamble: Vec<Line>,
     /// The header's line, and a name for each column. An index's is empty.
     pub header: Option<(u64, Vec<Vec<u8>>)>,
-    /// The first rows, and whether they are all that there are.
+    /// The first rows, and whether they are surely all that there are.
     pub rows: Vec<Line>,
     pub complete: bool,
     /// Columns, less empty ones at the end.
@@ -40,8 +40,12 @@ pub(crate) struct Sample {
 impl Sample {
     /// Samples `file`. A first line that is `repeated` in another part of the table is a header.
     pub fn take(file: &File, expected: &Expected<'_>, repeated: Option<&[u8]>) -> Result<Self> {
-        let (comment, mut lines, complete) = first_lines(file)?;
+        let (mut comment, mut lines, mut complete) = first_lines(file, &Separator::ALL)?;
         let separator = separator(&lines, expected);
+        // A quote opens a field only after the separator, so the rows may now end elsewhere.
+        if lines.iter().any(|line| line.text.contains(&b'"')) {
+            (comment, lines, complete) = first_lines(file, &[separator])?;
+        }
         let cells: Vec<_> = lines.iter().map(|line| separator.fields(&line.text)).collect();
         let repeats = lines.first().is_some_and(|line| Some(&line.text[..]) == repeated);
         let (header, first) = header::find(&cells, &lines, separator, expected, repeats);
@@ -65,9 +69,9 @@ impl Sample {
     }
 }
 
-fn first_lines(file: &File) -> Result<(Option<Line>, Vec<Line>, bool)> {
-    let mut text = Text::open(file, &Separator::ALL, &Unwatched)?;
-    let (mut comment, mut lines, mut bytes) = (None, Vec::new(), 0);
+fn first_lines(file: &File, separators: &[Separator]) -> Result<(Option<Line>, Vec<Line>, bool)> {
+    let mut text = Text::open(file, separators, &Unwatched)?;
+    let (mut comment, mut lines, mut bytes, mut complete) = (None, Vec::new(), 0, true);
     while let (number, Some(row)) = (text.line(), text.peek()?) {
         if is_comment(row) && lines.is_empty() {
             comment = Some(Line { number, text: row.into() });
@@ -78,9 +82,11 @@ fn first_lines(file: &File) -> Result<(Option<Line>, Vec<Line>, bool)> {
             bytes += row.len();
             lines.push(Line { number, text: row.into() });
         }
+        // It is void, and yet a row if the table turns out to have one column.
+        complete &= row != b"\"\"";
         text.skip();
     }
-    Ok((comment, lines, true))
+    Ok((comment, lines, complete))
 }
 
 /// The separator that finds the names that were asked for. Of those, it is the one under which most

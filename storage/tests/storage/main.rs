@@ -1,6 +1,7 @@
 //! The crate through its public interface, on data that the tests make.
 
 mod edges;
+mod fuzzed;
 mod generate;
 mod ids;
 mod market;
