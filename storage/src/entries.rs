@@ -1,5 +1,7 @@
 //! The form in which a sparse matrix passes between formats: batches of entries.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Progress, Result};
 
 /// Entries in a batch from arrays. It is a store's block, which is then read without a copy.
@@ -31,13 +33,35 @@ impl Entry {
     }
 }
 
+/// Where a pass over an input has got to, whatever its budget. The default is the start.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Place {
+    /// Which of a folder's files.
+    pub part: usize,
+    /// The bytes of text, or the rows or the values, that precede it in there.
+    pub at: u64,
+    /// The lines in those bytes.
+    pub lines: u64,
+    /// Anything else that the format counts as it goes.
+    pub count: u64,
+}
+
+impl Place {
+    pub fn at(at: u64) -> Self {
+        Self { at, ..Self::default() }
+    }
+}
+
 /// One pass over a matrix's entries, in the order in which its file lists them.
 pub(crate) trait Batches {
     /// Some more entries, perhaps none, or `None` once all of the input is read and checked.
     fn next(&mut self) -> Result<Option<&mut [Entry]>>;
+
+    /// Where another pass would give the entries that this one has still to give.
+    fn place(&self) -> Place;
 }
 
-/// The arrays of compressed sparse rows, each read once from its start.
+/// The arrays of compressed sparse rows, each read once and in order.
 pub(crate) trait Compressed {
     fn offsets(&mut self, into: &mut [u64]) -> Result<()>;
 
@@ -65,13 +89,14 @@ pub(crate) struct Expanded<'a, C> {
 }
 
 impl<'a, C: Compressed> Expanded<'a, C> {
-    pub fn new(arrays: C, rows: u64, nnz: u64, progress: &'a dyn Progress) -> Self {
+    /// The arrays start at the first offset, and after the entries that are `done`.
+    pub fn new(arrays: C, [rows, nnz]: [u64; 2], done: u64, progress: &'a dyn Progress) -> Self {
         Self {
             arrays,
             progress,
             rows,
             nnz,
-            done: 0,
+            done,
             used: 0,
             row_end: 0,
             offsets: vec![0; BATCH / 2],
@@ -108,7 +133,8 @@ impl<C: Compressed> Batches for Expanded<'_, C> {
         self.arrays.entries(&mut self.columns[..len], &mut self.weights[..len])?;
         self.batch.clear();
         loop {
-            let part = self.batch.len()..(self.row_end - self.done).min(len as u64) as usize;
+            let end = self.row_end.saturating_sub(self.done).min(len as u64);
+            let part = self.batch.len()..end as usize;
             // The first offset opens no row, and the second ends row 0.
             let row = self.used.wrapping_sub(2) as u32;
             let listed = self.columns[part.clone()].iter().zip(&self.weights[part]);
@@ -121,5 +147,9 @@ impl<C: Compressed> Batches for Expanded<'_, C> {
         self.done += len as u64;
         self.progress.advance(len as u64)?;
         Ok((len > 0).then_some(&mut self.batch))
+    }
+
+    fn place(&self) -> Place {
+        Place::at(self.done)
     }
 }

@@ -7,6 +7,7 @@ use spmill_matrix::{Shape, Split};
 use super::Array;
 use crate::{
     File, Result, Site, Unit,
+    checkpoint::Shelf,
     dense::Dense,
     input::{Decoded, Decoder, Opened, Sketch},
 };
@@ -17,6 +18,9 @@ const ROUND: u64 = 64 << 10;
 /// A stored member of up to this size is copied, which checks its CRC. A larger one is used where
 /// it lies and, like an `.npy` file, is taken on trust.
 const CHECKED_BYTES: u64 = 64 << 20;
+
+/// The most places at which a kept file grows at once. Each is listed in every checkpoint.
+const KEPT_FRONTS: u64 = 64;
 
 struct Encoded {
     array: Array,
@@ -56,9 +60,10 @@ impl Encoded {
         Dense::in_file(file, start, shape.clone(), array.scalar.dtype, panels)
     }
 
-    /// Shows `visit` the values in rounds, each with the position of its first.
+    /// Shows `visit` the values that are not `done` in rounds, each with the position of its first.
     fn each_round(
         &self,
+        mut done: u64,
         site: Site<'_>,
         round: impl Fn(u64) -> u64,
         mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
@@ -66,7 +71,8 @@ impl Encoded {
         let (count, size) = (self.shape.count(), self.array.scalar.size as u64);
         let phase = format!("reading {}", self.array.name.display());
         site.progress.begin(&phase, count * size, Unit::Bytes);
-        let (mut values, mut done) = (self.array.values(0, site.progress)?, 0);
+        let mut values = self.array.values(done, site.progress)?;
+        site.progress.advance(done * size)?;
         while done < count {
             let len = round(done).min(count - done);
             visit(done, values.native(len as usize)?)?;
@@ -87,7 +93,7 @@ impl Encoded {
             most => most.min(rows - done / batch % rows) * batch,
         };
         let mut run = Vec::new();
-        self.each_round(site, round, |first, bytes| {
+        self.each_round(0, site, round, |first, bytes| {
             let (row, column) = (first / batch % rows, first / batch / rows);
             for index in 0..(batch as usize).min(bytes.len() / size) {
                 let in_c_order = |(matrix, rest): (u64, u64), &axis: &u64| {
@@ -112,19 +118,19 @@ impl Decoder for Encoded {
     }
 
     fn decode(&self, site: Site<'_>) -> Result<Decoded> {
-        let (to, dtype) = (site.scratch_file()?, self.array.scalar.dtype);
+        let shelf = if self.interleaved() <= KEPT_FRONTS { site.shelf } else { &Shelf::NONE };
+        let (to, dtype) = (shelf.file(site)?, self.array.scalar.dtype);
+        let size = dtype.size() as u64;
+        let (done, write) = (to.reach(0) / size, |at, bytes: &[u8]| to.write_at(at * size, bytes));
         match self.interleaved() {
-            0 | 1 => self.each_round(
-                site,
-                |_| ROUND,
-                |first, bytes| to.write_at(first * dtype.size() as u64, bytes),
-            )?,
+            _ if done == self.shape.count() => {}
+            0 | 1 => self.each_round(done, site, |_| ROUND, write)?,
             _ => self.separate(&to, site)?,
         }
         Ok(Decoded { matrix: self.lying_in(to, 0), nominal: dtype })
     }
 
     fn check(&self, site: Site<'_>) -> Result<()> {
-        self.each_round(site, |_| ROUND, |_, _| Ok(()))
+        self.each_round(0, site, |_| ROUND, |_, _| Ok(()))
     }
 }

@@ -10,11 +10,13 @@
 mod coverage;
 mod depot;
 mod journal;
+mod prefix;
 mod record;
 mod shelf;
 mod trail;
+mod value;
 
-pub(crate) use self::{coverage::Coverage, journal::Watch, trail::Trail};
+pub(crate) use self::{coverage::Coverage, journal::Watch, prefix::Prefix, trail::Trail};
 pub use self::{
     journal::{Found, Journal},
     shelf::{Shelf, Turn},

@@ -59,6 +59,10 @@ impl Trail {
         self.next - 1
     }
 
+    pub fn leave(&mut self, mark: &impl Serialize) {
+        self.leave_with(|_| Ok(mark)).expect("it writes no file");
+    }
+
     /// Leaves the mark that `make` gives, which may write a file on the mark's shelf.
     pub fn leave_with<T: Serialize>(
         &mut self,

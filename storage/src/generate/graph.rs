@@ -10,7 +10,7 @@ use super::Random;
 use crate::{
     File, Result, Site, Store, Unit,
     crew::Crew,
-    entries::{BATCH, Batches, Entry},
+    entries::{BATCH, Batches, Entry, Place},
     sparse::{Outline, Source, Wanted, Weights, import_source},
 };
 
@@ -73,11 +73,13 @@ impl Source for Graph {
         }
     }
 
-    fn read<'a>(&'a self, _: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
         site.progress.begin("drawing edges", self.edges, Unit::Entries);
+        let done = wanted.from.at;
+        site.progress.advance(done)?;
         let shares = site.memory.0 as usize / 2 / (BATCH * size_of::<Entry>());
         let (crew, batch) = (Crew::new(site.threads.min(shares)), Vec::new());
-        Ok(Box::new(Drawing { graph: self, site, crew, done: 0, round: shares * BATCH, batch }))
+        Ok(Box::new(Drawing { graph: self, site, crew, done, round: shares * BATCH, batch }))
     }
 }
 
@@ -104,6 +106,10 @@ impl Batches for Drawing<'_> {
         self.done += len;
         self.site.progress.advance(len)?;
         Ok((len > 0).then_some(&mut self.batch))
+    }
+
+    fn place(&self) -> Place {
+        Place::at(self.done)
     }
 }
 

@@ -15,7 +15,9 @@ pub(super) struct Dictionary {
     slots: Buffer,
     most_slots: usize,
     arena: Buffer,
+    /// The bytes of the arena that hold keys, and those whose keys are no longer news.
     used: usize,
+    told: usize,
     count: u32,
 }
 
@@ -24,7 +26,7 @@ impl Dictionary {
     pub fn new(memory: u64) -> Result<Self> {
         let memory = memory.clamp(1 << 20, 4 << 30) as usize;
         let (slots, arena) = (Buffer::new(0)?, Buffer::new(memory / 2)?);
-        Ok(Self { slots, most_slots: memory * 4 / 9 / 8, arena, used: 0, count: 0 })
+        Ok(Self { slots, most_slots: memory * 4 / 9 / 8, arena, used: 0, told: 0, count: 0 })
     }
 
     pub fn len(&self) -> u32 {
@@ -62,6 +64,16 @@ impl Dictionary {
         slots[at] = u64::from(hash) << 32 | (self.used + HEAD) as u64;
         (self.used, self.count) = (self.used + record.len(), self.count + 1);
         Ok(self.count - 1)
+    }
+
+    /// The keys that have come since it was last asked, in the order of their places.
+    pub fn news(&mut self) -> impl Iterator<Item = &[u8]> {
+        let Self { arena, used, told, .. } = self;
+        std::iter::from_fn(|| {
+            let key = (*told < *used).then(|| entry(arena, (*told + HEAD) as u32).1)?;
+            *told += HEAD + key.len();
+            Some(key)
+        })
     }
 
     /// Grows the table eightfold.
@@ -103,7 +115,7 @@ impl Dictionary {
             visit(key, place)?;
         }
         self.slots.fill(0);
-        (self.used, self.count) = (0, 0);
+        (self.used, self.told, self.count) = (0, 0, 0);
         Ok(())
     }
 }

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use serde::{Deserialize, Serialize};
 use spmill_matrix::MAX_AXIS;
 use twox_hash::XxHash3_64;
 
@@ -21,7 +22,7 @@ pub(super) const MAX_ID: usize = 16 << 10;
 const WORD: u8 = 2;
 
 /// How the ids in one column become keys.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Spelling {
     /// As integers, on the chance that all of them are.
     Hopeful,
@@ -36,6 +37,11 @@ pub(super) enum Spelling {
 /// results put one more apostrophe before such an id, and reading takes one off.
 pub(crate) fn is_formula(id: &[u8]) -> bool {
     id.iter().find(|&&byte| byte != b'\'').is_some_and(|byte| b"=+-@\t\r".contains(byte))
+}
+
+#[inline]
+pub(super) fn hash(key: &[u8]) -> u32 {
+    XxHash3_64::oneshot(key) as u32
 }
 
 /// The integer that a key stands for, in a space of them.
@@ -105,7 +111,7 @@ impl Keys {
             self.bytes.extend_from_slice(&id[usize::from(guarded)..]);
         }
         let key = &self.bytes[start..];
-        self.heads.push((XxHash3_64::oneshot(key) as u32, key.len() as u32));
+        self.heads.push((hash(key), key.len() as u32));
         Ok(key)
     }
 }

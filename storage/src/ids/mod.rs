@@ -5,7 +5,9 @@
 //! the `runs`, with those of any node table, gives every place its number. The sorter brings those
 //! back into the order of the places, and the edges are then read again, a chunk at a time.
 
+mod assigned;
 mod dictionary;
+mod gather;
 mod key;
 mod list;
 mod naming;
@@ -25,12 +27,12 @@ pub use self::{
 
 use std::io::{BufReader, BufWriter, Read, Write};
 
-use crate::{Cursor, Error, File, Result, Site};
+use crate::{Cursor, Error, File, Result, Site, checkpoint::Prefix};
 
 /// The bytes that a [`Tape`] writes or reads at once.
 const BUFFER: usize = 32 << 10;
 
-/// A scratch file that is written in small pieces, from its start.
+/// A file that is written in small pieces, in order.
 struct Tape {
     file: File,
     out: BufWriter<Cursor>,
@@ -39,8 +41,12 @@ struct Tape {
 
 impl Tape {
     fn new(site: Site<'_>) -> Result<Self> {
-        let file = site.scratch_file()?;
-        Ok(Self { out: BufWriter::with_capacity(4 * BUFFER, file.writer(0)), file, len: 0 })
+        site.scratch_file().map(|file| Self::after(file, 0))
+    }
+
+    /// Goes on after the first `len` bytes of `file`.
+    fn after(file: File, len: u64) -> Self {
+        Self { out: BufWriter::with_capacity(4 * BUFFER, file.writer(len)), file, len }
     }
 
     #[inline]
@@ -55,8 +61,18 @@ impl Tape {
         self.put(&(bytes.len() as u16).to_le_bytes()).and_then(|()| self.put(bytes))
     }
 
+    /// Writes all that it was given.
+    fn prefix(&mut self) -> Result<Prefix> {
+        self.out
+            .flush()
+            .map_err(Error::io("write", self.file.path()))
+            .map(|()| Prefix::of(&self.file))
+    }
+
     fn finish(mut self) -> Result<File> {
-        self.out.flush().map_err(Error::io("write", self.file.path())).map(|()| self.file)
+        self.prefix()?;
+        // An earlier run may have left more.
+        self.file.truncate(self.len).map(|()| self.file)
     }
 }
 

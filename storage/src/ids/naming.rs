@@ -7,15 +7,15 @@ use spmill_matrix::{Bytes, MAX_AXIS, UnknownIds};
 
 use super::{
     IdWriter, Ids, Nodes, Tape,
+    assigned::Assigned,
     dictionary::Dictionary,
+    gather::{Gather, Gathered},
     key::{self, Keyer, Keys, Spelling},
-    numbered::{Chunk, Numbered, UNKNOWN},
-    runs::Runs,
+    numbered::{Numbered, UNKNOWN},
 };
 use crate::{
-    Error, File, Record, Result, Site, Sorter, Unit,
-    crew::Crew,
-    entries::BATCH,
+    Error, Record, Result, Site, Sorter, Unit,
+    entries::{BATCH, Place},
     input,
     sparse::{Pairs, Source, edges::Edges},
     table::{Cell, Rows},
@@ -47,25 +47,15 @@ pub(crate) struct Naming {
 /// The number of the node whose key has this slot.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Assigned {
+struct Slotted {
     slot: u64,
     number: u64,
 }
 
-impl Record for Assigned {
+impl Record for Slotted {
     fn key(&self) -> u64 {
         self.slot
     }
-}
-
-/// What reading the ids leaves behind.
-struct Gathered {
-    runs: Runs,
-    /// Each space's first slot, which is that of its table's first row, and then the edges' first.
-    starts: Vec<u64>,
-    places: File,
-    weights: File,
-    chunks: Vec<Chunk>,
 }
 
 impl Naming {
@@ -90,21 +80,55 @@ impl Naming {
     }
 
     pub fn number(&self, site: Site<'_>) -> Result<Numbered> {
+        let assigned = match Assigned::recall(self.maps(), site)? {
+            Some(assigned) => assigned,
+            None => self.number_anew(site)?,
+        };
+        let (mut maps, mut ends) = (assigned.maps.iter(), Vec::new());
+        for (space, size) in self.spaces.iter().zip(assigned.sizes) {
+            let ids = match space {
+                Space::Table(table) => Some(table.ids(site)?),
+                Space::Sorted => maps.next(),
+                Space::Numbers => None,
+            };
+            ends.push((ids.map_or(size, Ids::count), ids.cloned()));
+        }
+        let [(rows, row_ids), (columns, column_ids)] =
+            [ends.len() - 1, 0].map(|at| ends[at].clone());
+        let mut outline = self.source().outline();
+        outline.shape = [rows, columns];
+        outline.shape_known = !matches!(self.spaces[..], [Space::Sorted]);
+        outline.nnz = assigned.places.size() / 8;
+        Ok(Numbered {
+            name: self.name.clone(),
+            outline,
+            ends: assigned,
+            ids: [row_ids, column_ids],
+        })
+    }
+
+    fn number_anew(&self, site: Site<'_>) -> Result<Assigned> {
         let spelling = |space: &Space| match space {
             Space::Sorted => Ok(Spelling::Hopeful),
             Space::Table(table) if table.ids(site)?.integers => Ok(Spelling::Integers),
             Space::Table(_) => Ok(Spelling::Words),
             Space::Numbers => Ok(Spelling::Numbers),
         };
-        let mut spellings = self.spaces.iter().map(spelling).collect::<Result<Vec<_>>>()?;
+        let hoped = self.spaces.iter().map(spelling).collect::<Result<Vec<_>>>()?;
+        let mut spellings = site.shelf.noted().unwrap_or(hoped);
         if let Ends::Table(edges) = &self.ends {
             edges.tell(site);
         }
         loop {
             match self.gather(&spellings, site)? {
-                Ok(gathered) => return self.assign(gathered, &spellings, site),
+                Ok(gathered) => {
+                    let assigned = self.assign(gathered, &spellings, site)?;
+                    return assigned.remember(site).map(|()| assigned);
+                }
                 Err(space) => spellings[usize::from(space)] = Spelling::Words,
             }
+            site.shelf.clear();
+            site.shelf.note(&spellings);
         }
     }
 
@@ -115,25 +139,29 @@ impl Naming {
         }
     }
 
-    /// Shows `visit` the edges' keys, for as long as it says to go on.
+    /// Shows `visit` the edges' keys and where each batch starts, for as long as it says to go on.
     fn each_batch(
         &self,
         spellings: &[Spelling],
         sought: Option<(&[u8], &str)>,
+        mut from: Place,
         site: Site<'_>,
-        mut visit: impl FnMut(&Keys) -> Result<bool>,
+        mut visit: impl FnMut(&Keys, Place) -> Result<bool>,
     ) -> Result<()> {
         let columns = [0, spellings.len() - 1].map(|space| (space as u8, spellings[space]));
         let keyer = Keyer { columns: &columns, sought };
         let pairs = match &self.ends {
             Ends::Array(pairs) => pairs,
             Ends::Table(edges) => {
-                let mut scan = edges.scan(true, keyer, site)?;
-                while scan.next()?.map_or(Ok(false), |keys| visit(keys))? {}
+                let mut scan = edges.scan(true, keyer, from, site)?;
+                while scan.next()?.map_or(Ok(false), |keys| visit(keys, from))? {
+                    from = scan.place();
+                }
                 return Ok(());
             }
         };
-        let (mut ids, mut keys, mut edge) = (pairs.ids(site.progress)?, Keys::default(), 0..);
+        let (mut ids, mut keys, mut edge) =
+            (pairs.ids(from.at, site.progress)?, Keys::default(), from.at..);
         let cell = |&id: &u64| {
             if pairs.value(id) < 0 { Cell::Signed(id as i64) } else { Cell::Unsigned(id) }
         };
@@ -144,7 +172,8 @@ impl Naming {
                     |problem| Error::invalid(&self.name, format!("edge {edge}: {problem}"));
                 keyer.row(&[cell(source), cell(target)], &mut keys).map_err(at_edge)?;
             }
-            visit(&keys)?;
+            visit(&keys, from)?;
+            from.at = edge.start;
         }
         Ok(())
     }
@@ -159,63 +188,29 @@ impl Naming {
         let Bytes(memory) = site.memory;
         let reading = (memory / 8).min(site.threads as u64 * (8 << 20));
         let reading = self.source().appetite().0.clamp(reading, memory / 2);
-        let mut dictionary = Dictionary::new(memory - reading - (1 << 20))?;
-        let (mut runs, crew, mut starts) = (Runs::new(site)?, Crew::new(site.threads), vec![0]);
-        for (space, (kind, &spelling)) in (0..).zip(self.spaces.iter().zip(spellings)) {
-            if let Space::Table(table) = kind {
-                let (ids, mut keys) = (table.ids(site)?, Keys::default());
-                site.progress.begin("sorting ids", ids.count(), Unit::Rows);
-                let mut reader = ids.reader();
-                for row in 0..ids.count() {
-                    keys.clear();
-                    let known = keys.push(Cell::String(reader.read()?), space, spelling).map(drop);
-                    known.map_err(|problem| {
-                        Error::invalid(table.name(), format!("an id {problem}"))
-                    })?;
-                    let ((key, hash), next) = (keys.iter().next().expect("one"), dictionary.len());
-                    if let place = dictionary.place(key, hash)?
-                        && place != next
-                    {
-                        let first = row - u64::from(next - place);
-                        return Err(repeated(table, &key::text(key, spelling), [first, row]));
-                    }
-                    if dictionary.is_full() || row + 1 == ids.count() {
-                        site.progress.advance(dictionary.len().into())?;
-                        runs.add(&mut dictionary, &crew)?;
-                    }
+        let dictionary = Dictionary::new(memory - reading - (1 << 20))?;
+        let (mut gather, rest) = Gather::resume(dictionary, site)?;
+        if gather.is_new() {
+            for (space, (kind, &spelling)) in (0..).zip(self.spaces.iter().zip(spellings)) {
+                gather.begin_space();
+                if let Space::Table(table) = kind {
+                    gather_table(table, space, spelling, &mut gather, site)?;
                 }
             }
-            starts.push(runs.slots);
+            gather.begin_space();
         }
-
-        let (mut places, mut weights) = (Tape::new(site)?, Tape::new(site)?);
-        let (mut chunks, mut edges, mut dashed) = (Vec::new(), 0, None);
-        let mut end_chunk = |dictionary: &mut Dictionary, edges: &mut u64| {
-            chunks.push(Chunk { edges: std::mem::take(edges), ids: dictionary.len() });
-            runs.add(dictionary, &crew)
-        };
-        self.each_batch(spellings, None, Site { memory: Bytes(reading), ..site }, |keys| {
-            dashed = keys.dashed;
-            for ((key, hash), is_target) in keys.iter().zip([false, true].into_iter().cycle()) {
-                places.put(&dictionary.place(key, hash)?.to_le_bytes())?;
-                edges += u64::from(is_target);
-                if is_target && dictionary.is_full() {
-                    end_chunk(&mut dictionary, &mut edges)?;
-                }
+        if let Some(from) = rest {
+            let (site, mut dashed) = (Site { memory: Bytes(reading), ..site }, None);
+            self.each_batch(spellings, None, from, site, |keys, place| {
+                dashed = keys.dashed;
+                gather.add(keys, place).map(|()| dashed.is_none())
+            })?;
+            if let Some(space) = dashed {
+                return Ok(Err(space));
             }
-            weights.put(bytemuck::cast_slice(&keys.weights)).map(|()| dashed.is_none())
-        })?;
-        if let Some(space) = dashed {
-            return Ok(Err(space));
+            gather.seal()?;
         }
-        end_chunk(&mut dictionary, &mut edges)?;
-        Ok(Ok(Gathered {
-            runs,
-            starts,
-            places: places.finish()?,
-            weights: weights.finish()?,
-            chunks,
-        }))
+        gather.finish().map(Ok)
     }
 
     fn assign(
@@ -223,7 +218,7 @@ impl Naming {
         gathered: Gathered,
         spellings: &[Spelling],
         site: Site<'_>,
-    ) -> Result<Numbered> {
+    ) -> Result<Assigned> {
         let Gathered { runs, starts, places, weights, chunks } = gathered;
         let (edges_start, share) = (starts[self.spaces.len()], site.memory.0 / 4);
         let mut sorter = Sorter::new(Site { memory: Bytes(2 * share), ..site })?;
@@ -265,32 +260,19 @@ impl Naming {
             if unreported == BATCH as u64 {
                 site.progress.advance(std::mem::take(&mut unreported))?;
             }
-            if slot < edges_start { Ok(()) } else { sorter.push(Assigned { slot, number }) }
+            if slot < edges_start { Ok(()) } else { sorter.push(Slotted { slot, number }) }
         })?;
-        let mut numbers = Tape::new(site)?;
+        let numbers = site.shelf.on("numbers").file(site)?;
+        let mut numbers = numbers.clear().map(|()| Tape::after(numbers, 0))?;
         sorter.drain(|sorted| {
             sorted.iter().try_for_each(|one| numbers.put(&(one.number as u32).to_le_bytes()))
         })?;
 
-        let (mut ends, mut made) = (Vec::<(u64, Option<Ids>)>::new(), Vec::new());
-        for (at, (space, map)) in self.spaces.iter().zip(maps).enumerate() {
-            let ids = match space {
-                Space::Table(table) => Some(table.ids(site)?.clone()),
-                Space::Sorted => {
-                    Some(made.push_mut(map.finish("id", spellings[at] != Spelling::Words)?).clone())
-                }
-                Space::Numbers => None,
-            };
-            ends.push((ids.as_ref().map_or(sizes[at], Ids::count), ids));
-        }
-        let [(rows, row_ids), (columns, column_ids)] =
-            [ends.len() - 1, 0].map(|at| ends[at].clone());
-        let mut outline = self.source().outline();
-        outline.shape = [rows, columns];
-        outline.shape_known = !matches!(self.spaces[..], [Space::Sorted]);
-        outline.nnz = places.size() / 8;
-        let (name, numbers, ids) = (self.name.clone(), numbers.finish()?, [row_ids, column_ids]);
-        Ok(Numbered { name, outline, places, weights, numbers, chunks, ids, maps: made })
+        let maps = self.spaces.iter().zip(maps).zip(spellings);
+        let maps = maps.filter(|((space, _), _)| matches!(space, Space::Sorted));
+        let maps = maps.map(|((_, map), &spelling)| map.finish("id", spelling != Spelling::Words));
+        let (maps, numbers) = (maps.collect::<Result<_>>()?, numbers.finish()?);
+        Ok(Assigned { places, weights, numbers, chunks, sizes, maps })
     }
 
     /// Reads the edges again, to say where an unknown id is.
@@ -304,9 +286,40 @@ impl Naming {
             memory: site.memory.max(self.source().appetite().min(Bytes(2 * site.memory.0))),
             ..site
         };
-        let found = self.each_batch(spellings, Some((key, &problem)), site, |_| Ok(true)).err();
+        let found = self
+            .each_batch(spellings, Some((key, &problem)), Place::default(), site, |_, _| Ok(true))
+            .err();
         found.unwrap_or_else(|| Error::invalid(&self.name, "it changed while it was read"))
     }
+}
+
+/// Gives the ids of a node table their slots, which are in the order of its rows.
+fn gather_table(
+    table: &Nodes,
+    space: u8,
+    spelling: Spelling,
+    gather: &mut Gather<'_>,
+    site: Site<'_>,
+) -> Result<()> {
+    let (ids, mut keys) = (table.ids(site)?, Keys::default());
+    site.progress.begin("sorting ids", ids.count(), Unit::Rows);
+    let mut reader = ids.reader();
+    for row in 0..ids.count() {
+        keys.clear();
+        let known = keys.push(Cell::String(reader.read()?), space, spelling).map(drop);
+        known.map_err(|problem| Error::invalid(table.name(), format!("an id {problem}")))?;
+        let ((key, hash), dictionary) = (keys.iter().next().expect("one"), &mut gather.dictionary);
+        let (next, place) = (dictionary.len(), dictionary.place(key, hash)?);
+        if place != next {
+            let first = row - u64::from(next - place);
+            return Err(repeated(table, &key::text(key, spelling), [first, row]));
+        }
+        if dictionary.is_full() || row + 1 == ids.count() {
+            site.progress.advance(dictionary.len().into())?;
+            gather.end_run()?;
+        }
+    }
+    Ok(())
 }
 
 fn repeated(table: &Nodes, id: &[u8], [first, second]: [u64; 2]) -> Error {

@@ -6,7 +6,7 @@ use super::{
     IdWriter, Ids,
     key::{self, Keyer, Spelling},
 };
-use crate::{Result, Site, table::Table};
+use crate::{Result, Site, entries::Place, table::Table};
 
 /// A table with a row for each node. Its ids are read when they are first needed.
 pub struct Nodes {
@@ -42,7 +42,7 @@ impl Nodes {
         }
         let (keyer, mut ids) =
             (Keyer { columns: &[(0, spelling)], sought: None }, IdWriter::new(site)?);
-        let mut scan = table.scan("reading ids", &[*column], keyer, site)?;
+        let mut scan = table.scan("reading ids", &[*column], keyer, Place::default(), site)?;
         while let Some(keys) = scan.next()? {
             if keys.dashed.is_some() {
                 return Ok(None);

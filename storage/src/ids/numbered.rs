@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
 use spmill_matrix::Bytes;
 
-use super::Ids;
+use super::{Ids, assigned::Assigned};
 use crate::{
-    Buffer, Error, File, Progress, Result, Site, Unit,
-    entries::{BATCH, Batches, Entry},
+    Buffer, Error, Progress, Result, Site, Unit,
+    entries::{BATCH, Batches, Entry, Place},
     sparse::{Outline, Source, Wanted},
 };
 
@@ -15,29 +16,40 @@ use crate::{
 pub(super) const UNKNOWN: u32 = u32::MAX;
 
 /// Some edges that share a dictionary, and its size.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Chunk {
     pub edges: u64,
     pub ids: u32,
 }
 
+impl Chunk {
+    /// Whether an import in `memory` can read chunks of so many ids, which a larger budget made.
+    pub fn fit(mut sizes: impl Iterator<Item = u32>, memory: Bytes) -> bool {
+        sizes.all(|ids| appetite(ids as usize).0 <= memory.0 / 2)
+    }
+}
+
+/// The memory of a pass whose largest chunk has so many ids.
+fn appetite(ids: usize) -> Bytes {
+    Bytes(4 * ids as u64 + (1 << 20))
+}
+
 pub(crate) struct Numbered {
     pub(super) name: PathBuf,
     pub(super) outline: Outline,
-    /// Each source's and target's place in its chunk's dictionary, and any weights.
-    pub(super) places: File,
-    pub(super) weights: File,
-    /// The number for each place, chunk by chunk.
-    pub(super) numbers: File,
-    pub(super) chunks: Vec<Chunk>,
-    /// The ids of the rows and of the columns, and those of them that relabelling sorted.
+    pub(super) ends: Assigned,
+    /// The ids of the rows and of the columns.
     pub ids: [Option<Ids>; 2],
-    pub maps: Vec<Ids>,
 }
 
 impl Numbered {
+    /// The lists of ids that relabelling sorted.
+    pub fn maps(&self) -> &[Ids] {
+        &self.ends.maps
+    }
+
     fn largest(&self) -> usize {
-        self.chunks.iter().map(|chunk| chunk.ids as usize).max().unwrap_or(0)
+        self.ends.chunks.iter().map(|chunk| chunk.ids as usize).max().unwrap_or(0)
     }
 }
 
@@ -63,24 +75,25 @@ impl Source for Numbered {
             ));
         }
         site.progress.begin("reading numbered edges", self.outline.nnz, Unit::Entries);
+        site.progress.advance(wanted.from.at)?;
         Ok(Box::new(Pass {
             edges: self,
             progress: site.progress,
-            weighted: wanted.weighted && self.weights.size() > 0,
-            unread: &self.chunks,
+            weighted: wanted.weighted && self.ends.weights.size() > 0,
+            unread: &self.ends.chunks,
             numbers: Buffer::new(4 * self.largest())?,
             places: vec![[0; 2]; BATCH],
             weights: vec![1.0; BATCH],
             batch: Vec::new(),
             slots: 0,
-            left: 0,
-            done: 0,
-            kept: 0,
+            end: 0,
+            done: wanted.from.at,
+            kept: wanted.from.count,
         }))
     }
 
     fn appetite(&self) -> Bytes {
-        Bytes(4 * self.largest() as u64 + (1 << 20))
+        appetite(self.largest())
     }
 }
 
@@ -93,9 +106,9 @@ struct Pass<'a> {
     places: Vec<[u32; 2]>,
     weights: Vec<f64>,
     batch: Vec<Entry>,
-    /// The places of the chunks that are begun, and the edges left in the last.
+    /// The places of the chunks that are begun, and their edges.
     slots: u64,
-    left: u64,
+    end: u64,
     /// The edges that are read, and those of them that were not dropped.
     done: u64,
     kept: u64,
@@ -103,8 +116,8 @@ struct Pass<'a> {
 
 impl Batches for Pass<'_> {
     fn next(&mut self) -> Result<Option<&mut [Entry]>> {
-        let Numbered { name, places, weights, numbers, .. } = self.edges;
-        while self.left == 0 {
+        let Numbered { name, ends: Assigned { places, weights, numbers, .. }, .. } = self.edges;
+        while self.end <= self.done {
             let Some(&Chunk { edges, ids }) = self.unread.split_off_first() else {
                 if let (dropped @ 1.., all) = (self.done - self.kept, self.done) {
                     let name = name.display();
@@ -114,10 +127,13 @@ impl Batches for Pass<'_> {
                 }
                 return Ok(None);
             };
-            numbers.read_at(4 * self.slots, &mut self.numbers[..4 * ids as usize])?;
-            (self.slots, self.left) = (self.slots + u64::from(ids), edges);
+            self.end += edges;
+            if self.end > self.done {
+                numbers.read_at(4 * self.slots, &mut self.numbers[..4 * ids as usize])?;
+            }
+            self.slots += u64::from(ids);
         }
-        let len = self.left.min(BATCH as u64) as usize;
+        let len = (self.end - self.done).min(BATCH as u64) as usize;
         places.read_at(8 * self.done, bytemuck::cast_slice_mut(&mut self.places[..len]))?;
         if self.weighted {
             weights.read_at(8 * self.done, bytemuck::cast_slice_mut(&mut self.weights[..len]))?;
@@ -129,8 +145,12 @@ impl Batches for Pass<'_> {
             Entry { row, column, weight }
         }));
         self.batch.retain(|entry| entry.row.max(entry.column) != UNKNOWN);
-        (self.left, self.done) = (self.left - len as u64, self.done + len as u64);
+        self.done += len as u64;
         self.kept += self.batch.len() as u64;
         self.progress.advance(len as u64).map(|()| Some(&mut self.batch[..]))
+    }
+
+    fn place(&self) -> Place {
+        Place { count: self.kept, ..Place::at(self.done) }
     }
 }

@@ -12,14 +12,14 @@ use crate::{File, Result, Site, crew::Crew};
 
 /// Each key comes with a *slot*: its place in its dictionary, after all those of earlier ones.
 pub(super) struct Runs {
-    tape: Tape,
+    pub tape: Tape,
     /// The bytes of each run.
-    runs: Vec<Range<u64>>,
+    pub runs: Vec<Range<u64>>,
     pub slots: u64,
 }
 
 impl Runs {
-    pub fn new(site: Site<'_>) -> Result<Self> {
+    fn new(site: Site<'_>) -> Result<Self> {
         Ok(Self { tape: Tape::new(site)?, runs: Vec::new(), slots: 0 })
     }
 

@@ -11,7 +11,7 @@ use super::{
     Record,
     radix::{self, Side},
 };
-use crate::{File, Result, Site, crew::Crew};
+use crate::{File, Result, Site, checkpoint::Shelf, crew::Crew};
 
 /// The memory holds the runs' heads, the round being gathered, and two sorted rounds.
 const PARTS: usize = 4;
@@ -28,13 +28,19 @@ pub(super) fn fan_in(bytes: usize) -> usize {
 /// Runs of one length, but for the last, end to end. So there is no list of them to grow.
 pub(super) struct Runs {
     pub file: File,
-    run: u64,
-    len: u64,
+    pub run: u64,
+    pub len: u64,
 }
 
 impl Runs {
-    pub fn new(site: &Site<'_>, run: u64) -> Result<Self> {
-        Ok(Self { file: site.scratch_file()?, run, len: 0 })
+    /// None yet, though their file on `shelf` may have some.
+    pub fn new(shelf: &Shelf, site: &Site<'_>, run: u64) -> Result<Self> {
+        Ok(Self { file: shelf.on(run).file(*site)?, run, len: 0 })
+    }
+
+    /// Its records, and those after them that an earlier sorter wrote.
+    pub fn written<R>(&self) -> u64 {
+        self.file.reach(self.len * size_of::<R>() as u64) / size_of::<R>() as u64
     }
 
     /// Counts records that the caller writes at the end of the file.
@@ -48,46 +54,87 @@ impl Runs {
         Ok(())
     }
 
-    /// Hands all the records to `sink` in order, in as many passes as the memory calls for.
+    /// Hands the records from the key `least` on to `sink` in order, in as many passes as the memory
+    /// calls for.
     pub fn merge<R: Record>(
         mut self,
+        least: u64,
         [records, spare]: [&mut [R]; 2],
         site: &Site<'_>,
         crew: &Crew,
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
-        let fan_in = fan_in(size_of_val(records) + size_of_val(spare)) as u64;
-        while self.len.div_ceil(self.run) > fan_in {
-            let mut longer = Self::new(site, self.run * fan_in)?;
-            for start in (0..self.len).step_by(longer.run as usize) {
-                let group = start..self.len.min(start + longer.run);
-                self.merge_group(group, [records, spare], site, crew, &mut |batch| {
-                    longer.append(batch)
-                })?;
-            }
+        while let Some(longer) = self.lengthened(&Shelf::NONE, [records, spare], site, crew)? {
             self = longer;
         }
-        self.merge_group(0..self.len, [records, spare], site, crew, sink)
+        self.merge_tails(self.tails::<R>(0..self.len, least)?, [records, spare], site, crew, sink)
     }
 
-    fn merge_group<R: Record>(
+    /// Fewer and longer runs, on `shelf`, if these are too many to be merged at once.
+    pub fn lengthened<R: Record>(
         &self,
-        group: Range<u64>,
+        shelf: &Shelf,
+        [records, spare]: [&mut [R]; 2],
+        site: &Site<'_>,
+        crew: &Crew,
+    ) -> Result<Option<Self>> {
+        let fan_in = fan_in(size_of_val(records) + size_of_val(spare)) as u64;
+        if self.len.div_ceil(self.run) <= fan_in {
+            return Ok(None);
+        }
+        let mut longer = Self::new(shelf, site, self.run * fan_in)?;
+        for start in (0..self.len).step_by(longer.run as usize) {
+            let end = self.len.min(start + longer.run);
+            // A run that an earlier sorter began goes on from its last key.
+            let last = (start..end.min(longer.written::<R>())).next_back();
+            let tails =
+                self.tails::<R>(start..end, last.map_or(Ok(0), |at| longer.key::<R>(at))?)?;
+            longer.len = end - tails.iter().map(|tail| tail.end - tail.start).sum::<u64>();
+            self.merge_tails(tails, [records, spare], site, crew, &mut |batch| {
+                longer.append(batch)
+            })?;
+        }
+        Ok(Some(longer))
+    }
+
+    /// Of each run in `group`, the part whose keys are `least` or more.
+    fn tails<R: Record>(&self, group: Range<u64>, least: u64) -> Result<Vec<Range<u64>>> {
+        let tail = |start: u64| {
+            let end = group.end.min(start + self.run);
+            let mut open = start..if least == 0 { start } else { end };
+            while !open.is_empty() {
+                match open.start.midpoint(open.end) {
+                    middle if self.key::<R>(middle)? < least => open.start = middle + 1,
+                    middle => open.end = middle,
+                }
+            }
+            Ok(open.start..end)
+        };
+        group.clone().step_by(self.run as usize).map(tail).collect()
+    }
+
+    fn key<R: Record>(&self, at: u64) -> Result<u64> {
+        let mut record = R::zeroed();
+        self.file.read_at(at * size_of::<R>() as u64, bytemuck::bytes_of_mut(&mut record))?;
+        Ok(record.key())
+    }
+
+    fn merge_tails<R: Record>(
+        &self,
+        tails: Vec<Range<u64>>,
         [records, spare]: [&mut [R]; 2],
         site: &Site<'_>,
         crew: &Crew,
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
-        let runs = (group.end - group.start).div_ceil(self.run) as usize;
+        let runs = tails.len();
         let room = (2 * records.len() / PARTS / runs).min(MAX_HEAD_BYTES / size_of::<R>());
         let mut parts = [records, spare]
             .into_iter()
             .flat_map(|half| half.chunks_mut(runs * room).take(PARTS / 2));
         let [buffers, mut batch, mut next, mut sorted] =
             [(); PARTS].map(|()| parts.next().expect("room"));
-        let starts = group.clone().step_by(self.run as usize);
-        let unread = starts.map(|start| start..group.end.min(start + self.run));
-        let heads = buffers.chunks_mut(room).zip(unread);
+        let heads = buffers.chunks_mut(room).zip(tails);
         let mut heads: Vec<_> =
             heads.map(|(buffer, unread)| Head { buffer, held: 0..0, unread }).collect();
 

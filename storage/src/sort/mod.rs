@@ -5,6 +5,7 @@
 //! the next one fills. Runs are only parted by their keys' leading bits, for as long as that cuts
 //! them well; otherwise they are sorted, and then merged.
 
+mod kept;
 mod merge;
 mod parts;
 mod radix;
@@ -13,6 +14,7 @@ use std::{fmt, marker::PhantomData, mem};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+pub(crate) use self::kept::KeptSorter;
 use self::{
     merge::Runs,
     parts::Parts,
@@ -20,6 +22,7 @@ use self::{
 };
 use crate::{
     Buffer, Result, Site,
+    checkpoint::Shelf,
     crew::{Crew, Started},
 };
 
@@ -44,6 +47,8 @@ pub trait Record: bytemuck::Pod + Send + Sync {
 /// Sorts any number of records in a fixed amount of memory. Equal keys keep their order.
 pub struct Sorter<'a, R> {
     site: Site<'a>,
+    /// Where its runs go. Only a [`KeptSorter`] keeps them.
+    shelf: Shelf,
     crew: Crew,
     buffer: Buffer,
     /// As large as `buffer`, once it has been needed, unless it is being written.
@@ -73,6 +78,7 @@ impl<'a, R: Record> Sorter<'a, R> {
         let room = site.memory.0.saturating_sub(others);
         Ok(Self {
             site,
+            shelf: Shelf::NONE,
             crew,
             buffer: Buffer::new(0)?,
             spare: None,
@@ -116,18 +122,26 @@ impl<'a, R: Record> Sorter<'a, R> {
 
     /// Hands over everything that was added, in order, in batches that are never empty. The sorter
     /// is then empty, and can be used again.
-    pub fn drain(&mut self, mut sink: impl FnMut(&[R]) -> Result<()>) -> Result<()> {
-        let mut sink = |batch: &[R]| if batch.is_empty() { Ok(()) } else { sink(batch) };
-        if self.scratch.is_some() {
-            self.spill()?;
-        }
+    pub fn drain(&mut self, sink: impl FnMut(&[R]) -> Result<()>) -> Result<()> {
+        self.drain_from(0, sink)
+    }
+
+    /// The same, without the keys below `least`. Few of those are read.
+    fn drain_from(&mut self, least: u64, mut sink: impl FnMut(&[R]) -> Result<()>) -> Result<()> {
+        let mut sink = |batch: &[R]| match batch.last() {
+            Some(last) if last.key() >= least => {
+                sink(&batch[batch.partition_point(|record| record.key() < least)..])
+            }
+            _ => Ok(()),
+        };
+        self.spill_rest()?;
         let (mut spare, held) = (self.take_spare()?, mem::take(&mut self.held));
         let memory: [&mut [R]; 2] = [&mut self.buffer, &mut spare].map(|half| cast_slice_mut(half));
         let (site, crew) = (&self.site, &self.crew);
         self.spilled = 0;
         match self.scratch.take() {
-            Some(Scratch::Parted(parts)) => parts.drain(memory, site, crew, &mut sink)?,
-            Some(Scratch::Sorted(runs)) => runs.merge(memory, site, crew, &mut sink)?,
+            Some(Scratch::Parted(parts)) => parts.drain(least, memory, site, crew, &mut sink)?,
+            Some(Scratch::Sorted(runs)) => runs.merge(least, memory, site, crew, &mut sink)?,
             None => {
                 let [records, spare] = memory.map(|half| &mut half[..held]);
                 radix::stream(records, spare, crew, site.progress, &mut sink)?;
@@ -170,10 +184,15 @@ impl<'a, R: Record> Sorter<'a, R> {
         Ok(())
     }
 
+    /// Makes a last run of the held records, unless all the records are held.
+    fn spill_rest(&mut self) -> Result<()> {
+        if self.scratch.is_some() && self.held > 0 { self.spill() } else { Ok(()) }
+    }
+
     /// Arranges the held records as a run, and starts to write it.
     fn spill(&mut self) -> Result<()> {
         let (mut spare, held) = (self.take_spare()?, mem::take(&mut self.held));
-        let scratch = self.scratch.take().map_or_else(|| self.first_scratch(), Ok)?;
+        let scratch = self.scratch.take().map_or_else(|| self.first_scratch(held), Ok)?;
         let (site, crew) = (&self.site, &self.crew);
         let [records, room]: [&mut [R]; 2] =
             [&mut self.buffer, &mut spare].map(|half| &mut cast_slice_mut(half)[..held]);
@@ -198,31 +217,55 @@ impl<'a, R: Record> Sorter<'a, R> {
     }
 
     /// The first run chooses the buckets. If it is in order, the others are likely to follow on.
-    fn first_scratch(&self) -> Result<Scratch> {
-        let (records, run): (&[R], _) = (cast_slice(&self.buffer), self.capacity as u64);
-        match size_of_val(records) < LEAST_PARTED_BYTES || records.is_sorted_by_key(R::key) {
-            true => Runs::new(&self.site, run).map(Scratch::Sorted),
-            false => {
-                Parts::new(&self.site, run, Buckets::over(records, &self.crew)).map(Scratch::Parted)
-            }
+    fn first_scratch(&self, run: usize) -> Result<Scratch> {
+        let (records, run): (&[R], _) = (&cast_slice(&self.buffer)[..run], run as u64);
+        if size_of_val(records) < LEAST_PARTED_BYTES || records.is_sorted_by_key(R::key) {
+            return Runs::new(&self.shelf, &self.site, run).map(Scratch::Sorted);
         }
+        let file = self.shelf.on(Parts::NAME).file(self.site)?;
+        Ok(Scratch::Parted(Parts::new(file, run, Buckets::over(records, &self.crew))))
+    }
+
+    /// The most parted runs whose tables have room.
+    fn most_tables(&self, buckets: Buckets) -> usize {
+        (self.site.memory.0 / TABLE_SHARE) as usize / 4 / (buckets.count() + 16)
     }
 
     /// Turns to sorted runs where buckets cut the keys badly, or their pieces have become too many.
     fn review(&mut self) -> Result<()> {
-        let (memory, tables) = (2 * self.buffer.len(), (self.site.memory.0 / TABLE_SHARE) as usize);
-        let spent = |scratch: &mut Scratch| {
-            matches!(scratch, Scratch::Parted(parts) if parts.is_lopsided()
-            || parts.runs() >= merge::fan_in(memory).min(tables / 4 / (parts.buckets.count() + 16)))
-        };
-        if let Some(Scratch::Parted(parts)) = self.scratch.take_if(spent) {
-            let mut spare = self.take_spare()?;
-            let memory: [&mut [R]; 2] =
-                [&mut self.buffer, &mut spare].map(|half| cast_slice_mut(half));
-            let runs = parts.sorted(0..parts.buckets.count(), memory, &self.site, &self.crew)?;
-            (self.scratch, self.spare) = (Some(Scratch::Sorted(runs)), Some(spare));
+        let Some(Scratch::Parted(parts)) = &self.scratch else { return Ok(()) };
+        let most = merge::fan_in(2 * self.buffer.len()).min(self.most_tables(parts.buckets));
+        if !parts.is_lopsided() && parts.runs() < most {
+            return Ok(());
         }
-        Ok(())
+        self.rewrite(|scratch, memory, shelf, site, crew| {
+            let Scratch::Parted(parts) = scratch else { return Ok(None) };
+            let runs = Runs::new(shelf, site, parts.run)?;
+            parts.sorted(0..parts.buckets.count(), runs, memory, site, crew).map(Some)
+        })
+        .map(drop)
+    }
+
+    /// Makes one pass towards runs that can be merged at once, and says whether that was needed.
+    fn lengthen(&mut self) -> Result<bool> {
+        self.rewrite(|scratch, memory, shelf, site, crew| match scratch {
+            Scratch::Sorted(runs) => runs.lengthened(shelf, memory, site, crew),
+            Scratch::Parted(_) => Ok(None),
+        })
+    }
+
+    /// Puts any runs that `make` gives in place of those in scratch. No record is held.
+    fn rewrite(
+        &mut self,
+        make: impl FnOnce(&Scratch, [&mut [R]; 2], &Shelf, &Site<'_>, &Crew) -> Result<Option<Runs>>,
+    ) -> Result<bool> {
+        let Some(scratch) = self.scratch.take() else { return Ok(false) };
+        let mut spare = self.take_spare()?;
+        let memory = [&mut self.buffer, &mut spare].map(|half| cast_slice_mut(half));
+        let made = make(&scratch, memory, &self.shelf, &self.site, &self.crew)?;
+        let is_made = made.is_some();
+        (self.scratch, self.spare) = (Some(made.map_or(scratch, Scratch::Sorted)), Some(spare));
+        Ok(is_made)
     }
 }
 

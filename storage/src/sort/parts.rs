@@ -10,7 +10,7 @@ use super::{
     merge::Runs,
     radix::{self, Buckets, Side},
 };
-use crate::{File, Result, Site, crew::Crew};
+use crate::{File, Progress, Result, Site, Unit, checkpoint::Shelf, crew::Crew};
 
 /// A round is large enough to read this much of each run at once, and otherwise stays in the cache.
 const READ_BYTES: usize = 256 << 10;
@@ -19,7 +19,7 @@ pub(super) struct Parts {
     pub file: File,
     pub buckets: Buckets,
     /// The records in each run but the last.
-    run: u64,
+    pub run: u64,
     /// For each run, where in it each bucket starts, and where the last ends.
     starts: Vec<Vec<u32>>,
     /// Each bucket's records, in all the runs.
@@ -27,9 +27,37 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    pub fn new(site: &Site<'_>, run: u64, buckets: Buckets) -> Result<Self> {
-        let totals = vec![0; buckets.count()];
-        Ok(Self { file: site.scratch_file()?, buckets, run, starts: Vec::new(), totals })
+    /// What their file is called on a shelf.
+    pub const NAME: &str = "parted";
+
+    pub fn new(file: File, run: u64, buckets: Buckets) -> Self {
+        Self { file, buckets, run, starts: Vec::new(), totals: vec![0; buckets.count()] }
+    }
+
+    /// Records the runs of the file's first `len` records, which an earlier sorter wrote.
+    pub fn recount<R: Record>(
+        &mut self,
+        len: u64,
+        room: &mut [R],
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        progress.begin("reading the checkpoint", len, Unit::Entries);
+        let step = room.len().min(READ_BYTES / size_of::<R>());
+        for start in (0..len).step_by(self.run as usize) {
+            let (end, mut sizes) = (len.min(start + self.run), vec![0; self.buckets.count()]);
+            for at in (start..end).step_by(step) {
+                let mut piece = &mut room[..(end - at).min(step as u64) as usize];
+                self.read(at, piece)?;
+                progress.advance(piece.len() as u64)?;
+                while let Some(bucket) = piece.first().map(|first| self.buckets.of(first.key())) {
+                    let size = piece.partition_point(|each| self.buckets.of(each.key()) == bucket);
+                    sizes[bucket] += size;
+                    piece = &mut piece[size..];
+                }
+            }
+            self.add(&sizes);
+        }
+        Ok(())
     }
 
     pub fn runs(&self) -> usize {
@@ -51,50 +79,61 @@ impl Parts {
         self.totals.iter().any(|&total| total >= all / 2)
     }
 
-    /// Hands all the records to `sink` in order.
+    /// Hands the records to `sink` in order, from the bucket of the key `least` on.
     pub fn drain<R: Record>(
         &self,
+        least: u64,
         [records, spare]: [&mut [R]; 2],
         site: &Site<'_>,
         crew: &Crew,
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
-        let (count, room, mut first) = (self.totals.len(), records.len() as u64 / 2, 0);
-        for large in (0..count).filter(|&bucket| self.totals[bucket] > room) {
+        let (count, room) = (self.totals.len(), records.len() as u64 / 2);
+        let mut first = self.buckets.of(least);
+        for large in (first..count).filter(|&bucket| self.totals[bucket] > room) {
             self.rounds(first..large, [records, spare], site, crew, sink)?;
-            let runs = self.sorted(large..large + 1, [records, spare], site, crew)?;
-            runs.merge([records, spare], site, crew, sink)?;
+            let runs = Runs::new(&Shelf::NONE, site, records.len() as u64)?;
+            let runs = self.sorted(large..large + 1, runs, [records, spare], site, crew)?;
+            runs.merge(least, [records, spare], site, crew, sink)?;
             first = large + 1;
         }
         self.rounds(first..count, [records, spare], site, crew, sink)
     }
 
-    /// Some buckets' records as sorted runs, in a file of their own.
+    /// Fills empty `runs`, which fit `records`, with some buckets' records.
     pub fn sorted<R: Record>(
         &self,
         buckets: Range<usize>,
+        mut runs: Runs,
         [records, spare]: [&mut [R]; 2],
         site: &Site<'_>,
         crew: &Crew,
     ) -> Result<Runs> {
-        let mut runs = Runs::new(site, records.len() as u64)?;
         let mut pieces = (0..self.runs()).map(|run| self.piece(run, &buckets));
         let (mut left, mut unread) = (self.totals[buckets.clone()].iter().sum::<u64>(), 0..0);
         while left > 0 {
-            let len = left.min(records.len() as u64) as usize;
-            let mut room = &mut records[..len];
+            let len = left.min(runs.run) as usize;
+            let (mut room, is_kept) =
+                (&mut records[..len], runs.written::<R>() >= runs.len + len as u64);
             while !room.is_empty() {
                 if unread.is_empty() {
                     unread = pieces.next().expect("the totals count the pieces");
                 }
                 let count = (unread.end - unread.start).min(room.len() as u64);
-                self.read(unread.start, room.split_off_mut(..count as usize).expect("it fits"))?;
+                let into = room.split_off_mut(..count as usize).expect("it fits");
+                if !is_kept {
+                    self.read(unread.start, into)?;
+                }
                 unread.start += count;
             }
-            runs.append(match radix::sort(&mut records[..len], spare, crew, site.progress)? {
-                Side::Same => &records[..len],
-                Side::Spare => &spare[..len],
-            })?;
+            if is_kept {
+                runs.add(len);
+            } else {
+                runs.append(match radix::sort(&mut records[..len], spare, crew, site.progress)? {
+                    Side::Same => &records[..len],
+                    Side::Spare => &spare[..len],
+                })?;
+            }
             left -= len as u64;
         }
         Ok(runs)

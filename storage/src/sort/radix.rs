@@ -6,6 +6,8 @@
 
 use std::mem;
 
+use serde::{Deserialize, Serialize};
+
 use super::Record;
 use crate::{Progress, Result, crew::Crew};
 
@@ -118,7 +120,7 @@ pub(super) fn sort_each<R: Record>(
 }
 
 /// Ranges of keys, by their leading bits. The first and the last also take all keys beyond them.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Buckets {
     shift: u32,
     least: u64,
@@ -144,12 +146,14 @@ impl Buckets {
         (self.most - self.least) as usize + 1
     }
 
+    #[inline(always)]
+    pub fn of(self, key: u64) -> usize {
+        (key >> self.shift).saturating_sub(self.least).min(self.most - self.least) as usize
+    }
+
     /// Moves records to their buckets in `to`, keeping their order, and returns the buckets' sizes.
     pub fn part<R: Record>(self, records: &[R], to: &mut [R], crew: &Crew) -> Vec<usize> {
-        let Self { shift, least, most, .. } = self;
-        part(shares(records, crew), to, self.count(), crew, move |record| {
-            (record.key() >> shift).saturating_sub(least).min(most - least) as usize
-        })
+        part(shares(records, crew), to, self.count(), crew, move |record| self.of(record.key()))
     }
 }
 

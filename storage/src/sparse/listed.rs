@@ -72,7 +72,7 @@ impl Listed {
 
     /// Those lists, once it is numbered.
     pub fn sorted_ids(&self) -> &[Ids] {
-        self.numbered.as_ref().map_or(&[], |edges| &edges.maps)
+        self.numbered.as_ref().map_or(&[], |edges| edges.maps())
     }
 
     /// The ids of its rows and of its columns, once it is numbered.
@@ -111,7 +111,7 @@ impl Listed {
         site: Site<'_>,
     ) -> Result<Store> {
         StoreWriter::check_weights(&to, dtype)?;
-        if let Some(numbered) = self.numbered(site)? {
+        if let Some(numbered) = self.numbered(Site { shelf: &site.shelf.on("ids"), ..site })? {
             return numbered.import(nodes, to, codec, dtype, site);
         }
         let reading = Reading { nodes: nodes.or(self.reading.nodes), ..self.reading };

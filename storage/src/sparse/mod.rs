@@ -27,7 +27,10 @@ pub(crate) use self::{
     zeros::{Filled, NonZeros},
 };
 pub use self::{import::transpose, listed::Listed, zeros::sparsify};
-use crate::{Result, Site, Store, Unit, entries::Batches};
+use crate::{
+    Result, Site, Store, Unit,
+    entries::{Batches, Place},
+};
 
 /// Something that lists the entries of a matrix.
 pub(crate) trait Source: Send + Sync {
@@ -50,6 +53,8 @@ pub(crate) struct Wanted {
     /// Each row and each column, as the source lists them, is below these. They are the source's
     /// shape, if it has one.
     pub bounds: [u64; 2],
+    /// Where it starts. What precedes that counts as progress at once.
+    pub from: Place,
 }
 
 /// What a source knows before it is read.
@@ -127,6 +132,7 @@ impl Source for Store {
 
     fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
         site.progress.begin("reading the store", self.stats().nnz, Unit::Entries);
-        Ok(Box::new(self.scan(wanted.weighted, site.progress)))
+        site.progress.advance(wanted.from.at)?;
+        Ok(Box::new(self.scan_from(wanted.from.at, wanted.weighted, site.progress)))
     }
 }

@@ -6,7 +6,7 @@ use super::{Outline, Source, Wanted, Weights, pairs::first_outside};
 use crate::{
     Error, Progress, Result, Site, Unit, Unwatched,
     array::{Archive, Array, Values},
-    entries::{BATCH, Batches, Compressed, Entry, Expanded},
+    entries::{BATCH, Batches, Compressed, Entry, Expanded, Place},
 };
 
 pub(crate) struct Npz {
@@ -91,9 +91,9 @@ impl Npz {
         Ok(Self { layout, data, outline })
     }
 
-    fn indices(&self, array: &Array, axis: usize) -> Result<Indices> {
-        let (values, shape) = (array.values(0, &Unwatched)?, self.outline.shape);
-        Ok(Indices { values, shape, axis, done: 0, wide: Vec::new() })
+    fn indices(&self, array: &Array, axis: usize, done: u64, site: Site<'_>) -> Result<Indices> {
+        let (values, shape) = (array.values(done, site.progress)?, self.outline.shape);
+        Ok(Indices { values, shape, axis, done, wide: Vec::new() })
     }
 }
 
@@ -119,20 +119,26 @@ impl Source for Npz {
     fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
         let (Outline { shape, nnz, .. }, progress) = (self.outline, site.progress);
         progress.begin("reading the matrix", nnz, Unit::Entries);
-        let data = wanted.weighted.then(|| self.data.values(0, progress)).transpose()?;
+        let done = wanted.from.at;
+        let data = wanted.weighted.then(|| self.data.values(done, progress)).transpose()?;
+        let open = |array, axis| self.indices(array, axis, done, site);
+        progress.advance(done)?;
         Ok(match &self.layout {
             Layout::Compressed { major, indptr, indices } => {
-                let (indptr, indices) =
-                    (indptr.values(0, progress)?, self.indices(indices, 1 - major)?);
-                let rows =
-                    Expanded::new(Arrays { indptr, indices, data }, shape[*major], nnz, progress);
+                let (indptr, indices) = (indptr.values(0, progress)?, open(indices, 1 - major)?);
+                let rows = Expanded::new(
+                    Arrays { indptr, indices, data },
+                    [shape[*major], nnz],
+                    done,
+                    progress,
+                );
                 if *major == 0 { Box::new(rows) } else { Box::new(Mirrored(rows)) }
             }
             Layout::Coordinates(rows, columns) => Box::new(Coordinates {
-                rows: self.indices(rows, 0)?,
-                columns: columns.as_ref().map(|columns| self.indices(columns, 1)).transpose()?,
+                rows: open(rows, 0)?,
+                columns: columns.as_ref().map(|columns| open(columns, 1)).transpose()?,
                 data,
-                left: nnz,
+                left: nnz - done,
                 progress,
                 weights: vec![1.0; BATCH],
                 batch: Vec::new(),
@@ -199,6 +205,10 @@ impl<B: Batches> Batches for Mirrored<B> {
         batch.iter_mut().flat_map(|batch| batch.iter_mut()).for_each(|e| *e = e.mirrored());
         Ok(batch)
     }
+
+    fn place(&self) -> Place {
+        self.0.place()
+    }
 }
 
 /// COO.
@@ -227,5 +237,9 @@ impl Batches for Coordinates<'_> {
         self.left -= len as u64;
         self.progress.advance(len as u64)?;
         Ok((len > 0).then_some(&mut self.batch))
+    }
+
+    fn place(&self) -> Place {
+        Place::at(self.rows.done)
     }
 }

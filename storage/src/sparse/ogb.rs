@@ -12,7 +12,7 @@ use super::{Outline, Pairs, Source, Wanted, edges::Edges};
 use crate::{
     Disk, Error, Result, Site, Unwatched,
     array::{Archive, Array},
-    entries::{Batches, Entry},
+    entries::{Batches, Entry, Place},
     input::Keys,
     table::{Part, Table},
     text::{Expected, Text, integer, is_void, quote},
@@ -128,8 +128,14 @@ impl Source for Ogb {
     }
 
     fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
-        let (edges, graphs) = (self.edges.read(wanted, site)?, self.graphs()?);
-        Ok(Box::new(Union { ogb: self, edges, graphs, graph: 0, nodes: 0..0, left: 0, done: 0 }))
+        let (edges, mut graphs) = (self.edges.read(wanted, site)?, self.graphs()?);
+        let (done, mut open) = (wanted.from.count, Open::default());
+        while open.end < done
+            && let Some(sizes) = graphs()?
+        {
+            open.follow(sizes);
+        }
+        Ok(Box::new(Union { ogb: self, edges, graphs, open, done }))
     }
 
     fn appetite(&self) -> Bytes {
@@ -141,17 +147,29 @@ struct Union<'a> {
     ogb: &'a Ogb,
     edges: Box<dyn Batches + 'a>,
     graphs: Next<[u64; 2]>,
-    /// The graphs that are begun, the last one's nodes in the union, and its unread edges.
-    graph: u64,
-    nodes: std::ops::Range<u32>,
-    left: u64,
+    open: Open,
     done: u64,
+}
+
+/// The graphs that are begun, and the last one's nodes and the end of its edges in the union.
+#[derive(Default)]
+struct Open {
+    graphs: u64,
+    nodes: std::ops::Range<u32>,
+    end: u64,
+}
+
+impl Open {
+    fn follow(&mut self, [nodes, edges]: [u64; 2]) {
+        self.nodes = self.nodes.end..self.nodes.end + nodes as u32;
+        (self.graphs, self.end) = (self.graphs + 1, self.end.saturating_add(edges));
+    }
 }
 
 impl Batches for Union<'_> {
     fn next(&mut self) -> Result<Option<&mut [Entry]>> {
         let Ogb { folder, totals: [_, total], .. } = self.ogb;
-        let mut batch = self.edges.next()?;
+        let (mut batch, first, open) = (self.edges.next()?, self.done, &mut self.open);
         self.done += batch.as_ref().map_or(0, |batch| batch.len() as u64);
         let miscounted = || {
             let found = if self.done > *total { "more".into() } else { self.done.to_string() };
@@ -163,27 +181,28 @@ impl Batches for Union<'_> {
         if batch.is_none() && self.done < *total {
             return Err(miscounted());
         }
-        for edge in batch.iter_mut().flat_map(|batch| batch.iter_mut()) {
-            while self.left == 0 {
-                let [nodes, edges] = (self.graphs)()?.ok_or_else(miscounted)?;
-                self.nodes = self.nodes.end..self.nodes.end + nodes as u32;
-                (self.graph, self.left) = (self.graph + 1, edges);
+        for (at, edge) in (first..).zip(batch.iter_mut().flat_map(|batch| batch.iter_mut())) {
+            while open.end == at {
+                open.follow((self.graphs)()?.ok_or_else(miscounted)?);
             }
             let Entry { row, column, .. } = *edge;
-            if row.max(column) as usize >= self.nodes.len() {
+            if row.max(column) as usize >= open.nodes.len() {
                 return Err(Error::invalid(
                     folder,
                     format!(
                         "the edge from {column} to {row} is outside the {} nodes of graph {} (from 0); \
                      download it again",
-                        self.nodes.len(),
-                        self.graph - 1
+                        open.nodes.len(),
+                        open.graphs - 1
                     ),
                 ));
             }
-            (edge.row, edge.column) = (self.nodes.start + row, self.nodes.start + column);
-            self.left -= 1;
+            (edge.row, edge.column) = (open.nodes.start + row, open.nodes.start + column);
         }
         Ok(batch)
+    }
+
+    fn place(&self) -> Place {
+        Place { count: self.done, ..self.edges.place() }
     }
 }

@@ -6,7 +6,7 @@ use super::{Outline, Source, Wanted, Weights};
 use crate::{
     Error, Progress, Result, Site, Unit, Unwatched,
     array::{Array, Values},
-    entries::{BATCH, Batches, Entry},
+    entries::{BATCH, Batches, Entry, Place},
 };
 
 pub(crate) struct Pairs {
@@ -46,20 +46,22 @@ impl Pairs {
         if self.array.scalar.is_signed() { (id as i64).into() } else { id.into() }
     }
 
-    /// Begins a pass over the ids as they are, and its phase of progress.
-    pub fn ids<'a>(&self, progress: &'a dyn Progress) -> Result<Ids<'a>> {
-        let (array, left) = (&self.array, self.count());
+    /// Begins a pass over the ids as they are, after the edges that are `done`, and its phase.
+    pub fn ids<'a>(&self, done: u64, progress: &'a dyn Progress) -> Result<Ids<'a>> {
+        let (array, count) = (&self.array, self.count());
         if array.axes == [2, 2] {
             progress.note(&format!(
                 "{}: a 2 x 2 array of edges is read as a row of sources and a row of targets",
                 array.name().display()
             ));
         }
-        progress.begin("reading edges", left, Unit::Entries);
+        progress.begin("reading edges", count, Unit::Entries);
         let apart = self.by_rows != array.fortran_order;
-        let targets = apart.then(|| array.values(left, progress)).transpose()?;
-        let (sources, ends) = (array.values(0, progress)?, [Vec::new(), Vec::new()]);
-        Ok(Ids { sources, targets, left, progress, ends, both: Vec::new() })
+        let targets = apart.then(|| array.values(count + done, progress)).transpose()?;
+        let sources = array.values(if apart { done } else { 2 * done }, progress)?;
+        progress.advance(done)?;
+        let (ends, both) = Default::default();
+        Ok(Ids { sources, targets, left: count - done, progress, ends, both })
     }
 
     #[cold]
@@ -131,8 +133,9 @@ impl Source for Pairs {
     }
 
     fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
-        let ([rows, columns], ids) = (wanted.bounds, self.ids(site.progress)?);
-        Ok(Box::new(Checked { pairs: self, ids, bounds: [columns, rows], done: 0, batch: vec![] }))
+        let ([rows, columns], done) = (wanted.bounds, wanted.from.at);
+        let ids = self.ids(done, site.progress)?;
+        Ok(Box::new(Checked { pairs: self, ids, bounds: [columns, rows], done, batch: vec![] }))
     }
 }
 
@@ -161,6 +164,10 @@ impl Batches for Checked<'_> {
             weight: 1.0,
         }));
         Ok(Some(&mut self.batch))
+    }
+
+    fn place(&self) -> Place {
+        Place::at(self.done)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
     Buffer, File, Progress, Result, Site, Store, Unit,
     array::to_reals,
     dense::Dense,
-    entries::{BATCH, Batches, Entry},
+    entries::{BATCH, Batches, Entry, Place},
     input::{Decoded, Decoder, Sketch},
 };
 
@@ -58,11 +58,12 @@ impl Source for NonZeros<'_> {
             }
         };
         site.progress.begin("dropping the zeros", matrix.shape().count(), Unit::Entries);
+        site.progress.advance(wanted.from.at)?;
         Ok(Box::new(Scan {
             matrix,
             weighted: wanted.weighted,
             progress: site.progress,
-            done: 0,
+            done: wanted.from.at,
             bytes: Buffer::new(BATCH * matrix.dtype().size())?,
             values: vec![0.0; BATCH],
             batch: Vec::new(),
@@ -110,6 +111,10 @@ impl Batches for Scan<'_> {
         self.progress.advance(height * width)?;
         Ok(Some(&mut self.batch))
     }
+
+    fn place(&self) -> Place {
+        Place::at(self.done)
+    }
 }
 
 /// A sparse file that is read as dense. Parallel entries are summed.
@@ -127,7 +132,8 @@ impl Decoder for Filled {
 
     fn decode(&self, site: Site<'_>) -> Result<Decoded> {
         let Sketch { shape, dtype, .. } = self.sketch();
-        let store = self.listed.import(None, site.scratch_file()?, Codec::Raw, None, site)?;
+        let import = |to, site: Site<'_>| self.listed.import(None, to, Codec::Raw, None, site);
+        let store = Store::once(&site.shelf.on("sparse"), site, import)?;
         site.progress.begin("writing out the zeros", store.stats().nnz, Unit::Entries);
         let (to, mut batches) = (site.scratch_file()?, store.scan(true, site.progress));
         let (mut first, mut window) = (0, vec![0.0; BATCH]);

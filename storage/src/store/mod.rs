@@ -7,6 +7,7 @@
 
 mod codec;
 mod layout;
+mod once;
 mod reader;
 mod scan;
 mod writer;

@@ -48,9 +48,19 @@ impl Store {
         weighted: bool,
         progress: &'a dyn Progress,
     ) -> impl Batches + 'a {
+        self.scan_from(0, weighted, progress)
+    }
+
+    /// The same, after so many `entries`.
+    pub(crate) fn scan_from<'a>(
+        &'a self,
+        entries: u64,
+        weighted: bool,
+        progress: &'a dyn Progress,
+    ) -> impl Batches + 'a {
         let weighted = weighted && self.stats().weights.is_some();
-        let scan = Scan { store: self, reader: self.reader(), weighted, offsets: 0, entries: 0 };
-        Expanded::new(scan, self.stats().rows, self.stats().nnz, progress)
+        let scan = Scan { store: self, reader: self.reader(), weighted, offsets: 0, entries };
+        Expanded::new(scan, [self.stats().rows, self.stats().nnz], entries, progress)
     }
 }
 

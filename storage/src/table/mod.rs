@@ -19,6 +19,7 @@ use spmill_matrix::{Bytes, Column, Dtype, unknown};
 pub(crate) use self::{cell::Cell, values::Values};
 use crate::{
     Disk, Error, File, Result, Site, Unit,
+    entries::Place,
     text::{Batch, Expected, Packing, Sample, quote},
 };
 
@@ -45,6 +46,9 @@ pub(crate) trait Scan<B> {
     fn advance(&mut self) -> Result<bool>;
 
     fn batch(&mut self) -> &mut B;
+
+    /// Where the last batch ends.
+    fn place(&self) -> Place;
 }
 
 /// One of a table's files. Those of a folder are open only while they are read.
@@ -202,6 +206,7 @@ impl Table {
         phase: &str,
         chosen: &[usize],
         rows: R,
+        from: Place,
         site: Site<'a>,
     ) -> Result<Chain<'a, R>> {
         if let Some(&list) = chosen.iter().find(|&&at| chosen.len() > 1 && self.is_list(at)) {
@@ -212,8 +217,14 @@ impl Table {
             Form::Text(..) => site.progress.begin(phase, self.bytes, Unit::Bytes),
             Form::Parquet(_) => site.progress.begin(phase, self.rows, Unit::Rows),
         }
+        for part in &self.parts[..from.part] {
+            site.progress.advance(match self.form {
+                Form::Text(..) => part.open()?.size(),
+                Form::Parquet(_) => parquet::Footer::read(part.open()?)?.rows(),
+            })?;
+        }
         let (chosen, rows) = (chosen.into(), Arc::new(rows));
-        Ok(Chain { table: self, unread: &self.parts, chosen, rows, site, part: None })
+        Ok(Chain { table: self, from, chosen, rows, site, part: None })
     }
 
     pub fn is_list(&self, column: usize) -> bool {
@@ -224,7 +235,8 @@ impl Table {
 /// A pass over each of a table's parts in turn.
 pub(crate) struct Chain<'a, R: Rows> {
     table: &'a Table,
-    unread: &'a [Part],
+    /// Where the open part was begun, or where the next will be.
+    from: Place,
     chosen: Vec<usize>,
     rows: Arc<R>,
     site: Site<'a>,
@@ -235,15 +247,25 @@ impl<'a, R: Rows + 'a> Chain<'a, R> {
     /// Some more rows, perhaps none, or `None` once all of the table is read.
     pub fn next(&mut self) -> Result<Option<&mut R::Batch>> {
         while !self.part.as_mut().map_or(Ok(false), |part| part.advance())? {
-            self.part = None;
-            let Some(part) = self.unread.split_off_first() else { return Ok(None) };
+            if self.part.take().is_some() {
+                self.from = Place { part: self.from.part + 1, ..Place::default() };
+            }
+            let Self { from, site, .. } = *self;
+            let Some(part) = self.table.parts.get(from.part) else { return Ok(None) };
             let (file, chosen, rows) = (part.open()?, &self.chosen, self.rows.clone());
             self.part = Some(match &self.table.form {
-                Form::Text(sample, _) => text::scan(&file, sample, chosen, rows, self.site)?,
-                Form::Parquet(_) => parquet::Footer::read(file)?.scan(chosen, rows, self.site)?,
+                Form::Text(sample, _) => text::scan(&file, sample, chosen, rows, from, site)?,
+                Form::Parquet(_) => {
+                    parquet::Footer::read(file)?.scan(chosen, rows, from.at, site)?
+                }
             });
         }
         Ok(self.part.as_mut().map(|part| part.batch()))
+    }
+
+    /// Where the last batch ends.
+    pub fn place(&self) -> Place {
+        self.part.as_ref().map_or(self.from, |open| Place { part: self.from.part, ..open.place() })
     }
 }
 

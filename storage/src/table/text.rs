@@ -7,6 +7,7 @@ use spmill_matrix::Bytes;
 use super::{Cell, Heading, Part, Rows, Scan};
 use crate::{
     File, Result, Site, Unwatched,
+    entries::Place,
     text::{
         Dialect, Expected, Fault, Packing, Parser, Parsing, Sample, Separator, Text, each_row,
         is_void, quote,
@@ -57,12 +58,20 @@ pub(super) fn scan<'a, R: Rows + 'a>(
     sample: &Sample,
     chosen: &[usize],
     rows: Arc<R>,
+    from: Place,
     site: Site<'a>,
 ) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
     let (dialect, width) = (sample.dialect, sample.width);
     let site = Site { memory: Packing::of(file)?.leaves(site.memory, file).map(Bytes)?, ..site };
-    let mut text = Text::open(file, &[dialect.separator], site.progress)?;
-    // A part may repeat the lines above the rows.
+    let mut text = Text::open_at(file, from, &[dialect.separator], site.progress)?;
+    if from.at == 0 {
+        pass_preamble(&mut text, sample)?;
+    }
+    Ok(Box::new(Parsing::new(text, Fields { dialect, width, chosen: chosen.into(), rows }, site)?))
+}
+
+/// A part may repeat the lines above the rows.
+fn pass_preamble(text: &mut Text<'_>, sample: &Sample) -> Result<()> {
     let mut has_header = false;
     for line in &sample.preamble {
         if text.peek_past(is_void)? == Some(&line.text) {
@@ -76,12 +85,12 @@ pub(super) fn scan<'a, R: Rows + 'a>(
         let is_name = |field: &&[u8]| {
             field.iter().any(u8::is_ascii_alphabetic) && names.iter().any(|name| name == field)
         };
-        if dialect.separator.fields(row).iter().any(is_name) {
+        if sample.dialect.separator.fields(row).iter().any(is_name) {
             let problem = format!("{} differs from the header of the other parts", quote(row));
             return Err(text.invalid(0, &(problem + "; give them all the same columns")));
         }
     }
-    Ok(Box::new(Parsing::new(text, Fields { dialect, width, chosen: chosen.into(), rows }, site)?))
+    Ok(())
 }
 
 /// Parts rows into fields, and shows the chosen ones as cells.
@@ -117,5 +126,9 @@ impl<P: Parser> Scan<P::Batch> for Parsing<'_, P> {
 
     fn batch(&mut self) -> &mut P::Batch {
         self.batch()
+    }
+
+    fn place(&self) -> Place {
+        self.place()
     }
 }

@@ -9,8 +9,10 @@ use spmill_matrix::{Block, Dtype, Number, Role, Shape, Split, with_number};
 
 use super::{Cell, Form, Rows, Table, parquet};
 use crate::{
-    File, Result, Site, Unit,
+    Result, Site, Unit,
+    checkpoint::Trail,
     dense::Dense,
+    entries::Place,
     input::{Decoded, Decoder, Keys, Sketch},
     text::{Batch, Separator},
 };
@@ -95,32 +97,48 @@ impl Values {
     }
 
     /// Writes all the columns at once, in C order. A failure gives the type that is needed.
-    fn by_rows(&self, dtype: Dtype, to: File, site: Site<'_>) -> Result<Attempt> {
-        let reader = self.reader(&self.chosen, dtype);
-        let (mut scan, mut rows) =
-            (self.table.scan("reading values", &self.chosen, reader, site)?, 0);
-        while let Some(batch) = scan.next()? {
-            if let Some(needed) = batch.needs {
-                return Ok(Err(needed));
+    fn by_rows(&self, dtype: Dtype, site: Site<'_>) -> Result<Attempt> {
+        let (to, row_bytes) = (site.shelf.file(site)?, self.width * dtype.size() as u64);
+        // A mark has the rows that are written, and where any others start.
+        let (mut trail, mark) = Trail::follow(site.shelf.on("marks"), |mark: (u64, _), _| {
+            Ok((mark.0 * row_bytes <= to.reach(0)).then_some(mark))
+        })?;
+        let (mut rows, from) = mark.unwrap_or((0, Some(Place::default())));
+        if let Some(from) = from {
+            let reader = self.reader(&self.chosen, dtype);
+            let mut scan = self.table.scan("reading values", &self.chosen, reader, from, site)?;
+            while let Some(batch) = scan.next()? {
+                if let Some(needed) = batch.needs {
+                    return Ok(Err(needed));
+                }
+                to.write_at(rows * row_bytes, &batch.bytes)?;
+                rows += batch.rows;
+                if trail.age() > 0 {
+                    trail.leave(&(rows, Some(scan.place())));
+                }
             }
-            to.write_at(to.size(), &batch.bytes)?;
-            rows += batch.rows;
+            trail.leave(&(rows, None::<Place>));
         }
         Ok(Ok(Dense::scratch(to, self.shape(rows)?, dtype, Split::even(self.width, 1))))
     }
 
     /// Writes one column after another, in Fortran order, so that only one's pages are resident.
-    fn by_columns(&self, dtype: Dtype, to: File, site: Site<'_>) -> Result<Attempt> {
+    fn by_columns(&self, dtype: Dtype, site: Site<'_>) -> Result<Attempt> {
         let (table, panels) = (&self.table, Split::even(self.width, self.width));
-        let matrix = Dense::scratch(to, self.shape(table.rows)?, dtype, panels);
+        // Lists are written in pieces too small to keep count of.
+        let has_lists = self.chosen.iter().any(|&column| table.is_list(column));
+        let to = if has_lists { site.scratch_file()? } else { site.shelf.file(site)? };
+        let matrix = Dense::scratch(to.clone(), self.shape(table.rows)?, dtype, panels);
         site.progress.begin("reading values", table.rows * self.chosen.len() as u64, Unit::Rows);
         let mut top = 0;
         for part in &table.parts {
             let (footer, mut corner) = (parquet::Footer::read(part.open()?)?, [top, 0]);
             for &column in &self.chosen {
                 let (reader, width) = (self.reader(&[column], dtype), table.headings[column].width);
-                let mut scan = footer.scan(&[column], Arc::new(reader), site)?;
-                corner[0] = top;
+                let at = (corner[1] * table.rows + top) * dtype.size() as u64;
+                let written = (to.reach(at) - at) / dtype.size() as u64;
+                let mut scan = footer.scan(&[column], Arc::new(reader), written, site)?;
+                corner[0] = top + scan.place().at;
                 while scan.advance()? {
                     let batch = scan.batch();
                     if let Some(needed) = batch.needs {
@@ -155,12 +173,15 @@ impl Decoder for Values {
     fn decode(&self, site: Site<'_>) -> Result<Decoded> {
         self.table.tell(&self.notes, site);
         let apart = self.table.sample().is_none() && self.chosen.len() > 1;
-        let (mut dtype, read) = (self.dtype, if apart { Self::by_columns } else { Self::by_rows });
+        let read = if apart { Self::by_columns } else { Self::by_rows };
+        let needed = site.shelf.noted::<String>().and_then(|name| name.parse().ok());
+        let mut dtype = needed.unwrap_or(self.dtype);
         loop {
-            match read(self, dtype, site.scratch_file()?, site)? {
+            match read(self, dtype, Site { shelf: &site.shelf.only(dtype), ..site })? {
                 Ok(matrix) => return Ok(Decoded { matrix, nominal: self.nominal(dtype) }),
                 Err(needed) => dtype = needed,
             }
+            site.shelf.note(&dtype.to_string());
         }
     }
 }

@@ -23,10 +23,15 @@ impl Footer {
         Err(file.invalid("this build reads no Parquet; turn on spmill's feature `parquet`"))
     }
 
+    pub fn rows(&self) -> u64 {
+        match *self {}
+    }
+
     pub fn scan<'a, R: Rows + 'a>(
         &self,
         _: &[usize],
         _: Arc<R>,
+        _: u64,
         _: Site<'a>,
     ) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
         match *self {}

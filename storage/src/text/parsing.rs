@@ -6,7 +6,7 @@ use super::{
     dialect::Separator,
     rows::{Block, Text, cut, split_row},
 };
-use crate::{Result, Site, crew::Crew};
+use crate::{Result, Site, crew::Crew, entries::Place};
 
 /// The least text that is worth a thread, and the most that stays in its cache.
 const LEAST_SHARE: usize = 64 << 10;
@@ -67,6 +67,8 @@ pub(crate) struct Parsing<'a, P: Parser> {
     /// What the threads made of the last block, and how many of those are handed out.
     batches: Vec<P::Batch>,
     handed: usize,
+    /// Where the first of them starts, and where each ends.
+    places: Vec<Place>,
 }
 
 impl<'a, P: Parser> Parsing<'a, P> {
@@ -79,7 +81,8 @@ impl<'a, P: Parser> Parsing<'a, P> {
         let size = size.min(crew.threads() * MOST_SHARE.max(share));
         let batches: Vec<_> = (0..crew.threads()).map(|_| P::Batch::default()).collect();
         let (spare, handed) = (Block::default(), batches.len());
-        Ok(Self { text, parser, crew, size, spare, batches, handed })
+        let places = vec![text.place(); handed + 1];
+        Ok(Self { text, parser, crew, size, spare, batches, handed, places })
     }
 
     /// Moves on to the next batch, which may be empty. Says whether there is one.
@@ -98,8 +101,14 @@ impl<'a, P: Parser> Parsing<'a, P> {
         &mut self.batches[self.handed - 1]
     }
 
+    /// Where the last batch ends.
+    pub fn place(&self) -> Place {
+        self.places[self.handed]
+    }
+
     fn parse_block(&mut self) -> Result<()> {
-        let Self { text, parser, crew, size, spare, batches, handed } = self;
+        let Self { text, parser, crew, size, spare, batches, handed, places } = self;
+        *places = vec![text.place()];
         let (block, separators) = (mem::take(&mut text.block), text.separators.clone());
         let parse = || {
             let mut rows = block.rows();
@@ -114,14 +123,17 @@ impl<'a, P: Parser> Parsing<'a, P> {
                 batch.clear();
                 let lines = parser.parse(share, &mut batch);
                 *place = batch;
-                lines
+                lines.map(|lines| (share.len() as u64, lines))
             })
         };
         let (next, counts) = crew.beside(|| text.read(mem::take(spare), *size), parse);
         // Damage comes first: it is why a row would make no sense.
         (text.block, *spare, *handed) = (next?, block, 0);
         for count in counts {
-            text.lines += count.map_err(|(before, problem)| text.invalid(before, &problem))?;
+            let (len, lines) = count.map_err(|(before, problem)| text.invalid(before, &problem))?;
+            text.lines += lines;
+            places
+                .push(Place { lines: text.lines, ..Place::at(places[places.len() - 1].at + len) });
         }
         Ok(())
     }

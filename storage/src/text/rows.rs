@@ -11,7 +11,7 @@ use super::{
     dialect::{Separator, is_comment},
     stream::Stream,
 };
-use crate::{Error, File, Progress, Result};
+use crate::{Error, File, Progress, Result, entries::Place};
 
 /// The longest row, in bytes of UTF-8.
 const MAX_ROW: usize = 4 << 20;
@@ -45,8 +45,24 @@ pub(crate) struct Text<'a> {
 
 impl<'a> Text<'a> {
     pub fn open(file: &File, separators: &[Separator], progress: &'a dyn Progress) -> Result<Self> {
-        let (stream, separators) = (Stream::open(file, progress)?, separators.into());
-        Ok(Self { stream, separators, block: Block::default(), rest: Vec::new(), lines: 0 })
+        Self::open_at(file, Place::default(), separators, progress)
+    }
+
+    /// Starts at a row that an earlier pass had reached.
+    pub fn open_at(
+        file: &File,
+        Place { at, lines, .. }: Place,
+        separators: &[Separator],
+        progress: &'a dyn Progress,
+    ) -> Result<Self> {
+        let (stream, separators) = (Stream::open(file, at, progress)?, separators.into());
+        Ok(Self { stream, separators, block: Block::default(), rest: Vec::new(), lines })
+    }
+
+    /// That of the first unread row.
+    pub(super) fn place(&self) -> Place {
+        let at = self.stream.done - (self.rest.len() + self.block.unread.len()) as u64;
+        Place { lines: self.lines, ..Place::at(at) }
     }
 
     /// The number of the line on which the next row starts.

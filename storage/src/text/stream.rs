@@ -90,6 +90,8 @@ impl Packing {
 pub(super) struct Stream<'a> {
     file: File,
     text: Box<dyn Read + 'a>,
+    /// The bytes of text that are read.
+    pub done: u64,
 }
 
 struct Watched<'a>(Cursor, &'a dyn Progress);
@@ -102,8 +104,26 @@ impl Read for Watched<'_> {
     }
 }
 
+/// Where the text starts, if the rest of the file is that text, byte for byte.
+fn plain_start(file: &File) -> Result<Option<u64>> {
+    Ok(match *file.window(0..file.size().min(3))? {
+        _ if Packing::of(file)? != Packing::Plain => None,
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => None,
+        [0xef, 0xbb, 0xbf] => Some(3),
+        _ => Some(0),
+    })
+}
+
 impl<'a> Stream<'a> {
-    pub fn open(file: &File, progress: &'a dyn Progress) -> Result<Self> {
+    /// Starts after `done` bytes of text. If it is compressed or UTF-16, those are decoded again.
+    pub fn open(file: &File, done: u64, progress: &'a dyn Progress) -> Result<Self> {
+        if done > 0
+            && let Some(start) = plain_start(file)?
+        {
+            progress.advance(start + done)?;
+            let text = Box::new(Watched(file.reader(start + done), progress));
+            return Ok(Self { file: file.clone(), text, done });
+        }
         let source = Watched(file.reader(0), progress);
         let buffered = |source| BufReader::with_capacity(BUFFER, source);
         let bytes: Box<dyn Read> = match Packing::of(file)? {
@@ -118,7 +138,10 @@ impl<'a> Stream<'a> {
             }
         };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        Ok(Self { file: file.clone(), text: Box::new(text) })
+        let mut stream = Self { file: file.clone(), text: Box::new(text), done };
+        let mut passed = BufReader::with_capacity(BUFFER, (&mut stream.text).take(done));
+        io::copy(&mut passed, &mut io::sink()).map_err(|error| stream.broken(error))?;
+        Ok(stream)
     }
 
     pub fn file(&self) -> &File {
@@ -134,6 +157,7 @@ impl<'a> Stream<'a> {
                 more => len += more,
             }
         }
+        self.done += len as u64;
         Ok(len)
     }
 

@@ -9,20 +9,20 @@ use spmill_storage::{Result, Store, npy::Header};
 
 use crate::rig::{Rig, Triple, assert_says, bytes_of, triples};
 
-type Member = (&'static str, Vec<u8>);
+pub type Member = (&'static str, Vec<u8>);
 
-fn array<T: bytemuck::Pod>(name: &'static str, descr: &str, values: &[T]) -> Member {
+pub fn array<T: bytemuck::Pod>(name: &'static str, descr: &str, values: &[T]) -> Member {
     let header =
         Header { descr: descr.into(), fortran_order: false, shape: vec![values.len() as u64] };
     (name, [&header.to_bytes(), bytemuck::cast_slice(values)].concat())
 }
 
-fn format(name: &[u8; 3]) -> Member {
+pub fn format(name: &[u8; 3]) -> Member {
     array("format", "|S3", &[*name])
 }
 
 /// Deflates the members. Of two with one name, the later is kept.
-fn zip(members: &[Member]) -> Vec<u8> {
+pub fn zip(members: &[Member]) -> Vec<u8> {
     let mut zip = ZipArchiveWriter::new(Vec::new());
     for (name, bytes) in members.iter().cloned().collect::<std::collections::BTreeMap<_, _>>() {
         let name = format!("{name}.npy");

@@ -13,7 +13,7 @@ pub(crate) use self::{
 use super::{Outline, Source, Wanted, Weights, fit_f32};
 use crate::{
     Result, Site,
-    entries::{Batches, Entry},
+    entries::{Batches, Entry, Place},
     input::Keys,
     table::{Cell, Chain, Rows, Table},
     text::quote,
@@ -93,9 +93,10 @@ impl Edges {
         &'a self,
         weighted: bool,
         rows: R,
+        from: Place,
         site: Site<'a>,
     ) -> Result<Chain<'a, R>> {
-        self.table.scan("reading edges", self.columns(weighted), rows, site)
+        self.table.scan("reading edges", self.columns(weighted), rows, from, site)
     }
 }
 
@@ -107,7 +108,7 @@ impl Source for Edges {
     fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
         self.tell(site);
         let parser = Parser::new(&self.table, self.columns(wanted.weighted), wanted.bounds);
-        Ok(Box::new(self.scan(wanted.weighted, parser, site)?))
+        Ok(Box::new(self.scan(wanted.weighted, parser, wanted.from, site)?))
     }
 
     fn appetite(&self) -> Bytes {
@@ -118,5 +119,9 @@ impl Source for Edges {
 impl Batches for Chain<'_, Parser> {
     fn next(&mut self) -> Result<Option<&mut [Entry]>> {
         Ok(self.next()?.map(|edges| &mut edges[..]))
+    }
+
+    fn place(&self) -> Place {
+        self.place()
     }
 }

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     File, Result, Site,
     dense::Dense,
+    entries::Place,
     input::{Decoded, Decoder, Sketch},
     text::{Batch, Fault, Parser, each_row, integer, quote},
 };
@@ -35,7 +36,8 @@ impl MarketArray {
     /// Writes the values that are listed, each in its place.
     fn place(&self, to: &File, site: Site<'_>) -> Result<()> {
         let Market { header, file, .. } = &self.market;
-        let (rows, mut parsing) = (header.shape[0], self.market.parse(Values(self.dtype()), site)?);
+        let (rows, mut parsing) =
+            (header.shape[0], self.market.parse(Values(self.dtype()), Place::default(), site)?);
         // A triangle's columns start on the diagonal, or for a skew one below it.
         let top = |column: u64| header.mirror.map_or(0, |sign| column + u64::from(sign < 0.0));
         let (mut row, mut column, mut found) = (top(0), 0, 0);

@@ -10,7 +10,7 @@ use self::header::{Field, Header, is_void, value, words};
 use super::{Outline, Source, Wanted, Weights};
 use crate::{
     File, Result, Site, Unit, Unwatched,
-    entries::{Batches, Entry},
+    entries::{Batches, Entry, Place},
     input::extension,
     text::{
         Batch, Fault, Packing, Parser, Parsing, Text, each_row, integer, leading_digits, quote,
@@ -57,10 +57,19 @@ impl Market {
         self.header.entries.is_none()
     }
 
-    fn parse<'a, P: Parser>(&self, parser: P, site: Site<'a>) -> Result<Parsing<'a, P>> {
+    fn parse<'a, P: Parser>(
+        &self,
+        parser: P,
+        from: Place,
+        site: Site<'a>,
+    ) -> Result<Parsing<'a, P>> {
         site.progress.begin("reading the matrix", self.file.size(), Unit::Bytes);
         let memory = Bytes(self.packing.leaves(site.memory, &self.file)?);
-        Parsing::new(Header::read(&self.file, site.progress)?.1, parser, Site { memory, ..site })
+        let text = match from.at {
+            0 => Header::read(&self.file, site.progress)?.1,
+            _ => Text::open_at(&self.file, from, &[], site.progress)?,
+        };
+        Parsing::new(text, parser, Site { memory, ..site })
     }
 }
 
@@ -85,8 +94,8 @@ impl Source for Market {
     }
 
     fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
-        let parsing = self.parse(Coordinates(self.header, wanted.weighted), site)?;
-        Ok(Box::new(Counted { market: self, parsing, lines: 0 }))
+        let parsing = self.parse(Coordinates(self.header, wanted.weighted), wanted.from, site)?;
+        Ok(Box::new(Counted { market: self, parsing, lines: wanted.from.count }))
     }
 
     fn appetite(&self) -> Bytes {
@@ -106,6 +115,10 @@ impl Batches for Counted<'_> {
         self.lines += batch.as_ref().map_or(0, |batch| batch.lines);
         self.market.header.check(self.lines, batch.is_none(), &self.market.file)?;
         Ok(batch.map(|batch| &mut batch.entries[..]))
+    }
+
+    fn place(&self) -> Place {
+        Place { count: self.lines, ..self.parsing.place() }
     }
 }
 

@@ -5,23 +5,20 @@
 use std::io::{BufWriter, Read, Write};
 
 use bytemuck::Pod;
-use crc32fast::Hasher;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use spmill_matrix::{Census, Codec, Dtype};
 
 use super::{Pending, StoreWriter};
 use crate::{
     Error, File, Result, Site,
-    checkpoint::{Shelf, Trail},
+    checkpoint::{Prefix, Shelf, Trail},
 };
 
 /// All but the writer's lists, which lie end to end in the snapshot's file.
 #[derive(Serialize, Deserialize)]
 struct Snapshot<T> {
     kind: Kind,
-    /// The bytes of the store that are written, and their CRC: a store's file may be begun again.
-    end: u64,
-    crc: u32,
+    written: Prefix,
     census: Census,
     counts: [u64; 4],
     placed: [usize; 3],
@@ -67,8 +64,7 @@ impl StoreWriter {
         }
         let snapshot = Snapshot {
             kind: self.kind(),
-            end: self.output.end,
-            crc: crc_of(self.file()),
+            written: Prefix::of(self.file()),
             census: self.census.clone(),
             counts: [self.last, self.rows, self.row_start, self.nnz],
             placed: self.output.streams.each_ref().map(|pending| pending.placed),
@@ -87,17 +83,12 @@ impl StoreWriter {
 
     /// Takes on the state of a snapshot, if its own file and the store's bear it out.
     fn restore<T>(&mut self, found: Snapshot<T>, own: &Shelf, site: Site<'_>) -> Result<Option<T>> {
-        let Snapshot { kind, end, crc, census, counts, placed, lengths, position } = found;
-        if kind != self.kind() || self.file().reach(0) < end {
+        let Snapshot { kind, written, census, counts, placed, lengths, position } = found;
+        if kind != self.kind() || !written.rewind(self.file())? {
             return Ok(None);
         }
         let file = own.file(site)?;
         if file.reach(0) != lengths.iter().sum::<usize>() as u64 {
-            return Ok(None);
-        }
-        // The file is not cut, since the last checkpoint counts on the rest until there is another.
-        self.file().forget(end..u64::MAX)?;
-        if crc_of(self.file()) != crc {
             return Ok(None);
         }
         let mut from = file.reader(0);
@@ -105,7 +96,7 @@ impl StoreWriter {
             from.read_exact(list.resized(len)).map_err(Error::io("read", file.path()))?;
         }
         [self.last, self.rows, self.row_start, self.nnz] = counts;
-        (self.output.end, self.census) = (end, census);
+        (self.output.end, self.census) = (written.len, census);
         self.output.streams.iter_mut().zip(placed).for_each(|(pending, len)| pending.placed = len);
         Ok(Some(position))
     }
@@ -122,15 +113,6 @@ impl StoreWriter {
         }
         (lists, &mut self.trail)
     }
-}
-
-/// The CRC of all that a kept file has, from those of its extents.
-fn crc_of(file: &File) -> u32 {
-    let mut all = Hasher::new();
-    for (range, crc) in file.coverage().extents() {
-        all.combine(&Hasher::new_with_initial_len(crc, range.end - range.start));
-    }
-    all.finalize()
 }
 
 /// A vector of any plain values, as bytes.

@@ -16,6 +16,7 @@ use self::{column::Column, pages::Pages};
 use super::{Heading, Part, Rows, Scan};
 use crate::{
     Error, File, Result, Site,
+    entries::Place,
     text::{Batch, quote},
 };
 
@@ -155,15 +156,20 @@ impl Footer {
         Ok(Self { file, len, meta: Arc::new(meta), rows, headings })
     }
 
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
     fn label(&self, column: usize) -> String {
         format!("column {}", quote(self.headings[column].name.as_deref().unwrap_or_default()))
     }
 
-    /// Begins a pass over one column, or over several that are not lists.
+    /// Begins a pass over one column, or over several that are not lists, at the row `first`.
     pub fn scan<'a, R: Rows + 'a>(
         &self,
         chosen: &[usize],
         rows: Arc<R>,
+        first: u64,
         site: Site<'a>,
     ) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
         let Some(room) = site.memory.0.checked_sub(FOOTER_EXPANSION * self.len) else {
@@ -180,17 +186,10 @@ impl Footer {
         let columns =
             headings.flatten().map(|(at, own)| Column::new(at, self.label(at), own.width));
         let (meta, columns, batch) = (self.meta.clone(), columns.collect(), R::Batch::default());
-        Ok(Box::new(Reading {
-            meta,
-            pages,
-            columns,
-            rows,
-            site,
-            batch,
-            group: 0,
-            left: 0,
-            done: 0,
-        }))
+        let mut reading =
+            Reading { meta, pages, columns, rows, site, batch, group: 0, left: 0, done: 0 };
+        reading.pass(first)?;
+        Ok(Box::new(reading))
     }
 }
 
@@ -242,8 +241,28 @@ impl<R: Rows> Reading<'_, R> {
         found.unwrap_or_else(|| self.pages.file.invalid(format!("row {row} (from 0): {problem}")))
     }
 
+    /// Moves on to `row`. Only the rows before it in its own group are decoded.
+    fn pass(&mut self, row: u64) -> Result<()> {
+        while let Some(group) = self.meta.row_groups().get(self.group)
+            && self.done + group.num_rows() as u64 <= row
+        {
+            (self.group, self.done) = (self.group + 1, self.done + group.num_rows() as u64);
+        }
+        while self.done < row
+            && let count @ 1.. = self.take(row - self.done)?
+        {
+            self.done += count as u64;
+            self.site.progress.advance(0)?;
+        }
+        self.site.progress.advance(self.done)
+    }
+
+    fn take(&mut self, most: u64) -> Result<usize> {
+        self.decode(most).map_err(|(row, problem)| self.at_row(self.done + row, &problem))
+    }
+
     /// Decodes the next rows of each column, and counts them.
-    fn decode(&mut self) -> std::result::Result<usize, (u64, String)> {
+    fn decode(&mut self, most: u64) -> std::result::Result<usize, (u64, String)> {
         while self.left == 0 {
             let Some(group) = self.meta.row_groups().get(self.group) else { return Ok(0) };
             (self.group, self.left) = (self.group + 1, group.num_rows() as u64);
@@ -252,7 +271,7 @@ impl<R: Rows> Reading<'_, R> {
             }
         }
         let width: u64 = self.columns.iter().map(|column| column.width).sum();
-        let count = (BATCH / width.max(1)).clamp(1, self.left) as usize;
+        let count = (BATCH / width.max(1)).clamp(1, self.left.min(most)) as usize;
         self.columns.iter_mut().try_for_each(|column| column.read(count))?;
         self.left -= count as u64;
         Ok(count)
@@ -261,8 +280,7 @@ impl<R: Rows> Reading<'_, R> {
 
 impl<R: Rows> Scan<R::Batch> for Reading<'_, R> {
     fn advance(&mut self) -> Result<bool> {
-        let count =
-            self.decode().map_err(|(row, problem)| self.at_row(self.done + row, &problem))?;
+        let count = self.take(u64::MAX)?;
         self.batch.clear();
         if let Some(column) = self.columns.iter().find(|column| column.is_uneven()) {
             // Its rows are passed over, in search of the one that differs.
@@ -292,5 +310,9 @@ impl<R: Rows> Scan<R::Batch> for Reading<'_, R> {
 
     fn batch(&mut self) -> &mut R::Batch {
         &mut self.batch
+    }
+
+    fn place(&self) -> Place {
+        Place::at(self.done)
     }
 }

@@ -3,10 +3,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::{
-        LazyLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{LazyLock, Mutex},
     thread,
     time::Duration,
 };
@@ -16,6 +13,8 @@ use spmill_storage::{
     Disk, Error, Progress, Result, Site, Unit,
     checkpoint::{Journal, Shelf},
 };
+
+use crate::rig::random;
 
 /// A budget in MiB, and a number of threads.
 pub type Means = (u64, usize);
@@ -38,51 +37,66 @@ fn open(folder: &Path) -> Journal {
     Journal::open(&Disk::new(None), folder.into(), "job", false).unwrap().0
 }
 
-/// Some work, and what it gives if it keeps nothing and is not stopped.
-pub struct Job<W> {
-    work: W,
-    folder: tempfile::TempDir,
-    clean: Vec<u8>,
-    /// The reports of a whole run.
-    pub calls: u64,
+/// A count of reports of progress, without those of taking up a checkpoint.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reports {
+    pub all: u64,
+    /// Those of work that is done, as against mere looks at whether to go on.
+    pub work: u64,
 }
 
-/// Counts reports, takes a checkpoint `every` so many, and cancels at the one numbered `stop`.
+impl Reports {
+    pub const ENDLESS: Self = Self { all: u64::MAX, work: u64::MAX };
+}
+
+/// Counts reports, takes a checkpoint `every` so many, and cancels at either count of `stop`.
 struct Watcher {
     shelf: Shelf,
-    calls: AtomicU64,
-    checking: AtomicU64,
+    /// The reports so far, and the units left of a phase that takes up the checkpoint.
+    seen: Mutex<(Reports, u64)>,
     every: u64,
-    stop: u64,
+    stop: Reports,
 }
 
 impl Progress for Watcher {
     fn begin(&self, phase: &str, total: u64, _: Unit) {
-        self.checking.store(if phase.starts_with("checking") { total } else { 0 }, Relaxed);
+        self.seen.lock().unwrap().1 = if phase.contains("checkpoint") { total } else { 0 };
     }
 
     fn advance(&self, done: u64) -> Result<()> {
-        if self.checking.load(Relaxed) >= done.max(1) {
-            self.checking.fetch_sub(done, Relaxed);
-            return Ok(());
+        let (reports, left) = &mut *self.seen.lock().unwrap();
+        let is_work = done > *left;
+        *left = left.saturating_sub(done);
+        (reports.all, reports.work) =
+            (reports.all + u64::from(is_work || done == 0), reports.work + u64::from(is_work));
+        if reports.all > self.stop.all || reports.work > self.stop.work {
+            return Err(Error::Cancelled);
         }
-        match self.calls.fetch_add(1, Relaxed) {
-            call if call >= self.stop => Err(Error::Cancelled),
-            call if call.is_multiple_of(self.every) => self.shelf.checkpoint(),
-            _ => Ok(()),
+        if is_work && reports.work.is_multiple_of(self.every) {
+            self.shelf.checkpoint()
+        } else {
+            Ok(())
         }
     }
 
     fn note(&self, _: &str) {}
 }
 
+/// Some work, and what it gives if it keeps nothing and is not stopped.
+pub struct Job<W> {
+    work: W,
+    folder: tempfile::TempDir,
+    pub clean: Vec<u8>,
+    pub whole: Reports,
+}
+
 impl<W: Fn(Site<'_>) -> Result<Vec<u8>>> Job<W> {
     pub fn new(means: Means, work: W) -> Self {
-        let mut job = Self { work, folder: tempfile::tempdir().unwrap(), clean: vec![], calls: 0 };
-        let (clean, calls) = job.attempt(Shelf::NONE, means, u64::MAX);
-        (job.clean, job.calls) = (clean.unwrap_or_else(|error| error.to_string().into()), calls);
+        let (folder, whole) = (tempfile::tempdir().unwrap(), Reports::default());
+        let job = Self { work, folder, clean: Vec::new(), whole };
+        let (clean, whole) = job.attempt(Shelf::NONE, means, Reports::ENDLESS).unwrap();
         job.reset();
-        job
+        Self { clean, whole, ..job }
     }
 
     /// Forgets all that it has kept.
@@ -91,33 +105,51 @@ impl<W: Fn(Site<'_>) -> Result<Vec<u8>>> Job<W> {
         fs::write(self.folder.path().join("checkpoint"), &*FIRST).unwrap();
     }
 
-    /// Runs it for up to `stop` reports. If it ends, as it would have at first, gives their number.
+    /// Runs it up to `stop`. If it ends, which must be as it did at first, says what that took.
     #[track_caller]
-    pub fn run(&self, means: Means, stop: u64) -> Option<u64> {
+    pub fn run(&self, means: Means, stop: Reports) -> Option<Reports> {
         let journal = open(self.folder.path());
-        let (result, calls) = match self.attempt(journal.shelf(), means, stop) {
-            (Err(Error::Cancelled), _) => return None,
-            (result, calls) => (result.unwrap_or_else(|error| error.to_string().into()), calls),
-        };
-        assert!(
-            result == self.clean,
-            "{}",
-            String::from_utf8_lossy(&result[..result.len().min(200)])
-        );
-        Some(calls)
+        let (result, reports) = self.attempt(journal.shelf(), means, stop)?;
+        let start = String::from_utf8_lossy(&result[..result.len().min(200)]);
+        assert!(result == self.clean, "{start}");
+        Some(reports)
     }
 
-    /// Stops it again and again, under each of `means` in turn, and counts the runs that it takes.
+    /// Runs it for this share of the work of a whole run, and says whether it ends.
     #[track_caller]
-    pub fn runs(&self, means: &[Means], percent: u64) -> usize {
+    pub fn run_for(&self, means: Means, percent: u64) -> bool {
+        self.run(means, Reports { work: self.whole.work * percent / 100, ..Reports::ENDLESS })
+            .is_some()
+    }
+
+    /// Stopped again and again, under each of `means` in turn, it ends after a handful of runs.
+    #[track_caller]
+    pub fn assert_resumes(&self, means: &[Means]) {
+        let stops = (0..8).position(|run| self.run_for(means[run % means.len()], 35));
+        assert!(matches!(stops, Some(1..)), "it ended after {stops:?} stops");
+        self.assert_survives_damage(means);
+    }
+
+    /// The same with stops so frequent that they fall inside passes that report no work.
+    #[track_caller]
+    pub fn assert_creeps(&self, means: Means) {
+        let stop = Reports { all: self.whole.all / 8, ..Reports::ENDLESS };
+        assert!((0..20).any(|_| self.run(means, stop).is_some()));
+    }
+
+    #[track_caller]
+    fn assert_survives_damage(&self, means: &[Means]) {
+        let (Reports { all, .. }, mut next) = (self.whole, random(self.clean.len() as u64));
         self.reset();
-        let mut means = means.iter().cycle().take(20);
-        let ends = |&means: &Means| self.run(means, self.calls * percent / 100).is_some();
-        1 + means.position(ends).expect("it ends")
+        for &means in means {
+            self.run(means, Reports { all: all / 4 + next() % (all / 2), ..Reports::ENDLESS });
+            self.damage(&mut next);
+        }
+        self.run(means[0], Reports::ENDLESS);
     }
 
     /// Flips a bit of one of its files, or cuts one, or deletes one.
-    pub fn damage(&self, next: &mut impl FnMut() -> u64) {
+    fn damage(&self, next: &mut impl FnMut() -> u64) {
         let mut files = self.files();
         files.sort_by_key(|path| fs::metadata(path).unwrap().len());
         let Some(path) = files.get(next() as usize % files.len().max(1)) else { return };
@@ -135,12 +167,22 @@ impl<W: Fn(Site<'_>) -> Result<Vec<u8>>> Job<W> {
         paths.filter(|path| !path.ends_with("checkpoint") && !path.ends_with("lock")).collect()
     }
 
-    fn attempt(&self, shelf: Shelf, (mib, threads): Means, stop: u64) -> (Result<Vec<u8>>, u64) {
-        let every = (self.calls / ROUNDS).max(1);
-        let watcher = Watcher { shelf, calls: 0.into(), checking: 0.into(), every, stop };
+    /// Gives nothing if it is stopped. An error's message stands for its result.
+    fn attempt(
+        &self,
+        shelf: Shelf,
+        (mib, threads): Means,
+        stop: Reports,
+    ) -> Option<(Vec<u8>, Reports)> {
+        let every = (self.whole.work / ROUNDS).max(1);
+        let watcher = Watcher { shelf, seen: Mutex::default(), every, stop };
         let (disk, scratch, memory) = (&Disk::new(None), self.folder.path(), Bytes::mib(mib));
         let site =
             Site { disk, scratch, shelf: &watcher.shelf, memory, threads, progress: &watcher };
-        ((self.work)(site), watcher.calls.into_inner())
+        let result = match (self.work)(site) {
+            Err(Error::Cancelled) => return None,
+            result => result.unwrap_or_else(|error| error.to_string().into()),
+        };
+        Some((result, watcher.seen.into_inner().unwrap().0))
     }
 }

@@ -1,17 +1,17 @@
 //! Stopped work goes on from where it was, to the bytes of a clean run.
 
+mod inputs;
 mod job;
 
 use spmill_matrix::{Codec, Dtype, mix};
 use spmill_storage::{Site, StoreWriter};
 
 use self::job::Job;
-use crate::rig::{bytes_of, random};
+use crate::rig::bytes_of;
 
 #[test]
 fn a_writer_goes_on_from_its_last_sound_snapshot() {
     const ROWS: u32 = 60_000;
-    let mut next = random(1);
     for (weights, codec) in [(Some(Dtype::F64), Codec::Raw), (None, Codec::Zstd)] {
         let job = Job::new((8, 1), |site: Site<'_>| {
             let (file, shape) = (site.shelf.on("store").file(site)?, [ROWS.into(), 1 << 30]);
@@ -28,12 +28,6 @@ fn a_writer_goes_on_from_its_last_sound_snapshot() {
             }
             Ok(bytes_of(writer.finish()?.file()))
         });
-        assert_eq!(job.runs(&[(8, 1)], 30), 4);
-        for _ in 0..6 {
-            job.reset();
-            job.run((8, 1), next() % job.calls);
-            job.damage(&mut next);
-            job.run((8, 1), u64::MAX).unwrap();
-        }
+        job.assert_resumes(&[(8, 1); 3]);
     }
 }

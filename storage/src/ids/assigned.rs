@@ -1,0 +1,50 @@
+//! What numbering makes, and how a later run finds it again.
+
+use super::{Ids, gather::Gather, numbered::Chunk};
+use crate::{File, Result, Site, checkpoint::Prefix};
+
+const FILES: [&str; 3] = ["places", "weights", "numbers"];
+
+pub(super) struct Assigned {
+    /// Each source's and target's place in its chunk's dictionary, and any weights.
+    pub places: File,
+    pub weights: File,
+    /// The number for each place, chunk by chunk.
+    pub numbers: File,
+    pub chunks: Vec<Chunk>,
+    /// The nodes in each space, and the ids of the spaces that were sorted.
+    pub sizes: [u64; 2],
+    pub maps: Vec<Ids>,
+}
+
+type Summary = ([Prefix; 3], Vec<Chunk>, [u64; 2]);
+
+impl Assigned {
+    /// Writes down that it is complete. Its files are on `site.shelf` already.
+    pub fn remember(&self, site: Site<'_>) -> Result<()> {
+        let Self { places, weights, numbers, chunks, sizes, maps } = self;
+        if site.shelf.keeps() {
+            for (at, map) in maps.iter().enumerate() {
+                map.keep(&site.shelf.on("maps").on(at), site)?;
+            }
+            let summary = ([places, weights, numbers].map(Prefix::of), chunks, sizes);
+            site.shelf.on("done").store(&summary, site)?;
+            Gather::release(site.shelf);
+        }
+        Ok(())
+    }
+
+    /// The one that was remembered with so many `maps`, if all of it is there and suits the budget.
+    pub fn recall(maps: usize, site: Site<'_>) -> Result<Option<Self>> {
+        let Some((prefixes, chunks, sizes)) = site.shelf.on("done").fetch::<Summary>(site)? else {
+            return Ok(None);
+        };
+        let [places, weights, numbers] = FILES.map(|name| site.shelf.on(name).file(site));
+        let (places, weights, numbers) = (places?, weights?, numbers?);
+        let is_sound = [&places, &weights, &numbers].map(Prefix::of) == prefixes
+            && Chunk::fit(chunks.iter().map(|chunk| chunk.ids), site.memory);
+        let maps = (0..maps).map(|at| Ids::kept(&site.shelf.on("maps").on(at), site));
+        let maps = maps.collect::<Result<Option<Vec<_>>>>()?.filter(|_| is_sound);
+        Ok(maps.map(|maps| Self { places, weights, numbers, chunks, sizes, maps }))
+    }
+}
