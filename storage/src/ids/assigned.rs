@@ -1,6 +1,6 @@
 //! What numbering makes, and how a later run finds it again.
 
-use super::{Ids, gather::Gather, numbered::Chunk};
+use super::{Ids, numbered::Chunk};
 use crate::{File, Result, Site, checkpoint::Prefix};
 
 const FILES: [&str; 3] = ["places", "weights", "numbers"];
@@ -29,7 +29,6 @@ impl Assigned {
             }
             let summary = ([places, weights, numbers].map(Prefix::of), chunks, sizes);
             site.shelf.on("done").store(&summary, site)?;
-            Gather::release(site.shelf);
         }
         Ok(())
     }

@@ -84,6 +84,7 @@ impl Naming {
             Some(assigned) => assigned,
             None => self.number_anew(site)?,
         };
+        Gather::release(site.shelf);
         let (mut maps, mut ends) = (assigned.maps.iter(), Vec::new());
         for (space, size) in self.spaces.iter().zip(assigned.sizes) {
             let ids = match space {

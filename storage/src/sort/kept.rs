@@ -173,7 +173,7 @@ impl<'a, R: Record, T: Copy + Serialize + DeserializeOwned> KeptSorter<'a, R, T>
     fn adopt(&mut self, layout: Layout, file: File) -> Result<()> {
         let Layout { series, buckets, run, records, .. } = layout;
         (self.series, self.marked, self.sorter.shelf) =
-            (series, Some(layout), self.runs().on(series));
+            (series, Some(layout), self.runs().only(series));
         let sorter = &mut self.sorter;
         // Draining has a use for more memory than a run takes.
         let room = sorter.most.min(records as usize);

@@ -12,11 +12,11 @@ impl Store {
         site: Site<'_>,
         make: impl FnOnce(File, Site<'_>) -> Result<Self>,
     ) -> Result<Self> {
-        if let Some((store, ())) = Self::recall(shelf, site)? {
-            return Ok(store);
-        }
         let work = shelf.on("work");
-        let store = make(shelf.file(site)?, Site { shelf: &work, ..site })?;
+        let store = match Self::recall(shelf, site)? {
+            Some((store, ())) => store,
+            None => make(shelf.file(site)?, Site { shelf: &work, ..site })?,
+        };
         store.remember(shelf, ());
         work.clear();
         Ok(store)

@@ -40,10 +40,10 @@ impl Import<'_> {
                 let (wide, fit) = self.merge(sorter, tally, sums.file(site)?, Codec::Raw)?;
                 let facts = (fit, has_merged(&wide));
                 wide.remember(&sums, facts);
-                sort.clear();
                 (wide, facts)
             }
         };
+        sort.clear();
         let (dtype, site) = (recipe.weights.settle(fit), Site { shelf: &narrowed, ..site });
         Ok((import_source(&wide, self.name, &Reading::default(), to, codec, dtype, site)?, merged))
     }

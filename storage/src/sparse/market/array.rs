@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     File, Result, Site,
+    checkpoint::Shelf,
     dense::Dense,
     entries::Place,
     input::{Decoded, Decoder, Sketch},
@@ -96,11 +97,18 @@ impl Decoder for MarketArray {
     }
 
     fn decode(&self, site: Site<'_>) -> Result<Decoded> {
-        let (to, columns, dtype) = (site.scratch_file()?, self.shape.columns(), self.dtype());
-        self.place(&to, site)?;
+        let (mirror, columns, dtype) =
+            (self.market.header.mirror, self.shape.columns(), self.dtype());
+        // A triangle is written in pieces too small to keep count of.
+        let shelf = if mirror.is_some() { &Shelf::NONE } else { site.shelf };
+        let to = shelf.file(site)?;
+        if shelf.noted() != Some(to.reach(0)) {
+            self.place(&to, site)?;
+            shelf.note(&to.size());
+        }
         let matrix =
             Dense::scratch(to.clone(), self.shape.clone(), dtype, Split::even(columns, columns));
-        self.market.header.mirror.map_or(Ok(()), |sign| self.mirror(&matrix, &to, sign, site))?;
+        mirror.map_or(Ok(()), |sign| self.mirror(&matrix, &to, sign, site))?;
         Ok(Decoded { matrix, nominal: dtype })
     }
 }
