@@ -1,6 +1,6 @@
 //! What long work is given: somewhere to spill, memory, threads, and someone to report to.
 
-use std::{path::Path, sync::Arc};
+use std::{any::Any, path::Path, sync::Arc};
 
 use spmill_matrix::Bytes;
 
@@ -28,6 +28,11 @@ pub trait Progress: Sync {
 
     /// Something that the user should know.
     fn note(&self, text: &str);
+
+    /// Where the engine keeps the times of the work, in a type of its own.
+    fn recorder(&self) -> Option<&dyn Any> {
+        None
+    }
 }
 
 /// Work that nobody watches.
