@@ -4,12 +4,13 @@
 use std::{num::NonZero, path::PathBuf};
 
 use clap::{ArgAction, Args, Parser, Subcommand};
-use spmill::{
-    Bytes, Codec, Device, Distribution, Dtype, Format, HopWeights, Keep, Norm, Recipe, Reduce,
-    SelfLoops,
-};
+use clap_complete::Shell;
+use spmill::{Codec, Distribution, HopWeights, Keep, Norm, Recipe, Reduce, SelfLoops};
 
-use crate::reading::Reading;
+use crate::{
+    common::{Budget, Common},
+    reading::Reading,
+};
 
 /// Multiplies graphs that fit neither GPU memory nor RAM, within a stated memory budget.
 #[derive(Parser)]
@@ -204,10 +205,35 @@ pub enum Command {
     },
 
     /// List the processor and the GPUs
+    #[command(after_help = "Example: spmill devices --json")]
     Devices {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+
+    /// Time the disk, memory, the kernel and any GPU's link, and keep the rates for planning
+    #[command(after_help = "Example: spmill calibrate /scratch")]
+    Calibrate {
+        /// A folder on the disk that jobs will use
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+
+    /// Print the JSON Schema of plans, for an editor
+    #[command(after_help = "Example: spmill schema > plan.schema.json")]
+    Schema,
+
+    /// Print a shell's completions for this program
+    #[command(
+        after_help = "Example: spmill completions fish > ~/.config/fish/completions/spmill.fish"
+    )]
+    Completions {
+        /// The shell
+        shell: Shell,
     },
 }
 
@@ -255,69 +281,4 @@ fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
     text.split_once('=')
         .map(|(name, path)| (name.into(), path.into()))
         .ok_or("write it as NAME=PATH")
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Resources")]
-pub struct Budget {
-    /// Peak resident memory of the whole process, such as 2GiB [default: half of what is free]
-    #[arg(long, value_name = "SIZE")]
-    pub memory: Option<Bytes>,
-    /// How much of the system's file cache to count on and fill [default: what is free]
-    #[arg(long, value_name = "SIZE")]
-    pub page_cache: Option<Bytes>,
-    /// Threads that compute [default: one a core]
-    #[arg(long, value_name = "N")]
-    pub threads: Option<NonZero<usize>>,
-    /// The folder for scratch and the job's record [default: .spmill beside the output]
-    #[arg(long, value_name = "DIR")]
-    pub scratch: Option<PathBuf>,
-}
-
-/// What every command that computes takes.
-#[derive(Args)]
-pub struct Common {
-    #[command(flatten)]
-    pub budget: Budget,
-    /// auto, cpu, cuda or cuda:N [default: auto]
-    #[arg(long, help_heading = "Resources")]
-    pub device: Option<Device>,
-    /// The most GPU memory to allocate [default: nearly all that is free]
-    #[arg(long, value_name = "SIZE", help_heading = "Resources")]
-    pub device_memory: Option<Bytes>,
-    /// CUDA streams that run kernels [default: 4]
-    #[arg(long, value_name = "N", help_heading = "Resources")]
-    pub streams: Option<NonZero<usize>>,
-
-    /// Row blocks of the left matrix
-    #[arg(long, value_name = "N", help_heading = "Chunks (chosen by cost unless given)")]
-    pub row_chunks: Option<NonZero<u64>>,
-    /// Panels of the right matrix's columns
-    #[arg(long, value_name = "N", help_heading = "Chunks (chosen by cost unless given)")]
-    pub col_chunks: Option<NonZero<u64>>,
-    /// Blocks of the shared dimension
-    #[arg(long, value_name = "N", help_heading = "Chunks (chosen by cost unless given)")]
-    pub inner_chunks: Option<NonZero<u64>>,
-
-    /// The type of the result: f16, bf16, f32 or f64 [default: that of the input]
-    #[arg(long, value_name = "TYPE", help_heading = "Output")]
-    pub dtype: Option<Dtype>,
-    /// raw, for a dense result's values in C order with no header [default: as the name says]
-    #[arg(long, help_heading = "Output")]
-    pub format: Option<Format>,
-    /// Replace another job's result, and start afresh
-    #[arg(long, help_heading = "Output")]
-    pub overwrite: bool,
-    /// Write the time, memory, traffic and chunks of the run as JSON
-    #[arg(long, value_name = "FILE", help_heading = "Output")]
-    pub report: Option<PathBuf>,
-    /// Print the schedule and its cost, and stop
-    #[arg(long, help_heading = "Output")]
-    pub explain: bool,
-    /// Print the explanation, or the report, as JSON
-    #[arg(long, help_heading = "Output")]
-    pub json: bool,
-    /// Print the job as a TOML plan, and stop
-    #[arg(long, help_heading = "Output", conflicts_with = "explain")]
-    pub print_plan: bool,
 }

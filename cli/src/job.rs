@@ -2,11 +2,12 @@
 
 use std::{num::NonZero, path::PathBuf};
 
-use spmill::{Chunks, Indices, Input, Job, Op, Resources, Step};
+use spmill::{Chunks, Indices, Input, Job, Op, Resources, Step, foreign::nearest};
 
 use crate::{
     Failure,
-    args::{Budget, Common, Pair, Plan},
+    args::{Pair, Plan},
+    common::{Budget, Common},
 };
 
 /// A job of one step, which is named after its operation.
@@ -51,13 +52,13 @@ impl Plan {
     pub fn read(&self) -> Result<Job, Failure> {
         let mut job = spmill::read_plan(&self.plan)?;
         for (name, path) in &self.inputs {
-            let known = job.inputs.keys().cloned().collect::<Vec<_>>().join(", ");
-            let missing = || {
-                Failure::Usage(format!(
-                    "{} has no input `{name}`; it has: {known}",
-                    self.plan.display()
-                ))
+            let known = Vec::from_iter(job.inputs.keys().map(String::as_str));
+            let hint = match nearest(name, known.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("it has: {}", known.join(", ")),
             };
+            let missing =
+                || Failure::Usage(format!("{} has no input `{name}`; {hint}", self.plan.display()));
             job.inputs.get_mut(name).ok_or_else(missing)?.path = path.clone();
         }
         Ok(job)
@@ -78,7 +79,7 @@ impl Common {
     pub fn over(&self, job: Job) -> Job {
         let (mut resources, mut chunks) = (self.budget.resources(), Chunks::new());
         (resources.device, resources.device_memory) = (self.device.clone(), self.device_memory);
-        resources.streams = self.streams.map(NonZero::get);
+        (resources.streams, resources.link_rate) = (self.streams.map(NonZero::get), self.link_rate);
         [chunks.rows, chunks.columns, chunks.inner] =
             [self.row_chunks, self.col_chunks, self.inner_chunks]
                 .map(|count| count.map(NonZero::get));

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod common;
 mod display;
 mod job;
 mod reading;
@@ -16,8 +17,9 @@ use std::{
     sync::Mutex,
 };
 
-use args::{Cli, Command, Common};
-use clap::Parser;
+use args::{Cli, Command};
+use clap::{CommandFactory, Parser};
+use common::Common;
 use display::Display;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
@@ -139,6 +141,13 @@ fn obey(command: Command, display: Display) -> Result<(), Failure> {
             return print(&format!("{}: ok", path.display()), false);
         }
         Command::Devices { json } => return print(&spmill::devices(), json),
+        Command::Calibrate { dir, json } => return print(&spmill::calibrate(dir)?, json),
+        Command::Schema => return print(&include_str!("../plan.schema.json").trim_end(), false),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "spmill", &mut script);
+            return Ok(io::stdout().write_all(&script)?);
+        }
     };
     compute(common.over(job), &common, display)
 }
@@ -148,9 +157,9 @@ fn compute(job: Job, common: &Common, mut display: Display) -> Result<(), Failur
         return print(&spmill::plan_text(&job)?.trim_end(), false);
     }
     let mut run = Run::new(job).overwrite(common.overwrite);
-    if let Some(path) = &common.report {
-        run = run.report_to(path);
-    }
+    run = common.report.iter().fold(run, Run::report_to);
+    run = common.trace.iter().fold(run, Run::trace_to);
+    run = common.picture.iter().fold(run, Run::picture_to);
     if common.explain {
         let display = Mutex::new(display);
         let forecast = run

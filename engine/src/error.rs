@@ -2,7 +2,10 @@
 
 use std::{fmt, io};
 
-use spmill_planner::{job::JobError, schedule::Misfit};
+use spmill_planner::{
+    job::{Job, JobError, Subject},
+    schedule::Misfit,
+};
 
 /// The result of running, or of planning, a job.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -13,6 +16,9 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     source: Option<io::Error>,
+    /// The part of the job that is wrong, and the name in it.
+    subject: Option<Box<Subject>>,
+    name: Option<Box<str>>,
 }
 
 /// What sort of thing went wrong.
@@ -47,7 +53,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), source: None }
+        Self { kind, message: message.to_string(), source: None, subject: None, name: None }
     }
 
     pub(crate) fn job(message: impl fmt::Display) -> Self {
@@ -59,7 +65,27 @@ impl Error {
         if matches!(self.kind, ErrorKind::Job | ErrorKind::Memory) {
             self.message = format!("step `{step}`: {}", self.message);
         }
-        self
+        self.about(Subject::Step(step.into()))
+    }
+
+    pub(crate) fn advising(self, way_out: &str) -> Self {
+        Self { message: format!("{}; {way_out}", self.message), ..self }
+    }
+
+    pub(crate) fn about(self, subject: Subject) -> Self {
+        Self { subject: Some(subject.into()), ..self }
+    }
+
+    /// Says which of its subject's names is wrong.
+    pub(crate) fn naming(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Points a mistake in a plan at its line.
+    pub(crate) fn in_plan(self, job: &Job) -> Self {
+        let subject = self.subject.as_ref().filter(|_| self.kind == ErrorKind::Job);
+        let pointed = subject.and_then(|it| job.point_at(it, self.name.as_deref(), &self.message));
+        Self { message: pointed.unwrap_or(self.message), ..self }
     }
 }
 
@@ -83,7 +109,7 @@ impl From<spmill_storage::Error> for Error {
             Storage::Memory { source, .. } => (ErrorKind::Memory, Some(source)),
             Storage::Cancelled => (ErrorKind::Cancelled, None),
         };
-        Self { kind, message, source }
+        Self { source, ..Self::new(kind, message) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a running job tells its caller, and how the caller stops it.
 
 use std::{
+    any::Any,
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -9,6 +10,8 @@ use std::{
 };
 
 use spmill_storage::Unit;
+
+use crate::timing::Recorder;
 
 /// How often progress is reported.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -71,6 +74,7 @@ pub(crate) struct Monitor<'a> {
     pub listeners: Vec<Listener<'a>>,
     pub canceller: Canceller,
     pub pulse: Option<Box<dyn Fn() + Send + Sync + 'a>>,
+    recorder: Recorder,
     /// The phase as it was last reported, and when it began.
     phase: Mutex<Option<(Progress, Instant)>>,
 }
@@ -84,6 +88,7 @@ impl Monitor<'_> {
 impl spmill_storage::Progress for Monitor<'_> {
     fn begin(&self, phase: &str, total: u64, unit: Unit) {
         tracing::info!("{phase}");
+        self.recorder.begin_phase(phase);
         let progress =
             Progress { phase: phase.into(), done: 0, total, unit, elapsed: Duration::ZERO };
         let mut current = self.phase.lock().unwrap_or_else(PoisonError::into_inner);
@@ -108,5 +113,9 @@ impl spmill_storage::Progress for Monitor<'_> {
 
     fn note(&self, text: &str) {
         self.tell(&Event::Note(text.into()));
+    }
+
+    fn recorder(&self) -> Option<&dyn Any> {
+        Some(&self.recorder)
     }
 }

@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
+pub use spmill_matrix::nearest;
 use spmill_matrix::{Dtype, Real, Shape};
 use spmill_planner::job::{self, Input, Job, Op, Operand, Role};
 pub use spmill_storage::dense::Strided;

@@ -13,7 +13,7 @@ use spmill_kernels::{
 use spmill_matrix::{Bytes, Dtype, Shape, Split, unknown};
 use spmill_planner::{
     job::{Chunks, Device, Resources},
-    schedule::{self, Machine, Misfit, Problem, Resident, Schedule, Summary},
+    schedule::{self, Machine, Misfit, Problem, Rates, Resident, Schedule, Summary, Verdict},
 };
 use spmill_storage::{Site, dense::Dense};
 
@@ -24,7 +24,9 @@ use crate::{
         cpu::{Cpu, CpuBackend},
         cuda::{self, CudaBackend, Gpu},
     },
+    calibrate,
     system::{cores, free_memory, resident_bytes},
+    timing::Recorder,
 };
 
 /// What `auto` expects of a GPU before it has loaded the driver: the host memory that its context
@@ -54,11 +56,16 @@ pub struct Host {
     device: Device,
     device_memory: Option<Bytes>,
     streams: usize,
+    rates: Rates,
+    /// The memory of a GPU that is only described.
+    described: Option<u64>,
     gpu: OnceCell<Result<OpenGpu>>,
 }
 
 struct OpenGpu {
-    gpu: Gpu,
+    /// Unless it is only described.
+    gpu: Option<Gpu>,
+    number: usize,
     /// What opening it added to the resident memory.
     host_bytes: u64,
     free: u64,
@@ -71,10 +78,21 @@ pub struct Placement<S = Schedule> {
     pub summary: Summary,
     /// Why `auto` chose as it did.
     pub reason: Option<String>,
+    /// Why the schedule won, if anyone has asked.
+    pub verdict: Option<Verdict>,
 }
 
 impl Host {
     pub fn new(resources: &Resources) -> Result<Self> {
+        Self::with(resources, None)
+    }
+
+    /// For a forecast, where a GPU's memory and link stand in for it.
+    pub fn foreseen(resources: &Resources) -> Result<Self> {
+        Self::with(resources, resources.link_rate.and(resources.device_memory))
+    }
+
+    fn with(resources: &Resources, described: Option<Bytes>) -> Result<Self> {
         let count = |name: &str, given: Option<usize>, default: usize, most: usize| match given {
             Some(count) if !(1..=most).contains(&count) => {
                 Err(Error::job(format!("{name} must be from 1 to {most}, not {count}")))
@@ -82,16 +100,19 @@ impl Host {
             _ => Ok(given.unwrap_or(default)),
         };
         let threads = count("threads", resources.threads, cores(), MOST_THREADS)?;
-        let free = free_memory();
-        let memory = resources.memory.map_or(free / 2, |memory| memory.0);
+        let memory = resources.memory.map_or_else(|| free_memory() / 2, |memory| memory.0);
+        let rates = *calibrate::rates().unwrap_or(&Rates::DEFAULT);
+        let link = resources.link_rate.map_or(rates.link, |rate| rate.0.max(1) as f64);
         let host = Self {
             cpu: Cpu { isa: isa()?, team: Team::new(threads) },
             memory,
             reserved: 0,
-            page_cache: resources.page_cache.map_or(free.saturating_sub(memory), |size| size.0),
+            page_cache: page_cache(resources, memory),
             device: resources.device.clone().unwrap_or_default(),
             device_memory: resources.device_memory,
             streams: count("streams", resources.streams, DEFAULT_STREAMS, MOST_STREAMS)?,
+            rates: Rates { link, ..rates },
+            described: described.map(|memory| memory.0),
             gpu: OnceCell::new(),
         };
         if let Device::Cuda | Device::CudaAt(_) = host.device {
@@ -106,13 +127,28 @@ impl Host {
         Ok(host)
     }
 
+    pub fn budget(&self) -> u64 {
+        self.memory
+    }
+
+    /// Takes another budget, for a forecast. That is not worth loading a driver for.
+    pub fn suppose(&mut self, memory: u64, resources: &Resources) {
+        (self.memory, self.page_cache, self.reserved) = (memory, page_cache(resources, memory), 0);
+        if self.described.is_none() {
+            self.gpu.get_or_init(|| Err(Error::new(ErrorKind::Device, "no driver is loaded")));
+        }
+        if self.device == Device::Auto && self.described.is_some() {
+            self.gpu.take();
+        }
+    }
+
     /// The CPU, with the memory that is not reserved and that no GPU's context has taken.
     pub fn machine(&self) -> Machine {
         let (memory, threads) = (
             self.memory.saturating_sub(self.context_bytes() + self.reserved),
             self.cpu.team.threads(),
         );
-        Machine { memory, page_cache: self.page_cache, threads, gpu: None }
+        Machine { memory, page_cache: self.page_cache, threads, gpu: None, rates: self.rates }
     }
 
     /// The resident memory of the GPU's context and of an interpreter, where they count.
@@ -122,7 +158,7 @@ impl Host {
 
     /// The bytes uploaded to the GPU, and downloaded from it.
     pub fn traffic(&self) -> [u64; 2] {
-        self.open_gpu().map_or([0; 2], |open| open.gpu.traffic.get())
+        self.real_gpu().map_or([0; 2], Gpu::traffic)
     }
 
     /// Fails unless there is memory enough to import, sort or export.
@@ -144,7 +180,8 @@ impl Host {
         let on = |machine: Machine| {
             let schedule =
                 schedule::plan(work, &machine, chunks).map_err(|misfit| self.misfit(misfit))?;
-            Ok(Placement { machine, summary: P::summary(&schedule), schedule, reason: None })
+            let summary = P::summary(&schedule);
+            Ok(Placement { machine, summary, schedule, reason: None, verdict: None })
         };
         let with_gpu = |free: u64| {
             let memory = self.device_memory.map_or(free, |budget| budget.0.min(free));
@@ -166,7 +203,7 @@ impl Host {
         if self.gpu.get().is_none() {
             let likely = on(Machine {
                 memory: self.machine().memory.saturating_sub(LIKELY_CONTEXT),
-                ..with_gpu(LIKELY_GPU)
+                ..with_gpu(self.described.unwrap_or(LIKELY_GPU))
             });
             if self.memory < LIKELY_CONTEXT + schedule::PROGRAM {
                 return on_cpu("a GPU's context would not fit --memory".into());
@@ -178,7 +215,8 @@ impl Host {
             Ok(open) => open,
             Err(why) => return on_cpu(why.to_string()),
         };
-        let (name, placement) = (&open.gpu.card().name, on(with_gpu(open.free)));
+        let name = open.gpu.as_ref().map_or("the GPU that is described", |gpu| &gpu.card().name);
+        let placement = on(with_gpu(open.free));
         let gain = cpu_seconds / seconds(&placement);
         match placement {
             Ok(placement) if gain > 1.0 => {
@@ -199,23 +237,30 @@ impl Host {
     /// The name in reports of the device that `machine` computes on.
     pub fn device_name(&self, machine: &Machine) -> String {
         let open = self.open_gpu().filter(|_| machine.gpu.is_some());
-        open.map_or(Device::Cpu, |open| Device::CudaAt(open.gpu.card().number)).to_string()
+        open.map_or(Device::Cpu, |open| Device::CudaAt(open.number)).to_string()
     }
 
     pub fn workshop<'a>(&'a self, machine: Machine, site: Site<'a>) -> Workshop<'a> {
-        Workshop { cpu: &self.cpu, gpu: self.open_gpu().map(|open| &open.gpu), machine, site }
+        Workshop { cpu: &self.cpu, gpu: self.real_gpu(), machine, site }
     }
 
     fn open_gpu(&self) -> Option<&OpenGpu> {
         self.gpu.get()?.as_ref().ok()
     }
 
+    fn real_gpu(&self) -> Option<&Gpu> {
+        self.open_gpu()?.gpu.as_ref()
+    }
+
     /// Loads the driver and opens the GPU, once.
     fn gpu(&self) -> Result<&OpenGpu, &Error> {
         let open = || {
+            let number = if let Device::CudaAt(number) = self.device { number } else { 0 };
+            if let Some(free) = self.described {
+                return Ok(OpenGpu { gpu: None, number, host_bytes: LIKELY_CONTEXT, free });
+            }
             let (before, cards) = (resident_bytes(), cuda::cards()?);
-            let (count, number) =
-                (cards.len(), if let Device::CudaAt(number) = self.device { number } else { 0 });
+            let count = cards.len();
             let missing = || {
                 Error::new(
                     ErrorKind::Device,
@@ -225,7 +270,12 @@ impl Host {
             let gpu = Gpu::open(cards.into_iter().nth(number).ok_or_else(missing)?)?;
             let free = gpu.free_memory()?;
             let host_bytes = resident_bytes().saturating_sub(before) + DRIVER_GROWTH;
-            Ok(OpenGpu { gpu, host_bytes, free: free - GPU_RESERVE.min(free / 8) })
+            Ok(OpenGpu {
+                gpu: Some(gpu),
+                number,
+                host_bytes,
+                free: free - GPU_RESERVE.min(free / 8),
+            })
         };
         self.gpu.get_or_init(open).as_ref()
     }
@@ -254,11 +304,16 @@ impl<'a> Workshop<'a> {
     ) -> Result<Box<dyn Backend + 'a>> {
         Ok(match self.gpu.zip(self.machine.gpu) {
             Some((gpu, budget)) => {
-                Box::new(CudaBackend::new(gpu, budget.streams, resident, widest)?)
+                let recorder = Recorder::of(self.site.progress);
+                Box::new(CudaBackend::new(gpu, budget.streams, resident, widest, recorder)?)
             }
             None => Box::new(CpuBackend::new(self.cpu, resident, widest)?),
         })
     }
+}
+
+fn page_cache(resources: &Resources, memory: u64) -> u64 {
+    resources.page_cache.map_or_else(|| free_memory().saturating_sub(memory), |size| size.0)
 }
 
 /// The best instruction set, unless `SPMILL_ISA` names another.

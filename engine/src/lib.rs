@@ -22,6 +22,7 @@ mod algebra;
 mod backend;
 mod borrowed;
 mod bus_error;
+mod calibrate;
 mod copy;
 mod crew;
 mod dense_product;
@@ -36,6 +37,7 @@ mod inspect;
 mod ops;
 mod owned;
 mod padded;
+mod picture;
 mod pipeline;
 mod plan;
 mod product;
@@ -46,10 +48,12 @@ mod select;
 mod session;
 mod slot;
 mod system;
+mod timing;
 
 use std::ops::Range;
 
 pub use borrowed::{DenseView, SparseView};
+pub use calibrate::{Calibration, calibrate};
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Canceller, Event, Progress};
 pub use inspect::{
@@ -58,7 +62,7 @@ pub use inspect::{
 pub use owned::SparseMatrix;
 pub use padded::{PaddedIndex, padded_index, padded_index_select, padded_index_select_gradient};
 pub use plan::{plan_text, read_plan};
-pub use report::{Report, StepReport};
+pub use report::{Bottleneck, Report, StepForecast, StepReport};
 pub use run::{Run, Running};
 pub use spmill_matrix::{
     Bytes, Codec, Column, Distribution, Dtype, Duplicates, Element, Kind, Norm, Offset, Real,
@@ -69,6 +73,7 @@ pub use spmill_planner::job::{
     Indices, Input, Job, Keep, Map, Matmul, Mul, Op, Operand, Propagate, Recipe, Resources,
     Scatter, Select, Side, Step,
 };
+pub use spmill_planner::schedule::Busy;
 pub use spmill_storage::Unit;
 
 /// `whole`, in pieces of `step` and a last one of what is left.

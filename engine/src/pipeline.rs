@@ -25,6 +25,7 @@ use crate::{
     Error, ErrorKind, Result,
     backend::{Backend, Call},
     slot::{Packer, Slot},
+    timing::{Recorder, Track},
 };
 
 /// One trip of some data through the pipeline. An operation is a series of these.
@@ -76,15 +77,19 @@ impl<'a> Pipeline<'a> {
     /// Runs a pass until all of it is stored. After an error, the pipeline is spent.
     pub fn run<P: Pass>(&mut self, pass: &P) -> Result<()> {
         let Self { slots, backend, ring, progress } = self;
+        let (recorder, computer) = (Recorder::of(*progress), backend.computer());
+        let worker = |track, number, staff| recorder.worker(computer, track, number, staff);
         if let [slot] = &mut slots[..] {
             // Nothing can overlap, so no thread need start.
             let mut reader = pass.reader();
+            let [mut reading, mut computing, mut writing] =
+                [Track::Read, Track::Compute, Track::Write].map(|track| worker(track, 0, 1));
             return pass.tasks().try_for_each(|task| {
                 let task = task?;
-                let mut call = pass.load(&task, &mut reader, slot.pack())?;
-                backend.submit(&mut call, slot)?;
-                slot.memory.wait()?;
-                Ok(progress.advance(pass.store(&task, &call, slot)?)?)
+                let mut call = reading.work(|| pass.load(&task, &mut reader, slot.pack()))?;
+                computing.work(|| backend.submit(&mut call, slot))?;
+                writing.wait(|| slot.memory.wait())?;
+                Ok(progress.advance(writing.work(|| pass.store(&task, &call, slot))?)?)
             });
         }
         let (free, to_fill) = bounded(ring.slots);
@@ -93,54 +98,58 @@ impl<'a> Pipeline<'a> {
         slots.drain(..).for_each(|slot| drop(free.send(slot)));
 
         let (tasks, halt) = (Mutex::new(pass.tasks().fuse().enumerate()), Halt::new());
-        let read = |loaded: Sender<_>| {
-            let mut reader = pass.reader();
-            loop {
-                let Ok(mut tasks) = tasks.lock() else { return Ok(()) };
-                let Some(mut slot) = halt.recv(&to_fill) else { return Ok(()) };
+        let [readers, writers] = [ring.readers, ring.writers].map(|staff| staff.min(ring.slots));
+        let read = |number, loaded: Sender<_>| {
+            let (mut reader, mut worker) = (pass.reader(), worker(Track::Read, number, readers));
+            while let Ok(mut tasks) = tasks.lock() {
+                let Some(mut slot) = halt.recv(&to_fill) else { break };
                 let Some((index, task)) = tasks.next() else {
                     free.send(slot).ok();
-                    return Ok(());
+                    break;
                 };
                 drop(tasks);
                 let (_span, task) = (debug_span!("read", task = index).entered(), task?);
-                let call = pass.load(&task, &mut reader, slot.pack())?;
+                let call = worker.work(|| pass.load(&task, &mut reader, slot.pack()))?;
                 loaded.send((index, (task, call, slot))).ok();
             }
+            worker.retire();
+            Ok(())
         };
         let submit = |submitted: Sender<_>| {
             let (mut early, mut next) = (BTreeMap::new(), 0);
+            let mut worker = worker(Track::Compute, 0, 1);
             while let Some((index, in_flight)) = halt.recv(&to_submit) {
                 early.insert(index, in_flight);
                 while let Some((task, mut call, mut slot)) = early.remove(&next) {
                     let _span = debug_span!("compute", task = next).entered();
                     progress.advance(0)?;
-                    backend.submit(&mut call, &mut slot)?;
+                    worker.work(|| backend.submit(&mut call, &mut slot))?;
                     submitted.send((task, call, slot)).ok();
                     next += 1;
                 }
             }
             Ok(())
         };
-        let write = || {
+        let write = |number| {
+            let mut worker = worker(Track::Write, number, writers);
             while let Some((task, call, mut slot)) = halt.recv(&to_store) {
-                slot.memory.wait()?;
+                worker.wait(|| slot.memory.wait())?;
                 let _span = debug_span!("write").entered();
-                progress.advance(pass.store(&task, &call, &slot)?)?;
-                drop(call);
+                let done = worker.work(|| pass.store(&task, &call, &slot).inspect(|_| drop(call)));
+                progress.advance(done?)?;
                 free.send(slot).ok();
             }
             Ok(())
         };
 
         thread::scope(|scope| {
-            for _ in 0..ring.readers.min(ring.slots) {
+            for number in 0..readers {
                 let (read, loaded) = (&read, loaded.clone());
-                halt.spawn(scope, "spmill-read", move || read(loaded));
+                halt.spawn(scope, "spmill-read", move || read(number, loaded));
             }
             drop(loaded);
-            for _ in 0..ring.writers.min(ring.slots) {
-                halt.spawn(scope, "spmill-write", write);
+            for number in 0..writers {
+                halt.spawn(scope, "spmill-write", move || write(number));
             }
             let mut submit = submit;
             halt.guard(|| submit(submitted));

@@ -14,7 +14,7 @@ use crate::{
     Canceller, DenseView, Error, ErrorKind, Event, Report, Result, SparseMatrix, SparseView,
     events::Monitor,
     graph::Graph,
-    session::{Bindings, Destination, Room, Session, Value},
+    session::{Bindings, Destination, Occasion, Reports, Room, Session, Value},
 };
 
 /// One run of a [`Job`].
@@ -29,7 +29,7 @@ pub struct Run<'a> {
     job: Job,
     pub(crate) bindings: Bindings<'a>,
     overwrite: bool,
-    report: Option<PathBuf>,
+    reports: Reports,
     pub(crate) monitor: Monitor<'a>,
 }
 
@@ -40,7 +40,7 @@ impl<'a> Run<'a> {
             job,
             bindings: Bindings::default(),
             overwrite: false,
-            report: None,
+            reports: Reports::default(),
             monitor: Monitor::default(),
         }
     }
@@ -99,8 +99,21 @@ impl<'a> Run<'a> {
     }
 
     /// Also writes the report, or the forecast, to a JSON file.
-    pub fn report_to(self, path: impl Into<PathBuf>) -> Self {
-        Self { report: Some(path.into()), ..self }
+    pub fn report_to(mut self, path: impl Into<PathBuf>) -> Self {
+        self.reports.report = Some(path.into());
+        self
+    }
+
+    /// Also writes a JSON file that Perfetto opens, with a lane for each stage, worker and CUDA stream.
+    pub fn trace_to(mut self, path: impl Into<PathBuf>) -> Self {
+        self.reports.trace = Some(path.into());
+        self
+    }
+
+    /// Also draws the tiling and the timeline, in an SVG file.
+    pub fn picture_to(mut self, path: impl Into<PathBuf>) -> Self {
+        self.reports.picture = Some(path.into());
+        self
     }
 
     /// Calls `listener` with each note and report of progress, from any of the job's threads.
@@ -114,16 +127,26 @@ impl<'a> Run<'a> {
         self.monitor.canceller.clone()
     }
 
-    /// Checks the job and plans its steps, from the inputs' headers alone.
+    /// Checks the job and plans its steps, from the inputs' headers alone. An input that is not there
+    /// yet is taken to be as its `shape`, `dtype` and `nnz` say.
     pub fn explain(self) -> Result<Report> {
-        let session = Session::new(&self.job, self.bindings, &self.monitor)?;
-        session.reporting(self.report.as_deref(), Session::explain)
+        self.session(Occasion::Explaining, |session| session.explain())
     }
 
     /// Runs the job, and returns when its results are complete and synced.
     pub fn run(self) -> Result<Report> {
-        let session = Session::new(&self.job, self.bindings, &self.monitor)?;
-        session.reporting(self.report.as_deref(), |session| session.run(self.overwrite))
+        let overwrite = self.overwrite;
+        self.session(Occasion::Performing, |session| session.run(overwrite))
+    }
+
+    fn session(
+        self,
+        occasion: Occasion,
+        work: impl FnOnce(Session<'_>) -> Result<Report>,
+    ) -> Result<Report> {
+        Session::new(&self.job, self.bindings, &self.monitor, occasion)
+            .and_then(|session| session.reporting(self.reports, work))
+            .map_err(|error| error.in_plan(&self.job))
     }
 }
 

@@ -61,6 +61,12 @@ pub fn peak_resident_bytes(job_time: Duration) -> u64 {
     recent(&PEAK, if job_time < BRIEF { MOMENT } else { Duration::ZERO }, || status("VmHWM:"))
 }
 
+/// The time for which the calling thread has run, or waited for a core.
+pub fn runnable_time() -> Option<Duration> {
+    let fields = fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    fields.split(' ').take(2).map(|field| field.parse().ok().map(Duration::from_nanos)).sum()
+}
+
 fn status(field: &str) -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let kib =

@@ -16,9 +16,9 @@ from ._listener import Listener, renamed
 if TYPE_CHECKING:
     from ._native import Csr, Described, Report, Target
 
-RESOURCES = ("memory", "page_cache", "device", "device_memory", "streams", "threads", "scratch")
+RESOURCES = ("memory", "page_cache", "device", "device_memory", "link_rate", "streams", "threads", "scratch")
 CHUNKS = {"row_chunks": "rows", "col_chunks": "columns", "inner_chunks": "inner"}
-OPTIONS = frozenset([*RESOURCES, *CHUNKS, "dtype", "format", "overwrite", "quiet", "report"])
+OPTIONS = frozenset([*RESOURCES, *CHUNKS, "dtype", "format", "overwrite", "quiet", "report", "trace", "picture"])
 READING = frozenset(
     ["undirected", "transpose", "nodes", "shape", "offset", "relabel", "unweighted", "duplicates", "kind"]
     + ["source", "target", "weight", "columns"]
@@ -93,7 +93,8 @@ class Call:
     def run(self, job: _native.Job, results: Mapping[str, Target], explain: bool = False) -> tuple[Report, list[Any]]:
         get = self.options.get
         listener = Listener(get("quiet", False), self.notes, self.stand_in)
+        reports = get("report"), get("trace"), get("picture")
         try:
-            return _native.run(job, self.operands, results, listener, bool(get("overwrite")), get("report"), explain)
+            return _native.run(job, self.operands, results, listener, bool(get("overwrite")), reports, explain)
         finally:
             listener.clear()

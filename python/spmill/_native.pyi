@@ -43,7 +43,7 @@ def run(
     results: Mapping[str, Target],
     listener: Listener,
     overwrite: bool = False,
-    report: str | PathLike[str] | None = None,
+    reports: Sequence[str | PathLike[str] | None] = (None, None, None),
     explain: bool = False,
 ) -> tuple[Report, list[Any]]: ...
 def sketch(job: Job, as_graph: bool) -> list[bool]: ...

@@ -92,16 +92,17 @@ impl Target {
     }
 }
 
-/// Runs or explains a job. Returns its report, and what was made for each of `results`.
+/// Runs or explains a job. Returns its report, and what was made for each of `results`. The `reports`
+/// are the files for its report, its trace and its picture.
 #[pyfunction]
-#[pyo3(signature = (job, operands, results, listener, overwrite = false, report = None, explain = false))]
+#[pyo3(signature = (job, operands, results, listener, overwrite = false, reports = [None, None, None], explain = false))]
 pub fn run(
     job: &Job,
     operands: &Bound<'_, PyDict>,
     results: &Bound<'_, PyDict>,
     listener: Py<PyAny>,
     overwrite: bool,
-    report: Option<PathBuf>,
+    reports: [Option<PathBuf>; 3],
     explain: bool,
 ) -> PyResult<(Report, Vec<Py<PyAny>>)> {
     let py = operands.py();
@@ -141,7 +142,10 @@ pub fn run(
     }
     let canceller = run.canceller();
     let run = run.on_event(|event| watch.hear(event)).on_pulse(move || watch.pulse(&canceller));
+    let [report, trace, picture] = reports;
     let run = report.into_iter().fold(run, Run::report_to);
+    let run = trace.into_iter().fold(run, Run::trace_to);
+    let run = picture.into_iter().fold(run, Run::picture_to);
 
     let outcome = py.detach(|| if explain { run.explain() } else { run.run() });
     watch.end(py)?;

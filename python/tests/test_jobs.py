@@ -180,6 +180,8 @@ def test_plans_as_files_and_as_dicts(a, x):
         "[inputs]\na = 'a.npz'\nx = 'x.npy'\n[[step]]\n" + "".join(f"{k} = '{v}'\n" for k, v in step.items())
     )
     assert spmill.explain("plan.toml", row_chunks=4)["steps"][0]["row_chunks"] == 4
+    spmill.explain("plan.toml", link_rate="25GB/s", trace="t.json", picture=Path("p.svg"))
+    assert "traceEvents" in Path("t.json").read_text() and Path("p.svg").read_text().startswith("<svg")
     assert not Path("y.npy").exists()
     assert spmill.run("plan.toml", memory="64MiB", report="report.json")["outputs"] == ["y.npy"]
     assert spmill.run(Path("plan.toml"))["up_to_date"]

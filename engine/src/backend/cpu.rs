@@ -13,7 +13,7 @@ use spmill_matrix::{
 use spmill_planner::schedule::Resident;
 use spmill_storage::Buffer;
 
-use super::{Backend, Call, Data, Finish, Multiply, PanelRows, Sink, Source, Terms};
+use super::{Backend, Call, Computer, Data, Finish, Multiply, PanelRows, Sink, Source, Terms};
 use crate::{
     Result,
     slot::{Part, Slot},
@@ -177,6 +177,10 @@ impl Backend for CpuBackend<'_> {
 pub struct Idle;
 
 impl Backend for Idle {
+    fn computer(&self) -> Computer {
+        Computer::Readers
+    }
+
     fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot> {
         Ok(Slot::new(id, Buffer::new(bytes)?))
     }

@@ -17,12 +17,27 @@ use crate::{
 
 /// Something that computes. It has the buffers of the schedule's `Resident`.
 pub trait Backend {
+    /// Who does the computing.
+    fn computer(&self) -> Computer {
+        Computer::Cores
+    }
+
     /// Makes a slot of the ring.
     fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot>;
 
     /// Starts a call, which sees the effects of all calls before it. The slot's memory says when
     /// it is done.
     fn submit(&mut self, call: &mut Call<'_>, slot: &mut Slot) -> Result<()>;
+}
+
+/// Who does a pass's computing.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Computer {
+    /// The threads that fill its slots.
+    Readers,
+    Cores,
+    /// The GPU with this number.
+    Card(usize),
 }
 
 /// What is to be done with a slot. Only a CPU is given anything that lies outside it.

@@ -28,6 +28,8 @@ pub fn count(scope: &Scope<'_, '_>, indices: &Indices, axis: Axis) -> Result<u64
                         count += 1;
                         Ok(())
                     })?,
+                    // A mask that is not there yet may choose every one.
+                    (length, None) if scope.is_described(operand) => count += length,
                     (_, None) if scope.dense(operand)?.place.dtype == Dtype::Bool => {
                         return Err(Error::job(format!(
                             "the mask `{operand}` sets the size of a result, so it must be an input"

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use spmill_planner::{job::Step, schedule::Forecast};
+use spmill_planner::{
+    job::Step,
+    schedule::{Forecast, Machine},
+};
 use spmill_storage::Site;
 
 use super::{
-    Session,
+    Session, Value,
+    room::{Needs, Size},
     scope::{Course, Occasion, Outline, Scope},
     value::Facts,
-    wiring::Key,
+    wiring::{Destination, Key},
 };
-use crate::{Error, Report, Result, StepReport, ops};
+use crate::{Error, Report, Result, StepForecast, StepReport, ops};
 
 /// The most that sorting takes for each entry of its input: two directions, two buffers, a weight.
 const SORT_BYTES: u64 = 64;
@@ -19,25 +23,55 @@ const SORT_BYTES: u64 = 64;
 /// The most that the buffers of a copy, an import or an export take, however large the budget.
 const BUFFER_BYTES: u64 = 192 << 20;
 
+/// What stays in scratch until its last use: values, and whether each is transposed.
+type Kept = BTreeMap<(Key, bool), Size>;
+
 impl Session<'_> {
+    /// The job's expected cost, and what half and twice the budget would make of it.
+    pub fn explain(mut self) -> Result<Report> {
+        self.check()?;
+        let (report, budget) = (self.foresee(Occasion::Explaining)?, self.host.budget());
+        let [half_budget, twice_budget] = [budget / 2, budget.saturating_mul(2)].map(|budget| {
+            self.host.suppose(budget, &self.job.resources);
+            self.reserve();
+            self.foresee(Occasion::Supposing).ok().map(Box::new)
+        });
+        Ok(Report { half_budget, twice_budget, ..report })
+    }
+
     /// The job's expected cost.
     pub(super) fn foresee(&self, occasion: Occasion) -> Result<Report> {
-        let (mut foreseen, mut held) = (BTreeMap::new(), 0);
+        let (mut foreseen, mut kept, mut held) = (self.described.clone(), Kept::new(), 0);
         let mut report = Report { outputs: self.outputs(), ..Report::default() };
         for (index, wired) in self.steps.iter().enumerate() {
             let in_step = |error: Error| error.in_step(&wired.step.name);
             let scope = Scope { session: self, wired, occasion, foreseen: &foreseen, fetched: &[] };
             let outline = ops::of(&wired.step.op).outline(&scope).map_err(in_step)?;
-            let forecast = self.forecast(&scope, &outline).map_err(in_step)?;
-            report.steps.push(self.report(wired.step, &outline.course, forecast.seconds));
-            report.add(&forecast);
-            for (part, made) in outline.results {
-                held += if made.bytes() <= self.small { made.bytes() } else { 0 };
-                foreseen.insert(Key::Result(index, part), made);
+            let mut forecast = self.forecast(&scope, &outline, &mut kept).map_err(in_step)?;
+            for (&part, made) in &outline.results {
+                let key = Key::Result(index, part);
+                if made.bytes() <= self.small {
+                    held += made.bytes();
+                } else if matches!(wired.results.get(&part), Some(Destination::Scratch)) {
+                    kept.insert((key.clone(), false), Size::of(made, &wired.step.op));
+                }
+                foreseen.insert(key, made.clone());
             }
+            let own = Size { likely: forecast.scratch_bytes, sure: forecast.sure_scratch_bytes };
+            let needs = Needs::of(wired, &outline, own + kept.values().copied().sum());
+            let later = self.steps[index + 1..].iter().flat_map(|later| &later.operands);
+            kept.retain(|(key, _), _| later.clone().any(|(.., used)| used == key));
+
+            forecast.scratch_bytes = needs.scratch.likely;
+            forecast.host_bytes += self.host.context_bytes() + held.min(self.host.reserved);
+            let detail = || StepForecast::new(&forecast, outline.course.verdict);
+            let step = StepReport {
+                forecast: (occasion != Occasion::Checking).then(detail),
+                ..self.describe(wired.step, &outline.course, forecast.seconds)
+            };
+            report.add(step, &forecast, needs);
         }
-        report.peak_memory_bytes += self.host.context_bytes() + held.min(self.host.reserved);
-        self.host.require_floor().map(|()| report)
+        self.host.require_floor().map(|()| self.concluded(report, false))
     }
 
     /// The cost of a step's own course, and of the importing and copying around it.
@@ -45,24 +79,35 @@ impl Session<'_> {
         &self,
         scope: &Scope<'_, '_>,
         Outline { results, course }: &Outline,
+        kept: &mut Kept,
     ) -> Result<Forecast> {
         let (machine, mut forecast) = (self.host.machine(), course.forecast.unwrap_or_default());
         let (mut read, mut sorted) = (0u64, 0);
-        for (operand, ..) in &scope.wired.operands {
+        for (operand, _, key) in &scope.wired.operands {
             let facts = scope.facts(operand)?;
             read = read.saturating_add(facts.bytes());
-            let Facts::Sparse(graph) = facts else { continue };
-            if !graph.exact && scope.occasion == Occasion::Explaining {
-                scope.note(&format!(
-                    "the figures for {} are estimates, until it is imported",
-                    scope.name(operand)
-                ));
-            }
-            if let Some(file_size) = graph.listed {
-                forecast.add_transfer(&machine, file_size, graph.bytes(), graph.stats.nnz);
-            }
-            if course.sorts || graph.listed.is_some() {
-                sorted = sorted.max(graph.stats.nnz);
+            // The size of the file that it must be made from, and its entries or rows.
+            let (source, count) = match (&facts, self.values.get(key)) {
+                (Facts::Sparse(graph), _) => {
+                    if course.sorts || graph.listed.is_some() {
+                        sorted = sorted.max(graph.stats.nnz);
+                    }
+                    (graph.listed, graph.stats.nnz)
+                }
+                (_, Some(Value::Encoded(x))) => (Some(x.decoder.sketch().bytes), facts.rows()),
+                _ => continue,
+            };
+            let form = (key.clone(), operand.transpose);
+            if let Some(source) = source.filter(|_| !kept.contains_key(&form)) {
+                forecast.add_import(&machine, source, facts.bytes(), count);
+                spill(&mut forecast, &machine, &facts);
+                kept.insert(form, Size { likely: facts.bytes(), sure: 0 });
+                if matches!((key, &facts), (Key::Input(_), Facts::Sparse(_))) {
+                    let name = scope.name(operand);
+                    scope.tell(&format!(
+                        "the figures for {name} are estimates, until it is imported"
+                    ));
+                }
             }
         }
         let written = results.values().map(Facts::bytes).fold(0, u64::saturating_add);
@@ -83,7 +128,7 @@ impl Session<'_> {
         Ok(forecast)
     }
 
-    pub(super) fn report(&self, step: &Step, course: &Course, seconds: f64) -> StepReport {
+    pub(super) fn describe(&self, step: &Step, course: &Course, seconds: f64) -> StepReport {
         let [row_chunks, col_chunks, inner_chunks] = course.chunks;
         StepReport {
             name: step.name.clone(),
@@ -95,6 +140,17 @@ impl Session<'_> {
             inner_chunks,
             device_memory_bytes: course.forecast.map_or(0, |forecast| forecast.device_bytes),
             seconds,
+            forecast: None,
         }
+    }
+}
+
+/// Adds the runs of an import whose entries, with their rows, do not fit half the budget.
+fn spill(forecast: &mut Forecast, machine: &Machine, imported: &Facts) {
+    let Facts::Sparse(graph) = imported else { return };
+    let runs = graph.stats.nnz.saturating_mul(if graph.stats.weights.is_some() { 16 } else { 8 });
+    if runs > machine.spare() / 2 {
+        forecast.add_import(machine, runs, runs, 0);
+        forecast.scratch_bytes = forecast.scratch_bytes.max(runs);
     }
 }

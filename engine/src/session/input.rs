@@ -6,8 +6,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use spmill_matrix::{Dtype, Reading, Role, unknown};
 use spmill_planner::job::{Input, Job};
 use spmill_storage::{
-    Disk, Nodes, Site,
-    input::{self, Decoded, Decoder, Keys, Opened, Sketch},
+    Disk, Nodes, Progress, Site,
+    input::{self, Decoded, Decoder, Keys, Location, Opened, Sketch},
 };
 
 use super::{
@@ -44,7 +44,7 @@ impl Encoded {
 
 /// What storage needs to know of an input that is used in this `role`.
 pub fn keys(input: &Input, role: Role) -> Result<Keys> {
-    let (shape, raw) = match (input.shape.as_deref(), input.dtype) {
+    let (shape, raw) = match (input.shape.as_deref(), input.dtype.filter(|_| input.nnz.is_none())) {
         (Some(axes), Some(dtype)) => (None, Some((axes.into(), dtype))),
         (Some(&[rows, columns]), None) => (Some([rows, columns]), None),
         (None, None) => (None, None),
@@ -69,19 +69,18 @@ pub fn open(
     role: Role,
     tables: &mut Tables,
     disk: &Arc<Disk>,
+    progress: &dyn Progress,
 ) -> Result<Value<'static>> {
     let input = &job.inputs[name];
     let mut table = |name: &str| -> Result<Arc<Nodes>> {
         let Some(table) = job.inputs.get(name) else {
             let names: Vec<_> = job.inputs.keys().map(String::as_str).collect();
             let problem = unknown("node table", name, &names);
-            return Err(Error::job(format!("{}: {problem}", input.path.display())));
+            return Err(Error::job(format!("{}: {problem}", input.path.display())).naming(name));
         };
         if !tables.contains_key(name) {
-            tables.insert(
-                name.into(),
-                input::nodes(&table.path, &keys(table, Role::Values)?, disk)?.into(),
-            );
+            let keys = Keys { raw: None, ..keys(table, Role::Values)? };
+            tables.insert(name.into(), input::nodes(&table.path, &keys, disk)?.into());
         }
         Ok(tables[name].clone())
     };
@@ -89,9 +88,41 @@ pub fn open(
         .map(|name| name.as_deref().map(&mut table).transpose());
     let wide = job.steps.iter().any(|step| step.dtype == Some(Dtype::F64));
     let keys = Keys { wide, nodes: [sources?, targets?], ..keys(input, role)? };
-    let opened = input::open(&input.path, &keys, disk)?;
+    let opened = match input::open(&input.path, &keys, disk) {
+        Err(not_raw) if keys.raw.is_some() => {
+            by_format(input, keys, disk, progress).ok_or(not_raw)?
+        }
+        opened => opened?,
+    };
     input.fields.id.as_ref().map(|_| table(name)).transpose()?;
     value(opened, input)
+}
+
+/// The extensions of formats that say what they hold.
+const FORMATS: [&str; 11] =
+    ["npy", "npz", "safetensors", "parquet", "mtx", "csv", "tsv", "txt", "gz", "bz2", "zst"];
+
+/// Opens a file that `shape` and `dtype` do not fit as raw values, since they may only have described it.
+fn by_format(
+    input: &Input,
+    keys: Keys,
+    disk: &Arc<Disk>,
+    progress: &dyn Progress,
+) -> Option<Opened> {
+    let Location { path, .. } = Location::of(&input.path);
+    if !path.is_dir() && !FORMATS.contains(&&*input::extension(&path)) {
+        return None;
+    }
+    let (axes, dtype) = keys.raw.clone()?;
+    let opened = input::open(&input.path, &Keys { raw: None, ..keys }, disk).ok()?;
+    if let Opened::Dense(x, _) = &opened
+        && (x.shape().axes(), x.dtype()) != (&axes, dtype)
+    {
+        let (path, shape, dtype) = (input.path.display(), x.shape(), x.dtype());
+        progress
+            .note(&format!("{path} is {shape} of {dtype}, whatever its `shape` and `dtype` say"));
+    }
+    Some(opened)
 }
 
 /// What steps see of an input that is open.

@@ -2,12 +2,15 @@
 
 mod claim;
 mod dense;
+mod described;
 mod drafts;
 mod foresee;
 mod ids;
 mod input;
 mod output;
+mod reports;
 mod resume;
+mod room;
 mod scope;
 mod sparse;
 mod stamps;
@@ -19,18 +22,20 @@ mod wiring;
 use std::{
     collections::BTreeMap,
     env,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 pub use input::{keys, value};
-use scope::Occasion;
-pub use scope::{Outline, Scope};
+pub use reports::Reports;
+pub use room::Needs;
+use scope::Course;
+pub use scope::{Occasion, Outline, Scope};
 pub use sparse::Sketch;
 use spmill_matrix::{Bytes, Csr};
-use spmill_planner::job::{Job, Operand};
-use spmill_storage::{Disk, Progress, Site, Staged, checkpoint::Shelf, record::Ledger};
+use spmill_planner::job::{Job, Operand, Step, Subject};
+use spmill_storage::{Disk, Progress, Site, checkpoint::Shelf, record::Ledger};
 use stamps::Stamps;
 use task::Form;
 pub use task::Task;
@@ -38,7 +43,10 @@ pub use value::{DenseFacts, Facts, SparseFacts, Types, Value};
 pub use wiring::{Destination, Part, Room, kept};
 use wiring::{Key, Wired};
 
-use crate::{Error, ErrorKind, Report, Result, graph::Graph, host::Host, system};
+use crate::{
+    Bottleneck, Error, Report, Result, StepReport, calibrate, graph::Graph, host::Host,
+    report::Circumstances, system, timing::Recorder,
+};
 
 /// The share of the budget that holds small results between steps, and the least budget that has one.
 const HELD_SHARE: u64 = 16;
@@ -56,6 +64,8 @@ pub struct Session<'a> {
     job: &'a Job,
     steps: Vec<Wired<'a>>,
     values: BTreeMap<Key, Value<'a>>,
+    /// The inputs that a forecast must do without.
+    described: BTreeMap<Key, Facts>,
     /// Whether any operand or result is the caller's memory.
     borrows: bool,
     forms: BTreeMap<(Key, Form), Value<'a>>,
@@ -75,6 +85,7 @@ pub struct Session<'a> {
     shelf: Shelf,
     scratch: PathBuf,
     progress: &'a dyn Progress,
+    recorder: &'a Recorder,
     began: Instant,
 }
 
@@ -84,8 +95,9 @@ impl<'a> Session<'a> {
         job: &'a Job,
         mut bindings: Bindings<'a>,
         progress: &'a dyn Progress,
+        occasion: Occasion,
     ) -> Result<Self> {
-        let began = Instant::now();
+        let (began, explains) = (Instant::now(), occasion == Occasion::Explaining);
         let borrows = !bindings.inputs.is_empty() || !bindings.results.is_empty();
         let mut steps = wiring::wire(job, &mut bindings)?;
         let inputs = Stamps::new(job, |name| {
@@ -101,10 +113,18 @@ impl<'a> Session<'a> {
         let transposes = bindings.transposes.into_iter().filter_map(|(name, transpose)| {
             Some(((Key::Input(name), Form::Transposed(None)), Graph::Borrowed(transpose?).into()))
         });
-        let mut tables = input::Tables::new();
+        let (mut tables, mut described) = (input::Tables::new(), BTreeMap::new());
         for (_, role, key) in steps.iter().flat_map(|wired| &wired.operands) {
-            if let (Key::Input(name), false) = (key, values.contains_key(key)) {
-                values.insert(key.clone(), input::open(job, name, *role, &mut tables, &disk)?);
+            let Key::Input(name) = key else { continue };
+            if values.contains_key(key) || described.contains_key(key) {
+                continue;
+            }
+            let about = |error: Error| error.about(Subject::Input(name.clone()));
+            if explains && let Some(facts) = described::facts(&job.inputs[name]).map_err(about)? {
+                described.insert(key.clone(), facts);
+            } else {
+                let opened = input::open(job, name, *role, &mut tables, &disk, progress);
+                values.insert(key.clone(), opened.map_err(about)?);
             }
         }
         steps.iter_mut().for_each(|wired| output::follow_bf16(wired, &values));
@@ -112,13 +132,8 @@ impl<'a> Session<'a> {
         let beside_output =
             steps.iter().flat_map(Wired::files).next().map(|path| ledger.home(path));
         let scratch = beside_output.or_else(|| ledger.folder.clone()).unwrap_or_else(env::temp_dir);
-        let mut host = Host::new(&job.resources)?;
-        let results = steps.iter().flat_map(|wired| wired.results.values());
-        let passed_on = results.filter(|to| matches!(to, Destination::Scratch)).count() as u64;
-        if passed_on > 0 && host.machine().spare() >= LEAST_TO_HOLD {
-            host.reserved = host.machine().spare() / HELD_SHARE;
-        }
-        Ok(Self {
+        let host = if explains { Host::foreseen } else { Host::new }(&job.resources)?;
+        let mut session = Self {
             job,
             tables,
             labels: BTreeMap::new(),
@@ -126,9 +141,10 @@ impl<'a> Session<'a> {
             maps: ids::maps(&steps, &values),
             steps,
             values,
+            described,
             borrows,
             forms: transposes.collect(),
-            small: host.reserved / passed_on.max(1),
+            small: 0,
             host,
             disk,
             inputs,
@@ -136,48 +152,57 @@ impl<'a> Session<'a> {
             shelf: Shelf::NONE,
             scratch,
             progress,
+            recorder: Recorder::of(progress),
             began,
-        })
+        };
+        session.reserve();
+        Ok(session)
     }
 
-    /// Checks all that the job would write, does `work`, and writes its report to `path`. That is
-    /// tried first: hours later is too late.
-    pub fn reporting(
-        self,
-        path: Option<&Path>,
-        work: impl FnOnce(Self) -> Result<Report>,
-    ) -> Result<Report> {
-        claim::distinct(self.outputs().iter().map(PathBuf::as_path).chain(path), self.job)?;
-        let Some(path) = path else { return work(self) };
-        if path.is_file() && output::extension(path) != "json" {
-            let problem = "is in the way; a report replaces only a file named .json";
-            return Err(Error::new(ErrorKind::Exists, format!("{} {problem}", path.display())));
+    /// Sets a share of the budget aside for small results, if any are passed on.
+    fn reserve(&mut self) {
+        let results = self.steps.iter().flat_map(|wired| wired.results.values());
+        let passed_on = results.filter(|to| matches!(to, Destination::Scratch)).count() as u64;
+        let spare = self.host.machine().spare();
+        if passed_on > 0 && spare >= LEAST_TO_HOLD {
+            self.host.reserved = spare / HELD_SHARE;
         }
-        let staged = Staged::begin(&Disk::new(None), path)?;
-        let report = work(self)?;
-        let json = serde_json::to_string_pretty(&report).expect("a report is plain data") + "\n";
-        staged.file().write_at(0, json.as_bytes())?;
-        staged.publish()?;
-        Ok(report)
-    }
-
-    pub fn explain(mut self) -> Result<Report> {
-        self.check()?;
-        self.foresee(Occasion::Explaining)
+        self.small = self.host.reserved / passed_on.max(1);
     }
 
     pub fn run(mut self, overwrite: bool) -> Result<Report> {
         let report = self.complete(overwrite)?;
-        let [bytes_uploaded, bytes_downloaded] = self.host.traffic();
-        Ok(Report {
+        let ([up, down], (mut busy, prints)) = (self.host.traffic(), self.recorder.totals());
+        busy.link = up.max(down) as f64 / self.host.machine().rates.link;
+        let report = Report {
             seconds: self.began.elapsed().as_secs_f64(),
             peak_memory_bytes: system::peak_resident_bytes(self.began.elapsed()),
             bytes_read: self.disk.bytes_read(),
             bytes_written: self.disk.bytes_written(),
-            bytes_uploaded,
-            bytes_downloaded,
+            bytes_uploaded: up,
+            bytes_downloaded: down,
+            busy_seconds: busy,
             ..report
-        })
+        };
+        Ok(self.concluded(report, prints))
+    }
+
+    /// Of a step that has just ended.
+    fn report(&self, step: &Step, course: &Course, seconds: f64) -> StepReport {
+        self.recorder.end_step(&step.name, Duration::from_secs_f64(seconds));
+        self.describe(step, course, seconds)
+    }
+
+    /// With what a run and a forecast say alike.
+    fn concluded(&self, report: Report, prints: bool) -> Report {
+        let has_idle_cores = self.host.cpu.team.threads() < system::cores();
+        let bottleneck = Bottleneck::of(&report, Circumstances { has_idle_cores, prints });
+        Report {
+            budget_bytes: self.host.budget(),
+            bottleneck: bottleneck.filter(|_| !report.up_to_date),
+            calibrated: calibrate::rates().is_some(),
+            ..report
+        }
     }
 
     fn outputs(&self) -> Vec<PathBuf> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use spmill_matrix::{Dtype, LINE, Shape, SparseStats};
 use spmill_planner::{
     job::{Chunks, Operand},
-    schedule::{Forecast, Machine, Place, Problem, Summary},
+    schedule::{self, Forecast, Machine, Place, Problem, Summary, Verdict},
 };
 use spmill_storage::dense::Dense;
 
@@ -25,6 +25,8 @@ pub enum Occasion {
     /// To find mistakes early. Nothing is said aloud.
     Checking,
     Explaining,
+    /// To explain under another budget, in silence.
+    Supposing,
     Performing,
 }
 
@@ -51,6 +53,8 @@ pub struct Course {
     pub machine: Machine,
     /// The name of a product's schedule.
     pub schedule: Option<&'static str>,
+    /// Why it was chosen, if the job is being explained.
+    pub verdict: Option<Verdict>,
     /// Its row, column and inner chunks.
     pub chunks: [u64; 3],
     /// Its cost. Without one, it reads its operands and writes its results once.
@@ -63,7 +67,8 @@ impl<S> From<&Placement<S>> for Course {
     fn from(placement: &Placement<S>) -> Self {
         let (Summary { name, chunks, sorts, forecast }, machine) =
             (placement.summary, placement.machine);
-        Self { machine, schedule: Some(name), chunks, forecast: Some(forecast), sorts }
+        let (schedule, verdict) = (Some(name), placement.verdict);
+        Self { machine, schedule, verdict, chunks, forecast: Some(forecast), sorts }
     }
 }
 
@@ -73,6 +78,7 @@ impl Course {
         Self {
             machine: host.machine(),
             schedule: None,
+            verdict: None,
             chunks: [1; 3],
             forecast: None,
             sorts: false,
@@ -163,9 +169,25 @@ impl<'a> Scope<'_, 'a> {
 
     /// Tells the user something, once.
     pub fn note(&self, text: &str) {
-        if self.occasion != Occasion::Checking {
+        if matches!(self.occasion, Occasion::Explaining | Occasion::Performing) {
             self.session.progress.note(text);
         }
+    }
+
+    /// The same, of a forecast alone.
+    pub(super) fn tell(&self, text: &str) {
+        if self.is_explaining() {
+            self.note(text);
+        }
+    }
+
+    pub fn is_explaining(&self) -> bool {
+        matches!(self.occasion, Occasion::Explaining | Occasion::Supposing)
+    }
+
+    /// Whether an operand is an input that is not there yet.
+    pub fn is_described(&self, operand: &Operand) -> bool {
+        self.session.described.contains_key(self.wired.key(operand))
     }
 
     /// Whether the one result goes where only a dense matrix can.
@@ -265,11 +287,17 @@ impl<'a> Scope<'_, 'a> {
     /// Chooses the device and schedule of a product, and says what was chosen. A mere check
     /// holds given counts only against statistics that are `exact`.
     pub fn place<P: Problem>(&self, work: &P, exact: bool) -> Result<Placement<P::Schedule>> {
-        let mut given = self.chunks()?;
-        if !exact && self.occasion == Occasion::Checking {
-            given = Chunks::new();
+        let asked = self.chunks()?;
+        let given =
+            if exact || self.occasion != Occasion::Checking { asked } else { Chunks::new() };
+        let mut placement = self.host().place(work, given)?;
+        let Placement { machine, summary, verdict, .. } = &mut placement;
+        *verdict = self.is_explaining().then(|| schedule::verdict(work, machine, given, summary));
+        // Once the statistics are counted, another schedule may win.
+        if !exact {
+            let sure = &mut summary.forecast.sure_scratch_bytes;
+            *sure = if given == asked { *sure / 2 } else { 0 };
         }
-        let placement = self.host().place(work, given)?;
         placement.reason.iter().for_each(|reason| self.note(reason));
         let counts = [("row", given.rows), ("column", given.columns), ("inner", given.inner)];
         for ((axis, given), used) in counts.into_iter().zip(placement.summary.chunks) {

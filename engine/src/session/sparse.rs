@@ -3,7 +3,7 @@
 use spmill_matrix::{Dtype, SparseStats};
 use spmill_planner::{
     job::Operand,
-    schedule::{Forecast, Machine, Misfit, SlabSchedule, SlabWork},
+    schedule::{Forecast, Machine, Misfit, SlabSchedule, SlabWork, Verdict},
 };
 
 use super::{Facts, Outline, Part, Scope, SparseFacts, Task, scope::Occasion, wiring::Destination};
@@ -131,11 +131,13 @@ impl Scope<'_, '_> {
                 ));
             }
         }
-        let seconds = nanoseconds as f64 / 1e9 / machine.threads as f64;
-        let mut forecast = Forecast { host_bytes, seconds, ..Forecast::default() };
+        let mut forecast = Forecast { host_bytes, ..Forecast::default() };
+        forecast.add_arithmetic(&machine, nanoseconds as f64 / 1e9);
         forecast.add_transfer(&machine, read, outline.results.values().map(Facts::bytes).sum(), 0);
         let course = &mut outline.course;
         (course.schedule, course.chunks, course.forecast) = (Some(name), chunks, Some(forecast));
+        course.verdict =
+            Some(if given.inner.is_some() { Verdict::Given } else { Verdict::Preferred });
         Ok(())
     }
 
@@ -146,10 +148,6 @@ impl Scope<'_, '_> {
             super::Value::Graph(graph) if self.is_explaining() => Some(graph).filter(as_it_is),
             _ => None,
         }
-    }
-
-    pub fn is_explaining(&self) -> bool {
-        self.occasion == Occasion::Explaining
     }
 
     /// The values in the caller's slice, if the result goes to one.

@@ -105,7 +105,8 @@ pub fn wire<'a>(job: &'a Job, bindings: &mut Bindings<'a>) -> Result<Vec<Wired<'
                     Op::Map(op) => Error::job(op.point_at(&operand, error.to_string())),
                     _ => error,
                 });
-                key.map(|key| (operand, role, key))
+                let key = key.map_err(|error| error.naming(operand.parts().0))?;
+                Ok((operand, role, key))
             });
             let operands = operands.collect::<Result<_>>()?;
             let files =

@@ -18,8 +18,11 @@ pub struct Input {
     pub reading: Reading,
     /// With `dtype`, the axes of a raw array. Alone, the rows and columns of a sparse matrix.
     pub shape: Option<Vec<u64>>,
-    /// The type of a raw array.
+    /// The type of a raw array or, with `nnz`, of the weights. A file of another size that has a format
+    /// of its own is read by that, so `shape` and `dtype` can describe it before it is there.
     pub dtype: Option<Dtype>,
+    /// The entries that a sparse file lists. Only a forecast uses it, while the file is not there.
+    pub nnz: Option<u64>,
     #[doc(hidden)]
     #[serde(flatten)]
     pub fields: Fields,
@@ -109,6 +112,12 @@ impl Input {
         Self { shape: Some(shape.into()), ..self }
     }
 
+    /// Says how many entries a sparse file will list, so that a job can be explained without it.
+    #[must_use]
+    pub fn nnz(self, nnz: u64) -> Self {
+        Self { nnz: Some(nnz), ..self }
+    }
+
     /// Reads the file as nothing but values, in C order.
     #[must_use]
     pub fn raw(self, shape: &[u64], dtype: Dtype) -> Self {
@@ -140,6 +149,7 @@ pub(super) fn parse(table: &mut Table<'_>) -> Result<Input, Fault> {
         },
         shape: table.get("shape")?,
         dtype: table.get("dtype")?,
+        nnz: table.get("nnz")?,
         fields: Fields {
             source: table.get("source")?,
             target: table.get("target")?,
@@ -173,7 +183,7 @@ mod tests {
             Input::new("e.csv").relabel(true).shape([3, 4]).offset([1, 0]).kind(Kind::Edges);
         let edges = edges.source("from").target(2).weight("w").source_ids("x").target_ids("x");
         let job = Job::new()
-            .input("a", edges.unknown(UnknownIds::Drop))
+            .input("a", edges.unknown(UnknownIds::Drop).nnz(7))
             .input("x", Input::new("x.csv").id("key").columns(["a", "b"]));
         let text = to_toml(&job).unwrap().replace("step = []", "");
         assert_eq!(from_toml(&text, "plan.toml".as_ref()).unwrap(), job);

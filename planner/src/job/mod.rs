@@ -9,6 +9,7 @@ mod keep;
 mod make;
 mod map;
 mod operand;
+mod origin;
 mod parse;
 mod product;
 mod resources;
@@ -24,6 +25,8 @@ pub use keep::Keep;
 pub use make::{Convert, Generate};
 pub use map::{Add, Map, Mul};
 pub use operand::Operand;
+use origin::Origin;
+pub use origin::Subject;
 pub use parse::{from_table, from_toml};
 pub use product::{HopWeights, Matmul, Propagate, Recipe, Rule};
 pub use resources::{Chunks, Device, Resources};
@@ -69,6 +72,8 @@ pub struct Job {
     /// The steps.
     #[serde(rename = "step")]
     pub steps: Vec<Step>,
+    #[serde(skip)]
+    origin: Origin,
 }
 
 impl Job {

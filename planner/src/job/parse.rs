@@ -13,26 +13,16 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::*;
+use super::{origin::Source, *};
 
 /// Parses the plan that was read from `file`. Paths in it are relative to that file.
 pub fn from_toml(text: &str, file: &Path) -> Result<Job, JobError> {
     let folder = file.parent().unwrap_or(Path::new(""));
-    read(text, folder).map_err(|(span, problem)| {
-        let before = text.get(..span.start).unwrap_or(text);
-        let (number, line_start) =
-            (before.matches('\n').count() + 1, before.rfind('\n').map_or(0, |at| at + 1));
-        let line = text[line_start..].lines().next().unwrap_or("");
-        let column = before[line_start..].chars().count();
-        let marked = text.get(span).and_then(|text| text.lines().next()).unwrap_or("");
-        let marks = "^".repeat(marked.chars().count().max(1));
-        JobError(format!(
-            "{}:{number}:{}: {problem}\n{number:>5} | {line}\n      | {:column$}{marks}",
-            file.display(),
-            column + 1,
-            "",
-        ))
-    })
+    let source = Source { file: file.into(), text: text.into() };
+    match read(text, folder) {
+        Ok(job) => Ok(Job { origin: Origin::from(source), ..job }),
+        Err((span, problem)) => Err(JobError(source.point_at(span, &problem))),
+    }
 }
 
 /// A plan that has never been text. An error quotes the key and the value that it is about.
@@ -66,7 +56,7 @@ fn job(table: &mut Table<'_>) -> Result<Job, Fault> {
         resources: table.table("resources", resources)?.unwrap_or_default(),
         chunks: table.table("chunks", chunks)?.unwrap_or_default(),
         inputs: table.table("inputs", inputs)?.unwrap_or_default(),
-        steps: Vec::new(),
+        ..Job::default()
     };
     if let Some(steps) = table.take("step") {
         let span = steps.span();
@@ -86,6 +76,7 @@ fn resources(table: &mut Table<'_>) -> Result<Resources, Fault> {
         page_cache: table.get("page_cache")?,
         device: table.get("device")?,
         device_memory: table.get("device_memory")?,
+        link_rate: table.get("link_rate")?.map(|resources::Rate(rate)| rate),
         streams: table.get("streams")?,
         threads: table.get("threads")?,
         scratch: table.path("scratch")?,

@@ -21,6 +21,9 @@ pub struct Resources {
     pub device: Option<Device>,
     /// The most GPU memory that the job allocates. The default is what is free, less a reserve.
     pub device_memory: Option<Bytes>,
+    /// The bytes a second that a GPU's link carries each way. With `device_memory`, it describes a
+    /// GPU for a forecast, which then looks for no real one.
+    pub link_rate: Option<Bytes>,
     /// The CUDA streams that run kernels, beside one for each direction of the link.
     pub streams: Option<usize>,
     /// The threads that compute. The default is one for each core.
@@ -44,6 +47,8 @@ impl Resources {
         device: Device,
         /// Sets the budget for GPU memory.
         device_memory: Bytes,
+        /// Sets the bytes a second of a GPU's link.
+        link_rate: Bytes,
         /// Sets the number of CUDA streams that run kernels.
         streams: usize,
         /// Sets the number of threads that compute.
@@ -59,10 +64,30 @@ impl Resources {
             page_cache: self.page_cache.or(other.page_cache),
             device: self.device.or(other.device),
             device_memory: self.device_memory.or(other.device_memory),
+            link_rate: self.link_rate.or(other.link_rate),
             streams: self.streams.or(other.streams),
             threads: self.threads.or(other.threads),
             scratch: self.scratch.or(other.scratch),
         }
+    }
+}
+
+/// Bytes a second, as a plan writes them: a number, or a size with or without `/s`.
+#[derive(Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(super) struct Rate(pub Bytes);
+
+impl TryFrom<toml::Value> for Rate {
+    type Error = &'static str;
+
+    fn try_from(written: toml::Value) -> Result<Self, Self::Error> {
+        let rate = match written {
+            toml::Value::Integer(count) => u64::try_from(count).ok().map(Bytes),
+            toml::Value::Float(count) => count.is_finite().then_some(Bytes(count as u64)),
+            toml::Value::String(text) => text.trim_end_matches("/s").parse().ok(),
+            _ => None,
+        };
+        rate.filter(|rate| rate.0 > 0).map(Self).ok_or("expected a rate such as \"25GB/s\"")
     }
 }
 

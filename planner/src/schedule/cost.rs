@@ -1,117 +1,27 @@
-//! What a schedule costs, in bytes and in seconds.
-//!
-//! A step is a series of phases. Within one, the disk, the cores and the link work at once, so the
-//! slowest sets its time. The rates are those of an ordinary server: they rank schedules well, and
-//! foretell time only roughly.
+//! The cost of a sparse product's schedule.
 
 use spmill_matrix::{LINE, footprint::Processor};
 
-use super::{Grid, Machine, Resident, Schedule, Sweep, Work};
+use super::{
+    Busy, Forecast, Grid, Machine, Rates, Resident, Schedule, Sweep, Work,
+    forecast::{GPU_START, Load, Phase},
+};
 
-/// Bytes a second, from and to the disk.
-const DISK_READ: f64 = 1e9;
-const DISK_WRITE: f64 = 0.7e9;
-/// Bytes a second for one core: copying out of the file cache, into it, and mapping it.
-pub(super) const CACHE_READ: f64 = 5e9;
-const CACHE_WRITE: f64 = 1e9;
+/// Bytes a second for one core that maps the file cache.
 const CACHE_MAP: f64 = 40e9;
-/// Bytes a second for one core that touches memory for the first time.
-const FRESH_MEMORY: f64 = 1e9;
 /// An operand up to this size stays in the last cache, from which gathers are this much faster.
 const LAST_CACHE: f64 = 16e6;
 const CACHED_GATHER: f64 = 3.0;
-/// Bytes a second of cache lines at random: for one core, for all of memory, and for a GPU.
-const CORE_GATHER: f64 = 8e9;
-const MEMORY_GATHER: f64 = 150e9;
+/// Bytes a second of cache lines at random, for a GPU.
 const GPU_GATHER: f64 = 600e9;
-/// Bytes a second over the link, each way.
-const LINK: f64 = 20e9;
-/// Seconds for a core to import an entry, to sort one into its tile, and to pass over a row or a run.
-const IMPORT_ENTRY: f64 = 80e-9;
+/// Seconds for a core to sort an entry into its tile, and to pass over a row or a run.
 const TILE_ENTRY: f64 = 20e-9;
 const CORE_ROW: f64 = 10e-9;
-/// Seconds for a task to go round the ring, and for a GPU to start.
-const TASK: f64 = 50e-6;
-pub(super) const GPU_START: f64 = 0.5;
-/// Overlap is never perfect: this share of the other resources' time shows too.
-const UNHIDDEN: f64 = 0.2;
 
-/// What a step is expected to cost.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Forecast {
-    /// Its time.
-    pub seconds: f64,
-    /// The most resident memory while it multiplies.
-    pub host_bytes: u64,
-    /// The GPU memory that it allocates.
-    pub device_bytes: u64,
-    /// Bytes read from files, scratch included.
-    pub bytes_read: u64,
-    /// Bytes written to files, scratch included.
-    pub bytes_written: u64,
-    /// Bytes sent to the GPU.
-    pub bytes_uploaded: u64,
-    /// Bytes fetched from it.
-    pub bytes_downloaded: u64,
-}
-
-impl Forecast {
-    /// Adds a phase that reads and writes files, and sorts some entries on the way.
-    pub fn add_transfer(&mut self, machine: &Machine, read: u64, written: u64, sorted: u64) {
-        let mut load = Load { core_seconds: sorted as f64 * IMPORT_ENTRY, ..Load::default() };
-        load.read(read as f64, read <= machine.page_cache, CACHE_READ);
-        load.write(written as f64, false);
-        load.add_to(self, machine);
-    }
-}
-
-/// What one phase asks of each resource.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Load {
-    pub read: f64,
-    pub written: f64,
-    pub disk_seconds: f64,
-    pub core_seconds: f64,
-    pub gpu_seconds: f64,
-    pub uploaded: f64,
-    pub downloaded: f64,
-    pub tasks: f64,
-}
-
-impl Load {
-    pub fn read(&mut self, bytes: f64, cached: bool, core_rate: f64) {
-        self.read += bytes;
-        self.core_seconds += bytes / core_rate;
-        self.disk_seconds += if cached { 0.0 } else { bytes / DISK_READ };
-    }
-
-    pub fn write(&mut self, bytes: f64, cached: bool) {
-        self.written += bytes;
-        self.core_seconds += bytes / CACHE_WRITE;
-        self.disk_seconds += if cached { 0.0 } else { bytes / DISK_WRITE };
-    }
-
-    pub fn add_to(self, forecast: &mut Forecast, machine: &Machine) {
-        let cores = (machine.threads as f64).min(MEMORY_GATHER / CORE_GATHER);
-        let link =
-            if machine.gpu.is_some() { self.uploaded.max(self.downloaded) / LINK } else { 0.0 };
-        let busy = [self.disk_seconds, self.core_seconds / cores, self.gpu_seconds, link];
-        let slowest = busy.into_iter().fold(0.0, f64::max);
-        forecast.seconds +=
-            slowest + UNHIDDEN * (busy.iter().sum::<f64>() - slowest) + self.tasks * TASK;
-        forecast.bytes_read = forecast.bytes_read.saturating_add(self.read as u64);
-        forecast.bytes_written = forecast.bytes_written.saturating_add(self.written as u64);
-        if machine.gpu.is_some() {
-            forecast.bytes_uploaded = forecast.bytes_uploaded.saturating_add(self.uploaded as u64);
-            forecast.bytes_downloaded =
-                forecast.bytes_downloaded.saturating_add(self.downloaded as u64);
-        }
-    }
-}
-
-/// Adds time and traffic to the schedule's forecast of memory.
+/// Adds time, traffic and scratch to the schedule's forecast of memory.
 pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast {
     let Work { graph, x, out, .. } = work;
+    let Rates { cache_read, fresh_memory, kernel, .. } = machine.rates;
     let [rows, columns, nnz, width, hops, panels, blocks] = [
         graph.rows,
         graph.columns,
@@ -136,22 +46,24 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
     let cached = |bytes: f64| bytes <= machine.page_cache as f64;
     let on_file = |in_memory: bool, bytes: f64| if in_memory { 0.0 } else { bytes };
     let gpu = machine.gpu.is_some();
-    let mapping = if gpu { CACHE_READ } else { CACHE_MAP };
+    let mapping = if gpu { cache_read } else { CACHE_MAP };
 
     let mut forecast = schedule.forecast;
-    forecast.seconds = if gpu { GPU_START } else { 0.0 };
+    forecast.spend(Phase::Work, if gpu { GPU_START } else { 0.0 }, &Busy::default());
     // The sweep, and what must be done before each hop can start.
-    let (mut sweep, mut before) = (Load::default(), Load::default());
+    let (mut sweep, mut before) = (Load::on(machine), Load::on(machine));
 
-    for _ in 0..u8::from(schedule.stages) + u8::from(schedule.stages_origin) {
-        let mut staging = Load::default();
-        staging.read(on_file(x.in_memory, x_bytes), cached(x_bytes), CACHE_READ);
+    let stagings = u8::from(schedule.stages) + u8::from(schedule.stages_origin);
+    for _ in 0..stagings {
+        let mut staging = Load::on(machine);
+        staging.read(on_file(x.in_memory, x_bytes), cached(x_bytes), cache_read);
         staging.write(operand, cached(operand));
-        staging.add_to(&mut forecast, machine);
+        staging.add_to(&mut forecast, Phase::Staging);
     }
 
     let panel = operand / panels;
     let relays = if schedule.resident.panels == 2 { 0.0 } else { hops - 1.0 };
+    let mut scratch = f64::from(stagings) * operand + relays.min(2.0) * panel;
     let sweeps = hops - 1.0 + share;
     let passes = panels * sweeps;
     let mut gathered = (nnz + rows) * passes * row_span(work, machine, schedule);
@@ -166,14 +78,14 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
             }
             before.read(relays * operand, cached(panel), mapping);
             if schedule.resident.panels > 0 {
-                before.core_seconds += (1.0 + relays) * operand / CACHE_READ;
+                before.core_seconds += (1.0 + relays) * operand / cache_read;
                 before.uploaded += (1.0 + relays) * operand;
             }
             let graph_cached = cached(graph_bytes + if relays > 0.0 { panel } else { 0.0 });
             sweep.read(
                 on_file(work.graph_in_memory, graph_bytes * passes),
                 graph_cached,
-                CACHE_READ,
+                cache_read,
             );
             sweep.uploaded += graph_bytes * passes;
             sweep.tasks += blocks * passes;
@@ -185,14 +97,16 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
             let (runs, tiles) =
                 (hit(graph.segments as f64 * windows, nnz), hit(blocks * windows, nnz));
             let tile_bytes = entry_bytes * nnz + 8.0 * runs;
-            let mut tiling = Load { core_seconds: nnz * TILE_ENTRY, ..Load::default() };
+            let mut tiling = Load::on(machine);
+            tiling.core_seconds = nnz * TILE_ENTRY;
             tiling.read(
                 on_file(work.graph_in_memory, graph_bytes),
                 cached(graph_bytes),
-                CACHE_READ,
+                cache_read,
             );
             tiling.write(tile_bytes, cached(tile_bytes));
-            tiling.add_to(&mut forecast, machine);
+            tiling.add_to(&mut forecast, Phase::Tiles);
+            scratch += tile_bytes;
 
             let last_tiles = hit((blocks * share).ceil() * windows, nnz * share);
             let readings = ((hops - 1.0) * tiles + last_tiles) / windows;
@@ -203,7 +117,7 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
             sweep.read(
                 (tile_bytes + 8.0 * rows) * passes,
                 cached(tile_bytes + panel * hops.min(2.0)),
-                CACHE_READ,
+                cache_read,
             );
             sweep.uploaded += streamed + tile_bytes * passes;
             sweep.tasks += tiles * passes;
@@ -212,11 +126,11 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
         }
     }
     if work.revisits_x {
-        sweep.read(on_file(x.in_memory, sweeps * operand), cached(2.0 * panel), CACHE_READ);
+        sweep.read(on_file(x.in_memory, sweeps * operand), cached(2.0 * panel), cache_read);
         sweep.uploaded += sweeps * operand;
     }
     if work.sums_hops {
-        sweep.read(hops * share * operand, cached(2.0 * panel), CACHE_READ);
+        sweep.read(hops * share * operand, cached(2.0 * panel), cache_read);
         sweep.write((hops - 1.0) * share * operand, cached(2.0 * panel));
         sweep.downloaded += (hops - 1.0) * operand;
     }
@@ -225,23 +139,31 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
     sweep.downloaded += relays * operand + results;
     if gpu {
         sweep.gpu_seconds += gathered / GPU_GATHER;
-        sweep.core_seconds += (results + graph_bytes * passes) / CACHE_READ;
+        sweep.core_seconds += (results + graph_bytes * passes) / cache_read;
     } else {
         let Resident { panels, panel_bytes, sums_bytes, .. } = schedule.resident;
         sweep.core_seconds +=
-            (panels as f64 * panel_bytes as f64 + sums_bytes as f64) / FRESH_MEMORY;
-        let rate = CORE_GATHER * if operand <= LAST_CACHE { CACHED_GATHER } else { 1.0 };
+            (panels as f64 * panel_bytes as f64 + sums_bytes as f64) / fresh_memory;
+        let rate = kernel * if operand <= LAST_CACHE { CACHED_GATHER } else { 1.0 };
         sweep.core_seconds += gathered / rate + visited * CORE_ROW;
     }
-    before.add_to(&mut forecast, machine);
-    sweep.add_to(&mut forecast, machine);
+    before.add_to(&mut forecast, Phase::Work);
+    sweep.add_to(&mut forecast, Phase::Work);
 
     if schedule.assembles {
-        let mut assembly = Load::default();
-        assembly.read(results, cached(results), CACHE_READ);
+        let mut assembly = Load::on(machine);
+        assembly.read(results, cached(results), cache_read);
         assembly.write(results, false);
-        assembly.add_to(&mut forecast, machine);
+        assembly.add_to(&mut forecast, Phase::Assembly);
     }
+
+    let in_panels = f64::from(schedule.assembles) * results;
+    // By the time that results are assembled, the rest has gone, and each one's panels go in turn.
+    forecast.sure_scratch_bytes = scratch.max(in_panels / (work.kept + 1) as f64) as u64;
+    let saved = f64::from(work.saves_hops) * (hops - 1.0).min(2.0) * panel;
+    let running = f64::from(work.sums_hops) * share * panel;
+    let subgraph = f64::from(work.picked.is_some()) * share * graph_bytes;
+    forecast.scratch_bytes = (scratch + in_panels + saved + running + subgraph) as u64;
     forecast
 }
 

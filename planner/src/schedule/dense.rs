@@ -11,9 +11,9 @@ use spmill_matrix::{
 };
 
 use super::{
-    Forecast, Machine, Place, Problem, Resident, Ring, Summary,
-    cost::{CACHE_READ, GPU_START, Load},
-    name,
+    Busy, Forecast, Machine, Place, Problem, Resident, Ring, Summary,
+    forecast::{GPU_START, Load, Phase},
+    name, quickest,
     ring::PADDING,
 };
 use crate::job::Chunks;
@@ -81,6 +81,10 @@ impl Problem for DenseWork {
     type Schedule = DenseSchedule;
 
     fn fastest(&self, machine: &Machine, given: Chunks) -> Option<DenseSchedule> {
+        quickest(self.candidates(machine, given), |schedule| &schedule.forecast)
+    }
+
+    fn candidates(&self, machine: &Machine, given: Chunks) -> impl Iterator<Item = DenseSchedule> {
         let splits = |len: u64, given: Option<u64>, grain: u64| {
             let most = given.unwrap_or(len.div_ceil(grain));
             let more =
@@ -90,16 +94,16 @@ impl Problem for DenseWork {
         let staffed = Ring::staffed(machine);
         let rings = [staffed, Ring { slots: 2, readers: 1, writers: 1, ..staffed }];
         let cuts = splits(self.width, given.columns, (LINE / self.real().size()) as u64).flat_map(
-            |panels| {
+            move |panels| {
                 splits(self.depth, given.inner, SEGMENT as u64).map(move |inner| [panels, inner])
             },
         );
-        let candidates = cuts.flat_map(|cut| {
+        let candidates = cuts.flat_map(move |cut| {
             [true, false].map(|stays| {
                 rings.into_iter().find_map(|ring| self.fit(machine, given.rows, cut, stays, ring))
             })
         });
-        candidates.flatten().min_by(|a, b| a.forecast.seconds.total_cmp(&b.forecast.seconds))
+        candidates.flatten()
     }
 
     fn summary(schedule: &DenseSchedule) -> Summary {
@@ -231,7 +235,8 @@ impl DenseWork {
         let cached = |bytes: f64| bytes <= machine.page_cache as f64;
         let size = |dtype: Option<Dtype>| dtype.map_or(0, Dtype::size) as f64;
 
-        let mut sweep = Load { tasks: matrices * chunks * passes * tiles, ..Load::default() };
+        let mut sweep = Load::on(machine);
+        sweep.tasks = matrices * chunks * passes * tiles;
         let w_readings = if schedule.placed_rows.is_some() { 1.0 } else { chunks };
         for (place, sent, rows, columns, parts, readings) in [
             (self.x, sent[0], matrices * height, depth, tiles, passes),
@@ -239,9 +244,9 @@ impl DenseWork {
         ] {
             let bytes = rows * columns * size(Some(place.dtype));
             if place.in_memory {
-                sweep.core_seconds += readings * bytes / CACHE_READ;
+                sweep.core_seconds += readings * bytes / machine.rates.cache_read;
             } else {
-                sweep.read(readings * bytes, cached(bytes), CACHE_READ);
+                sweep.read(readings * bytes, cached(bytes), machine.rates.cache_read);
                 sweep.core_seconds += readings * rows * (parts - 1.0) * PART_ROW;
             }
             sweep.uploaded += readings * rows * columns * size(sent);
@@ -259,13 +264,15 @@ impl DenseWork {
         let terms = terms * size(Some(self.real())) / 4.0;
         let mut forecast = schedule.forecast;
         if machine.gpu.is_some() {
-            (sweep.gpu_seconds, forecast.seconds) = (terms / GPU_TERMS, GPU_START);
+            sweep.gpu_seconds = terms / GPU_TERMS;
+            forecast.spend(Phase::Work, GPU_START, &Busy::default());
         } else {
             sweep.core_seconds += terms / CORE_TERMS;
         }
-        sweep.add_to(&mut forecast, machine);
+        sweep.add_to(&mut forecast, Phase::Work);
         if schedule.assembles {
             forecast.add_transfer(machine, result as u64, result as u64, 0);
+            (forecast.scratch_bytes, forecast.sure_scratch_bytes) = (result as u64, result as u64);
         }
         forecast
     }

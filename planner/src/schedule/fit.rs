@@ -5,11 +5,7 @@ use spmill_matrix::{
     footprint::{self, Processor},
 };
 
-use super::{
-    Grid, Machine, Resident, Ring, Schedule, Sweep, Work,
-    cost::{self, Forecast},
-    ring::PADDING,
-};
+use super::{Forecast, Grid, Machine, Resident, Ring, Schedule, Sweep, Work, cost, ring::PADDING};
 use crate::{cut::Weights, job::Chunks};
 
 /// What the device that computes holds on to.

@@ -4,9 +4,12 @@
 //! budgets, or into nothing. [`cost`](cost) says how long that would take. [`plan`] tries the
 //! choices that the given counts leave open, and takes the fastest.
 
+mod choice;
 mod cost;
 mod dense;
 mod fit;
+mod forecast;
+mod rates;
 mod ring;
 mod slabs;
 #[cfg(test)]
@@ -14,14 +17,15 @@ mod tests;
 mod tiles;
 mod turned;
 
-use std::fmt;
-
-pub use cost::Forecast;
+use choice::quickest;
+pub use choice::{Misfit, Problem, Summary, Verdict, plan, verdict};
 pub use dense::{DenseSchedule, DenseWork};
 use fit::Residence;
+pub use forecast::{Busy, Forecast};
+pub use rates::Rates;
 pub use ring::{PROGRAM, READER, Ring, WRITER};
 pub use slabs::{Extent, Quota, SlabSchedule, SlabWork};
-use spmill_matrix::{Bytes, Dtype, LINE, SparseStats, Split, first_where, footprint::Processor};
+use spmill_matrix::{Dtype, LINE, SparseStats, Split, footprint::Processor};
 pub use tiles::{Demand, Tile, Tiles};
 pub use turned::{Turned, TurnedSchedule};
 
@@ -112,6 +116,8 @@ pub struct Machine {
     pub threads: usize,
     /// The GPU that computes, if one does.
     pub gpu: Option<Gpu>,
+    /// How fast it is.
+    pub rates: Rates,
 }
 
 /// A GPU, as far as planning goes.
@@ -214,98 +220,6 @@ fn name(panels: Split, sums_stay: bool) -> &'static str {
     }
 }
 
-/// Why nothing fits.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Misfit {
-    /// The given counts are too few, and these would do.
-    Counts {
-        /// Row, column and inner chunks.
-        fitting: [u64; 3],
-    },
-    /// No counts fit the memory, and this much would do.
-    Memory(Bytes),
-    /// No counts fit the GPU's memory, and this much would do.
-    DeviceMemory(Bytes),
-}
-
-impl fmt::Display for Misfit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Counts { fitting: [rows, columns, inner] } => write!(
-                f,
-                "the given chunk counts do not fit the budget; these do: --row-chunks {rows} \
-                 --col-chunks {columns} --inner-chunks {inner}. Or leave them unset, or raise the budget"
-            ),
-            Self::Memory(least) => {
-                write!(f, "the budget is too small; it needs --memory {least:#} or more")
-            }
-            Self::DeviceMemory(least) => {
-                write!(
-                    f,
-                    "the GPU's budget is too small; it needs --device-memory {least:#} or more"
-                )
-            }
-        }
-    }
-}
-
-/// A kind of product.
-pub trait Problem {
-    /// How one runs.
-    type Schedule;
-
-    /// The fastest schedule that obeys `given` and fits, if any does.
-    fn fastest(&self, machine: &Machine, given: Chunks) -> Option<Self::Schedule>;
-
-    /// What is reported of a schedule.
-    fn summary(schedule: &Self::Schedule) -> Summary;
-}
-
-/// What is reported of any product's schedule.
-#[derive(Clone, Copy, Debug)]
-pub struct Summary {
-    /// Which of the three schedules it is.
-    pub name: &'static str,
-    /// Its row, column and inner chunks.
-    pub chunks: [u64; 3],
-    /// Whether it sorts, which takes all the memory that it can use.
-    pub sorts: bool,
-    /// What it will cost.
-    pub forecast: Forecast,
-}
-
-/// The fastest schedule that obeys `given`. A count past the length of its axis is capped.
-pub fn plan<P: Problem>(work: &P, machine: &Machine, given: Chunks) -> Result<P::Schedule, Misfit> {
-    if let Some(schedule) = work.fastest(machine, given) {
-        return Ok(schedule);
-    }
-    // Keep as many of the given counts as can be kept.
-    let Chunks { rows, columns, inner } = given;
-    let relaxed =
-        [(None, columns, inner), (rows, columns, None), (None, columns, None), (None, None, None)];
-    let fitting = relaxed
-        .into_iter()
-        .find_map(|(rows, columns, inner)| work.fastest(machine, Chunks { rows, columns, inner }));
-    if let Some(schedule) = fitting {
-        return Err(Misfit::Counts { fitting: P::summary(&schedule).chunks });
-    }
-    let fits = |machine: Machine| work.fastest(&machine, Chunks::new()).is_some();
-    let with_device = |memory| machine.gpu.map(|gpu| Gpu { memory, ..gpu });
-    Err(match fits(Machine { gpu: with_device(1 << 60), ..*machine }) {
-        true => Misfit::DeviceMemory(least(1 << 10, |size| {
-            fits(Machine { gpu: with_device(size), ..*machine })
-        })),
-        false => Misfit::Memory(least(1 << 20, |memory| {
-            fits(Machine { memory, gpu: with_device(1 << 60), ..*machine })
-        })),
-    })
-}
-
-/// The least multiple of `unit` that `fits`.
-fn least(unit: u64, fits: impl Fn(u64) -> bool) -> Bytes {
-    Bytes(unit * first_where(1..(1 << 60) / unit, |count| fits(count * unit)))
-}
-
 impl Problem for Work {
     type Schedule = Schedule;
 
@@ -317,6 +231,10 @@ impl Problem for Work {
                 return whole;
             }
         }
+        quickest(self.candidates(machine, given), |schedule| &schedule.forecast)
+    }
+
+    fn candidates(&self, machine: &Machine, given: Chunks) -> impl Iterator<Item = Schedule> {
         let residences: &[Residence] = match given.inner.map(|inner| inner.min(self.graph.columns))
         {
             Some(..=1) => &Residence::ALL[..3],
@@ -327,12 +245,12 @@ impl Problem for Work {
         let counts =
             given.columns.map_or_else(|| panel_counts(self.width, line), |count| vec![count]);
         let choices =
-            counts.into_iter().flat_map(|count| residences.iter().map(move |&r| (count, r)));
-        let candidates = choices.flat_map(|(count, residence)| {
+            counts.into_iter().flat_map(move |count| residences.iter().map(move |&r| (count, r)));
+        let candidates = choices.flat_map(move |(count, residence)| {
             let panels = Split::grained(self.width, count, line);
             [false, true].map(|stages| fit::fit(self, machine, given, panels, residence, stages))
         });
-        candidates.flatten().min_by(|a, b| a.forecast.seconds.total_cmp(&b.forecast.seconds))
+        candidates.flatten()
     }
 
     fn summary(schedule: &Schedule) -> Summary {

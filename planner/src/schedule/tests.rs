@@ -1,4 +1,5 @@
 use proptest::prelude::*;
+use spmill_matrix::Bytes;
 
 use super::*;
 
@@ -32,7 +33,7 @@ fn papers100m() -> Work {
 }
 
 fn cpu(memory: u64) -> Machine {
-    Machine { memory, page_cache: 0, threads: 16, gpu: None }
+    Machine { memory, page_cache: 0, threads: 16, gpu: None, rates: Rates::DEFAULT }
 }
 
 fn counts(schedule: &Schedule) -> [u64; 3] {

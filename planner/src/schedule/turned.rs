@@ -26,10 +26,9 @@ pub struct TurnedSchedule {
     pub forecast: Forecast,
 }
 
-impl Problem for Turned {
-    type Schedule = TurnedSchedule;
-
-    fn fastest(&self, machine: &Machine, given: Chunks) -> Option<TurnedSchedule> {
+impl Turned {
+    /// The blocks, the product of one, and the counts that it is given.
+    fn block(&self, machine: &Machine, given: Chunks) -> Option<(u64, Work, Chunks)> {
         let Self(all) = self;
         let least = all.width.div_ceil((machine.spare() / ROW_ROOM).max(1));
         // A block is some of the row chunks, so their count is a multiple of the blocks'.
@@ -39,22 +38,33 @@ impl Problem for Turned {
         };
         let work = Work { width: all.width.div_ceil(blocks), ..*all };
         let columns = given.rows.map(|count| count / blocks);
-        let schedule = work.fastest(machine, Chunks { rows: given.columns, columns, ..given })?;
+        Some((blocks, work, Chunks { rows: given.columns, columns, ..given }))
+    }
 
-        let one = schedule.forecast;
-        let mut forecast = Forecast {
-            seconds: one.seconds * blocks as f64,
-            bytes_read: one.bytes_read.saturating_mul(blocks),
-            bytes_written: one.bytes_written.saturating_mul(blocks),
-            bytes_uploaded: one.bytes_uploaded.saturating_mul(blocks),
-            bytes_downloaded: one.bytes_downloaded.saturating_mul(blocks),
-            ..one
-        };
+    fn whole(&self, machine: &Machine, blocks: u64, work: Work, one: Schedule) -> TurnedSchedule {
+        let (Self(all), mut forecast) = (self, one.forecast.repeated(blocks));
         for (len, place) in [(all.graph.columns, all.x), (all.graph.rows, all.out)] {
             let bytes = len * all.width * place.dtype.size() as u64;
             forecast.add_transfer(machine, bytes, bytes, 0);
+            forecast.scratch_bytes = forecast.scratch_bytes.saturating_add(bytes / blocks);
         }
-        Some(TurnedSchedule { blocks, work, schedule, forecast })
+        TurnedSchedule { blocks, work, schedule: one, forecast }
+    }
+}
+
+impl Problem for Turned {
+    type Schedule = TurnedSchedule;
+
+    fn candidates(&self, machine: &Machine, given: Chunks) -> impl Iterator<Item = TurnedSchedule> {
+        self.block(machine, given).into_iter().flat_map(move |(blocks, work, given)| {
+            let ones = work.candidates(machine, given);
+            Vec::from_iter(ones.map(|one| self.whole(machine, blocks, work, one)))
+        })
+    }
+
+    fn fastest(&self, machine: &Machine, given: Chunks) -> Option<TurnedSchedule> {
+        let (blocks, work, given) = self.block(machine, given)?;
+        Some(self.whole(machine, blocks, work, work.fastest(machine, given)?))
     }
 
     fn summary(turned: &TurnedSchedule) -> Summary {

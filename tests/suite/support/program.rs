@@ -65,7 +65,8 @@ impl Sandbox {
         command
             .current_dir(&self.0)
             .args(arguments.split_whitespace())
-            .env("LD_LIBRARY_PATH", libraries);
+            .env("LD_LIBRARY_PATH", libraries)
+            .env("XDG_CACHE_HOME", self.path("cache"));
         Call(command)
     }
 

@@ -11,6 +11,7 @@ use std::{
     ops::{Deref, DerefMut},
     ptr,
     sync::Arc,
+    time::Duration,
 };
 
 use cudarc::driver::{
@@ -263,13 +264,29 @@ impl DerefMut for Pinned {
 impl Event {
     /// An event whose waiter sleeps, since the cores have copying to do.
     pub fn new(context: &Arc<Context>) -> Result<Self> {
-        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32
-            | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        Self::with(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    /// One that also notes when it happens.
+    pub fn timed(context: &Arc<Context>) -> Result<Self> {
+        Self::with(context, CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    fn with(context: &Arc<Context>, timing: CUevent_flags) -> Result<Self> {
+        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | timing as u32;
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a live handle.
         let create = || unsafe { sys::cuEventCreate(&mut raw, flags) }.result();
         context.call("make an event", create)?;
         Ok(Self { context: context.clone(), raw })
+    }
+
+    /// The time since an earlier one. Both are timed, and have happened.
+    pub fn since(&self, earlier: &Self) -> Result<Duration> {
+        // SAFETY: both handles are live.
+        let elapsed = || unsafe { result::event::elapsed(earlier.raw, self.raw) };
+        let milliseconds = self.context.call("time its work", elapsed)?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 
     /// Returns once the work before the event's latest record is done.

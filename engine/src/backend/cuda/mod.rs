@@ -13,55 +13,30 @@
 
 mod arguments;
 mod driver;
+mod gpu;
+mod stopwatch;
 
 use std::{
-    cell::Cell,
     mem::{self, Discriminant},
     ops::{Deref, DerefMut},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use arguments::{Buffers, Launches};
 pub use driver::cards;
-use driver::{Allocation, Card, Context, Event, Module, Pinned, Stream};
-use spmill_kernels::{
-    Arithmetic,
-    cuda::{self, Launch},
-};
+use driver::{Allocation, Event, Pinned, Stream};
+pub use gpu::Gpu;
+use spmill_kernels::Arithmetic;
 use spmill_matrix::footprint;
 use spmill_planner::schedule::Resident;
+use stopwatch::Stopwatch;
 
-use super::{Backend, Call};
+use super::{Backend, Call, Computer};
 use crate::{
     Result,
     slot::{Memory, Slot},
+    timing::{Recorder, Track},
 };
-
-/// A card with our kernels loaded, for a whole job.
-pub struct Gpu {
-    module: Module,
-    dense: Module,
-    context: Arc<Context>,
-    /// The bytes uploaded and downloaded so far.
-    pub traffic: Cell<[u64; 2]>,
-}
-
-impl Gpu {
-    pub fn open(card: Card) -> Result<Self> {
-        let context = Context::open(card)?;
-        let (module, dense) =
-            (Module::load(&context, cuda::PTX)?, Module::load(&context, cuda::DENSE_PTX)?);
-        Ok(Self { module, dense, context, traffic: Cell::default() })
-    }
-
-    pub fn card(&self) -> &Card {
-        &self.context.card
-    }
-
-    pub fn free_memory(&self) -> Result<u64> {
-        self.context.free_memory()
-    }
-}
 
 /// A stream that runs kernels.
 struct Lane {
@@ -87,6 +62,7 @@ struct PinnedSlot {
 
 pub struct CudaBackend<'a> {
     gpu: &'a Gpu,
+    stopwatch: Option<Stopwatch<'a>>,
     upload: Stream,
     lanes: Vec<Lane>,
     download: Stream,
@@ -106,6 +82,7 @@ impl<'a> CudaBackend<'a> {
         streams: usize,
         resident: &Resident,
         widest: &Arithmetic,
+        recorder: &'a Recorder,
     ) -> Result<Self> {
         let context = &gpu.context;
         let allocate = |bytes: u64| Allocation::new(context, bytes as usize);
@@ -116,6 +93,7 @@ impl<'a> CudaBackend<'a> {
         };
         Ok(Self {
             gpu,
+            stopwatch: recorder.is_detailed().then(|| Stopwatch::new(recorder, context)),
             upload: Stream::new(context)?,
             lanes: (0..streams).map(lane).collect::<Result<_>>()?,
             download: Stream::new(context)?,
@@ -152,26 +130,13 @@ impl<'a> CudaBackend<'a> {
         }
         Ok(())
     }
-
-    /// # Safety
-    /// As for [`Stream::launch`].
-    unsafe fn launch<L: Launch>(
-        &self,
-        lane: &Lane,
-        arithmetic: &Arithmetic,
-        rows: u64,
-        arguments: L,
-    ) -> Result<()> {
-        if rows == 0 {
-            return Ok(());
-        }
-        let geometry = cuda::geometry(rows as usize, arithmetic.width, cuda::BLOCK);
-        // SAFETY: the caller's.
-        unsafe { lane.stream.launch(&self.gpu.module, L::kernel(arithmetic), geometry, arguments) }
-    }
 }
 
 impl Backend for CudaBackend<'_> {
+    fn computer(&self) -> Computer {
+        Computer::Card(self.gpu.card().number)
+    }
+
     fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot> {
         let context = &self.gpu.context;
         let (uploaded, done) = (Event::new(context)?, Arc::new(Event::new(context)?));
@@ -198,37 +163,39 @@ impl Backend for CudaBackend<'_> {
         }
         let (lane, twin) = (&self.lanes[lane_index], &self.twins[slot.id]);
         let (inputs, outputs) = (0..slot.split, slot.split..slot.end);
-        self.gpu
-            .traffic
-            .update(|[up, down]| [up + inputs.len() as u64, down + outputs.len() as u64]);
+        for (total, more) in self.gpu.traffic.iter().zip([&inputs, &outputs]) {
+            total.fetch_add(more.len() as u64, Relaxed);
+        }
+        let mut timed =
+            |stream: &Stream, lane, enqueue: &mut dyn FnMut() -> Result<()>| match &mut self
+                .stopwatch
+            {
+                Some(stopwatch) => stopwatch.time(stream, lane, enqueue),
+                None => enqueue(),
+            };
 
         // SAFETY: the slot's memory is the pinned one that `slot` paired with this twin, and the
         // pipeline leaves it alone until `done`, or drops it, which waits too. The events order each
         // use of the twin, and the fence each use of the resident buffers. `Buffers` checked the
         // arguments' extents, and the readers checked the columns and targets.
         unsafe {
-            self.upload.upload(&slot.memory[inputs.clone()], twin.memory.at(inputs))?;
+            timed(&self.upload, (Track::Upload, None), &mut || {
+                self.upload.upload(&slot.memory[inputs.clone()], twin.memory.at(inputs.clone()))
+            })?;
             self.upload.record(&twin.uploaded)?;
             lane.stream.after(&twin.uploaded)?;
-            match launches {
-                Launches::Place(place) => self.launch(lane, &arithmetic, place.rows, place)?,
-                Launches::Accumulate(runs) => self.launch(lane, &arithmetic, runs.runs, runs)?,
-                Launches::Finish { long_rows, finish } => {
-                    self.launch(lane, &arithmetic, long_rows.runs, long_rows)?;
-                    self.launch(lane, &arithmetic, finish.rows, finish)?;
-                }
-                Launches::Multiply(multiply) => {
-                    let kernel = cuda::Multiply::kernel(&arithmetic);
-                    lane.stream.launch(&self.gpu.dense, kernel, multiply.geometry(), multiply)?;
-                }
-            }
+            timed(&lane.stream, (Track::Stream, Some(lane_index)), &mut || {
+                self.gpu.launch_all(&lane.stream, &arithmetic, &launches)
+            })?;
             lane.stream.record(&lane.computed)?;
             if outputs.is_empty() {
                 lane.stream.record(&twin.done)?;
             } else {
                 self.download.after(&lane.computed)?;
-                self.download
-                    .download(twin.memory.at(outputs.clone()), &mut slot.memory[outputs])?;
+                timed(&self.download, (Track::Download, None), &mut || {
+                    let from = twin.memory.at(outputs.clone());
+                    self.download.download(from, &mut slot.memory[outputs.clone()])
+                })?;
                 self.download.record(&twin.done)?;
             }
         }

@@ -1,0 +1,70 @@
+//! What held a job back, and what would most likely help.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::Report;
+
+/// A link that carries this share of its rate for as long as a GPU is waited for, is the cause.
+const FULL_LINK: f64 = 0.7;
+
+/// The resource that was busy for longest.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Bottleneck {
+    /// `disk`, `link`, `kernel` or `parsing`.
+    pub resource: &'static str,
+    /// The share of the job's time for which it was busy, from 0 to 1.
+    pub share: f64,
+    /// The one change that is most likely to help.
+    pub advice: &'static str,
+}
+
+/// What advice depends on, beyond the report.
+#[derive(Clone, Copy)]
+pub struct Circumstances {
+    pub has_idle_cores: bool,
+    /// Whether the parsing is mostly the printing of results.
+    pub prints: bool,
+}
+
+impl Bottleneck {
+    pub(crate) fn of(report: &Report, circumstances: Circumstances) -> Option<Self> {
+        let (busy, Circumstances { has_idle_cores, prints }) = (report.busy_seconds, circumstances);
+        let longest = report.steps.iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
+        let (on_gpu, is_product) = (longest.device != "cpu", longest.schedule.is_some());
+        let is_cut = is_product && longest.col_chunks.max(longest.inner_chunks) > 1;
+        let has_files = report.bytes_read > 0 || report.bytes_written > 0;
+
+        let (disk, link) = (busy.read.max(busy.write) * f64::from(has_files), busy.link);
+        let kernel = if link >= FULL_LINK * busy.compute { 0.0 } else { busy.compute };
+        let all = [("parsing", busy.parse), ("disk", disk), ("link", link), ("kernel", kernel)];
+        let (resource, seconds) = all.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let advice = match resource {
+            "parsing" if prints => "an output in .npy or .spm",
+            "parsing" | "kernel" if has_idle_cores && !on_gpu => "more --threads",
+            "parsing" if longest.op == "convert" => "a larger --memory",
+            "parsing" => "inputs in .npy and .spm, which `spmill export` and `import` make once",
+            _ if is_cut && on_gpu => "a larger --device-memory",
+            _ if is_cut => "a larger --memory",
+            "disk" if busy.write > busy.read => "a narrower --dtype, or a faster disk",
+            "disk" => "a larger --page-cache, or a faster disk",
+            "link" => "a narrower --dtype",
+            _ if on_gpu => "more --streams",
+            _ if is_product && matches!(&*longest.op, "matmul" | "propagate") => {
+                "a GPU, with --device cuda"
+            }
+            _ => "more cores for --threads",
+        };
+        let share = (seconds / report.seconds).min(1.0);
+        (seconds > 0.0).then_some(Self { resource, share, advice })
+    }
+}
+
+impl fmt::Display for Bottleneck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { resource, share, advice } = self;
+        write!(f, "bottleneck: {resource}, busy {:.0}% of the time; try {advice}", 100.0 * share)
+    }
+}
