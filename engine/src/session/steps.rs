@@ -48,6 +48,7 @@ impl Session<'_> {
         let outstanding = self.outstanding(overwrite)?;
         let up_to_date = !outstanding.contains(&true);
         if !up_to_date {
+            self.check_room(&foreseen)?;
             journal.map(Journal::begin).transpose()?;
         }
 
