@@ -23,6 +23,7 @@ pub fn identity(job: &Job, used: &Stamps<'_>) -> Result<String> {
     let (mut essence, mut stamps) = (Job::new(), String::new());
     for (&name, &input) in &used.inputs {
         let mut input = input.clone();
+        input.nnz = None;
         let mut location = Location::of(&input.path);
         location.path =
             location.path.canonicalize().map_err(spmill_storage::Error::io("open", &input.path))?;
