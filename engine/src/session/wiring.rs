@@ -105,7 +105,7 @@ pub fn wire<'a>(job: &'a Job, bindings: &mut Bindings<'a>) -> Result<Vec<Wired<'
                     Op::Map(op) => Error::job(op.point_at(&operand, error.to_string())),
                     _ => error,
                 });
-                let key = key.map_err(|error| error.naming(operand.parts().0))?;
+                let key = key.map_err(|error| error.naming(&operand.to_string()))?;
                 Ok((operand, role, key))
             });
             let operands = operands.collect::<Result<_>>()?;

@@ -7,7 +7,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{Job, Operand};
+use super::Job;
 
 /// A plan's file.
 #[derive(Debug)]
@@ -68,7 +68,7 @@ impl Job {
 /// The first value that names `name`, or the expression that may.
 fn mention(value: &Spanned<DeValue<'_>>, name: &str) -> Option<Range<usize>> {
     match value.get_ref() {
-        DeValue::String(text) => (Operand::new(&**text).parts().0 == name).then(|| value.span()),
+        DeValue::String(text) => (text == name).then(|| value.span()),
         DeValue::Array(members) => members.iter().find_map(|member| mention(member, name)),
         DeValue::Table(entries) => entries.iter().find_map(|(key, value)| match &**key.get_ref() {
             "name" | "op" | "output" | "path" => None,
