@@ -16,6 +16,7 @@ RACES = [
     "files",
     "disk",
     "planner",
+    "forecast",
     "small",
     "rows",
     "sign",
@@ -49,11 +50,13 @@ def main() -> None:
     # The peers read these as they load. Their threads must be asleep by the next runner's turn.
     os.environ.update(OMP_NUM_THREADS=str(args.threads), MKL_NUM_THREADS=str(args.threads), KMP_BLOCKTIME="5")
     os.environ.update(OPENBLAS_NUM_THREADS=str(args.threads), OPENBLAS_THREAD_TIMEOUT="20")
-    from . import algebra, backward, dense, dlmc, files, hops, importing, limits, memory, report
+    from . import algebra, backward, dense, dlmc, files, forecast, hops, importing, limits, memory, report
     from .track import Track
 
     args.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=args.out) as work:
+        # The user's calibration neither steers a race nor is replaced by one.
+        os.environ["XDG_CACHE_HOME"] = str(Path(work, "cache").resolve())
         track = Track(args.built, Path(work), args.threads, args.shrink or 1)
         track.limits = limits.measure(track)
         races = {
@@ -67,6 +70,7 @@ def main() -> None:
             "files": lambda: files.product(track),
             "disk": lambda: files.hops(track),
             "planner": lambda: files.planner(track),
+            "forecast": lambda: forecast.hops(track),
             "import": lambda: importing.arrays(track),
             "growth": lambda: importing.growth(track),
             "text": lambda: importing.text(track),
