@@ -65,7 +65,9 @@ pub fn disk(folder: &Path) -> Result<[f64; 4]> {
 pub fn memory() -> Result<[f64; 2]> {
     let nodes = (OPERAND.min(system::free_memory() / 4) as usize / (4 * WIDTH)).max(1024);
     let (rows, mut operand) = (nodes / 8, Buffer::new(4 * nodes * WIDTH)?);
-    let touching = time(|| Result::<_>::Ok(black_box(&mut operand[..]).fill(0x3c)))?;
+    let began = Instant::now();
+    black_box(&mut operand[..]).fill(0x3c);
+    let touching = began.elapsed().as_secs_f64();
 
     let offsets = Vec::from_iter((0..=rows).map(|row| row * DEGREE));
     let mut columns =
