@@ -20,16 +20,19 @@ use crate::{
 };
 
 /// How long each measurement goes on for.
-const WHILE: Duration = Duration::from_millis(700);
+const WHILE: Duration = Duration::from_millis(600);
 
 /// The bytes of one request, of what is written between syncs, and the most in all.
 const REQUEST: usize = 4 << 20;
 const ROUND: u64 = 64 << 20;
 const MOST_WRITTEN: u64 = 2 << 30;
 
-/// The bytes of the kernel's operand, which no cache holds, its columns, and the entries in a row.
+/// The bytes of the kernel's operand, which no cache holds, and its columns: many, or a cache line.
 const OPERAND: u64 = 512 << 20;
-const WIDTH: usize = 128;
+const WIDTHS: [usize; 2] = [128, 16];
+
+/// The rows of the graph, and the entries in each.
+const ROWS: usize = 128 << 10;
 const DEGREE: usize = 32;
 
 /// Reading and writing the disk, and then the file cache.
@@ -61,29 +64,32 @@ pub fn disk(folder: &Path) -> Result<[f64; 4]> {
     Ok(measure().map_err(spmill_storage::Error::io("time the disk under", folder))?)
 }
 
-/// Touching fresh memory, and the kernel's gathers from it. Both are for one core.
-pub fn memory() -> Result<[f64; 2]> {
-    let nodes = (OPERAND.min(system::free_memory() / 4) as usize / (4 * WIDTH)).max(1024);
-    let (rows, mut operand) = (nodes / 8, Buffer::new(4 * nodes * WIDTH)?);
-    let began = Instant::now();
+/// Touching fresh memory, and the kernel's gathers of wide and of narrow rows. All are for one core.
+pub fn memory() -> Result<[f64; 3]> {
+    let size = OPERAND.min(system::free_memory() / 4).max(1).next_multiple_of(1 << 20);
+    let (mut operand, began) = (Buffer::new(size as usize)?, Instant::now());
     black_box(&mut operand[..]).fill(0x3c);
-    let touching = began.elapsed().as_secs_f64();
+    let fresh = size as f64 / began.elapsed().as_secs_f64();
+    let [wide, narrow] = WIDTHS.map(|width| kernel(bytemuck::cast_slice(&operand), width));
+    Ok([fresh, wide?, narrow?])
+}
 
-    let offsets = Vec::from_iter((0..=rows).map(|row| row * DEGREE));
+fn kernel(operand: &[f32], width: usize) -> Result<f64> {
+    let nodes = operand.len() / width;
+    let offsets = Vec::from_iter((0..=ROWS).map(|row| row * DEGREE));
     let mut columns =
-        Vec::from_iter((0..rows * DEGREE).map(|entry| (mix(entry as u64) % nodes as u64) as u32));
+        Vec::from_iter((0..ROWS * DEGREE).map(|entry| (mix(entry as u64) % nodes as u64) as u32));
     columns.chunks_mut(DEGREE).for_each(<[u32]>::sort_unstable);
-    let a = SparseView::unweighted([rows, nodes], &offsets, &columns)?;
-    let x = DenseView::new::<f32>(&[nodes, WIDTH], bytemuck::cast_slice(&operand))?;
+    let a = SparseView::unweighted([ROWS, nodes], &offsets, &columns)?;
+    let x = DenseView::new(&[nodes, width], operand)?;
     let job = Job::new().resources(Resources::new().device(Device::Cpu));
-    let job = job.step(Step::new("y", Matmul::new("a", "x")));
-    let mut y = vec![0f32; rows * WIDTH];
-    let gathering = best(|| {
+    let (job, mut y) = (job.step(Step::new("y", Matmul::new("a", "x"))), vec![0f32; ROWS * width]);
+    let seconds = best(|| {
         let run = Run::new(job.clone()).sparse("a", a).dense("x", x.clone());
         run.result_into("y", &mut y).run().map(drop)
     })?;
-    let gathered = (4 * WIDTH * (columns.len() + rows)) as f64;
-    Ok([operand.len() as f64 / touching, gathered / gathering / Rates::cores(system::cores())])
+    let gathered = size_of::<f32>() * width * (columns.len() + ROWS);
+    Ok(gathered as f64 / seconds / Rates::cores(system::cores()))
 }
 
 /// The first GPU's link, if there is one to be had.

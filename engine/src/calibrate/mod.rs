@@ -34,10 +34,18 @@ pub fn calibrate(folder: impl AsRef<Path>) -> Result<Calibration> {
     let homeless = "there is nowhere to keep the rates; set XDG_CACHE_HOME";
     let file = file().ok_or_else(|| Error::new(ErrorKind::Io, homeless))?;
     let [disk_read, disk_write, cache_read, cache_write] = measure::disk(folder.as_ref())?;
-    let ([fresh_memory, kernel], link) = (measure::memory()?, measure::link()?);
+    let ([fresh_memory, kernel, narrow_kernel], link) = (measure::memory()?, measure::link()?);
     let (link_measured, link) = (link.is_some(), link.unwrap_or(Rates::DEFAULT.link));
-    let bytes_per_second =
-        Rates { disk_read, disk_write, cache_read, cache_write, fresh_memory, kernel, link };
+    let bytes_per_second = Rates {
+        disk_read,
+        disk_write,
+        cache_read,
+        cache_write,
+        fresh_memory,
+        kernel,
+        narrow_kernel,
+        link,
+    };
 
     let staged = Staged::begin(&Disk::new(None), &file)?;
     let calibration = Calibration { version: VERSION, link_measured, bytes_per_second, file };
@@ -73,7 +81,8 @@ impl fmt::Display for Calibration {
             ("file cache, reading", rates.cache_read),
             ("file cache, writing", rates.cache_write),
             ("fresh memory", rates.fresh_memory),
-            ("kernel, each core", rates.kernel),
+            ("kernel, wide rows", rates.kernel),
+            ("kernel, narrow rows", rates.narrow_kernel),
         ];
         for (name, rate) in others.into_iter().chain(link) {
             writeln!(f, "{name:20} {:>10}/s", Bytes(rate as u64).to_string())?;

@@ -21,7 +21,7 @@ const CORE_ROW: f64 = 10e-9;
 /// Adds time, traffic and scratch to the schedule's forecast of memory.
 pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast {
     let Work { graph, x, out, .. } = work;
-    let Rates { cache_read, fresh_memory, kernel, .. } = machine.rates;
+    let Rates { cache_read, fresh_memory, kernel, narrow_kernel, .. } = machine.rates;
     let [rows, columns, nnz, width, hops, panels, blocks] = [
         graph.rows,
         graph.columns,
@@ -144,7 +144,9 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
         let Resident { panels, panel_bytes, sums_bytes, .. } = schedule.resident;
         sweep.core_seconds +=
             (panels as f64 * panel_bytes as f64 + sums_bytes as f64) / fresh_memory;
-        let rate = kernel * if operand <= LAST_CACHE { CACHED_GATHER } else { 1.0 };
+        let lines = row_span(work, machine, schedule) / LINE as f64;
+        let rate = kernel.min(narrow_kernel * lines)
+            * if operand <= LAST_CACHE { CACHED_GATHER } else { 1.0 };
         sweep.core_seconds += gathered / rate + visited * CORE_ROW;
     }
     before.add_to(&mut forecast, Phase::Work);

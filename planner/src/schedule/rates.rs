@@ -20,6 +20,8 @@ pub struct Rates {
     pub fresh_memory: f64,
     /// For one that gathers and sums rows at random.
     pub kernel: f64,
+    /// The same, where a row is one cache line, so that the work for each entry shows.
+    pub narrow_kernel: f64,
     /// Over a GPU's link, each way.
     pub link: f64,
 }
@@ -33,6 +35,7 @@ impl Rates {
         cache_write: 1e9,
         fresh_memory: 1e9,
         kernel: 8e9,
+        narrow_kernel: 8e9,
         link: 20e9,
     };
 
@@ -43,10 +46,10 @@ impl Rates {
 
     /// Whether a machine could have them.
     pub fn are_sound(&self) -> bool {
-        let Self { disk_read, disk_write, cache_read, cache_write, fresh_memory, kernel, link } =
-            *self;
-        [disk_read, disk_write, cache_read, cache_write, fresh_memory, kernel, link]
+        let files = [self.disk_read, self.disk_write, self.cache_read, self.cache_write];
+        files
             .iter()
+            .chain(&[self.fresh_memory, self.kernel, self.narrow_kernel, self.link])
             .all(|rate| (1.0..f64::INFINITY).contains(rate))
     }
 }
