@@ -100,14 +100,15 @@ impl Host {
             _ => Ok(given.unwrap_or(default)),
         };
         let threads = count("threads", resources.threads, cores(), MOST_THREADS)?;
-        let memory = resources.memory.map_or_else(|| free_memory() / 2, |memory| memory.0);
+        let free = free_memory();
+        let memory = resources.memory.map_or(free / 2, |memory| memory.0);
         let rates = *calibrate::rates().unwrap_or(&Rates::DEFAULT);
         let link = resources.link_rate.map_or(rates.link, |rate| rate.0.max(1) as f64);
         let host = Self {
             cpu: Cpu { isa: isa()?, team: Team::new(threads) },
             memory,
             reserved: 0,
-            page_cache: page_cache(resources, memory),
+            page_cache: page_cache(resources, free.saturating_sub(memory)),
             device: resources.device.clone().unwrap_or_default(),
             device_memory: resources.device_memory,
             streams: count("streams", resources.streams, DEFAULT_STREAMS, MOST_STREAMS)?,
@@ -133,11 +134,11 @@ impl Host {
 
     /// Takes another budget, for a forecast. That is not worth loading a driver for.
     pub fn suppose(&mut self, memory: u64, resources: &Resources) {
-        (self.memory, self.page_cache, self.reserved) = (memory, page_cache(resources, memory), 0);
+        self.page_cache = page_cache(resources, free_memory().saturating_sub(memory));
+        (self.memory, self.reserved) = (memory, 0);
         if self.described.is_none() {
             self.gpu.get_or_init(|| Err(Error::new(ErrorKind::Device, "no driver is loaded")));
-        }
-        if self.device == Device::Auto && self.described.is_some() {
+        } else if self.device == Device::Auto {
             self.gpu.take();
         }
     }
@@ -312,8 +313,8 @@ impl<'a> Workshop<'a> {
     }
 }
 
-fn page_cache(resources: &Resources, memory: u64) -> u64 {
-    resources.page_cache.map_or_else(|| free_memory().saturating_sub(memory), |size| size.0)
+fn page_cache(resources: &Resources, left: u64) -> u64 {
+    resources.page_cache.map_or(left, |size| size.0)
 }
 
 /// The best instruction set, unless `SPMILL_ISA` names another.

@@ -48,7 +48,7 @@ impl Bottleneck {
             "parsing" => "inputs in .npy and .spm, which `spmill export` and `import` make once",
             _ if is_cut && on_gpu => "a larger --device-memory",
             _ if is_cut => "a larger --memory",
-            "disk" if busy.write > busy.read => "a narrower --dtype, or a faster disk",
+            "disk" if busy.write > busy.read => "a faster disk, or a narrower --dtype",
             "disk" => "a larger --page-cache, or a faster disk",
             "link" => "a narrower --dtype",
             _ if on_gpu => "more --streams",

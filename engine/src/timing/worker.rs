@@ -14,6 +14,8 @@ pub struct Worker<'r> {
     /// The time at its own work, and the time for which it computed or waited for a GPU.
     working: Duration,
     computing: Duration,
+    /// When it last ended a task.
+    latest: Option<Instant>,
     /// Whether it is a reader that computes too.
     mixes: bool,
 }
@@ -29,7 +31,7 @@ impl Recorder {
         };
         let (mixes, (working, computing)) =
             (track == Track::Read && on == Computer::Readers, Default::default());
-        Worker { recorder: self, lane, staff, working, computing, mixes }
+        Worker { recorder: self, lane, staff, working, computing, latest: None, mixes }
     }
 }
 
@@ -37,7 +39,7 @@ impl Worker<'_> {
     /// Does a task's share of the stage.
     pub fn work<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let (start, outcome, end) = (Instant::now(), work(), Instant::now());
-        self.working += end - start;
+        (self.working, self.latest) = (self.working + (end - start), Some(end));
         self.recorder.slice(self.lane, self.lane.track.name(), start..end);
         outcome
     }
@@ -70,6 +72,6 @@ impl Drop for Worker<'_> {
             Track::Write => &mut tally.busy.write,
             _ => &mut tally.busy.compute,
         } += working;
-        tally.phase.iter_mut().for_each(|phase| phase.piped = Some(Instant::now()));
+        tally.phase.iter_mut().for_each(|phase| phase.piped = phase.piped.max(self.latest));
     }
 }
