@@ -17,6 +17,8 @@ RACES = [
     "disk",
     "planner",
     "forecast",
+    "kills",
+    "shards",
     "small",
     "rows",
     "sign",
@@ -50,7 +52,7 @@ def main() -> None:
     # The peers read these as they load. Their threads must be asleep by the next runner's turn.
     os.environ.update(OMP_NUM_THREADS=str(args.threads), MKL_NUM_THREADS=str(args.threads), KMP_BLOCKTIME="5")
     os.environ.update(OPENBLAS_NUM_THREADS=str(args.threads), OPENBLAS_THREAD_TIMEOUT="20")
-    from . import algebra, backward, dense, dlmc, files, forecast, hops, importing, limits, memory, report
+    from . import algebra, backward, dense, dlmc, files, forecast, hops, importing, limits, memory, report, resilience
     from .track import Track
 
     args.out.mkdir(parents=True, exist_ok=True)
@@ -75,6 +77,8 @@ def main() -> None:
             "growth": lambda: importing.growth(track),
             "text": lambda: importing.text(track),
             "ids": lambda: importing.ids(track),
+            "kills": lambda: resilience.kills(track),
+            "shards": lambda: resilience.shards(track),
             "small": lambda: files.small(track, args.cora),
             "rows": lambda: hops.rows(track),
             "sign": lambda: hops.sign(track),

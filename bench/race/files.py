@@ -41,6 +41,11 @@ def save(path: Path, y: Array) -> Path:
     return sync(path)
 
 
+def digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha1").digest()
+
+
 def agreement() -> Callable[[str, Path], None]:
     """Holds each result's sample of rows to the first result's."""
     samples: list[Array] = []
@@ -107,10 +112,9 @@ def cold_hops(track: Track, files: tuple[Path, Path], hops: int, *options: str) 
     start = time.perf_counter()
     report = track.spmill(*job, *options)
     seconds = time.perf_counter() - start
-    with (out / f"hop_{hops}.npy").open("rb") as file:
-        digest = hashlib.file_digest(file, "sha1").digest()
+    bits = digest(out / f"hop_{hops}.npy")
     shutil.rmtree(out)
-    return seconds, report, digest
+    return seconds, report, bits
 
 
 def hops(track: Track) -> Iterator[Result]:
@@ -135,7 +139,7 @@ def planner(track: Track) -> Iterator[Result]:
     """
     for times, width, count in [(1, 128, 3), (10, 16, 1)]:
         files = inputs(track, times, width)
-        ours, report, digest = cold_hops(track, files, count)
+        ours, report, bits = cold_hops(track, files, count)
         job = ["propagate", *files, "-o", track.work / "hops", "--hops", count, "--keep", "last", *budget(track)]
         chosen = track.spmill(*job, "--page-cache", 0, "--explain")
         seconds = {OURS: ours}
@@ -144,8 +148,8 @@ def planner(track: Track) -> Iterator[Result]:
             forecast = track.spmill(*job, "--page-cache", 0, "--explain", *forced)
             other = summary(forecast)["chunks"] != summary(chosen)["chunks"]
             if panels <= width and other and forecast["seconds"] < 2 * chosen["seconds"]:
-                taken, forced_report, forced_digest = cold_hops(track, files, count, *forced)
-                assert forced_digest == digest, f"{forced} changed the bits"
+                taken, forced_report, forced_bits = cold_hops(track, files, count, *forced)
+                assert forced_bits == bits, f"{forced} changed the bits"
                 seconds[str(summary(forced_report)["chunks"])] = taken
         case = f"{times * NODES // track.shrink} nodes, {width} columns, {count} hops"
         yield Result("planner", case, seconds, summary(report))

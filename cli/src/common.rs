@@ -3,7 +3,7 @@
 use std::{num::NonZero, path::PathBuf};
 
 use clap::Args;
-use spmill::{Bytes, Device, Dtype, Format};
+use spmill::{Bytes, Device, Dtype, Format, Shard};
 
 #[derive(Args)]
 #[command(next_help_heading = "Resources")]
@@ -27,7 +27,7 @@ pub struct Budget {
 pub struct Common {
     #[command(flatten)]
     pub budget: Budget,
-    /// auto, cpu, cuda or cuda:N [default: auto]
+    /// auto, cpu, cuda for every GPU, or a list such as cuda:0,1 [default: auto]
     #[arg(long, help_heading = "Resources")]
     pub device: Option<Device>,
     /// The most GPU memory to allocate [default: nearly all that is free]
@@ -56,6 +56,9 @@ pub struct Common {
     /// raw, for a dense result's values in C order with no header [default: as the name says]
     #[arg(long, help_heading = "Output")]
     pub format: Option<Format>,
+    /// Do one share of the job, as the I-th of N processes that see the same files, from 0
+    #[arg(long, value_name = "I/N", help_heading = "Resources")]
+    pub shard: Option<Shard>,
     /// Replace another job's result, and start afresh
     #[arg(long, help_heading = "Output")]
     pub overwrite: bool,

@@ -157,6 +157,7 @@ fn compute(job: Job, common: &Common, mut display: Display) -> Result<(), Failur
         return print(&spmill::plan_text(&job)?.trim_end(), false);
     }
     let mut run = Run::new(job).overwrite(common.overwrite);
+    run = common.shard.into_iter().fold(run, Run::shard);
     run = common.report.iter().fold(run, Run::report_to);
     run = common.trace.iter().fold(run, Run::trace_to);
     run = common.picture.iter().fold(run, Run::picture_to);

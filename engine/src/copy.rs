@@ -66,6 +66,29 @@ pub fn copy_rows(
     })
 }
 
+/// Fills `to` from `parts`, which have its type and tile it. Each comes with its first row and column.
+pub fn assemble(
+    shop: &Workshop<'_>,
+    parts: &[([u64; 2], Dense<'_>)],
+    to: &Dense<'_>,
+) -> Result<()> {
+    let source = |first: u64, mut rows: BlockMut<'_>| {
+        for &([top, left], ref part) in parts {
+            let [start, end] =
+                [top.max(first), (top + part.shape().rows()).min(first + rows.rows() as u64)];
+            if start < end {
+                let columns = left as usize..(left + part.shape().columns()) as usize;
+                part.read(
+                    [start - top, 0],
+                    &mut rows.slice_mut((start - first) as usize..(end - first) as usize, columns),
+                )?;
+            }
+        }
+        Ok(())
+    };
+    fill(shop, "assembling the result", to.dtype(), source, None, to)
+}
+
 /// Zeros in every place.
 pub fn fill_zeros(shop: &Workshop<'_>, to: &Dense<'_>) -> Result<()> {
     let tiles = demand(to, to.shape().rows()).cut(&shop.machine)?;

@@ -1,8 +1,13 @@
 //! The pipelines of a step, one for each device, and how they share its work.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    sync::{Mutex, PoisonError},
+    thread,
+};
 
-use crate::{Result, pipeline::Pipeline};
+use tracing::Span;
+
+use crate::{Error, ErrorKind, Result, pipeline::Pipeline};
 
 pub struct Crew<'p, 'a>(pub &'p mut [Pipeline<'a>]);
 
@@ -27,7 +32,24 @@ impl<'a> Crew<'_, 'a> {
             let outcome = work(pipeline, &Share { first: Mutex::new(Some(first)), rest });
             outcome.inspect_err(|_| *queue.lock().unwrap_or_else(PoisonError::into_inner) = None)
         };
-        dealt.drain(..).try_for_each(run)
+        let Some(own) = dealt.pop() else { return Ok(()) };
+        if dealt.is_empty() {
+            return run(own);
+        }
+        thread::scope(|scope| {
+            let start = |dealt| {
+                let (span, thread) =
+                    (Span::current(), thread::Builder::new().name("spmill-device".into()));
+                let started = thread.spawn_scoped(scope, move || span.in_scope(|| run(dealt)));
+                started.map_err(|e| {
+                    Error::new(ErrorKind::Memory, format!("cannot start a thread: {e}"))
+                })
+            };
+            let others = dealt.into_iter().map(start).collect::<Result<Vec<_>>>()?;
+            others.into_iter().fold(run(own), |outcome, other| {
+                outcome.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            })
+        })
     }
 }
 
@@ -41,7 +63,7 @@ impl<T: Send> Share<'_, T> {
     /// The tasks of each of its items.
     pub fn tasks<U: Send, I: Iterator<Item = Result<U>> + Send>(
         &self,
-        of: impl Fn(T) -> I + Send,
+        mut of: impl FnMut(T) -> I + Send,
     ) -> impl Iterator<Item = Result<U>> + Send {
         self.items().flat_map(move |item| {
             let (tasks, failure) =

@@ -11,9 +11,10 @@ use crate::{
     Result,
     backend::{Call, Multiply, PanelRows, Sink, SlotRows, Source},
     copy::copy,
+    crew::{Crew, Share},
     fetch::{fetch, put},
     host::Workshop,
-    pipeline::{Pass, Pipeline},
+    pipeline::Pass,
     slot::{Packer, Part, Slot},
 };
 
@@ -54,21 +55,28 @@ impl DenseProduct<'_> {
         };
         site.progress.begin("multiplying", shape.rows().saturating_mul(panels.parts()), Unit::Rows);
         // No row is carried, so none needs room.
-        let backend = shop.backend(&schedule.resident, &arithmetic(0))?;
-        let mut pipeline = Pipeline::new(backend, schedule.ring, site.progress)?;
+        let mut pipelines = shop.pipelines(&schedule.resident, &arithmetic(0), schedule.ring)?;
         for columns in panels.iter() {
-            pipeline.run(&Panel {
-                product: self,
-                work,
-                schedule,
-                out: &out,
-                arithmetic: arithmetic(columns.end - columns.start),
-                columns,
-                isa: shop.cpu.isa,
-                processor: shop.machine.processor(),
+            let chunks = (0..work.matrices)
+                .flat_map(|matrix| schedule.rows.iter().map(move |rows| (matrix, rows)));
+            let lacking = chunks.filter(|(matrix, rows)| {
+                !out.unwritten(of_matrix(*matrix, work.rows, rows), &columns).is_empty()
+            });
+            Crew(&mut pipelines).share(lacking.map(Ok), |pipeline, chunks| {
+                pipeline.run(&Panel {
+                    product: self,
+                    work,
+                    schedule,
+                    out: &out,
+                    chunks,
+                    columns: columns.clone(),
+                    arithmetic: arithmetic(columns.end - columns.start),
+                    isa: shop.cpu.isa,
+                    processor: shop.machine.processor(),
+                })
             })?;
         }
-        drop(pipeline);
+        drop(pipelines);
         if schedule.assembles {
             copy(shop, "assembling the result", &out, None, &self.out)?;
         }
@@ -81,6 +89,8 @@ struct Panel<'a> {
     work: &'a DenseWork,
     schedule: &'a DenseSchedule,
     out: &'a Dense<'a>,
+    /// Row chunks, each with the number of its matrix.
+    chunks: &'a Share<'a, (u64, Range<u64>)>,
     columns: Range<u64>,
     arithmetic: Arithmetic,
     isa: Isa,
@@ -124,27 +134,17 @@ impl Pass for Panel<'_> {
     type Reader = ();
 
     fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
-        let (&DenseSchedule { rows, inner, placed_rows, .. }, depth) =
-            (self.schedule, self.work.depth);
-        let tasks = (0..self.work.matrices).flat_map(move |matrix| {
-            let placed =
-                placed_rows.into_iter().flat_map(move |step| crate::ranges(0..depth, step));
-            let tiles = rows
-                .iter()
-                .filter(move |rows| {
-                    !self
-                        .out
-                        .unwritten(of_matrix(matrix, self.work.rows, rows), &self.columns)
-                        .is_empty()
-                })
-                .flat_map(move |rows| inner.iter().map(move |terms| (Some(rows.clone()), terms)));
-            placed.map(|terms| (None, terms)).chain(tiles).map(move |(rows, terms)| Task {
-                matrix,
-                rows,
-                terms,
-            })
-        });
-        tasks.map(Ok)
+        let (&DenseSchedule { inner, placed_rows, .. }, depth) = (self.schedule, self.work.depth);
+        let mut resident = None;
+        self.chunks.tasks(move |(matrix, rows)| {
+            let step = placed_rows.filter(|_| resident.replace(matrix) != Some(matrix));
+            let placed = step.into_iter().flat_map(move |step| crate::ranges(0..depth, step));
+            let tiles = inner.iter().map(move |terms| (Some(rows.clone()), terms));
+            placed
+                .map(|terms| (None, terms))
+                .chain(tiles)
+                .map(move |(rows, terms)| Ok(Task { matrix, rows, terms }))
+        })
     }
 
     fn reader(&self) {}

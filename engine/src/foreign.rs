@@ -107,6 +107,9 @@ pub trait Foreign<'a> {
     /// Puts it in what `allocator` gives.
     fn result_with(self, result: Operand, allocator: &'a mut dyn Allocator) -> Self;
 
+    /// Has a shard do all but its share of a product: import, join the parts, and take other steps.
+    fn preparing(self) -> Self;
+
     /// Calls `pulse` wherever the job looks whether it is cancelled, on any of its threads.
     fn on_pulse(self, pulse: impl Fn() + Send + Sync + 'a) -> Self;
 }
@@ -127,6 +130,11 @@ impl<'a> Foreign<'a> for Run<'a> {
 
     fn result_with(mut self, result: Operand, allocator: &'a mut dyn Allocator) -> Self {
         self.bindings.results.push((result, Destination::Allocated(allocator)));
+        self
+    }
+
+    fn preparing(mut self) -> Self {
+        self.bindings.prepares = true;
         self
     }
 

@@ -127,6 +127,25 @@ impl<'a> Graph<'a> {
 }
 
 impl Graph<'_> {
+    /// The rows that begin in a stretch of its work, in which each row and each entry counts one.
+    pub fn rows_with(&self, work: Range<u64>) -> Result<Range<u64>> {
+        let mut reader = self.reader();
+        let mut first_at = |goal: u64| {
+            let (mut rows, mut offset) = (0..self.stats().rows, [0]);
+            while !rows.is_empty() {
+                let middle = rows.start.midpoint(rows.end);
+                reader.offsets(middle, &mut offset)?;
+                rows = if middle + offset[0] < goal {
+                    middle + 1..rows.end
+                } else {
+                    rows.start..middle
+                };
+            }
+            Ok::<_, crate::Error>(rows.start)
+        };
+        Ok(first_at(work.start)?..first_at(work.end)?)
+    }
+
     /// Writes its transpose as a store.
     pub fn transpose(&self, to: File, site: Site<'_>) -> Result<Store> {
         let store = match self {

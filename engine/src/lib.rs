@@ -46,6 +46,7 @@ mod row_values;
 mod run;
 mod select;
 mod session;
+mod shard;
 mod slot;
 mod system;
 mod timing;
@@ -64,6 +65,7 @@ pub use padded::{PaddedIndex, padded_index, padded_index_select, padded_index_se
 pub use plan::{plan_text, read_plan};
 pub use report::{Bottleneck, Report, StepForecast, StepReport};
 pub use run::{Run, Running};
+pub use shard::Shard;
 pub use spmill_matrix::{
     Bytes, Codec, Column, Distribution, Dtype, Duplicates, Element, Kind, Norm, Offset, Real,
     Reduce, SelfLoops, UnknownIds, f16,

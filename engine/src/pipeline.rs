@@ -261,7 +261,7 @@ mod tests {
         }
     }
 
-    impl<F: Fn(&str, usize) -> Result<()>> Backend for &Probe<F> {
+    impl<F: Fn(&str, usize) -> Result<()> + Sync> Backend for &Probe<F> {
         fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot> {
             Ok(Slot::new(id, Buffer::new(bytes)?))
         }

@@ -58,6 +58,11 @@ impl RowValues {
         self.0.shape().rows()
     }
 
+    /// Those of some rows.
+    pub fn part(&self, rows: Range<u64>) -> Self {
+        Self(self.0.rows(rows))
+    }
+
     /// Copies the values of `rows` to a slot. Without `values`, the part is empty.
     pub fn load<'s, 'r>(
         values: Option<&Self>,

@@ -11,7 +11,7 @@ use spmill_planner::job::{Job, Operand};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{
-    Canceller, DenseView, Error, ErrorKind, Event, Report, Result, SparseMatrix, SparseView,
+    Canceller, DenseView, Error, ErrorKind, Event, Report, Result, Shard, SparseMatrix, SparseView,
     events::Monitor,
     graph::Graph,
     session::{Bindings, Destination, Occasion, Reports, Room, Session, Value},
@@ -96,6 +96,13 @@ impl<'a> Run<'a> {
     /// Whether to replace another job's results, and to compute this job's afresh.
     pub fn overwrite(self, overwrite: bool) -> Self {
         Self { overwrite, ..self }
+    }
+
+    /// Does only this shard's share, of a job whose inputs and results are files that all the shards
+    /// see. The [report](Report::complete) says whether that completed the job.
+    pub fn shard(mut self, shard: Shard) -> Self {
+        self.bindings.shard = Some(shard);
+        self
     }
 
     /// Also writes the report, or the forecast, to a JSON file.

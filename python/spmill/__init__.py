@@ -4,7 +4,8 @@
     y = spmill.matmul(a, x, reduce="mean", memory="2GiB")
     hops = spmill.propagate(a, x, hops=3, out="hops/")
 
-`spmill.torch` has functions with gradients, which stand in for torch_sparse's.
+`spmill.torch` has functions with gradients, which stand in for torch_sparse's, and `spmill.ray` runs a
+plan on a cluster.
 """
 
 import importlib
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
 else:
     # Names load on first use: the `spmill` command comes through here, and NumPy would use up its budget.
     def __getattr__(name: str) -> Any:
-        if name == "torch":
-            return importlib.import_module(".torch", __name__)
+        if name in ("torch", "ray"):
+            return importlib.import_module(f".{name}", __name__)
         if name not in __all__:
             raise AttributeError(f"module 'spmill' has no attribute {name!r}")
         module = importlib.import_module("._sparse" if name in ("SparseMatrix", "sparse") else "._jobs", __name__)

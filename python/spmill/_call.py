@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 RESOURCES = ("memory", "page_cache", "device", "device_memory", "link_rate", "streams", "threads", "scratch")
 CHUNKS = {"row_chunks": "rows", "col_chunks": "columns", "inner_chunks": "inner"}
-OPTIONS = frozenset([*RESOURCES, *CHUNKS, "dtype", "format", "overwrite", "quiet", "report", "trace", "picture"])
+OPTIONS = frozenset([*RESOURCES, *CHUNKS, "dtype", "format", "overwrite", "quiet", "report", "trace", "picture", "shard"])
 READING = frozenset(
     ["undirected", "transpose", "nodes", "shape", "offset", "relabel", "unweighted", "duplicates", "kind"]
     + ["source", "target", "weight", "columns"]
@@ -43,6 +43,8 @@ class Call:
 
     #: A temporary file that stands in for an operand in memory, and that messages should not name.
     stand_in: str | None = None
+    #: Whether, as a shard, it does all but its share of a product.
+    prepares = False
 
     def __init__(self, options: Keys, notes: bool = True) -> None:
         self.options, self.notes = options, notes
@@ -94,7 +96,8 @@ class Call:
         get = self.options.get
         listener = Listener(get("quiet", False), self.notes, self.stand_in)
         reports = get("report"), get("trace"), get("picture")
+        shard = None if get("shard") is None else (str(get("shard")), self.prepares)
         try:
-            return _native.run(job, self.operands, results, listener, bool(get("overwrite")), reports, explain)
+            return _native.run(job, self.operands, results, listener, bool(get("overwrite")), reports, explain, shard)
         finally:
             listener.clear()

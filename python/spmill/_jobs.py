@@ -37,6 +37,7 @@ def matmul(a: Any, x: Any, reduce: str | None = None, *, out: Any = None, rows: 
         A dense result is a tensor if the dense operand is, and else an array. A sparse one has the class of
         `a`. With `out`: that array, a read-only memmap of an `.npy`, a `SparseMatrix` of an `.spm`, or the path.
     """
+    refuse_shard(options)
     if "torch" in sys.modules and (has_gradient(x) or has_gradient(a)):
         if out is not None or rows is not None or not (isinstance(a, SparseMatrix) or _compressed.is_foreign(a)):
             raise ValueError("gradients flow only through a sparse `a`, with no `out` or `rows`; detach the tensors")
@@ -85,6 +86,7 @@ def propagate(
         `x` is, read-only memmaps under `out`, and else arrays.
     """
     refuse_gradients([graph, x])
+    refuse_shard(options)
     reading, step = take(options, READING), {name: options.pop(name, None) for name in PROPAGATION}
     if not isinstance(step["keep"], (str, type(None))):
         step["keep"] = ",".join(map(str, np.atleast_1d(step["keep"])))
@@ -110,7 +112,8 @@ def run(plan: str | os.PathLike[str] | Mapping[str, Any], **options: Any) -> dic
     Args:
         plan: A TOML file, or a dict with the same keys. A dict's inputs may also be arrays, tensors and
             sparse matrices, and a step's `output` may be an array to fill.
-        **options: The command line's, which override the plan's. `inputs={name: ...}` replaces inputs.
+        **options: The command line's, which override the plan's. `inputs={name: ...}` replaces inputs,
+            and `shard="0/4"` does one share of the job.
     """
     return whole_plan(plan, options, explain=False)
 
@@ -121,6 +124,13 @@ def explain(plan: str | os.PathLike[str] | Mapping[str, Any], **options: Any) ->
 
 
 def whole_plan(plan: Any, options: Keys, explain: bool) -> dict[str, Any]:
+    job, call, results = checked_plan(plan, options)
+    report: dict[str, Any] = json.loads(call.run(job, results, explain)[0].json())
+    return report
+
+
+def checked_plan(plan: Any, options: Keys) -> tuple[_native.Job, Call, dict[str, Any]]:
+    """A plan's job under the options, the call that has its operands, and its results in memory."""
     given, results = dict(options.pop("inputs", None) or {}), {}
     call = Call(options)
     if isinstance(plan, Mapping):
@@ -140,8 +150,7 @@ def whole_plan(plan: Any, options: Keys, explain: bool) -> dict[str, Any]:
     for name, each in operands.items():
         bind(call, name, each)
     job = job.under(_native.Job({**call.settings(), "inputs": call.files}), call.dtype(), options.get("format"))
-    report: dict[str, Any] = json.loads(call.run(job, results, explain)[0].json())
-    return report
+    return job, call, results
 
 
 def has_gradient(value: Any) -> bool:
@@ -154,6 +163,11 @@ def has_gradient(value: Any) -> bool:
 def refuse_gradients(values: Any) -> None:
     if any(map(has_gradient, values)):
         raise ValueError("no gradient flows through this; detach the tensors, or use spmill.torch")
+
+
+def refuse_shard(options: Keys) -> None:
+    if options and "shard" in options:
+        raise TypeError("a shard may end with no result to return; give `shard` to spmill.run")
 
 
 def converted(call: Call, operand: Any) -> SparseMatrix:

@@ -55,6 +55,17 @@ impl Job {
         self.0.steps.iter().filter_map(pair).collect()
     }
 
+    /// As a plan file.
+    fn text(&self) -> PyResult<String> {
+        spmill::plan_text(&self.0).map_err(raised)
+    }
+
+    /// Its memory, threads and device, where it sets them.
+    fn demand(&self) -> (Option<u64>, Option<usize>, Option<String>) {
+        let spmill::Resources { memory, threads, device, .. } = &self.0.resources;
+        (memory.map(|bytes| bytes.0), *threads, device.as_ref().map(ToString::to_string))
+    }
+
     fn paths(&self) -> BTreeMap<&String, &PathBuf> {
         self.0.inputs.iter().map(|(name, input)| (name, &input.path)).collect()
     }

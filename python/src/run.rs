@@ -93,9 +93,10 @@ impl Target {
 }
 
 /// Runs or explains a job. Returns its report, and what was made for each of `results`. The `reports`
-/// are the files for its report, its trace and its picture.
+/// are the files for its report, its trace and its picture. A `shard` comes with whether it only prepares.
 #[pyfunction]
-#[pyo3(signature = (job, operands, results, listener, overwrite = false, reports = [None, None, None], explain = false))]
+#[pyo3(signature = (job, operands, results, listener, overwrite = false, reports = [None, None, None], explain = false, shard = None))]
+#[expect(clippy::too_many_arguments, reason = "one call is cheaper than a builder")]
 pub fn run(
     job: &Job,
     operands: &Bound<'_, PyDict>,
@@ -104,6 +105,7 @@ pub fn run(
     overwrite: bool,
     reports: [Option<PathBuf>; 3],
     explain: bool,
+    shard: Option<(String, bool)>,
 ) -> PyResult<(Report, Vec<Py<PyAny>>)> {
     let py = operands.py();
     let operands = named(operands, |operand| match operand.cast::<Csr>() {
@@ -113,6 +115,10 @@ pub fn run(
     let (mut targets, watch) = (named(results, Target::new)?, &Watch::new(listener));
 
     let (mut run, mut taken) = (Run::new(job.0.clone()).overwrite(overwrite), Vec::new());
+    if let Some((shard, prepares)) = shard {
+        run = run.shard(shard.parse().map_err(raised)?);
+        run = if prepares { run.preparing() } else { run };
+    }
     for (name, operand) in &operands {
         run = match operand {
             Operand::Sparse(matrix) => {

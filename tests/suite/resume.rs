@@ -32,7 +32,7 @@ fn outcome(child: Child) -> (Option<i32>, String) {
 }
 
 /// The hops that a log shows were computed, each as its number and its count of columns.
-fn hops_in(log: &str) -> Vec<[u64; 2]> {
+pub fn hops_in(log: &str) -> Vec<[u64; 2]> {
     let hop = |line: &str| {
         let (number, rest) = line.split_once("hop{number=")?.1.split_once(" columns=")?;
         let (start, end) = rest.split_once('}')?.0.split_once("..")?;

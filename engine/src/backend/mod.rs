@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Something that computes. It has the buffers of the schedule's `Resident`.
-pub trait Backend {
+pub trait Backend: Send {
     /// Who does the computing.
     fn computer(&self) -> Computer {
         Computer::Cores

@@ -22,6 +22,13 @@ impl Operation for Matmul {
     fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
         by_kind(self, &task.scope())?.perform(task)
     }
+
+    fn is_divisible(&self, scope: &Scope<'_, '_>) -> bool {
+        matches!(
+            (scope.facts(&self.a), scope.facts(&self.b)),
+            (Ok(Facts::Sparse(_)), Ok(Facts::Dense(_)))
+        )
+    }
 }
 
 fn by_kind<'j>(op: &'j Matmul, scope: &Scope<'_, '_>) -> Result<Box<dyn Operation + 'j>> {

@@ -27,6 +27,11 @@ pub trait Operation {
 
     /// Fetches its operands, drafts its results and fills them.
     fn perform(&self, task: &mut Task<'_, '_>) -> Result<()>;
+
+    /// Whether shards [divide](Task::divide) it among them.
+    fn is_divisible(&self, _: &Scope<'_, '_>) -> bool {
+        false
+    }
 }
 
 pub fn of(op: &Op) -> &dyn Operation {

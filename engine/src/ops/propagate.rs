@@ -21,6 +21,10 @@ impl Operation for Propagate {
         square(self, &task.scope())?;
         series(self)?.perform(task)
     }
+
+    fn is_divisible(&self, _: &Scope<'_, '_>) -> bool {
+        true
+    }
 }
 
 fn square(op: &Propagate, scope: &Scope<'_, '_>) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::{
     ops::Range,
+    slice,
     time::{Duration, Instant},
 };
 
@@ -17,7 +18,7 @@ use super::{
     outlet::{Outlet, Term},
     route::Route,
 };
-use crate::{Error, Result, crew::Crew, host::Workshop, pipeline::Pipeline, session::Part};
+use crate::{Error, Result, crew::Crew, host::Workshop, session::Part};
 
 /// What the hops of every leg share.
 pub struct Hops<'a> {
@@ -43,10 +44,16 @@ impl Hops<'_> {
             hops.map(|number| self.route(number).graph.stats().nnz).fold(0, u64::saturating_add);
         shop.site.progress.begin("multiplying", entries, Unit::Entries);
 
-        let backend =
-            shop.backend(&schedule.resident, &self.arithmetic(schedule.panels.widest()))?;
-        let mut pipelines = [Pipeline::new(backend, schedule.ring, shop.site.progress)?];
-        self.legs(legs.iter().map(Ok), &mut Crew(&mut pipelines))
+        let widest = self.arithmetic(schedule.panels.widest());
+        let mut pipelines = shop.pipelines(&schedule.resident, &widest, schedule.ring)?;
+        let (mut crew, legs) = (Crew(&mut pipelines), legs.iter().map(Ok));
+        // Devices take a leg each if there are enough, and otherwise share the rows of every hop.
+        if self.work.hops > 1 && schedule.panels.parts() >= crew.0.len() as u64 {
+            return crew.share(legs, |pipeline, legs| {
+                self.legs(legs.items(), &mut Crew(slice::from_mut(pipeline)))
+            });
+        }
+        self.legs(legs, &mut crew)
     }
 
     fn legs<'l>(

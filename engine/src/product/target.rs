@@ -6,11 +6,11 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use spmill_matrix::{BlockMut, Shape, Split};
+use spmill_matrix::{Shape, Split};
 use spmill_storage::{File, Site, checkpoint::Shelf, dense::Dense};
 
 use super::hop::Strip;
-use crate::{Result, copy::fill, host::Workshop};
+use crate::{Result, copy::assemble, host::Workshop};
 
 pub struct Target<'a> {
     draft: Dense<'a>,
@@ -103,9 +103,10 @@ impl<'a> Target<'a> {
             let alike = seams.array_windows().map(|&[start, end]| start..end).collect::<Vec<_>>();
             let alike = alike.chunk_by(|one, next| one.end - one.start == next.end - next.start);
             let runs = alike.map(|run| {
-                self.panels(file, &(run[0].start..run[run.len() - 1].end), run.len() as u64)
+                let columns = run[0].start..run[run.len() - 1].end;
+                ([0, columns.start], self.panels(file, &columns, run.len() as u64))
             });
-            side_by_side(shop, &runs.collect::<Vec<_>>(), &self.draft)?;
+            assemble(shop, &runs.collect::<Vec<_>>(), &self.draft)?;
         }
         self.shelf.clear();
         Ok(())
@@ -124,17 +125,4 @@ impl<'a> Target<'a> {
             Split::even(width, count),
         )
     }
-}
-
-/// Fills `to` with the columns of `parts`, which have its type.
-pub fn side_by_side(shop: &Workshop<'_>, parts: &[Dense<'_>], to: &Dense<'_>) -> Result<()> {
-    let source = |first: u64, mut rows: BlockMut<'_>| {
-        let (height, mut column) = (rows.rows(), 0);
-        parts.iter().try_for_each(|part| {
-            let start = column;
-            column += part.shape().columns() as usize;
-            Ok(part.read([first, 0], &mut rows.slice_mut(0..height, start..column))?)
-        })
-    };
-    fill(shop, "assembling the result", to.dtype(), source, None, to)
 }

@@ -43,6 +43,17 @@ pub struct Report {
     pub up_to_date: bool,
     /// Whether it went on from the checkpoint of an earlier run.
     pub resumed: bool,
+    /// Whether the results are there. Only a shard can end without them.
+    pub complete: bool,
+    /// The shards whose parts the job then needs next. There are none if another is at work on a step
+    /// that is not divided.
+    pub missing_shards: Vec<u32>,
+    /// In a shard's forecast, the bytes that the shared file system serves to all the shards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_bytes: Option<u64>,
+    /// In a shard's forecast, the further time that the last to finish takes to join the parts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joining_seconds: Option<f64>,
     /// The files that hold the results.
     #[serde(serialize_with = "lossily")]
     pub outputs: Vec<PathBuf>,
@@ -67,7 +78,7 @@ pub struct StepReport {
     pub name: String,
     /// Its operation.
     pub op: String,
-    /// `cpu`, or `cuda:N`.
+    /// `cpu`, `cuda:N` or `cuda:N,M`.
     pub device: String,
     /// For a product, `whole`, `panels` or `inner chunks`.
     pub schedule: Option<String>,

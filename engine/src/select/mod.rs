@@ -60,6 +60,15 @@ impl Selection {
         self.ids.get(0..self.ids.len())
     }
 
+    /// Those at some places in the list.
+    pub fn part(&self, places: Range<u64>) -> Self {
+        Self { ids: self.ids.part(places), rises: self.rises }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.ids.len()
+    }
+
     /// The ids, one by one.
     pub fn iter(&self) -> impl Iterator<Item = Result<u32>> {
         self.ids.iter()

@@ -93,6 +93,13 @@ pub fn free(outputs: &[PathBuf], ledger: &Ledger, overwrite: bool) -> Result<()>
     })
 }
 
+/// Whether every output is this job's own.
+pub fn done(outputs: &[PathBuf], ledger: &Ledger) -> bool {
+    outputs
+        .iter()
+        .all(|path| ledger.standing(path).is_ok_and(|standing| standing == Standing::Ours))
+}
+
 /// The hops in `folder` that are not among `outputs`, and so would pass for this job's.
 pub fn other_hops(folder: &Path, outputs: &[PathBuf]) -> Vec<String> {
     let names = fs::read_dir(folder)

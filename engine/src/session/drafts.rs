@@ -10,7 +10,6 @@ use spmill_storage::{
 
 use super::{
     output::{dense_format, extension},
-    resume::stored,
     value::{DenseFacts, Value},
     wiring::{Destination, Part},
 };
@@ -43,7 +42,7 @@ impl<'a> Drafts<'a> {
         site: Site<'_>,
     ) -> Result<Dense<'a>> {
         let DenseFacts { shape, place, nominal, .. } = facts;
-        let scratch = part.on(&self.shelf.on("results"));
+        let scratch = part.on(&self.shelf);
         let in_scratch = |shape| in_scratch(&scratch, shape, place.dtype, site);
         let matrix = match to {
             Destination::Memory(room) => Dense::lent(room.bytes, shape, place.dtype),
@@ -87,11 +86,16 @@ impl<'a> Drafts<'a> {
         let store = match to {
             Destination::File(path) if extension(path) == "spm" => {
                 let (shelf, file) = self.resume(Part::ONLY, path, site)?;
-                stored(&shelf, file, site, make)?
+                Store::once(&shelf, file, site, make)?
             }
             _ => {
-                let shelf = Part::ONLY.on(&self.shelf.on("results"));
-                return self.export(step, to, stored(&shelf, shelf.file(site)?, site, make)?, site);
+                let shelf = Part::ONLY.on(&self.shelf);
+                return self.export(
+                    step,
+                    to,
+                    Store::once(&shelf, shelf.file(site)?, site, make)?,
+                    site,
+                );
             }
         };
         self.values.insert(Part::ONLY, Graph::Stored(store).into());

@@ -15,7 +15,7 @@ use super::{
     value::Facts,
     wiring::{Destination, Key},
 };
-use crate::{Error, Report, Result, StepForecast, StepReport, ops};
+use crate::{Error, Report, Result, Shard, StepForecast, StepReport, ops};
 
 /// The most that sorting takes for each entry of its input: two directions, two buffers, a weight.
 const SORT_BYTES: u64 = 64;
@@ -42,12 +42,18 @@ impl Session<'_> {
     /// The job's expected cost.
     pub(super) fn foresee(&self, occasion: Occasion) -> Result<Report> {
         let (mut foreseen, mut kept, mut held) = (self.described.clone(), Kept::new(), 0);
-        let mut report = Report { outputs: self.outputs(), ..Report::default() };
+        let mut report = Report { outputs: self.outputs(), complete: true, ..Report::default() };
         for (index, wired) in self.steps.iter().enumerate() {
             let in_step = |error: Error| error.in_step(&wired.step.name);
             let scope = Scope { session: self, wired, occasion, foreseen: &foreseen, fetched: &[] };
             let outline = ops::of(&wired.step.op).outline(&scope).map_err(in_step)?;
             let mut forecast = self.forecast(&scope, &outline, &mut kept).map_err(in_step)?;
+            if let Some(shard) = self.shard {
+                let (bytes, joining) =
+                    self.shared_cost(shard, &scope, &outline, &forecast).map_err(in_step)?;
+                report.shared_bytes = Some(report.shared_bytes.unwrap_or(0).saturating_add(bytes));
+                *report.joining_seconds.get_or_insert(0.0) += joining;
+            }
             for (&part, made) in &outline.results {
                 let key = Key::Result(index, part);
                 if made.bytes() <= self.small {
@@ -126,6 +132,36 @@ impl Session<'_> {
         forecast.host_bytes =
             forecast.host_bytes.max(machine.overhead() + phase.min(machine.spare()));
         Ok(forecast)
+    }
+
+    /// The bytes that a step moves over the shared file system, given the `own` cost of one shard,
+    /// and the time that joining its parts takes.
+    fn shared_cost(
+        &self,
+        shard: Shard,
+        scope: &Scope<'_, '_>,
+        outline: &Outline,
+        own: &Forecast,
+    ) -> Result<(u64, f64)> {
+        let (machine, traffic) =
+            (self.host.machine(), own.bytes_read.saturating_add(own.bytes_written));
+        if !ops::of(&scope.wired.step.op).is_divisible(scope) {
+            return Ok((traffic, 0.0));
+        }
+        let operands = scope.wired.operands.iter().map(|(operand, ..)| scope.facts(operand));
+        let operands = operands.collect::<Result<Vec<_>>>()?;
+        let is_cached =
+            |facts: &Facts| matches!(facts, Facts::Dense(_)) || facts.bytes() <= machine.page_cache;
+        let (results, count) =
+            (outline.results.values().map(Facts::bytes).sum::<u64>(), u64::from(shard.count()));
+        // A shard with scratch of its own reads each operand once, if it can keep the graph in its cache.
+        let each = match self.job.resources.scratch.is_some() && operands.iter().all(is_cached) {
+            true => operands.iter().map(Facts::bytes).sum::<u64>() + results / count,
+            false => traffic,
+        };
+        let mut joining = Forecast::default();
+        joining.add_transfer(&machine, results, results, 0);
+        Ok((each.saturating_mul(count).saturating_add(2 * results), joining.seconds))
     }
 
     pub(super) fn describe(&self, step: &Step, course: &Course, seconds: f64) -> StepReport {

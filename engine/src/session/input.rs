@@ -176,7 +176,7 @@ impl Session<'_> {
             let site = Site { shelf: &shelf, ..self.site() };
             let ready = match value {
                 Value::Encoded(encoded) if wanted(key, encoded.decoder.sketch().exact) => {
-                    Some(encoded.decode(site)?)
+                    Some(self.decode_once(key, || encoded.decode(site))?)
                 }
                 Value::Listed(edges) if wanted(key, false) => {
                     edges.numbered(site)?.map(Value::Listed)

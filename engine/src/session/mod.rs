@@ -12,6 +12,7 @@ mod reports;
 mod resume;
 mod room;
 mod scope;
+mod sharing;
 mod sparse;
 mod stamps;
 mod steps;
@@ -44,7 +45,7 @@ pub use wiring::{Destination, Part, Room, kept};
 use wiring::{Key, Wired};
 
 use crate::{
-    Bottleneck, Error, Report, Result, StepReport, calibrate, graph::Graph, host::Host,
+    Bottleneck, Error, Report, Result, Shard, StepReport, calibrate, graph::Graph, host::Host,
     report::Circumstances, system, timing::Recorder,
 };
 
@@ -52,12 +53,15 @@ use crate::{
 const HELD_SHARE: u64 = 16;
 const LEAST_TO_HOLD: u64 = 32 << 20;
 
-/// The caller's memory, by name.
+/// The caller's memory, by name, and its part in the job.
 #[derive(Default)]
 pub struct Bindings<'a> {
     pub inputs: BTreeMap<String, Value<'a>>,
     pub transposes: BTreeMap<String, Option<Csr<'a>>>,
     pub results: Vec<(Operand, Destination<'a>)>,
+    pub shard: Option<Shard>,
+    /// Whether the shard does all but its share of a product.
+    pub prepares: bool,
 }
 
 pub struct Session<'a> {
@@ -68,6 +72,8 @@ pub struct Session<'a> {
     described: BTreeMap<Key, Facts>,
     /// Whether any operand or result is the caller's memory.
     borrows: bool,
+    shard: Option<Shard>,
+    prepares: bool,
     forms: BTreeMap<(Key, Form), Value<'a>>,
     tables: input::Tables,
     /// The ids of results, which matter only if some step writes a table.
@@ -143,6 +149,8 @@ impl<'a> Session<'a> {
             values,
             described,
             borrows,
+            shard: bindings.shard,
+            prepares: bindings.prepares,
             forms: transposes.collect(),
             small: 0,
             host,
@@ -164,7 +172,7 @@ impl<'a> Session<'a> {
         let results = self.steps.iter().flat_map(|wired| wired.results.values());
         let passed_on = results.filter(|to| matches!(to, Destination::Scratch)).count() as u64;
         let spare = self.host.machine().spare();
-        if passed_on > 0 && spare >= LEAST_TO_HOLD {
+        if passed_on > 0 && self.shard.is_none() && spare >= LEAST_TO_HOLD {
             self.host.reserved = spare / HELD_SHARE;
         }
         self.small = self.host.reserved / passed_on.max(1);

@@ -1,9 +1,10 @@
 //! What a job keeps between its steps, and which steps a later run can leave out.
 //!
 //! ```text
-//! steps/N/results/PART   a result that only later steps read, or that is yet to be exported
-//! steps/N/drafts/PART    one that is filled under the name that it is published from
-//! steps/N/done/PART      what a complete result is, and its ids
+//! steps/N/PART           a result that only later steps read, or that is yet to be exported
+//! steps/N/PART/done      what it is once it is complete, and its ids
+//! steps/N/drafts/PART    a result that is filled under the name that it is published from
+//! steps/N/shards/I/PART  one shard's part of it
 //! steps/N/work           whatever the operation keeps until it ends
 //! forms/KEY              an operand, decoded, imported or transposed
 //! ```
@@ -13,7 +14,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use serde::{Deserialize, Serialize};
 use spmill_matrix::{Shape, Split};
 use spmill_storage::{
-    File, Ids, Site, Store,
+    File, Ids, Store,
     checkpoint::{Found, Journal, Shelf},
     dense::Dense,
     record::Standing,
@@ -25,7 +26,7 @@ use super::{
     value::Value,
     wiring::{Destination, Key, Part, Wired},
 };
-use crate::{Result, graph::Graph};
+use crate::{Error, Result, graph::Graph};
 
 /// A result that is complete.
 #[derive(Serialize, Deserialize)]
@@ -45,12 +46,24 @@ impl Session<'_> {
         outputs: &[PathBuf],
         afresh: bool,
     ) -> Result<(Option<Journal>, bool)> {
-        let Some(first) = outputs.first().filter(|_| !self.borrows) else {
-            return Ok((None, false));
+        let first = match outputs.first().filter(|_| !self.borrows) {
+            Some(first) => first,
+            None if self.shard.is_none() => return Ok((None, false)),
+            None => {
+                return Err(Error::job(
+                    "shards share only files; give every input and result a path",
+                ));
+            }
         };
         let identity = claim::identity(self.job, &self.inputs)?;
-        let (journal, found) =
-            Journal::open(&self.disk, self.ledger.journal_of(first), &identity, afresh)?;
+        let (journal, found) = match self.shard {
+            None => Journal::open(&self.disk, self.ledger.journal_of(first), &identity, afresh)?,
+            Some(shard) => {
+                let depot = self.depot(shard, first, &identity)?;
+                self.shard_journal(shard, first, &identity)
+                    .inspect(|(journal, _)| journal.join(depot))?
+            }
+        };
         let note = match &found {
             Found::Ours => Some("resuming from a checkpoint".into()),
             Found::Other(other) if claim::same_steps(other, &identity) => Some(
@@ -118,7 +131,7 @@ impl Session<'_> {
         labels: &Labels,
         published: bool,
     ) -> Result<()> {
-        let shelf = part.on(&self.step_shelf(index).on("done"));
+        let shelf = part.on(&self.step_shelf(index)).on("done");
         let (file, dense) = match value {
             Value::Graph(Graph::Stored(store)) => (Some(store.file()), None),
             Value::Dense { matrix, nominal } => {
@@ -147,8 +160,8 @@ impl Session<'_> {
         part: Part,
         to: &Destination<'_>,
     ) -> Result<Option<(Value<'static>, Labels)>> {
-        let (step, site) = (self.step_shelf(index), self.site());
-        let shelf = part.on(&step.on("done"));
+        let (own, site) = (part.on(&self.step_shelf(index)), self.site());
+        let shelf = own.on("done");
         let Some(Done { published, size, dense, labelled }) = shelf.noted() else {
             return Ok(None);
         };
@@ -156,9 +169,7 @@ impl Session<'_> {
             Destination::File(path) if published => {
                 self.disk.open(path).map(|file| (file.clone(), file.size()))?
             }
-            _ => {
-                part.on(&step.on("results")).file(site).map(|file| (file.clone(), file.reach(0)))?
-            }
+            _ => own.file(site).map(|file| (file.clone(), file.reach(0)))?,
         };
         let labels = [Ids::kept(&shelf.on(0), site)?, Ids::kept(&shelf.on(1), site)?];
         if sound != size || labels.each_ref().map(Option::is_some) != labelled {
@@ -174,11 +185,9 @@ impl Session<'_> {
     /// Lets go of every value but the `needed` ones, in memory and in the journal.
     pub(super) fn retain(&mut self, needed: impl Fn(&Key) -> bool) {
         for key in self.values.keys().filter(|key| !needed(key)) {
-            self.forms_shelf(key).clear();
+            self.forms_shelf(key).withdraw();
             if let &Key::Result(index, part) = key {
-                ["results", "done"]
-                    .iter()
-                    .for_each(|name| part.on(&self.step_shelf(index).on(name)).clear());
+                part.on(&self.step_shelf(index)).withdraw();
             }
         }
         self.values.retain(|key, _| needed(key));
@@ -194,7 +203,11 @@ impl Part {
     }
 }
 
-fn dense_value(file: File, axes: &[u64], [dtype, nominal]: &[String; 2]) -> Option<Value<'static>> {
+pub(super) fn dense_value(
+    file: File,
+    axes: &[u64],
+    [dtype, nominal]: &[String; 2],
+) -> Option<Value<'static>> {
     let (shape, dtype) = (Shape::new(axes).ok()?, dtype.parse::<spmill_matrix::Dtype>().ok()?);
     let start = file.size().checked_sub(shape.count() * dtype.size() as u64)?;
     let panels = Split::even(shape.columns(), shape.batch());
@@ -202,22 +215,4 @@ fn dense_value(file: File, axes: &[u64], [dtype, nominal]: &[String; 2]) -> Opti
         matrix: Dense::in_file(file, start, shape, dtype, panels),
         nominal: nominal.parse().ok()?,
     })
-}
-
-/// The store in a file of `shelf`, which `make` writes unless an earlier run has. It may keep its
-/// own work on the shelf that it is given.
-pub fn stored(
-    shelf: &Shelf,
-    file: File,
-    site: Site<'_>,
-    make: impl FnOnce(File, Site<'_>) -> Result<Store>,
-) -> Result<Store> {
-    if shelf.noted() == Some(file.reach(0)) {
-        return Ok(Store::open(file)?);
-    }
-    let work = shelf.on("work");
-    let store = make(file, Site { shelf: &work, ..site })?;
-    shelf.note(&store.file().size());
-    work.clear();
-    Ok(store)
 }

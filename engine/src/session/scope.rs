@@ -15,8 +15,9 @@ use super::{
     wiring::{Destination, Key, Part, Room, Wired},
 };
 use crate::{
-    Error, Result,
+    Error, Result, Shard,
     host::{Host, Placement},
+    ops,
 };
 
 /// Why a step is outlined.
@@ -158,6 +159,11 @@ impl<'a> Scope<'_, 'a> {
         }
     }
 
+    /// The shard that the run is, if the step is divided among shards.
+    pub fn shard(&self) -> Option<Shard> {
+        self.session.shard.filter(|_| ops::of(&self.wired.step.op).is_divisible(self))
+    }
+
     /// Whether the job keeps checkpoints when it runs.
     pub fn is_resumable(&self) -> bool {
         !self.session.borrows
@@ -291,6 +297,10 @@ impl<'a> Scope<'_, 'a> {
         let given =
             if exact || self.occasion != Occasion::Checking { asked } else { Chunks::new() };
         let mut placement = self.host().place(work, given)?;
+        while self.occasion == Occasion::Performing && !self.host().confirm(&placement)? {
+            self.note("a GPU has less free memory than it said, so the step is planned again");
+            placement = self.host().place(work, given)?;
+        }
         let Placement { machine, summary, verdict, .. } = &mut placement;
         *verdict = self.is_explaining().then(|| schedule::verdict(work, machine, given, summary));
         // Once the statistics are counted, another schedule may win.

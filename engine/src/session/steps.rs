@@ -5,31 +5,52 @@ use std::{mem, path::PathBuf};
 use spmill_planner::job::{Matmul, Op, Step};
 use spmill_storage::checkpoint::Journal;
 
-use super::{Session, claim};
+use super::{Session, claim, sharing::Sharing};
 use crate::{ErrorKind, Report, Result, StepReport};
 
 /// A job that is expected to take longer holds no result in memory, where a kill would lose it.
 const SHORT_SECONDS: f64 = 2.0;
 
 impl Session<'_> {
-    /// Does what is left of the job. The report has no measurements yet.
+    /// Does what is left of the job, or a shard's share of that. The report has no measurements yet.
     pub(super) fn complete(&mut self, overwrite: bool) -> Result<Report> {
-        let outputs = self.outputs();
-        let (journal, resumed) = self.open_journal(&outputs, overwrite)?;
-        let outcome = self.take_steps(outputs, journal.as_ref(), overwrite);
+        let (outputs, shard) = (self.outputs(), self.shard);
+        let mut sharing = shard.map(|_| Sharing::new(self.prepares));
+        let (journal, resumed) = self.open_journal(&outputs, overwrite && shard.is_none())?;
+        let mut outcome = self.take_steps(&outputs, journal.as_ref(), sharing.as_mut(), overwrite);
+        let mut missing = sharing.and_then(|sharing| sharing.missing);
+        // Other shards may have finished the job meanwhile, and deleted what this one was using.
+        if shard.is_some()
+            && (outcome.is_err() || missing.is_some())
+            && claim::done(&outputs, &self.ledger)
+        {
+            (outcome, missing) = (Ok(Report { up_to_date: true, ..Report::default() }), None);
+        }
         // An input that has changed is the cause of whatever else went wrong.
         let outcome = outcome.map_err(|error| self.inputs.check().err().unwrap_or(error));
         // Bad data calls for another input, and so for another job.
-        if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Data) {
-            journal.map(Journal::remove);
+        if let Some(journal) = journal
+            .filter(|_| outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Data))
+        {
+            journal.remove();
+            if outcome.is_ok() && missing.is_none() {
+                self.clear_shards(&outputs[0]);
+            }
         }
-        outcome.map(|report| Report { resumed: resumed && !report.up_to_date, ..report })
+        outcome.map(|report| Report {
+            resumed: resumed && !report.up_to_date,
+            complete: missing.is_none(),
+            outputs: if missing.is_none() { outputs } else { Vec::new() },
+            missing_shards: missing.unwrap_or_default(),
+            ..report
+        })
     }
 
     fn take_steps(
         &mut self,
-        outputs: Vec<PathBuf>,
+        outputs: &[PathBuf],
         journal: Option<&Journal>,
+        mut sharing: Option<&mut Sharing>,
         overwrite: bool,
     ) -> Result<Report> {
         // A lone product in the caller's memory checks itself before it does anything, and may be
@@ -40,12 +61,13 @@ impl Session<'_> {
             true => self.host.require_floor().map(|()| Report::default())?,
             false => self.check()?,
         };
-        claim::free(&outputs, &self.ledger, overwrite)?;
-        self.mention_other_hops(&outputs);
+        claim::free(outputs, &self.ledger, overwrite)?;
+        self.mention_other_hops(outputs);
         if self.shelf.keeps() && foreseen.seconds > SHORT_SECONDS || self.shelf.is_eager() {
             (self.small, self.host.reserved) = (0, 0);
         }
-        let outstanding = self.outstanding(overwrite)?;
+        // A shard that started afresh would undo the work of the others.
+        let outstanding = self.outstanding(overwrite && sharing.is_none())?;
         let up_to_date = !outstanding.contains(&true);
         if !up_to_date {
             self.check_room(&foreseen)?;
@@ -58,16 +80,20 @@ impl Session<'_> {
             let (index, name) = (reports.len(), &wired.step.name);
             let _span = tracing::info_span!("step", name).entered();
             reports.push(if outstanding[index] {
-                self.perform(index, wired).map_err(|error| error.in_step(name))?
+                self.perform(index, wired, sharing.as_deref_mut())
+                    .map_err(|error| error.in_step(name))?
             } else {
                 wired.keys().for_each(|key| drop(self.maps.remove(key)));
                 StepReport { seconds: 0.0, ..foreseen.steps[index].clone() }
             });
+            if sharing.as_ref().is_some_and(|sharing| sharing.missing.is_some()) {
+                break;
+            }
             let later =
                 steps.as_slice().iter().zip(&outstanding[index + 1..]).filter(|(_, runs)| **runs);
             self.retain(|key| later.clone().any(|(later, _)| later.keys().any(|used| used == key)));
         }
-        Ok(Report { up_to_date, outputs, steps: reports, ..Report::default() })
+        Ok(Report { up_to_date, steps: reports, ..Report::default() })
     }
 
     fn mention_other_hops(&self, outputs: &[PathBuf]) {

@@ -9,15 +9,15 @@ use spmill_storage::{File, Site, Store, StoreWriter, checkpoint::Shelf, dense::D
 use super::{
     Session,
     drafts::Drafts,
-    resume::stored,
     scope::{Course, Occasion, Outline, Scope},
+    sharing::Sharing,
     value::{Facts, Value},
     wiring::{Destination, Key, Part, Wired},
 };
 use crate::{
     Error, Result, StepReport,
     algebra::{Sink, Stored},
-    copy::densify,
+    copy::{densify, in_scratch},
     graph::Graph,
     host::Workshop,
     ops::{self, Operation},
@@ -42,19 +42,50 @@ pub struct Task<'s, 'a> {
     drafts: Drafts<'a>,
     /// Where the operation may keep its work, until the step ends.
     pub shelf: Shelf,
-    course: Course,
+    pub(super) step_shelf: Shelf,
+    pub(super) course: Course,
+    /// Its part in a shared job, if the step is divided.
+    pub(super) sharing: Option<&'s mut Sharing>,
+    /// Where its drafts go while it makes a shard's part of them.
+    pub(super) portion: Option<Shelf>,
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn perform(&mut self, index: usize, wired: Wired<'a>) -> Result<StepReport> {
+    /// Does a step or, in a shard, as much of it as it can.
+    pub(super) fn perform(
+        &mut self,
+        index: usize,
+        wired: Wired<'a>,
+        mut sharing: Option<&mut Sharing>,
+    ) -> Result<StepReport> {
         let (step, began, course) = (wired.step, Instant::now(), Course::plain(&self.host));
+        let (op, shelf) = (ops::of(&step.op), self.step_shelf(index));
+        let divides = self.scope(&wired, &[]).shard().is_some();
+        if let Some(sharing) = sharing.as_mut().filter(|_| !divides)
+            && !sharing.take_turn(&shelf)?
+        {
+            return Ok(self.report(step, &course, 0.0));
+        }
         self.prepare(&wired)?;
-        let shelf = self.step_shelf(index);
-        shelf.on("done").clear();
-        let (drafts, work) = (Drafts::new(shelf.clone()), shelf.on("work"));
-        let mut task =
-            Task { session: self, wired, fetched: Vec::new(), drafts, shelf: work, course };
-        ops::of(&step.op).perform(&mut task)?;
+        for own in wired.results.keys().map(|part| part.on(&shelf)) {
+            own.overlook();
+            own.on("done").clear();
+        }
+        let mut task = Task {
+            session: self,
+            wired,
+            fetched: Vec::new(),
+            drafts: Drafts::new(shelf.clone()),
+            shelf: shelf.on("work"),
+            step_shelf: shelf.clone(),
+            course,
+            sharing: sharing.filter(|_| divides),
+            portion: None,
+        };
+        op.perform(&mut task)?;
+        if task.sharing.as_ref().is_some_and(|sharing| sharing.missing.is_some()) {
+            return Ok(task.session.report(step, &task.course, began.elapsed().as_secs_f64()));
+        }
         let labels = task.labels(task.drafts.rows())?;
         let Task { mut drafts, course, wired, .. } = task;
         for key in wired.keys() {
@@ -69,25 +100,28 @@ impl<'a> Session<'a> {
         }
         drafts.finish(step, labels[0].as_ref(), self.site())?;
         self.inputs.check()?;
+        drafts.results().try_for_each(|(part, ..)| part.on(&shelf).share())?;
         let results = drafts.publish(&self.ledger, self.site())?;
-        shelf.on("work").clear();
+        ["work", "shards"].iter().for_each(|name| shelf.on(name).withdraw());
         self.labels.extend(results.keys().map(|&part| (Key::Result(index, part), labels.clone())));
         self.values
             .extend(results.into_iter().map(|(part, value)| (Key::Result(index, part), value)));
         Ok(self.report(step, &course, began.elapsed().as_secs_f64()))
     }
+
+    fn scope<'s>(
+        &'s self,
+        wired: &'s Wired<'a>,
+        fetched: &'s [(Operand, Value<'a>)],
+    ) -> Scope<'s, 'a> {
+        let (occasion, foreseen) = (Occasion::Performing, const { &BTreeMap::new() });
+        Scope { session: self, wired, occasion, foreseen, fetched }
+    }
 }
 
 impl<'a> Task<'_, 'a> {
     pub fn scope(&self) -> Scope<'_, 'a> {
-        let (session, wired, fetched) = (&*self.session, &self.wired, &self.fetched);
-        Scope {
-            session,
-            wired,
-            occasion: Occasion::Performing,
-            foreseen: const { &BTreeMap::new() },
-            fetched,
-        }
+        self.session.scope(&self.wired, &self.fetched)
     }
 
     /// A site with the whole budget.
@@ -168,7 +202,9 @@ impl<'a> Task<'_, 'a> {
         let shelf = self.session.forms_shelf(key).on(format_args!("{form:?}"));
         let form = (key.clone(), form);
         if !self.session.forms.contains_key(&form) {
-            let made = stored(&shelf, shelf.file(self.site())?, self.site(), make)?;
+            let made = Store::once(&shelf, shelf.file(self.site())?, self.site(), make)?;
+            self.session.inputs.check()?;
+            shelf.share()?;
             self.session.forms.insert(form.clone(), Graph::Stored(made).into());
         }
         Ok(self.session.forms[&form].clone().into_graph())
@@ -177,14 +213,25 @@ impl<'a> Task<'_, 'a> {
     /// Begins the dense results of an outline, and settles on its course.
     pub fn draft(
         &mut self,
-        Outline { mut results, course }: Outline,
+        Outline { results, course }: Outline,
     ) -> Result<BTreeMap<Part, Dense<'a>>> {
         self.course = course;
-        let drafts = std::mem::take(&mut self.wired.results).into_iter().map(|(part, to)| {
-            let Some(Facts::Dense(facts)) = results.remove(&part) else {
+        let drafts = results.into_iter().map(|(part, facts)| {
+            let (Facts::Dense(facts), site) = (facts, self.session.site()) else {
                 unreachable!("the outline is dense")
             };
-            Ok((part, self.drafts.dense(self.wired.step, part, to, facts, self.session.site())?))
+            let draft = match &self.portion {
+                Some(shelf) => in_scratch(&part.on(shelf), facts.shape, facts.place.dtype, site),
+                None => {
+                    let to = self
+                        .wired
+                        .results
+                        .remove(&part)
+                        .expect("the outline has the results that are wanted");
+                    self.drafts.dense(self.wired.step, part, to, facts, site)
+                }
+            };
+            Ok((part, draft?))
         });
         drafts.collect()
     }

@@ -1,6 +1,6 @@
 //! How a job may run. None of this changes a bit of its results.
 
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::{collections::BTreeSet, fmt, path::PathBuf, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 use spmill_matrix::Bytes;
@@ -129,7 +129,7 @@ impl Chunks {
     }
 }
 
-/// Where products are computed. It parses from `auto`, `cpu`, `cuda` or `cuda:N`.
+/// Where products are computed. It parses from `auto`, `cpu`, `cuda`, `cuda:N` or `cuda:N,M`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 #[non_exhaustive]
@@ -139,10 +139,25 @@ pub enum Device {
     Auto,
     /// The CPU.
     Cpu,
-    /// A GPU: the first one.
+    /// Every GPU.
     Cuda,
     /// The GPU with this number.
     CudaAt(usize),
+    /// The GPUs with these numbers.
+    CudaList(Vec<usize>),
+}
+
+impl Device {
+    /// The numbers of the GPUs that it would use, of so many. There is at least one, and none twice.
+    #[doc(hidden)]
+    pub fn numbers(&self, listed: usize) -> BTreeSet<usize> {
+        match self {
+            Self::Cuda => (0..listed.max(1)).collect(),
+            Self::CudaAt(number) => [*number].into(),
+            Self::CudaList(numbers) if !numbers.is_empty() => numbers.iter().copied().collect(),
+            _ => [0].into(),
+        }
+    }
 }
 
 impl fmt::Display for Device {
@@ -152,6 +167,9 @@ impl fmt::Display for Device {
             Self::Cpu => f.write_str("cpu"),
             Self::Cuda => f.write_str("cuda"),
             Self::CudaAt(number) => write!(f, "cuda:{number}"),
+            Self::CudaList(numbers) => {
+                write!(f, "cuda:{}", Vec::from_iter(numbers.iter().map(usize::to_string)).join(","))
+            }
         }
     }
 }
@@ -164,10 +182,17 @@ impl FromStr for Device {
             ("auto", _) => Ok(Self::Auto),
             ("cpu", _) => Ok(Self::Cpu),
             ("cuda", _) => Ok(Self::Cuda),
-            (_, Some(number)) => number.parse().map(Self::CudaAt).map_err(|_| {
-                format!("`{text}` does not name one GPU; a job runs on one, such as `cuda:0`")
-            }),
-            _ => Err(format!("unknown device `{text}`; use auto, cpu, cuda or cuda:N")),
+            (_, Some(list)) => match list.split(',').map(str::parse).collect::<Result<Vec<_>, _>>()
+            {
+                Ok(numbers) if numbers.len() == 1 => Ok(Self::CudaAt(numbers[0])),
+                Ok(numbers) if BTreeSet::from_iter(&numbers).len() == numbers.len() => {
+                    Ok(Self::CudaList(numbers))
+                }
+                _ => Err(format!(
+                    "`{text}` does not name GPUs; give each one's number once, as in `cuda:0,1`"
+                )),
+            },
+            _ => Err(format!("unknown device `{text}`; use auto, cpu, cuda, cuda:N or cuda:N,M")),
         }
     }
 }

@@ -127,6 +127,8 @@ pub struct Gpu {
     pub memory: u64,
     /// Streams that run kernels.
     pub streams: usize,
+    /// The cards that share the work, each with that memory and those streams.
+    pub cards: usize,
 }
 
 impl Machine {
@@ -242,10 +244,16 @@ impl Problem for Work {
             None => &Residence::ALL,
         };
         let line = (LINE / self.operand().size()) as u64;
-        let counts =
+        let mut counts =
             given.columns.map_or_else(|| panel_counts(self.width, line), |count| vec![count]);
+        // Cards that take a panel each can keep it for all its hops. Those that share one cannot.
+        let cards = machine.gpu.map_or(1, |gpu| gpu.cards) as u64;
+        let is_wide = cards == 1 || self.hops > 1 && self.width >= cards * line;
+        counts.retain(|&count| count >= cards || !is_wide || given.columns.is_some());
         let choices =
             counts.into_iter().flat_map(move |count| residences.iter().map(move |&r| (count, r)));
+        let choices = choices
+            .filter(move |&(count, r)| r != Residence::TwoPanels || is_wide && count >= cards);
         let candidates = choices.flat_map(move |(count, residence)| {
             let panels = Split::grained(self.width, count, line);
             [false, true].map(|stages| fit::fit(self, machine, given, panels, residence, stages))

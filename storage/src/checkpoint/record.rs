@@ -36,7 +36,7 @@ impl Place {
 }
 
 /// How far news of an item has got.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Standing {
     #[default]
     Unlisted,
@@ -57,7 +57,6 @@ pub struct Item {
     pub claimed: Coverage,
     #[serde(skip)]
     pub file: Option<File>,
-    #[serde(skip)]
     pub standing: Standing,
 }
 
@@ -74,7 +73,9 @@ pub struct Record {
 impl Record {
     pub fn read(bytes: &[u8]) -> Result<Self, String> {
         let mut record: Self = envelope::unseal(MAGIC, VERSION, bytes)?;
-        record.items.values_mut().for_each(|item| item.standing = Standing::Synced);
+        // What replaced it may have been lost.
+        let retired = record.items.values_mut().filter(|item| item.standing == Standing::Retired);
+        retired.for_each(|item| item.standing = Standing::Synced);
         Ok(record)
     }
 

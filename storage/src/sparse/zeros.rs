@@ -133,7 +133,8 @@ impl Decoder for Filled {
     fn decode(&self, site: Site<'_>) -> Result<Decoded> {
         let Sketch { shape, dtype, .. } = self.sketch();
         let import = |to, site: Site<'_>| self.listed.import(None, to, Codec::Raw, None, site);
-        let store = Store::once(&site.shelf.on("sparse"), site, import)?;
+        let shelf = site.shelf.on("sparse");
+        let store = Store::once(&shelf, shelf.file(site)?, site, import)?;
         site.progress.begin("writing out the zeros", store.stats().nnz, Unit::Entries);
         let (to, mut batches) = (site.scratch_file()?, store.scan(true, site.progress));
         let (mut first, mut window) = (0, vec![0.0; BATCH]);

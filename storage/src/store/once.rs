@@ -3,19 +3,21 @@
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Store;
-use crate::{File, Result, Site, checkpoint::Shelf};
+use crate::{Error, File, Result, Site, checkpoint::Shelf};
 
 impl Store {
-    /// The store on `shelf`, which `make` writes unless an earlier run has.
-    pub(crate) fn once(
+    /// The store in the `file` of `shelf`, which `make` writes unless an earlier run has. It may keep
+    /// its own work on the shelf that it is given.
+    pub fn once<E: From<Error>>(
         shelf: &Shelf,
+        file: File,
         site: Site<'_>,
-        make: impl FnOnce(File, Site<'_>) -> Result<Self>,
-    ) -> Result<Self> {
+        make: impl FnOnce(File, Site<'_>) -> std::result::Result<Self, E>,
+    ) -> std::result::Result<Self, E> {
         let work = shelf.on("work");
-        let store = match Self::recall(shelf, site)? {
-            Some((store, ())) => store,
-            None => make(shelf.file(site)?, Site { shelf: &work, ..site })?,
+        let store = match shelf.noted() == Some((file.reach(0), ())) {
+            true => Self::open(file)?,
+            false => make(file, Site { shelf: &work, ..site })?,
         };
         store.remember(shelf, ());
         work.clear();

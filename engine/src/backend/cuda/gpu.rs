@@ -39,6 +39,11 @@ impl Gpu {
         self.context.free_memory()
     }
 
+    /// Allocates so many bytes, and frees them again.
+    pub fn try_allocating(&self, bytes: u64) -> Result<()> {
+        Allocation::new(&self.context, bytes as usize).map(drop)
+    }
+
     /// The bytes uploaded and downloaded so far.
     pub fn traffic(&self) -> [u64; 2] {
         self.traffic.each_ref().map(|bytes| bytes.load(Relaxed))

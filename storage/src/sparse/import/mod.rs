@@ -52,7 +52,8 @@ pub(crate) fn import_source(
         Recipe::new(&outline, reading).map_err(|problem| Error::invalid(name, problem))?;
     if recipe.rule.is_none() && recipe.weighted && outline.repeats != Duplicates::Keep {
         // The matrix is what the format makes of its repeats, and that is what must be symmetric.
-        let matrix = Store::once(&site.shelf.on("plain"), site, |to, site| {
+        let shelf = site.shelf.on("plain");
+        let matrix = Store::once(&shelf, shelf.file(site)?, site, |to, site| {
             import_source(source, name, &Reading::default(), to, Codec::Raw, None, site)
         })?;
         let site = Site { shelf: &site.shelf.on("symmetric"), ..site };

@@ -1,44 +1,33 @@
 //! The machine that a job runs on: its budgets, and the choice of a device for each step.
 
+mod cards;
+mod workshop;
+
 use std::{
     cell::OnceCell,
     env,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use spmill_kernels::{
-    Arithmetic,
-    cpu::{Isa, Team},
-};
-use spmill_matrix::{Bytes, Dtype, Shape, Split, unknown};
+use cards::{Card, Cards, LIKELY_CONTEXT};
+use spmill_kernels::cpu::{Isa, Team};
+use spmill_matrix::{Bytes, unknown};
 use spmill_planner::{
     job::{Chunks, Device, Resources},
-    schedule::{self, Machine, Misfit, Problem, Rates, Resident, Schedule, Summary, Verdict},
+    schedule::{self, Machine, Misfit, Problem, Rates, Schedule, Summary, Verdict},
 };
-use spmill_storage::{Site, dense::Dense};
+use spmill_storage::Site;
+pub use workshop::Workshop;
 
 use crate::{
     Error, ErrorKind, Result,
-    backend::{
-        Backend,
-        cpu::{Cpu, CpuBackend},
-        cuda::{self, CudaBackend, Gpu},
-    },
+    backend::cpu::Cpu,
     calibrate,
-    system::{cores, free_memory, resident_bytes},
-    timing::Recorder,
+    system::{cores, free_memory},
 };
 
-/// What `auto` expects of a GPU before it has loaded the driver: the host memory that its context
-/// takes, and its own.
-const LIKELY_CONTEXT: u64 = 384 << 20;
+/// The memory that `auto` expects a GPU to have, before it has loaded the driver.
 const LIKELY_GPU: u64 = 32 << 30;
-
-/// Host memory that the driver may take after its context is measured.
-const DRIVER_GROWTH: u64 = 16 << 20;
-
-/// GPU memory that is left for the driver, and for its rounding of allocations.
-const GPU_RESERVE: u64 = 256 << 20;
 
 const DEFAULT_STREAMS: usize = 4;
 const MOST_STREAMS: usize = 64;
@@ -59,16 +48,7 @@ pub struct Host {
     rates: Rates,
     /// The memory of a GPU that is only described.
     described: Option<u64>,
-    gpu: OnceCell<Result<OpenGpu>>,
-}
-
-struct OpenGpu {
-    /// Unless it is only described.
-    gpu: Option<Gpu>,
-    number: usize,
-    /// What opening it added to the resident memory.
-    host_bytes: u64,
-    free: u64,
+    cards: OnceCell<Result<Cards>>,
 }
 
 /// Where a step runs, and how.
@@ -114,16 +94,16 @@ impl Host {
             streams: count("streams", resources.streams, DEFAULT_STREAMS, MOST_STREAMS)?,
             rates: Rates { link, ..rates },
             described: described.map(|memory| memory.0),
-            gpu: OnceCell::new(),
+            cards: OnceCell::new(),
         };
-        if let Device::Cuda | Device::CudaAt(_) = host.device {
+        if !matches!(host.device, Device::Auto | Device::Cpu) {
             let unusable = |why| {
                 format!(
                     "--device {} needs a usable GPU: {why}. Use --device cpu or auto",
                     host.device
                 )
             };
-            host.gpu().map_err(|why| Error::new(ErrorKind::Device, unusable(why)))?;
+            host.cards().map_err(|why| Error::new(ErrorKind::Device, unusable(why)))?;
         }
         Ok(host)
     }
@@ -137,9 +117,9 @@ impl Host {
         self.page_cache = page_cache(resources, free_memory().saturating_sub(memory));
         (self.memory, self.reserved) = (memory, 0);
         if self.described.is_none() {
-            self.gpu.get_or_init(|| Err(Error::new(ErrorKind::Device, "no driver is loaded")));
+            self.cards.get_or_init(|| Err(Error::new(ErrorKind::Device, "no driver is loaded")));
         } else if self.device == Device::Auto {
-            self.gpu.take();
+            self.cards.take();
         }
     }
 
@@ -154,12 +134,12 @@ impl Host {
 
     /// The resident memory of the GPU's context and of an interpreter, where they count.
     pub fn context_bytes(&self) -> u64 {
-        self.open_gpu().map_or(0, |open| open.host_bytes) + GUEST_BYTES.load(Relaxed)
+        self.open_cards().map_or(0, |cards| cards.host_bytes) + GUEST_BYTES.load(Relaxed)
     }
 
     /// The bytes uploaded to the GPU, and downloaded from it.
     pub fn traffic(&self) -> [u64; 2] {
-        self.real_gpu().map_or([0; 2], Gpu::traffic)
+        self.open_cards().map_or([0; 2], Cards::traffic)
     }
 
     /// Fails unless there is memory enough to import, sort or export.
@@ -178,19 +158,10 @@ impl Host {
 
     /// Chooses the device and the schedule.
     pub fn place<P: Problem>(&self, work: &P, chunks: Chunks) -> Result<Placement<P::Schedule>> {
-        let on = |machine: Machine| {
-            let schedule =
-                schedule::plan(work, &machine, chunks).map_err(|misfit| self.misfit(misfit))?;
-            let summary = P::summary(&schedule);
-            Ok(Placement { machine, summary, schedule, reason: None, verdict: None })
-        };
-        let with_gpu = |free: u64| {
-            let memory = self.device_memory.map_or(free, |budget| budget.0.min(free));
-            Machine { gpu: Some(schedule::Gpu { memory, streams: self.streams }), ..self.machine() }
-        };
-        match (&self.device, self.open_gpu()) {
+        let on = |machine| self.plan(work, chunks, machine);
+        match (&self.device, self.open_cards()) {
             (Device::Auto, _) => {}
-            (_, Some(open)) => return on(with_gpu(open.free)),
+            (_, Some(cards)) => return self.on_cards(work, chunks, cards),
             (_, None) => return on(self.machine()),
         }
 
@@ -201,23 +172,27 @@ impl Host {
             Ok(Placement { reason: Some(format!("using the CPU: {why}")), ..on(self.machine())? })
         };
         let cpu_seconds = seconds(&on(self.machine()));
-        if self.gpu.get().is_none() {
-            let likely = on(Machine {
-                memory: self.machine().memory.saturating_sub(LIKELY_CONTEXT),
-                ..with_gpu(self.described.unwrap_or(LIKELY_GPU))
-            });
+        if self.cards.get().is_none() {
+            let room = self
+                .device_memory
+                .map_or(LIKELY_GPU, |budget| self.described.unwrap_or(budget.0.min(LIKELY_GPU)));
+            let memory = self.machine().memory.saturating_sub(LIKELY_CONTEXT);
+            let likely = on(Machine { memory, ..self.with_gpus(room, 1) });
             if self.memory < LIKELY_CONTEXT + schedule::PROGRAM {
                 return on_cpu("a GPU's context would not fit --memory".into());
             } else if seconds(&likely) >= cpu_seconds {
                 return on_cpu("this job would gain nothing from a GPU".into());
             }
         }
-        let open = match self.gpu() {
-            Ok(open) => open,
+        let cards = match self.cards() {
+            Ok(cards) => cards,
             Err(why) => return on_cpu(why.to_string()),
         };
-        let name = open.gpu.as_ref().map_or("the GPU that is described", |gpu| &gpu.card().name);
-        let placement = on(with_gpu(open.free));
+        let name = cards.roomiest(1)[0]
+            .gpu
+            .as_ref()
+            .map_or("the GPU that is described", |gpu| &gpu.card().name);
+        let placement = self.on_cards(work, chunks, cards);
         let gain = cpu_seconds / seconds(&placement);
         match placement {
             Ok(placement) if gain > 1.0 => {
@@ -235,81 +210,98 @@ impl Host {
         }
     }
 
+    /// Whether the cards of a placement have the memory that it needs. If not, the next needs less.
+    pub fn confirm<S>(&self, placement: &Placement<S>) -> Result<bool> {
+        let bytes = placement.summary.forecast.device_bytes;
+        self.cards_of(&placement.machine)
+            .iter()
+            .try_fold(true, |all, card| Ok(card.confirm(bytes)? && all))
+    }
+
     /// The name in reports of the device that `machine` computes on.
     pub fn device_name(&self, machine: &Machine) -> String {
-        let open = self.open_gpu().filter(|_| machine.gpu.is_some());
-        open.map_or(Device::Cpu, |open| Device::CudaAt(open.number)).to_string()
+        let mut numbers = Vec::from_iter(self.cards_of(machine).iter().map(|card| card.number));
+        numbers.sort_unstable();
+        if numbers.is_empty() { Device::Cpu } else { Device::CudaList(numbers) }.to_string()
     }
 
     pub fn workshop<'a>(&'a self, machine: Machine, site: Site<'a>) -> Workshop<'a> {
-        Workshop { cpu: &self.cpu, gpu: self.real_gpu(), machine, site }
+        let gpus =
+            self.cards_of(&machine).into_iter().filter_map(|card| card.gpu.as_ref()).collect();
+        Workshop { cpu: &self.cpu, gpus, machine, site }
     }
 
-    fn open_gpu(&self) -> Option<&OpenGpu> {
-        self.gpu.get()?.as_ref().ok()
-    }
-
-    fn real_gpu(&self) -> Option<&Gpu> {
-        self.open_gpu()?.gpu.as_ref()
-    }
-
-    /// Loads the driver and opens the GPU, once.
-    fn gpu(&self) -> Result<&OpenGpu, &Error> {
-        let open = || {
-            let number = if let Device::CudaAt(number) = self.device { number } else { 0 };
-            if let Some(free) = self.described {
-                return Ok(OpenGpu { gpu: None, number, host_bytes: LIKELY_CONTEXT, free });
-            }
-            let (before, cards) = (resident_bytes(), cuda::cards()?);
-            let count = cards.len();
-            let missing = || {
-                Error::new(
-                    ErrorKind::Device,
-                    format!("there is no GPU {number}; the driver lists {count}"),
-                )
-            };
-            let gpu = Gpu::open(cards.into_iter().nth(number).ok_or_else(missing)?)?;
-            let free = gpu.free_memory()?;
-            let host_bytes = resident_bytes().saturating_sub(before) + DRIVER_GROWTH;
-            Ok(OpenGpu {
-                gpu: Some(gpu),
-                number,
-                host_bytes,
-                free: free - GPU_RESERVE.min(free / 8),
-            })
-        };
-        self.gpu.get_or_init(open).as_ref()
-    }
-}
-
-/// Everything that a step works with.
-pub struct Workshop<'a> {
-    pub cpu: &'a Cpu,
-    gpu: Option<&'a Gpu>,
-    pub machine: Machine,
-    pub site: Site<'a>,
-}
-
-impl<'a> Workshop<'a> {
-    /// A matrix in scratch, in C order.
-    pub fn scratch(&self, shape: Shape, dtype: Dtype) -> Result<Dense<'static>> {
-        let panels = Split::even(shape.columns(), shape.batch());
-        Ok(Dense::scratch(self.site.scratch_file()?, shape, dtype, panels))
-    }
-
-    /// The back end of the step's device, for panels no wider than `widest` says.
-    pub fn backend(
+    fn plan<P: Problem>(
         &self,
-        resident: &Resident,
-        widest: &Arithmetic,
-    ) -> Result<Box<dyn Backend + 'a>> {
-        Ok(match self.gpu.zip(self.machine.gpu) {
-            Some((gpu, budget)) => {
-                let recorder = Recorder::of(self.site.progress);
-                Box::new(CudaBackend::new(gpu, budget.streams, resident, widest, recorder)?)
-            }
-            None => Box::new(CpuBackend::new(self.cpu, resident, widest)?),
+        work: &P,
+        chunks: Chunks,
+        machine: Machine,
+    ) -> Result<Placement<P::Schedule>> {
+        let schedule =
+            schedule::plan(work, &machine, chunks).map_err(|misfit| self.misfit(misfit))?;
+        Ok(Placement {
+            machine,
+            summary: P::summary(&schedule),
+            schedule,
+            reason: None,
+            verdict: None,
         })
+    }
+
+    /// One schedule for as many of the cards as it can fit.
+    fn on_cards<P: Problem>(
+        &self,
+        work: &P,
+        chunks: Chunks,
+        cards: &Cards,
+    ) -> Result<Placement<P::Schedule>> {
+        let on = |count: usize| {
+            let machine = self.with_gpus(cards.roomiest(count)[count - 1].room.get(), count);
+            let mut placement = self.plan(work, chunks, machine)?;
+            // There must be row chunks to go round, and more of those that cost nothing to cut.
+            let least = count as u64 * if placement.summary.sorts { 1 } else { 4 };
+            if count > 1 && chunks.rows.is_none() && placement.summary.chunks[0] < least {
+                placement = self.plan(work, chunks.rows(least), machine).unwrap_or(placement);
+            }
+            let host_bytes = &mut placement.summary.forecast.host_bytes;
+            *host_bytes += (count as u64 - 1) * host_bytes.saturating_sub(machine.overhead());
+            Ok(placement)
+        };
+        (2..=cards.count()).rev().find_map(|count| on(count).ok()).map_or_else(|| on(1), Ok)
+    }
+
+    /// Each card has a ring of its own in its share of the memory, and a link of its own.
+    fn with_gpus(&self, room: u64, cards: usize) -> Machine {
+        let machine = self.machine();
+        Machine {
+            memory: machine.memory - (machine.spare() - machine.spare() / cards as u64),
+            gpu: Some(schedule::Gpu { memory: room, streams: self.streams, cards }),
+            rates: Rates { link: self.rates.link * cards as f64, ..self.rates },
+            ..machine
+        }
+    }
+
+    fn cards_of(&self, machine: &Machine) -> Vec<&Card> {
+        self.open_cards()
+            .zip(machine.gpu)
+            .map_or(Vec::new(), |(cards, gpu)| cards.roomiest(gpu.cards))
+    }
+
+    fn open_cards(&self) -> Option<&Cards> {
+        self.cards.get()?.as_ref().ok()
+    }
+
+    /// Loads the driver and opens the GPUs, once.
+    fn cards(&self) -> Result<&Cards, &Error> {
+        let open = || match self.described {
+            Some(room) => Ok(Cards::described(&self.device, room)),
+            None => Cards::open(
+                &self.device,
+                self.memory,
+                self.device_memory.map_or(u64::MAX, |budget| budget.0),
+            ),
+        };
+        self.cards.get_or_init(open).as_ref()
     }
 }
 
