@@ -16,6 +16,9 @@ use crate::timing::Recorder;
 /// How often progress is reported.
 const INTERVAL: Duration = Duration::from_millis(100);
 
+/// A phase of fewer units fills no budget.
+const LONG_PHASE: u64 = 1 << 14;
+
 /// News from a running job.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -73,6 +76,8 @@ pub(crate) type Listener<'a> = Box<dyn Fn(Event) + Send + Sync + 'a>;
 pub(crate) struct Monitor<'a> {
     pub listeners: Vec<Listener<'a>>,
     pub canceller: Canceller,
+    /// Whether the budget is so small that the size of the code matters.
+    pub is_frugal: bool,
     pub pulse: Option<Box<dyn Fn() + Send + Sync + 'a>>,
     recorder: Recorder,
     /// The phase as it was last reported, and when it began.
@@ -88,6 +93,9 @@ impl Monitor<'_> {
 impl spmill_storage::Progress for Monitor<'_> {
     fn begin(&self, phase: &str, total: u64, unit: Unit) {
         tracing::info!("{phase}");
+        if self.is_frugal && total >= LONG_PHASE {
+            crate::mappings::shed_code();
+        }
         self.recorder.begin_phase(phase);
         let progress =
             Progress { phase: phase.into(), done: 0, total, unit, elapsed: Duration::ZERO };

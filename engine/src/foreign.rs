@@ -9,7 +9,7 @@ use spmill_planner::job::{self, Input, Job, Op, Operand, Role};
 pub use spmill_storage::dense::Strided;
 use spmill_storage::{Disk, dense::Dense};
 
-pub use crate::bus_error::report_bus_errors;
+pub use crate::mappings::report_bus_errors;
 use crate::{
     DenseView, Error, Result, Run, SparseView,
     host::GUEST_BYTES,

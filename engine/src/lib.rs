@@ -21,7 +21,6 @@
 mod algebra;
 mod backend;
 mod borrowed;
-mod bus_error;
 mod calibrate;
 mod copy;
 mod crew;
@@ -34,6 +33,7 @@ pub mod foreign;
 mod graph;
 mod host;
 mod inspect;
+mod mappings;
 mod ops;
 mod owned;
 mod padded;

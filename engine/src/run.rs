@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use spmill_matrix::{Dtype, Element, Real};
+use spmill_matrix::{Bytes, Dtype, Element, Real};
 use spmill_planner::job::{Job, Operand};
 use tokio::{sync::mpsc, task::JoinHandle};
 
@@ -16,6 +16,9 @@ use crate::{
     graph::Graph,
     session::{Bindings, Destination, Occasion, Reports, Room, Session, Value},
 };
+
+/// A job on files keeps little of its code resident under this budget.
+const FRUGAL: Bytes = Bytes::mib(512);
 
 /// One run of a [`Job`].
 ///
@@ -36,12 +39,16 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     /// A run of `job`.
     pub fn new(job: Job) -> Self {
+        let mut monitor = Monitor::default();
+        monitor.is_frugal =
+            !job.inputs.is_empty() || job.steps.iter().any(|step| step.output.is_some());
+        monitor.is_frugal &= job.resources.memory.is_some_and(|budget| budget <= FRUGAL);
         Self {
             job,
             bindings: Bindings::default(),
             overwrite: false,
             reports: Reports::default(),
-            monitor: Monitor::default(),
+            monitor,
         }
     }
 

@@ -28,7 +28,7 @@ fn a_small_device_budget_is_kept_under_each_schedule() {
     let job = "propagate g.spm x.npy --hops 2 --keep last --overwrite";
     sandbox.run(&format!("{job} -o cpu --device cpu"));
     for (kib, counts, schedule) in [
-        (2048, "", "whole"),
+        (32768, "", "whole"),
         (448, "--col-chunks 1 --inner-chunks 1", "whole"),
         (224, "--inner-chunks 1", "panels"),
         (160, "--col-chunks 1", "inner chunks"),

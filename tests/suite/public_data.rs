@@ -89,7 +89,7 @@ fn the_recipes_agree_with_pytorch_geometric() {
         sandbox.run(&format!("propagate {graph} x.npy -o {recipe} --hops 3 --recipe {recipe}"));
     }
     let check = "import sys, numpy as np, torch, torch_geometric as g
-x, edges = torch.from_numpy(np.load('x.npy')), torch.from_numpy(np.loadtxt(sys.argv[1], np.int64).T)
+x, edges = torch.from_numpy(np.load('x.npy')), torch.from_numpy(np.loadtxt(sys.argv[1], np.int64).T.copy())
 sgc, mean = g.nn.SGConv(8, 8, K=3), g.nn.SimpleConv('mean')
 sgc.lin = torch.nn.Identity()
 for recipe, want in dict(

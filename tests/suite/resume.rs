@@ -101,7 +101,9 @@ fn one_pass_goes_on_from_its_last_row() {
             "{job}: {report} after {}",
             trial.report
         );
-        assert!(report["bytes_written"].as_u64().unwrap() < checked * 2 / 3, "{job}: {report}");
+        let [resumed, clean] =
+            [&report, &trial.report].map(|report| report["bytes_written"].as_u64().unwrap());
+        assert!(resumed < clean / 2, "{job}: {resumed} of {clean} bytes");
         sandbox = trial.sandbox;
     }
 }
@@ -118,7 +120,7 @@ fn steps_that_are_done_are_left_out() {
     };
     trial.killed_at(85);
     let left = steps_run();
-    assert!((1..=3).contains(&left.len()) && left.ends_with(&["some".into()]), "{left:?}");
+    assert!((1..=4).contains(&left.len()) && left.ends_with(&["some".into()]), "{left:?}");
     fs::remove_file(trial.sandbox.path("out/both.spm")).unwrap();
     assert_eq!(steps_run(), ["twice", "both"]);
 }

@@ -20,7 +20,7 @@ use crate::{
 pub struct Turn(#[expect(dead_code, reason = "closing it ends the turn")] Option<fs::File>);
 
 impl Shelf {
-    /// Lets every shard have what this run has put on it, which is complete.
+    /// Lets every shard have what this run has put on it, which is complete, unless they have it.
     pub fn share(&self) -> Result<()> {
         let Some((journal, folder)) =
             self.journal.upgrade().zip(self.with_depot(|depot| depot.folder.clone()))
@@ -36,7 +36,7 @@ impl Shelf {
         });
         record.items.extend(own.map(|(name, item)| (name.clone(), item.clone())));
         drop(state);
-        if record.items.is_empty() {
+        if record.items.is_empty() || self.is_shared() {
             return Ok(());
         }
         depot::publish(&mut record, &journal.folder, &folder, &journal.disk)?;
