@@ -16,6 +16,7 @@ mod faults;
 mod gradients;
 mod help;
 mod ids;
+mod manual;
 mod map;
 mod plans;
 mod public_data;

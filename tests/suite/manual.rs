@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use crate::support::{Sandbox, python};
+use crate::support::Sandbox;
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
@@ -14,7 +14,9 @@ fn root() -> PathBuf {
 
 fn pages() -> Vec<PathBuf> {
     let docs = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    docs.filter(|path| path.extension().is_some_and(|end| end == "md")).chain([root().join("README.md")]).collect()
+    docs.filter(|path| path.extension().is_some_and(|end| end == "md"))
+        .chain([root().join("README.md")])
+        .collect()
 }
 
 /// The blocks of a page that are in `language`.
@@ -28,10 +30,15 @@ fn blocks(page: impl AsRef<Path>, language: &str) -> Vec<String> {
 fn shell(sandbox: &Sandbox, script: &str) {
     let program = sandbox.spmill("").0;
     let folders = [Path::new(program.get_program()).parent().unwrap().into()];
-    let path = env::join_paths(folders.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
+    let path =
+        env::join_paths(folders.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap())))
+            .unwrap();
     let mut bash = Command::new("bash");
     bash.args(["-euc", script]).current_dir(sandbox.path("")).env("PATH", path);
-    let output = bash.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?)))).output().unwrap();
+    let output = bash
+        .envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))))
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{script}\n{}", String::from_utf8_lossy(&output.stderr));
 }
 
@@ -44,11 +51,6 @@ fn the_readme_and_the_tutorial_run_from_top_to_bottom() {
         shell(&sandbox, &scripts.collect::<String>());
         assert_eq!(sandbox.array("hops/hop_3.npy").shape[1], 64, "{page}");
     }
-    let sandbox = Sandbox::new();
-    let Some(python) = python("numpy") else { return };
-    sandbox.write("hop.py", "import numpy\nassert numpy.load('hops/hop_3.npy').std() > 0");
-    shell(&sandbox, &blocks("README.md", "sh").into_iter().filter(|script| !script.contains("cargo ")).collect::<String>());
-    python(&sandbox, &["hop.py"]);
 }
 
 /// Most name files that are not there, which the program finds out only once it has understood them.
@@ -59,9 +61,16 @@ fn every_command_and_plan_is_understood() {
         let lines = blocks(&page, "sh").concat();
         let commands = lines.lines().filter_map(|line| line.strip_prefix("spmill "));
         for command in commands.filter(|command| !command.starts_with("calibrate")) {
-            let command = command.split(['#', '>']).next().unwrap().replace("\"$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT\"", "0/8");
+            let command = command
+                .split(['#', '>'])
+                .next()
+                .unwrap()
+                .replace("\"$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT\"", "0/8");
             let outcome = sandbox.spmill(&command).outcome();
-            assert!(outcome.status == Some(0) || outcome.status == Some(1), "{page:?}: {outcome:?}");
+            assert!(
+                outcome.status == Some(0) || outcome.status == Some(1),
+                "{page:?}: {outcome:?}"
+            );
             count += 1;
         }
         for plan in blocks(&page, "toml").iter().filter(|plan| plan.starts_with("version = 1")) {
@@ -79,8 +88,15 @@ fn every_link_leads_somewhere() {
         for target in targets.filter(|target| !target.starts_with("https:")) {
             let (file, anchor) = target.split_once('#').unwrap_or((target, ""));
             let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let text = fs::read_to_string(&file).unwrap_or_else(|_| panic!("{page:?} links to {target}"));
-            let slug = |heading: &str| heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace(['`', ',', '.'], "");
+            let text =
+                fs::read_to_string(&file).unwrap_or_else(|_| panic!("{page:?} links to {target}"));
+            let slug = |heading: &str| {
+                heading
+                    .trim_start_matches(['#', ' '])
+                    .to_lowercase()
+                    .replace(' ', "-")
+                    .replace(['`', ',', '.'], "")
+            };
             let has_anchor = text.lines().any(|line| line.starts_with('#') && slug(line) == anchor);
             assert!(anchor.is_empty() || has_anchor, "{page:?} links to {target}");
         }

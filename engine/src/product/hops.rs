@@ -1,10 +1,6 @@
 //! Takes a leg through its hops.
 
-use std::{
-    ops::Range,
-    slice,
-    time::{Duration, Instant},
-};
+use std::{mem, ops::Range, slice};
 
 use spmill_kernels::Arithmetic;
 use spmill_matrix::{Shape, Split};
@@ -16,6 +12,7 @@ use super::{
     hop::{Hop, Next, Operand, Strip},
     legs::{Leg, Saves, Targets, serves},
     outlet::{Outlet, Term},
+    pace::Pace,
     route::Route,
 };
 use crate::{Error, Result, crew::Crew, host::Workshop, session::Part};
@@ -97,16 +94,16 @@ impl Hops<'_> {
             Some(start) => (Operand::Stored(start.operand, None), start.running, start.shelf),
             None => (Operand::Stored(Strip::of(&self.x, columns), x_scales), None, Shelf::NONE),
         };
-        let expected = schedule.forecast.seconds / (work.hops * schedule.panels.parts()) as f64;
-        let (mut safe_at, mut hop_time) =
-            (Instant::now(), Duration::try_from_secs_f64(expected).unwrap_or_default());
+        let keeps = product.shelf.keeps() && leg.last > leg.after() + 1;
+        let mut pace =
+            keeps.then(|| Pace::new(saves.bytes(columns), work, schedule, &shop.machine));
 
         for number in leg.after() + 1..=leg.last {
-            let (_span, began) =
-                (tracing::info_span!("hop", number, ?columns).entered(), Instant::now());
+            let _span = tracing::info_span!("hop", number, ?columns).entered();
             let (is_final, part) = (number == work.hops, Part::Hop(number as u32));
-            let due = number < leg.last
-                && saves.is_due(number, columns, relays.is_empty(), safe_at, hop_time);
+            let is_due =
+                |pace: &Pace| saves.must(number, columns) || pace.is_due(leg.last - number + 1);
+            let due = number < leg.last && pace.as_ref().is_some_and(is_due);
             let saved = due.then(|| saves.open(number, columns, shop.site)).transpose()?;
             let next = match (&saved, relays.get((number as usize - 1) % 2), &operand) {
                 _ if number == leg.last => Next::Nowhere,
@@ -151,13 +148,12 @@ impl Hops<'_> {
             let first = self.first_row(&hop, number, columns)?;
             self.route(number).run(&hop, first, schedule, crew)?;
 
-            if saved.is_some() || self.targets.get(&part).is_some_and(|target| serves(work, target))
-            {
-                std::mem::replace(&mut last_saved, saved.map_or(Shelf::NONE, |saved| saved.shelf))
+            let safe = due || self.targets.get(&part).is_some_and(|target| serves(work, target));
+            if safe {
+                mem::replace(&mut last_saved, saved.map_or(Shelf::NONE, |saved| saved.shelf))
                     .clear();
-                safe_at = Instant::now();
             }
-            hop_time = began.elapsed();
+            pace.iter_mut().for_each(|pace| pace.ended(due, safe));
             operand = match hop.next {
                 Next::Nowhere => break,
                 Next::Panel(panel) => Operand::Panel(panel),

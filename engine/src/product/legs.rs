@@ -7,7 +7,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
-    time::{Duration, Instant},
 };
 
 use spmill_matrix::{BlockMut, Shape, Split};
@@ -16,15 +15,6 @@ use spmill_storage::{Site, checkpoint::Shelf, dense::Dense};
 
 use super::{RowValues, hop::Strip, target::Target};
 use crate::{Error, Result, copy::fill, fetch::fetch, host::Workshop, session::Part};
-
-/// A hop is saved when the work at stake took as long as writing it would at this many bytes a
-/// second: one that would have stayed resident, and one that goes to scratch anyway. They are a
-/// twenty-fifth of the real rates.
-const RESIDENT_RATE: f64 = 100e6;
-const RELAYED_RATE: f64 = 200e6;
-
-/// Less work than this is never worth saving.
-const LEAST_AT_STAKE: Duration = Duration::from_millis(250);
 
 pub type Targets<'a> = BTreeMap<Part, Target<'a>>;
 
@@ -89,23 +79,16 @@ impl<'w> Saves<'w> {
         Ok(Start { number, operand, running, is_result: false, shelf })
     }
 
-    /// Whether a hop is to be saved, if the last was at `saved` and this one will take so long.
-    pub fn is_due(
-        &self,
-        number: u64,
-        columns: &Range<u64>,
-        resident: bool,
-        saved: Instant,
-        hop: Duration,
-    ) -> bool {
-        let values =
-            (self.work.graph.rows + self.summed.unwrap_or(0)) * (columns.end - columns.start);
-        let seconds = (values * self.work.real().size() as u64) as f64
-            / if resident { RESIDENT_RATE } else { RELAYED_RATE };
-        let begun = || self.shelf_of(number, columns).noted::<(u64, Range<u64>)>().is_some();
-        let worth =
-            || saved.elapsed() + hop >= Duration::from_secs_f64(seconds).max(LEAST_AT_STAKE);
-        self.shelf.keeps() && (self.shelf.is_eager() || begun() || worth())
+    /// The bytes that saving a hop of some columns takes.
+    pub fn bytes(&self, columns: &Range<u64>) -> u64 {
+        let rows = self.work.graph.rows + self.summed.unwrap_or(0);
+        rows * (columns.end - columns.start) * self.work.real().size() as u64
+    }
+
+    /// Whether a hop is saved whatever that costs: it is begun, or everything is.
+    pub fn must(&self, number: u64, columns: &Range<u64>) -> bool {
+        self.shelf.is_eager()
+            || self.shelf_of(number, columns).noted::<(u64, Range<u64>)>().is_some()
     }
 
     fn shelf_of(&self, number: u64, columns: &Range<u64>) -> Shelf {

@@ -10,6 +10,7 @@ mod inner;
 mod legs;
 mod operator;
 mod outlet;
+mod pace;
 mod panel;
 mod picked;
 mod route;

@@ -214,7 +214,8 @@ impl Sizer<'_> {
         free: std::ops::RangeInclusive<u64>,
         sized: impl Fn(u64) -> Option<Cutting>,
     ) -> Option<Cutting> {
-        let (rows, cards) = (self.work.graph.rows.max(1), self.machine.gpu.map_or(1, |gpu| gpu.cards) as u64);
+        let (rows, cards) =
+            (self.work.graph.rows.max(1), self.machine.gpu.map_or(1, |gpu| gpu.cards) as u64);
         let (low, high) = match self.given.rows {
             Some(count) if count <= rows => (count, count),
             // The count is capped at the rows, unless long rows have to be cut too.
