@@ -64,7 +64,11 @@ def kills(track: Track) -> Iterator[Result]:
 
 def shards(track: Track) -> Iterator[Result]:
     """Two shards on a core each, against one process on one core."""
-    job, out, cores = [*hops(track, 128, 10, 2048), "--threads", "1"], track.work / "hops", sorted(os.sched_getaffinity(0)) * 2
+    job, out, cores = (
+        [*hops(track, 128, 10, 2048), "--threads", "1"],
+        track.work / "hops",
+        sorted(os.sched_getaffinity(0)) * 2,
+    )
     digests = set()
 
     def on_cores(*options: list[str]) -> Path:

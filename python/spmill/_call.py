@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 RESOURCES = ("memory", "page_cache", "device", "device_memory", "link_rate", "streams", "threads", "scratch")
 CHUNKS = {"row_chunks": "rows", "col_chunks": "columns", "inner_chunks": "inner"}
-OPTIONS = frozenset([*RESOURCES, *CHUNKS, "dtype", "format", "overwrite", "quiet", "report", "trace", "picture", "shard"])
+OPTIONS = frozenset(
+    [*RESOURCES, *CHUNKS, "dtype", "format", "overwrite", "quiet", "report", "trace", "picture", "shard"]
+)
 READING = frozenset(
     ["undirected", "transpose", "nodes", "shape", "offset", "relabel", "unweighted", "duplicates", "kind"]
     + ["source", "target", "weight", "columns"]

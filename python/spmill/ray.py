@@ -35,9 +35,7 @@ TOTALS = ("bytes_read", "bytes_written", "bytes_uploaded", "bytes_downloaded")
 OBJECT_STORE_BYTES = 80 << 20
 
 
-def run(
-    plan: str | os.PathLike[str] | Mapping[str, Any], shards: int, *, retries: int = 3, **options: Any
-) -> Report:
+def run(plan: str | os.PathLike[str] | Mapping[str, Any], shards: int, *, retries: int = 3, **options: Any) -> Report:
     """Runs a plan a stage at a time, and returns one report.
 
     It uses the cluster that `ray.init` has connected to, or else starts a local one for the call.
@@ -97,7 +95,9 @@ def cluster() -> Iterator[None]:
         ray.shutdown()
 
 
-def demand(shards: int, memory: int | None, threads: int | None, device: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
+def demand(
+    shards: int, memory: int | None, threads: int | None, device: str | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """What a task asks Ray for, and the same as the resources of its job."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     device = device or "auto"

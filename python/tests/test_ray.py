@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 import spmill
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed")

@@ -46,7 +46,7 @@ fn shell(sandbox: &Sandbox, script: &str) {
 fn the_readme_and_the_tutorial_run_from_top_to_bottom() {
     for page in ["README.md", "docs/tutorial.md"] {
         let sandbox = Sandbox::new();
-        blocks(page, "toml").iter().for_each(|plan| drop(sandbox.write("plan.toml", plan)));
+        sandbox.write("plan.toml", blocks(page, "toml").concat());
         let scripts = blocks(page, "sh").into_iter().filter(|script| !script.contains("cargo "));
         shell(&sandbox, &scripts.collect::<String>());
         assert_eq!(sandbox.array("hops/hop_3.npy").shape[1], 64, "{page}");

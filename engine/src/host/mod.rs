@@ -258,11 +258,6 @@ impl Host {
         let on = |count: usize| {
             let machine = self.with_gpus(cards.roomiest(count)[count - 1].room.get(), count);
             let mut placement = self.plan(work, chunks, machine)?;
-            // There must be row chunks to go round, and more of those that cost nothing to cut.
-            let least = count as u64 * if placement.summary.sorts { 1 } else { 4 };
-            if count > 1 && chunks.rows.is_none() && placement.summary.chunks[0] < least {
-                placement = self.plan(work, chunks.rows(least), machine).unwrap_or(placement);
-            }
             let host_bytes = &mut placement.summary.forecast.host_bytes;
             *host_bytes += (count as u64 - 1) * host_bytes.saturating_sub(machine.overhead());
             Ok(placement)

@@ -182,7 +182,7 @@ impl DenseWork {
                 let brief = threads * LONGEST_TASK / (depth as u64 * width as u64);
                 let busy = if tile > 0 { AMORTISING } else { threads * DENSE_BLOCK[0] as u64 };
                 let height = (task / row.max(1)).min(brief).max(busy).min(most);
-                Split::even(self.rows, self.rows.div_ceil(height.max(1)))
+                Split::even(self.rows, self.rows.div_ceil(height.max(1)).max(machine.cards()))
             }
         };
         if rows.widest() > most {

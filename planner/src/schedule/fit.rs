@@ -70,7 +70,9 @@ pub fn fit(
     }
 
     // Fewer slots overlap less, but a schedule that runs is better than none.
-    let sizer = Sizer { work, machine, given, width: panels.widest() as usize, residence };
+    let sharers =
+        if work.hops > 1 && panels.parts() >= machine.cards() { 1 } else { machine.cards() };
+    let sizer = Sizer { sharers, work, machine, given, width: panels.widest() as usize, residence };
     let staffed = Ring::staffed(machine);
     let rings = [staffed, Ring { slots: 2, readers: 1, writers: 1, ..staffed }];
     let (row_chunks, sweep, ring, resident) =
@@ -106,6 +108,8 @@ struct Sizer<'a> {
     /// Of the widest panel.
     width: usize,
     residence: Residence,
+    /// The cards that share the rows of a hop.
+    sharers: u64,
 }
 
 /// The number of row chunks, and what goes with it.
@@ -164,7 +168,8 @@ impl Sizer<'_> {
             }
             false => (total >> 20).min(8).max(total.div_ceil(self.task_bytes())),
         };
-        let preferred = preferred.max(1);
+        // Cards that share the rows take a chunk at a time.
+        let preferred = preferred.max(4 * self.sharers - 3);
         self.row_chunks(preferred..=total.div_ceil(LEAST_TASK).max(preferred), sized)
     }
 
@@ -205,7 +210,8 @@ impl Sizer<'_> {
                 .then_some((count, sweep, ring, resident))
         };
         let most = graph.segments.saturating_mul(self.sum_bytes()).div_ceil(LEAST_TASK);
-        self.row_chunks(1..=most.clamp(1, graph.segments.max(1)), sized)
+        let least = self.sharers.min(graph.segments.max(1));
+        self.row_chunks(least..=most.clamp(least, graph.segments.max(1)), sized)
     }
 
     /// The given count, or else the least in `free` that fits.
@@ -214,13 +220,12 @@ impl Sizer<'_> {
         free: std::ops::RangeInclusive<u64>,
         sized: impl Fn(u64) -> Option<Cutting>,
     ) -> Option<Cutting> {
-        let (rows, cards) =
-            (self.work.graph.rows.max(1), self.machine.gpu.map_or(1, |gpu| gpu.cards) as u64);
+        let rows = self.work.graph.rows.max(1);
         let (low, high) = match self.given.rows {
             Some(count) if count <= rows => (count, count),
             // The count is capped at the rows, unless long rows have to be cut too.
             Some(count) => (rows, count.min(*free.end()).max(rows)),
-            None => [free.start(), free.end()].map(|&count| count.max(cards.min(rows))).into(),
+            None => free.into_inner(),
         };
         sized(low).or_else(|| {
             sized(high)?;

@@ -247,7 +247,7 @@ impl Problem for Work {
         let mut counts =
             given.columns.map_or_else(|| panel_counts(self.width, line), |count| vec![count]);
         // Cards that take a panel each can keep it for all its hops. Those that share one cannot.
-        let cards = machine.gpu.map_or(1, |gpu| gpu.cards) as u64;
+        let cards = machine.cards();
         let is_wide = cards == 1 || self.hops > 1 && self.width >= cards * line;
         counts.retain(|&count| count >= cards || !is_wide || given.columns.is_some());
         let choices =

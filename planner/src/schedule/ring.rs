@@ -46,6 +46,11 @@ impl Machine {
         self.memory.saturating_sub(self.overhead())
     }
 
+    /// The devices that share the work.
+    pub(super) fn cards(&self) -> u64 {
+        self.gpu.map_or(1, |gpu| gpu.cards) as u64
+    }
+
     /// Fails unless [`spare`](Self::spare) is at least `bytes`.
     pub fn require(&self, bytes: u64) -> Result<(), Misfit> {
         let least = (bytes + self.overhead()).next_multiple_of(1 << 20);
