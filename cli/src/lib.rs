@@ -137,7 +137,7 @@ fn obey(command: Command, display: Display) -> Result<(), Failure> {
             return print(&spmill::info(reading.input(path), &budget.resources())?, json);
         }
         Command::Verify { path, reading, budget } => {
-            spmill::verify_input(reading.input(path.clone()), &budget.resources())?;
+            spmill::foreign::verify_input(reading.input(path.clone()), &budget.resources())?;
             return print(&format!("{}: ok", path.display()), false);
         }
         Command::Devices { json } => return print(&spmill::devices(), json),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use spmill_kernels::cpu::{Isa, convert};
-use spmill_matrix::{Block, BlockMut, Dtype, Shape, Split};
+use spmill_matrix::{Block, BlockMut, Dtype, Shape};
 use spmill_planner::schedule::{Demand, Place, Tile, Tiles};
 use spmill_storage::{Buffer, Site, Unit, Unwatched, checkpoint::Shelf, dense::Dense};
 
@@ -26,7 +26,7 @@ pub fn in_scratch(
     dtype: Dtype,
     site: Site<'_>,
 ) -> Result<Dense<'static>> {
-    let panels = Split::even(shape.columns(), shape.batch());
+    let panels = shape.panels();
     Ok(Dense::scratch(shelf.file(site)?, shape, dtype, panels))
 }
 

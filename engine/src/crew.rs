@@ -1,10 +1,8 @@
 //! The pipelines of a step, one for each device, and how they share its work.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    thread,
-};
+use std::{sync::Mutex, thread};
 
+use spmill_matrix::lock;
 use tracing::Span;
 
 use crate::{Error, ErrorKind, Result, pipeline::Pipeline};
@@ -27,24 +25,17 @@ impl<'a> Crew<'_, 'a> {
         let mut dealt: Vec<_> = self.0.iter_mut().zip(&mut items).collect();
         // It is emptied once any pipeline fails.
         let queue = Mutex::new(Some(items));
-        let rest = &|| queue.lock().unwrap_or_else(PoisonError::into_inner).as_mut()?.next();
+        let rest = &|| lock(&queue).as_mut()?.next();
         let run = &|(pipeline, first)| {
             let outcome = work(pipeline, &Share { first: Mutex::new(Some(first)), rest });
-            outcome.inspect_err(|_| *queue.lock().unwrap_or_else(PoisonError::into_inner) = None)
+            outcome.inspect_err(|_| *lock(&queue) = None)
         };
         let Some(own) = dealt.pop() else { return Ok(()) };
         if dealt.is_empty() {
             return run(own);
         }
         thread::scope(|scope| {
-            let start = |dealt| {
-                let (span, thread) =
-                    (Span::current(), thread::Builder::new().name("spmill-device".into()));
-                let started = thread.spawn_scoped(scope, move || span.in_scope(|| run(dealt)));
-                started.map_err(|e| {
-                    Error::new(ErrorKind::Memory, format!("cannot start a thread: {e}"))
-                })
-            };
+            let start = |dealt| start(scope, "spmill-device", move || run(dealt));
             let others = dealt.into_iter().map(start).collect::<Result<Vec<_>>>()?;
             others.into_iter().fold(run(own), |outcome, other| {
                 outcome.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -56,7 +47,7 @@ impl<'a> Crew<'_, 'a> {
 impl<T: Send> Share<'_, T> {
     /// Its items, each taken only when it is asked for.
     pub fn items(&self) -> impl Iterator<Item = Result<T>> + Send {
-        let first = self.first.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let first = lock(&self.first).take();
         first.into_iter().chain(std::iter::from_fn(self.rest))
     }
 
@@ -71,4 +62,15 @@ impl<T: Send> Share<'_, T> {
             tasks.into_iter().flatten().chain(failure)
         })
     }
+}
+
+/// Starts a thread that logs in the current span.
+pub fn start<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<thread::ScopedJoinHandle<'scope, T>> {
+    let (span, thread) = (Span::current(), thread::Builder::new().name(name.into()));
+    let started = thread.spawn_scoped(scope, move || span.in_scope(work));
+    started.map_err(|e| Error::new(ErrorKind::Memory, format!("cannot start a thread: {e}")))
 }

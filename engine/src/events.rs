@@ -3,12 +3,13 @@
 use std::{
     any::Any,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
+use spmill_matrix::lock;
 use spmill_storage::Unit;
 
 use crate::timing::Recorder;
@@ -99,15 +100,13 @@ impl spmill_storage::Progress for Monitor<'_> {
         self.recorder.begin_phase(phase);
         let progress =
             Progress { phase: phase.into(), done: 0, total, unit, elapsed: Duration::ZERO };
-        let mut current = self.phase.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = lock(&self.phase);
         self.tell(&Event::Progress(progress.clone()));
         *current = Some((progress, Instant::now()));
     }
 
     fn advance(&self, done: u64) -> spmill_storage::Result<()> {
-        if let Some((progress, began)) =
-            &mut *self.phase.lock().unwrap_or_else(PoisonError::into_inner)
-        {
+        if let Some((progress, began)) = &mut *lock(&self.phase) {
             progress.done += done;
             let ended = done > 0 && progress.done == progress.total;
             if ended || began.elapsed() >= progress.elapsed + INTERVAL {

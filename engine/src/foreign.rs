@@ -9,13 +9,13 @@ use spmill_planner::job::{self, Input, Job, Op, Operand, Role};
 pub use spmill_storage::dense::Strided;
 use spmill_storage::{Disk, dense::Dense};
 
-pub use crate::mappings::report_bus_errors;
 use crate::{
     DenseView, Error, Result, Run, SparseView,
     host::GUEST_BYTES,
     session::{self, Destination, Facts, Part, Room},
     system,
 };
+pub use crate::{inspect::verify_input, mappings::report_bus_errors};
 
 /// Makes room for a dense result, once its shape is known.
 pub trait Allocator: Send + Sync + 'static {

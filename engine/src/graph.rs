@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use spmill_matrix::{Codec, Csr, Dtype, Number, SEGMENT, SparseStats, with_element};
+use spmill_matrix::{
+    Codec, Csr, Dtype, Number, SEGMENT, SparseStats, try_first_where, with_element,
+};
 use spmill_planner::{cut::Cut, schedule};
 use spmill_storage::{File, Progress, Site, Store, StoreReader, StoreWriter, dense};
 
@@ -131,17 +133,10 @@ impl Graph<'_> {
     pub fn rows_with(&self, work: Range<u64>) -> Result<Range<u64>> {
         let mut reader = self.reader();
         let mut first_at = |goal: u64| {
-            let (mut rows, mut offset) = (0..self.stats().rows, [0]);
-            while !rows.is_empty() {
-                let middle = rows.start.midpoint(rows.end);
-                reader.offsets(middle, &mut offset)?;
-                rows = if middle + offset[0] < goal {
-                    middle + 1..rows.end
-                } else {
-                    rows.start..middle
-                };
-            }
-            Ok::<_, crate::Error>(rows.start)
+            try_first_where(0..self.stats().rows, |row| {
+                let mut offset = [0];
+                reader.offsets(row, &mut offset).map(|()| row + offset[0] >= goal)
+            })
         };
         Ok(first_at(work.start)?..first_at(work.end)?)
     }

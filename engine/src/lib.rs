@@ -25,6 +25,7 @@ mod calibrate;
 mod copy;
 mod crew;
 mod dense_product;
+mod devices;
 mod error;
 mod events;
 mod fetch;
@@ -55,11 +56,10 @@ use std::ops::Range;
 
 pub use borrowed::{DenseView, SparseView};
 pub use calibrate::{Calibration, calibrate};
+pub use devices::{CpuInfo, Devices, GpuInfo, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Canceller, Event, Progress};
-pub use inspect::{
-    CpuInfo, Devices, GpuInfo, Info, SparseInfo, devices, info, verify, verify_input,
-};
+pub use inspect::{Info, SparseInfo, info, verify};
 pub use owned::SparseMatrix;
 pub use padded::{PaddedIndex, padded_index, padded_index_select, padded_index_select_gradient};
 pub use plan::{plan_text, read_plan};

@@ -17,13 +17,15 @@ use std::{
 };
 
 use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded, select_biased};
+use spmill_matrix::lock;
 use spmill_planner::schedule::Ring;
 use spmill_storage::Progress;
-use tracing::{Span, debug_span};
+use tracing::debug_span;
 
 use crate::{
-    Error, ErrorKind, Result,
+    Error, Result,
     backend::{Backend, Call},
+    crew,
     slot::{Packer, Slot},
     timing::{Recorder, Track},
 };
@@ -195,7 +197,7 @@ impl Halt {
         }
         let _on_panic = OnPanic(self);
         if let Err(error) = stage() {
-            self.first_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+            lock(&self.first_error).get_or_insert(error);
             self.signal();
         }
     }
@@ -206,15 +208,11 @@ impl Halt {
         name: &str,
         stage: impl FnOnce() -> Result<()> + Send + 'scope,
     ) {
-        let span = Span::current();
-        let thread = thread::Builder::new().name(name.into());
-        let started = thread.spawn_scoped(scope, move || span.in_scope(|| self.guard(stage)));
-        let refused = |e| Error::new(ErrorKind::Memory, format!("cannot start a thread: {e}"));
-        self.guard(|| started.map(drop).map_err(refused));
+        self.guard(|| crew::start(scope, name, move || self.guard(stage)).map(drop));
     }
 
     fn signal(&self) {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner).take();
+        lock(&self.running).take();
     }
 
     fn outcome(self) -> Result<()> {

@@ -10,10 +10,12 @@ use crate::Dtype;
 /// A type that dense matrices are stored in. A boolean is a `u8`.
 pub trait Number: Pod + Send + Sync {
     /// The same value: exactly, but for an integer past 2⁵³.
+    #[doc(hidden)]
     fn widen(self) -> f64;
 
     /// The nearest value, rounded once. Every NaN becomes the same quiet, positive one. An integer
     /// type is given only values that it holds.
+    #[doc(hidden)]
     fn round_from(value: f64) -> Self;
 }
 

@@ -16,6 +16,12 @@ mod split;
 mod stats;
 mod tile;
 
+use std::{
+    convert::Infallible,
+    ops::Range,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
 pub use bytes::Bytes;
 pub use csr::{Csr, Offset, Offsets};
 pub use element::{Element, Number, Real};
@@ -41,13 +47,27 @@ pub const MAX_AXIS: u64 = u32::MAX as u64;
 pub const LINE: usize = 64;
 
 /// The first of `range` for which a rising predicate holds, or the range's end.
-pub fn first_where(range: std::ops::Range<u64>, holds: impl Fn(u64) -> bool) -> u64 {
+pub fn first_where(range: Range<u64>, holds: impl Fn(u64) -> bool) -> u64 {
+    let Ok(first) = try_first_where(range, |at| Ok::<_, Infallible>(holds(at)));
+    first
+}
+
+/// As [`first_where`], for a predicate that may fail.
+pub fn try_first_where<E>(
+    range: Range<u64>,
+    mut holds: impl FnMut(u64) -> Result<bool, E>,
+) -> Result<u64, E> {
     let (mut low, mut high) = (range.start, range.end);
     while low < high {
         let middle = low.midpoint(high);
-        (low, high) = if holds(middle) { (low, middle) } else { (middle + 1, high) };
+        (low, high) = if holds(middle)? { (low, middle) } else { (middle + 1, high) };
     }
-    low
+    Ok(low)
+}
+
+/// Locks a mutex even if a thread has panicked with it. That panic reaches the caller by itself.
+pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The accumulators that a row of `degree` entries takes: an empty row has one too.

@@ -59,25 +59,26 @@ macro_rules! named {
     };
 }
 
+// Programs may cast a variant to its number, so new ones go at the end.
 named! {
     /// The type of a matrix's values.
     Dtype as "type" {
         /// Half precision. It is computed in f32, and rounded when it is written.
         F16 = "f16" | "float16",
-        /// The upper half of an f32. It is computed in f32, and rounded when it is written.
-        Bf16 = "bf16" | "bfloat16",
         /// Single precision.
         F32 = "f32" | "float32",
         /// Double precision.
         F64 = "f64" | "float64",
+        /// A signed integer of 64 bits, and the type of an arg result.
+        I64 = "i64" | "int64",
+        /// The upper half of an f32. It is computed in f32, and rounded when it is written.
+        Bf16 = "bf16" | "bfloat16",
         /// A signed integer of 8 bits. Integers are computed in f32, unless f64 is asked for.
         I8 = "i8" | "int8",
         /// A signed integer of 16 bits.
         I16 = "i16" | "int16",
         /// A signed integer of 32 bits.
         I32 = "i32" | "int32",
-        /// A signed integer of 64 bits, and the type of an arg result.
-        I64 = "i64" | "int64",
         /// An unsigned integer of 8 bits.
         U8 = "u8" | "uint8",
         /// An unsigned integer of 16 bits.

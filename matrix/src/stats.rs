@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Dtype, segments};
+use crate::{Dtype, Split, segments};
 
 /// NumPy's limit, so that every result can be written as `.npy`.
 const MAX_AXES: usize = 64;
@@ -46,6 +46,11 @@ impl Shape {
     /// The number of matrices in the batch.
     pub fn batch(&self) -> u64 {
         self.0[..self.row_axis()].iter().product()
+    }
+
+    /// The panels that its columns lie in when it is in C order: one for each matrix of the batch.
+    pub fn panels(&self) -> Split {
+        Split::even(self.columns(), self.batch())
     }
 
     /// The columns of all the batch's matrices, side by side.

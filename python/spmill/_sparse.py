@@ -56,7 +56,7 @@ class Stored:
 
 
 class SparseMatrix:
-    """A sparse matrix, in memory or in a store, that never changes. `spmill.sparse` makes one."""
+    """A sparse matrix, in memory or in a store, that never changes. Only `spmill.sparse` makes one."""
 
     # NumPy leaves `array @ matrix` to us.
     __array_ufunc__ = None

@@ -23,6 +23,8 @@ fn the_python_package() {
     );
     let mut pytest = Command::new(python);
     pytest.args(["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", &format!("{root}/tests")]);
+    // Cargo's path for libraries leads to the stand-in driver, which would pass for a GPU.
+    pytest.env_remove("LD_LIBRARY_PATH");
     assert!(
         pytest.current_dir(&staged).env("PYTHONPATH", staged.path()).status().unwrap().success()
     );

@@ -117,9 +117,7 @@ impl<'a> Dense<'a> {
         let grid = |shape: &Shape| [shape.batch(), shape.rows(), shape.columns()];
         match grid(&shape) == grid(&self.shape) {
             true => Self { shape, ..self.clone() },
-            false => {
-                Self { panels: Split::even(shape.columns(), shape.batch()), shape, ..self.clone() }
-            }
+            false => Self { panels: shape.panels(), shape, ..self.clone() },
         }
     }
 
@@ -134,7 +132,7 @@ impl<'a> Dense<'a> {
     }
 
     fn in_c_order(backing: Backing<'a>, shape: Shape, dtype: Dtype) -> Self {
-        Self { backing, panels: Split::even(shape.columns(), shape.batch()), shape, dtype }
+        Self { backing, panels: shape.panels(), shape, dtype }
     }
 
     /// Its axes.

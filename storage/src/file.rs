@@ -120,12 +120,7 @@ impl File {
     pub fn room(&self) -> Result<Bytes> {
         let disk = rustix::fs::fstatvfs(&self.0.file)
             .map_err(Error::io("measure the disk of", self.path()))?;
-        // A file system that does not keep count has no size either.
-        Ok(Bytes(if disk.f_blocks == 0 {
-            u64::MAX
-        } else {
-            disk.f_bavail.saturating_mul(disk.f_frsize)
-        }))
+        Ok(Bytes(free_bytes(&disk)))
     }
 
     /// An error about its contents.
@@ -311,4 +306,9 @@ impl io::Write for Cursor {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The room on a file system. One that keeps no count has no limit either.
+pub fn free_bytes(disk: &rustix::fs::StatVfs) -> u64 {
+    if disk.f_blocks == 0 { u64::MAX } else { disk.f_bavail.saturating_mul(disk.f_frsize) }
 }

@@ -28,7 +28,7 @@ mod text;
 
 pub use buffer::{Buffer, reserve};
 pub use error::{Error, Result};
-pub use file::{Cursor, Disk, File, Window};
+pub use file::{Cursor, Disk, File, Window, free_bytes};
 pub use generate::{generate_graph, normal};
 pub use ids::{IdReader, IdWriter, Ids, Nodes};
 pub use output::{DenseFormat, EXPORTED, export, write_ids};

@@ -31,7 +31,7 @@ impl Staged {
     /// The same, with whatever an earlier run left in it.
     pub(crate) fn resume(disk: &Arc<Disk>, path: &Path) -> Result<Self> {
         let partial =
-            partial(disk, path).ok_or_else(|| Error::invalid(path, "name a file to write"))?;
+            Self::place(disk, path).ok_or_else(|| Error::invalid(path, "name a file to write"))?;
         // Renaming would replace the link or the device itself.
         if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
             return Err(Error::invalid(
@@ -48,6 +48,14 @@ impl Staged {
     /// The file to write. Messages call it by its final name.
     pub fn file(&self) -> &File {
         &self.file
+    }
+
+    /// Where the file that will be `path` is written. It is always the same, so that a run takes over
+    /// what a killed run left.
+    pub fn place(disk: &Disk, path: &Path) -> Option<PathBuf> {
+        let tag = disk.tag.get().map_or("", String::as_str);
+        let parts = [".".as_ref(), path.file_name()?, tag.as_ref(), ".part".as_ref()];
+        Some(path.with_file_name(OsString::from_iter(parts)))
     }
 
     /// Where it is until it is published.
@@ -69,6 +77,12 @@ impl Staged {
         sync_folder(folder_of(path))?;
         Ok(self.file.clone())
     }
+
+    /// The same, for a file of just these bytes.
+    pub fn publish_bytes(self, bytes: &[u8]) -> Result<()> {
+        self.file.write_at(0, bytes)?;
+        self.publish().map(drop)
+    }
 }
 
 impl Drop for Staged {
@@ -77,14 +91,6 @@ impl Drop for Staged {
             fs::remove_file(&self.partial).ok();
         }
     }
-}
-
-/// Where the file that will be `path` is written. It is always the same, so that a run takes over what
-/// a killed run left.
-fn partial(disk: &Disk, path: &Path) -> Option<PathBuf> {
-    let tag = disk.tag.get().map_or("", String::as_str);
-    let parts = [".".as_ref(), path.file_name()?, tag.as_ref(), ".part".as_ref()];
-    Some(path.with_file_name(OsString::from_iter(parts)))
 }
 
 pub(crate) fn sync_folder(folder: &Path) -> Result<()> {

@@ -87,12 +87,8 @@ impl Ledger {
         if let Some(record) = self.record(&result.sync()?) {
             let path = result.file().path();
             let is_shard = disk.tag.get().is_some();
-            let staged = Staged::begin(
-                disk,
-                &if is_shard { self.beside(path) } else { self.record_of(path) },
-            )?;
-            staged.file().write_at(0, &envelope::seal(MAGIC, VERSION, &record))?;
-            staged.publish()?;
+            let place = if is_shard { self.beside(path) } else { self.record_of(path) };
+            Staged::begin(disk, &place)?.publish_bytes(&envelope::seal(MAGIC, VERSION, &record))?;
         }
         result.publish()
     }

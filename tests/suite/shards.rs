@@ -229,6 +229,6 @@ fn explain_gives_one_workers_cost_and_the_file_systems() {
         assert!(own[key].as_f64().unwrap() < 0.6 * whole[key].as_f64().unwrap(), "{key}: {own}");
     }
     let (x, graph) = (512_000_000, 88_000_000);
-    assert_eq!(own["shared_bytes"], 4 * (x + graph) + 3 * x as u64);
+    assert_eq!(own["shared_bytes"], 4 * (x + graph) + 3 * x);
     assert!(whole["shared_bytes"].is_null() && own["joining_seconds"].as_f64().unwrap() > 0.0);
 }

@@ -2,12 +2,12 @@
 
 use std::{
     marker::PhantomData,
-    sync::{Mutex, OnceLock, PoisonError},
+    sync::{Mutex, OnceLock},
 };
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use spmill_kernels::cpu::{Isa, sparse::Room};
-use spmill_matrix::{Block, Real, Slab};
+use spmill_matrix::{Block, Real, Slab, lock};
 use spmill_planner::schedule::SlabSchedule;
 use spmill_storage::{Buffer, Progress, Unit, dense::Dense};
 
@@ -152,10 +152,6 @@ impl<'a> Sweep<'a> {
         let relay = Relay { graphs, scratch, pieces, make, keep, types: PhantomData };
         Pipeline::new(Box::new(Idle), self.schedule.ring, self.progress)?.run(&relay)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// With one writer, the pipeline stores its tasks in their order.

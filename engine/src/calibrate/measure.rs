@@ -39,7 +39,7 @@ const DEGREE: usize = 32;
 pub fn disk(folder: &Path) -> Result<[f64; 4]> {
     let measure = || -> io::Result<_> {
         let file = tempfile::tempfile_in(folder)?;
-        let free = fstatvfs(&file).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?;
+        let free = spmill_storage::free_bytes(&fstatvfs(&file)?);
         let most = MOST_WRITTEN.min(free / 4).min(system::free_memory() / 4).max(REQUEST as u64);
         // Some file systems would compress anything but noise.
         let mut noise = Vec::from_iter((0..REQUEST as u64 / 8).map(mix));

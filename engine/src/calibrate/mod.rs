@@ -50,8 +50,7 @@ pub fn calibrate(folder: impl AsRef<Path>) -> Result<Calibration> {
     let staged = Staged::begin(&Disk::new(None), &file)?;
     let calibration = Calibration { version: VERSION, link_measured, bytes_per_second, file };
     let text = serde_json::to_string_pretty(&calibration).expect("it is plain data") + "\n";
-    staged.file().write_at(0, text.as_bytes())?;
-    staged.publish()?;
+    staged.publish_bytes(text.as_bytes())?;
     Ok(calibration)
 }
 

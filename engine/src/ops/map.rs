@@ -1,9 +1,9 @@
 //! `map`, and the `add` and `mul` of dense operands, which are the shortest of expressions.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use spmill_kernels::cpu::Evaluator;
-use spmill_matrix::{Block, Dtype, Node, Shape};
+use spmill_matrix::{Block, Dtype, Node, Shape, lock};
 use spmill_planner::{
     expression::{Expression, Lowered},
     job::{Map, Operand},
@@ -135,7 +135,7 @@ impl Operation for Evaluation<'_> {
             });
             let blocks = blocks.collect::<Result<Vec<_>>>()?;
             let blocks: Vec<_> = blocks.iter().map(Block::view).collect();
-            let mut scratch = scratch.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut scratch = lock(&scratch);
             Evaluator { isa, team, formula, real }.evaluate(&blocks, out, &mut scratch);
             Ok(())
         })

@@ -80,7 +80,8 @@ pub struct StepReport {
     pub op: String,
     /// `cpu`, `cuda:N` or `cuda:N,M`.
     pub device: String,
-    /// For a product, `whole`, `panels` or `inner chunks`.
+    /// For a dense result, `whole`, `panels` or `inner chunks`; for a sparse one, `row sweep` or
+    /// `sorted terms`.
     pub schedule: Option<String>,
     /// Row blocks of the sparse operand.
     pub row_chunks: u64,

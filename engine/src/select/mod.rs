@@ -7,7 +7,7 @@ use std::ops::Range;
 
 pub use list::{count, each_number, mask_length};
 use route::Move;
-use spmill_matrix::{BlockMut, Bytes, Codec, Dtype, SEGMENT, first_where};
+use spmill_matrix::{BlockMut, Bytes, Codec, Dtype, SEGMENT, try_first_where};
 use spmill_storage::{Site, Sorter, StoreWriter, Unit, dense::Dense};
 
 use crate::{
@@ -31,14 +31,11 @@ pub struct Picks(pub RowValues);
 impl Picks {
     /// The places in the list of those that are among `rows`.
     pub fn within(&self, rows: Range<u64>) -> Result<Range<u64>> {
-        let failure = std::cell::Cell::new(None);
         let [start, end] = [rows.start, rows.end].map(|row| {
-            first_where(0..self.0.len(), |at| match self.0.get::<u32>(at..at + 1) {
-                Ok(id) => u64::from(id[0]) >= row,
-                Err(error) => failure.replace(Some(error)).is_none(),
-            })
+            let reaches = |at| self.0.get::<u32>(at..at + 1).map(|id| u64::from(id[0]) >= row);
+            try_first_where(0..self.0.len(), reaches)
         });
-        failure.take().map_or(Ok(start..end), Err)
+        Ok(start?..end?)
     }
 
     /// For each of `axis` rows, whether it is picked.

@@ -27,7 +27,7 @@ pub fn facts(input: &Input) -> Result<Option<Facts>> {
     let facts = match (input.nnz, shape, input.dtype) {
         (Some(nnz), shape, _) => sparse(input, nnz, shape).map(Facts::Sparse),
         (None, Some(shape), Some(dtype)) => Facts::Dense(DenseFacts::in_scratch(shape, dtype))
-            .through(&Operand::default().transpose(input.reading.transpose)),
+            .through(&Operand::new("").transpose(input.reading.transpose)),
         _ => {
             let error = Error::from(spmill_storage::Error::io("open", &input.path)(missing));
             return Err(error.advising("to do without it, give its `nnz`, or `shape` and `dtype`"));

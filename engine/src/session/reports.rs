@@ -66,6 +66,5 @@ fn begin(path: &Path, what: &str, usual: &str) -> Result<Staged> {
 }
 
 fn publish(staged: Staged, text: &str) -> Result<()> {
-    staged.file().write_at(0, text.as_bytes())?;
-    Ok(staged.publish().map(drop)?)
+    Ok(staged.publish_bytes(text.as_bytes())?)
 }

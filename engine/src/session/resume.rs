@@ -12,7 +12,7 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
-use spmill_matrix::{Shape, Split};
+use spmill_matrix::Shape;
 use spmill_storage::{
     File, Ids, Store,
     checkpoint::{Found, Journal, Shelf},
@@ -210,7 +210,7 @@ pub(super) fn dense_value(
 ) -> Option<Value<'static>> {
     let (shape, dtype) = (Shape::new(axes).ok()?, dtype.parse::<spmill_matrix::Dtype>().ok()?);
     let start = file.size().checked_sub(shape.count() * dtype.size() as u64)?;
-    let panels = Split::even(shape.columns(), shape.batch());
+    let panels = shape.panels();
     Some(Value::Dense {
         matrix: Dense::in_file(file, start, shape, dtype, panels),
         nominal: nominal.parse().ok()?,

@@ -5,7 +5,6 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsStr,
     fs,
     iter::Sum,
     ops::Add,
@@ -16,7 +15,7 @@ use std::{
 use spmill_matrix::Bytes;
 use spmill_planner::job::Op;
 use spmill_storage::{
-    DenseFormat, folder_of,
+    DenseFormat, Staged, folder_of, free_bytes,
     record::{Standing, resolved},
 };
 
@@ -142,7 +141,8 @@ impl Session<'_> {
             let files =
                 Vec::from_iter(step.files.iter().filter(|(path, _)| is_here(folder_of(path))));
             written = written + files.iter().map(|(_, size)| *size).sum();
-            held += files.iter().map(|(path, _)| taken(&draft_of(path))).sum::<u64>();
+            let drafts = files.iter().filter_map(|(path, _)| Staged::place(&self.disk, path));
+            held += drafts.map(|draft| taken(&draft)).sum::<u64>();
             let now = written + if has_scratch { step.scratch } else { Size::default() };
             peak.likely = peak.likely.max(now.likely.saturating_sub(held));
             peak.sure = peak.sure.max(now.sure.saturating_sub(held));
@@ -160,22 +160,16 @@ struct Volume {
 }
 
 impl Volume {
-    /// The one that a folder is on, or will be. One that keeps no count has no size either.
+    /// The one that a folder is on, or will be.
     fn of(folder: &Path) -> Option<Self> {
         let folder = resolved(folder);
         let (known, found) =
             folder.ancestors().find_map(|path| Some((path, fs::metadata(path).ok()?)))?;
-        let disk = rustix::fs::statvfs(known).ok().filter(|disk| disk.f_blocks > 0)?;
-        Some(Self { id: found.dev(), free: disk.f_bavail.saturating_mul(disk.f_frsize) })
+        Some(Self { id: found.dev(), free: free_bytes(&rustix::fs::statvfs(known).ok()?) })
     }
 }
 
 /// The room that a file takes, which its holes do not.
 fn taken(path: &Path) -> u64 {
     fs::symlink_metadata(path).map_or(0, |found| 512 * found.blocks())
-}
-
-fn draft_of(path: &Path) -> PathBuf {
-    let name = [OsStr::new("."), path.file_name().unwrap_or_default(), OsStr::new(".part")];
-    path.with_file_name(name.join(OsStr::new("")))
 }

@@ -25,6 +25,9 @@ use crate::{
     shard::Shard,
 };
 
+/// A shard's part of a result, after its first row and column.
+type Placed = ([u64; 2], Dense<'static>);
+
 /// One run's part in a shared job.
 pub struct Sharing {
     /// Whether it leaves its share of the next product to a later run.
@@ -202,13 +205,13 @@ impl<'a> Task<'_, 'a> {
         Ok(())
     }
 
-    /// The parts of each result, each with its first row and column.
+    /// The parts of each result.
     fn parts(
         &self,
         shelves: &[Shelf],
         whole: &Outline,
         axis: Axis,
-    ) -> Result<BTreeMap<Part, Vec<([u64; 2], Dense<'static>)>>> {
+    ) -> Result<BTreeMap<Part, Vec<Placed>>> {
         let parts_of = |(&part, facts): (&Part, &Facts)| {
             let Facts::Dense(facts) = facts else { unreachable!("only dense results are divided") };
             let (mut parts, mut start) = (Vec::new(), 0);

@@ -7,9 +7,11 @@ use std::{
 
 use spmill_matrix::{Dtype, Reduce, unknown};
 use spmill_planner::job::{Job, Keep, Op, Operand, Propagate, Role, Step};
-use spmill_storage::DenseFormat;
 
-use super::{Bindings, output::hop_extension};
+use super::{
+    Bindings,
+    output::{extension, hop_extension},
+};
 use crate::{Error, Result, algebra::Arrays, foreign::Allocator};
 
 /// More hops than this are surely a slip.
@@ -186,8 +188,8 @@ fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
         }
         return Ok(files);
     };
-    let (kept, extension) = (kept(op)?, hop_extension(step));
-    if let Some(folder) = step.output.as_ref().filter(|path| DenseFormat::of(path).is_ok()) {
+    let (kept, ending) = (kept(op)?, hop_extension(step));
+    if let Some(folder) = step.output.as_ref().filter(|path| extension(path) == "npy") {
         let problem = format!(
             "{} names a file, but hops go to a folder, as hop_1.npy and so on",
             folder.display()
@@ -196,7 +198,7 @@ fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
     }
     let file = |part| {
         let stem = if let Part::Hop(hop) = part { format!("hop_{hop}") } else { "sum".into() };
-        Some((part, step.output.as_ref()?.join(format!("{stem}.{extension}"))))
+        Some((part, step.output.as_ref()?.join(format!("{stem}.{ending}"))))
     };
     Ok(kept.into_iter().filter_map(file).collect())
 }

@@ -8,11 +8,12 @@ mod worker;
 
 use std::{
     ops::Range,
-    sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{LazyLock, Mutex, OnceLock},
     time::{Duration, Instant},
 };
 
 pub use lane::{Lane, Track};
+use spmill_matrix::lock;
 use spmill_planner::schedule::{Busy, Forecast};
 use spmill_storage::Progress;
 pub use timeline::Timeline;
@@ -168,8 +169,4 @@ impl Details {
             self.add(Track::Steps.into(), &step.name, began..now, 1.0);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

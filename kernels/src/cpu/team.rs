@@ -12,7 +12,7 @@ use std::{
     panic::{self, AssertUnwindSafe},
     process, ptr,
     sync::{
-        Arc, Mutex, OnceLock, PoisonError,
+        Arc, Mutex, OnceLock,
         atomic::{
             AtomicPtr, AtomicU64,
             Ordering::{AcqRel, Acquire, Relaxed, Release},
@@ -21,6 +21,8 @@ use std::{
     thread::{self, Thread},
     time::{Duration, Instant},
 };
+
+use spmill_matrix::lock;
 
 /// How long a thread stays awake with nothing to do. It yields its core meanwhile.
 const WAKEFUL: Duration = Duration::from_micros(200);
@@ -74,7 +76,7 @@ impl Team {
             return worker();
         }
         let helpers = self.helpers.get_or_init(|| Mutex::new(Helpers::hire(self.threads - 1)));
-        helpers.lock().unwrap_or_else(PoisonError::into_inner).round(&worker);
+        lock(helpers).round(&worker);
     }
 }
 
@@ -135,9 +137,7 @@ impl Helpers {
         round.take_part();
         board.state.fetch_and(!OPEN, Relaxed);
         board.wait_for(|state| state & AT_WORK == 0);
-        if let Some(payload) =
-            mem::take(&mut *round.panic.lock().unwrap_or_else(PoisonError::into_inner))
-        {
+        if let Some(payload) = mem::take(&mut *lock(&round.panic)) {
             panic::resume_unwind(payload);
         }
     }
@@ -153,7 +153,7 @@ impl Drop for Helpers {
 impl Round<'_> {
     fn take_part(&self) {
         if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(self.work)) {
-            self.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
+            lock(&self.panic).get_or_insert(payload);
         }
     }
 }

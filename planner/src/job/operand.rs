@@ -10,13 +10,11 @@ use super::setters;
 /// A value that a step reads: an input or an earlier step, by name, or one hop, as `name[2]`.
 ///
 /// It may be a view of that value: transposed, then with its loops changed, then scaled.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(remote = "Self")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Operand {
     from: String,
     /// Whether rows and columns change places.
-    #[serde(skip_serializing_if = "Not::not")]
     pub transpose: bool,
     /// How a sparse value is scaled.
     pub norm: Option<Norm>,
@@ -27,7 +25,7 @@ pub struct Operand {
 impl Operand {
     /// The value with this name, as it stands.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { from: name.into(), ..Self::default() }
+        Self { from: name.into(), transpose: false, norm: None, self_loops: None }
     }
 
     /// Makes rows and columns change places.
@@ -77,11 +75,22 @@ impl fmt::Display for Operand {
     }
 }
 
+/// An operand as a table, which only a view needs.
+#[derive(Serialize)]
+#[serde(remote = "Operand")]
+struct View {
+    from: String,
+    #[serde(skip_serializing_if = "Not::not")]
+    transpose: bool,
+    norm: Option<Norm>,
+    self_loops: Option<SelfLoops>,
+}
+
 impl Serialize for Operand {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match *self == Self::new(&self.from) {
             true => serializer.serialize_str(&self.from),
-            false => Self::serialize(self, serializer),
+            false => View::serialize(self, serializer),
         }
     }
 }

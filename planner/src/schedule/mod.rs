@@ -75,7 +75,7 @@ pub struct Work {
 pub struct Place {
     /// The type of its values.
     pub dtype: Dtype,
-    /// Whether it is the caller's memory, and not a file.
+    /// Whether it is in memory, and not in a file.
     pub in_memory: bool,
 }
 

@@ -48,7 +48,7 @@ impl Array {
     /// A file of nothing but values, in C order.
     pub fn raw(file: File, axes: &[u64], dtype: Dtype) -> Result<Self> {
         let (name, size) = (file.path().into(), file.size());
-        Self::plain(file, name, "raw values", axes.into(), dtype, 0).ending_at(size)
+        Self::plain(file, name, "array", axes.into(), dtype, 0).ending_at(size)
     }
 
     fn plain(
@@ -67,7 +67,7 @@ impl Array {
         let invalid = |problem: String| Error::invalid(&name, problem);
         let (format, size, mut stream) = match &member {
             Some(member) => (".npz member", member.size, member.stream(&file)),
-            None => (".npy array", file.size(), Box::new(file.reader(0)) as _),
+            None => ("array", file.size(), Box::new(file.reader(0)) as _),
         };
         let (Header { descr, fortran_order, shape: axes }, start) =
             Header::read(&mut stream).map_err(invalid)?;

@@ -87,8 +87,7 @@ pub fn publish(record: &mut Record, own: &Path, depot: &Path, disk: &Arc<Disk>) 
     }
     publish::sync_folder(depot)?;
     let staged = Staged::begin(disk, &manifest(depot, &record.subject))?;
-    staged.file().write_at(0, &record.checkpoint(false).0)?;
-    staged.publish().map(drop)
+    staged.publish_bytes(&record.checkpoint(false).0)
 }
 
 fn manifest(depot: &Path, shelf: &str) -> PathBuf {

@@ -3,10 +3,12 @@
 use std::{
     env, fs, io, mem,
     path::{Path, PathBuf},
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Condvar, Mutex, MutexGuard, Weak},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
+
+use spmill_matrix::lock;
 
 use super::{
     Shelf,
@@ -79,7 +81,7 @@ impl Journal {
     ) -> Result<(Self, Found)> {
         let record = Record { subject: job.into(), ..Record::default() };
         let mut state = State { record, ..State::default() };
-        state.lock = folder.is_dir().then(|| lock(&folder)).transpose()?;
+        state.lock = folder.is_dir().then(|| hold(&folder)).transpose()?;
         let found = match fs::read(folder.join(RECORD)).map(|bytes| Record::read(&bytes)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Found::Nothing,
             Err(error) => return Err(Error::io("read", &folder.join(RECORD))(error)),
@@ -142,7 +144,7 @@ impl Drop for Journal {
 
 impl Shared {
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// The state, once the folder is this run's.
@@ -151,7 +153,7 @@ impl Shared {
         if state.thread.is_none() && !state.ended {
             if state.lock.is_none() {
                 fs::create_dir_all(&self.folder).map_err(Error::io("make", &self.folder))?;
-                state.lock = Some(lock(&self.folder)?);
+                state.lock = Some(hold(&self.folder)?);
             }
             self.sweep(&state);
             let (shared, thread) =
@@ -207,7 +209,7 @@ impl Shared {
 
     /// The order is: data, its sync, the record, its sync, its name, and last what it replaces.
     pub fn checkpoint(&self, syncs: bool) -> Result<()> {
-        let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut written = lock(&self.written);
         let mut state = self.state();
         let (bytes, files) = state.record.checkpoint(syncs);
         let doomed = state.record.doomed.len();
@@ -218,9 +220,7 @@ impl Shared {
             }
         }
         if bytes != *written {
-            let staged = Staged::begin(&Disk::new(None), &self.folder.join(RECORD))?;
-            staged.file().write_at(0, &bytes)?;
-            staged.publish()?;
+            Staged::begin(&Disk::new(None), &self.folder.join(RECORD))?.publish_bytes(&bytes)?;
             *written = bytes;
         }
         let mut state = self.state();
@@ -258,7 +258,7 @@ impl Shared {
     }
 }
 
-fn lock(folder: &Path) -> Result<fs::File> {
+fn hold(folder: &Path) -> Result<fs::File> {
     let held = publish::lock(&folder.join(LOCK)).map_err(Error::io("lock", folder))?;
     held.ok_or_else(|| Error::Busy { path: folder.into() })
 }

@@ -6,8 +6,10 @@ use std::{
     marker::PhantomData,
     ops::Range,
     ptr::NonNull,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
+
+use spmill_matrix::lock;
 
 use crate::Buffer;
 
@@ -44,7 +46,7 @@ impl<'a> Lent<'a> {
     /// Panics if the range is outside the slice, or conflicts with a live claim.
     pub fn claim<const WRITE: bool>(self: &Arc<Self>, range: Range<usize>) -> Claim<'a, WRITE> {
         assert!(range.start <= range.end && range.end <= self.bytes.len(), "outside the slice");
-        let mut claims = self.claims.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut claims = lock(&self.claims);
         let conflicts = |(other, written): &(Range<usize>, bool)| {
             (WRITE || *written) && other.start < range.end && range.start < other.end
         };
@@ -83,7 +85,7 @@ impl AsMut<[u8]> for Claim<'_, true> {
 
 impl<const WRITE: bool> Drop for Claim<'_, WRITE> {
     fn drop(&mut self) {
-        let mut claims = self.lent.claims.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut claims = lock(&self.lent.claims);
         if let Some(index) = claims.iter().position(|claim| *claim == (self.range.clone(), WRITE)) {
             claims.swap_remove(index);
         }

@@ -2,10 +2,11 @@
 
 use std::{
     ops::Range,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
 };
 
 use rustix::fs::{Advice, fadvise};
+use spmill_matrix::lock;
 
 use super::File;
 use crate::{
@@ -25,7 +26,7 @@ pub(super) struct Kept {
 
 impl Kept {
     fn coverage(&self) -> MutexGuard<'_, Coverage> {
-        self.coverage.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.coverage)
     }
 
     /// Has `write` write those of the bytes that are not there.

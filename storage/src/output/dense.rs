@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use spmill_matrix::{Dtype, Shape, Split};
+use spmill_matrix::{Dtype, Shape};
 
 use super::{buffered, csv, text};
 use crate::{
@@ -86,7 +86,7 @@ impl DenseFormat {
             _ => return Ok(None),
         };
         to.write_at(0, &header)?;
-        let (start, panels) = (header.len() as u64, Split::even(shape.columns(), shape.batch()));
+        let (start, panels) = (header.len() as u64, shape.panels());
         Ok(Some(Dense::in_file(to.clone(), start, shape.clone(), dtype, panels)))
     }
 

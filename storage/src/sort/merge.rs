@@ -7,6 +7,8 @@
 
 use std::{mem, ops::Range};
 
+use spmill_matrix::try_first_where;
+
 use super::{
     Record,
     radix::{self, Side},
@@ -101,14 +103,8 @@ impl Runs {
     fn tails<R: Record>(&self, group: Range<u64>, least: u64) -> Result<Vec<Range<u64>>> {
         let tail = |start: u64| {
             let end = group.end.min(start + self.run);
-            let mut open = start..if least == 0 { start } else { end };
-            while !open.is_empty() {
-                match open.start.midpoint(open.end) {
-                    middle if self.key::<R>(middle)? < least => open.start = middle + 1,
-                    middle => open.end = middle,
-                }
-            }
-            Ok(open.start..end)
+            let open = start..if least == 0 { start } else { end };
+            Ok(try_first_where(open, |at| self.key::<R>(at).map(|key| key >= least))?..end)
         };
         group.clone().step_by(self.run as usize).map(tail).collect()
     }

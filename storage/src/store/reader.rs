@@ -112,9 +112,9 @@ impl StoreReader {
         if weights.is_empty() {
             return Ok(());
         }
+        assert_eq!(dtype, dtype.real(), "weights are f32 or f64");
         assert_eq!(weights.len(), columns.len() * dtype.size(), "room for each weight");
         let convert: Option<Convert> = match (stats.weights, dtype) {
-            (_, Dtype::F16 | Dtype::I64) => panic!("weights are f32 or f64, not {dtype}"),
             (Some(Dtype::F64), Dtype::F32) => Some(narrow),
             (Some(Dtype::F32), Dtype::F64) => Some(widen),
             (Some(_), _) => None,
