@@ -1,5 +1,5 @@
-//! Multiplies sparse matrices that fit neither GPU memory nor RAM, within a stated budget, and with
-//! the same bits on every device.
+//! Multiplies sparse matrices that fit neither GPU memory nor RAM, within a stated budget. A sparse
+//! product has the same bits on every device.
 //!
 //! A [`Job`] is data: named inputs, and [`Step`]s. It can be built in code or [read from a
 //! plan](read_plan). A [`Run`] executes it, blocking or [on tokio](Run::spawn), on files or on the

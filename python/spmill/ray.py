@@ -63,11 +63,14 @@ def run(plan: str | os.PathLike[str] | Mapping[str, Any], shards: int, *, retrie
             given = (text, os.getcwd(), bool(options.get("overwrite")), prepares)
             tasks = [task.remote(*given, f"{index}/{shards}") for index in indices]
             try:
-                return list(ray.get(tasks))
-            except BaseException:
-                for each in tasks:
+                # If one fails, the others go on: their parts are kept, and cancelling a task just as it
+                # ends can abort this process.
+                ray.wait(tasks, num_returns=len(tasks))
+            except KeyboardInterrupt:
+                for each in ray.wait(tasks, num_returns=len(tasks), timeout=0)[1]:
                     ray.cancel(each)
                 raise
+            return list(ray.get(tasks))
 
         # One task does what is not divided, such as importing, and says which shards are wanted next.
         reports = stage([0], True)

@@ -38,6 +38,8 @@ def in_a_process(function):
     # Without this file, Ray asks the clouds' metadata services where it is, even if it reports nothing.
     Path("ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     quiet = {"HOME": os.getcwd(), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # With reports off, it still sends word that they are off, unless it has nowhere to send it.
+    quiet["RAY_USAGE_STATS_REPORT_URL"] = ""
     subprocess.run([sys.executable, __file__, function.__name__], env=os.environ | quiet, check=True, timeout=600)
     for name in ("hop_2.npy", "mean.npy"):
         assert Path("out", name).read_bytes() == Path("alone", name).read_bytes()

@@ -205,6 +205,7 @@ fn overwrite_replaces_a_result_and_keeps_the_other_shards_parts() {
     trial.call("--shard 0/2", None).fails(&["--overwrite"]);
     trial.call("--shard 0/2 --overwrite", None).succeeds();
     assert!(trial.results() == old);
+    trial.call("--shard 0/2 --dtype f64", None).fails(&["--overwrite"]);
     shard(&trial, "1/2 --overwrite");
     assert_complete(&trial);
 }
@@ -228,7 +229,7 @@ fn explain_gives_one_workers_cost_and_the_file_systems() {
     for key in ["seconds", "bytes_written", "peak_memory_bytes"] {
         assert!(own[key].as_f64().unwrap() < 0.6 * whole[key].as_f64().unwrap(), "{key}: {own}");
     }
-    let (x, graph) = (512_000_000, 88_000_000);
+    let (x, graph) = (512_000_000_u64, 88_000_000);
     assert_eq!(own["shared_bytes"], 4 * (x + graph) + 3 * x);
     assert!(whole["shared_bytes"].is_null() && own["joining_seconds"].as_f64().unwrap() > 0.0);
 }

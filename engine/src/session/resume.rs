@@ -44,7 +44,7 @@ impl Session<'_> {
     pub(super) fn open_journal(
         &mut self,
         outputs: &[PathBuf],
-        afresh: bool,
+        overwrite: bool,
     ) -> Result<(Option<Journal>, bool)> {
         let first = match outputs.first().filter(|_| !self.borrows) {
             Some(first) => first,
@@ -56,9 +56,13 @@ impl Session<'_> {
             }
         };
         let identity = claim::identity(self.job, &self.inputs)?;
+        self.ledger.job = Some(identity.clone());
+        let afresh = overwrite && self.shard.is_none();
         let (journal, found) = match self.shard {
             None => Journal::open(&self.disk, self.ledger.journal_of(first), &identity, afresh)?,
             Some(shard) => {
+                // Joining clears away other jobs' parts, which a run that is refused must not do.
+                claim::free(outputs, &self.ledger, overwrite)?;
                 let depot = self.depot(shard, first, &identity)?;
                 self.shard_journal(shard, first, &identity)
                     .inspect(|(journal, _)| journal.join(depot))?
@@ -78,7 +82,7 @@ impl Session<'_> {
             Found::Nothing => None,
         };
         note.iter().filter(|_| !afresh).for_each(|note: &String| self.progress.note(note));
-        (self.shelf, self.ledger.job) = (journal.shelf(), Some(identity));
+        self.shelf = journal.shelf();
         Ok((Some(journal), found == Found::Ours))
     }
 

@@ -16,7 +16,7 @@ impl Session<'_> {
     pub(super) fn complete(&mut self, overwrite: bool) -> Result<Report> {
         let (outputs, shard) = (self.outputs(), self.shard);
         let mut sharing = shard.map(|_| Sharing::new(self.prepares));
-        let (journal, resumed) = self.open_journal(&outputs, overwrite && shard.is_none())?;
+        let (journal, resumed) = self.open_journal(&outputs, overwrite)?;
         let mut outcome = self.take_steps(&outputs, journal.as_ref(), sharing.as_mut(), overwrite);
         let mut missing = sharing.and_then(|sharing| sharing.missing);
         // Other shards may have finished the job meanwhile, and deleted what this one was using.
