@@ -87,7 +87,7 @@ fn pairs_are_edges_only_where_a_graph_is_expected() {
     assert!(outcome.err.contains("a row of sources"));
     assert_eq!(sandbox.array("y.npy").values, [1.0, 1.0, 0.0, 0.0]);
     assert!(sandbox.run("info p.npy").out.contains("sparse (array of edges)"));
-    assert!(sandbox.run("info p.npy --kind dense").out.contains("dense (.npy array)"));
+    assert!(sandbox.run("info p.npy --kind dense").out.contains("dense (array)"));
 }
 
 #[test]

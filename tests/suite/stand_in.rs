@@ -75,7 +75,9 @@ fn any_driver_call_may_fail_and_the_old_result_stays() {
 fn hops_stay_on_the_card_and_use_every_stream() {
     let sandbox = sandbox();
     let job = "propagate g.spm x.npy -o out --hops 4 --keep last --row-chunks 8 --device cuda --streams 3 --report r.json";
-    sandbox.spmill(job).on_stand_in(5).env("FAKE_CUDA_LOG", "log.json").succeeds();
+    // The stand-in is so slow that hops would be worth saving.
+    let call = sandbox.spmill(job).on_stand_in(5).env("SPMILL_CHECKPOINT_SECONDS", 3600);
+    call.env("FAKE_CUDA_LOG", "log.json").succeeds();
     let log = |key: &str| sandbox.json("log.json")[key].as_u64().unwrap();
     let one_hop = 300 * 8 * 4;
     assert!((one_hop..2 * one_hop).contains(&log("bytes_downloaded")));

@@ -95,14 +95,15 @@ impl Hops<'_> {
             None => (Operand::Stored(Strip::of(&self.x, columns), x_scales), None, Shelf::NONE),
         };
         let keeps = product.shelf.keeps() && leg.last > leg.after() + 1;
+        let wait = product.shelf.fixed_wait();
         let mut pace =
-            keeps.then(|| Pace::new(saves.bytes(columns), work, schedule, &shop.machine));
+            keeps.then(|| Pace::new(saves.bytes(columns), wait, work, schedule, &shop.machine));
 
         for number in leg.after() + 1..=leg.last {
             let _span = tracing::info_span!("hop", number, ?columns).entered();
             let (is_final, part) = (number == work.hops, Part::Hop(number as u32));
             let is_due =
-                |pace: &Pace| saves.must(number, columns) || pace.is_due(leg.last - number + 1);
+                |pace: &Pace| saves.is_begun(number, columns) || pace.is_due(leg.last - number + 1);
             let due = number < leg.last && pace.as_ref().is_some_and(is_due);
             let saved = due.then(|| saves.open(number, columns, shop.site)).transpose()?;
             let next = match (&saved, relays.get((number as usize - 1) % 2), &operand) {

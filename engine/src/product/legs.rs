@@ -85,10 +85,9 @@ impl<'w> Saves<'w> {
         rows * (columns.end - columns.start) * self.work.real().size() as u64
     }
 
-    /// Whether a hop is saved whatever that costs: it is begun, or everything is.
-    pub fn must(&self, number: u64, columns: &Range<u64>) -> bool {
-        self.shelf.is_eager()
-            || self.shelf_of(number, columns).noted::<(u64, Range<u64>)>().is_some()
+    /// Whether an earlier run began to save a hop, which is then saved whatever that costs.
+    pub fn is_begun(&self, number: u64, columns: &Range<u64>) -> bool {
+        self.shelf_of(number, columns).noted::<(u64, Range<u64>)>().is_some()
     }
 
     fn shelf_of(&self, number: u64, columns: &Range<u64>) -> Shelf {

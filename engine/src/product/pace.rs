@@ -3,7 +3,7 @@
 //! A leg may spend a share of its time on saves. That sets their number, and they are spread evenly,
 //! since its end keeps everything anyway.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use spmill_planner::schedule::{Machine, Schedule, Work};
 
@@ -22,11 +22,19 @@ pub struct Pace {
     ended: Option<Instant>,
     safe: Instant,
     saves: f64,
+    /// A time between saves that the user has fixed, whatever they cost.
+    wait: Option<Duration>,
 }
 
 impl Pace {
     /// For a leg whose hop takes `bytes` to save.
-    pub fn new(bytes: u64, work: &Work, schedule: &Schedule, machine: &Machine) -> Self {
+    pub fn new(
+        bytes: u64,
+        wait: Option<Duration>,
+        work: &Work,
+        schedule: &Schedule,
+        machine: &Machine,
+    ) -> Self {
         // A hop that goes to scratch anyway only needs new pages, and on the disk not even those.
         let extra = match schedule.resident.panels {
             2 => 1.0,
@@ -38,11 +46,14 @@ impl Pace {
             schedule.forecast.seconds / (work.hops * schedule.panels.parts()) as f64,
             Instant::now(),
         );
-        Self { cost, hop, began, ended: None, safe: began, saves: 0.0 }
+        Self { cost, hop, began, ended: None, safe: began, saves: 0.0, wait }
     }
 
     /// Whether to save the next hop, of the `left` that the leg still has.
     pub fn is_due(&self, left: u64) -> bool {
+        if let Some(wait) = self.wait {
+            return self.safe.elapsed() >= wait;
+        }
         let whole = self.began.elapsed().as_secs_f64() + self.hop * left as f64;
         self.fits(whole, self.safe.elapsed().as_secs_f64())
     }
@@ -72,8 +83,10 @@ mod tests {
     /// Of `hops` that take a second each, those that are saved at this `cost`.
     fn saved(hops: u32, cost: f64) -> Vec<u32> {
         let now = Instant::now();
-        let (mut pace, mut last) =
-            (Pace { cost, hop: 1.0, began: now, ended: None, safe: now, saves: 0.0 }, 0);
+        let (mut pace, mut last) = (
+            Pace { cost, hop: 1.0, began: now, ended: None, safe: now, saves: 0.0, wait: None },
+            0,
+        );
         let is_saved = |&hop: &u32| {
             let due = pace.fits(hops.into(), (hop - 1 - last).into());
             (pace.saves, last) = (pace.saves + f64::from(due), if due { hop } else { last });

@@ -53,7 +53,7 @@ pub(super) struct Shared {
     /// The last checkpoint that was written. Holding it is the turn to write the next.
     written: Mutex<Vec<u8>>,
     /// A fixed time between checkpoints. With none at all, every write is followed by a synced one.
-    wait: Option<Duration>,
+    pub wait: Option<Duration>,
 }
 
 #[derive(Debug, Default)]

@@ -7,6 +7,7 @@ use std::{
     fmt, fs,
     path::{self, Path},
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -43,6 +44,11 @@ impl Shelf {
     /// Whether a checkpoint follows every write, so that all that can be kept should be.
     pub fn is_eager(&self) -> bool {
         self.journal.upgrade().is_some_and(|journal| journal.is_eager())
+    }
+
+    /// The time between checkpoints, where the user has fixed it.
+    pub fn fixed_wait(&self) -> Option<Duration> {
+        self.journal.upgrade()?.wait
     }
 
     /// The checkpoints so far. Work whose state is costly to write down does that when this changes.
