@@ -68,7 +68,13 @@ LONG = {
 
 @pytest.mark.parametrize("job", LONG)
 def test_ctrl_c_raises_within_a_second_and_a_terminal_shows_progress(job):
-    code = f"{GRAPH}\ntry: {LONG[job]}\nexcept KeyboardInterrupt: print((a @ x).shape)"
+    # A process that a shell starts in the background is born ignoring the signal.
+    code = f"""{GRAPH}
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try: {LONG[job]}
+except KeyboardInterrupt: print((a @ x).shape)
+"""
     screen, terminal = pty.openpty()
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=terminal, text=True) as child:
         os.close(terminal)
@@ -76,8 +82,11 @@ def test_ctrl_c_raises_within_a_second_and_a_terminal_shows_progress(job):
         while b"%" not in shown:
             shown += os.read(screen, 200)
         child.send_signal(signal.SIGINT)
-        # The limit is loose: it is there to end the test, on however busy a machine.
-        assert child.communicate(timeout=20)[0] == "(100000, 64)\n"
+        try:
+            # The limit is loose: it is there to end the test, on however busy a machine.
+            assert child.communicate(timeout=20)[0] == "(100000, 64)\n"
+        finally:
+            child.kill()
     os.close(screen)
 
 
