@@ -122,6 +122,20 @@ fn together_and_each_twice_at_once() {
 }
 
 #[test]
+fn they_may_all_report_to_one_file() {
+    let told = "--report r.json --trace t.json --picture p.svg";
+    let mut trial = Trial::new(sandbox(), HOPS);
+    trial.job = format!("{HOPS} {told} --shard 0/2");
+    let mut stopped = trial.stopped_at(10);
+    for (index, complete) in [(0, false), (1, true)] {
+        trial.sandbox.run(&format!("{HOPS} {told} --shard {index}/2"));
+        assert_eq!(trial.sandbox.json("r.json")["complete"], complete);
+    }
+    assert!(trial.results() == trial.right);
+    stopped.kill().and_then(|()| stopped.wait()).unwrap();
+}
+
+#[test]
 fn a_plan_advances_a_stage_at_a_time() {
     let trial = Trial::new(sandbox(), "run plan.toml");
     trial.reset();

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use spmill_storage::{Disk, Staged};
 
-use super::{Session, claim, output::extension};
+use super::{Session, claim, output::extension, sharing::under_free_tag};
 use crate::{
-    Error, ErrorKind, Report, Result, picture,
+    Error, ErrorKind, Report, Result, Shard, picture,
     timing::{Details, Timeline, Trace},
 };
 
@@ -29,9 +29,9 @@ impl Session<'_> {
         let (outputs, recorder) = (self.outputs(), self.recorder);
         let wanted = [&report, &trace, &picture].into_iter().flatten();
         claim::distinct(outputs.iter().chain(wanted).map(PathBuf::as_path), self.job)?;
-        let json = report.map(|path| begin(&path, "report", "json")).transpose()?;
-        let trace = trace.map(|path| begin(&path, "trace", "json")).transpose()?;
-        let svg = picture.map(|path| begin(&path, "picture", "svg")).transpose()?;
+        let json = report.map(|path| begin(&path, "report", "json", self.shard)).transpose()?;
+        let trace = trace.map(|path| begin(&path, "trace", "json", self.shard)).transpose()?;
+        let svg = picture.map(|path| begin(&path, "picture", "svg", self.shard)).transpose()?;
         if trace.is_some() || svg.is_some() {
             recorder.record_to(Details {
                 trace: trace.as_ref().map(|staged| Trace::new(staged.file())),
@@ -57,12 +57,18 @@ impl Session<'_> {
     }
 }
 
-fn begin(path: &Path, what: &str, usual: &str) -> Result<Staged> {
+/// Shards may all be given one path, which then tells of the last to end.
+fn begin(path: &Path, what: &str, usual: &str, shard: Option<Shard>) -> Result<Staged> {
     if path.is_file() && extension(path) != usual {
         let problem = format!("is in the way; a {what} replaces only a file named .{usual}");
         return Err(Error::new(ErrorKind::Exists, format!("{} {problem}", path.display())));
     }
-    Ok(Staged::begin(&Disk::new(None), path)?)
+    let Some(shard) = shard else { return Ok(Staged::begin(&Disk::new(None), path)?) };
+    under_free_tag(shard, |tag| {
+        let disk = Disk::new(None);
+        disk.tag_drafts(tag);
+        Staged::begin(&disk, path)
+    })
 }
 
 fn publish(staged: Staged, text: &str) -> Result<()> {

@@ -52,6 +52,17 @@ impl Sharing {
     }
 }
 
+/// Calls `take` with each of a shard's tags, until it finds one that no twin of this run holds.
+pub fn under_free_tag<T>(
+    shard: Shard,
+    take: impl Fn(&str) -> spmill_storage::Result<T>,
+) -> Result<T> {
+    let free = (0..)
+        .map(|twin| take(&format!("{}of{}-{twin}", shard.index(), shard.count())))
+        .find(|taken| !matches!(taken, Err(spmill_storage::Error::Busy { .. })));
+    Ok(free.expect("only so many runs can hold locks")?)
+}
+
 impl Session<'_> {
     /// Opens a journal that no other run has, though it be of the same shard.
     pub(super) fn shard_journal(
@@ -60,16 +71,13 @@ impl Session<'_> {
         first: &Path,
         identity: &str,
     ) -> Result<(Journal, Found)> {
-        for twin in 0.. {
-            let tag = format!("{}of{}-{twin}", shard.index(), shard.count());
+        under_free_tag(shard, |tag| {
             let folder = self.ledger.journal_of(first).with_extension(format!("{tag}.work"));
-            let opened = Journal::open(&self.disk, folder, identity, false);
-            match opened.and_then(|(journal, found)| journal.begin().map(|()| (journal, found))) {
-                Err(spmill_storage::Error::Busy { .. }) => {}
-                opened => return Ok(opened.inspect(|_| self.disk.tag_drafts(&tag))?),
-            }
-        }
-        unreachable!("only so many runs can hold locks")
+            let (journal, found) = Journal::open(&self.disk, folder, identity, false)?;
+            journal.begin()?;
+            self.disk.tag_drafts(tag);
+            Ok((journal, found))
+        })
     }
 
     /// The folder in which the shards of this job meet. Those of any other with the same output go.
