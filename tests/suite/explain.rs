@@ -158,6 +158,19 @@ fn a_run_names_its_bottleneck() {
     }
 }
 
+#[test]
+fn more_memory_is_advised_only_where_it_is_short() {
+    let sandbox = Sandbox::new();
+    sandbox.write("sgc.toml", PAPERS);
+    let advises_memory = |options| {
+        let report =
+            json(sandbox.spmill(&format!("explain sgc.toml --device cpu --json {options}")));
+        report["bottleneck"]["advice"] == "a larger --memory"
+    };
+    assert!(advises_memory("--memory 4GiB"));
+    assert!(!advises_memory("--memory 1TiB --col-chunks 16"));
+}
+
 /// The names of each lane's slices, none of which may overlap.
 fn lanes(trace: &Value) -> BTreeMap<&str, Vec<&str>> {
     let events = trace["traceEvents"].as_array().unwrap();

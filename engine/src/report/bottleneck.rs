@@ -25,13 +25,16 @@ pub struct Bottleneck {
 #[derive(Clone, Copy)]
 pub struct Circumstances {
     pub has_idle_cores: bool,
+    /// Whether the job took so much of its budget that more might change its course.
+    pub is_cramped: bool,
     /// Whether the parsing is mostly the printing of results.
     pub prints: bool,
 }
 
 impl Bottleneck {
     pub(crate) fn of(report: &Report, circumstances: Circumstances) -> Option<Self> {
-        let (busy, Circumstances { has_idle_cores, prints }) = (report.busy_seconds, circumstances);
+        let Circumstances { has_idle_cores, is_cramped, prints } = circumstances;
+        let busy = report.busy_seconds;
         let longest = report.steps.iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
         let (on_gpu, is_product) = (longest.device != "cpu", longest.schedule.is_some());
         let is_cut = is_product && longest.col_chunks.max(longest.inner_chunks) > 1;
@@ -44,10 +47,11 @@ impl Bottleneck {
         let advice = match resource {
             "parsing" if prints => "an output in .npy or .spm",
             "parsing" | "kernel" if has_idle_cores && !on_gpu => "more --threads",
-            "parsing" if longest.op == "convert" => "a larger --memory",
+            "parsing" if longest.op == "convert" && is_cramped => "a larger --memory",
+            "parsing" if longest.op == "convert" => "more cores for --threads",
             "parsing" => "inputs in .npy and .spm, which `spmill export` and `import` make once",
             _ if is_cut && on_gpu => "a larger --device-memory",
-            _ if is_cut => "a larger --memory",
+            _ if is_cut && is_cramped => "a larger --memory",
             "disk" if busy.write > busy.read => "a faster disk, or a narrower --dtype",
             "disk" => "a larger --page-cache, or a faster disk",
             "link" => "a narrower --dtype",

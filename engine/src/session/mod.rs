@@ -204,9 +204,12 @@ impl<'a> Session<'a> {
     /// With what a run and a forecast say alike.
     fn concluded(&self, report: Report, prints: bool) -> Report {
         let has_idle_cores = self.host.cpu.team.threads() < system::cores();
-        let bottleneck = Bottleneck::of(&report, Circumstances { has_idle_cores, prints });
+        let budget_bytes = self.host.budget();
+        let is_cramped = report.peak_memory_bytes > budget_bytes / 4;
+        let circumstances = Circumstances { has_idle_cores, is_cramped, prints };
+        let bottleneck = Bottleneck::of(&report, circumstances);
         Report {
-            budget_bytes: self.host.budget(),
+            budget_bytes,
             bottleneck: bottleneck.filter(|_| !report.up_to_date),
             calibrated: calibrate::rates().is_some(),
             ..report
