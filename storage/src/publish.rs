@@ -83,6 +83,11 @@ impl Staged {
         self.file.write_at(0, bytes)?;
         self.publish().map(drop)
     }
+
+    /// Deletes the file, though a journal look after it. Whoever has it open can still read it.
+    pub(crate) fn discard(mut self) {
+        self.stays = false;
+    }
 }
 
 impl Drop for Staged {

@@ -3,6 +3,7 @@
 //!
 //! Each result has a small record. The record is published *before* the result takes its name, and
 //! describes the synced file, so at no moment does a job fail to recognise a result of its own.
+//! For that, such a result stays even if it is made again: a record vouches for only one file.
 
 use std::{
     ffi::OsStr,
@@ -14,7 +15,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Disk, Error, File, Result, Staged, envelope, fingerprint, folder_of};
+use crate::{Disk, Error, Result, Staged, envelope, fingerprint, folder_of};
 
 const MAGIC: &[u8; 8] = b"spmilljb";
 const VERSION: u32 = 1;
@@ -62,6 +63,8 @@ pub struct Ledger {
     pub job: Option<String>,
     /// Where records go, if not beside each result.
     pub folder: Option<PathBuf>,
+    /// Whether the job replaces even its own results.
+    pub afresh: bool,
 }
 
 impl Ledger {
@@ -82,15 +85,27 @@ impl Ledger {
         Ok(if ours { Standing::Ours } else { Standing::Foreign })
     }
 
-    /// Records a complete result as this job's, and gives it its name.
-    pub fn publish(&self, disk: &Arc<Disk>, result: Staged) -> Result<File> {
+    /// Gives complete results their names, but for those that the job has published before.
+    pub fn publish(&self, disk: &Arc<Disk>, results: Vec<Staged>) -> Result<()> {
+        let mut new = Vec::new();
+        for result in results {
+            match self.standing(result.file().path())? {
+                Standing::Ours if !self.afresh => result.discard(),
+                _ => new.push(result),
+            }
+        }
+        new.into_iter().try_for_each(|result| self.enter(disk, result))
+    }
+
+    /// Records a result as this job's, and gives it its name.
+    fn enter(&self, disk: &Arc<Disk>, result: Staged) -> Result<()> {
         if let Some(record) = self.record(&result.sync()?) {
             let path = result.file().path();
             let is_shard = disk.tag.get().is_some();
             let place = if is_shard { self.beside(path) } else { self.record_of(path) };
             Staged::begin(disk, &place)?.publish_bytes(&envelope::seal(MAGIC, VERSION, &record))?;
         }
-        result.publish()
+        result.publish().map(drop)
     }
 
     fn record(&self, result: &fs::Metadata) -> Option<Record> {

@@ -158,6 +158,24 @@ fn a_fault_under_overwrite_leaves_the_old_result_or_the_new() {
 }
 
 #[test]
+fn a_result_that_is_made_again_stays_the_jobs_own() {
+    let trial = Trial::new(sandbox(), "propagate g.spm x.npy -o out --hops 2");
+    let changed = || fs::metadata(trial.sandbox.path("out/hop_1.npy")).unwrap().modified().unwrap();
+    let first = changed();
+    for call in 0.. {
+        fs::remove_file(trial.sandbox.path("out/hop_2.npy")).unwrap();
+        let outcome = trial.call("", Some(("kill", call))).outcome();
+        trial.finish(trial.call("", None), &format!("a kill at call {call}"));
+        if outcome.status == Some(0) {
+            break;
+        }
+    }
+    assert_eq!(changed(), first);
+    trial.finish(trial.call("--overwrite", None), "--overwrite");
+    assert_ne!(changed(), first);
+}
+
+#[test]
 fn any_cuda_call_may_fail_and_the_job_resumes() {
     let job = "propagate g.spm x.npy -o out --hops 2 --keep last";
     let trial = Trial::new(sandbox(), &format!("{job} --row-chunks 2 --col-chunks 2 --streams 1"));

@@ -162,9 +162,7 @@ impl<'a> Drafts<'a> {
         if !self.files.is_empty() {
             self.shelf.checkpoint()?;
         }
-        self.files
-            .into_iter()
-            .try_for_each(|staged| ledger.publish(site.disk, staged).map(drop))?;
+        ledger.publish(site.disk, self.files)?;
         self.shelf.on("drafts").clear();
         Ok(self.values)
     }

@@ -134,7 +134,7 @@ impl<'a> Session<'a> {
             }
         }
         steps.iter_mut().for_each(|wired| output::follow_bf16(wired, &values));
-        let ledger = Ledger { job: None, folder: job.resources.scratch.clone() };
+        let ledger = Ledger { job: None, folder: job.resources.scratch.clone(), afresh: false };
         let beside_output =
             steps.iter().flat_map(Wired::files).next().map(|path| ledger.home(path));
         let scratch = beside_output.or_else(|| ledger.folder.clone()).unwrap_or_else(env::temp_dir);

@@ -56,8 +56,9 @@ impl Session<'_> {
             }
         };
         let identity = claim::identity(self.job, &self.inputs)?;
-        self.ledger.job = Some(identity.clone());
+        // A shard that started afresh would undo the work of the others.
         let afresh = overwrite && self.shard.is_none();
+        (self.ledger.job, self.ledger.afresh) = (Some(identity.clone()), afresh);
         let (journal, found) = match self.shard {
             None => Journal::open(&self.disk, self.ledger.journal_of(first), &identity, afresh)?,
             Some(shard) => {
@@ -95,11 +96,10 @@ impl Session<'_> {
     }
 
     /// Says of each step whether it has to run, and takes up what those need of the others.
-    pub(super) fn outstanding(&mut self, afresh: bool) -> Result<Vec<bool>> {
+    pub(super) fn outstanding(&mut self) -> Result<Vec<bool>> {
         let (mut outstanding, mut needed) = (vec![true; self.steps.len()], BTreeSet::new());
-        for (index, wired) in
-            self.steps.iter().enumerate().rev().filter(|_| self.shelf.keeps() && !afresh)
-        {
+        let may_be_done = self.shelf.keeps() && !self.ledger.afresh;
+        for (index, wired) in self.steps.iter().enumerate().rev().filter(|_| may_be_done) {
             let first_used = |key: &&Key| {
                 self.steps[..index].iter().flat_map(Wired::keys).all(|used| used != *key)
             };

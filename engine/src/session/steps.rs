@@ -66,8 +66,7 @@ impl Session<'_> {
         if self.shelf.keeps() && foreseen.seconds > SHORT_SECONDS || self.shelf.is_eager() {
             (self.small, self.host.reserved) = (0, 0);
         }
-        // A shard that started afresh would undo the work of the others.
-        let outstanding = self.outstanding(overwrite && sharing.is_none())?;
+        let outstanding = self.outstanding()?;
         let up_to_date = !outstanding.contains(&true);
         if !up_to_date {
             self.check_room(&foreseen)?;
