@@ -102,6 +102,8 @@ fn one_product_reads_the_graph_once_and_wide_hops_stay_on_their_cards() {
     let sandbox = sandbox();
     let traffic = |job: &str, device: &str| {
         let call = sandbox.spmill(&format!("{job} --overwrite --report r.json --device {device}"));
+        // A run that is slow enough would download a hop to save it.
+        let call = call.env("SPMILL_CHECKPOINT_SECONDS", 3600);
         call.on_stand_in(1).env("FAKE_CUDA_MEMORY", "4000000,4000000").succeeds();
         ["bytes_uploaded", "bytes_downloaded"]
             .map(|key| sandbox.json("r.json")[key].as_u64().unwrap())
