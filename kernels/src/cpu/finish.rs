@@ -91,6 +91,9 @@ impl<'a, X: Source> Finisher<'a, X> {
         let scratch: &mut [X::Real] = bytemuck::cast_slice_mut(scratch);
         let (step, streamer) = (scratch.len() / sum_len, Streamer);
         let is_sum = reduce == Reduce::Sum && self.factors.are_none();
+        let row_bytes = width * size_of::<X::Real>();
+        // Intel's processors write short rows faster through the cache than past it.
+        outputs.far_out &= !self.isa.intel || row_bytes > 4 * LINE;
 
         for first in share.clone().step_by(step) {
             let rows = first..share.end.min(first + step);
@@ -102,8 +105,7 @@ impl<'a, X: Source> Finisher<'a, X> {
             // one must then be streamed from the registers, which pays only if they fill whole lines:
             // by themselves or, in one strip, with the next row.
             let streams = |out: &BlockMut<'_>| {
-                let (address, row_bytes) =
-                    (out.bytes().as_ptr().addr(), width * size_of::<X::Real>());
+                let address = out.bytes().as_ptr().addr();
                 let whole_lines = row_bytes.is_multiple_of(LINE)
                     && address.is_multiple_of(if row_bytes <= 4 * LINE { 16 } else { LINE });
                 outputs.far_out && is_sum && whole_lines && (first > 0 || seam.resumed == 0)

@@ -56,6 +56,10 @@ const CACHED_BYTES: usize = 512 << 10;
 /// One larger than this comes from far enough away to be requested into the second cache.
 const NEAR_BYTES: usize = 2 << 20;
 
+/// On Intel's processors, asking into the first cache is up to 1.5 times as fast, and about as fast
+/// from memory. The second wins only for a strip of one line, from an operand larger than this.
+const INTEL_NEAR_BYTES: usize = 16 << 20;
+
 /// How many entries ahead rows are requested: into the first cache, and into the second.
 const NEAR_AHEAD: usize = 12;
 const FAR_AHEAD: usize = 32;
@@ -173,8 +177,10 @@ impl<'a, X: Source> Gather<'a, X> {
         let (zero, one) = (V::splat(simd, Real::ZERO), <X::Real>::ONE);
         let sign = if self.arithmetic.reduce == Reduce::Min { -one } else { one };
         let narrow = const { N * V::LANES * size_of::<X>() <= LINE };
-        let (far, near) = (size_of_val(x) > NEAR_BYTES, narrow || size_of_val(x) > CACHED_BYTES);
-        let ahead = if far || narrow { FAR_AHEAD } else { NEAR_AHEAD };
+        let (intel, bytes) = (self.isa.intel, size_of_val(x));
+        let far = if intel { narrow && bytes > INTEL_NEAR_BYTES } else { bytes > NEAR_BYTES };
+        let near = narrow || bytes > CACHED_BYTES;
+        let ahead = if far || (narrow && !intel) { FAR_AHEAD } else { NEAR_AHEAD };
         let sum_span = len + if F::TRACKS { width } else { 0 };
         assert!(weights.is_empty() || weights.len() == columns.len());
         assert!(!ROWS || runs.starts.len() * sum_len <= sums.len());

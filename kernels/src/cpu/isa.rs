@@ -1,12 +1,24 @@
 //! The choice of vector instructions, at run time.
 
+use std::sync::LazyLock;
+
 use fearless_simd::Level;
+
+/// Asked once: in a virtual machine, the question traps to the host.
+static INTEL: LazyLock<bool> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu";
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+});
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub struct Isa {
     name: &'static str,
     pub(super) level: Level,
+    /// Whether this is Intel's, whose caches want other hints than the rest.
+    pub(super) intel: bool,
 }
 
 impl Isa {
@@ -21,7 +33,8 @@ impl Isa {
         ];
         #[cfg(not(target_arch = "x86_64"))]
         let found = [(if cfg!(target_arch = "aarch64") { "neon" } else { "plain" }, Some(level))];
-        found.into_iter().filter_map(|(name, level)| Some(Self { name, level: level? })).collect()
+        let isa = |(name, level): (_, Option<_>)| Some(Self { name, level: level?, intel: *INTEL });
+        found.into_iter().filter_map(isa).collect()
     }
 
     /// Its name, in lower case.
