@@ -60,7 +60,8 @@ const NEAR_BYTES: usize = 2 << 20;
 /// from memory. The second wins only for a strip of one line, from an operand larger than this.
 const INTEL_NEAR_BYTES: usize = 16 << 20;
 
-/// How many entries ahead rows are requested: into the first cache, and into the second.
+/// How many entries ahead rows are requested: into the first cache, and into the second. Except on
+/// Intel's processors, a strip of one line takes the longer distance into either.
 const NEAR_AHEAD: usize = 12;
 const FAR_AHEAD: usize = 32;
 
