@@ -10,12 +10,19 @@ pub(crate) struct Crew {
     pool: OnceLock<Option<ThreadPool>>,
 }
 
-/// Work whose result is still to come.
+/// Work whose result is still to come. Dropping it waits for the work too, so that a write which is under
+/// way when a job stops is in the job's last checkpoint, and cannot land during the next run.
 pub(crate) struct Started<T>(mpsc::Receiver<T>);
 
 impl<T> Started<T> {
     pub fn wait(self) -> T {
         self.0.recv().expect("work that is started is finished")
+    }
+}
+
+impl<T> Drop for Started<T> {
+    fn drop(&mut self) {
+        self.0.recv().ok();
     }
 }
 
@@ -82,5 +89,24 @@ impl Crew {
     fn pool(&self) -> Option<&ThreadPool> {
         let start = || ThreadPoolBuilder::new().num_threads(self.threads).build().ok();
         self.pool.get_or_init(|| (self.threads > 1).then(start).flatten()).as_ref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{sync::Arc, thread, time::Duration};
+
+    use super::*;
+
+    #[test]
+    fn started_work_is_over_once_its_handle_is_dropped() {
+        let (crew, is_over) = (Crew::new(2), Arc::new(OnceLock::new()));
+        let flag = is_over.clone();
+        drop(crew.start(move || {
+            // The pause gives a drop that does not wait its chance to be caught.
+            thread::sleep(Duration::from_millis(20));
+            flag.set(())
+        }));
+        assert!(is_over.get().is_some());
     }
 }

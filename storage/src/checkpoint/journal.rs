@@ -100,6 +100,16 @@ impl Journal {
         Ok((Self(Arc::new(Shared { disk, folder, state, ended, written, wait })), found))
     }
 
+    /// Fixes the time between checkpoints, as `SPMILL_CHECKPOINT_SECONDS` does.
+    ///
+    /// # Panics
+    /// If the journal has been used.
+    #[doc(hidden)]
+    pub fn with_wait(mut self, wait: Duration) -> Self {
+        Arc::get_mut(&mut self.0).expect("the journal is not in use yet").wait = Some(wait);
+        self
+    }
+
     /// Lets it find what other journals have [shared](Shelf::share) in `folder`, and share there too.
     pub fn join(&self, folder: PathBuf) {
         self.0.state().depot = Some(Depot::read(folder));

@@ -22,10 +22,10 @@ pub type Means = (u64, usize);
 /// The checkpoints in a whole run.
 const ROUNDS: u64 = 24;
 
-/// An empty checkpoint. A journal that finds one takes the next on demand, and not by the clock.
+/// An empty checkpoint. A journal that finds one takes the next on demand.
 static FIRST: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
-    let journal = open(folder.path());
+    let journal = open(folder.path()).with_wait(Duration::from_millis(1));
     journal.begin().unwrap();
     while journal.shelf().rounds() == 0 {
         thread::sleep(Duration::from_millis(10));
@@ -108,7 +108,8 @@ impl<W: Fn(Site<'_>) -> Result<Vec<u8>>> Job<W> {
     /// Runs it up to `stop`. If it ends, which must be as it did at first, says what that took.
     #[track_caller]
     pub fn run(&self, means: Means, stop: Reports) -> Option<Reports> {
-        let journal = open(self.folder.path());
+        // Only the watcher takes checkpoints, so that the clock has no say in what is kept.
+        let journal = open(self.folder.path()).with_wait(Duration::MAX);
         let (result, reports) = self.attempt(journal.shelf(), means, stop)?;
         let start = String::from_utf8_lossy(&result[..result.len().min(200)]);
         assert!(result == self.clean, "{start}");
