@@ -18,6 +18,8 @@ use std::{
 
 use rustix::fs::{Advice, fadvise};
 
+use crate::error::is_unsupported;
+
 /// How much of an uncached file may be on its way to the disk before its writer waits.
 const WRITE_BACK_DEPTH: u64 = 16 << 20;
 
@@ -162,8 +164,8 @@ fn sync_range(file: &fs::File, range: &Range<u64>, flags: libc::c_uint) -> io::R
     let failed =
         unsafe { libc::sync_file_range(file.as_raw_fd(), range.start as _, len as _, flags) } != 0;
     match failed.then(io::Error::last_os_error) {
-        // Some sandboxes lack the call. The final sync then does all the work.
-        Some(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
+        // Some sandboxes and file systems lack the call. The final sync then does all the work.
+        Some(error) if !is_unsupported(&error) => Err(error),
         _ => Ok(()),
     }
 }

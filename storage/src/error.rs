@@ -54,3 +54,11 @@ impl Error {
         }
     }
 }
+
+/// Whether an error from a well-formed call means that the file system does not offer that call.
+pub(crate) fn is_unsupported(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EINVAL | libc::ENODEV | libc::ENOSYS | libc::EOPNOTSUPP)
+    )
+}

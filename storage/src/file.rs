@@ -1,10 +1,11 @@
 //! Files that are read and written by position, and through mapped windows.
 
 mod kept;
+mod window;
 
 use std::{
     fs, io,
-    ops::{Deref, Range},
+    ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{
@@ -13,9 +14,9 @@ use std::{
     },
 };
 
-use memmap2::{Advice, Mmap, MmapOptions};
 use spmill_matrix::Bytes;
 
+pub use self::window::Window;
 use crate::{Error, Result, cache::Share, dense::TRANSIT};
 
 /// One job's use of storage.
@@ -138,32 +139,6 @@ impl File {
         Ok(())
     }
 
-    /// Maps `range` and brings it in. All of it counts as resident until the window is dropped.
-    pub fn window(&self, range: Range<u64>) -> Result<Window> {
-        let range = self.within(range)?;
-        let len = range.end - range.start;
-        // SAFETY: a mapping is sound while nobody changes its bytes. Our own files are written
-        // before they are mapped, and for inputs that is the documented duty of the caller. Indices
-        // are copied out before they are checked, so a breach can spoil values but not memory.
-        #[allow(unsafe_code)]
-        let map =
-            unsafe { MmapOptions::new().offset(range.start).len(len as usize).map(&self.0.file) };
-        let map = map.map_err(Error::io("map", self.path()))?;
-        if len > 0 {
-            // Left to itself, the system reads around each fault, and what is not cached is wasted.
-            if !self.0.cache.is_cached() {
-                map.advise(Advice::Random).ok();
-            }
-            self.0.cache.before_read(&self.0.file, &range);
-            // Where this advice is unknown (before Linux 5.14), pages come in as they are touched.
-            map.advise(Advice::PopulateRead)
-                .or_else(|e| if e.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(e) })
-                .map_err(Error::io("read", self.path()))?;
-        }
-        self.0.disk.read.fetch_add(len, Relaxed);
-        Ok(Window { map, _release: Release(self.clone(), range) })
-    }
-
     /// Writes `bytes` at `at`. A kept file takes only those that it does not have yet.
     pub fn write_at(&self, at: u64, bytes: &[u8]) -> Result<()> {
         match self.0.kept.get() {
@@ -249,32 +224,6 @@ impl File {
     /// Records the file's growth, and claims page cache for it while there is any.
     fn grow_to(&self, end: u64) {
         self.0.cache.claim(&self.0.file, end.saturating_sub(self.0.len.fetch_max(end, Relaxed)));
-    }
-}
-
-/// A mapped part of a file.
-#[derive(Debug)]
-pub struct Window {
-    map: Mmap,
-    /// Declared second, because mapped pages cannot be dropped.
-    _release: Release,
-}
-
-#[derive(Debug)]
-struct Release(File, Range<u64>);
-
-impl Drop for Release {
-    fn drop(&mut self) {
-        let Self(File(open), range) = self;
-        open.cache.after_read(&open.file, range);
-    }
-}
-
-impl Deref for Window {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.map
     }
 }
 

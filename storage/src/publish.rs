@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Disk, Error, File, Result};
+use crate::{Disk, Error, File, Result, error::is_unsupported};
 
 /// A file that will bear a name once it is complete. Dropped before that, it leaves nothing.
 #[derive(Debug)]
@@ -98,8 +98,15 @@ impl Drop for Staged {
     }
 }
 
+/// Makes the names in a folder durable, where that can be done. Some file systems, such as CIFS, cannot
+/// sync a folder, and none can sync one that we may write but not read.
 pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
-    fs::File::open(folder).and_then(|open| open.sync_all()).map_err(Error::io("sync", folder))
+    match fs::File::open(folder).and_then(|open| open.sync_all()) {
+        Err(error) if is_unsupported(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
+            Ok(())
+        }
+        outcome => outcome.map_err(Error::io("sync", folder)),
+    }
 }
 
 /// Opens or makes a file, unless another run has it. No other will, until it is closed.

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `FAKE_DISK` | A folder for its own use, on the program's file system. `calls` in it gets the count. |
 //! | `FAKE_DISK_FAULT` | A kind of fault and the number of its call, from 0, as in `power 17` |
+//! | `FAKE_DISK_LACKS` | What the file system does not offer, with commas between: `folder-sync`, `range-sync` or `mapping` |
 //!
 //! | Kind | What happens |
 //! |---|---|
@@ -28,7 +29,7 @@ use std::{
     sync::{LazyLock, Mutex},
 };
 
-use libc::{AT_FDCWD, EIO, ENOMEM, ENOSPC, syscall};
+use libc::{AT_FDCWD, EINVAL, EIO, ENODEV, ENOMEM, ENOSPC, syscall};
 use unsynced::Unsynced;
 
 struct Disk {
@@ -110,6 +111,18 @@ fn whole(errno: c_int, real: impl Fn() -> c_long, note: impl FnOnce(&mut Unsynce
     })
 }
 
+/// Whether the file system is said not to offer a feature.
+fn lacks(feature: &str) -> bool {
+    env::var("FAKE_DISK_LACKS").is_ok_and(|lacked| lacked.split(',').any(|each| each == feature))
+}
+
+/// Fails a call without counting it.
+fn refuse(errno: c_int) -> c_long {
+    // SAFETY: `errno` is this thread's.
+    unsafe { *libc::__errno_location() = errno };
+    -1
+}
+
 unsafe fn path<'a>(text: *const c_char) -> &'a Path {
     // SAFETY: the caller's.
     OsStr::from_bytes(unsafe { CStr::from_ptr(text) }.to_bytes()).as_ref()
@@ -142,6 +155,9 @@ interpose! {
     }
 
     fn fsync(fd: c_int) -> c_int {
+        if lacks("folder-sync") && Path::new(&format!("/proc/self/fd/{fd}")).is_dir() {
+            return refuse(EINVAL) as c_int;
+        }
         call(EIO, || 0, |unsynced, fails| {
             unsynced.sync(fd, fails);
             0
@@ -153,6 +169,9 @@ interpose! {
     }
 
     fn sync_file_range(fd: c_int, _at: i64, _len: i64, _flags: c_uint) -> c_int {
+        if lacks("range-sync") {
+            return refuse(EINVAL) as c_int;
+        }
         call(EIO, || 0, |unsynced, fails| {
             if fails {
                 unsynced.sync(fd, true);
@@ -172,6 +191,9 @@ interpose! {
 
     fn mmap64(at: *mut c_void, len: usize, access: c_int, flags: c_int, fd: c_int, offset: i64) -> *mut c_void {
         let real = || syscall(libc::SYS_mmap, at, len, access as c_long, flags as c_long, fd as c_long, offset);
+        if fd != -1 && flags & libc::MAP_SHARED != 0 && lacks("mapping") {
+            return refuse(ENODEV) as *mut c_void;
+        }
         let is_slot = fd == -1 && flags & libc::MAP_STACK == 0 && len >= 128 << 10;
         if is_slot { whole(ENOMEM, real, |_| {}) } else { real() }
     }
