@@ -61,6 +61,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             .init();
     }
     spmill::foreign::report_bus_errors();
+    spmill::foreign::claim_process();
     // Each kept hop is an open file until its step ends.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();

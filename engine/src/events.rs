@@ -95,7 +95,7 @@ impl spmill_storage::Progress for Monitor<'_> {
     fn begin(&self, phase: &str, total: u64, unit: Unit) {
         tracing::info!("{phase}");
         if self.is_frugal && total >= LONG_PHASE {
-            crate::mappings::shed_code();
+            crate::frugal::shed_code();
         }
         self.recorder.begin_phase(phase);
         let progress =

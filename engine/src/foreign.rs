@@ -15,7 +15,9 @@ use crate::{
     session::{self, Destination, Facts, Part, Room},
     system,
 };
-pub use crate::{inspect::verify_input, mappings::report_bus_errors};
+pub use crate::{
+    frugal::claim_process, inspect::verify_input, mappings::report_bus_errors, system::prefer_disk,
+};
 
 /// Makes room for a dense result, once its shape is known.
 pub trait Allocator: Send + Sync + 'static {

@@ -1,6 +1,6 @@
 //! What a file holds, and whether it is sound.
 
-use std::{env, fmt, path::Path};
+use std::{fmt, path::Path};
 
 use serde::Serialize;
 use spmill_matrix::{Bytes, Codec, Dtype};
@@ -12,9 +12,10 @@ use spmill_storage::{
 };
 
 use crate::{
-    Result,
+    Result, frugal,
     host::Host,
     session::{self, Facts, Value},
+    system,
 };
 
 /// What a file holds.
@@ -72,8 +73,11 @@ pub fn verify_input(input: impl Into<Input>, resources: &Resources) -> Result<()
 fn inspect(input: &Input, resources: &Resources, thorough: bool) -> Result<Info> {
     let (disk, host) = (Disk::new(resources.page_cache), Host::new(resources)?);
     host.require_floor()?;
+    if host.budget() <= frugal::SMALL_BUDGET {
+        frugal::economise();
+    }
     let (machine, scratch) =
-        (host.machine(), resources.scratch.clone().unwrap_or_else(env::temp_dir));
+        (host.machine(), resources.scratch.clone().unwrap_or_else(system::temporary_folder));
     let (memory, threads) = (Bytes(machine.spare()), machine.threads);
     let site = Site {
         disk: &disk,

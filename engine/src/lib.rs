@@ -31,6 +31,7 @@ mod events;
 mod fetch;
 #[doc(hidden)]
 pub mod foreign;
+mod frugal;
 mod graph;
 mod host;
 mod inspect;

@@ -9,27 +9,16 @@ use std::{
     mem,
     ops::Range,
     ptr,
-    sync::{LazyLock, Mutex},
+    sync::Mutex,
 };
 
 /// The addresses and the path of the file that is mapped at `address`.
-fn file_at(address: usize) -> Option<(Range<usize>, String)> {
+pub fn file_at(address: usize) -> Option<(Range<usize>, String)> {
     String::from_utf8_lossy(&fs::read("/proc/self/maps").ok()?).lines().find_map(|line| {
         let (start, end) = line.split_once(' ')?.0.split_once('-')?;
         let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
         range.contains(&address).then_some((range, line[line.find('/')?..].into()))
     })
-}
-
-/// Unmaps our own code, which comes back as it is run. The system maps up to 2 MiB around each page
-/// that is touched, so that of earlier phases would otherwise take much of a small budget.
-pub fn shed_code() {
-    static CODE: LazyLock<Option<(Range<usize>, String)>> =
-        LazyLock::new(|| file_at(shed_code as *const () as usize));
-    if let Some((code, _)) = &*CODE {
-        // SAFETY: the pages are a file's and are never written, so they come back as they were.
-        unsafe { libc::madvise(code.start as *mut c_void, code.len(), libc::MADV_DONTNEED) };
-    }
 }
 
 /// A mapped file that is cut short, or whose disk fails, raises `SIGBUS` where it is next touched. This

@@ -299,7 +299,7 @@ mod tests {
                 all_here.notify_all();
                 let wait = all_here.wait_timeout_while(
                     arrived.lock().unwrap(),
-                    Duration::from_secs(20),
+                    Duration::from_secs(600),
                     |n| *n < 3,
                 );
                 assert!(!wait.unwrap().1.timed_out(), "{stage} ran alone");

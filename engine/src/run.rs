@@ -6,19 +6,18 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use spmill_matrix::{Bytes, Dtype, Element, Real};
+use spmill_matrix::{Dtype, Element, Real};
 use spmill_planner::job::{Job, Operand};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{
     Canceller, DenseView, Error, ErrorKind, Event, Report, Result, Shard, SparseMatrix, SparseView,
     events::Monitor,
+    frugal,
     graph::Graph,
+    host,
     session::{Bindings, Destination, Occasion, Reports, Room, Session, Value},
 };
-
-/// A job on files keeps little of its code resident under this budget.
-const FRUGAL: Bytes = Bytes::mib(512);
 
 /// One run of a [`Job`].
 ///
@@ -40,9 +39,9 @@ impl<'a> Run<'a> {
     /// A run of `job`.
     pub fn new(job: Job) -> Self {
         let mut monitor = Monitor::default();
-        monitor.is_frugal =
+        let has_files =
             !job.inputs.is_empty() || job.steps.iter().any(|step| step.output.is_some());
-        monitor.is_frugal &= job.resources.memory.is_some_and(|budget| budget <= FRUGAL);
+        monitor.is_frugal = has_files && host::budget(&job.resources) <= frugal::SMALL_BUDGET;
         Self {
             job,
             bindings: Bindings::default(),
@@ -158,6 +157,9 @@ impl<'a> Run<'a> {
         occasion: Occasion,
         work: impl FnOnce(Session<'_>) -> Result<Report>,
     ) -> Result<Report> {
+        if self.monitor.is_frugal {
+            frugal::economise();
+        }
         Session::new(&self.job, self.bindings, &self.monitor, occasion)
             .and_then(|session| session.reporting(self.reports, work))
             .map_err(|error| error.in_plan(&self.job))

@@ -1,16 +1,21 @@
 //! What the operating system says of cores and memory. Asking takes longer than a small product
 //! does, so answers are kept for a moment.
 
+mod cgroup;
+mod tmpfs;
+
 use std::{
     cell::Cell,
     fs,
     num::NonZero,
+    path::Path,
     sync::OnceLock,
     thread::{self, LocalKey},
     time::{Duration, Instant},
 };
 
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::System;
+pub use tmpfs::{is_in_memory, prefer_disk, temporary_folder};
 
 /// How long an answer stands.
 const MOMENT: Duration = Duration::from_secs(1);
@@ -39,14 +44,8 @@ pub fn free_memory() -> u64 {
     recent(&FREE, MOMENT, || {
         let Ok(mut system) = System::new() else { return 0 };
         system.refresh_memory();
-        let container = sysinfo::get_current_pid().ok().and_then(|pid| {
-            let nothing = ProcessRefreshKind::nothing().without_tasks();
-            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
-            system.process(pid)?.cgroup_limits()
-        });
-        let limit =
-            container.map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-        system.available_memory().min(limit)
+        let in_container = cgroup::free_memory(Path::new("/"));
+        system.available_memory().min(in_container.unwrap_or(u64::MAX))
     })
 }
 

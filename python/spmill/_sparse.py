@@ -27,8 +27,9 @@ class Folder:
     """A temporary folder that lasts as long as this does, in the process that made it."""
 
     def __init__(self, parent: Any) -> None:
-        if parent is not None:
-            os.makedirs(parent, exist_ok=True)
+        if parent is None:
+            parent = _native.prefer_disk(tempfile.gettempdir())
+        os.makedirs(parent, exist_ok=True)
         self.path, owner = Path(tempfile.mkdtemp(prefix="spmill-", dir=parent)).absolute(), os.getpid()
         weakref.finalize(self, self.remove, self.path, owner)
 

@@ -28,7 +28,7 @@ fn raised(error: spmill::Error) -> PyErr {
 
 #[pymodule(name = "_native")]
 mod native {
-    use std::ffi::OsString;
+    use std::{ffi::OsString, path::PathBuf};
 
     use pyo3::prelude::*;
 
@@ -42,6 +42,12 @@ mod native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Returns a temporary folder as it is, unless it is in memory and the system has one on disk.
+    #[pyfunction]
+    fn prefer_disk(folder: PathBuf) -> PathBuf {
+        spmill::foreign::prefer_disk(folder)
+    }
 
     /// Runs the program, and returns its exit status.
     #[pyfunction]

@@ -2,6 +2,7 @@
 
 mod cards;
 mod place;
+mod threads;
 mod workshop;
 
 use std::{
@@ -37,7 +38,11 @@ pub static GUEST_BYTES: AtomicU64 = AtomicU64::new(0);
 
 pub struct Host {
     pub cpu: Cpu,
+    /// The threads that were asked for. The team has fewer if the budget is small.
+    wanted_threads: usize,
     memory: u64,
+    /// The part of it that the description of a long plan takes.
+    plan_bytes: u64,
     /// The part of it that holds results between steps.
     pub reserved: u64,
     page_cache: u64,
@@ -67,14 +72,15 @@ impl Host {
             }
             _ => Ok(given.unwrap_or(default)),
         };
-        let threads = count("threads", resources.threads, cores(), MOST_THREADS)?;
-        let free = free_memory();
-        let memory = resources.memory.map_or(free / 2, |memory| memory.0);
+        let wanted_threads = count("threads", resources.threads, cores(), MOST_THREADS)?;
+        let (memory, free) = (budget(resources), free_memory());
         let rates = *calibrate::rates().unwrap_or(&Rates::DEFAULT);
         let link = resources.link_rate.map_or(rates.link, |rate| rate.0.max(1) as f64);
-        let host = Self {
-            cpu: Cpu { isa: isa()?, team: Team::new(threads) },
+        let mut host = Self {
+            cpu: Cpu { isa: isa()?, team: Team::new(1) },
+            wanted_threads,
             memory,
+            plan_bytes: 0,
             reserved: 0,
             page_cache: page_cache(resources, free.saturating_sub(memory)),
             device: resources.device.clone().unwrap_or_default(),
@@ -93,7 +99,24 @@ impl Host {
             };
             host.cards().map_err(|why| Error::new(ErrorKind::Device, unusable(why)))?;
         }
+        host.size_team();
         Ok(host)
+    }
+
+    /// Leaves out of every step's memory what the job's own description takes.
+    pub fn hold_plan(&mut self, bytes: u64) {
+        self.plan_bytes = bytes;
+        self.size_team();
+    }
+
+    fn size_team(&mut self) {
+        let memory = self.memory.saturating_sub(self.context_bytes());
+        self.cpu.team = Team::new(threads::affordable(self.wanted_threads, memory));
+    }
+
+    /// Whether asking for more threads would put more cores to work.
+    pub fn has_idle_cores(&self) -> bool {
+        self.cpu.team.threads() == self.wanted_threads && self.wanted_threads < cores()
     }
 
     pub fn budget(&self) -> u64 {
@@ -109,6 +132,7 @@ impl Host {
         } else if self.device == Device::Auto {
             self.cards.take();
         }
+        self.size_team();
     }
 
     /// The CPU, with the memory that is not reserved and that no GPU's context has taken.
@@ -120,9 +144,11 @@ impl Host {
         Machine { memory, page_cache: self.page_cache, threads, gpu: None, rates: self.rates }
     }
 
-    /// The resident memory of the GPU's context and of an interpreter, where they count.
+    /// The resident memory of the GPU's context, of an interpreter and of a long plan, where they count.
     pub fn context_bytes(&self) -> u64 {
-        self.open_cards().map_or(0, |cards| cards.host_bytes) + GUEST_BYTES.load(Relaxed)
+        self.open_cards().map_or(0, |cards| cards.host_bytes)
+            + GUEST_BYTES.load(Relaxed)
+            + self.plan_bytes
     }
 
     /// The bytes uploaded to the GPU, and downloaded from it.
@@ -138,7 +164,9 @@ impl Host {
     /// An error for a budget that is too small, which counts the floor and the context.
     pub fn misfit(&self, misfit: Misfit) -> Error {
         let Misfit::Memory(Bytes(least)) = misfit else { return misfit.into() };
-        let least = least.max(self.machine().overhead() + Site::FLOOR.0) + self.context_bytes();
+        let least = least.max(self.machine().overhead() + Site::FLOOR.0);
+        let least = threads::enough_memory(least, self.cpu.team.threads(), self.wanted_threads)
+            + self.context_bytes();
         // A larger budget reserves more.
         let least = least + if self.reserved > 0 { least / 8 } else { 0 };
         Misfit::Memory(Bytes(least.next_multiple_of(1 << 20))).into()
@@ -179,6 +207,11 @@ impl Host {
         };
         self.cards.get_or_init(open).as_ref()
     }
+}
+
+/// The memory that was given, or else half of what is free.
+pub fn budget(resources: &Resources) -> u64 {
+    resources.memory.map_or_else(|| free_memory() / 2, |memory| memory.0)
 }
 
 fn page_cache(resources: &Resources, left: u64) -> u64 {

@@ -4,6 +4,7 @@ mod claim;
 mod dense;
 mod described;
 mod drafts;
+mod footprint;
 mod foresee;
 mod ids;
 mod input;
@@ -22,7 +23,6 @@ mod wiring;
 
 use std::{
     collections::BTreeMap,
-    env,
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
@@ -137,8 +137,11 @@ impl<'a> Session<'a> {
         let ledger = Ledger { job: None, folder: job.resources.scratch.clone(), afresh: false };
         let beside_output =
             steps.iter().flat_map(Wired::files).next().map(|path| ledger.home(path));
-        let scratch = beside_output.or_else(|| ledger.folder.clone()).unwrap_or_else(env::temp_dir);
-        let host = if explains { Host::foreseen } else { Host::new }(&job.resources)?;
+        let scratch = beside_output
+            .or_else(|| ledger.folder.clone())
+            .unwrap_or_else(system::temporary_folder);
+        let mut host = if explains { Host::foreseen } else { Host::new }(&job.resources)?;
+        footprint::account(&mut host, &steps, values.len())?;
         let mut session = Self {
             job,
             tables,
@@ -203,7 +206,7 @@ impl<'a> Session<'a> {
 
     /// With what a run and a forecast say alike.
     fn concluded(&self, report: Report, prints: bool) -> Report {
-        let has_idle_cores = self.host.cpu.team.threads() < system::cores();
+        let has_idle_cores = self.host.has_idle_cores();
         let budget_bytes = self.host.budget();
         let is_cramped = report.peak_memory_bytes > budget_bytes / 4;
         let circumstances = Circumstances { has_idle_cores, is_cramped, prints };

@@ -24,7 +24,7 @@ use super::{
     output::{dense_format, is_store},
     wiring::{Destination, Key, Wired},
 };
-use crate::{Error, ErrorKind, Report, Result};
+use crate::{Error, ErrorKind, Report, Result, system};
 
 /// The bytes that a value takes as text: likely, and at least.
 const PRINTED: [u64; 2] = [12, 2];
@@ -104,6 +104,7 @@ impl Session<'_> {
         let steps = foreseen.needs.get(first..).unwrap_or_default();
         let files = steps.iter().flat_map(|step| &step.files).map(|(path, _)| folder_of(path));
         let scratch = steps.iter().any(|step| step.scratch.likely > 0).then_some(&*self.scratch);
+        self.mention_scratch_in_memory(steps, foreseen.peak_memory_bytes);
         let mut seen = BTreeSet::new();
         for folder in files.chain(scratch) {
             let Some(disk) = Volume::of(folder).filter(|disk| seen.insert(disk.id)) else {
@@ -125,6 +126,23 @@ impl Session<'_> {
             self.progress.note(&format!("the job may need {facts}"));
         }
         Ok(())
+    }
+
+    /// Warns if the default folder for scratch is in memory, and takes the job past its budget there.
+    fn mention_scratch_in_memory(&self, steps: &[Needs], peak_memory: u64) {
+        let scratch = steps.iter().map(|step| step.scratch.likely).max().unwrap_or(0);
+        let passes_budget = scratch > self.host.budget().saturating_sub(peak_memory);
+        if passes_budget
+            && self.job.resources.scratch.is_none()
+            && system::is_in_memory(&self.scratch)
+        {
+            self.progress.note(&format!(
+                "{} is in memory (tmpfs), so about {} of scratch will take RAM outside the budget; \
+                 name a folder on disk with --scratch",
+                self.scratch.display(),
+                Bytes(scratch)
+            ));
+        }
     }
 
     /// The most that some steps add to a disk.

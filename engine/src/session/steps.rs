@@ -6,7 +6,7 @@ use spmill_planner::job::{Matmul, Op, Step};
 use spmill_storage::checkpoint::Journal;
 
 use super::{Session, claim, sharing::Sharing};
-use crate::{ErrorKind, Report, Result, StepReport};
+use crate::{ErrorKind, Report, Result, StepReport, frugal};
 
 /// A job that is expected to take longer holds no result in memory, where a kill would lose it.
 const SHORT_SECONDS: f64 = 2.0;
@@ -73,6 +73,7 @@ impl Session<'_> {
             journal.map(Journal::begin).transpose()?;
         }
 
+        frugal::trim_heap();
         let mut reports = Vec::new();
         let mut steps = mem::take(&mut self.steps).into_iter();
         while let Some(wired) = steps.next() {
