@@ -7,6 +7,7 @@ fn the_python_package() {
     let python = env::var("SPMILL_TEST_PYTHON").unwrap_or("python3".into());
     let found = Command::new(&python).args(["-c", "import numpy, pytest"]).output();
     if !found.is_ok_and(|output| output.status.success()) {
+        assert!(env::var_os("SPMILL_TEST_MAY_LACK").is_none(), "{python} lacks NumPy or pytest");
         writeln!(std::io::stderr(), "SKIPPED the Python tests: {python} lacks NumPy or pytest")
             .ok();
         return;

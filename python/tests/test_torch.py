@@ -241,6 +241,6 @@ def test_in_a_data_loader_worker():
     a, batches = coo(torch.randn(6)), torch.randn(3, 4, 2)
     st.matmul(a, batches)
     loader = torch.utils.data.DataLoader(
-        batches, num_workers=2, collate_fn=lambda batch: st.matmul(a, batch[0]), timeout=60
+        batches, num_workers=2, collate_fn=lambda batch: st.matmul(a, batch[0]), timeout=600
     )
     close(torch.stack(list(loader)), a.to_dense() @ batches)

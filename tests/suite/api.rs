@@ -131,6 +131,11 @@ async fn an_async_run_is_awaited_or_cancelled() {
         .unwrap()
         .map(|entry| entry.unwrap().file_name())
         .collect();
+    // A run that was slow enough to take a checkpoint keeps its draft, and any other leaves nothing.
+    let mut kept = std::fs::read_dir(sandbox.path("out/.spmill")).unwrap();
+    if kept.any(|entry| entry.unwrap().path().join("checkpoint").exists()) {
+        left.retain(|name| name != ".hop_100000.npy.part");
+    }
     left.sort();
     assert_eq!(left, [".spmill", "hop_2.npy"]);
 }

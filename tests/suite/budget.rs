@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::FileExt};
 
-use crate::support::Sandbox;
+use crate::support::{Array, Sandbox};
 
 #[test]
 fn two_hops_over_a_gibibyte_in_64_mebibytes() {
@@ -39,5 +39,78 @@ fn every_command_and_schedule_keeps_a_tight_budget() {
         "propagate g.spm x.npy -o out --hops 2 --keep 0-2 --norm col --self-loops replace",
     ] {
         sandbox.run_within(job, 32);
+    }
+}
+
+/// The budget that a job names when it is given too little.
+fn least_mib(sandbox: &Sandbox, job: &str) -> u64 {
+    let said =
+        sandbox.spmill(&format!("{job} --memory 1MiB --overwrite")).fails(&["needs --memory"]).err;
+    let (_, rest) = said.split_once("needs --memory ").unwrap();
+    rest.split_once("MiB").unwrap().0.parse().unwrap()
+}
+
+#[test]
+fn many_threads_keep_a_budget_near_the_floor() {
+    let sandbox = Sandbox::new();
+    sandbox.run("generate uniform --nodes 3000 --edges 24000 -o small.spm");
+    sandbox.run("generate normal --shape 3000,130 --dtype f64 -o wide.npy");
+    sandbox.run("generate normal --shape 130,300 --dtype f64 -o w.npy");
+    let jobs = [
+        "generate power-law --nodes 60000 --edges 600000 -o edges.csv",
+        "import edges.csv -o g.spm --undirected --nodes 60000",
+        "import edges.csv -o named.spm --relabel",
+        "propagate small.spm wide.npy -o out --hops 4 --teleport .5 --weights mean --keep 0-4",
+        "matmul small.spm wide.npy -o y.npy --reduce max --arg-output arg.npy",
+        "matmul wide.npy w.npy -o y.npy",
+        "matmul small.spm small.spm -o y.spm",
+        "add g.spm g.spm -o y.spm",
+        "mul wide.npy wide.npy -o y.csv",
+        "export y.csv -o y.parquet",
+    ];
+    for job in jobs {
+        let least = least_mib(&sandbox, &format!("{job} --threads 128"));
+        assert!(least < 30, "{job} asks for {least} MiB, though it could take fewer threads");
+        for (threads, mib) in [(128, least), (64, least + 5), (32, least + 16)] {
+            sandbox.run_within(&format!("{job} --threads {threads}"), mib);
+        }
+    }
+}
+
+#[test]
+fn weighted_hops_of_one_column_keep_the_budget() {
+    let sandbox = Sandbox::new();
+    sandbox.run("generate power-law --nodes 1000000 --edges 1000000 -o g.spm");
+    sandbox.run("generate normal --shape 1000000,1 -o x.npy");
+    for (options, spare) in [
+        ("--inner-chunks 8", 0),
+        ("--teleport .5 --keep 0-3 --dtype f64", 1),
+        ("--rows 5:900000 --dtype f16 --threads 64", 8),
+    ] {
+        let job = format!("propagate g.spm x.npy -o out --hops 3 --weights mean {options}");
+        sandbox.run_within(&job, least_mib(&sandbox, &job) + spare);
+    }
+}
+
+#[test]
+fn a_long_plan_counts_against_the_budget() {
+    const STEPS: usize = 5000;
+    let sandbox = Sandbox::new();
+    let x = Array::f32(&[3], [1.0, 2.0, 3.0]);
+    let step = |n| format!("[[step]]\nname = 's{n}'\nop = 'map'\nexpr = 's{} + 1'\n", n - 1);
+    let chain: String = (1..=STEPS).map(step).collect();
+    // The last step is large enough to take all the memory that the plan leaves.
+    let last = "[[step]]\nname = 'g'\nop = 'convert'\nx = 'edges'\noutput = 'g.spm'";
+    let inputs = "[inputs]\ns0 = 'x.npy'\nedges = { path = 'edges.csv', undirected = true }";
+    sandbox
+        .write("x.npy", x.to_npy())
+        .write("plan.toml", format!("{inputs}\n{chain}output = 'y.npy'\n{last}"));
+    sandbox.run("generate uniform --nodes 100000 --edges 1500000 -o edges.csv");
+
+    let least = least_mib(&sandbox, "run plan.toml");
+    assert!(least <= 32, "{least} MiB");
+    for mib in [least, least + 8] {
+        sandbox.run_within("run plan.toml", mib);
+        assert_eq!(sandbox.array("y.npy").values, [5001.0, 5002.0, 5003.0]);
     }
 }

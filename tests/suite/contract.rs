@@ -110,10 +110,9 @@ fn the_mean_of_17_million_ones_is_1_in_a_budget_smaller_than_their_row() {
         .write("a.npz", one_row_of_ones(LEN))
         .write("x.npy", [Array::header("<f4", false, &[LEN]), ones].concat());
     sandbox.run("import a.npz -o a.spm --unweighted");
-    for memory in [48 << 20, 120 << 20] {
-        sandbox.run(&format!("matmul a.spm x.npy -o y.npy --reduce mean --overwrite --memory {memory} --report r.json"));
+    for mib in [48, 120] {
+        sandbox.run_within("matmul a.spm x.npy -o y.npy --reduce mean", mib);
         assert_eq!(sandbox.array("y.npy").values, [1.0]);
-        assert!(sandbox.json("r.json")["peak_memory_bytes"].as_u64().unwrap() <= memory);
     }
 }
 

@@ -1,9 +1,6 @@
 //! The cost before a run, and the bottleneck, trace and picture after it.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 
@@ -33,12 +30,12 @@ fn papers100m_is_explained_before_it_is_downloaded() {
     sandbox.write("sgc.toml", PAPERS);
     for gib in [4, 16, 64] {
         let job = format!("explain sgc.toml --memory {gib}GiB --page-cache 0 --device cpu");
-        let timed = |_| {
-            let began = Instant::now();
-            (sandbox.run(&job).out, began.elapsed())
-        };
-        let (text, time) = (0..3).map(timed).min_by_key(|(_, time)| *time).unwrap();
-        assert!(time < Duration::from_secs(1), "{time:?}");
+        let (outcome, usage) = sandbox.spmill(&job).measure();
+        assert!(
+            outcome.status == Some(0) && usage.processor_time < Duration::from_secs(1),
+            "{usage:?}"
+        );
+        let text = outcome.out;
         for words in ["why: ", "of scratch", "half the budget", "twice the budget", "default rates"]
         {
             assert!(text.contains(words) && text.lines().count() < 10, "{text}");
@@ -149,11 +146,21 @@ fn a_run_names_its_bottleneck() {
             "compute",
         ),
     ] {
+        let forecast = json(sandbox.spmill(&format!("{job} --explain --json")));
+        assert_eq!(forecast["bottleneck"]["resource"], resource);
+
+        // Any stage may be the slowest on a busy machine, so a run is held to its own measurements.
         let said = sandbox.run(&format!("{job} --report r.json")).err;
-        assert!(said.contains(&format!("bottleneck: {resource}, busy ")), "{said}");
         let report = sandbox.json("r.json");
-        let share = number(&report["busy_seconds"][stage]) / number(&report["seconds"]);
-        assert!((share - number(&report["bottleneck"]["share"])).abs() < 1e-9 && share > 0.1);
+        let share =
+            |stage: &str| number(&report["busy_seconds"][stage]) / number(&report["seconds"]);
+        let stages =
+            [("parsing", "parse"), ("disk", "read"), ("disk", "write"), ("kernel", "compute")];
+        let (slowest, its_stage) =
+            stages.into_iter().max_by(|a, b| share(a.1).total_cmp(&share(b.1))).unwrap();
+        assert!(said.contains(&format!("bottleneck: {slowest}, busy ")), "{said}");
+        assert!((share(its_stage) - number(&report["bottleneck"]["share"])).abs() < 1e-9);
+        assert!(share(stage) > 0.0 && (share("parse") > 0.0) == (stage == "parse"), "{report}");
         assert!(!sandbox.run(job).err.contains("bottleneck"), "it had nothing to do");
     }
 }

@@ -28,5 +28,6 @@ mod samples;
 mod shards;
 mod stand_in;
 mod support;
+mod system;
 mod tables;
 mod views;

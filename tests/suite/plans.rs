@@ -74,12 +74,15 @@ fn explain_writes_nothing_and_has_the_keys_of_a_report() {
     )
     .unwrap();
     assert!(!sandbox.path("data/out").exists());
-    sandbox.run("run data/plan.toml --report r.json");
+    let (outcome, usage) = sandbox.spmill("run data/plan.toml --report r.json").measure();
+    assert_eq!(outcome.status, Some(0), "{}", outcome.err);
     let report = sandbox.json("r.json");
     for key in ["seconds", "peak_memory_bytes", "bytes_read", "bytes_written"] {
         assert!(forecast[key].as_f64() > Some(0.0) && report[key].as_f64() > Some(0.0), "{key}");
     }
-    assert!(report["peak_memory_bytes"].as_u64() <= forecast["peak_memory_bytes"].as_u64());
+    for peak in [report["peak_memory_bytes"].as_u64().unwrap(), usage.peak_bytes] {
+        assert!(peak <= forecast["peak_memory_bytes"].as_u64().unwrap());
+    }
     for key in ["name", "op", "device", "row_chunks", "col_chunks", "inner_chunks"] {
         assert!(
             forecast["steps"][1][key] == report["steps"][1][key]

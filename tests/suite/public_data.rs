@@ -2,17 +2,20 @@
 
 use std::{env, path::PathBuf, process::Command};
 
-use crate::support::{Sandbox, skip};
+use crate::support::{Sandbox, may_lack, skip};
 
-/// `SPMILL_TEST_PYTHON`, or the system's, if it has `module`.
-pub fn python(module: &str) -> Option<impl Fn(&Sandbox, &[&str]) + use<>> {
+/// `SPMILL_TEST_PYTHON`, or the system's, if it has these modules, which commas separate.
+pub fn python(modules: &str) -> Option<impl Fn(&Sandbox, &[&str]) + use<>> {
     let python = env::var("SPMILL_TEST_PYTHON").unwrap_or("python3".into());
-    if !Command::new(&python)
-        .args(["-c", &format!("import {module}")])
-        .output()
-        .is_ok_and(|output| output.status.success())
-    {
-        skip(&format!("the part that needs {module}, which {python} lacks"));
+    let has = |module: &str| {
+        let import = Command::new(&python).args(["-c", &format!("import {module}")]).output();
+        import.is_ok_and(|output| output.status.success())
+    };
+    if !has(modules) {
+        for module in modules.split(',').map(str::trim) {
+            assert!(may_lack(module) || has(module), "{python} cannot import {module}");
+        }
+        skip(&format!("the part that needs {modules}, which {python} lacks"));
         return None;
     }
     Some(move |sandbox: &Sandbox, arguments: &[&str]| {

@@ -215,7 +215,8 @@ fn the_real_program_is_killed_at_seeded_moments() {
         fs::remove_dir_all(sandbox.path("out")).unwrap();
         for kill in 0..4 {
             let memory = ["32MiB", "1GiB", "48MiB"][(seed + kill) as usize % 3];
-            let mut call = sandbox.spmill(&format!("{job} --memory {memory}"));
+            let mut call =
+                sandbox.spmill(&format!("{job} --memory {memory}")).with_timed_checkpoints();
             let mut child = call.0.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
             thread::sleep(
                 Duration::from_millis(100) + clean * ((seed * 13 + kill * 29 + 20) % 40) / 100,

@@ -99,8 +99,7 @@ fn a_permutation_of_five_times_the_budget_and_its_inverse() {
     sandbox.run(&format!("generate normal --shape {ROWS},32 -o x.npy"));
     let x = sandbox.write("ids.npy", ids(order.clone())).read("x.npy");
     let run = |keys: &str| {
-        step(&sandbox, keys).succeeds();
-        assert!(sandbox.json("r.json")["peak_memory_bytes"].as_u64().unwrap() <= 20 << 20);
+        step(&sandbox, keys).stays_within(20);
         sandbox.read("y.npy")
     };
     let moved = run("op = 'select'\nx = 'x'\nrows = 'ids'");

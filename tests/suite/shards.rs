@@ -8,7 +8,7 @@ use crate::{
     faults::sandbox,
     resume::hops_in,
     support::{
-        Array,
+        Array, NEVER,
         faults::{Trial, one_in},
     },
 };
@@ -17,8 +17,9 @@ const HOPS: &str = "propagate edges.csv x.npy -o out --hops 3";
 
 /// Runs a shard, which must leave nothing wrong, and returns its report.
 fn shard(trial: &Trial, shard: &str) -> Value {
-    let mut call = trial.call(&format!("--json --shard {shard}"), None);
-    call.0.env_remove("SPMILL_CHECKPOINT_SECONDS");
+    let call = trial
+        .call(&format!("--json --shard {shard}"), None)
+        .env("SPMILL_CHECKPOINT_SECONDS", NEVER);
     let report = serde_json::from_str(&call.succeeds().out).unwrap();
     assert!(
         trial.results().iter().all(|(path, bytes)| trial.right[path] == *bytes),

@@ -8,10 +8,10 @@ mod files;
 mod program;
 pub mod reference;
 
-use std::{env, io::Write};
+use std::{env, fs::File, io::Write};
 
 pub use files::{Array, Sparse};
-pub use program::{Call, Sandbox};
+pub use program::{Call, NEVER, Sandbox};
 use proptest::test_runner::{Config, RngSeed};
 
 /// A seeded run of a property, which `SPMILL_TEST_CASES` can lengthen or shorten.
@@ -26,8 +26,18 @@ pub fn seeded(cases: u32) -> Config {
     }
 }
 
-/// Says why a test did nothing, past the harness's capture of output.
+/// Says why a test did nothing, past the harness's capture of output, and in any `SPMILL_TEST_SKIPS` file.
 pub fn skip(why: &str) {
-    let test = std::thread::current();
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", test.name().unwrap()).ok();
+    let line = format!("{}: {why}\n", std::thread::current().name().unwrap());
+    write!(std::io::stderr(), "SKIPPED {line}").ok();
+    if let Some(path) = env::var_os("SPMILL_TEST_SKIPS") {
+        let mut list = File::options().append(true).create(true).open(path).unwrap();
+        list.write_all(line.as_bytes()).unwrap();
+    }
+}
+
+/// Whether a test may skip for want of a Python package. If `SPMILL_TEST_MAY_LACK` is set, it must name it.
+pub fn may_lack(package: &str) -> bool {
+    env::var("SPMILL_TEST_MAY_LACK")
+        .map_or(true, |names| names.split(',').any(|name| name == package))
 }

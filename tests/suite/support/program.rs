@@ -4,12 +4,16 @@ use std::{
     env, fs,
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use serde_json::Value;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::Array;
+
+/// A wait between checkpoints that no test lasts for, in seconds.
+pub const NEVER: u64 = 1 << 30;
 
 /// The folder of this test's own executable, in which cargo also leaves the stand-in driver.
 fn deps() -> PathBuf {
@@ -54,7 +58,8 @@ impl Sandbox {
         serde_json::from_slice(&self.read(name)).unwrap()
     }
 
-    /// The program, with arguments that hold no spaces. It does not see the stand-in driver.
+    /// The program, with arguments that hold no spaces. It does not see the stand-in driver, and takes
+    /// no checkpoint by the clock, so what it leaves does not depend on how busy the machine is.
     pub fn spmill(&self, arguments: &str) -> Call {
         let folder = built("SPMILL_TEST_PROGRAM_DIR", deps().join(".."), "spmill");
         let mut command = Command::new(folder.join("spmill"));
@@ -66,6 +71,7 @@ impl Sandbox {
             .current_dir(&self.0)
             .args(arguments.split_whitespace())
             .env("LD_LIBRARY_PATH", libraries)
+            .env("SPMILL_CHECKPOINT_SECONDS", NEVER.to_string())
             .env("XDG_CACHE_HOME", self.path("cache"));
         Call(command)
     }
@@ -75,17 +81,11 @@ impl Sandbox {
         self.spmill(arguments).succeeds()
     }
 
-    /// Runs a job, which must stay inside its budget, and returns its peak.
+    /// Runs a job, which must stay inside its budget, and returns its peak. The report is `r.json`.
     #[track_caller]
     pub fn run_within(&self, job: &str, mib: u64) -> u64 {
-        self.run(&format!("{job} --memory {mib}MiB --overwrite --report r.json"));
-        let peak = self.json("r.json")["peak_memory_bytes"].as_u64().unwrap();
-        assert!(
-            (4 << 20..=mib << 20).contains(&peak),
-            "{job} peaked at {} KiB of {mib} MiB",
-            peak >> 10
-        );
-        peak
+        self.spmill(&format!("{job} --memory {mib}MiB --overwrite --report r.json"))
+            .stays_within(mib)
     }
 }
 
@@ -98,9 +98,22 @@ pub struct Outcome {
     pub err: String,
 }
 
+/// What a run used, by the kernel's count.
+#[derive(Debug)]
+pub struct Usage {
+    pub peak_bytes: u64,
+    pub processor_time: Duration,
+}
+
 impl Call {
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
         self.0.env(name, value.to_string());
+        self
+    }
+
+    /// With checkpoints by the clock, as a user has them.
+    pub fn with_timed_checkpoints(mut self) -> Self {
+        self.0.env_remove("SPMILL_CHECKPOINT_SECONDS");
         self
     }
 
@@ -122,6 +135,38 @@ impl Call {
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(!err.contains("panicked"), "{:?}: {err}", self.0);
         Outcome { status: output.status.code(), out, err }
+    }
+
+    /// Runs it, and says what it used.
+    pub fn measure(self) -> (Outcome, Usage) {
+        let (file, mut command) =
+            (NamedTempFile::new().unwrap(), Command::new(env!("CARGO_BIN_EXE_measure")));
+        command.arg(file.path()).arg(self.0.get_program()).args(self.0.get_args());
+        command.current_dir(self.0.get_current_dir().unwrap());
+        for (name, value) in self.0.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        let (outcome, figures) = (Self(command).outcome(), fs::read_to_string(file).unwrap());
+        let (peak, time) = figures.split_once(' ').unwrap_or_else(|| panic!("{outcome:?}"));
+        let processor_time = Duration::from_micros(time.parse().unwrap());
+        (outcome, Usage { peak_bytes: peak.parse().unwrap(), processor_time })
+    }
+
+    /// It must succeed, and never have more than this much resident. Returns its peak.
+    #[track_caller]
+    pub fn stays_within(self, mib: u64) -> u64 {
+        let arguments = format!("{:?}", Vec::from_iter(self.0.get_args()));
+        let (outcome, Usage { peak_bytes, .. }) = self.with_timed_checkpoints().measure();
+        assert_eq!(outcome.status, Some(0), "{arguments}: {}", outcome.err);
+        assert!(
+            (4 << 20..=mib << 20).contains(&peak_bytes),
+            "{arguments} peaked at {} KiB of {mib} MiB",
+            peak_bytes >> 10
+        );
+        peak_bytes
     }
 
     #[track_caller]
