@@ -18,7 +18,7 @@ HUNG = 600
 
 GRAPH = """
 import numpy as np, spmill
-a = spmill.sparse(np.random.default_rng(0).integers(0, 100_000, (2, 1_000_000)), undirected=True)
+a = spmill.sparse(np.random.default_rng(0).integers(0, 100_000, (2, 1_000_000)), undirected=True, quiet=True)
 x = np.ones((100_000, 64), np.float32)
 """
 

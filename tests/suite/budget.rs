@@ -66,7 +66,7 @@ fn many_threads_keep_a_budget_near_the_floor() {
         "matmul small.spm small.spm -o y.spm",
         "add g.spm g.spm -o y.spm",
         "mul wide.npy wide.npy -o y.csv",
-        "export y.csv -o y.parquet",
+        "export y.csv -o y.parquet --kind dense",
     ];
     for job in jobs {
         let least = least_mib(&sandbox, &format!("{job} --threads 128"));
