@@ -53,6 +53,9 @@ impl Archive {
             last = String::from_utf8_lossy(name).into();
             Ok(())
         })?;
+        if names.count == 0 {
+            self.refuse_other_format()?;
+        }
         let name = wanted.map(|name| name.strip_suffix(".npy").unwrap_or(name));
         let (name, file) = (name.or((names.count == 1).then_some(&last)), self.file());
         let (name, member) = match name {
@@ -60,6 +63,27 @@ impl Archive {
             _ => return Err(names.lacks(wanted, file)),
         };
         Array::with_header(member_name(file, name), file.clone(), Some(member))
+    }
+
+    /// Fails if the archive is one of the other formats that are zip archives too.
+    fn refuse_other_format(&self) -> Result<()> {
+        self.each_file(|path, _| {
+            let (format, advice) = match path {
+                b"xl/workbook.xml" | b"xl/workbook.bin" => {
+                    ("an Excel workbook (.xlsx)", "save the sheet as CSV")
+                }
+                b"content.xml" => ("an OpenDocument file", "save the sheet as CSV"),
+                _ if path.ends_with(b"/data.pkl") => {
+                    ("a PyTorch pickle", "save its tensors as safetensors or .npy")
+                }
+                _ => return Ok(()),
+            };
+            Err(self.file().invalid(format!("this is {format}, which is not read; {advice}")))
+        })?;
+        self.each_file(|_, _| {
+            let problem = "this zip archive holds no arrays; unpack it, and name the file inside";
+            Err(self.file().invalid(problem))
+        })
     }
 
     /// A short ASCII word, saved as bytes or as a string.
@@ -114,13 +138,20 @@ impl Archive {
         &self,
         mut visit: impl FnMut(&[u8], &ZipFileHeaderRecord<'_>) -> Result<()>,
     ) -> Result<()> {
+        self.each_file(|path, record| {
+            path.strip_suffix(b".npy").map_or(Ok(()), |name| visit(name, record))
+        })
+    }
+
+    fn each_file(
+        &self,
+        mut visit: impl FnMut(&[u8], &ZipFileHeaderRecord<'_>) -> Result<()>,
+    ) -> Result<()> {
         let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
         let mut members = self.0.entries(&mut buffer);
         let broken = |error| damaged(self.file().path(), io::Error::other(error));
         while let Some(record) = members.next_entry().map_err(broken)? {
-            if let Some(name) = record.file_path().as_ref().strip_suffix(b".npy") {
-                visit(name, &record)?;
-            }
+            visit(record.file_path().as_ref(), &record)?;
         }
         Ok(())
     }

@@ -65,8 +65,10 @@ impl Naming {
             None if keys.reading.relabel => Space::Sorted,
             None => Space::Numbers,
         };
+        let is_bipartite = matches!(&ends, Ends::Table(edges) if edges.is_bipartite());
         let shared = match &keys.nodes {
             [Some(sources), Some(targets)] => Arc::ptr_eq(sources, targets),
+            [None, None] if is_bipartite => false,
             [None, None] => keys.reading.shape.is_none_or(|[rows, columns]| rows == columns),
             _ => false,
         };

@@ -18,7 +18,7 @@ use crate::{
     dense::Dense,
     ids::{Ends, Naming},
     npy,
-    sparse::{Filled, NonZeros, Npz, Pairs, Smtx, Source},
+    sparse::{Filled, NonZeros, Npz, Pairs, Smtx, Source, ogb},
     store,
 };
 
@@ -80,8 +80,18 @@ pub fn open(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
     let location = Location::of(path);
     match location.folder() {
         Some(folder) if keys.raw.is_none() => table::open_folder(&folder, keys, disk),
-        _ => Opened::of(disk.open(&location.path)?, location.member.as_deref(), keys),
+        _ => open_file(&location, keys, disk),
     }
+}
+
+fn open_file(location: &Location, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
+    let (path, member) = (&location.path, location.member.as_deref());
+    Ok(match Opened::of(disk.open(path)?, member, keys)? {
+        Opened::Listed(edges) => {
+            Opened::Listed(edges.with_notes(ogb::notes_on_edges(path, member, &keys.reading, disk)))
+        }
+        other => other,
+    })
 }
 
 impl Opened {

@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use spmill_matrix::Role;
+
 use super::{Keys, Location, Opened, extension, location};
 use crate::{
     Disk, Error, File, Listed, Nodes, Result,
@@ -13,8 +15,9 @@ use crate::{
     sparse::{
         Market, MarketArray, Ogb,
         edges::{self, Edges},
+        ogb::one_way_note,
     },
-    table::{Part, Table, Values},
+    table::{Cell, Part, Table, Values},
     text::{Expected, Number},
 };
 
@@ -41,8 +44,9 @@ pub(super) fn open_folder(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<
         return Err(Error::invalid(path, problem));
     }
     keys.only(&[Keys::SPARSE], path, "an OGB folder")?;
-    let bytes = ogb.bytes;
-    Listed::new(ogb, path, "OGB folder", bytes, keys.reading).map(Opened::Listed)
+    let (bytes, note) = (ogb.bytes, one_way_note(path, &keys.reading));
+    let edges = Listed::new(ogb, path, "OGB folder", bytes, keys.reading)?;
+    Ok(Opened::Listed(edges.with_notes(note.into_iter().collect())))
 }
 
 /// Opens the node table at `path`, whose `id` is among its keys.
@@ -58,12 +62,19 @@ pub fn nodes(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Nodes> {
         None => vec![Part::Open(disk.open(path)?)],
     };
     let table = Table::open(path, parts, &of_values(keys))?;
+    refuse_empty(&table, keys)?;
     let column = table.find(id, "id")?;
     Ok(Nodes::new(table, column))
 }
 
 fn open_table(name: &Path, parts: Vec<Part>, keys: &Keys) -> Result<Opened> {
-    let values = |table| Values::new(table, keys).map(|values| Opened::Encoded(Arc::new(values)));
+    let values = |table: Table| {
+        // A list of ids may be empty, and so may a table that is only converted.
+        if keys.role == Role::Values || table.rows > 0 {
+            refuse_empty(&table, keys)?;
+        }
+        Values::new(table, keys).map(|values| Opened::Encoded(Arc::new(values)))
+    };
     if !keys.wants_edges() {
         keys.only(&[&["columns", "id"]], name, "a table of values")?;
         return values(Table::open(name, parts, &of_values(keys))?);
@@ -78,13 +89,31 @@ fn open_table(name: &Path, parts: Vec<Part>, keys: &Keys) -> Result<Opened> {
     let (bytes, edges) = (table.bytes, Arc::new(Edges::new(table, keys)?));
     let naming =
         keys.names_nodes().then(|| Naming::new(Ends::Table(edges.clone()), name.into(), keys));
-    Listed::shared(edges, naming, name, format, bytes, keys.reading).map(Opened::Listed)
+    let reading = edges.reading;
+    Listed::shared(edges, naming, name, format, bytes, reading).map(Opened::Listed)
 }
 
 fn of_values(keys: &Keys) -> Expected<'_> {
-    let asked = edges::asked(keys.fields.id.iter().chain(keys.fields.columns.iter().flatten()));
+    let given = || keys.fields.id.iter().chain(keys.fields.columns.iter().flatten());
+    let asked = edges::asked(given());
     let words = keys.fields.id.is_some() || keys.fields.columns.is_some();
-    Expected { asked, usual: &[], words, values: true }
+    let has_positions = given().count() > asked.len();
+    Expected { asked, has_positions, words, values: true, ..Expected::default() }
+}
+
+/// Features without rows would otherwise fail later, as a fault of whatever they meet.
+fn refuse_empty(table: &Table, keys: &Keys) -> Result<()> {
+    let Some(sample) = table.sample() else { return Ok(()) };
+    let is_word = |field: &&[u8]| matches!(Cell::String(field).number(), Ok(None));
+    // With no row below it, a header of unknown names was taken for a row.
+    let is_header = |line| keys.fields.id.is_none() && sample.fields(line).iter().all(is_word);
+    let content = match (&sample.preamble[..], &sample.rows[..]) {
+        ([], []) => "no rows",
+        (_, []) => "a header and no rows",
+        ([], [only]) if is_header(only) => "a header and no rows",
+        _ => return Ok(()),
+    };
+    Err(table.invalid(format!("it is empty: it has {content}; write or copy it again")))
 }
 
 /// One column of numbers, or of lists, can only be values.

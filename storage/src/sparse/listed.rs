@@ -23,6 +23,8 @@ pub struct Listed {
     numbered: Option<Arc<Numbered>>,
     reading: Reading,
     recipe: Recipe,
+    /// What the user is told when it is imported.
+    notes: Vec<String>,
     /// What the input was taken for.
     pub format: &'static str,
     /// The size of what will be read.
@@ -53,7 +55,21 @@ impl Listed {
         let recipe = Recipe::new(&source.outline(), &reading);
         let recipe = recipe.map_err(|problem| Error::invalid(name, problem))?;
         let (name, naming) = (name.into(), naming.map(Arc::new));
-        Ok(Self { source, name, naming, numbered: None, reading, recipe, format, bytes })
+        Ok(Self {
+            source,
+            name,
+            naming,
+            numbered: None,
+            reading,
+            recipe,
+            notes: Vec::new(),
+            format,
+            bytes,
+        })
+    }
+
+    pub(crate) fn with_notes(self, notes: Vec<String>) -> Self {
+        Self { notes, ..self }
     }
 
     /// The same edges once their ids have numbers, if they have none yet. That settles their size.
@@ -62,7 +78,7 @@ impl Listed {
         let (edges, Self { name, format, bytes, reading, .. }) =
             (Arc::new(naming.number(site)?), self);
         let listed = Self::shared(edges.clone(), None, name, format, *bytes, *reading)?;
-        Ok(Some(Self { numbered: Some(edges), ..listed }))
+        Ok(Some(Self { numbered: Some(edges), notes: self.notes.clone(), ..listed }))
     }
 
     /// How many lists of ids relabelling sorts: none, one, or those of the sources and the targets.
@@ -113,6 +129,9 @@ impl Listed {
         StoreWriter::check_weights(&to, dtype)?;
         if let Some(numbered) = self.numbered(Site { shelf: &site.shelf.on("ids"), ..site })? {
             return numbered.import(nodes, to, codec, dtype, site);
+        }
+        for note in &self.notes {
+            site.progress.note(&format!("{}: {note}", self.name.display()));
         }
         let reading = Reading { nodes: nodes.or(self.reading.nodes), ..self.reading };
         import_source(&*self.source, &self.name, &reading, to, codec, dtype, site)

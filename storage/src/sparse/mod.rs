@@ -9,7 +9,7 @@ mod import;
 mod listed;
 mod market;
 mod npz;
-mod ogb;
+pub(crate) mod ogb;
 mod pairs;
 mod recipe;
 mod smtx;
@@ -42,6 +42,11 @@ pub(crate) trait Source: Send + Sync {
     /// The memory that a pass needs, if that is more than usual. It gets up to half of the budget.
     fn appetite(&self) -> Bytes {
         Bytes(0)
+    }
+
+    /// The least size of edges that have no shape, even if their last nodes have no edge.
+    fn least_nodes(&self) -> u64 {
+        0
     }
 }
 

@@ -20,6 +20,8 @@ enum Layout {
     Compressed { major: usize, indptr: Array, indices: Array },
     /// An array of rows and one of columns. A matrix of one axis has only the first.
     Coordinates(Array, Option<Array>),
+    /// One array of shape (2, entries), with the rows above the columns.
+    Stacked(Array),
 }
 
 impl Npz {
@@ -36,6 +38,8 @@ impl Npz {
             let format = match archive.word(&format!("{prefix}format"))? {
                 Some(format) if has("data")? || has("shape")? => format,
                 None if member.is_some() && has("indptr")? => "csr".into(),
+                // The `sparse` package writes no format.
+                None if has("coords")? && has("fill_value")? => "coo".into(),
                 _ => continue,
             };
             return Self::open(archive, &prefix, &format).map(Some);
@@ -53,6 +57,12 @@ impl Npz {
         }
         // One axis is a column, as it is in a dense array.
         let (axes, mut shape) = (array("shape")?, [1; 2]);
+        if axes.count() > 2 {
+            return Err(file.invalid(format!(
+                "this sparse array has {} axes; reshape it to two axes, and save it again",
+                axes.count()
+            )));
+        }
         let vector = axes.count() == 1;
         let given = &mut shape[..if vector { 1 } else { 2 }];
         integers(axes, given.len() as u64)?.values(0, &Unwatched)?.integers(given)?;
@@ -63,11 +73,19 @@ impl Npz {
             )));
         }
 
+        let has = |name| archive.has(&format!("{prefix}{name}"));
+        if has("fill_value")? {
+            check_zero_fill(&array("fill_value")?)?;
+        }
         let data = array("data")?;
         let nnz = data.count();
         let indices = |name| integers(array(name)?, nnz);
         let layout = match format {
-            "coo" if vector => Layout::Coordinates(indices("coords")?, None),
+            "coo" if vector => {
+                let name = if has("coords")? { "coords" } else { "col" };
+                Layout::Coordinates(indices(name)?, None)
+            }
+            "coo" if has("coords")? => Layout::Stacked(stacked(array("coords")?, nnz)?),
             "coo" => Layout::Coordinates(indices("row")?, Some(indices("col")?)),
             _ => {
                 let major = usize::from(format == "csc" || vector);
@@ -93,7 +111,16 @@ impl Npz {
 
     fn indices(&self, array: &Array, axis: usize, done: u64, site: Site<'_>) -> Result<Indices> {
         let (values, shape) = (array.values(done, site.progress)?, self.outline.shape);
-        Ok(Indices { values, shape, axis, done, wide: Vec::new() })
+        Ok(Indices { values, shape, axis, done, stride: 1, wide: Vec::new() })
+    }
+
+    /// The positions along one `axis` in stacked coordinates.
+    fn layer(&self, array: &Array, axis: usize, done: u64, site: Site<'_>) -> Result<Indices> {
+        let Outline { shape, nnz, .. } = self.outline;
+        let (first, stride) =
+            if array.fortran_order { (2 * done, 2) } else { (axis as u64 * nnz + done, 1) };
+        let values = array.values(first, site.progress)?;
+        Ok(Indices { values, shape, axis, done, stride, wide: Vec::new() })
     }
 }
 
@@ -105,6 +132,27 @@ fn integers(array: Array, len: u64) -> Result<Array> {
         count => format!("it has {count} values where the matrix needs {len}"),
     };
     Err(array.invalid(format!("{problem}; write a matrix of two axes with scipy.sparse.save_npz")))
+}
+
+fn stacked(coords: Array, nnz: u64) -> Result<Array> {
+    if coords.axes != [2, nnz] {
+        return Err(coords.invalid(format!(
+            "it is {} where the matrix needs 2 x {nnz}; write it with scipy.sparse.save_npz",
+            coords.shape_text()
+        )));
+    }
+    integers(coords, nnz.saturating_mul(2))
+}
+
+fn check_zero_fill(fill: &Array) -> Result<()> {
+    let mut value = [0.0];
+    fill.values(0, &Unwatched)?.reals(&mut value)?;
+    match value {
+        [0.0] => Ok(()),
+        [other] => Err(fill.invalid(format!(
+            "entries that are not listed are {other}, not 0; save the array with a fill value of 0"
+        ))),
+    }
 }
 
 fn broken(values: &Values, problem: String) -> Error {
@@ -134,15 +182,14 @@ impl Source for Npz {
                 );
                 if *major == 0 { Box::new(rows) } else { Box::new(Mirrored(rows)) }
             }
-            Layout::Coordinates(rows, columns) => Box::new(Coordinates {
-                rows: open(rows, 0)?,
-                columns: columns.as_ref().map(|columns| open(columns, 1)).transpose()?,
-                data,
-                left: nnz - done,
-                progress,
-                weights: vec![1.0; BATCH],
-                batch: Vec::new(),
-            }),
+            Layout::Coordinates(rows, columns) => {
+                let columns = columns.as_ref().map(|columns| open(columns, 1)).transpose()?;
+                Box::new(Coordinates::new(open(rows, 0)?, columns, data, nnz - done, progress))
+            }
+            Layout::Stacked(coords) => {
+                let layer = |axis| self.layer(coords, axis, done, site);
+                Box::new(Coordinates::new(layer(0)?, Some(layer(1)?), data, nnz - done, progress))
+            }
         })
     }
 }
@@ -153,13 +200,19 @@ struct Indices {
     shape: [u64; 2],
     axis: usize,
     done: u64,
+    /// It is 2 where the values alternate between rows and columns, and else 1.
+    stride: usize,
     wide: Vec<u64>,
 }
 
 impl Indices {
     fn next(&mut self, len: usize) -> Result<impl Iterator<Item = u32>> {
-        self.wide.resize(len, 0);
+        self.wide.resize(len * self.stride, 0);
         self.values.integers(&mut self.wide)?;
+        if self.stride > 1 {
+            (0..len).for_each(|at| self.wide[at] = self.wide[at * self.stride + self.axis]);
+            self.wide.truncate(len);
+        }
         if let Some(at) = first_outside(&self.wide, self.shape[self.axis]) {
             let ([rows, columns], index) = (self.shape, self.wide[at] as i64);
             return Err(broken(
@@ -220,6 +273,18 @@ struct Coordinates<'a> {
     progress: &'a dyn Progress,
     weights: Vec<f64>,
     batch: Vec<Entry>,
+}
+
+impl<'a> Coordinates<'a> {
+    fn new(
+        rows: Indices,
+        columns: Option<Indices>,
+        data: Option<Values>,
+        left: u64,
+        progress: &'a dyn Progress,
+    ) -> Self {
+        Self { rows, columns, data, left, progress, weights: vec![1.0; BATCH], batch: Vec::new() }
+    }
 }
 
 impl Batches for Coordinates<'_> {

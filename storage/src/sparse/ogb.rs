@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use spmill_matrix::{Bytes, MAX_AXIS};
+use spmill_matrix::{Bytes, MAX_AXIS, Reading};
 
 use super::{Outline, Pairs, Source, Wanted, edges::Edges};
 use crate::{
@@ -18,12 +18,62 @@ use crate::{
     text::{Expected, Text, integer, is_void, quote},
 };
 
+/// The folders of the data sets whose edges OGB's loader takes as they are listed.
+const DIRECTED: [&str; 9] = [
+    "ogbn_arxiv",
+    "arxiv",
+    "ogbn_papers100m",
+    "papers100m_bin",
+    "ogbl_citation2",
+    "citation_v2",
+    "ogbl_wikikg2",
+    "ogbl_vessel",
+    "ogbg_code2",
+];
+
+/// The note for the edges of the raw `folder`, unless they are mirrored or known to be directed.
+pub(crate) fn one_way_note(folder: &Path, reading: &Reading) -> Option<String> {
+    let folder = std::path::absolute(folder).unwrap_or_default();
+    let data_set = folder.parent().and_then(Path::file_name).unwrap_or_default();
+    let data_set = data_set.to_string_lossy().to_lowercase().replace('-', "_");
+    (!reading.undirected && !DIRECTED.contains(&&*data_set)).then(|| {
+        "each edge is read in the one direction in which OGB lists it; OGB's loader adds the other \
+         for products, proteins, ppa, collab, ddi and the molecules, and so does --undirected"
+            .into()
+    })
+}
+
+/// The notes for edges that the user names directly, if they belong to a raw folder.
+pub(crate) fn notes_on_edges(
+    file: &Path,
+    member: Option<&str>,
+    reading: &Reading,
+    disk: &Arc<Disk>,
+) -> Vec<String> {
+    let is_edges = matches!(
+        (file.file_name().and_then(|name| name.to_str()), member),
+        (Some("edge.csv" | "edge.csv.gz"), None) | (Some("data.npz"), Some("edge_index"))
+    );
+    let folder = crate::folder_of(file);
+    // The file is read without the rest of its folder, so a fault there is no reason to refuse it.
+    let Some(Ok(Some(ogb))) = is_edges.then(|| Ogb::find(folder, disk)) else { return Vec::new() };
+    let overlaid = (ogb.graph_count > 1).then(|| {
+        format!(
+            "it holds {} graphs, whose ids each start at 0 and are read as the same nodes; name its \
+             folder to keep the graphs apart",
+            ogb.graph_count
+        )
+    });
+    overlaid.into_iter().chain(one_way_note(folder, reading)).collect()
+}
+
 pub(crate) struct Ogb {
     folder: PathBuf,
     edges: Box<dyn Source>,
     /// Each graph's nodes, and its edges.
     lists: [List; 2],
     totals: [u64; 2],
+    graph_count: u64,
     pub bytes: u64,
 }
 
@@ -57,9 +107,11 @@ impl Ogb {
         } else {
             return Ok(None);
         };
-        let mut ogb = Self { folder: folder.into(), edges, lists, totals: [0; 2], bytes };
+        let mut ogb =
+            Self { folder: folder.into(), edges, lists, totals: [0; 2], graph_count: 0, bytes };
         let mut graphs = ogb.graphs()?;
         while let Some(sizes) = graphs()? {
+            ogb.graph_count += 1;
             ogb.totals = [0, 1].map(|at| ogb.totals[at].saturating_add(sizes[at]));
         }
         if ogb.totals[0] > MAX_AXIS {

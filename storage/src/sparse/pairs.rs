@@ -2,7 +2,7 @@
 
 use spmill_matrix::{Duplicates, MAX_AXIS};
 
-use super::{Outline, Source, Wanted, Weights};
+use super::{Outline, Source, Wanted, Weights, edges::past_the_nodes};
 use crate::{
     Error, Progress, Result, Site, Unit, Unwatched,
     array::{Array, Values},
@@ -73,11 +73,7 @@ impl Pairs {
             _ if bound == MAX_AXIS => {
                 format!("is past the limit of {}; use --relabel", MAX_AXIS - 1)
             }
-            _ => format!(
-                "is past the {bound} nodes that it may name, whose ids count from 0; that size \
-                 comes from --nodes or --shape, or else from the rows of the features, so correct \
-                 it or the ids"
-            ),
+            _ => past_the_nodes(id, bound),
         };
         let end = ["source", "target"][end];
         self.array.invalid(format!("the {end} {} at {place} {problem}", self.value(id)))

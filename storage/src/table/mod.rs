@@ -175,6 +175,7 @@ impl Table {
                 format!("line {}, {}, is taken for a title", line.number, quote(&line.text))
             })
             .collect();
+        notes.extend(self.sample().into_iter().flat_map(|sample| sample.notes.clone()));
         let mut idle: Vec<_> = self.headings.iter().map(|heading| !heading.aside).collect();
         used.iter().for_each(|&column| idle[column] = false);
         let mut unused = (0..idle.len()).filter(|&at| idle[at]).map(|at| self.label(at));

@@ -1,16 +1,19 @@
 //! A table in text: the sample that stands for all its parts, and a pass over one of them.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use spmill_matrix::Bytes;
 
 use super::{Cell, Heading, Part, Rows, Scan};
 use crate::{
-    File, Result, Site, Unwatched,
+    File, Progress, Result, Site, Unwatched,
     entries::Place,
     text::{
-        Dialect, Expected, Fault, Packing, Parser, Parsing, Sample, Separator, Text, each_row,
-        is_void, quote,
+        Dialect, Expected, Fault, Marked, Packing, Parser, Parsing, RowPattern, Sample, Separator,
+        Text, each_row, is_blank, is_marked, is_void, quote,
     },
 };
 
@@ -31,7 +34,11 @@ pub(super) fn sample(parts: &[Part], expected: &Expected<'_>) -> Result<(Sample,
         if let [one, other] = &starts[..] { (one == other).then_some(&**one) } else { None };
     for part in parts {
         let file = part.open()?;
-        let found = (Sample::take(&file, expected, repeated)?, Packing::of(&file)?);
+        let mut found = (Sample::take(&file, expected, repeated)?, Packing::of(&file)?);
+        if let Some(konect) = found.0.konect.as_mut().filter(|_| parts.len() > 1) {
+            // The size in one part's comments is not known to be that of the whole table.
+            konect.size = None;
+        }
         if !found.0.rows.is_empty() {
             return Ok(found);
         }
@@ -64,23 +71,47 @@ pub(super) fn scan<'a, R: Rows + 'a>(
     let (dialect, width) = (sample.dialect, sample.width);
     let site = Site { memory: Packing::of(file)?.leaves(site.memory, file).map(Bytes)?, ..site };
     let mut text = Text::open_at(file, from, &[dialect.separator], site.progress)?;
+    let skipped = Arc::new(Skipped::default());
     if from.at == 0 {
-        pass_preamble(&mut text, sample)?;
+        pass_preamble(&mut text, sample, &skipped)?;
     }
-    Ok(Box::new(Parsing::new(text, Fields { dialect, width, chosen: chosen.into(), rows }, site)?))
+    let listed = sample.konect.and_then(|konect| konect.size).filter(|_| from.at == 0);
+    let listed = listed.map(|size| (size.edges, text.line() - 1));
+    let (pattern, chosen) = (sample.pattern.clone(), chosen.into());
+    let fields = Fields { dialect, pattern, width, chosen, rows, skipped: skipped.clone() };
+    let parsing = Parsing::new(text, fields, site)?;
+    Ok(Box::new(Pass { parsing, file: file.clone(), progress: site.progress, skipped, listed }))
+}
+
+/// Passes the comments and the blank lines before the next line of the table, which stays unread.
+fn peek_table<'t>(
+    text: &'t mut Text<'_>,
+    sample: &Sample,
+    skipped: &Skipped,
+) -> Result<Option<&'t [u8]>> {
+    text.peek_past(|line| {
+        if !is_marked(line) || sample.preamble.iter().any(|above| above.text == line) {
+            return is_blank(line);
+        }
+        let known = sample.comments.iter().find(|(comment, _)| comment.text == line);
+        let kind = known.map_or_else(|| sample.pattern.judge(line), |&(_, kind)| kind);
+        skipped.count_if_doubtful(line, kind);
+        kind != Marked::Row
+    })
 }
 
 /// A part may repeat the lines above the rows.
-fn pass_preamble(text: &mut Text<'_>, sample: &Sample) -> Result<()> {
+fn pass_preamble(text: &mut Text<'_>, sample: &Sample, skipped: &Skipped) -> Result<()> {
     let mut has_header = false;
     for line in &sample.preamble {
-        if text.peek_past(is_void)? == Some(&line.text) {
+        if peek_table(text, sample, skipped)? == Some(&line.text) {
             has_header |= sample.header.as_ref().is_some_and(|header| header.0 == line.number);
             text.skip();
         }
     }
+    let first_row = peek_table(text, sample, skipped)?;
     if let Some((_, names)) = sample.header.as_ref().filter(|_| !has_header)
-        && let Some(row) = text.peek_past(is_void)?
+        && let Some(row) = first_row
     {
         let is_name = |field: &&[u8]| {
             field.iter().any(u8::is_ascii_alphabetic) && names.iter().any(|name| name == field)
@@ -96,9 +127,11 @@ fn pass_preamble(text: &mut Text<'_>, sample: &Sample) -> Result<()> {
 /// Parts rows into fields, and shows the chosen ones as cells.
 struct Fields<R> {
     dialect: Dialect,
+    pattern: RowPattern,
     width: usize,
     chosen: Vec<usize>,
     rows: Arc<R>,
+    skipped: Arc<Skipped>,
 }
 
 impl<R: Rows> Parser for Fields<R> {
@@ -109,7 +142,10 @@ impl<R: Rows> Parser for Fields<R> {
         let (mut fields, mut cells) = (Vec::new(), Vec::new());
         let quick = |text: &[u8], batch: &mut R::Batch| rows.quick(text, batch);
         each_row(text, &[separator], batch, quick, |row, batch| {
-            if !self.dialect.row(row, self.width, &mut fields)? {
+            let kind = if is_marked(row) { self.pattern.judge(row) } else { Marked::Row };
+            if kind != Marked::Row || !self.dialect.row(row, self.width, &mut fields)? {
+                self.skipped.lines.fetch_add(1, Relaxed);
+                self.skipped.count_if_doubtful(row, kind);
                 return Ok(());
             }
             cells.clear();
@@ -119,16 +155,78 @@ impl<R: Rows> Parser for Fields<R> {
     }
 }
 
-impl<P: Parser> Scan<P::Batch> for Parsing<'_, P> {
+/// What the threads of one pass have skipped.
+#[derive(Default)]
+struct Skipped {
+    /// The comments and the blank lines below the first row.
+    lines: AtomicU64,
+    /// How many comments have the table's fields, and the first of them in sorted order.
+    doubtful: Mutex<Option<(u64, Vec<u8>)>>,
+}
+
+impl Skipped {
+    fn count_if_doubtful(&self, line: &[u8], kind: Marked) {
+        if kind == Marked::Doubtful {
+            let mut doubtful = self.doubtful.lock().expect("no thread panics with it");
+            let (count, example) = doubtful.get_or_insert_with(|| (0, line.into()));
+            *count += 1;
+            if line < &example[..] {
+                line.clone_into(example);
+            }
+        }
+    }
+
+    fn note(&self) -> Option<String> {
+        let (count, example) = self.doubtful.lock().expect("no thread panics with it").take()?;
+        let example = quote(&example);
+        let lines = match count {
+            1 => format!("1 line, {example}, has the table's fields and is skipped as a comment"),
+            _ => format!(
+                "{count} lines, such as {example}, have the table's fields and are skipped as \
+                 comments"
+            ),
+        };
+        Some(lines + "; to read such a line as a row, put its first field in double quotes")
+    }
+}
+
+/// A pass over one part, which ends with notes on what it skipped or missed.
+struct Pass<'a, P: Parser> {
+    parsing: Parsing<'a, P>,
+    file: File,
+    progress: &'a dyn Progress,
+    skipped: Arc<Skipped>,
+    /// The number of rows that the file claims to have, and the lines above the first.
+    listed: Option<(u64, u64)>,
+}
+
+impl<P: Parser> Pass<'_, P> {
+    fn miscount(&mut self) -> Option<String> {
+        let (claimed, above) = self.listed.take()?;
+        let rows = self.parsing.place().lines - above - self.skipped.lines.load(Relaxed);
+        let cause = if rows < claimed { "cut off" } else { "edited" };
+        (rows != claimed).then(|| {
+            format!("its size line counts {claimed} edges, but it has {rows}; it may be {cause}")
+        })
+    }
+}
+
+impl<P: Parser> Scan<P::Batch> for Pass<'_, P> {
     fn advance(&mut self) -> Result<bool> {
-        self.advance()
+        let has_more = self.parsing.advance()?;
+        if !has_more {
+            for note in [self.skipped.note(), self.miscount()].into_iter().flatten() {
+                self.progress.note(&format!("{}: {note}", self.file.path().display()));
+            }
+        }
+        Ok(has_more)
     }
 
     fn batch(&mut self) -> &mut P::Batch {
-        self.batch()
+        self.parsing.batch()
     }
 
     fn place(&self) -> Place {
-        self.place()
+        self.parsing.place()
     }
 }

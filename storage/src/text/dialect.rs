@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::quote;
+use super::{comments::is_marked, quote};
 
 /// The most columns of a table.
 const MAX_COLUMNS: usize = 100_000;
@@ -38,6 +38,18 @@ impl Separator {
         fields.iter_mut().for_each(|field| *field = bare(field));
         while fields.len() > 1 && fields.pop_if(|field| field.is_empty()).is_some() {}
         fields
+    }
+
+    /// As [`split`](Self::split), less any empty fields past the table's `width`.
+    pub fn split_to_width<'a>(
+        self,
+        line: &'a [u8],
+        width: usize,
+        fields: &mut Vec<&'a [u8]>,
+    ) -> Result<(), String> {
+        self.split(line, fields)?;
+        while fields.len() > width && fields.pop_if(|field| bare(field).is_empty()).is_some() {}
+        Ok(())
     }
 
     /// Replaces `fields` with those of `line`, less their padding. They keep their quotes.
@@ -102,19 +114,14 @@ pub(crate) fn unquoted(field: &[u8]) -> Cow<'_, [u8]> {
     kept.collect::<Vec<_>>().into()
 }
 
-/// Whether a line is a comment, or a row with nothing in it.
+/// Whether a line starts as a comment does, or is blank.
 pub(crate) fn is_void(line: &[u8]) -> bool {
-    is_comment(line) || trim(line).iter().all(|byte| b" \t,;|\"".contains(byte))
+    is_marked(line) || is_blank(line)
 }
 
-/// A `%` before other text is not one, because URL-encoded ids start that way. Nor is what a
-/// spreadsheet leaves of a failed formula, because skipping that would lose a row.
-pub(super) fn is_comment(line: &[u8]) -> bool {
-    const FAILURES: [&str; 7] = ["N/A", "DIV/0!", "REF!", "VALUE!", "NAME?", "NUM!", "NULL!"];
-    match line.trim_ascii_start() {
-        [b'#', rest @ ..] => !FAILURES.iter().any(|failure| rest.starts_with(failure.as_bytes())),
-        start => matches!(start, [b'%'] | [b'%', b' ' | b'\t' | b'%', ..]),
-    }
+/// Whether a line has nothing in its fields.
+pub(crate) fn is_blank(line: &[u8]) -> bool {
+    trim(line).iter().all(|byte| b" \t,;|\"".contains(byte))
 }
 
 /// How one table is written.
@@ -126,7 +133,7 @@ pub(crate) struct Dialect {
 }
 
 impl Dialect {
-    /// Replaces `fields` with those of a row of `width` columns. Says whether the line is a row.
+    /// Replaces `fields` with those of a row of `width` columns. Returns false for a blank line.
     pub fn row<'a>(
         &self,
         line: &'a [u8],
@@ -134,14 +141,13 @@ impl Dialect {
         fields: &mut Vec<&'a [u8]>,
     ) -> Result<bool, String> {
         // That is how pandas writes a missing value in a table of one column.
-        if is_void(line) && (width, line) != (1, b"\"\"") {
+        if is_blank(line) && (width, line) != (1, b"\"\"") {
             return Ok(false);
         }
-        self.separator.split(line, fields)?;
-        while fields.len() > width && fields.pop_if(|field| bare(field).is_empty()).is_some() {}
+        self.separator.split_to_width(line, width, fields)?;
         if fields.len() != width {
             return Err(format!(
-                "{} has {} field{} where the table has {width}; correct it, or start it with `#` \
+                "{} has {} field{} where the table has {width}; correct it, or start it with `# ` \
                  to skip it",
                 quote(line),
                 fields.len(),

@@ -5,12 +5,12 @@
 
 use super::{
     dialect::Separator,
-    number::{Number, truth},
+    number::{Number, integer, truth},
     sample::Line,
 };
 
-/// Fewer values than this do not show that a first row of 0, 1, 2 is unlike the others.
-const EVIDENCE: usize = 12;
+/// Says whether the fields of a line are the names of a header.
+type HeaderTest = fn(&[&[u8]]) -> bool;
 
 /// What is known of a table before it is looked at.
 #[derive(Default)]
@@ -18,6 +18,10 @@ pub(crate) struct Expected<'a> {
     /// Names that the user gave, and names that headers often have.
     pub asked: Vec<&'a str>,
     pub usual: &'a [&'a str],
+    /// Whether the user gave some column by its position.
+    pub has_positions: bool,
+    /// Recognizes further names for the ends of an edge, if the table holds edges.
+    pub is_edge_header: Option<HeaderTest>,
     /// Whether some columns hold words, such as ids.
     pub words: bool,
     /// Whether it holds values, of which one column is enough, and not edges.
@@ -31,6 +35,10 @@ impl Expected<'_> {
         fields.iter().filter(|field| names().any(|name| is(field, name))).count()
     }
 
+    pub(super) fn names_edges(&self, fields: &[&[u8]]) -> bool {
+        self.is_edge_header.is_some_and(|is_header| is_header(fields))
+    }
+
     pub(super) fn is_asked_for(&self, fields: &[&[u8]]) -> bool {
         let has = |name: &&str| fields.iter().any(|field| is(field, name));
         !self.asked.is_empty() && self.asked.iter().all(has)
@@ -42,7 +50,7 @@ fn is(field: &[u8], name: &str) -> bool {
 }
 
 /// What spreadsheets and R leave in place of a number counts as one: it stands in a row.
-fn is_number(field: &[u8]) -> bool {
+pub(super) fn is_number(field: &[u8]) -> bool {
     Number::parse(field).is_some() || truth(field).is_some() || matches!(field, b"NA" | b"#N/A")
 }
 
@@ -58,7 +66,7 @@ fn starts_with_number(row: &[&[u8]]) -> bool {
 type Cells<'a> = [Vec<&'a [u8]>];
 
 /// A header's line, and its names.
-type Header = (u64, Vec<Vec<u8>>);
+pub(super) type Header = (u64, Vec<Vec<u8>>);
 
 /// The header, if there is one, and the first line that must be read as a row.
 pub(super) fn find(
@@ -81,6 +89,7 @@ pub(super) fn find(
         let words = numbers(&cells[at]) == 0 && (usual && at >= first || repeats && at == 0);
         words || expected.is_asked_for(&cells[at])
     });
+    let certain = certain.or(is_edge_header(&cells[first..], expected).then_some(first));
     first = certain.map_or(first, |at| first.max(at + 1));
 
     let width = cells.get(first).map(Vec::len);
@@ -133,13 +142,7 @@ fn first_numeric_row(cells: &Cells<'_>) -> usize {
 /// The first line with numbers where the later half has them or, if it has none, of full width.
 fn first_mixed_row(cells: &Cells<'_>, separator: Separator) -> usize {
     let Some(width) = cells.last().map(Vec::len) else { return 0 };
-    let holds_number = |row: &[&[u8]], column: usize| row.get(column).is_some_and(|f| is_number(f));
-    let later = &cells[cells.len() / 2..];
-    // A damaged row does not make a column one of words.
-    let is_numeric = |&column: &usize| {
-        4 * later.iter().filter(|row| holds_number(row, column)).count() >= 3 * later.len()
-    };
-    let numeric: Vec<_> = (0..width).filter(is_numeric).collect();
+    let numeric = numeric_columns(&cells[cells.len() / 2..], width);
     let is_row = |row: &Vec<&[u8]>| {
         let found = numeric.iter().filter(|&&column| holds_number(row, column)).count();
         match numeric.len() {
@@ -154,8 +157,32 @@ fn first_mixed_row(cells: &Cells<'_>, separator: Separator) -> usize {
     cells.iter().position(is_row).unwrap_or(cells.len())
 }
 
+fn holds_number(row: &[&[u8]], column: usize) -> bool {
+    row.get(column).is_some_and(|field| is_number(field))
+}
+
+/// The columns in which most `rows` hold numbers. A damaged row does not make a column one of words.
+pub(super) fn numeric_columns(rows: &Cells<'_>, width: usize) -> Vec<usize> {
+    let is_numeric = |&column: &usize| {
+        4 * rows.iter().filter(|row| holds_number(row, column)).count() >= 3 * rows.len()
+    };
+    (0..width).filter(is_numeric).collect()
+}
+
+/// Whether the first line names the ends of edges. Names such as `node1` and `u` may be ids too,
+/// and are taken for ids if the rows below have more of their kind.
+fn is_edge_header(cells: &Cells<'_>, expected: &Expected<'_>) -> bool {
+    fn stem(field: &[u8]) -> &[u8] {
+        &field[..field.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)]
+    }
+    let [top, rows @ ..] = cells else { return false };
+    let is_like_top = |field: &&[u8]| top.iter().take(2).any(|name| stem(name) == stem(field));
+    let mut ids = rows.iter().filter(|&row| row != top).flat_map(|row| row.iter().take(2));
+    numbers(top) == 0 && expected.names_edges(top) && !ids.any(is_like_top)
+}
+
 /// pandas numbers the columns that have no names. Either it leaves the name of its index empty, or
-/// those are the only whole numbers in a table of values.
+/// the table holds values, and some column has no other integer.
 fn is_numbered_header(cells: &Cells<'_>, expected: &Expected<'_>) -> bool {
     let [top, rows @ ..] = cells else { return false };
     match &top[..] {
@@ -163,15 +190,25 @@ fn is_numbered_header(cells: &Cells<'_>, expected: &Expected<'_>) -> bool {
             rows.first().is_some_and(|next| !next[0].is_empty())
                 && counts_from(0, names.iter().copied())
         }
-        names => {
-            let is_float = |field: &&[u8]| field.iter().any(|byte| b".,e".contains(byte));
-            expected.values
-                && names.len() > 1
-                && names.len() * rows.len() >= EVIDENCE
-                && counts_from(0, names.iter().copied())
-                && rows.iter().flatten().all(is_float)
-        }
+        names => expected.values && counts_from(0, names.iter().copied()) && stands_out(top, rows),
     }
+}
+
+/// Whether a first row of 0, 1, 2 could be such a header. Most lists of edges start with `0 1`, so
+/// there it must stand out from the other rows.
+pub(super) fn may_be_numbered(cells: &Cells<'_>, expected: &Expected<'_>) -> bool {
+    let [top, rows @ ..] = cells else { return false };
+    let counts = top.len() > 1 && !rows.is_empty() && counts_from(0, top.iter().copied());
+    counts && (expected.values || stands_out(top, rows))
+}
+
+/// Whether the `top` row has the only integer of some column.
+fn stands_out(top: &[&[u8]], rows: &Cells<'_>) -> bool {
+    let lacks_integers = |column: usize| {
+        let mut fields = rows.iter().filter_map(|row| row.get(column)).peekable();
+        fields.peek().is_some() && fields.all(|field| integer(field).is_none())
+    };
+    (0..top.len()).any(lacks_integers)
 }
 
 /// R writes no name above its row names, which alone are quoted, or which count from 1. Above a

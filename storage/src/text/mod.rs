@@ -3,8 +3,11 @@
 //! A row is a line, unless a quoted field holds line breaks. Text is cut between rows, which lets
 //! threads parse any two parts of a file apart from each other.
 
+mod comments;
 mod dialect;
+mod foreign;
 mod header;
+mod konect;
 mod number;
 mod parsing;
 mod rows;
@@ -12,8 +15,10 @@ mod sample;
 mod stream;
 
 pub(crate) use self::{
-    dialect::{Dialect, Separator, bare, is_void, unquoted},
+    comments::{Marked, RowPattern, is_marked},
+    dialect::{Dialect, Separator, bare, is_blank, is_void, unquoted},
     header::Expected,
+    konect::{Konect, Structure},
     number::{Number, integer, leading_digits, truth},
     parsing::{Batch, Fault, Parser, Parsing, each_row},
     rows::Text,

@@ -7,10 +7,7 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr3, memrchr2};
 
-use super::{
-    dialect::{Separator, is_comment},
-    stream::Stream,
-};
+use super::{comments::is_marked, dialect::Separator, stream::Stream};
 use crate::{Error, File, Progress, Result, entries::Place};
 
 /// The longest row, in bytes of UTF-8.
@@ -189,7 +186,7 @@ fn past_quote(row: &[u8], at: usize, separators: &[Separator]) -> Option<usize> 
         let last = before.find(|&&byte| separator.is(byte) || !matches!(byte, b' ' | b'\t'));
         last.is_none_or(|&byte| separator.is(byte))
     };
-    let opens = separators.iter().any(follows) && !is_comment(&row[..=at]);
+    let opens = separators.iter().any(follows) && !is_marked(&row[..=at]);
     let mut at = at + 1;
     if opens {
         at += memchr(b'"', &row[at..])? + 1;

@@ -1,8 +1,11 @@
 //! What the first lines of a table tell: its dialect, its header, and where its rows begin.
 
 use super::{
-    dialect::{Dialect, Separator, is_comment, is_void},
-    header::{self, Expected, numbers},
+    comments::{Marked, RowPattern, is_marked, is_spaced, unmarked},
+    dialect::{Dialect, Separator, is_blank},
+    foreign,
+    header::{self, Expected, Header, numbers},
+    konect::Konect,
     number::Number,
     rows::Text,
 };
@@ -12,6 +15,9 @@ use crate::{File, Result, Unwatched};
 const SAMPLE_LINES: usize = 500;
 const SAMPLE_BYTES: usize = 32 << 10;
 const LEAST_LINES: usize = 4;
+
+/// After this many marked lines that may be rows, the sample stops looking for unmarked ones.
+const MOST_MARKED: usize = 50_000;
 
 /// A line of the sample.
 #[derive(Clone)]
@@ -24,43 +30,88 @@ pub(crate) struct Line {
 /// The start of a table.
 pub(crate) struct Sample {
     pub dialect: Dialect,
-    /// The last comment above everything else.
-    pub comment: Option<Line>,
+    /// What tells its rows from its comments.
+    pub pattern: RowPattern,
+    /// The comments above the header or the first row, as many as a sample holds.
+    pub comments: Vec<(Line, Marked)>,
+    /// What the first of them say, if the file is KONECT's.
+    pub konect: Option<Konect>,
     /// The lines above the first row: titles, and the header.
     pub preamble: Vec<Line>,
     /// The header's line, and a name for each column. An index's is empty.
-    pub header: Option<(u64, Vec<Vec<u8>>)>,
+    pub header: Option<Header>,
     /// The first rows, and whether they are surely all that there are.
     pub rows: Vec<Line>,
     pub complete: bool,
     /// Columns, less empty ones at the end.
     pub width: usize,
+    /// What the user should know of how it was understood.
+    pub notes: Vec<String>,
 }
 
 impl Sample {
     /// Samples `file`. A first line that is `repeated` in another part of the table is a header.
     pub fn take(file: &File, expected: &Expected<'_>, repeated: Option<&[u8]>) -> Result<Self> {
-        let (mut comment, mut lines, mut complete) = first_lines(file, &Separator::ALL)?;
-        let separator = separator(&lines, expected);
+        foreign::refuse(file, expected)?;
+        let mut start = Start::read(file, &Separator::ALL, expected)?;
+        let separator = separator(start.likely_rows(), expected);
         // A quote opens a field only after the separator, so the rows may now end elsewhere.
-        if lines.iter().any(|line| line.text.contains(&b'"')) {
-            (comment, lines, complete) = first_lines(file, &[separator])?;
+        if start.unmarked.iter().any(|line| line.text.contains(&b'"')) {
+            start = Start::read(file, &[separator], expected)?;
         }
-        let cells: Vec<_> = lines.iter().map(|line| separator.fields(&line.text)).collect();
-        let repeats = lines.first().is_some_and(|line| Some(&line.text[..]) == repeated);
-        let (header, first) = header::find(&cells, &lines, separator, expected, repeats);
-        let width = header.as_ref().map_or(cells.get(first).map_or(0, Vec::len), |h| h.1.len());
+        let reader = Reader { separator, expected, repeated };
+        let (pattern, comments, mut lines) = reader.sort_out(&start);
+        let (cells, header, first) = reader.lay_out(&lines);
+        let width = width(&cells[first..], header.as_ref());
+        let header = header.or_else(|| reader.commented_header(comments.last()?, width));
+        let is_numbered = header.is_none() && header::may_be_numbered(&cells[first..], expected);
+        let notes = is_numbered.then(|| {
+            format!(
+                "line {}, which counts the columns, is taken for a row; if it is the header that \
+                 pandas writes, delete it",
+                lines[first].number
+            )
+        });
 
         let shown = cells[first..].iter().flatten().filter_map(|field| Number::parse(field));
         let shown = shown.filter(|number| !number.groups).find_map(|number| number.mark);
         let mark = shown.unwrap_or(if separator == Separator::Byte(b';') { b',' } else { b'.' });
-        let (dialect, rows) = (Dialect { separator, mark }, lines.split_off(first));
-        Ok(Self { dialect, comment, preamble: lines, header, rows, complete, width })
+
+        let text = |at: usize| comments.get(at).map(|line| &line.text[..]);
+        let konect = text(0).and_then(|first| Konect::parse(first, text(1)));
+        let judge = |(at, line): (usize, Line)| {
+            let is_known = at < konect.as_ref().map_or(0, Konect::lines) || reader.names(&line);
+            let kind =
+                if is_known { Marked::Comment } else { pattern.judge_above_rows(&line.text) };
+            (line, kind)
+        };
+        let comments = comments.into_iter().enumerate().map(judge).collect();
+        let rows = lines.split_off(first);
+        Ok(Self {
+            dialect: Dialect { separator, mark },
+            pattern,
+            comments,
+            konect,
+            preamble: lines,
+            header,
+            rows,
+            complete: start.complete,
+            width,
+            notes: notes.into_iter().collect(),
+        })
     }
 
     /// The fields of one of its lines, bare, and less empty ones at the end.
     pub fn fields<'a>(&self, line: &'a Line) -> Vec<&'a [u8]> {
         self.dialect.separator.fields(&line.text)
+    }
+
+    /// The last comment above a table without a header, if it has a field for each column: its
+    /// line, and those fields.
+    pub fn commented_names(&self) -> Option<(u64, Vec<&[u8]>)> {
+        let (line, _) = self.comments.last().filter(|_| self.header.is_none())?;
+        let names = self.dialect.separator.fields(unmarked(&line.text).trim_ascii_start());
+        (names.len() == self.width).then_some((line.number, names))
     }
 
     /// The lines above the first row that are not the header.
@@ -69,29 +120,169 @@ impl Sample {
     }
 }
 
-fn first_lines(file: &File, separators: &[Separator]) -> Result<(Option<Line>, Vec<Line>, bool)> {
-    let mut text = Text::open(file, separators, &Unwatched)?;
-    let (mut comment, mut lines, mut bytes, mut complete) = (None, Vec::new(), 0, true);
-    while let (number, Some(row)) = (text.line(), text.peek()?) {
-        if is_comment(row) && lines.is_empty() {
-            comment = Some(Line { number, text: row.into() });
-        } else if !is_void(row) {
-            if lines.len() == SAMPLE_LINES || bytes > SAMPLE_BYTES && lines.len() >= LEAST_LINES {
-                return Ok((comment, lines, false));
+/// The first lines of a file that are not blank, by whether they start as comments do.
+#[derive(Default)]
+struct Start {
+    unmarked: Vec<Line>,
+    marked: Vec<Line>,
+    /// Whether no row is left out.
+    complete: bool,
+}
+
+impl Start {
+    fn read(file: &File, separators: &[Separator], expected: &Expected<'_>) -> Result<Self> {
+        let has_room = |lines: &[Line], bytes: usize| {
+            lines.len() < LEAST_LINES || lines.len() < SAMPLE_LINES && bytes <= SAMPLE_BYTES
+        };
+        let mut text = Text::open(file, separators, &Unwatched)?;
+        let mut start = Self { complete: true, ..Self::default() };
+        let (mut unmarked_bytes, mut marked_bytes, mut possible_rows) = (0, 0, 0);
+        while let (number, Some(row)) = (text.line(), text.peek()?) {
+            if is_marked(row) {
+                possible_rows += usize::from(expected.words && !is_spaced(row));
+                if has_room(&start.marked, marked_bytes) {
+                    marked_bytes += row.len();
+                    start.marked.push(Line { number, text: row.into() });
+                } else if possible_rows > MOST_MARKED {
+                    return Ok(Self { complete: false, ..start });
+                } else {
+                    start.complete &= is_spaced(row);
+                }
+            } else if !is_blank(row) {
+                if !has_room(&start.unmarked, unmarked_bytes) {
+                    return Ok(Self { complete: false, ..start });
+                }
+                unmarked_bytes += row.len();
+                start.unmarked.push(Line { number, text: row.into() });
             }
-            bytes += row.len();
-            lines.push(Line { number, text: row.into() });
+            // It is blank, and yet a row if the table turns out to have one column.
+            start.complete &= row != b"\"\"";
+            text.skip();
         }
-        // It is void, and yet a row if the table turns out to have one column.
-        complete &= row != b"\"\"";
-        text.skip();
+        Ok(start)
     }
-    Ok((comment, lines, complete))
+
+    /// The lines that show the separator.
+    fn likely_rows(&self) -> Vec<&Line> {
+        match self.unmarked.is_empty() {
+            true => self.marked.iter().filter(|line| !is_spaced(&line.text)).collect(),
+            false => self.unmarked.iter().collect(),
+        }
+    }
+}
+
+/// Makes sense of a table's first lines, once its separator is known.
+struct Reader<'a> {
+    separator: Separator,
+    expected: &'a Expected<'a>,
+    repeated: Option<&'a [u8]>,
+}
+
+impl Reader<'_> {
+    /// The fields of `lines`, any header among them, and the position of the first row.
+    fn lay_out<'l>(&self, lines: &'l [Line]) -> (Vec<Vec<&'l [u8]>>, Option<Header>, usize) {
+        let cells: Vec<_> = lines.iter().map(|line| self.separator.fields(&line.text)).collect();
+        let repeats = lines.first().is_some_and(|line| Some(&line.text[..]) == self.repeated);
+        let (header, first) = header::find(&cells, lines, self.separator, self.expected, repeats);
+        (cells, header, first)
+    }
+
+    /// Decides which marked lines belong to the table. Returns the pattern that decides it for the
+    /// rest of the file, the comments above the table, and the table's lines.
+    fn sort_out(&self, start: &Start) -> (RowPattern, Vec<Line>, Vec<Line>) {
+        let (cells, header, first) = self.lay_out(&start.unmarked);
+        let rows = &cells[first..];
+        let width = match width(rows, header.as_ref()) {
+            0 => start.likely_rows().last().map_or(0, |l| self.separator.fields(&l.text).len()),
+            width => width,
+        };
+        let pattern = RowPattern::new(self.separator, width, rows, self.expected);
+        let is_row = |line: &&Line| pattern.judge(&line.text) == Marked::Row;
+
+        // The table starts with its first unmarked line, unless marked rows or names precede that.
+        let top = start.unmarked.first().map_or(u64::MAX, |line| line.number);
+        let leading = start.marked.partition_point(|line| line.number < top);
+        let opens = |&at: &usize| {
+            let (line, later) = (&start.marked[at], &start.marked[at + 1..]);
+            let is_last = at + 1 == leading;
+            is_last && self.is_header_of_index(line, width)
+                || is_row(&line) && self.is_first_row(line, later, rows, &pattern)
+        };
+        let opening = if first == 0 { (0..leading).find(opens) } else { None };
+        let (comments, marked) = start.marked.split_at(opening.unwrap_or(leading));
+        let (opening, marked) = marked.split_at(opening.is_some().into());
+
+        // No row stands above the header or a title.
+        let preamble_end = start.unmarked[..first].last().map_or(0, |line| line.number);
+        let (between, marked) =
+            marked.split_at(marked.partition_point(|l| l.number < preamble_end));
+        let marked_rows = marked.iter().filter(is_row);
+        let mut lines: Vec<_> = opening.iter().chain(marked_rows).chain(&start.unmarked).collect();
+        lines.sort_by_key(|line| line.number);
+        (pattern, [comments, between].concat(), lines.into_iter().cloned().collect())
+    }
+
+    /// A marked line at the top that looks like a row may as well be a commented header. It is a
+    /// row only if the `later` marked lines or the unmarked `rows` give a reason.
+    fn is_first_row(
+        &self,
+        line: &Line,
+        later: &[Line],
+        rows: &[Vec<&[u8]>],
+        pattern: &RowPattern,
+    ) -> bool {
+        if self.names(line) {
+            return false;
+        }
+        let fields = self.separator.fields(&line.text);
+        if let Some(matches) = pattern.matches_numbers(&fields) {
+            return matches;
+        }
+        let has_mark = |field: &&[u8]| matches!(field, [b'#' | b'%', _, ..]);
+        let ids_have_marks = fields[1..].iter().chain(rows.iter().flatten()).any(has_mark);
+        let recurs = rows.iter().flatten().any(|id| fields.contains(id));
+        // Between blanks, several lines of prose may have the table's width by chance.
+        let is_part_of_table = |(gap, other): (u64, &Line)| {
+            let adjoins = other.number == line.number + gap;
+            (self.separator != Separator::Blanks || !adjoins)
+                && pattern.judge(&other.text) == Marked::Row
+        };
+        let is_alone = rows.is_empty() && self.expected.words;
+        ids_have_marks || recurs || is_alone || (1..).zip(later).any(is_part_of_table)
+    }
+
+    /// Whether a comment holds the names that a header would have.
+    fn names(&self, comment: &Line) -> bool {
+        let names = self.separator.fields(unmarked(&comment.text).trim_ascii_start());
+        self.expected.is_asked_for(&names) || self.expected.names_edges(&names)
+    }
+
+    /// Spreadsheets head a column of row numbers with `#`.
+    fn is_header_of_index(&self, line: &Line, width: usize) -> bool {
+        let names = self.separator.fields(&line.text);
+        self.separator != Separator::Blanks
+            && (names[0], names.len()) == (b"#", width)
+            && self.expected.names_edges(&names)
+    }
+
+    /// NumPy and SNAP write their headers as comments. One is used if the user asks for its names.
+    fn commented_header(&self, comment: &Line, width: usize) -> Option<Header> {
+        let spellings = [unmarked(&comment.text).trim_ascii_start(), &comment.text];
+        let mut spellings = spellings.into_iter().map(|text| self.separator.fields(text));
+        let names =
+            spellings.find(|names| names.len() == width && self.expected.is_asked_for(names));
+        Some((comment.number, names?.into_iter().map(Vec::from).collect()))
+    }
+}
+
+/// The number of columns, which is 0 if there is neither a header nor a row.
+fn width(rows: &[Vec<&[u8]>], header: Option<&Header>) -> usize {
+    header.map_or(rows.first().map_or(0, Vec::len), |(_, names)| names.len())
 }
 
 /// The separator that finds the names that were asked for. Of those, it is the one under which most
 /// lines hold two numbers or else two fields or, where ids are words, are equally wide.
-fn separator(lines: &[Line], expected: &Expected<'_>) -> Separator {
+fn separator(lines: Vec<&Line>, expected: &Expected<'_>) -> Separator {
     let rank = |&separator: &Separator| {
         let rows: Vec<_> = lines.iter().map(|line| separator.fields(&line.text)).collect();
         let count = |test: &dyn Fn(&[&[u8]]) -> bool| rows.iter().filter(|row| test(row)).count();
@@ -103,7 +294,8 @@ fn separator(lines: &[Line], expected: &Expected<'_>) -> Separator {
             return (asked.is_some(), false, numeric, parted);
         }
         let width = asked.or(rows.last()).map_or(0, Vec::len);
-        let usual = count(&|row| row.len() == width && expected.known(row) > 1) > 0;
+        let is_header = |row: &[&[u8]]| expected.known(row) > 1 || expected.names_edges(row);
+        let usual = count(&|row| row.len() == width && is_header(row)) > 0;
         (asked.is_some(), usual, count(&|row| width > 1 && row.len() == width), numeric)
     };
     Separator::ALL.into_iter().rev().max_by_key(rank).expect("separators")

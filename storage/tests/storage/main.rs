@@ -1,5 +1,6 @@
 //! The crate through its public interface, on data that the tests make.
 
+mod conventions;
 mod edges;
 mod fuzzed;
 mod generate;

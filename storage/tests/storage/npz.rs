@@ -151,3 +151,26 @@ fn damage_is_an_error_or_harmless() {
         }
     }
 }
+
+#[test]
+fn coordinates_may_be_stacked_in_either_order() {
+    // There are more entries than one batch holds.
+    let want: Vec<Triple> = (0..40_000).map(|at| (at / 3, at % 3, f64::from(at))).collect();
+    let (rows, columns, weights): (Vec<_>, Vec<_>, Vec<_>) = want.iter().copied().collect();
+    let pairs: Vec<_> = want.iter().flat_map(|&(row, column, _)| [row, column]).collect();
+    let read = |fortran_order, coords: &[u32], other: Member| {
+        let header = Header { descr: "<i4".into(), fortran_order, shape: vec![2, 40_000] };
+        let members = [
+            array("shape", "<i8", &[20_000i64, 3]),
+            array("data", "<f8", &weights),
+            ("coords", [&header.to_bytes(), bytemuck::cast_slice(coords)].concat()),
+            other,
+        ];
+        let rig = Rig::new();
+        rig.import(&rig.file("a.npz", zip(&members)), Reading::default())
+    };
+    assert!(triples(&read(false, &[rows, columns].concat(), format(b"coo")).unwrap()) == want);
+    assert!(triples(&read(true, &pairs, format(b"coo")).unwrap()) == want);
+    assert!(triples(&read(true, &pairs, array("fill_value", "<f8", &[0.0])).unwrap()) == want);
+    assert_says(read(true, &pairs, array("fill_value", "<f8", &[1.0])), &["fill value"]);
+}

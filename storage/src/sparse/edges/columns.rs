@@ -2,15 +2,17 @@
 
 use spmill_matrix::{Column, Fields};
 
+use super::names::{self, Name, PLAIN};
 use crate::{
     Result,
     table::Table,
     text::{Expected, Sample},
 };
 
-/// The usual names of the source, the target and the weight, the likeliest first.
-const NAMES: [[&str; 3]; 3] =
-    [["source", "src", "from"], ["target", "dst", "to"], ["weight", "w", "value"]];
+/// The columns of the source, the target and the weight, as far as they are known.
+type Found = [Option<usize>; 3];
+
+const WEIGHT: usize = 2;
 
 /// The names that the user gives, as against positions.
 pub(crate) fn asked<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Vec<&'a str> {
@@ -23,8 +25,16 @@ pub(crate) fn asked<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Vec<&'
 
 /// What a table of edges may look like. Its ids are numbers, or may be `words`.
 pub(crate) fn expected(fields: &Fields, words: bool) -> Expected<'_> {
-    let asked = asked([&fields.source, &fields.target, &fields.weight].into_iter().flatten());
-    Expected { asked, usual: NAMES.as_flattened(), words, values: false }
+    let given = || [&fields.source, &fields.target, &fields.weight].into_iter().flatten();
+    let asked = asked(given());
+    Expected {
+        has_positions: given().count() > asked.len(),
+        asked,
+        usual: PLAIN.as_flattened(),
+        is_edge_header: Some(names::is_header),
+        words,
+        values: false,
+    }
 }
 
 /// The positions of the source, the target and any weight, and notes on what the user might not
@@ -44,35 +54,44 @@ pub(super) fn choose(table: &Table, fields: &Fields) -> Result<(Vec<usize>, Vec<
     let mut found = [None; 3];
     for (role, given) in [&fields.source, &fields.target, &fields.weight].into_iter().enumerate() {
         found[role] =
-            given.as_ref().map(|column| table.find(column, NAMES[role][0])).transpose()?;
+            given.as_ref().map(|column| table.find(column, PLAIN[role][0])).transpose()?;
     }
-    let names: Vec<_> = headings.iter().map(|heading| heading.name.as_deref()).collect();
-    by_name(&names, &mut found).map_err(refuse)?;
+    let names: Vec<_> = headings.iter().map(|h| h.name.as_deref().unwrap_or_default()).collect();
+    let is_sure = by_name(&names, &mut found).map_err(refuse)?;
+    let is_guessed = [0, 1].map(|end| !is_sure || found[end].is_none());
 
-    let is_named = names[0].is_some();
-    let taken = found;
-    let mut free =
-        (0..headings.len()).filter(|&at| !headings[at].aside && !taken.contains(&Some(at)));
-    let mut guessed = Vec::new();
-    for (place, [name, ..]) in found.iter_mut().zip(NAMES).take(2).filter(|(at, _)| at.is_none()) {
-        let column = *place.insert(free.next().ok_or_else(|| {
+    let is_named = headings[0].name.is_some();
+    let mut free: Vec<_> = (0..headings.len())
+        .filter(|&at| !headings[at].aside && !found.contains(&Some(at)))
+        .collect();
+    if starts_with_row_ids(&free, &names) {
+        free.remove(0);
+    }
+    let (mut free, mut guesses) = (free.into_iter(), Vec::new());
+    for end in (0..2).filter(|&end| is_guessed[end]) {
+        let name = PLAIN[end][0];
+        let column = found[end].or_else(|| free.next()).ok_or_else(|| {
             refuse(format!(
                 "there is no column for the {name}; write each edge as `source target [weight]`, \
                  parted by spaces, tabs, commas, semicolons or bars"
             ))
-        })?);
-        guessed.push(format!("{} is taken for the {name}", table.label(column)));
+        })?;
+        found[end] = Some(column);
+        guesses.push(format!("{} is taken for the {name}", table.label(column)));
     }
-    if is_named && !guessed.is_empty() {
-        notes.push(format!("column {}", guessed.join(", and ")));
-    } else if !is_named && found[2].is_none() {
+    let is_unweighted = sample.and_then(|sample| sample.konect).is_some_and(|file| !file.weighted);
+    if is_named && !guesses.is_empty() {
+        let guesses = guesses.join(", and ");
+        notes.push(format!("column {guesses}; --source and --target choose others"));
+    } else if !is_named && found[WEIGHT].is_none() && !is_unweighted {
         // With ends from elsewhere, no column is the third.
-        found[2] = free.next().filter(|&third| found[..2].iter().all(|&end| end < Some(third)));
+        found[WEIGHT] =
+            free.next().filter(|&third| found[..2].iter().all(|&end| end < Some(third)));
     }
-    notes.extend(sample.filter(|_| !is_named).and_then(|sample| misleading_comment(sample, found)));
+    notes.extend(sample.and_then(|sample| misleading_comment(sample, found)));
 
     let chosen: Vec<_> = found.into_iter().flatten().collect();
-    let hint = if found[2].is_some() {
+    let hint = if found[WEIGHT].is_some() {
         ""
     } else {
         "; a column of weights is named `weight`, or given by --weight"
@@ -80,46 +99,67 @@ pub(super) fn choose(table: &Table, fields: &Fields) -> Result<(Vec<usize>, Vec<
     Ok((chosen.clone(), [table.notes(&chosen, hint), notes].concat()))
 }
 
-/// Finds the roles that have no column yet by their usual names.
-fn by_name(
-    names: &[Option<&[u8]>],
-    found: &mut [Option<usize>; 3],
-) -> std::result::Result<(), String> {
-    let taken = *found;
-    for (place, usual) in found.iter_mut().zip(NAMES).filter(|(place, _)| place.is_none()) {
-        let columns = |usual: &'static str| {
-            let is = move |name: &[u8]| name.eq_ignore_ascii_case(usual.as_bytes());
-            (0..names.len())
-                .filter(move |&at| names[at].is_some_and(is) && !taken.contains(&Some(at)))
-        };
-        let Some(name) = usual.into_iter().find(|name| columns(name).next().is_some()) else {
-            continue;
-        };
-        if columns(name).count() > 1 {
-            return Err(format!("more than one column is named `{name}`; rename all but one"));
-        }
-        *place = columns(name).next();
+/// Whether the `free` columns start as a database's table of links does: `id,user_id,item_id`.
+fn starts_with_row_ids(free: &[usize], names: &[&[u8]]) -> bool {
+    let &[first, second, third, ..] = free else { return false };
+    let is_reference = |at: usize| Name::new(names[at]).is_reference();
+    Name::new(names[first]).is_row_id() && is_reference(second) && is_reference(third)
+}
+
+/// Finds the roles that have no column yet by their names. Says whether those leave no doubt.
+fn by_name(names: &[&[u8]], found: &mut Found) -> std::result::Result<bool, String> {
+    let given = *found;
+    let is_given = |at: usize| given.contains(&Some(at));
+    let names: Vec<&[u8]> =
+        (0..names.len()).map(|at| if is_given(at) { &[] } else { names[at] }).collect();
+    let parsed: Vec<_> = names.iter().map(|name| Name::new(name)).collect();
+
+    for (place, declared) in found.iter_mut().zip(names::declared_ends(&parsed)) {
+        *place = place.or(declared);
     }
-    Ok(())
+    for (place, plain) in found.iter_mut().zip(PLAIN).filter(|(place, _)| place.is_none()) {
+        *place = by_plain_name(&names, plain)?;
+    }
+    found[WEIGHT] = found[WEIGHT].or_else(|| parsed.iter().position(Name::is_weight));
+    if found[..2].iter().all(Option::is_some) {
+        return Ok(true);
+    }
+    if given[..2].iter().any(Option::is_some) {
+        for (end, place) in found.iter_mut().enumerate().take(2) {
+            *place = place.or_else(|| parsed.iter().position(|name| name.is_end(end)));
+        }
+        return Ok(true);
+    }
+    // A pair outranks a single plain name, such as a `source` that says where a row came from.
+    let has_one_end = found[..2].iter().any(Option::is_some);
+    let ends = names::paired_ends(&parsed).filter(|ends| ends.sure || !has_one_end);
+    let Some(names::Ends { columns: [source, target], sure }) = ends else { return Ok(true) };
+    *found = [Some(source), Some(target), found[WEIGHT]];
+    Ok(sure)
+}
+
+/// The column that has the first of the `plain` names that any has.
+fn by_plain_name(names: &[&[u8]], plain: [&str; 3]) -> std::result::Result<Option<usize>, String> {
+    for name in plain {
+        let is_named = |&at: &usize| names[at].eq_ignore_ascii_case(name.as_bytes());
+        match (0..names.len()).filter(is_named).collect::<Vec<_>>()[..] {
+            [] => {}
+            [column] => return Ok(Some(column)),
+            _ => return Err(format!("more than one column is named `{name}`; rename all but one")),
+        }
+    }
+    Ok(None)
 }
 
 /// NumPy writes its header as a comment. It names nothing, so say where it would have mattered.
-fn misleading_comment(sample: &Sample, found: [Option<usize>; 3]) -> Option<String> {
-    let comment = sample.comment.as_ref()?;
-    let names = sample.fields(comment).into_iter();
-    let mut names: Vec<_> =
-        names.map(|name| Some(name.strip_prefix(b"#").unwrap_or(name).trim_ascii())).collect();
-    if names.len() == sample.width + 1 {
-        names.remove(0);
-    }
+fn misleading_comment(sample: &Sample, found: Found) -> Option<String> {
+    let (line, names) = sample.commented_names()?;
     let mut named = [None; 3];
-    by_name(&names, &mut named).ok()?;
-    let is_header = names.len() == sample.width && named[0].is_some() && named[1].is_some();
+    let is_header = by_name(&names, &mut named).ok()? && named[..2].iter().all(Option::is_some);
     (is_header && named != found).then(|| {
         format!(
-            "line {} is a comment, so columns are taken as source, target and weight in that \
-             order; remove its `#` to make it the header",
-            comment.number
+            "line {line} is a comment, so columns are taken as source, target and weight in that \
+             order; remove its `#` to make it the header"
         )
     })
 }

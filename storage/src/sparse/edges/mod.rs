@@ -1,14 +1,17 @@
 //! Tables of edges. The edge `source target [weight]` is the entry A[target, source].
 
 mod columns;
+mod doubts;
+mod konect;
+mod names;
 mod parser;
 
-use spmill_matrix::{Bytes, Dtype, Duplicates};
+use spmill_matrix::{Bytes, Dtype, Duplicates, Reading};
 
 use self::parser::Parser;
 pub(crate) use self::{
     columns::{asked, expected},
-    parser::{ENDS, node, weight},
+    parser::{ENDS, node, past_the_nodes, weight},
 };
 use super::{Outline, Source, Wanted, Weights, fit_f32};
 use crate::{
@@ -16,7 +19,7 @@ use crate::{
     entries::{Batches, Entry, Place},
     input::Keys,
     table::{Cell, Chain, Rows, Table},
-    text::quote,
+    text::{Konect, Structure},
 };
 
 pub(crate) struct Edges {
@@ -25,6 +28,8 @@ pub(crate) struct Edges {
     chosen: Vec<usize>,
     outline: Outline,
     notes: Vec<String>,
+    /// What the keys ask for, with what the file says of itself.
+    pub reading: Reading,
 }
 
 impl Edges {
@@ -34,8 +39,13 @@ impl Edges {
         if table.rows == 0 {
             notes.push("there are no edges in it".into());
         }
+        notes.extend(doubts::notes(&table, &chosen, keys));
+        let described = description(&table).map(|file| konect::reading(&file, keys)).transpose();
+        let described = described.map_err(|problem| table.invalid(problem))?;
+        let (reading, remarks) = described.unwrap_or((keys.reading, Vec::new()));
+        notes.extend(remarks);
 
-        let (mut nodes, mut fit) = (0, true);
+        let (mut nodes, mut fit) = (declared_nodes(&table), true);
         if let Some(sample) = table.sample() {
             let rows: Vec<_> = sample.rows.iter().map(|row| sample.fields(row)).collect();
             let cells = |row: &Vec<_>| -> Option<Vec<_>> {
@@ -49,18 +59,6 @@ impl Edges {
                     cells[..2].iter().flat_map(|&cell| node(cell, 0, spmill_matrix::MAX_AXIS));
                 nodes = ids.fold(nodes, |nodes, id| nodes.max(u64::from(id) + 1));
                 fit &= weight(&cells).is_ok_and(fit_f32);
-            }
-            // Nothing else tells a header of unusual names from an edge between two words.
-            if let ([first, later @ ..], None, true) =
-                (&rows[..], &sample.header, keys.names_nodes())
-                && first.iter().all(|id| id.iter().any(u8::is_ascii_alphabetic))
-                && !later.iter().flatten().any(|id| first.contains(id))
-            {
-                let (line, text) = (sample.rows[0].number, quote(&sample.rows[0].text));
-                notes.push(format!(
-                    "line {line}, {text}, is taken for an edge; if it is a header, name its \
-                     columns with --source and --target"
-                ));
             }
         }
         let weights = chosen.get(2).map_or(Weights::None, |&column| {
@@ -76,7 +74,12 @@ impl Edges {
             repeats: Duplicates::Keep,
             sorted: false,
         };
-        Ok(Self { table, chosen, outline, notes })
+        Ok(Self { table, chosen, outline, notes, reading })
+    }
+
+    /// Whether the file says that its sources and its targets are two sets of nodes.
+    pub fn is_bipartite(&self) -> bool {
+        description(&self.table).is_some_and(|file| file.structure == Structure::Bipartite)
     }
 
     /// Says what the user might not expect of how it is read.
@@ -100,6 +103,16 @@ impl Edges {
     }
 }
 
+fn description(table: &Table) -> Option<Konect> {
+    table.sample()?.konect
+}
+
+/// The size of the square matrix that holds the nodes that the file counts, or 0 if it counts none.
+fn declared_nodes(table: &Table) -> u64 {
+    let size = description(table).and_then(|file| file.size);
+    size.map_or(0, |size| konect::axis(size.sources.max(size.targets)))
+}
+
 impl Source for Edges {
     fn outline(&self) -> Outline {
         self.outline
@@ -109,6 +122,10 @@ impl Source for Edges {
         self.tell(site);
         let parser = Parser::new(&self.table, self.columns(wanted.weighted), wanted.bounds);
         Ok(Box::new(self.scan(wanted.weighted, parser, wanted.from, site)?))
+    }
+
+    fn least_nodes(&self) -> u64 {
+        declared_nodes(&self.table)
     }
 
     fn appetite(&self) -> Bytes {

@@ -119,13 +119,25 @@ fn not_a_node(cell: Cell<'_>, end: &str, bound: u64) -> String {
         Ok(Some(id)) if id >= MAX_AXIS as f64 => {
             format!("is past the largest possible id, {}; {RENUMBER}", MAX_AXIS - 1)
         }
-        Ok(Some(id)) if id >= bound as f64 => format!(
-            "is past the {bound} nodes that it may name, whose ids count from 0; that size comes \
-             from --nodes or --shape, or else from the rows of the features, so correct it or the ids"
-        ),
-        Ok(_) => format!("is not a number; {RENUMBER}, or start the line with `#` to skip it"),
+        Ok(Some(id)) if id >= bound as f64 => past_the_nodes(id as u64, bound),
+        Ok(_) => format!("is not a number; {RENUMBER}, or start the line with `# ` to skip it"),
     };
     format!("the {end} {cell} {problem}")
+}
+
+/// What is wrong with an `id` that is not below `bound`.
+pub(crate) fn past_the_nodes(id: u64, bound: u64) -> String {
+    let advice = match bound {
+        0 => "so one of those is empty",
+        _ if id == bound => {
+            "so correct it or, if the ids count from 1, subtract 1 or use --relabel"
+        }
+        _ => "so correct it or the ids",
+    };
+    format!(
+        "is past the {bound} nodes that it may name, whose ids count from 0; that size comes from \
+         --nodes or --shape, or else from the rows of the features, {advice}"
+    )
 }
 
 /// The weight among an edge's cells, which is 1 if there is none.

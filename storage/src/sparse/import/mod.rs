@@ -12,6 +12,7 @@
 mod copy;
 mod listing;
 mod merge;
+mod origin;
 mod output;
 mod sort;
 
@@ -20,7 +21,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use spmill_matrix::{Bytes, Codec, Dtype, Duplicates, Reading};
 
-use self::listing::{Plain, Weighted};
+use self::{
+    listing::{Plain, Weighted},
+    origin::WatchedOrigin,
+};
 use super::{Outline, Source, Wanted, Weights, fit_f32, recipe::Recipe};
 use crate::{
     Error, File, Result, Site, Store,
@@ -120,7 +124,12 @@ impl Import<'_> {
     fn read(&self, from: Place) -> Result<Oriented<'_>> {
         let Recipe { weighted, bounds, .. } = self.recipe;
         let site = Site { shelf: self.source_shelf, memory: self.reading_memory(), ..self.site };
-        Ok(Oriented(self.source.read(Wanted { weighted, bounds, from }, site)?, &self.recipe))
+        let mut entries = self.source.read(Wanted { weighted, bounds, from }, site)?;
+        // A pass that resumes has not seen the earlier ids.
+        if !self.outline.shape_known && (from.part, from.at) == (0, 0) {
+            entries = Box::new(WatchedOrigin::new(entries, self.name, site.progress));
+        }
+        Ok(Oriented(entries, &self.recipe))
     }
 }
 

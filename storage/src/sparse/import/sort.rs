@@ -54,7 +54,8 @@ impl Import<'_> {
         let others = self.reading_memory().0 + StoreWriter::FOOTPRINT.0;
         let site = Site { memory: Bytes(site.memory.0.saturating_sub(others)), ..site };
         let expected = outline.nnz.saturating_mul(1 + u64::from(recipe.mirror));
-        let start = Read { rest: Some(Place::default()), tally: Tally::EMPTY };
+        let tally = Tally { nodes: self.source.least_nodes(), ..Tally::EMPTY };
+        let start = Read { rest: Some(Place::default()), tally };
         let (mut sorter, Read { rest, mut tally }) = KeptSorter::resume(site, expected, start)?;
         if let Some(from) = rest {
             let (mut batches, mut listed) = (self.read(from)?, [R::zeroed(); 2 * PIECE]);
