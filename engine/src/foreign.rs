@@ -1,16 +1,21 @@
 //! What spmill's own bindings need beyond its API: operands and results whose types are known only
 //! at run time. None of it is stable.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::atomic::Ordering::Relaxed,
+};
 
+use spmill_kernels::cpu::Isa;
 pub use spmill_matrix::nearest;
 use spmill_matrix::{Dtype, Real, Shape};
 use spmill_planner::job::{self, Input, Job, Op, Operand, Role};
 pub use spmill_storage::dense::Strided;
-use spmill_storage::{Disk, dense::Dense};
+use spmill_storage::{Disk, dense::Dense, input::Location};
 
 use crate::{
-    DenseView, Error, Result, Run, SparseView,
+    DenseView, Error, Result, Run, SparseView, calibrate,
     host::GUEST_BYTES,
     session::{self, Destination, Facts, Part, Room},
     system,
@@ -19,18 +24,18 @@ pub use crate::{
     frugal::claim_process, inspect::verify_input, mappings::report_bus_errors, system::prefer_disk,
 };
 
-/// Makes room for a dense result, once its shape is known.
+/// Allocates a dense result, once its shape is known.
 pub trait Allocator: Send + Sync + 'static {
-    /// Bytes for these axes and this type, if there are so many.
+    /// Returns a buffer for these axes and this type, or `None` if the allocation failed.
     fn allocate(&mut self, axes: &[u64], dtype: Dtype) -> Option<&mut [u8]>;
 }
 
-/// A plan that is a table already. Its paths are relative to the working folder.
+/// Reads a plan from a parsed TOML table. Its paths are relative to the working folder.
 pub fn job(plan: &job::Plan) -> Result<Job> {
     Ok(job::from_table(plan)?)
 }
 
-/// What the last step would write if it had an output: `None` for its bare name, or else a hop.
+/// Lists the results that the last step keeps: a hop by its number, and the step's own as `None`.
 pub fn kept(job: &Job) -> Result<Vec<Option<u32>>> {
     let Some(Op::Propagate(op)) = job.steps.last().map(|step| &step.op) else {
         return Ok(vec![None]);
@@ -39,8 +44,26 @@ pub fn kept(job: &Job) -> Result<Vec<Option<u32>>> {
     Ok(session::kept(op)?.into_iter().map(hop).collect())
 }
 
-/// The names that are first used where a graph is expected.
-pub fn graphs(job: &Job) -> Result<Vec<String>> {
+/// Lists the files that a step writes, without the maps of relabelled ids.
+pub fn output_files(step: &job::Step) -> Result<Vec<PathBuf>> {
+    Ok(session::files(step)?.into_values().collect())
+}
+
+/// Lists the files behind an input's path, which may name a folder or a member of an archive.
+pub fn input_files(path: &Path) -> Result<Vec<PathBuf>> {
+    Ok(Location::of(path).files()?)
+}
+
+/// Completes the one-time initialisation that jobs share. Call it before a `fork`: a child would
+/// wait for ever for an initialisation that another thread of its parent had only begun.
+pub fn initialise_globals() {
+    Isa::available();
+    system::cores();
+    calibrate::rates();
+}
+
+/// Lists the operands whose first use is where a graph is expected.
+pub fn graph_names(job: &Job) -> Result<Vec<String>> {
     let mut roles = BTreeMap::new();
     for step in &job.steps {
         for (operand, role) in step.op.operands()? {
@@ -50,18 +73,27 @@ pub fn graphs(job: &Job) -> Result<Vec<String>> {
     Ok(roles.into_iter().filter_map(|(name, role)| (role == Role::Graph).then_some(name)).collect())
 }
 
-/// From its header: whether a file is sparse where a graph is expected or not, and whether it is
-/// edges that have no size of their own.
-pub fn sketch(input: &Input, as_graph: bool) -> Result<[bool; 2]> {
+/// What the header of a file says that it holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    /// Whether it is a sparse matrix.
+    pub is_sparse: bool,
+    /// Whether it is an edge list that does not state its count of nodes.
+    pub is_unsized: bool,
+}
+
+/// Reads a file's header. With `as_graph`, a file that could be either dense or sparse is a graph.
+pub fn read_header(input: &Input, as_graph: bool) -> Result<Header> {
     let keys = session::keys(input, if as_graph { Role::Graph } else { Role::Values })?;
     let opened = spmill_storage::input::open(&input.path, &keys, &Disk::new(None))?;
     Ok(match session::value(opened, input)?.facts() {
-        Facts::Sparse(graph) => [true, !graph.shape_known],
-        Facts::Dense(_) => [false; 2],
+        Facts::Sparse(graph) => Header { is_sparse: true, is_unsized: !graph.shape_known },
+        Facts::Dense(_) => Header { is_sparse: false, is_unsized: false },
     })
 }
 
-/// Makes budgets cover what the process holds now, where it exists only to run the program.
+/// Counts the memory that the process holds now against every later budget. This is for an
+/// interpreter that was started only to run the program.
 pub fn count_interpreter() {
     GUEST_BYTES.store(system::resident_bytes(), Relaxed);
 }
@@ -70,30 +102,31 @@ pub fn count_interpreter() {
 pub fn dense(array: Strided<'_>, dtype: Dtype) -> Result<DenseView<'_>> {
     let shape = Shape::new(&Vec::from_iter(array.axes.iter().map(|&(len, _)| len as u64)))
         .map_err(Error::job)?;
-    let fits = |size: usize, &(len, step): &(usize, isize)| {
+    // This folds over the axes, from the innermost, while each stride is the size of those inside it.
+    let packed = |size: usize, &(len, step): &(usize, isize)| {
         (len == 1 || step == size as isize).then_some(size * len)
     };
-    let lies = array.release.is_none() && array.bytes.as_ptr().addr().is_multiple_of(dtype.size());
-    let in_c_order = array.axes.iter().try_rfold(dtype.size(), fits).is_some();
-    if !in_c_order
-        && array.axes.len() == 2
-        && array.axes.iter().try_fold(dtype.size(), fits).is_some()
-    {
-        let turned = Strided { axes: array.axes.iter().rev().copied().collect(), ..array };
-        return dense(turned, dtype).map(|turned| DenseView(turned.0.transposed()));
+    let is_aligned = array.bytes.as_ptr().addr().is_multiple_of(dtype.size());
+    let can_borrow = is_aligned && array.release.is_none();
+    let in_c_order = array.axes.iter().try_rfold(dtype.size(), packed).is_some();
+    let in_fortran_order = array.axes.iter().try_fold(dtype.size(), packed).is_some();
+    if in_fortran_order && !in_c_order && array.axes.len() == 2 {
+        let transpose = Strided { axes: array.axes.iter().rev().copied().collect(), ..array };
+        return dense(transpose, dtype).map(|view| DenseView(view.0.transposed()));
     }
-    Ok(DenseView(match lies && in_c_order || shape.count() == 0 {
+    Ok(DenseView(match can_borrow && in_c_order || shape.count() == 0 {
         true => Dense::borrowed(array.bytes, shape, dtype),
         false => Dense::strided(array, shape, dtype),
     }))
 }
 
-/// The same pattern with other weights, which needs no new check.
+/// Returns the same pattern with other weights, without checking the pattern again.
 pub fn reweighted<'a, T: Real>(view: SparseView<'a>, weights: &'a [T]) -> Result<SparseView<'a>> {
     Ok(SparseView { matrix: view.matrix.reweighted(weights).map_err(Error::job)?, transpose: None })
 }
 
-/// As [`SparseView::with_transpose`], where the binding has made it and so only its shape is checked.
+/// Does what [`SparseView::with_transpose`] does, but checks only the shape, because the binding has
+/// computed the transpose itself.
 pub fn with_transpose<'a>(view: SparseView<'a>, transpose: SparseView<'a>) -> SparseView<'a> {
     let (a, b) = (view.matrix.stats(), transpose.matrix.stats());
     assert_eq!((a.rows, a.columns, a.nnz), (b.columns, b.rows, b.nnz), "it is the transpose");
@@ -106,13 +139,13 @@ pub trait Foreign<'a> {
     fn bytes_into(self, result: Operand, bytes: &'a mut [u8], dtype: Dtype, axes: Vec<u64>)
     -> Self;
 
-    /// Puts it in what `allocator` gives.
+    /// Puts a dense result in the buffer that `allocator` returns.
     fn result_with(self, result: Operand, allocator: &'a mut dyn Allocator) -> Self;
 
     /// Has a shard do all but its share of a product: import, join the parts, and take other steps.
     fn preparing(self) -> Self;
 
-    /// Calls `pulse` wherever the job looks whether it is cancelled, on any of its threads.
+    /// Calls `pulse` each time the job checks whether it is cancelled, on any of its threads.
     fn on_pulse(self, pulse: impl Fn() + Send + Sync + 'a) -> Self;
 }
 

@@ -11,6 +11,7 @@ plan on a cluster.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._forking import FORK_LOCK
 from ._native import VERSION
 
 __version__: str = VERSION
@@ -26,7 +27,8 @@ else:
             return importlib.import_module(f".{name}", __name__)
         if name not in __all__:
             raise AttributeError(f"module 'spmill' has no attribute {name!r}")
-        module = importlib.import_module("._sparse" if name in ("SparseMatrix", "sparse") else "._jobs", __name__)
+        with FORK_LOCK:
+            module = importlib.import_module("._sparse" if name in ("SparseMatrix", "sparse") else "._jobs", __name__)
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:

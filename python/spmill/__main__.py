@@ -7,7 +7,7 @@ from . import _native
 
 
 def main() -> None:
-    # The program sees to Ctrl-C itself.
+    # The program handles Ctrl-C itself.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.exit(_native.main(["spmill", *sys.argv[1:]]))
 

@@ -1,4 +1,4 @@
-"""Keyword arguments, sorted into the parts of a plan, and the call that runs it."""
+"""Sorts keyword arguments into the parts of a plan, and runs that plan."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _native
-from ._listener import Listener, renamed
+from ._arrays import describe_out
+from ._listener import Listener, hide_path
+from ._overlap import check_outputs, is_on_heap
 
 if TYPE_CHECKING:
     from ._native import Csr, Described, Report, Target
@@ -26,6 +28,9 @@ READING = frozenset(
     + ["source", "target", "weight", "columns"]
 )
 
+# Only values of these types may be part of a cache's key. A tensor is hashable too, but it can change.
+IMMUTABLE = frozenset([str, int, float, bool, type(None), type])
+
 Keys = dict[str, Any]
 
 
@@ -35,39 +40,46 @@ def take(options: Keys, names: Collection[str]) -> Keys:
     return {name: value for name, value in taken.items() if value is not None and value is not False}
 
 
-@functools.lru_cache(256)
-def remembered(step: tuple[tuple[str, Any], ...], options: tuple[tuple[str, Any], ...]) -> _native.Job:
-    return Call(dict(options)).read(dict(step))
+@functools.lru_cache(256, typed=True)
+def cached_job(step_keys: tuple[str, ...], option_names: tuple[str, ...], *values: Any) -> _native.Job:
+    """Parses a job of one step. The values are separate arguments, so that the cache tells 1 from `True`."""
+    step = dict(zip(step_keys, values, strict=False))
+    options = dict(zip(option_names, values[len(step_keys) :], strict=True))
+    return Call(options).parse(step)
 
 
 class Call:
-    """A job's options, with its inputs: the files, and what is in memory."""
+    """A job's options, with its inputs and the arrays that it fills."""
 
-    #: A temporary file that stands in for an operand in memory, and that messages should not name.
-    stand_in: str | None = None
-    #: Whether, as a shard, it does all but its share of a product.
+    #: A temporary file that holds an operand from memory, and that messages should not name.
+    temporary_path: str | None = None
+    #: Whether, as a shard, it does everything except its share of a product.
     prepares = False
 
     def __init__(self, options: Keys, notes: bool = True) -> None:
         self.options, self.notes = options, notes
         self.files: dict[str, Keys] = {}
         self.operands: dict[str, Csr | Described] = {}
+        #: The caller's own arrays and matrices, before any conversion. No output may replace one.
+        self.sources: list[Any] = []
+        #: The caller's arrays that results are written to.
+        self.outputs: list[Any] = []
+        #: The matrices whose temporary stores must last until the job is over.
+        self.kept_alive: list[object] = []
 
     def job(self, step: Keys) -> _native.Job:
-        """That of one step. Reading a plan takes as long as a small product, so it is done once."""
-        if not self.files:
-            try:
-                return remembered(tuple(step.items()), tuple(self.options.items()))
-            except TypeError:
-                pass
-        return self.read(step)
+        """Returns the job of one step. Parsing takes as long as a small product, so jobs are cached."""
+        values = (*step.values(), *self.options.values())
+        if self.files or not IMMUTABLE.issuperset(map(type, values)):
+            return self.parse(step)
+        return cached_job(tuple(step), tuple(self.options), *values)
 
-    def read(self, step: Keys) -> _native.Job:
+    def parse(self, step: Keys) -> _native.Job:
         written = {"dtype": self.dtype(), "format": self.options.get("format")}
         return _native.Job({**self.settings(), "inputs": self.files, "step": [{**step, **written}]})
 
     def settings(self) -> Keys:
-        """The `resources` and `chunks` of its plan. An unknown option is an error."""
+        """Returns the `resources` and `chunks` of its plan. An unknown option is an error."""
         for name in self.options.keys() - OPTIONS:
             near = difflib.get_close_matches(name, OPTIONS | READING, 1, 0.75)
             hint = f"; did you mean `{near[0]}`?" if near and near[0] != name else ""
@@ -77,29 +89,49 @@ class Call:
         return {"resources": resources, "chunks": {key: self.options.get(name) for name, key in CHUNKS.items()}}
 
     def dtype(self) -> str | None:
-        """The name of the type that is asked for, by ours, NumPy's or torch's."""
+        """Returns the name of the option `dtype`, which may be a name or a type of NumPy or torch."""
         dtype = self.options.get("dtype")
         if dtype is None or isinstance(dtype, str):
             return dtype
         return str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else np.dtype(dtype).name
 
     def resources(self) -> Keys:
-        """The options that work on the side, such as an import, inherits."""
+        """Returns the options that auxiliary jobs, such as an import, inherit."""
         return {name: value for name, value in self.options.items() if name in RESOURCES or name == "quiet"}
 
+    def output(self, out: Any) -> Described:
+        """Registers one of the caller's arrays as an output, and returns its description."""
+        described = describe_out(out)
+        self.outputs.append(described[0])
+        return described
+
     @contextlib.contextmanager
-    def renaming(self) -> Iterator[None]:
+    def hiding_temporary_path(self) -> Iterator[None]:
         try:
             yield
         except ValueError as error:
-            raise ValueError(renamed(str(error), self.stand_in)) from None
+            raise ValueError(hide_path(str(error), self.temporary_path)) from None
 
     def run(self, job: _native.Job, results: Mapping[str, Target], explain: bool = False) -> tuple[Report, list[Any]]:
         get = self.options.get
-        listener = Listener(get("quiet", False), self.notes, self.stand_in)
         reports = get("report"), get("trace"), get("picture")
+        if self.outputs or self.sources:
+            self.check_overlap(job, [path for path in reports if path])
+        listener = Listener(get("quiet", False), self.notes, self.temporary_path)
         shard = None if get("shard") is None else (str(get("shard")), self.prepares)
         try:
             return _native.run(job, self.operands, results, listener, bool(get("overwrite")), reports, explain, shard)
         finally:
             listener.clear()
+
+    def check_overlap(self, job: _native.Job, report_files: list[Any]) -> None:
+        files = [*job.output_files(), *report_files]
+        if not files and not self.outputs:
+            return
+        # The native module compares the addresses of the arrays that it is given. That is enough, and
+        # much faster, where all of them are passed as they are and no output can be a file.
+        passed = {id(each[0]) for each in self.operands.values() if type(each) is tuple}
+        if not files and all(map(is_on_heap, self.outputs)) and passed.issuperset(map(id, self.sources)):
+            return
+        paths = [path for name, path in job.input_paths().items() if name not in self.operands]
+        check_outputs(self.outputs, files, [*self.sources, *paths])

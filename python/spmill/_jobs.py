@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from . import _compressed, _native
-from ._arrays import PATHS, allocate, describe_out, is_tensor, like
+from . import _native
+from ._arrays import PATHS, allocate, like
 from ._call import READING, Call, Keys, take
-from ._compressed import Compressed
-from ._operands import File, bind, indices, is_sparse, operand, sized
-from ._sparse import SparseMatrix, combine, sparse
+from ._operands import File, bind, grown_to_features, operand, refuse_gradients, row_selection
+from ._product import multiply, open_result, refuse_shard
+from ._sparse import SparseMatrix
 
 PROPAGATION = ("recipe", "norm", "self_loops", "teleport", "clamp", "weights", "keep")
 
@@ -37,33 +36,8 @@ def matmul(a: Any, x: Any, reduce: str | None = None, *, out: Any = None, rows: 
         A dense result is a tensor if the dense operand is, and else an array. A sparse one has the class of
         `a`. With `out`: that array, a read-only memmap of an `.npy`, a `SparseMatrix` of an `.spm`, or the path.
     """
-    refuse_shard(options)
-    if "torch" in sys.modules and (has_gradient(x) or has_gradient(a)):
-        if out is not None or rows is not None or not (isinstance(a, SparseMatrix) or _compressed.is_foreign(a)):
-            raise ValueError("gradients flow only through a sparse `a`, with no `out` or `rows`; detach the tensors")
-        from .torch._products import product
-
-        return product(a, x, reduce, options)
-    reading, step = (take(options, READING), take(options, ["arg_output"])) if options else ({}, {})
-    call = Call(options)
-    left, right = operand(call, a, reading, True), operand(call, x, {}, False)
-    step["reduce"], step["rows"] = reduce, None if rows is None else indices(call, "rows", rows)
-    both_sparse = is_sparse(right) and is_sparse(left)
-    if both_sparse and not isinstance(out, PATHS):
-        if out is not None:
-            raise TypeError("the product of two sparse matrices is sparse, so `out` can only be a path")
-        pair = [converted(call, each) for each in (left, right)]
-        return of_class(a, combine("matmul", pair[0], pair[1], call, **step))
-    if both_sparse and not isinstance(left, File) and not isinstance(right, File):
-        right = right._sized(left.shape[1])
-    bind(call, "a", left := sized(call, left, right))
-    bind(call, "x", right)
-    step.update(name="matmul", op="matmul", a="a", b="x")
-    if isinstance(out, PATHS):
-        call.run(call.job({**step, "output": out}), {})
-        return opened(out, options)
-    _, [made] = call.run(call.job(step), {"matmul": allocate if out is None else describe_out(out, [a, x])})
-    return like(x if type(right) is tuple else a, made) if out is None else out
+    options["out"], options["rows"] = out, rows
+    return multiply(a, x, reduce, options, SparseMatrix)
 
 
 def propagate(
@@ -91,19 +65,22 @@ def propagate(
     if not isinstance(step["keep"], (str, type(None))):
         step["keep"] = ",".join(map(str, np.atleast_1d(step["keep"])))
     call = Call(options)
-    features = operand(call, x, {}, False)
-    bind(call, "graph", graph := sized(call, operand(call, graph, reading, True), features))
+    features = operand(call, x, {}, as_graph=False)
+    adjacency = operand(call, graph, reading, as_graph=True)
+    bind(call, "graph", grown_to_features(call, adjacency, features))
     bind(call, "x", features)
-    step |= {"rows": indices(call, "rows", rows), "fixed": indices(call, "fixed", fixed)}
-    job = call.job(
-        {"name": "propagate", "op": "propagate", "graph": "graph", "x": "x", "hops": hops, "output": out, **step}
-    )
-    kept = {"sum" if hop is None else hop: "propagate" if hop is None else f"propagate[{hop}]" for hop in job.kept()}
+    step |= {"rows": row_selection(call, "rows", rows), "fixed": row_selection(call, "fixed", fixed)}
+    step |= {"name": "propagate", "op": "propagate", "graph": "graph", "x": "x", "hops": hops, "output": out}
+    job = call.job(step)
+    keys: list[int | str] = ["sum" if hop is None else hop for hop in job.kept_hops()]
+
     if out is not None:
-        written = {Path(path).stem: path for path in json.loads(call.run(job, {})[0].json())["outputs"]}
-        return {key: opened(written[f"hop_{key}" if key != "sum" else "sum"], options) for key in kept}
-    _, made = call.run(job, dict.fromkeys(kept.values(), allocate))
-    return {key: like(x, each) for key, each in zip(kept, made, strict=True)}
+        report, _ = call.run(job, {})
+        written = {Path(path).stem.removeprefix("hop_"): path for path in json.loads(report.json())["outputs"]}
+        return {key: open_result(written[str(key)], options, SparseMatrix) for key in keys}
+    names = ["propagate" if key == "sum" else f"propagate[{key}]" for key in keys]
+    _, results = call.run(job, dict.fromkeys(names, allocate))
+    return {key: like(x, result) for key, result in zip(keys, results, strict=True)}
 
 
 def run(plan: str | os.PathLike[str] | Mapping[str, Any], **options: Any) -> dict[str, Any]:
@@ -115,76 +92,50 @@ def run(plan: str | os.PathLike[str] | Mapping[str, Any], **options: Any) -> dic
         **options: The command line's, which override the plan's. `inputs={name: ...}` replaces inputs,
             and `shard="0/4"` does one share of the job.
     """
-    return whole_plan(plan, options, explain=False)
+    return run_plan(plan, options, explain=False)
 
 
 def explain(plan: str | os.PathLike[str] | Mapping[str, Any], **options: Any) -> dict[str, Any]:
-    """As `run`, but only checks the plan, and returns the report that it is expected to give."""
-    return whole_plan(plan, options, explain=True)
+    """Checks a plan, and returns the report that `run` is expected to give. It takes the same arguments."""
+    return run_plan(plan, options, explain=True)
 
 
-def whole_plan(plan: Any, options: Keys, explain: bool) -> dict[str, Any]:
-    job, call, results = checked_plan(plan, options)
+def run_plan(plan: Any, options: Keys, explain: bool) -> dict[str, Any]:
+    job, call, results = prepare_plan(plan, options)
     report: dict[str, Any] = json.loads(call.run(job, results, explain)[0].json())
     return report
 
 
-def checked_plan(plan: Any, options: Keys) -> tuple[_native.Job, Call, dict[str, Any]]:
-    """A plan's job under the options, the call that has its operands, and its results in memory."""
-    given, results = dict(options.pop("inputs", None) or {}), {}
+def prepare_plan(plan: Any, options: Keys) -> tuple[_native.Job, Call, Keys]:
+    """Returns a plan's job under the options, the call that has its operands, and the arrays for its results."""
+    replacements = dict(options.pop("inputs", None) or {})
     call = Call(options)
-    if isinstance(plan, Mapping):
-        plan = {**plan, "inputs": dict(plan.get("inputs", {})), "step": [dict(step) for step in plan.get("step", [])]}
-        held = [name for name, value in plan["inputs"].items() if not isinstance(value, (*PATHS, Mapping))]
-        given = {name: plan["inputs"].pop(name) for name in held} | given
-        for step in plan["step"]:
-            if not isinstance(step.get("output", ""), (*PATHS, type(None))):
-                results[step.get("name", "")] = describe_out(step.pop("output"), list(given.values()))
+    plan, inputs, outputs = extract_arrays(plan) if isinstance(plan, Mapping) else (plan, {}, {})
+    inputs |= replacements
+    results = {name: call.output(out) for name, out in outputs.items()}
     job = _native.Job(plan)
-    refuse_gradients(given.values())
-    graphs, paths = job.graphs(), job.paths()
-    operands = {name: operand(call, value, {}, name in graphs) for name, value in given.items()}
-    for graph, features in job.products():
-        if graph in operands and (features in operands or features in paths):
-            operands[graph] = sized(call, operands[graph], operands.get(features) or File(paths[features], {}, False))
+    refuse_gradients(inputs.values())
+
+    graph_names, paths = job.graph_names(), job.input_paths()
+    operands = {name: operand(call, value, {}, as_graph=name in graph_names) for name, value in inputs.items()}
+    files = {name: File(path, {}, as_graph=False) for name, path in paths.items()}
+    for graph, features_name in job.products():
+        features = operands.get(features_name, files.get(features_name))
+        if graph in operands and features is not None:
+            operands[graph] = grown_to_features(call, operands[graph], features)
     for name, each in operands.items():
         bind(call, name, each)
-    job = job.under(_native.Job({**call.settings(), "inputs": call.files}), call.dtype(), options.get("format"))
-    return job, call, results
+    settings = _native.Job({**call.settings(), "inputs": call.files})
+    return job.with_overrides(settings, call.dtype(), options.get("format")), call, results
 
 
-def has_gradient(value: Any) -> bool:
-    if type(value) is np.ndarray or isinstance(value, SparseMatrix):
-        return False
-    wanted = value.requires_grad() if _compressed.is_torch_sparse(value) else is_tensor(value) and value.requires_grad
-    return bool(wanted and sys.modules["torch"].is_grad_enabled())
-
-
-def refuse_gradients(values: Any) -> None:
-    if any(map(has_gradient, values)):
-        raise ValueError("no gradient flows through this; detach the tensors, or use spmill.torch")
-
-
-def refuse_shard(options: Keys) -> None:
-    if options and "shard" in options:
-        raise TypeError("a shard may end with no result to return; give `shard` to spmill.run")
-
-
-def converted(call: Call, operand: Any) -> SparseMatrix:
-    if not isinstance(operand, File):
-        return sparse(operand)
-    keys = dict(operand.keys)
-    return sparse(keys.pop("path"), **keys, **call.resources())
-
-
-def of_class(model: Any, matrix: Compressed) -> Any:
-    if _compressed.is_scipy(model):
-        return type(model)(_compressed.to_scipy(matrix))
-    if _compressed.is_foreign(model):
-        return _compressed.to_torch(matrix, sys.modules["torch"].from_numpy(matrix.weights), model)
-    return SparseMatrix(matrix)
-
-
-def opened(path: Any, options: Keys) -> Any:
-    suffix = None if options.get("format") else Path(path).suffix.lower()
-    return np.load(path, mmap_mode="r") if suffix == ".npy" else sparse(path) if suffix == ".spm" else Path(path)
+def extract_arrays(plan: Mapping[str, Any]) -> tuple[Keys, Keys, Keys]:
+    """Splits a dict plan into what TOML could say, the inputs in memory, and the outputs in memory."""
+    inputs, steps = dict(plan.get("inputs", {})), [dict(step) for step in plan.get("step", [])]
+    in_memory = {name: value for name, value in inputs.items() if not isinstance(value, (*PATHS, Mapping))}
+    files = {name: value for name, value in inputs.items() if name not in in_memory}
+    outputs = {}
+    for step in steps:
+        if not isinstance(step.get("output"), (*PATHS, type(None))):
+            outputs[step.get("name", "")] = step.pop("output")
+    return {**plan, "inputs": files, "step": steps}, in_memory, outputs

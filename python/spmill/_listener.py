@@ -5,28 +5,29 @@ import sys
 
 LOG = logging.getLogger("spmill")
 
-# A call in a loop would otherwise say the same thing each time.
-SAID: set[str] = set()
+# Each note is shown once, because a call in a loop would otherwise repeat it.
+SHOWN_NOTES: set[str] = set()
 
-# The reports that pass before any is shown, so that short work shows none.
-PATIENCE = 3
+# The bar appears with this report of progress, so that short work shows none.
+FIRST_REPORT_SHOWN = 3
 
 
-def renamed(text: str, stand_in: str | None) -> str:
-    return text.replace(stand_in, "the matrix given") if stand_in else text
+def hide_path(text: str, temporary_path: str | None) -> str:
+    """Replaces the name of a temporary file that holds an operand, which would mean nothing to the caller."""
+    return text.replace(temporary_path, "the matrix given") if temporary_path else text
 
 
 class Listener:
-    """One line that rewrites itself, in a terminal or a notebook."""
+    """Prints notes, and draws a progress bar in a terminal or a notebook."""
 
     reports = width = 0
 
-    def __init__(self, quiet: bool, notes: bool, stand_in: str | None) -> None:
-        self.quiet, self.notes, self.stand_in = quiet, notes, stand_in
+    def __init__(self, quiet: bool, notes: bool, temporary_path: str | None) -> None:
+        self.quiet, self.notes, self.temporary_path = quiet, notes, temporary_path
 
     def note(self, text: str) -> None:
-        if (text := renamed(text, self.stand_in)) not in SAID:
-            SAID.add(text)
+        if (text := hide_path(text, self.temporary_path)) not in SHOWN_NOTES:
+            SHOWN_NOTES.add(text)
             LOG.info("%s", text)
             if self.notes and not self.quiet:
                 self.clear()
@@ -34,8 +35,8 @@ class Listener:
 
     def progress(self, phase: str, done: int, total: int, seconds_left: float | None) -> None:
         self.reports += 1
-        watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-        if self.quiet or self.reports < PATIENCE or not watched:
+        is_interactive = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        if self.quiet or self.reports < FIRST_REPORT_SHOWN or not is_interactive:
             return
         share = min(done / max(total, 1), 1)
         left = "" if seconds_left is None else f", {seconds_left:.0f} s left"

@@ -1,79 +1,93 @@
-"""Whatever users pass, as the inputs of a job."""
+"""Turns whatever users pass into the inputs of a job."""
 
 from __future__ import annotations
 
 import json
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from . import _compressed, _native
-from ._arrays import PATHS, describe
+from . import _native
+from ._arrays import PATHS, describe, is_tensor
 from ._call import Call, Keys
-from ._sparse import SparseMatrix, sparse
+from ._interop import is_foreign, is_torch_sparse
+from ._matrix import Matrix
 
 
 class File:
     """A path, and the keys that say how it is read."""
 
     def __init__(self, path: Any, reading: Keys, as_graph: bool) -> None:
-        self.keys, self.as_graph = {"path": path, **reading}, as_graph
+        self.path, self.reading, self.as_graph = path, reading, as_graph
+
+    def keys(self) -> Keys:
+        return {"path": self.path, **self.reading}
 
     def is_sparse(self) -> bool:
-        return _native.sketch(_native.Job({"inputs": {"x": self.keys}}), self.as_graph)[0]
+        return _native.read_header(_native.Job({"inputs": {"x": self.keys()}}), self.as_graph)[0]
 
 
 def operand(call: Call, value: Any, reading: Keys, as_graph: bool) -> Any:
-    """A `File`, a `SparseMatrix`, or the description of a dense array.
+    """Returns a `File`, a `Matrix`, or the description of a dense array.
 
     As in a file, integers in pairs are edges where a graph is expected, unless `kind` says otherwise.
     """
-    if type(value) is not np.ndarray:
-        if isinstance(value, SparseMatrix) and not reading:
-            return value
-        if isinstance(value, PATHS):
-            return File(value, reading, as_graph)
-        if isinstance(value, SparseMatrix) or _compressed.is_foreign(value):
-            return sparse(value, **reading, **call.resources())
+    if isinstance(value, Matrix):
+        return Matrix._convert(value, reading | call.resources()) if reading else value
+    # Plain arrays skip the other tests, which would be a noticeable part of a small product's time.
+    is_plain = type(value) is np.ndarray
+    if not is_plain and isinstance(value, PATHS):
+        return File(value, reading, as_graph)
+    call.sources.append(value)
+    if not is_plain and is_foreign(value):
+        return Matrix._convert(value, reading | call.resources())
     described = array, name, mapped = describe(value)
     if not (as_graph or reading):
         return described
     in_pairs = name[0] in "iu" and array.ndim == 2 and 2 in array.shape
     kind = reading.get("kind", "edges" if in_pairs and as_graph else "dense")
     if kind != "dense" or reading.keys() - {"kind", "transpose"}:
-        return sparse(value, **reading, **call.resources())
+        return Matrix._convert(value, reading | call.resources())
     return (array.T, name, mapped) if reading.get("transpose") else described
 
 
 def bind(call: Call, name: str, operand: Any) -> None:
-    """A sparse matrix must be kept until the call is over."""
+    """Makes an operand the input `name` of a call."""
     if type(operand) is tuple:
         call.operands[name] = operand
     elif isinstance(operand, File):
-        call.files[name] = operand.keys
+        call.files[name] = operand.keys()
     else:
         operand._bind(call, name)
 
 
 def is_sparse(operand: Any) -> bool:
-    return type(operand) is not tuple and (isinstance(operand, SparseMatrix) or operand.is_sparse())
+    return type(operand) is not tuple and (isinstance(operand, Matrix) or operand.is_sparse())
 
 
-def sized(call: Call, graph: Any, features: Any) -> Any:
-    """Edges with no size of their own take the features' count of rows."""
-    if not (isinstance(graph, SparseMatrix) and graph._grows):
+def grown_to_features(call: Call, graph: Any, features: Any) -> Any:
+    """Returns the graph, with as many nodes as the features have rows if it has no size of its own."""
+    if not (isinstance(graph, Matrix) and graph._grows):
         return graph
     if isinstance(features, File):
-        keys = features.keys if features.is_sparse() else {"kind": "dense", **features.keys}
+        keys = features.keys() if features.is_sparse() else {"kind": "dense", **features.keys()}
         axes = json.loads(_native.info(_native.Job({**call.settings(), "inputs": {"x": keys}})))["shape"]
     else:
-        axes = features.shape if isinstance(features, SparseMatrix) else features[0].shape
-    return graph._sized(axes[-2:][0])
+        axes = features.shape if isinstance(features, Matrix) else features[0].shape
+    return graph._grown_to(row_count(axes))
 
 
-def indices(call: Call, name: str, chosen: Any) -> Any:
-    """Some rows, as a plan names them. Arrays and files among them become inputs."""
-    if chosen is None or isinstance(chosen, str) and ":" in chosen and not chosen.strip("0123456789:"):
+def row_count(axes: Any) -> int:
+    """Returns the rows of a vector, of a matrix, or of each matrix in a batch."""
+    return int(axes[-2] if len(axes) > 1 else axes[0])
+
+
+def row_selection(call: Call, name: str, chosen: Any) -> Any:
+    """Returns a choice of rows as a plan spells it. Arrays and files in it become inputs of the call."""
+    is_range_text = isinstance(chosen, str) and ":" in chosen and not chosen.strip("0123456789:")
+    if chosen is None or is_range_text:
         return chosen
     if isinstance(chosen, (range, slice)):
         start, stop, step = chosen.start or 0, chosen.stop, chosen.step
@@ -81,12 +95,29 @@ def indices(call: Call, name: str, chosen: Any) -> Any:
             return f"{start}:{'' if stop is None else stop}"
         if type(chosen) is slice:
             raise ValueError(f"`{name}` takes a slice that goes up by 1 and has no negative end; list the ids")
-    if isinstance(chosen, (list, tuple)) and not all(
-        isinstance(member, (int, np.integer, np.bool_)) for member in chosen
-    ):
-        return [indices(call, f"{name}_{number}", member) for number, member in enumerate(chosen, 1)]
+    if isinstance(chosen, (list, tuple)) and not all(isinstance(each, (int, np.integer, np.bool_)) for each in chosen):
+        return [row_selection(call, f"{name}_{number}", each) for number, each in enumerate(chosen, 1)]
     if isinstance(chosen, PATHS):
         call.files[name] = {"path": chosen}
     else:
         call.operands[name] = describe(chosen if np.ndim(chosen) else [int(chosen)])
+        call.sources.append(chosen)
     return name
+
+
+def has_gradient(value: Any) -> bool:
+    """Returns whether autograd tracks a value, in either its backward or its forward mode."""
+    if type(value) is np.ndarray or isinstance(value, Matrix):
+        return False
+    tensor = value.storage.value() if is_torch_sparse(value) else value
+    if not is_tensor(tensor):
+        return False
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return tensor.layout == torch.strided and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def refuse_gradients(values: Iterable[Any]) -> None:
+    if any(map(has_gradient, values)):
+        raise ValueError("no gradient flows through this; detach the tensors, or use spmill.torch")

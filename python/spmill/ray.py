@@ -9,10 +9,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
+import tempfile
 import time
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +26,7 @@ except ModuleNotFoundError as error:
 
 from . import _native
 from ._call import Call
-from ._jobs import checked_plan
+from ._jobs import prepare_plan
 
 __all__ = ["run"]
 
@@ -31,14 +34,17 @@ Report = dict[str, Any]
 
 TOTALS = ("bytes_read", "bytes_written", "bytes_uploaded", "bytes_downloaded")
 
-#: Only paths travel, so a local cluster gets the least store for objects that Ray allows.
+#: Tasks exchange only paths, so a local cluster gets the smallest object store that Ray allows.
 OBJECT_STORE_BYTES = 80 << 20
+
+SHARE_FILES = "keep the inputs and outputs on a file system that the caller and all nodes mount at the same path"
 
 
 def run(plan: str | os.PathLike[str] | Mapping[str, Any], shards: int, *, retries: int = 3, **options: Any) -> Report:
     """Runs a plan a stage at a time, and returns one report.
 
-    It uses the cluster that `ray.init` has connected to, or else starts a local one for the call.
+    It uses the cluster that `ray.init` has connected to, or else the one that `RAY_ADDRESS` names, or else
+    starts a local one for the call.
 
     Args:
         plan: A TOML file, or a dict with the same keys. Every input and output is a path.
@@ -47,40 +53,42 @@ def run(plan: str | os.PathLike[str] | Mapping[str, Any], shards: int, *, retrie
         **options: As for `spmill.run`. Each task has `memory`, `threads` and `device` to itself, and asks Ray
             for them. By default it has an even share of the cluster, and a GPU if the cluster has any.
     """
-    began, (job, call, results) = time.perf_counter(), checked_plan(plan, options)
+    began = time.perf_counter()
+    job, call, results = prepare_plan(plan, options)
     if call.operands or results:
         raise TypeError("only paths travel to a cluster; give every input and output as one")
     if unused := [name for name in ("shard", "trace", "picture") if options.get(name)]:
         raise TypeError(f"`{unused[0]}` is for one process; give it to spmill.run")
     if not isinstance(shards, int) or shards < 1:
         raise ValueError(f"`shards` is a count from 1, not {shards!r}")
-    with cluster():
-        asked, resources = demand(shards, *job.demand())
-        text = job.under(_native.Job({"resources": resources}), None, None).text()
-        task = ray.remote(**asked, max_retries=retries)(work)
+    with cluster(), shared_files(job) as files:
+        requested, resources = task_resources(shards, *job.resources())
+        plan_text = job.with_overrides(_native.Job({"resources": resources}), None, None).to_toml()
+        task = ray.remote(**requested, max_retries=retries)(run_shard)
+        overwrite = bool(options.get("overwrite"))
 
-        def stage(indices: list[int], prepares: bool) -> list[Report]:
-            given = (text, os.getcwd(), bool(options.get("overwrite")), prepares)
-            tasks = [task.remote(*given, f"{index}/{shards}") for index in indices]
-            try:
-                # If one fails, the others go on: their parts are kept, and cancelling a task just as it
-                # ends can abort this process.
-                ray.wait(tasks, num_returns=len(tasks))
-            except KeyboardInterrupt:
-                for each in ray.wait(tasks, num_returns=len(tasks), timeout=0)[1]:
-                    ray.cancel(each)
-                raise
-            return list(ray.get(tasks))
+        def run_stage(indices: list[int], prepares: bool) -> list[Report]:
+            return wait_for(
+                [task.remote(plan_text, files, overwrite, prepares, f"{each}/{shards}") for each in indices]
+            )
 
+        # A plan has at most a stage for each step, and a stage is repeated only if a part was damaged.
+        stages_left = len(tomllib.loads(plan_text)["step"]) + max(retries, 1)
         # One task does what is not divided, such as importing, and says which shards are wanted next.
-        reports = stage([0], True)
+        reports = run_stage([0], prepares=True)
         while not reports[-1]["complete"]:
             if not (missing := reports[-1]["missing_shards"]):
                 raise FileExistsError("another run is at work on this job; wait for that to end")
-            reports += stage(missing, False)
-            reports += stage([0], True)
+            if not stages_left:
+                raise OSError(f"the shards {missing} have run, but their parts are still missing; {SHARE_FILES}")
+            stages_left -= 1
+            reports += run_stage(missing, prepares=False)
+            reports += run_stage([0], prepares=True)
 
-    report = joined(reports) | {"seconds": time.perf_counter() - began}
+    for output in reports[-1]["outputs"]:
+        if not os.path.exists(output):
+            raise FileNotFoundError(f"a worker wrote {output}, but the caller cannot see it; {SHARE_FILES}")
+    report = merge_reports(reports) | {"seconds": time.perf_counter() - began}
     if path := options.get("report"):
         Path(path).write_text(json.dumps(report, indent=2) + "\n")
     return report
@@ -91,17 +99,80 @@ def cluster() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    ray.init(address="local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES)
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        ray.init(address=address, include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES)
+    else:
+        ray.init(address=address)
     try:
         yield
     finally:
         ray.shutdown()
 
 
-def demand(
+@dataclass
+class SharedFiles:
+    """What a worker must see if it has the caller's files, and not others under the same paths."""
+
+    working_folder: str
+    #: The size and the time of change of each input file.
+    stamps: dict[Path, tuple[int, int]]
+    #: New, empty files that the caller has made where the outputs go.
+    markers: list[Path]
+
+    def check(self) -> None:
+        if not os.path.isdir(self.working_folder):
+            raise FileNotFoundError(f"a worker does not have the working folder {self.working_folder}; {SHARE_FILES}")
+        for marker in self.markers:
+            if not marker.exists():
+                raise FileNotFoundError(f"a worker's {marker.parent} is not the caller's folder; {SHARE_FILES}")
+        for path, stamp in self.stamps.items():
+            if not path.exists() or stamp_of(path) != stamp:
+                raise OSError(f"a worker's {path} is not the file that the caller had at the start; {SHARE_FILES}")
+
+
+def stamp_of(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, int(status.st_mtime)
+
+
+@contextlib.contextmanager
+def shared_files(job: _native.Job) -> Iterator[SharedFiles]:
+    """Stamps the inputs, and keeps a marker in each folder of outputs while the job runs."""
+    inputs = [Path(file).absolute() for path in job.input_paths().values() for file in _native.input_files(path)]
+    # A missing input is left to the job, whose error names its place in the plan.
+    files = SharedFiles(os.getcwd(), {path: stamp_of(path) for path in inputs if path.exists()}, [])
+    folders = {nearest_folder(Path(output).absolute()) for output in job.output_files()}
+    with contextlib.ExitStack() as markers:
+        for folder in folders:
+            if os.access(folder, os.W_OK):
+                marker = markers.enter_context(tempfile.NamedTemporaryFile(prefix=".spmill-ray-", dir=folder))
+                files.markers.append(Path(marker.name))
+        yield files
+
+
+def nearest_folder(path: Path) -> Path:
+    """Returns the innermost folder above a path that exists already."""
+    return next(folder for folder in path.parents if folder.is_dir())
+
+
+def wait_for(tasks: list[Any]) -> list[Report]:
+    try:
+        # If one fails, the others go on: their parts are kept, and cancelling a task just as it
+        # ends can abort this process.
+        ray.wait(tasks, num_returns=len(tasks))
+    except KeyboardInterrupt:
+        _, unfinished = ray.wait(tasks, num_returns=len(tasks), timeout=0)
+        for task in unfinished:
+            ray.cancel(task)
+        raise
+    return list(ray.get(tasks))
+
+
+def task_resources(
     shards: int, memory: int | None, threads: int | None, device: str | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a task asks Ray for, and the same as the resources of its job."""
+    """Returns what a task asks Ray for, and the same amounts as the resources of its job."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     device = device or "auto"
     if device.startswith("cuda:"):
@@ -109,26 +180,28 @@ def demand(
     gpus = int(device != "cpu" and (device != "auto" or any(node.get("GPU") for node in nodes)))
     # A cluster that scales up may have no node yet that could run a task.
     nodes = [node for node in nodes if node.get("GPU", 0) >= gpus] or [{"CPU": 1, "GPU": 1, "memory": 4 << 30}]
-    abreast = [min(-(-shards // len(nodes)), max(node["GPU" if gpus else "CPU"], 1)) for node in nodes]
+    shards_per_node = math.ceil(shards / len(nodes))
+    concurrent = [min(shards_per_node, max(node["GPU" if gpus else "CPU"], 1)) for node in nodes]
 
     def share(name: str) -> int:
-        return max(int(min(node[name] / count for node, count in zip(nodes, abreast, strict=True))), 1)
+        return max(int(min(node[name] / count for node, count in zip(nodes, concurrent, strict=True))), 1)
 
     threads, memory = threads or share("CPU"), memory or share("memory") // 2
     return {"num_cpus": threads, "num_gpus": gpus, "memory": memory}, {"threads": threads, "memory": memory}
 
 
-def work(text: str, folder: str, overwrite: bool, prepares: bool, shard: str) -> Report:
-    """One shard's run, on a worker. One that `prepares` does all but a shard's share of a product."""
-    with contextlib.chdir(folder):
+def run_shard(plan_text: str, files: SharedFiles, overwrite: bool, prepares: bool, shard: str) -> Report:
+    """Runs one shard on a worker. One that `prepares` does everything except its share of a product."""
+    files.check()
+    with contextlib.chdir(files.working_folder):
         call = Call({"quiet": True, "overwrite": overwrite, "shard": shard})
         call.prepares = prepares
-        report: Report = json.loads(call.run(_native.Job(tomllib.loads(text)), {})[0].json())
+        report: Report = json.loads(call.run(_native.Job(tomllib.loads(plan_text)), {})[0].json())
         return report
 
 
-def joined(reports: list[Report]) -> Report:
-    """The last report, with the traffic of all, the greatest peak, and each step as it ran where it took longest."""
+def merge_reports(reports: list[Report]) -> Report:
+    """Returns the last report, with the total traffic, the greatest peak, and the slowest run of each step."""
     steps: dict[str, Report] = {}
     for step in (step for report in reports for step in report["steps"]):
         if step["seconds"] >= steps.setdefault(step["name"], step)["seconds"]:

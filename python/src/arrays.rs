@@ -20,7 +20,7 @@ use spmill::{
     foreign::{self, Strided},
 };
 
-use crate::raised;
+use crate::to_exception;
 
 /// An array's memory, which stays where it is for as long as this lives.
 pub struct Array {
@@ -31,7 +31,7 @@ pub struct Array {
 }
 
 impl Array {
-    /// From an object with a buffer, the name of its type, and whether it is mapped.
+    /// Reads a tuple of an object with a buffer, the name of its type, and whether it is mapped.
     pub fn new(described: &Bound<'_, PyAny>) -> PyResult<Self> {
         let (object, dtype, mapped): (Bound<'_, PyAny>, Bound<'_, PyAny>, bool) =
             described.extract()?;
@@ -47,20 +47,20 @@ impl Array {
         self.buffer.shape().iter().map(|&len| len as u64).collect()
     }
 
-    /// The addresses from its lowest byte to its highest.
+    /// Returns the range of addresses from its lowest byte to its highest.
     pub fn span(&self) -> Range<usize> {
         let (buffer, first) = (&self.buffer, self.buffer.buf_ptr().addr());
         if buffer.len_bytes() == 0 {
             return first..first;
         }
-        let reaches = buffer
-            .shape()
-            .iter()
-            .zip(buffer.strides())
-            .map(|(&len, &step)| (len as isize - 1) * step);
-        reaches.fold(first..first + buffer.item_size(), |span, reach| {
-            span.start.wrapping_add_signed(reach.min(0))..span.end.wrapping_add_signed(reach.max(0))
-        })
+        let mut span = first..first + buffer.item_size();
+        for (&len, &stride) in buffer.shape().iter().zip(buffer.strides()) {
+            // An axis with a negative stride extends the span downwards.
+            let distance = (len as isize - 1) * stride;
+            span.start = span.start.wrapping_add_signed(distance.min(0));
+            span.end = span.end.wrapping_add_signed(distance.max(0));
+        }
+        span
     }
 
     /// An empty array may have any address, so it is given one that suits every type.
@@ -79,24 +79,19 @@ impl Array {
     }
 
     pub fn view(&self) -> PyResult<DenseView<'_>> {
-        let axes = self
-            .buffer
-            .shape()
-            .iter()
-            .copied()
-            .zip(self.buffer.strides().iter().copied())
-            .collect();
+        let (shape, strides) = (self.buffer.shape(), self.buffer.strides());
+        let axes = shape.iter().copied().zip(strides.iter().copied()).collect();
         let origin = self.buffer.buf_ptr().addr() - self.span().start;
         let release = self.mapped.then_some(release as fn(&[u8]));
         foreign::dense(Strided { bytes: self.bytes(), origin, axes, release }, self.dtype)
-            .map_err(raised)
+            .map_err(to_exception)
     }
 
-    /// Its bytes, as room for a result.
+    /// Returns its bytes, for a result to be written to.
     ///
     /// # Safety
-    /// Nothing else has them while the slice lives.
-    pub unsafe fn room(&mut self) -> PyResult<&mut [u8]> {
+    /// Nothing else may refer to them while the slice lives.
+    pub unsafe fn bytes_mut(&mut self) -> PyResult<&mut [u8]> {
         let problem = match &self.buffer {
             buffer if buffer.readonly() => "`out` is read-only",
             buffer
@@ -105,7 +100,7 @@ impl Array {
             {
                 "`out` must be contiguous, aligned and in C order"
             }
-            // SAFETY: as for `bytes`, and the caller's.
+            // SAFETY: the buffer keeps the bytes alive, and the caller promises exclusive access.
             _ => return Ok(unsafe { slice::from_raw_parts_mut(self.start(), self.span().len()) }),
         };
         Err(PyValueError::new_err(problem))
@@ -119,10 +114,12 @@ impl Array {
         })
     }
 
+    /// Returns the values with no bound on their lifetime.
+    ///
     /// # Safety
-    /// The slice does not outlive `self`.
+    /// The slice must not outlive `self`.
     unsafe fn values<T: Pod>(&self) -> PyResult<&'static [T]> {
-        // SAFETY: the caller's.
+        // SAFETY: the caller keeps `self` alive for as long as the slice.
         self.slice()
             .map(|values: &[T]| unsafe { slice::from_raw_parts(values.as_ptr(), values.len()) })
     }
@@ -136,10 +133,10 @@ fn release(bytes: &[u8]) {
     unsafe { madvise(start, before + bytes.len(), Advice::LinuxDontNeed) }.ok();
 }
 
-/// Compressed rows, checked once.
+/// A CSR matrix whose arrays have been validated.
 #[pyclass(frozen, module = "spmill._native")]
 pub struct Csr {
-    /// It borrows from `arrays`.
+    /// This view borrows from `arrays`.
     view: SparseView<'static>,
     pub arrays: Vec<Arc<Array>>,
 }
@@ -165,7 +162,7 @@ impl Csr {
                     _ => SparseView::unweighted(shape, offsets, rest[0].values()?),
                 }
             }
-            .map_err(raised)
+            .map_err(to_exception)
         }
         let arrays = arrays
             .iter()
@@ -181,7 +178,7 @@ impl Csr {
         Ok(Self { view, arrays })
     }
 
-    /// The same pattern with other weights.
+    /// Returns the same pattern with other weights.
     fn reweighted(&self, weights: &Bound<'_, PyAny>) -> PyResult<Self> {
         let weights = Array::new(weights)?;
         // SAFETY: the view is kept with its arrays.
@@ -192,12 +189,12 @@ impl Csr {
             }
         };
         Ok(Self {
-            view: view.map_err(raised)?,
+            view: view.map_err(to_exception)?,
             arrays: [&self.arrays[..], &[weights.into()]].concat(),
         })
     }
 
-    /// The same matrix, knowing its transpose.
+    /// Returns the same matrix with its transpose attached, which jobs then need not build.
     fn with_transpose(&self, transpose: &Self) -> Self {
         let arrays = [&self.arrays[..], &transpose.arrays].concat();
         Self { view: foreign::with_transpose(self.view, transpose.view), arrays }
@@ -210,17 +207,17 @@ impl Csr {
     }
 }
 
-/// Values that the engine made, which `numpy.asarray` takes where they lie.
+/// Values that the engine made, which `numpy.asarray` wraps without a copy.
 #[pyclass(frozen, module = "spmill._native")]
-pub struct Vector {
+pub struct OwnedArray {
     _values: Box<dyn Any + Send + Sync>,
     address: usize,
     len: usize,
     code: &'static str,
 }
 
-impl Vector {
-    /// `code` is NumPy's for the type.
+impl OwnedArray {
+    /// `code` is NumPy's type string for `T`.
     pub fn new<T: Send + Sync + 'static>(mut values: Vec<T>, code: &'static str) -> Self {
         let (address, len) = (values.as_mut_ptr().expose_provenance(), values.len());
         Self { _values: Box::new(values), address, len, code }
@@ -228,7 +225,7 @@ impl Vector {
 }
 
 #[pymethods]
-impl Vector {
+impl OwnedArray {
     #[getter]
     fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let interface = PyDict::new(py);

@@ -2,10 +2,10 @@
 //! turns Python's objects into those. `_native.pyi` is this module as Python sees it.
 
 mod arrays;
+mod events;
 mod padded;
 mod plan;
 mod run;
-mod watch;
 
 use pyo3::{
     exceptions::{PyFileExistsError, PyMemoryError, PyOSError, PyValueError},
@@ -13,10 +13,10 @@ use pyo3::{
 };
 use spmill::ErrorKind;
 
-/// Python's exception for an error, with the program's own message.
-fn raised(error: spmill::Error) -> PyErr {
-    let (message, number) =
-        (error.to_string(), error.io_error().and_then(|cause| cause.raw_os_error()));
+/// Converts an error to the Python exception of its kind, with the program's own message.
+fn to_exception(error: spmill::Error) -> PyErr {
+    let message = error.to_string();
+    let number = error.io_error().and_then(|cause| cause.raw_os_error());
     match (error.kind(), number) {
         (ErrorKind::Job | ErrorKind::Data, _) => PyValueError::new_err(message),
         (ErrorKind::Memory, _) => PyMemoryError::new_err(message),
@@ -34,9 +34,9 @@ mod native {
 
     #[pymodule_export]
     use crate::{
-        arrays::{Csr, Vector},
+        arrays::{Csr, OwnedArray},
         padded::padded_index,
-        plan::{Job, info, sketch},
+        plan::{Job, info, input_files, read_header},
         run::{Report, run},
     };
 
@@ -47,6 +47,12 @@ mod native {
     #[pyfunction]
     fn prefer_disk(folder: PathBuf) -> PathBuf {
         spmill::foreign::prefer_disk(folder)
+    }
+
+    /// Finishes any one-time initialisation, so that a forked child never waits for it.
+    #[pyfunction]
+    fn before_fork() {
+        spmill::foreign::initialise_globals();
     }
 
     /// Runs the program, and returns its exit status.

@@ -10,7 +10,7 @@ use pyo3::{
 use spmill::{Op, Step, foreign};
 use toml::{Table, Value};
 
-use crate::raised;
+use crate::to_exception;
 
 /// A plan that has been read, and can run any number of times.
 #[pyclass(frozen, module = "spmill._native")]
@@ -25,11 +25,16 @@ impl Job {
             Err(_) => spmill::read_plan(plan.extract::<PathBuf>()?),
         }
         .map(Self)
-        .map_err(raised)
+        .map_err(to_exception)
     }
 
-    /// This job, under the resources and chunks of another, and with the paths of that one's inputs.
-    fn under(&self, settings: &Self, dtype: Option<&str>, format: Option<&str>) -> PyResult<Self> {
+    /// Returns a copy whose resources, chunks and input paths are overridden by those of `settings`.
+    fn with_overrides(
+        &self,
+        settings: &Self,
+        dtype: Option<&str>,
+        format: Option<&str>,
+    ) -> PyResult<Self> {
         let dtype = dtype.map(str::parse).transpose().map_err(PyValueError::new_err)?;
         let format = format.map(str::parse).transpose().map_err(PyValueError::new_err)?;
         let mut job =
@@ -40,12 +45,12 @@ impl Job {
         Ok(Self(job))
     }
 
-    /// The names that are first used where a graph is expected.
-    fn graphs(&self) -> PyResult<Vec<String>> {
-        foreign::graphs(&self.0).map_err(raised)
+    /// Lists the operands whose first use is where a graph is expected.
+    fn graph_names(&self) -> PyResult<Vec<String>> {
+        foreign::graph_names(&self.0).map_err(to_exception)
     }
 
-    /// The names of each product's two operands.
+    /// Lists the names of each product's two operands.
     fn products(&self) -> Vec<(String, String)> {
         let pair = |step: &Step| match &step.op {
             Op::Matmul(op) => Some((op.a.to_string(), op.b.to_string())),
@@ -55,24 +60,32 @@ impl Job {
         self.0.steps.iter().filter_map(pair).collect()
     }
 
-    /// As a plan file.
-    fn text(&self) -> PyResult<String> {
-        spmill::plan_text(&self.0).map_err(raised)
+    /// Returns the text of a plan file for this job.
+    fn to_toml(&self) -> PyResult<String> {
+        spmill::plan_text(&self.0).map_err(to_exception)
     }
 
-    /// Its memory, threads and device, where it sets them.
-    fn demand(&self) -> (Option<u64>, Option<usize>, Option<String>) {
+    /// Returns the memory, the threads and the device, each `None` unless the job sets it.
+    fn resources(&self) -> (Option<u64>, Option<usize>, Option<String>) {
         let spmill::Resources { memory, threads, device, .. } = &self.0.resources;
         (memory.map(|bytes| bytes.0), *threads, device.as_ref().map(ToString::to_string))
     }
 
-    fn paths(&self) -> BTreeMap<&String, &PathBuf> {
+    /// Returns the path of each input, by its name.
+    fn input_paths(&self) -> BTreeMap<&String, &PathBuf> {
         self.0.inputs.iter().map(|(name, input)| (name, &input.path)).collect()
     }
 
-    /// The hops that its last step keeps, with `None` for the step's own result.
-    fn kept(&self) -> PyResult<Vec<Option<u32>>> {
-        foreign::kept(&self.0).map_err(raised)
+    /// Lists the files that the steps write.
+    fn output_files(&self) -> Vec<PathBuf> {
+        // A step that is invalid writes nothing, and running the job reports it with its place.
+        let files = self.0.steps.iter().filter_map(|step| foreign::output_files(step).ok());
+        files.flatten().collect()
+    }
+
+    /// Lists the hops that the last step keeps, with `None` for the step's own result.
+    fn kept_hops(&self) -> PyResult<Vec<Option<u32>>> {
+        foreign::kept(&self.0).map_err(to_exception)
     }
 }
 
@@ -82,27 +95,35 @@ impl Job {
     }
 }
 
-/// Whether a job's one input is sparse, and whether it is edges with no size of their own.
+/// Lists the files behind an input's path, which may name a folder or a member of an archive.
 #[pyfunction]
-pub fn sketch(py: Python<'_>, job: &Job, as_graph: bool) -> PyResult<[bool; 2]> {
-    let input = job.input()?;
-    py.detach(|| foreign::sketch(input, as_graph)).map_err(raised)
+pub fn input_files(path: PathBuf) -> PyResult<Vec<PathBuf>> {
+    foreign::input_files(&path).map_err(to_exception)
 }
 
-/// What `spmill info --json` says of a job's one input.
+/// Returns whether a job's one input is sparse, and whether it is an edge list with no stated size.
+#[pyfunction]
+pub fn read_header(py: Python<'_>, job: &Job, as_graph: bool) -> PyResult<(bool, bool)> {
+    let input = job.input()?;
+    let header = py.detach(|| foreign::read_header(input, as_graph)).map_err(to_exception)?;
+    Ok((header.is_sparse, header.is_unsized))
+}
+
+/// Returns what `spmill info --json` says of a job's one input.
 #[pyfunction]
 pub fn info(py: Python<'_>, job: &Job) -> PyResult<String> {
     let input = job.input()?.clone();
-    let info = py.detach(|| spmill::info(input, &job.0.resources)).map_err(raised)?;
+    let info = py.detach(|| spmill::info(input, &job.0.resources)).map_err(to_exception)?;
     Ok(serde_json::to_string(&info).expect("it is plain data"))
 }
 
-/// A key whose value is `None` is left out.
+/// Converts a dictionary to a TOML table. A key whose value is `None` is left out.
 fn table(entries: &Bound<'_, PyDict>) -> PyResult<Table> {
     let given = entries.iter().filter(|(_, entry)| !entry.is_none());
     given.map(|(key, entry)| Ok((key.extract()?, value(&key, &entry)?))).collect()
 }
 
+/// Converts an object to a TOML value. An error names the `key` that it was given for.
 fn value(key: &Bound<'_, PyAny>, object: &Bound<'_, PyAny>) -> PyResult<Value> {
     Ok(if let Ok(entries) = object.cast::<PyDict>() {
         table(entries)?.into()

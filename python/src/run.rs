@@ -11,10 +11,10 @@ use spmill::{
 };
 
 use crate::{
-    arrays::{Array, Csr, Vector},
+    arrays::{Array, Csr, OwnedArray},
+    events::EventRelay,
     plan::Job,
-    raised,
-    watch::Watch,
+    to_exception,
 };
 
 /// What a job cost, or will cost.
@@ -36,25 +36,25 @@ enum Operand<'py> {
 /// Where a result goes.
 enum Target {
     Given(Array),
-    Made(Maker),
-    Single(SparseMatrix<f32>),
-    Double(SparseMatrix<f64>),
+    Allocated(ArrayFactory),
+    SparseF32(SparseMatrix<f32>),
+    SparseF64(SparseMatrix<f64>),
 }
 
-/// A function that makes an array, and what came of calling it.
-struct Maker {
+/// A Python function that allocates an array, with its result once it has been called.
+struct ArrayFactory {
     make: Py<PyAny>,
     made: Option<PyResult<(Py<PyAny>, Array)>>,
 }
 
-impl Allocator for Maker {
+impl Allocator for ArrayFactory {
     fn allocate(&mut self, axes: &[u64], dtype: Dtype) -> Option<&mut [u8]> {
         let made = self.made.insert(Python::attach(|py| {
             let described = self.make.bind(py).call1((axes, dtype.to_string()))?;
             Array::new(&described).map(|array| (described.unbind(), array))
         }));
-        // SAFETY: it is new, so nothing else has it.
-        unsafe { made.as_mut().ok()?.1.room() }.ok()
+        // SAFETY: the array is new, so nothing else refers to it.
+        unsafe { made.as_mut().ok()?.1.bytes_mut() }.ok()
     }
 }
 
@@ -62,10 +62,10 @@ impl Target {
     fn new(target: &Bound<'_, PyAny>) -> PyResult<Self> {
         Ok(match target.extract::<&str>() {
             _ if target.is_callable() => {
-                Self::Made(Maker { make: target.clone().unbind(), made: None })
+                Self::Allocated(ArrayFactory { make: target.clone().unbind(), made: None })
             }
-            Ok("f32") => Self::Single(SparseMatrix::default()),
-            Ok("f64") => Self::Double(SparseMatrix::default()),
+            Ok("f32") => Self::SparseF32(SparseMatrix::default()),
+            Ok("f64") => Self::SparseF64(SparseMatrix::default()),
             _ => Self::Given(Array::new(target)?),
         })
     }
@@ -74,20 +74,23 @@ impl Target {
         fn parts<T: Real>(
             matrix: SparseMatrix<T>,
             code: &'static str,
-        ) -> ([usize; 2], Vector, Vector, Vector) {
-            let (shape, (offsets, columns, weights)) = (matrix.shape(), matrix.into_arrays());
+        ) -> ([usize; 2], OwnedArray, OwnedArray, OwnedArray) {
+            let shape = matrix.shape();
+            let (offsets, columns, weights) = matrix.into_arrays();
             (
                 shape,
-                Vector::new(offsets, "=i8"),
-                Vector::new(columns, "=u4"),
-                Vector::new(weights, code),
+                OwnedArray::new(offsets, "=i8"),
+                OwnedArray::new(columns, "=u4"),
+                OwnedArray::new(weights, code),
             )
         }
         match self {
             Self::Given(_) => Ok(py.None()),
-            Self::Made(maker) => maker.made.transpose()?.map(|(array, _)| array).into_py_any(py),
-            Self::Single(matrix) => parts(matrix, "=f4").into_py_any(py),
-            Self::Double(matrix) => parts(matrix, "=f8").into_py_any(py),
+            Self::Allocated(factory) => {
+                factory.made.transpose()?.map(|(array, _)| array).into_py_any(py)
+            }
+            Self::SparseF32(matrix) => parts(matrix, "=f4").into_py_any(py),
+            Self::SparseF64(matrix) => parts(matrix, "=f8").into_py_any(py),
         }
     }
 }
@@ -112,21 +115,23 @@ pub fn run(
         Ok(matrix) => Ok(Operand::Sparse(matrix.clone())),
         Err(_) => Array::new(operand).map(Operand::Dense),
     })?;
-    let (mut targets, watch) = (named(results, Target::new)?, &Watch::new(listener));
+    let mut targets = named(results, Target::new)?;
+    let relay = &EventRelay::new(listener);
 
-    let (mut run, mut taken) = (Run::new(job.0.clone()).overwrite(overwrite), Vec::new());
+    let mut run = Run::new(job.0.clone()).overwrite(overwrite);
+    let mut borrowed = Vec::new();
     if let Some((shard, prepares)) = shard {
-        run = run.shard(shard.parse().map_err(raised)?);
+        run = run.shard(shard.parse().map_err(to_exception)?);
         run = if prepares { run.preparing() } else { run };
     }
     for (name, operand) in &operands {
         run = match operand {
             Operand::Sparse(matrix) => {
-                taken.extend(matrix.get().arrays.iter().map(|array| array.span()));
+                borrowed.extend(matrix.get().arrays.iter().map(|array| array.span()));
                 run.sparse(name, matrix.get().view())
             }
             Operand::Dense(array) => {
-                taken.push(array.span());
+                borrowed.push(array.span());
                 run.dense(name, array.view()?)
             }
         };
@@ -135,31 +140,32 @@ pub fn run(
         let name = name.as_str().into();
         run = match target {
             Target::Given(array) => {
-                claim(&mut taken, array.span())?;
+                borrow_exclusively(&mut borrowed, array.span())?;
                 let (dtype, axes) = (array.dtype, array.axes());
-                // SAFETY: it overlaps nothing else that the job has.
-                let room = unsafe { array.room() }?;
-                run.bytes_into(name, room, dtype, axes)
+                // SAFETY: the array was just checked to overlap no operand and no other result.
+                let bytes = unsafe { array.bytes_mut() }?;
+                run.bytes_into(name, bytes, dtype, axes)
             }
-            Target::Made(maker) => run.result_with(name, maker),
-            Target::Single(matrix) => run.sparse_into(name, matrix),
-            Target::Double(matrix) => run.sparse_into(name, matrix),
+            Target::Allocated(factory) => run.result_with(name, factory),
+            Target::SparseF32(matrix) => run.sparse_into(name, matrix),
+            Target::SparseF64(matrix) => run.sparse_into(name, matrix),
         };
     }
     let canceller = run.canceller();
-    let run = run.on_event(|event| watch.hear(event)).on_pulse(move || watch.pulse(&canceller));
+    let run = run.on_event(|event| relay.record(event)).on_pulse(move || relay.poll(&canceller));
     let [report, trace, picture] = reports;
     let run = report.into_iter().fold(run, Run::report_to);
     let run = trace.into_iter().fold(run, Run::trace_to);
     let run = picture.into_iter().fold(run, Run::picture_to);
 
     let outcome = py.detach(|| if explain { run.explain() } else { run.run() });
-    watch.end(py)?;
+    relay.finish(py)?;
     let made =
         targets.into_iter().map(|(_, target)| target.into_python(py)).collect::<PyResult<_>>()?;
-    Ok((Report(outcome.map_err(raised)?), made))
+    Ok((Report(outcome.map_err(to_exception)?), made))
 }
 
+/// Converts each value of a dictionary whose keys are names.
 fn named<'py, T>(
     entries: &Bound<'py, PyDict>,
     read: impl Fn(&Bound<'py, PyAny>) -> PyResult<T>,
@@ -167,13 +173,14 @@ fn named<'py, T>(
     entries.iter().map(|(name, entry)| Ok((name.extract()?, read(&entry)?))).collect()
 }
 
-fn claim(taken: &mut Vec<Range<usize>>, span: Range<usize>) -> PyResult<()> {
-    if taken.iter().any(|other| other.start.max(span.start) < other.end.min(span.end)) {
+/// Adds `span` to the address ranges that the job borrows, unless it overlaps one of them.
+fn borrow_exclusively(borrowed: &mut Vec<Range<usize>>, span: Range<usize>) -> PyResult<()> {
+    if borrowed.iter().any(|other| other.start.max(span.start) < other.end.min(span.end)) {
         return Err(PyValueError::new_err(
-            "`out` overlaps an input, whose values it would replace before they are read; give it \
+            "`out` overlaps an input or another output, whose values it would replace; give it \
              memory of its own",
         ));
     }
-    taken.push(span);
+    borrowed.push(span);
     Ok(())
 }

@@ -40,7 +40,8 @@ def in_a_process(function):
     quiet = {"HOME": os.getcwd(), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     # With reports off, it still sends word that they are off, unless it has nowhere to send it.
     quiet["RAY_USAGE_STATS_REPORT_URL"] = ""
-    subprocess.run([sys.executable, __file__, function.__name__], env=os.environ | quiet, check=True, timeout=600)
+    inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    subprocess.run([sys.executable, __file__, function.__name__], env=inherited | quiet, check=True, timeout=600)
     for name in ("hop_2.npy", "mean.npy"):
         assert Path("out", name).read_bytes() == Path("alone", name).read_bytes()
     assert {path.suffix for path in Path("out/.spmill").iterdir()} == {".job"}

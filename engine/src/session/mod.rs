@@ -41,7 +41,7 @@ use stamps::Stamps;
 use task::Form;
 pub use task::Task;
 pub use value::{DenseFacts, Facts, SparseFacts, Types, Value};
-pub use wiring::{Destination, Part, Room, kept};
+pub use wiring::{Destination, Part, Room, files, kept};
 use wiring::{Key, Wired};
 
 use crate::{

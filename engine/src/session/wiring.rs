@@ -179,7 +179,7 @@ fn resolve(operand: &Operand, inputs: &BTreeSet<&str>, earlier: &[Wired<'_>]) ->
 }
 
 /// The files that a step writes.
-fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
+pub fn files(step: &Step) -> Result<BTreeMap<Part, PathBuf>> {
     let mut files = BTreeMap::new();
     let Op::Propagate(op) = &step.op else {
         files.extend(step.output.clone().map(|path| (Part::ONLY, path)));

@@ -1,96 +1,224 @@
-"""The engine's steps, and their gradients, as nodes of torch's graph. Every tensor here is on the CPU."""
+"""The engine's products as nodes of torch's graph, with derivatives of every order. Tensors here are on the CPU.
+
+A product y = f(a, b) is linear in each operand, so the scalar <upstream, f(a, b)> is a *multilinear form* of
+a, b and upstream. The product and its two gradients are that form's three partial derivatives. Each of those is
+linear in the other two operands, and its gradients are partial derivatives of the same form again.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.autograd.function import Function, once_differentiable
+from torch.autograd.function import Function
 
 from .._arrays import allocate, describe, like
 from .._call import Call, Keys
 from .._compressed import Compressed
+from .._interop import index_tensor
 from ._patterns import Pattern
+
+# These are the positions of a form's operands.
+A, B, UPSTREAM = range(3)
 
 
 class MismatchError(ValueError, RuntimeError):
-    """Operands that do not go together. spmill raises the first for those, and torch_sparse the second."""
+    """Says that operands do not go together. spmill raises `ValueError` for that, and torch_sparse `RuntimeError`."""
 
 
-def begin(options: Keys) -> Call:
+def new_call(options: Keys) -> Call:
     return Call({"threads": torch.get_num_threads(), **options}, notes=False)
 
 
-def compute(call: Call, step: Keys, results: Keys) -> list[Any]:
+def run_step(call: Call, step: Keys, results: Keys) -> list[Any]:
     try:
         return call.run(call.job({"name": "y", "a": "a", "b": "b", **step}), results)[1]
     except ValueError as error:
         raise MismatchError(str(error).removeprefix("step `y`: ")) from None
 
 
-def gradient(call: Call, wrt: str, model: Tensor, **keys: Any) -> Tensor:
-    step = {"op": "gradient", "wrt": wrt, "upstream": "upstream", **keys}
-    result = torch.empty(model.shape, dtype=model.dtype)
-    compute(call, step, {"y": describe(result)})
+def run_dense_step(call: Call, step: Keys, model: Tensor) -> Tensor:
+    """Runs a step whose result has the model's shape and type."""
+    result = torch.empty(model.shape, dtype=model.dtype, device="cpu")
+    run_step(call, step, {"y": describe(result)})
     return result
 
 
-class ByDense(Function):
-    """Returns the product, and its arg or nothing."""
+def run_sparse_step(call: Call, op: str, dtype: torch.dtype) -> Compressed:
+    [result] = run_step(call, {"op": op}, {"y": "f64" if dtype == torch.float64 else "f32"})
+    return Compressed.from_result(result)
+
+
+def gradient_step(of: str, position: int) -> Keys:
+    return {"op": "gradient", "of": of, "wrt": "a" if position == A else "b", "upstream": "upstream"}
+
+
+class Form(Protocol):
+    def partial(self, position: int, operands: Sequence[Any]) -> Tensor:
+        """Returns the derivative with respect to one operand, of which only the shape and the type are used."""
+
+
+class Partial(Function):
+    """One partial derivative of a form."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor | None, x: Tensor, a: Pattern, reduce: str, options: Keys) -> Any:
-        call = begin(options)
-        a.bind(call, "a", values)
+    def forward(ctx: Any, form: Form, position: int, *operands: Tensor | None) -> Tensor:
+        ctx.form, ctx.position = form, position
+        ctx.save_for_backward(*operands)
+        return form.partial(position, operands)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        operands = list(ctx.saved_tensors)
+        operands[ctx.position] = upstream
+        return None, None, *partials(ctx.form, operands, ctx.needs_input_grad[2:])
+
+
+def partials(form: Form, operands: Sequence[Any], wanted: Sequence[bool]) -> list[Tensor | None]:
+    """Returns the form's derivative with respect to each operand that is wanted, and `None` for the others."""
+
+    def partial(position: int) -> Tensor:
+        if not torch.is_grad_enabled():
+            return form.partial(position, operands)
+        # The form is linear in this operand, so the derivative does not depend on it.
+        others = [each.detach() if index == position else each for index, each in enumerate(operands)]
+        return Partial.apply(form, position, *others)
+
+    return [partial(position) if is_wanted else None for position, is_wanted in enumerate(wanted)]
+
+
+@dataclass
+class SpmmForm:
+    """The form of a sparse-by-dense product. Under `min` and `max`, only the terms that `arg` names count."""
+
+    pattern: Pattern
+    reduce: str
+    arg: Tensor | None
+    options: Keys
+
+    def partial(self, position: int, operands: Sequence[Any]) -> Tensor:
+        values, x, upstream = operands
+        if position == UPSTREAM and self.arg is not None:
+            return self.winning_terms(self.arg, values, x).to(upstream.dtype)
+        call = new_call(self.options)
+        self.pattern.bind(call, "a", values, with_transpose=position == B and self.arg is None)
         call.operands["b"] = describe(x)
-        results = dict.fromkeys(["y", "y.arg"] if reduce in ("min", "max") else ["y"], allocate)
-        y, *arg = (like(x, made) for made in compute(call, {"op": "matmul", "reduce": reduce}, results))
-        ctx.mark_non_differentiable(*arg)
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(values, x, *arg)
-        # The forward chunks are of other axes than a gradient has.
-        kept = {name: value for name, value in options.items() if not name.endswith("_chunks") and name != "dtype"}
-        ctx.step = a, reduce, kept
-        return y, arg[0] if arg else None
+        if position == UPSTREAM:
+            return run_dense_step(call, {"op": "matmul", "reduce": self.reduce}, upstream)
+        call.operands["upstream"] = describe(upstream.contiguous())
+        step = {**gradient_step("matmul", position), "reduce": self.reduce}
+        if self.arg is not None:
+            call.operands["arg"], step["arg"] = describe(self.arg), "arg"
+        return run_dense_step(call, step, operands[position])
+
+    def winning_terms(self, arg: Tensor, values: Tensor | None, x: Tensor) -> Tensor:
+        """Returns the term of the product that `arg` names for each element, and 0 in empty rows."""
+        matrix = self.pattern.matrix._in_memory()
+        if not (nnz := len(matrix.columns)):
+            return x.new_zeros(arg.shape)
+        entries = arg.clamp(max=nnz - 1)
+        row_axis = max(x.dim() - 2, 0)
+        terms = x.gather(row_axis, index_tensor(matrix.columns, "cpu")[entries])
+        if values is not None or matrix.weights is not None:
+            weights = torch.from_numpy(matrix.weights) if values is None else values
+            terms = terms * weights[entries]
+        return terms.where(arg < nnz, 0)
+
+
+class Spmm(Function):
+    """Multiplies a sparse matrix by a dense one. It returns the product and, under `min` and `max`, the arg."""
 
     @staticmethod
-    @once_differentiable
+    def forward(ctx: Any, values: Tensor | None, x: Tensor, pattern: Pattern, reduce: str, options: Keys) -> Any:
+        call = new_call(options)
+        pattern.bind(call, "a", values)
+        call.operands["b"] = describe(x)
+        has_arg = reduce in ("min", "max")
+        targets = dict.fromkeys(["y", "y.arg"] if has_arg else ["y"], allocate)
+        results = run_step(call, {"op": "matmul", "reduce": reduce}, targets)
+        y, arg = like(x, results[0]), like(x, results[1]) if has_arg else None
+        if arg is not None:
+            ctx.mark_non_differentiable(arg)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(values, x, arg)
+        ctx.pattern, ctx.reduce = pattern, reduce
+        # A gradient has other axes and another type than the product, so it takes neither's options.
+        ctx.options = {name: each for name, each in options.items() if not name.endswith("_chunks") and name != "dtype"}
+        return y, arg
+
+    @staticmethod
     def backward(ctx: Any, upstream: Tensor | None, _: None) -> Any:
-        (values, x, *arg), (a, reduce, options) = ctx.saved_tensors, ctx.step
         if upstream is None:
             return None, None, None, None, None
-        call, (of_values, of_x) = begin(options), ctx.needs_input_grad[:2]
-        a.bind(call, "a", values, with_transpose=of_x and not arg)
-        tensors = zip(("b", "upstream", "arg"), (x, upstream.contiguous(), *arg), strict=False)
-        call.operands |= {name: describe(tensor) for name, tensor in tensors}
-        keys = {"of": "matmul", "reduce": reduce, "arg": "arg" if arg else None}
-        d_values = gradient(call, "a", values, **keys) if of_values else None
-        return d_values, gradient(call, "b", x, **keys) if of_x else None, None, None, None
+        values, x, arg = ctx.saved_tensors
+        form = SpmmForm(ctx.pattern, ctx.reduce, arg, ctx.options)
+        return *partials(form, [values, x, upstream], ctx.needs_input_grad[:2]), None, None, None
 
 
-class BySparse(Function):
-    """Returns the result's values, and puts its pattern in `made`."""
+@dataclass
+class SparseOperation:
+    """The `matmul`, `mul` or `add` of two sparse matrices. The first two are forms of their values."""
+
+    op: str
+    patterns: tuple[Pattern, Pattern]
+    dtype: torch.dtype
+    options: Keys
+    #: The pattern of the result, which the forward pass sets.
+    result: Compressed = field(init=False)
+
+    def bind(self, left: Tensor | None, right: Tensor | None) -> Call:
+        call = new_call(self.options)
+        self.patterns[A].bind(call, "a", left)
+        self.patterns[B].bind(call, "b", right)
+        return call
+
+    def partial(self, position: int, operands: Sequence[Any]) -> Tensor:
+        left, right, upstream = operands
+        call = self.bind(left, right)
+        if position == UPSTREAM:
+            return torch.from_numpy(run_sparse_step(call, self.op, self.dtype).weights)
+        call.operands["upstream"] = self.result.checked.reweighted(describe(upstream.contiguous()))
+        return run_dense_step(call, gradient_step(self.op, position), operands[position])
+
+
+@dataclass
+class SummandForm:
+    """The form of one side of a sparse sum. Its two operands are that side's values and the upstream gradient."""
+
+    addition: SparseOperation
+    side: int
+
+    def partial(self, position: int, operands: Sequence[Any]) -> Tensor:
+        values, upstream = operands
+        if position == 0:
+            sides = [values, None] if self.side == A else [None, values]
+            return self.addition.partial(self.side, [*sides, upstream])
+        # Adding zeros on the sum's pattern moves the values to their places in it.
+        call = new_call(self.addition.options)
+        self.addition.patterns[self.side].bind(call, "a", values)
+        call.operands["b"] = self.addition.result.checked.reweighted(describe(upstream.new_zeros(upstream.shape)))
+        return torch.from_numpy(run_sparse_step(call, "add", self.addition.dtype).weights)
+
+
+class SparseValues(Function):
+    """Runs an operation on two sparse matrices. It returns the result's values, and sets `operation.result`."""
 
     @staticmethod
-    def forward(ctx: Any, left: Tensor | None, right: Tensor | None, step: Any, made: list[Compressed]) -> Tensor:
-        op, a, b, real, options = step
-        call = begin(options)
-        a.bind(call, "a", left)
-        b.bind(call, "b", right)
-        result = Compressed.made(compute(call, {"op": op}, {"y": "f64" if real == torch.float64 else "f32"})[0])
-        made.append(Compressed(result.shape, result.offsets, result.columns, None))
+    def forward(ctx: Any, left: Tensor | None, right: Tensor | None, operation: SparseOperation) -> Tensor:
+        result = run_sparse_step(operation.bind(left, right), operation.op, operation.dtype)
+        operation.result = result.with_weights(None)
         ctx.save_for_backward(left, right)
-        ctx.step, ctx.result = step, made[0]
+        ctx.operation = operation
         return torch.from_numpy(result.weights)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        (left, right), (op, a, b, _, options) = ctx.saved_tensors, ctx.step
-        call = begin(options)
-        a.bind(call, "a", left)
-        b.bind(call, "b", right)
-        call.operands["upstream"] = ctx.result.checked.reweighted(describe(upstream.contiguous()))
-        sides = zip("ab", (left, right), ctx.needs_input_grad, strict=False)
-        return *(gradient(call, wrt, own, of=op) if wanted else None for wrt, own, wanted in sides), None, None
+        operation, operands, wanted = ctx.operation, ctx.saved_tensors, ctx.needs_input_grad[:2]
+        if operation.op != "add":
+            return *partials(operation, [*operands, upstream], wanted), None
+        [of_left] = partials(SummandForm(operation, A), [operands[A], upstream], [wanted[A]])
+        [of_right] = partials(SummandForm(operation, B), [operands[B], upstream], [wanted[B]])
+        return of_left, of_right, None

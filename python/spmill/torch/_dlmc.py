@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._sparse import sparse
+from .._interop import from_foreign, to_scipy
+from .._matrix import Matrix
 from ._products import matmul
 
 OPERATIONS = ("sparse@sparse", "sparse@dense", "sparse@vector")
@@ -27,7 +28,7 @@ def load_dlmc_dataset(
     requires_grad: bool,
     n_limit: float = math.inf,
 ) -> Iterator[dict[str, Any]]:
-    """Pairs of operands from the first `n_limit` of `dataset_path/sparsity/**/*.smtx`, with normal f64 values.
+    """Loads pairs of operands from the first `n_limit` of `dataset_path/sparsity/**/*.smtx`, with normal f64 values.
 
     In sorted order, files with `hidden_size` columns pair with files with `hidden_size` rows. The second gives
     `y` its pattern under `sparse@sparse`, its shape under `sparse@dense`, and its length under `sparse@vector`.
@@ -41,16 +42,21 @@ def load_dlmc_dataset(
     if not (folder := Path(dataset_path, str(sparsity))).is_dir():
         raise FileNotFoundError(f"there is no folder {folder}; give the one that holds a folder for each sparsity")
     paths = sorted(folder.rglob("*.smtx"))
-    shapes = {path: shape_of(path) for path in (paths[: int(n_limit)] if n_limit < len(paths) else paths)}
-    lefts, rights = ([path for path, shape in shapes.items() if shape[axis] == int(hidden_size)] for axis in (1, 0))
+    if n_limit < len(paths):
+        paths = paths[: int(n_limit)]
+    shapes = {path: shape_of(path) for path in paths}
+    lefts = [path for path, (_, columns) in shapes.items() if columns == int(hidden_size)]
+    rights = [path for path, (rows, _) in shapes.items() if rows == int(hidden_size)]
 
-    def second(path: Path) -> Tensor:
+    def right_operand(path: Path) -> Tensor:
         if operation == "sparse@sparse":
             return with_normal_values(path)
         return torch.randn(shapes[path][: 2 if operation == "sparse@dense" else 1], dtype=torch.float64)
 
     pairs = zip(lefts, rights, strict=False)
-    return (case(with_normal_values(x), second(y), torch.device(device), requires_grad) for x, y in pairs)
+    return (
+        benchmark_case(with_normal_values(x), right_operand(y), torch.device(device), requires_grad) for x, y in pairs
+    )
 
 
 def shape_of(path: Path) -> list[int]:
@@ -62,19 +68,21 @@ def shape_of(path: Path) -> list[int]:
 
 
 def with_normal_values(path: Path) -> Tensor:
-    pattern = sparse(path, quiet=True)._in_memory()
+    pattern = Matrix._convert(path, {"quiet": True})._in_memory()
     indices = torch.from_numpy(np.stack([pattern.rows(), pattern.columns]))
     values = torch.randn(indices.shape[1], dtype=torch.float64)
     return torch.sparse_coo_tensor(indices, values, pattern.shape, check_invariants=False).coalesce()
 
 
-def case(x: Tensor, y: Tensor, device: torch.device, requires_grad: bool) -> dict[str, Any]:
+def benchmark_case(x: Tensor, y: Tensor, device: torch.device, requires_grad: bool) -> dict[str, Any]:
     tensors = {"x": x, "y": y, "dx": x.to_dense(), "dy": y.to_dense().clone()}
-    made = {name: tensor.detach().to(device).requires_grad_(requires_grad) for name, tensor in tensors.items()}
+    case = {name: tensor.detach().to(device).requires_grad_(requires_grad) for name, tensor in tensors.items()}
     if device.type == "cpu":
-        made["sx"], made["sy"] = (sparse(m).to_scipy().tocoo() if m.is_sparse else m.numpy().copy() for m in (x, y))
+        case["sx"], case["sy"] = (
+            to_scipy(from_foreign(m)).tocoo() if m.is_sparse else m.numpy().copy() for m in (x, y)
+        )
     if requires_grad:
         upstream = matmul(x, y)
         (upstream.values() if upstream.is_sparse else upstream).normal_()
-        made["sparse_grad_output"], made["grad_output"] = upstream.to(device), upstream.to_dense().to(device)
-    return made
+        case["sparse_grad_output"], case["grad_output"] = upstream.to(device), upstream.to_dense().to(device)
+    return case

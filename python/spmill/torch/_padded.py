@@ -32,7 +32,7 @@ def padded_index(
 
 
 def padded_index_select(x: Tensor, col_perm: Tensor, fill_value: float | Tensor = 0.0) -> Tensor:
-    """The rows `col_perm` of `x`, with `fill_value` where that is -1. It stays on the device of `x`."""
+    """Returns the rows `col_perm` of `x`, with `fill_value` where that is -1. It stays on the device of `x`."""
     index = col_perm.to(x.device).reshape(-1)
     if len(index) and not -1 <= index.min() <= index.max() < len(x):
         raise ValueError(f"`col_perm` runs from {index.min()} to {index.max()}, but there are {len(x)} rows")

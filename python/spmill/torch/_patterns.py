@@ -1,8 +1,8 @@
-"""A sparse operand as a pattern, which is converted once, and values, which change as a model learns."""
+"""Splits a sparse operand into a pattern, which is converted once, and values, which change as a model learns."""
 
 from __future__ import annotations
 
-import functools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,28 +10,31 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .. import _compressed
-from .._arrays import Array, describe
+from .._arrays import describe
 from .._call import Call
-from .._compressed import Compressed
-from .._sparse import SparseMatrix, sparse
+from .._compressed import Compressed, Indices, Reordering, sort_entries
+from .._interop import is_scipy, is_sparse_tensor, is_torch_sparse, tensor_entries, torch_sparse_indices
+from .._matrix import Matrix
+from ._values import SortedValues, repair_constructors, without_blocks
 
 
 class Pattern:
-    """Where the entries are. If the matrix has weights of its own, they are constants."""
+    """The positions of a matrix's entries. If the matrix has weights of its own, they are constants."""
 
-    def __init__(self, matrix: SparseMatrix, order: Array | None = None) -> None:
-        self.matrix, self.order = matrix, None if order is None else torch.from_numpy(order)
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
+        self._transpose: tuple[Compressed, Tensor] | None = None
 
-    @functools.cached_property
-    def turned(self) -> tuple[Compressed, Tensor]:
-        """Its transpose, and which entry each of those is."""
-        data = self.matrix._in_memory()
-        numbered = Compressed(data.shape, data.offsets, data.columns, np.arange(len(data.columns), dtype=np.float64))
-        turned = SparseMatrix(numbered, options={"quiet": True}).T._in_memory()
-        return Compressed(turned.shape, turned.offsets, turned.columns, None), torch.from_numpy(turned.weights).long()
+    def transpose(self) -> tuple[Compressed, Tensor]:
+        """Returns the transposed pattern and, for each of its entries, that entry's position in this one."""
+        if self._transpose is None:
+            numbered = self.matrix._in_memory().with_weights(np.arange(self.matrix.nnz, dtype=np.float64))
+            transposed = Matrix(numbered, options={"quiet": True}).T._in_memory()
+            self._transpose = transposed.with_weights(None), torch.from_numpy(transposed.weights).long()
+        return self._transpose
 
     def bind(self, call: Call, name: str, values: Tensor | None, with_transpose: bool = False) -> None:
+        """Makes it the input `name` of a call, with `values` for its weights unless those are `None`."""
         data = self.matrix._data
         if not isinstance(data, Compressed):
             return self.matrix._bind(call, name)
@@ -39,38 +42,78 @@ class Pattern:
         if with_transpose and values is None:
             matrix = matrix.with_transpose(self.matrix.T._in_memory().checked)
         elif with_transpose and values is not None:
-            turned, entries = self.turned
-            matrix = matrix.with_transpose(turned.checked.reweighted(describe(values.index_select(0, entries))))
+            transposed, positions = self.transpose()
+            matrix = matrix.with_transpose(transposed.checked.reweighted(describe(values.index_select(0, positions))))
         call.operands[name] = matrix
 
 
-# By the tensor that owns the indices, with a stamp that changes if they do.
-KNOWN = WeakIdKeyDictionary()
+@dataclass
+class Operand:
+    """A sparse operand, as the engine takes it."""
+
+    pattern: Pattern
+    #: The values on the CPU and in the pattern's order, or `None` if the pattern's own weights apply.
+    values: Tensor | None = None
+    #: The type in which the caller holds those values.
+    dtype: torch.dtype | None = None
+    #: Relates the pattern's order to the one in which the caller counts entries, if those differ.
+    reordering: Reordering | None = None
+
+    def grown_to(self, nodes: int) -> Operand:
+        grown = self.pattern.matrix._grown_to(nodes)
+        return self if grown is self.pattern.matrix else Operand(Pattern(grown))
 
 
-def split(matrix: Any) -> tuple[Pattern, Tensor | None]:
-    """Its pattern and, on the CPU, its values in that order."""
-    if not (_compressed.is_torch_sparse(matrix) or _compressed.is_sparse_tensor(matrix)):
-        if not isinstance(matrix, SparseMatrix) and not _compressed.is_scipy(matrix):
-            raise TypeError(f"a sparse matrix is wanted here, not a {type(matrix).__name__}; see spmill.sparse")
-        return Pattern(sparse(matrix)), None
-    rows, columns, values = _compressed.torch_parts(matrix)
-    if _compressed.is_torch_sparse(matrix):
-        owner, stamp = columns, (tuple(matrix.sparse_sizes()), rows.data_ptr(), version(rows), version(columns))
-    else:
-        owner, stamp = matrix, (tuple(matrix.shape), len(columns), version(matrix), version(columns))
-    known_stamp, pattern = KNOWN.get(owner, (None, None))
-    if known_stamp != stamp:
-        data, order = _compressed.torch_pattern(matrix, rows, columns)
-        pattern = Pattern(SparseMatrix(data, options={"quiet": True}), order)
-        KNOWN[owner] = stamp, pattern
+@dataclass
+class CacheEntry:
+    """A converted pattern, with a private copy of the indices that it was converted from."""
+
+    indices: Indices
+    pattern: Pattern
+    reordering: Reordering | None
+
+
+# The key is the tensor that owns the indices. It only finds an entry and bounds its life. Neither an address
+# nor a version counter proves that indices are unchanged, so they are compared on every use.
+CACHE = WeakIdKeyDictionary()
+
+
+def converted(owner: Tensor, indices: Indices, merge_repeats: bool) -> CacheEntry:
+    entry: CacheEntry | None = CACHE.get(owner)
+    if entry is None or not entry.indices.equals(indices):
+        indices = indices.copy()
+        pattern, reordering = sort_entries(indices, merge_repeats)
+        entry = CACHE[owner] = CacheEntry(indices, Pattern(Matrix(pattern, options={"quiet": True})), reordering)
+    return entry
+
+
+def sparse_operand(matrix: Any) -> Operand:
+    if isinstance(matrix, Matrix) or is_scipy(matrix):
+        return Operand(Pattern(matrix if isinstance(matrix, Matrix) else Matrix._convert(matrix, {})))
+    if is_torch_sparse(matrix):
+        return from_torch_sparse(matrix)
+    if is_sparse_tensor(matrix):
+        return from_tensor(matrix)
+    raise TypeError(f"a sparse matrix is wanted here, not a {type(matrix).__name__}; see spmill.sparse")
+
+
+def from_torch_sparse(matrix: Any) -> Operand:
+    entry = converted(matrix.storage.col(), torch_sparse_indices(matrix), merge_repeats=False)
+    values = matrix.storage.value()
     if values is None:
-        return pattern, None
+        return Operand(entry.pattern, reordering=entry.reordering)
     if values.dim() != 1:
         raise ValueError(f"an entry has one value, but these have the shape {tuple(values.shape)}")
-    return pattern, values.cpu() if pattern.order is None else values.cpu()[pattern.order]
+    in_order = values.cpu() if entry.reordering is None else values.cpu()[torch.from_numpy(entry.reordering.sources)]
+    return Operand(entry.pattern, in_order, values.dtype, entry.reordering)
 
 
-def version(tensor: Tensor) -> int:
-    """The count of changes in place, which is not kept under inference mode."""
-    return 0 if tensor.is_inference() else int(tensor._version)
+def from_tensor(matrix: Tensor) -> Operand:
+    listed = without_blocks(matrix)
+    entry = converted(matrix, tensor_entries(listed)[0], merge_repeats=True)
+    values = SortedValues.apply(listed, entry.pattern.matrix._in_memory(), entry.reordering)
+    if values.requires_grad:
+        repair_constructors(listed, values)
+    # The caller counts entries as `values()` lists them. Where torch would first coalesce, that is our order.
+    lists_its_own = listed.layout == torch.sparse_csr or (listed.is_sparse and listed.is_coalesced())
+    return Operand(entry.pattern, values, matrix.dtype, entry.reordering if lists_its_own else None)

@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .. import _compressed
 from .._arrays import is_tensor
 from .._call import Keys
-from .._compressed import Compressed
-from .._sparse import SparseMatrix
-from ._autograd import ByDense, BySparse
-from ._chunked import fitting, overlap
-from ._patterns import Pattern, split
+from .._interop import is_foreign, is_sparse_tensor, is_torch_sparse, to_class_of, to_torch_sparse
+from .._matrix import Matrix
+from .._operands import row_count
+from .._overlap import overlap
+from ._autograd import SparseOperation, SparseValues, Spmm
+from ._chunked import check_shape
+from ._patterns import Operand, sparse_operand
+from ._values import BuildTensor
 
 
 def reduction(reduce: str | None) -> str:
@@ -24,47 +27,75 @@ def reduction(reduce: str | None) -> str:
     return "sum" if reduce is None or reduce == "add" else reduce
 
 
-def real_for(dtype: torch.dtype) -> torch.dtype:
-    """What values of this type are computed in."""
+def working_type(dtype: torch.dtype) -> torch.dtype:
+    """Returns the type in which values of this type are computed."""
     if dtype.is_complex:
         raise TypeError(f"a matrix holds real numbers, not {dtype}")
     return torch.float32 if dtype.is_floating_point and dtype != torch.float64 else torch.float64
 
 
+def as_type(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Converts a result to its operands' type. It raises where an integer would wrap around."""
+    if not dtype.is_floating_point and dtype != torch.bool and values.numel():
+        least, greatest, limits = values.min().item(), values.max().item(), torch.iinfo(dtype)
+        if not limits.min - 1 < least <= greatest < limits.max + 1:
+            raise ValueError(
+                f"the result runs from {least:g} to {greatest:g}, which {dtype} cannot hold; "
+                "convert the operands to a wider type"
+            )
+    return values.to(dtype)
+
+
 def by_dense(src: Any, other: Tensor, reduce: str | None, options: Keys) -> tuple[Tensor, Tensor | None]:
+    """Returns the product with a dense tensor and, under `min` and `max`, its arg."""
     reduce = reduction(reduce)
     if not is_tensor(other) or other.layout != torch.strided:
         raise TypeError(f"a dense tensor is wanted here, not this {type(other).__name__}")
-    (pattern, values), real, x = split(src), real_for(other.dtype), other.cpu()
-    if pattern.matrix._grows and x.dim():
-        pattern = Pattern(pattern.matrix._sized(x.shape[-2:][0]))
-    values = None if values is None else values.to(real)
-    y, arg = ByDense.apply(values, x if x.is_floating_point() else x.to(real), pattern, reduce, options)
-    if arg is not None and pattern.order is not None:
-        arg = torch.cat([pattern.order, torch.tensor([len(pattern.order)])])[arg]
-    y = y.to(other.device) if x.is_floating_point() else y.to(other)
-    return y, None if arg is None else arg.to(other.device)
+    a, working = sparse_operand(src), working_type(other.dtype)
+    if other.dim():
+        a = a.grown_to(row_count(other.shape))
+    values = None if a.values is None else a.values.to(working)
+    x = other.cpu() if other.is_floating_point() else other.to("cpu", working)
+    y, arg = Spmm.apply(values, x, a.pattern, reduce, options)
+    if arg is not None and a.reordering is not None:
+        # The caller counts entries in the order of its own list, whose length marks an empty row.
+        arg = torch.from_numpy(np.append(a.reordering.sources, len(a.reordering.targets)))[arg]
+    if not other.is_floating_point():
+        y = as_type(y, other.dtype)
+    return y.to(other.device), None if arg is None else arg.to(other.device)
+
+
+def result_type(operands: list[Operand]) -> torch.dtype:
+    """Returns the type of the values of a result of two sparse operands."""
+    dtypes = [each.dtype for each in operands if each.dtype is not None]
+    constants = [each.pattern.matrix for each in operands if each.dtype is None]
+    dtype = functools.reduce(torch.promote_types, dtypes or [torch.float32])
+    if any(matrix.dtype == np.float64 for matrix in constants):
+        return torch.promote_types(dtype, torch.float64)
+    if not dtype.is_floating_point and any(matrix._has_weights() for matrix in constants):
+        return torch.promote_types(dtype, torch.float32)
+    return dtype
 
 
 def by_sparse(op: str, a: Any, b: Any, options: Keys) -> Any:
-    (first, left), (second, right) = split(a), split(b)
-    if first.matrix._grows or second.matrix._grows:
-        sized = first.matrix._sized(second.matrix.shape[0]), second.matrix._sized(first.matrix.shape[1])
-        first, second = map(Pattern, sized)
-    constants = [torch.float64 for pattern in (first, second) if pattern.matrix.dtype.itemsize == 8]
-    dtypes = [values.dtype for values in (left, right) if values is not None] + constants
-    dtype = functools.reduce(torch.promote_types, dtypes or [torch.float32])
-    made: list[Compressed] = []
-    operands = (None if values is None else values.to(real_for(dtype)) for values in (left, right))
-    values = BySparse.apply(*operands, (op, first, second, real_for(dtype), options), made)
+    """Returns the `matmul`, `add` or `mul` of two sparse matrices, in the class of the first."""
+    left, right = sparse_operand(a), sparse_operand(b)
+    left, right = left.grown_to(right.pattern.matrix.shape[0]), right.grown_to(left.pattern.matrix.shape[1])
+    dtype = result_type([left, right])
+    operation = SparseOperation(op, (left.pattern, right.pattern), working_type(dtype), options)
+    operands = [None if each.values is None else each.values.to(operation.dtype) for each in (left, right)]
+    values = SparseValues.apply(*operands, operation)
 
-    if _compressed.is_torch_sparse(a) or _compressed.is_sparse_tensor(a):
-        is_a_pattern = op == "matmul" and left is None and right is None and _compressed.is_torch_sparse(b)
-        return _compressed.to_torch(made[0], None if is_a_pattern else values.to(dtype), a)
+    if is_sparse_tensor(a):
+        return BuildTensor.apply(as_type(values, dtype).to(a.device), operation.result, a.layout)
+    if is_torch_sparse(a):
+        # As in torch_sparse, the product of two matrices that have no values has none.
+        has_no_values = op == "matmul" and is_torch_sparse(b) and left.values is None and right.values is None
+        return to_torch_sparse(operation.result, None if has_no_values else as_type(values, dtype), a)
     if values.requires_grad:
         raise TypeError(f"the result would be a {type(a).__name__}, which has no gradient; make that a sparse tensor")
-    result = Compressed(made[0].shape, made[0].offsets, made[0].columns, values.numpy())
-    return SparseMatrix(result) if isinstance(a, SparseMatrix) else type(a)(_compressed.to_scipy(result))
+    result = operation.result.with_weights(values.numpy())
+    return type(a)(result) if isinstance(a, Matrix) else to_class_of(a, result)
 
 
 def sparse_product(src: Any, other: Any, reduce: str | None, options: Keys) -> Any:
@@ -74,7 +105,7 @@ def sparse_product(src: Any, other: Any, reduce: str | None, options: Keys) -> A
 
 
 def product(src: Any, other: Any, reduce: str | None, options: Keys) -> Any:
-    if isinstance(other, SparseMatrix) or _compressed.is_foreign(other):
+    if isinstance(other, Matrix) or is_foreign(other):
         return sparse_product(src, other, reduce, options)
     if not is_tensor(other):
         raise ValueError(f"`other` must be a tensor or a sparse matrix, not a {type(other).__name__}")
@@ -82,14 +113,14 @@ def product(src: Any, other: Any, reduce: str | None, options: Keys) -> Any:
 
 
 def matmul(src: Any, other: Any, reduce: str | None = "sum") -> Any:
-    """`src @ other`, for a dense or a sparse `other`. `reduce` is `sum` (or `add`), `mean`, `min` or `max`."""
+    """Returns `src @ other`, for a dense or a sparse `other`. `reduce` is `sum` (or `add`), `mean`, `min` or `max`."""
     return product(src, other, reduce, {})
 
 
 def chunked_sp_matmul(
     adj: Any, x: Tensor, num_chunks: int, reduce: str | None = "add", device: Any = None, *, out: Tensor | None = None
 ) -> Tensor:
-    """`adj @ x`, in `num_chunks` row blocks of `adj` and as many column blocks of `x`.
+    """Returns `adj @ x`, in `num_chunks` row blocks of `adj` and as many column blocks of `x`.
 
     It is computed on `device`, which by default is a GPU if that would gain, and returns to that of `x`.
     """
@@ -97,62 +128,67 @@ def chunked_sp_matmul(
         raise ValueError(f"`num_chunks` is at least 1, not {num_chunks}")
     if out is not None and overlap(out, x):
         raise ValueError("`out` overlaps `x`, every row of which any block may read; give it memory of its own")
+    if out is not None and is_foreign(adj) and overlap(out, adj):
+        raise ValueError("`out` overlaps the values or the indices of `adj`; give it memory of its own")
     device = f"cuda:{device}" if isinstance(device, int) else device
     options = {"row_chunks": num_chunks, "col_chunks": num_chunks, "device": device}
     y = by_dense(adj, x, reduce, options)[0]
-    return y if out is None else fitting(out, y.shape).copy_(y)
+    if out is None:
+        return y
+    check_shape(out, y.shape)
+    return out.copy_(y)
 
 
 def spmm(src: Any, other: Tensor, reduce: str | None = "sum") -> Tensor:
-    """`src @ other` for a dense `other`, whose axes before the last two are a batch."""
+    """Returns `src @ other` for a dense `other`, whose axes before the last two are a batch."""
     return by_dense(src, other, reduce, {})[0]
 
 
 def spmm_sum(src: Any, other: Tensor) -> Tensor:
-    """The sum, over each row's entries, of the value times a row of `other`."""
+    """Returns the sum, over each row's entries, of the value times a row of `other`."""
     return spmm(src, other, "sum")
 
 
 def spmm_add(src: Any, other: Tensor) -> Tensor:
-    """As `spmm_sum`."""
+    """Is another name for `spmm_sum`."""
     return spmm(src, other, "sum")
 
 
 def spmm_mean(src: Any, other: Tensor) -> Tensor:
-    """That sum, over the row's count of entries. An empty row gives 0."""
+    """Returns `spmm_sum`, with each row divided by its count of entries. An empty row gives 0."""
     return spmm(src, other, "mean")
 
 
 def spmm_min(src: Any, other: Tensor) -> tuple[Tensor, Tensor]:
-    """The least of those terms, and the position of its entry. An empty row gives 0, and the count of entries."""
+    """Returns each row's least term, and its entry's position. An empty row gives 0 and the count of entries."""
     return by_dense(src, other, "min", {})
 
 
 def spmm_max(src: Any, other: Tensor) -> tuple[Tensor, Tensor]:
-    """The greatest of those terms, and the position of its entry. An empty row gives 0, and the count of entries."""
+    """Returns each row's greatest term, and its entry's position. An empty row gives 0 and the count of entries."""
     return by_dense(src, other, "max", {})
 
 
 def spspmm(src: Any, other: Any, reduce: str | None = "sum") -> Any:
-    """`src @ other` for a sparse `other`. A mean, a minimum or a maximum raises `NotImplementedError`."""
+    """Returns `src @ other` for a sparse `other`. A mean, a minimum or a maximum raises `NotImplementedError`."""
     return sparse_product(src, other, reduce, {})
 
 
 def spspmm_sum(src: Any, other: Any) -> Any:
-    """As `spspmm`."""
+    """Returns `spspmm(src, other)`."""
     return spspmm(src, other)
 
 
 def spspmm_add(src: Any, other: Any) -> Any:
-    """As `spspmm`."""
+    """Returns `spspmm(src, other)`."""
     return spspmm(src, other)
 
 
 def sp_add(a: Any, b: Any) -> Any:
-    """`a + b`, on the union of their patterns. Parallel entries are merged."""
+    """Returns `a + b`, on the union of their patterns. Parallel entries are merged."""
     return by_sparse("add", a, b, {})
 
 
 def sp_mul(a: Any, b: Any) -> Any:
-    """`a * b` entry by entry, on the intersection of their patterns. Parallel entries are an error."""
+    """Returns `a * b` entry by entry, on the intersection of their patterns. Parallel entries are an error."""
     return by_sparse("mul", a, b, {})

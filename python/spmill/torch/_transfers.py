@@ -1,5 +1,8 @@
-"""Blocks on their way to a device and back. A GPU's copies go through pinned memory, on streams of their
-own, a block ahead of the arithmetic and a block behind it. Those that autograd records stay in line."""
+"""Copies blocks to a device and back.
+
+A GPU's copies go through pinned memory on streams of their own, so that the next block is uploaded and the last
+is downloaded while this one is computed. Copies that autograd must record are made on the current stream.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,8 @@ from torch import Tensor
 T = TypeVar("T")
 
 
-def one_ahead(started: Iterable[T]) -> Iterator[T]:
-    """Hands out each only once the next has been started."""
+def prefetched(started: Iterable[T]) -> Iterator[T]:
+    """Yields each item only after the next one has been started."""
     waiting: list[T] = []
     for each in started:
         yield from waiting
@@ -21,7 +24,7 @@ def one_ahead(started: Iterable[T]) -> Iterator[T]:
     yield from waiting
 
 
-def recorded(tensor: Tensor) -> bool:
+def is_tracked(tensor: Tensor) -> bool:
     return bool(tensor.requires_grad and torch.is_grad_enabled())
 
 
@@ -32,7 +35,7 @@ def uploaded(blocks: Iterable[Sequence[Tensor]], device: torch.device) -> Iterat
     copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
 
     def send(part: Tensor) -> Tensor:
-        if part.device.type != "cpu" or recorded(part):
+        if part.device.type != "cpu" or is_tracked(part):
             return part.to(device)
         pinned = torch.empty(part.shape, dtype=part.dtype, pin_memory=True).copy_(part)
         with torch.cuda.stream(copying):
@@ -40,7 +43,7 @@ def uploaded(blocks: Iterable[Sequence[Tensor]], device: torch.device) -> Iterat
         sent.record_stream(computing)
         return sent
 
-    for block, arrived in one_ahead(([send(part) for part in block], copying.record_event()) for block in blocks):
+    for block, arrived in prefetched(([send(part) for part in block], copying.record_event()) for block in blocks):
         computing.wait_event(arrived)
         yield block
 
@@ -49,7 +52,7 @@ def downloaded(results: Iterable[Tensor], device: torch.device) -> Iterator[Tens
     streams: dict[torch.device, Any] = {}
 
     def fetch(result: Tensor) -> tuple[Tensor, Any]:
-        if result.device.type != "cuda" or device.type != "cpu" or recorded(result):
+        if result.device.type != "cuda" or device.type != "cpu" or is_tracked(result):
             return result.to(device), None
         copying = streams.setdefault(result.device, torch.cuda.Stream(result.device))
         copying.wait_stream(torch.cuda.current_stream(result.device))
@@ -58,7 +61,7 @@ def downloaded(results: Iterable[Tensor], device: torch.device) -> Iterator[Tens
         result.record_stream(copying)
         return pinned, copying.record_event()
 
-    for result, arrived in one_ahead(map(fetch, results)):
+    for result, arrived in prefetched(map(fetch, results)):
         if arrived is not None:
             arrived.synchronize()
         yield result

@@ -1,0 +1,248 @@
+"""A sparse matrix that has been converted once, and the conversion itself."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from . import _native
+from ._arrays import PATHS, describe, save
+from ._call import READING, Call, Keys, take
+from ._compressed import Compressed, from_weighted_edges
+from ._interop import from_foreign, is_foreign
+from ._temporary import TemporaryFolder
+
+# A store of up to this size is read into memory, where a call on it costs less.
+SMALL_STORE = 8 << 20
+
+# This bounds what is read from a file that is no longer a store. A real index is far shorter.
+LONGEST_INDEX = 16 << 20
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An `.spm` file, as it was when it was opened."""
+
+    path: Path
+    shape: tuple[int, int]
+    nnz: int
+    dtype: str | None
+    fingerprint: int
+
+    @staticmethod
+    def open(path: Any) -> Stored:
+        info = json.loads(_native.info(_native.Job({"inputs": {"x": path}})))
+        dtype = info["dtype"] if info["weighted"] else None
+        return Stored(Path(path).absolute(), tuple(info["shape"]), info["nnz"], dtype, fingerprint_of(path))
+
+    def check_unchanged(self) -> None:
+        """Raises if the file is now another matrix, of which the shape and any cached transpose would be wrong."""
+        if fingerprint_of(self.path) != self.fingerprint:
+            raise ValueError(f"{self.path} has changed since this matrix was opened; open it again with spmill.sparse")
+
+
+def fingerprint_of(path: Any) -> int:
+    """Returns a checksum of a store's index, which ends the file and covers the checksums of all its blocks."""
+    with open(path, "rb", buffering=0) as file:
+        end = file.seek(-8, os.SEEK_END)
+        length = min(int.from_bytes(file.read(8), "little"), end, LONGEST_INDEX)
+        return zlib.crc32(os.pread(file.fileno(), length, end - length))
+
+
+class Matrix:
+    """The storage of a `SparseMatrix`, which adds the arithmetic. It is in memory or in a store, and never changes."""
+
+    def __init__(self, data: Compressed | Stored, *, grows: bool = False, options: Keys | None = None) -> None:
+        self._data = data
+        #: Whether it is an edge list with no stated size, which takes that of the features.
+        self._grows = grows
+        #: The resources for converting it again, as its transpose needs.
+        self._options = options or {}
+        #: The folder of its temporary store and of its files of ids, if it has those.
+        self._folder: TemporaryFolder | None = None
+        self._grown: Self | None = None
+        self._transpose: Self | None = None
+        #: Where `relabel` saved the ids: one file, or those of the sources and of the targets.
+        self.id_files: list[Path] = []
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Its rows and columns. Edges with no size of their own grow to that of the features that they meet."""
+        return self._data.shape
+
+    @property
+    def nnz(self) -> int:
+        """Its stored entries, zeros and parallel ones included."""
+        return self._data.nnz if isinstance(self._data, Stored) else len(self._data.columns)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of its weights: float32, unless they are float64."""
+        if isinstance(self._data, Stored):
+            return np.dtype(np.float64 if self._data.dtype == "f64" else np.float32)
+        return np.dtype(np.float32) if self._data.weights is None else self._data.weights.dtype
+
+    @property
+    def T(self) -> Self:
+        """Its transpose, which is built once."""
+        if self._transpose is None:
+            self._transpose = self._convert(self, {"transpose": True, **self._options})
+        return self._transpose
+
+    def __copy__(self) -> Self:
+        """A copy shares the storage, which never changes, and keeps it alive."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self), id_files=list(self.id_files))
+        return copied
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()
+
+    def __getstate__(self) -> Keys:
+        return {**vars(self), "_grown": None, "_transpose": None}
+
+    def __setstate__(self, state: Keys) -> None:
+        """Points an unpickled matrix at its own copies of any temporary files."""
+        vars(self).update(state, _transpose=None)
+        if self._folder is None:
+            return
+        self.id_files = [self._folder.path / file.name for file in self.id_files]
+        if isinstance(self._data, Stored):
+            self._data = replace(self._data, path=self._folder.path / self._data.path.name)
+            self._folder.share_with_forks()
+
+    def _has_weights(self) -> bool:
+        return (self._data.dtype if isinstance(self._data, Stored) else self._data.weights) is not None
+
+    def _bind(self, call: Call, name: str) -> None:
+        """Makes it the input `name` of a call."""
+        if isinstance(self._data, Stored):
+            self._data.check_unchanged()
+            call.files[name] = {"path": self._data.path}
+            call.kept_alive.append(self)
+        else:
+            call.operands[name] = self._data.checked
+
+    def _grown_to(self, nodes: int) -> Self:
+        """Returns it at the size that it takes beside features of so many rows."""
+        if not self._grows or nodes <= self.shape[1]:
+            return self
+        grown, data = self._grown, self._data
+        if grown is not None and grown.shape[1] == nodes:
+            return grown
+        if isinstance(data, Stored):
+            grown = self._convert(self, {"shape": (nodes, nodes), "offset": (0, 0), **self._options})
+        else:
+            offsets = np.pad(data.offsets, (0, nodes - data.shape[0]), "edge")
+            grown = type(self)(Compressed((nodes, nodes), offsets, data.columns, data.weights), options=self._options)
+        self._grown = grown
+        return grown
+
+    def _in_memory(self) -> Compressed:
+        if isinstance(self._data, Compressed):
+            return self._data
+        call = Call(dict(self._options), notes=False)
+        self._bind(call, "x")
+        job = call.job({"name": "copy", "op": "convert", "x": "x"})
+        _, [result] = call.run(job, {"copy": self._data.dtype or "f32"})
+        loaded = Compressed.from_result(result)
+        if len(loaded.columns) < 2**31:
+            loaded.offsets = loaded.offsets.astype(np.int32)
+        return loaded if self._data.dtype else loaded.with_weights(None)
+
+    @classmethod
+    def _convert(cls, source: Any, options: Keys, weights: Any = None, out: Any = None) -> Self:
+        """Does the work of `spmill.sparse`, and consumes the `options`."""
+        reading, codec = take(options, READING), options.pop("codec", None)
+        call = Call(options)
+        call.settings()  # This refuses unknown options before any work.
+        resources, matrix = call.resources(), source
+        if weights is not None:
+            if isinstance(source, (*PATHS, Matrix)) or is_foreign(source):
+                raise TypeError("`weights` go with an edge_index; a file names its column with `weight`")
+            edges = from_weighted_edges(describe(source)[0], weights, square="shape" not in reading)
+            matrix = cls(edges, grows=True, options=resources)
+        elif is_foreign(source):
+            matrix = cls(from_foreign(source), options=resources)
+        elif isinstance(source, PATHS) and Path(source).suffix.lower() == ".spm":
+            matrix = cls(Stored.open(source), options=resources)
+        if isinstance(matrix, cls) and not (reading or out or codec or options.get("dtype")):
+            return matrix
+        if out is not None and Path(out).suffix.lower() != ".spm":
+            raise ValueError(f"{out}: a matrix is kept in a store, whose name ends in .spm")
+        call.sources += [each for each in (source, weights) if each is not None and not isinstance(each, Matrix)]
+        return cls._import(matrix, reading, call, out, codec)
+
+    @classmethod
+    def _import(cls, source: Any, reading: Keys, call: Call, out: Any, codec: str | None) -> Self:
+        """Runs the engine's importer, which writes a store: `out`, or else a temporary one."""
+        folder, resources = TemporaryFolder(call.options.get("scratch")), call.resources()
+        was_unsized = isinstance(source, Matrix) and source._grows
+        gets_a_size = "nodes" in reading or "shape" in reading
+        if was_unsized and gets_a_size:
+            reading = {"offset": (0, 0), **reading}
+        source_path = as_file(source, folder.path, resources)
+        call.files["x"] = {"path": source_path, **reading}
+        call.temporary_path = None if isinstance(source, PATHS) else str(source_path)
+        store = folder.path / "matrix.spm" if out is None else out
+        with call.hiding_temporary_path():
+            is_sparse, is_unsized = _native.read_header(_native.Job({"inputs": call.files}), True)
+            if not is_sparse:
+                call.files["x"].setdefault("kind", "sparse")
+            job = call.job({"name": "import", "op": "convert", "x": "x", "output": store, "codec": codec})
+            report, _ = call.run(job, {})
+
+        matrix = cls(Stored.open(store), grows=is_unsized or (was_unsized and not gets_a_size), options=resources)
+        matrix.id_files = [Path(file) for file in json.loads(report.json())["outputs"][1:]]
+        if out is not None:
+            return matrix
+        for given in folder.path.glob("given.*"):
+            given.unlink()
+        if os.path.getsize(store) <= SMALL_STORE or not is_on_disk(source):
+            matrix._data = matrix._in_memory()
+            store.unlink()
+            matrix._folder = folder if matrix.id_files else None
+        else:
+            folder.share_with_forks()
+            matrix._folder = folder
+        return matrix
+
+
+def is_on_disk(source: Any) -> bool:
+    if isinstance(source, Matrix):
+        return isinstance(source._data, Stored)
+    return isinstance(source, (*PATHS, np.memmap))
+
+
+def as_file(source: Any, folder: Path, options: Keys) -> Any:
+    """Returns a path for the importer, which reads only files. What is in memory is written to `folder`."""
+    if isinstance(source, PATHS):
+        return source
+    if not isinstance(source, Matrix):
+        array, name, _ = describe(source)
+        save(folder / "given.npy", describe(source.float())[0] if name == "bf16" else array)
+        return folder / "given.npy"
+    if isinstance(source._data, Stored):
+        source._data.check_unchanged()
+        return source._data.path
+    call = Call(options, notes=False)
+    source._bind(call, "x")
+    call.run(call.job({"name": "copy", "op": "convert", "x": "x", "output": folder / "given.spm"}), {})
+    return folder / "given.spm"
+
+
+def combine(op: str, a: Matrix, b: Matrix, call: Call, **keys: Any) -> Compressed:
+    """Computes the `matmul`, `add` or `mul` of two sparse matrices, in memory."""
+    a, b = a._grown_to(b.shape[0]), b._grown_to(a.shape[1])
+    a._bind(call, "a")
+    b._bind(call, "b")
+    wanted = call.dtype() or np.result_type(a.dtype, b.dtype).name
+    job = call.job({"name": op, "op": op, "a": "a", "b": "b", **keys})
+    _, [result] = call.run(job, {op: "f64" if wanted.endswith("64") else "f32"})
+    return Compressed.from_result(result)

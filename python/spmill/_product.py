@@ -1,0 +1,69 @@
+"""One product of any two operands, which is behind both `spmill.matmul` and `SparseMatrix.matmul`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ._arrays import PATHS, allocate, like
+from ._call import READING, Call, Keys, take
+from ._interop import is_foreign, to_class_of
+from ._matrix import Matrix, combine
+from ._operands import File, bind, grown_to_features, has_gradient, is_sparse, operand, row_selection
+
+
+def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: type[Matrix]) -> Any:
+    """Does the work of `spmill.matmul`. A sparse result that has no other class gets `matrix_class`."""
+    out, rows = options.pop("out", None), options.pop("rows", None)
+    refuse_shard(options)
+    if "torch" in sys.modules and (has_gradient(x) or has_gradient(a)):
+        if out is not None or rows is not None or not (isinstance(a, Matrix) or is_foreign(a)):
+            raise ValueError("gradients flow only through a sparse `a`, with no `out` or `rows`; detach the tensors")
+        from .torch._products import product
+
+        return product(a, x, reduce, options)
+
+    reading, step = (take(options, READING), take(options, ["arg_output"])) if options else ({}, {})
+    call = Call(options)
+    left, right = operand(call, a, reading, as_graph=True), operand(call, x, {}, as_graph=False)
+    step["reduce"], step["rows"] = reduce, None if rows is None else row_selection(call, "rows", rows)
+    if is_sparse(right) and is_sparse(left):
+        if out is None:
+            result = combine("matmul", as_matrix(call, left), as_matrix(call, right), call, **step)
+            return to_class_of(a, result) if is_foreign(a) else matrix_class(result)
+        if not isinstance(out, PATHS):
+            raise TypeError("the product of two sparse matrices is sparse, so `out` can only be a path")
+        if isinstance(left, Matrix) and isinstance(right, Matrix):
+            right = right._grown_to(left.shape[1])
+
+    bind(call, "a", grown_to_features(call, left, right))
+    bind(call, "x", right)
+    step.update(name="matmul", op="matmul", a="a", b="x")
+    if out is not None and isinstance(out, PATHS):
+        call.run(call.job({**step, "output": out}), {})
+        return open_result(out, options, matrix_class)
+    _, [result] = call.run(call.job(step), {"matmul": allocate if out is None else call.output(out)})
+    dense_operand = x if type(right) is tuple else a
+    return like(dense_operand, result) if out is None else out
+
+
+def refuse_shard(options: Keys) -> None:
+    if "shard" in options:
+        raise TypeError("a shard may end with no result to return; give `shard` to spmill.run")
+
+
+def as_matrix(call: Call, sparse_operand: File | Matrix) -> Matrix:
+    if isinstance(sparse_operand, Matrix):
+        return sparse_operand
+    return Matrix._convert(sparse_operand.path, sparse_operand.reading | call.resources())
+
+
+def open_result(path: Any, options: Keys, matrix_class: type[Matrix]) -> Any:
+    """Returns a result's file as a memmap or a sparse matrix if its format allows that, and else its path."""
+    suffix = None if options.get("format") else Path(path).suffix.lower()
+    if suffix == ".npy":
+        return np.load(path, mmap_mode="r")
+    return matrix_class._convert(path, {}) if suffix == ".spm" else Path(path)

@@ -1,0 +1,173 @@
+"""Moves values out of torch's sparse tensors and into them, with derivatives of every order.
+
+Torch's own ways to do this trust `is_coalesced`, sum repeats in the values' type, read the indices again in the
+backward pass, and drop second derivatives in silence. Here, reading the values at a pattern and building a
+tensor from them are each the other's gradient.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import Function
+
+from .._compressed import Compressed, Indices, Reordering, as_weights, from_entries, sort_entries, sort_keys
+from .._interop import index_tensor, tensor_entries, to_tensor
+
+# These name the autograd nodes of torch's sparse constructors, and of operations that may follow one.
+CONSTRUCTORS = ("SparseCooTensorWithDimsAndTensorsBackward", "SparseCompressedTensorBackward")
+SPARSE_OPERATIONS = (
+    *("CoalesceBackward", "ToSparse", "ToCopyBackward", "CloneBackward", "AliasBackward"),
+    *("TBackward", "TransposeBackward", "PermuteBackward"),
+    *("AddBackward", "SubBackward", "MulBackward", "DivBackward", "NegBackward"),
+)
+
+
+def without_blocks(tensor: Tensor) -> Tensor:
+    return tensor.to_sparse_coo() if tensor.layout in (torch.sparse_bsr, torch.sparse_bsc) else tensor
+
+
+class ReadValues(Function):
+    """The base of the functions that return a tensor's values at a pattern, on the CPU, as f32 or f64."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        tensor, ctx.pattern = inputs[:2]
+        ctx.layout, ctx.device, ctx.dtype = tensor.layout, tensor.device, tensor.dtype
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        gradient = BuildTensor.apply(upstream.to(ctx.device, ctx.dtype), ctx.pattern, ctx.layout)
+        return gradient, *[None] * (len(ctx.needs_input_grad) - 1)
+
+
+class SortedValues(ReadValues):
+    """Reads a sparse tensor's values at its own pattern, whose `reordering` is known."""
+
+    @staticmethod
+    def forward(tensor: Tensor, pattern: Compressed, reordering: Reordering | None) -> Tensor:
+        weights = as_weights(tensor_entries(tensor)[1])
+        return torch.from_numpy(weights if reordering is None else reordering.apply(weights))
+
+
+class ValuesAt(ReadValues):
+    """Reads any tensor, dense or sparse, at a pattern. It gives 0 where the tensor has no entry."""
+
+    @staticmethod
+    def forward(tensor: Tensor, pattern: Compressed) -> Tensor:
+        if tensor.layout == torch.strided:
+            rows, columns = (index_tensor(ids, tensor.device) for ids in (pattern.rows(), pattern.columns))
+            return torch.from_numpy(as_weights(tensor[rows, columns]))
+        own = from_entries(*tensor_entries(tensor), merge_repeats=True)
+        assert own.weights is not None
+        if np.array_equal(own.offsets, pattern.offsets) and np.array_equal(own.columns, pattern.columns):
+            return torch.from_numpy(own.weights)
+        keys = sort_keys(pattern.rows(), pattern.columns), sort_keys(own.rows(), own.columns)
+        _, wanted, found = np.intersect1d(*keys, assume_unique=True, return_indices=True)
+        values = np.zeros(len(pattern.columns), own.weights.dtype)
+        values[wanted] = own.weights[found]
+        return torch.from_numpy(values)
+
+
+class BuildTensor(Function):
+    """Builds a tensor of some layout from a pattern and its values."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, pattern: Compressed, layout: torch.layout) -> Tensor:
+        ctx.pattern, ctx.device, ctx.dtype = pattern, values.device, values.dtype
+        if layout in (torch.sparse_csr, torch.sparse_csc):
+            ctx.save_for_backward(values)
+        return to_tensor(pattern, values.clone(memory_format=torch.contiguous_format), layout)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        gradient = ValuesAt.apply(without_blocks(upstream), ctx.pattern).to(ctx.device, ctx.dtype)
+        if torch.is_grad_enabled() and ctx.saved_tensors and may_have_lost_history(upstream):
+            gradient = RefuseDerivative.apply(gradient, *ctx.saved_tensors)
+        return gradient, None, None
+
+
+def may_have_lost_history(gradient: Tensor) -> bool:
+    """Returns whether any term of a gradient is untracked, as that from a CSR tensor's `values()` always is."""
+
+    def is_untracked(node: Any) -> bool:
+        if node is None:
+            return True
+        return node.name().startswith("AddBackward") and any(is_untracked(term) for term, _ in node.next_functions)
+
+    if gradient.layout == torch.strided:
+        return False
+    return not gradient.requires_grad if gradient.is_leaf else is_untracked(gradient.grad_fn)
+
+
+class RefuseDerivative(Function):
+    """Passes a gradient on, and raises if it is differentiated.
+
+    It also takes the `values` that the gradient belongs to, so that it lies on every path to their inputs.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, values: Tensor) -> Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        raise RuntimeError(
+            "torch has no second derivative through the values of a CSR or CSC result; "
+            "pass a COO tensor or a SparseTensor as the first operand"
+        )
+
+
+class ConstructorGradient:
+    """A hook that recomputes the gradient of the values from which the caller built a sparse tensor."""
+
+    def __init__(self) -> None:
+        #: The tensor's indices, as each product that has sent it a gradient in this backward pass saw them.
+        self.expected: list[Indices] = []
+
+    def expect_gradient_of(self, reader: Tensor, indices: Indices) -> None:
+        reader.register_hook(lambda _: self.expected.append(indices))
+
+    def __call__(self, of_inputs: tuple[Tensor | None], of_outputs: tuple[Tensor | None]) -> tuple[Tensor] | None:
+        [torchs_gradient], [upstream] = of_inputs, of_outputs
+        expected, self.expected = self.expected, []
+        if not expected or torchs_gradient is None or upstream is None:
+            return None
+        if not all(expected[0].equals(indices) for indices in expected[1:]):
+            raise RuntimeError("a sparse tensor's indices changed between two products; build a tensor for each")
+        pattern, reordering = sort_entries(expected[0], merge_repeats=True)
+        gradient = ValuesAt.apply(without_blocks(upstream), pattern)
+        if reordering is not None:
+            gradient = gradient[torch.from_numpy(reordering.targets)]
+        return (gradient.to(torchs_gradient),)
+
+
+def repair_constructors(tensor: Tensor, values: Tensor) -> None:
+    """Hooks each constructor that the tensor came from, for the gradient of the `values` that were read from it."""
+    pending, seen = [tensor.grad_fn], set()
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if node.name().startswith(SPARSE_OPERATIONS):
+            pending += [source for source, _ in node.next_functions]
+        elif node.name().startswith(CONSTRUCTORS):
+            repair_constructor(node, values)
+
+
+def repair_constructor(node: Any, values: Tensor) -> None:
+    try:
+        result = node._saved_result
+    except RuntimeError:
+        # A backward pass has freed the node, or its result has changed in place. Torch refuses a pass through it.
+        return
+    if result.dim() != 2 or result.dense_dim() or result.layout in (torch.sparse_bsr, torch.sparse_bsc):
+        return
+    if "spmill" not in node.metadata:
+        node.metadata["spmill"] = ConstructorGradient()
+        node.register_hook(node.metadata["spmill"])
+    node.metadata["spmill"].expect_gradient_of(values, tensor_entries(result)[0].copy())
