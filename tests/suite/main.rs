@@ -18,6 +18,7 @@ mod help;
 mod ids;
 mod manual;
 mod map;
+mod parquet;
 mod plans;
 mod public_data;
 mod recipes;

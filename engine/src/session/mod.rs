@@ -112,7 +112,7 @@ impl<'a> Session<'a> {
                 .flat_map(Wired::keys)
                 .any(|key| matches!(key, Key::Input(used) if used == name));
             is_used && !bindings.inputs.contains_key(name)
-        });
+        })?;
         let disk = Disk::new(job.resources.page_cache);
         let mut values: BTreeMap<_, _> =
             bindings.inputs.into_iter().map(|(name, value)| (Key::Input(name), value)).collect();

@@ -2,12 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use spmill_planner::job::{Input, Job};
-use spmill_storage::{input::Location, record::Stamp};
+use spmill_storage::{self as storage, input::Location, record::Stamp};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -19,31 +19,70 @@ pub struct Stamps<'j> {
 
 impl<'j> Stamps<'j> {
     /// Of the inputs that steps name. One that cannot be found is reported when it is opened.
-    pub fn new(job: &'j Job, used: impl Fn(&str) -> bool) -> Self {
+    pub fn new(job: &'j Job, used: impl Fn(&str) -> bool) -> Result<Self> {
         let all = job.inputs.iter().map(|(name, input)| (&**name, input));
         let tables = all.clone().filter(|(name, _)| used(name));
         let tables =
             tables.flat_map(|(_, input)| [&input.fields.source_ids, &input.fields.target_ids]);
         let tables: BTreeSet<&str> = tables.flatten().map(|name| &**name).collect();
         let inputs = all.filter(|(name, _)| used(name) || tables.contains(name)).collect();
-        Self { files: files(&inputs), inputs }
+        Ok(Self { files: files(&inputs)?, inputs })
     }
 
-    /// Fails if a file has changed, gone or come.
+    /// Fails if a file has changed, gone or come, or if the system will not say.
     pub fn check(&self) -> Result<()> {
-        let now = files(&self.inputs);
+        let now = files(&self.inputs)?;
         now.symmetric_difference(&self.files).next().map_or(Ok(()), |(path, _)| Err(changed(path)))
     }
 }
 
-fn files(inputs: &BTreeMap<&str, &Input>) -> BTreeSet<(PathBuf, Stamp)> {
-    let paths =
-        inputs.values().flat_map(|input| Location::of(&input.path).files().unwrap_or_default());
-    paths.filter_map(|path| fs::metadata(&path).ok().map(|found| (path, (&found).into()))).collect()
+fn files(inputs: &BTreeMap<&str, &Input>) -> Result<BTreeSet<(PathBuf, Stamp)>> {
+    let mut files = BTreeSet::new();
+    for input in inputs.values() {
+        for path in unless_absent(Location::of(&input.path).files())?.unwrap_or_default() {
+            let metadata = fs::metadata(&path).map_err(storage::Error::io("open", &path));
+            files.extend(unless_absent(metadata)?.map(|metadata| (path, (&metadata).into())));
+        }
+    }
+    Ok(files)
+}
+
+/// Turns the error for something that is not there into `None`. Any other error stays one.
+fn unless_absent<T>(outcome: storage::Result<T>) -> storage::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match outcome {
+        Err(storage::Error::Io { source, .. })
+            if matches!(source.kind(), NotFound | NotADirectory) =>
+        {
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
 }
 
 fn changed(path: &Path) -> Error {
     let problem =
         "changed while the job was reading it; run the job again once the file is at rest";
     Error::new(ErrorKind::Data, format!("{} {problem}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_in_listing_is_not_taken_for_a_change() {
+        let (folder, mut job) = (tempfile::tempdir().unwrap(), Job::new());
+        let part = folder.path().join("part-0.csv");
+        fs::write(&part, "0,1\n").unwrap();
+        job.inputs.insert("edges".into(), folder.path().into());
+        let stamps = Stamps::new(&job, |_| true).unwrap();
+        let problem = || stamps.check().unwrap_err().to_string();
+
+        fs::remove_file(&part).unwrap();
+        assert!(problem().contains("changed while"));
+        // A link to itself is an error even for root, unlike a missing permission.
+        std::os::unix::fs::symlink(&part, &part).unwrap();
+        assert!(problem().contains("cannot open") && !problem().contains("changed"));
+    }
 }

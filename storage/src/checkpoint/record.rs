@@ -10,7 +10,7 @@ use crate::{File, envelope, publish};
 const MAGIC: &[u8; 8] = b"spmillck";
 
 /// Raise it whenever a name on a shelf comes to mean other bytes. Older work is then done again.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// Where a kept file lies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,31 +41,45 @@ impl Location {
         [self.path.join("raw"), self.path.clone()].into_iter().find(|folder| folder.is_dir())
     }
 
-    /// The files that may be read: the one, or a folder's [`parts`].
+    /// The files that may be read: the one, or those under a folder.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
-        self.folder().map_or_else(|| Ok(vec![self.path.clone()]), |folder| parts(&folder))
+        self.folder()
+            .map_or_else(|| Ok(vec![self.path.clone()]), |folder| Ok(Listing::of(&folder)?.files))
     }
 }
 
-/// The files under `folder`, in order of their paths. Names that start with `.` or `_`, such as
-/// Spark's `_SUCCESS` and checksums, are passed over.
-pub(crate) fn parts(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (mut files, mut folders) = (Vec::new(), vec![(folder.to_owned(), 0)]);
-    while let Some((folder, depth)) = folders.pop() {
-        if depth > DEEPEST {
-            let problem =
-                format!("folders nest more than {DEEPEST} deep; name the one with the parts");
-            return Err(Error::invalid(&folder, problem));
-        }
-        for entry in fs::read_dir(&folder).map_err(Error::io("list", &folder))? {
-            let entry = entry.map_err(Error::io("list", &folder))?;
-            match (entry.file_name().as_bytes(), entry.path()) {
-                ([b'.' | b'_', ..], _) => {}
-                (_, path) if path.is_dir() => folders.push((path, depth + 1)),
-                (_, path) => files.push(path),
+/// What is under a folder, in order of its paths.
+pub(crate) struct Listing {
+    pub files: Vec<PathBuf>,
+    /// Files and folders whose names start with `.` or `_`, such as Spark's `_SUCCESS`. Nothing
+    /// below them is listed. A partition's folder, such as `_c0=7`, is not among them.
+    pub hidden: Vec<PathBuf>,
+}
+
+impl Listing {
+    pub fn of(folder: &Path) -> Result<Self> {
+        let (mut files, mut hidden) = (Vec::new(), Vec::new());
+        let mut folders = vec![(folder.to_owned(), 0)];
+        while let Some((folder, depth)) = folders.pop() {
+            if depth > DEEPEST {
+                let problem =
+                    format!("folders nest more than {DEEPEST} deep; name the one with the parts");
+                return Err(Error::invalid(&folder, problem));
+            }
+            for entry in fs::read_dir(&folder).map_err(Error::io("list", &folder))? {
+                let entry = entry.map_err(Error::io("list", &folder))?;
+                match (entry.file_name().as_bytes(), entry.path()) {
+                    ([b'_', key @ ..], path) if key.contains(&b'=') && path.is_dir() => {
+                        folders.push((path, depth + 1));
+                    }
+                    ([b'.' | b'_', ..], path) => hidden.push(path),
+                    (_, path) if path.is_dir() => folders.push((path, depth + 1)),
+                    (_, path) => files.push(path),
+                }
             }
         }
+        files.sort();
+        hidden.sort();
+        Ok(Self { files, hidden })
     }
-    files.sort();
-    Ok(files)
 }

@@ -11,6 +11,7 @@ use std::{path::Path, sync::Arc};
 
 use spmill_matrix::{Dtype, Kind, Reading, Shape};
 
+pub(crate) use self::location::Listing;
 pub use self::{keys::Keys, location::Location, table::nodes};
 use crate::{
     Disk, Error, File, Listed, Result, Site, Store,

@@ -1,14 +1,10 @@
 //! Whatever is not an array or a matrix in a binary file: Matrix Market, OGB folders and tables.
 
-use std::{
-    cmp::Ordering,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::Path, sync::Arc};
 
 use spmill_matrix::Role;
 
-use super::{Keys, Location, Opened, extension, location};
+use super::{Keys, Location, Opened};
 use crate::{
     Disk, Error, File, Listed, Nodes, Result,
     ids::{Ends, Naming},
@@ -17,13 +13,13 @@ use crate::{
         edges::{self, Edges},
         ogb::one_way_note,
     },
-    table::{Cell, Part, Table, Values},
+    table::{Cell, Part, Parts, Table, Values},
     text::{Expected, Number},
 };
 
 pub(super) fn open_file(file: File, keys: &Keys) -> Result<Opened> {
     if !Market::claims(&file) {
-        return open_table(file.path(), vec![Part::Open(file.clone())], keys);
+        return open_table(file.path(), vec![Part::Open(file.clone())].into(), keys);
     }
     match Market::open(&file)? {
         market if !market.is_array() => Opened::matrix(market, &file, "Matrix Market", keys),
@@ -36,7 +32,7 @@ pub(super) fn open_file(file: File, keys: &Keys) -> Result<Opened> {
 
 pub(super) fn open_folder(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
     let Some(ogb) = Ogb::find(path, disk)? else {
-        return open_table(path, parts(path, disk)?, keys);
+        return open_table(path, Parts::in_folder(path, disk)?, keys);
     };
     if !keys.wants_edges() {
         let problem = "an OGB folder is a graph; for values, name a file in it, such as \
@@ -58,8 +54,8 @@ pub fn nodes(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Nodes> {
         ));
     };
     let parts = match Location::of(path).folder() {
-        Some(folder) => parts(&folder, disk)?,
-        None => vec![Part::Open(disk.open(path)?)],
+        Some(folder) => Parts::in_folder(&folder, disk)?,
+        None => vec![Part::Open(disk.open(path)?)].into(),
     };
     let table = Table::open(path, parts, &of_values(keys))?;
     refuse_empty(&table, keys)?;
@@ -67,7 +63,10 @@ pub fn nodes(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Nodes> {
     Ok(Nodes::new(table, column))
 }
 
-fn open_table(name: &Path, parts: Vec<Part>, keys: &Keys) -> Result<Opened> {
+fn open_table(name: &Path, parts: Parts, keys: &Keys) -> Result<Opened> {
+    if keys.thorough {
+        parts.verify()?;
+    }
     let values = |table: Table| {
         // A list of ids may be empty, and so may a table that is only converted.
         if keys.role == Role::Values || table.rows > 0 {
@@ -82,6 +81,7 @@ fn open_table(name: &Path, parts: Vec<Part>, keys: &Keys) -> Result<Opened> {
     let table =
         Table::open(name, parts.clone(), &edges::expected(&keys.fields, keys.names_nodes()))?;
     if keys.reading.kind.is_none() && keys.only(&[], name, "").is_ok() && is_never_edges(&table) {
+        drop(table);
         return values(Table::open(name, parts, &of_values(keys))?);
     }
     keys.only(&[Keys::SPARSE, Keys::EDGES], name, "an edge list")?;
@@ -116,8 +116,11 @@ fn refuse_empty(table: &Table, keys: &Keys) -> Result<()> {
     Err(table.invalid(format!("it is empty: it has {content}; write or copy it again")))
 }
 
-/// One column of numbers, or of lists, can only be values.
+/// One column of numbers, or of lists, can only be values, unless an index or a key names an end.
 fn is_never_edges(table: &Table) -> bool {
+    if edges::has_end_aside(table) {
+        return false;
+    }
     let Some(sample) = table.sample() else {
         return table.headings.iter().filter(|heading| !heading.aside).count() == 1;
     };
@@ -125,52 +128,4 @@ fn is_never_edges(table: &Table) -> bool {
     sample.width == 1
         && rows.all(|row| row.len() == 1 && Number::parse(row[0]).is_some())
         && sample.rows.last().is_some_and(|row| Number::parse(sample.fields(row)[0]).is_some())
-}
-
-/// The parts of the table in `folder`, in the order of their numbers.
-fn parts(folder: &Path, disk: &Arc<Disk>) -> Result<Vec<Part>> {
-    let refuse = |problem: &str| Err(Error::invalid(folder, problem));
-    if folder.join("_temporary").exists() && !folder.join("_SUCCESS").exists() {
-        return refuse(
-            "it has `_temporary` and no `_SUCCESS`, so the job that writes it has not finished",
-        );
-    }
-    let mut files = location::parts(folder)?;
-    let is_part = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"part"))
-    };
-    files.retain(|path| extension(path) != "crc");
-    // Beside files that are called parts, a README is not one.
-    if files.iter().any(is_part) {
-        let kinds: Vec<_> =
-            files.iter().filter(|path| is_part(path)).map(|path| extension(path)).collect();
-        files.retain(|path| {
-            is_part(path) || !extension(path).is_empty() && kinds[0] == extension(path)
-        });
-    }
-    let kind = |path: &PathBuf| match &*extension(path) {
-        "gz" | "bz2" | "zst" => extension(&path.with_extension("")),
-        other => other.into(),
-    };
-    if files.is_empty() {
-        return refuse("this folder has no parts of a table; name a file");
-    } else if !files.iter().all(is_part) && files.iter().any(|path| kind(path) != kind(&files[0])) {
-        return refuse(
-            "this folder holds several kinds of file, and not the parts of one table; name a file",
-        );
-    }
-    files.sort_by(|one, other| natural(one, other));
-    Ok(files.into_iter().map(|path| Part::Closed(disk.clone(), path)).collect())
-}
-
-/// The order in which `part-9` comes before `part-10`.
-fn natural(one: &Path, other: &Path) -> Ordering {
-    fn pieces(path: &Path) -> impl Iterator<Item = (usize, &[u8])> {
-        let bytes = path.as_os_str().as_encoded_bytes();
-        bytes.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|piece| {
-            let digits = &piece[piece.iter().take_while(|&&byte| byte == b'0').count()..];
-            if piece[0].is_ascii_digit() { (digits.len(), digits) } else { (usize::MAX, piece) }
-        })
-    }
-    pieces(one).cmp(pieces(other))
 }

@@ -4,8 +4,12 @@
 //! thread, which a [`Scan`] hands back in the table's order.
 
 mod cell;
+mod folder;
+mod heading;
+mod notes;
 #[cfg_attr(not(feature = "parquet"), path = "without_parquet.rs")]
 mod parquet;
+mod partition;
 mod text;
 mod values;
 
@@ -14,9 +18,15 @@ use std::{
     sync::Arc,
 };
 
-use spmill_matrix::{Bytes, Column, Dtype, unknown};
+use spmill_matrix::{Bytes, Column, unknown};
 
-pub(crate) use self::{cell::Cell, values::Values};
+use self::partition::WithKeys;
+pub(crate) use self::{
+    cell::Cell,
+    folder::Parts,
+    heading::{Heading, Origin},
+    values::Values,
+};
 use crate::{
     Disk, Error, File, Result, Site, Unit,
     entries::Place,
@@ -59,24 +69,19 @@ pub(crate) enum Part {
 }
 
 impl Part {
+    fn path(&self) -> &Path {
+        match self {
+            Self::Open(file) => file.path(),
+            Self::Closed(_, path) => path,
+        }
+    }
+
     fn open(&self) -> Result<File> {
         match self {
             Self::Open(file) => Ok(file.clone()),
             Self::Closed(disk, path) => disk.open(path),
         }
     }
-}
-
-/// What is known of a column.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Heading {
-    pub name: Option<Vec<u8>>,
-    /// Whether it is used only if it is named: an index, or one of a spreadsheet's empty columns.
-    pub aside: bool,
-    /// The values in each row, which are several for a list.
-    pub width: u64,
-    /// Their type, if the file gives one and it is a number's.
-    pub dtype: Option<Dtype>,
 }
 
 enum Form {
@@ -87,8 +92,9 @@ enum Form {
 /// A table whose start has been read.
 pub(crate) struct Table {
     pub name: PathBuf,
-    parts: Vec<Part>,
+    parts: Parts,
     form: Form,
+    /// Its columns: those that its files hold, and then those that they do not.
     pub headings: Vec<Heading>,
     /// The size of its files.
     pub bytes: u64,
@@ -99,24 +105,29 @@ pub(crate) struct Table {
 
 impl Table {
     /// Opens the table that messages call `name`. There is at least one part.
-    pub fn open(name: &Path, parts: Vec<Part>, expected: &Expected<'_>) -> Result<Self> {
-        let (mut bytes, mut is_parquet) = (0, false);
-        for part in &parts {
+    pub fn open(name: &Path, parts: impl Into<Parts>, expected: &Expected<'_>) -> Result<Self> {
+        let (parts, mut bytes, mut is_parquet) = (parts.into(), 0, false);
+        let files = &parts.files[..];
+        for part in files {
             let file = part.open()?;
             bytes += file.size();
             is_parquet |= starts_as_parquet(&file)?;
         }
-        let (form, headings, rows, exact) = if is_parquet {
-            let (extent, headings, rows) = parquet::survey(&parts)?;
+        let mut keys = partition::headings(name, files);
+        let (form, mut headings, rows, exact) = if is_parquet {
+            let (extent, headings, rows) = parquet::survey(files)?;
             (Form::Parquet(extent), headings, rows, true)
         } else {
-            let (sample, packing) = text::sample(&parts, expected)?;
-            let (sampled, exact) = (sample.rows.len() as u64, sample.complete && parts.len() == 1);
+            let (sample, packing) = partition::sample(files, &keys, expected)?;
+            let (sampled, exact) = (sample.rows.len() as u64, sample.complete && files.len() == 1);
             let seen: u64 = sample.rows.iter().map(|row| row.text.len() as u64 + 1).sum();
             let likely = packing.unpacked(bytes).saturating_mul(sampled) / seen.max(1);
             let (headings, rows) = (text::headings(&sample), if exact { sampled } else { likely });
             (Form::Text(sample.into(), packing), headings, rows, exact)
         };
+        // Polars keeps a key's column in the files too.
+        keys.retain(|key| !headings.iter().flat_map(Heading::names).any(|name| key.is_named(name)));
+        headings.extend(keys);
         Ok(Self { name: name.into(), parts, form, headings, bytes, rows, exact })
     }
 
@@ -134,9 +145,8 @@ impl Table {
     pub fn find(&self, column: &Column, key: &str) -> Result<usize> {
         let name = if let Column::Name(name) = column { name } else { &column.to_string() };
         let named = |same: fn(&[u8], &[u8]) -> bool| {
-            let fits = |at: &usize| {
-                self.headings[*at].name.as_ref().is_some_and(|own| same(own, name.as_bytes()))
-            };
+            let fits =
+                |at: &usize| self.headings[*at].names().any(|own| same(own, name.as_bytes()));
             let all = (0..self.headings.len()).filter(|_| matches!(column, Column::Name(_)));
             Some(all.filter(fits).collect::<Vec<_>>()).filter(|found| !found.is_empty())
         };
@@ -167,32 +177,6 @@ impl Table {
         self.headings[column].name.as_ref().map_or(column.to_string(), |name| quote(name))
     }
 
-    /// Notes on the lines that are passed over, and on the columns that are not `used`.
-    pub fn notes(&self, used: &[usize], hint: &str) -> Vec<String> {
-        let titles = self.sample().into_iter().flat_map(Sample::titles).take(SHOWN);
-        let mut notes: Vec<_> = titles
-            .map(|line| {
-                format!("line {}, {}, is taken for a title", line.number, quote(&line.text))
-            })
-            .collect();
-        notes.extend(self.sample().into_iter().flat_map(|sample| sample.notes.clone()));
-        let mut idle: Vec<_> = self.headings.iter().map(|heading| !heading.aside).collect();
-        used.iter().for_each(|&column| idle[column] = false);
-        let mut unused = (0..idle.len()).filter(|&at| idle[at]).map(|at| self.label(at));
-        let shown: Vec<_> = unused.by_ref().take(SHOWN).collect();
-        if !shown.is_empty() {
-            let more = if unused.next().is_some() { ", ..." } else { "" };
-            notes.push(format!("unused columns: {}{more}{hint}", shown.join(", ")));
-        }
-        notes
-    }
-
-    pub fn tell(&self, notes: &[String], site: Site<'_>) {
-        for note in notes {
-            site.progress.note(&format!("{}: {note}", self.name.display()));
-        }
-    }
-
     /// The memory in which so many columns are read at once.
     pub fn appetite(&self, columns: usize) -> Bytes {
         Bytes(match &self.form {
@@ -214,11 +198,12 @@ impl Table {
             let problem = format!("column {} holds lists; name another", self.label(list));
             return Err(self.invalid(problem));
         }
+        self.require_readable(chosen)?;
         match self.form {
             Form::Text(..) => site.progress.begin(phase, self.bytes, Unit::Bytes),
             Form::Parquet(_) => site.progress.begin(phase, self.rows, Unit::Rows),
         }
-        for part in &self.parts[..from.part] {
+        for part in &self.parts.files[..from.part] {
             site.progress.advance(match self.form {
                 Form::Text(..) => part.open()?.size(),
                 Form::Parquet(_) => parquet::Footer::read(part.open()?)?.rows(),
@@ -226,6 +211,18 @@ impl Table {
         }
         let (chosen, rows) = (chosen.into(), Arc::new(rows));
         Ok(Chain { table: self, from, chosen, rows, site, part: None })
+    }
+
+    fn require_readable(&self, chosen: &[usize]) -> Result<()> {
+        let Some(&lost) = chosen.iter().find(|&&at| self.headings[at].origin == Origin::LostIndex)
+        else {
+            return Ok(());
+        };
+        Err(self.invalid(format!(
+            "the index {} was saved as a range that does not fit the rows of each file; save the \
+             frame with `index=True`, or after `reset_index()`",
+            self.label(lost)
+        )))
     }
 
     pub fn is_list(&self, column: usize) -> bool {
@@ -252,12 +249,13 @@ impl<'a, R: Rows + 'a> Chain<'a, R> {
                 self.from = Place { part: self.from.part + 1, ..Place::default() };
             }
             let Self { from, site, .. } = *self;
-            let Some(part) = self.table.parts.get(from.part) else { return Ok(None) };
-            let (file, chosen, rows) = (part.open()?, &self.chosen, self.rows.clone());
+            let Some(part) = self.table.parts.files.get(from.part) else { return Ok(None) };
+            let (rows, stored) = WithKeys::new(self.table, part, &self.chosen, self.rows.clone());
+            let (file, headings) = (part.open()?, &self.table.headings);
             self.part = Some(match &self.table.form {
-                Form::Text(sample, _) => text::scan(&file, sample, chosen, rows, from, site)?,
+                Form::Text(sample, _) => text::scan(&file, sample, &stored, rows, from, site)?,
                 Form::Parquet(_) => {
-                    parquet::Footer::read(file)?.scan(chosen, rows, from.at, site)?
+                    parquet::Footer::read(file)?.scan(headings, &stored, rows, from.at, site)?
                 }
             });
         }

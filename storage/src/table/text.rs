@@ -55,7 +55,7 @@ pub(super) fn headings(sample: &Sample) -> Vec<Heading> {
             Some(name) => name.is_empty() || name.starts_with(b"Unnamed: "),
             None => rows.iter().all(|row| row.get(column).is_none_or(|field| field.is_empty())),
         };
-        Heading { name, aside, width: 1, dtype: None }
+        Heading { name, aside, ..Heading::default() }
     };
     (0..sample.width).map(heading).collect()
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use spmill_matrix::{Block, Dtype, Number, Role, Shape, Split, with_number};
 
-use super::{Cell, Form, Rows, Table, parquet};
+use super::{Cell, Form, Origin, Rows, Table, heading::Content, parquet, partition::WithKeys};
 use crate::{
     Result, Site, Unit,
     checkpoint::Trail,
@@ -37,10 +37,18 @@ impl Values {
             Some(names) => names.iter().map(|x| table.find(x, "columns")).collect::<Result<_>>()?,
             None => all.filter(|&at| Some(at) != id).collect(),
         };
+        table.require_readable(&chosen)?;
+        let nested = chosen.iter().find(|&&at| table.headings[at].content == Content::Nested);
+        if let Some(&at) = nested.filter(|_| keys.fields.columns.is_none()) {
+            return Err(table.invalid(format!(
+                "column {} is in a map, a list of structs or a sparse vector, whose members are \
+                 not a row of values; save each row as a list, or name the columns of values with \
+                 `columns` (--columns)",
+                table.label(at)
+            )));
+        }
         let mut notes = table.notes(&[&chosen, id.as_slice()].concat(), "");
-        let is_id = |&&at: &&usize| {
-            table.headings[at].name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(b"id"))
-        };
+        let is_id = |&&at: &&usize| table.headings[at].is_named(b"id");
         if let Some(&at) = chosen.iter().find(is_id).filter(|_| chosen.len() > 1) {
             let name = table.label(at);
             notes
@@ -59,7 +67,9 @@ impl Values {
                 let rows: Vec<_> = sample.rows.iter().map(|row| sample.fields(row)).collect();
                 let fields = rows.iter().flat_map(|row| chosen.iter().flat_map(|&at| row.get(at)));
                 let types = fields.map(|field| narrowest(Cell::String(field), float));
-                types.reduce(common)
+                let keys = chosen.iter().map(|&at| &table.headings[at]);
+                let keys = keys.filter(|heading| heading.origin == Origin::Partition);
+                types.chain(keys.map(|key| key.dtype.unwrap_or(float))).reduce(common)
             }
             None => {
                 chosen.iter().map(|&at| table.headings[at].dtype.unwrap_or(float)).reduce(common)
@@ -122,7 +132,7 @@ impl Values {
         Ok(Ok(Dense::scratch(to, self.shape(rows)?, dtype, Split::even(self.width, 1))))
     }
 
-    /// Writes one column after another, in Fortran order, so that only one's pages are resident.
+    /// Writes each row group a column at a time, in Fortran order, so that only one's pages are resident.
     fn by_columns(&self, dtype: Dtype, site: Site<'_>) -> Result<Attempt> {
         let (table, panels) = (&self.table, Split::even(self.width, self.width));
         // Lists are written in pieces too small to keep count of.
@@ -131,26 +141,29 @@ impl Values {
         let matrix = Dense::scratch(to.clone(), self.shape(table.rows)?, dtype, panels);
         site.progress.begin("reading values", table.rows * self.chosen.len() as u64, Unit::Rows);
         let mut top = 0;
-        for part in &table.parts {
-            let (footer, mut corner) = (parquet::Footer::read(part.open()?)?, [top, 0]);
-            for &column in &self.chosen {
-                let (reader, width) = (self.reader(&[column], dtype), table.headings[column].width);
-                let at = (corner[1] * table.rows + top) * dtype.size() as u64;
-                let written = (to.reach(at) - at) / dtype.size() as u64;
-                let mut scan = footer.scan(&[column], Arc::new(reader), written, site)?;
-                corner[0] = top + scan.place().at;
-                while scan.advance()? {
-                    let batch = scan.batch();
-                    if let Some(needed) = batch.needs {
-                        return Ok(Err(needed));
+        for part in table.parts.files.iter() {
+            for group in parquet::Footer::read(part.open()?)?.by_group() {
+                let (group, mut left) = (group?, 0);
+                for &column in &self.chosen {
+                    let reader = Arc::new(self.reader(&[column], dtype));
+                    let (reader, stored) = WithKeys::new(table, part, &[column], reader);
+                    let at = (left * table.rows + top) * dtype.size() as u64;
+                    let written = (to.reach(at) - at) / dtype.size() as u64;
+                    let mut scan = group.scan(&table.headings, &stored, reader, written, site)?;
+                    let (mut row, width) = (top + scan.place().at, table.headings[column].width);
+                    while scan.advance()? {
+                        let batch = scan.batch();
+                        if let Some(needed) = batch.needs {
+                            return Ok(Err(needed));
+                        }
+                        let shape = [batch.rows as usize, width as usize];
+                        matrix.write([row, left], Block::packed(&batch.bytes[..], dtype, shape))?;
+                        row += batch.rows;
                     }
-                    let shape = [batch.rows as usize, width as usize];
-                    matrix.write(corner, Block::packed(&batch.bytes[..], dtype, shape))?;
-                    corner[0] += batch.rows;
+                    left += width;
                 }
-                corner[1] += width;
+                top += group.rows();
             }
-            top = corner[0];
         }
         Ok(Ok(matrix))
     }

@@ -12,6 +12,18 @@ pub(super) fn survey(parts: &[Part]) -> Result<(Extent, Vec<Heading>, u64)> {
     Footer::read(parts[0].open()?).map(|footer| match footer {})
 }
 
+pub(super) fn verify(file: File) -> Result<()> {
+    Footer::read(file).map(drop)
+}
+
+pub(super) fn each_value(
+    file: File,
+    _: &[&str],
+    _: impl FnMut(&str, &[u8]) -> Result<()>,
+) -> Result<()> {
+    Footer::read(file).map(drop)
+}
+
 impl Extent {
     pub fn appetite(&self, _: usize) -> u64 {
         match *self {}
@@ -27,8 +39,13 @@ impl Footer {
         match *self {}
     }
 
+    pub fn by_group(&self) -> std::iter::Empty<Result<Self>> {
+        match *self {}
+    }
+
     pub fn scan<'a, R: Rows + 'a>(
         &self,
+        _: &[Heading],
         _: &[usize],
         _: Arc<R>,
         _: u64,

@@ -56,8 +56,12 @@ pub(super) fn choose(table: &Table, fields: &Fields) -> Result<(Vec<usize>, Vec<
         found[role] =
             given.as_ref().map(|column| table.find(column, PLAIN[role][0])).transpose()?;
     }
-    let names: Vec<_> = headings.iter().map(|h| h.name.as_deref().unwrap_or_default()).collect();
-    let is_sure = by_name(&names, &mut found).map_err(refuse)?;
+    let names = names_of(table);
+    // An index or a partition key takes only a role that no other column is named for.
+    let ordinary: Vec<&[u8]> =
+        names.iter().zip(headings).map(|(&name, heading)| if heading.aside { &[] } else { name }).collect();
+    let ordinary_are_sure = by_name(&ordinary, &mut found).map_err(refuse)?;
+    let is_sure = by_name(&names, &mut found).map_err(refuse)? && ordinary_are_sure;
     let is_guessed = [0, 1].map(|end| !is_sure || found[end].is_none());
 
     let is_named = headings[0].name.is_some();
@@ -97,6 +101,22 @@ pub(super) fn choose(table: &Table, fields: &Fields) -> Result<(Vec<usize>, Vec<
         "; a column of weights is named `weight`, or given by --weight"
     };
     Ok((chosen.clone(), [table.notes(&chosen, hint), notes].concat()))
+}
+
+/// Whether an index or a partition key has the usual name of a source or a target, while the other
+/// end is named too or the columns have no names.
+pub(crate) fn has_end_aside(table: &Table) -> bool {
+    let mut found = [None; 3];
+    let is_sure = by_name(&names_of(table), &mut found) == Ok(true);
+    let ends = &found[..2];
+    is_sure
+        && ends.iter().flatten().any(|&end| table.headings[end].aside)
+        && (ends.iter().all(Option::is_some) || table.headings[0].name.is_none())
+}
+
+/// The name of each column, which is empty if it has none.
+fn names_of(table: &Table) -> Vec<&[u8]> {
+    table.headings.iter().map(|heading| heading.name.as_deref().unwrap_or_default()).collect()
 }
 
 /// Whether the `free` columns start as a database's table of links does: `id,user_id,item_id`.

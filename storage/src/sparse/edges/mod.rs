@@ -10,7 +10,7 @@ use spmill_matrix::{Bytes, Dtype, Duplicates, Reading};
 
 use self::parser::Parser;
 pub(crate) use self::{
-    columns::{asked, expected},
+    columns::{asked, expected, has_end_aside},
     parser::{ENDS, node, past_the_nodes, weight},
 };
 use super::{Outline, Source, Wanted, Weights, fit_f32};

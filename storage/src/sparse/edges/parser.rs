@@ -39,7 +39,7 @@ impl Parser {
         let layout = table.sample().and_then(|sample| {
             let mut roles = vec![Role::Unused; sample.width];
             for (&column, role) in chosen.iter().zip([Role::Source, Role::Target, Role::Weight]) {
-                (std::mem::replace(&mut roles[column], role) == Role::Unused).then_some(())?;
+                (std::mem::replace(roles.get_mut(column)?, role) == Role::Unused).then_some(())?;
             }
             Some((sample.dialect, roles)).filter(|_| !chosen.is_empty())
         });

@@ -1,0 +1,99 @@
+//! What is known of a column before its values are read.
+
+use std::fmt;
+
+use spmill_matrix::Dtype;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Heading {
+    pub name: Option<Vec<u8>>,
+    /// Whether it is used only if it is named: an index, a partition key, or one of a spreadsheet's
+    /// empty columns.
+    pub aside: bool,
+    /// The values in each row, which are several for a list.
+    pub width: u64,
+    /// Their type, if the file gives one and it is a number's.
+    pub dtype: Option<Dtype>,
+    pub origin: Origin,
+    pub content: Content,
+}
+
+impl Default for Heading {
+    fn default() -> Self {
+        let (origin, content) = (Origin::Column, Content::Plain);
+        Self { name: None, aside: false, width: 1, dtype: None, origin, content }
+    }
+}
+
+impl Heading {
+    /// Whether it has this name, in any case.
+    pub fn is_named(&self, name: &[u8]) -> bool {
+        self.name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    /// Its name and, if it holds a Spark vector's values, the vector's name.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        let name = self.name.as_deref();
+        let vector = name.filter(|_| self.content == Content::Vector);
+        name.into_iter().chain(vector.and_then(|name| name.strip_suffix(b".values")))
+    }
+}
+
+/// What a column was to the program that wrote it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(feature = "parquet"), allow(dead_code))]
+pub(crate) enum Origin {
+    Column,
+    /// A level of pandas's index that is more than the rows' numbers.
+    Index,
+    /// A range index that was recorded for other rows than a file holds, so it cannot be read.
+    LostIndex,
+    /// A key whose values are in the names of the parts' folders.
+    Partition,
+}
+
+/// What a column's values stand for, where their numbers alone would mislead.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(feature = "parquet"), allow(dead_code))]
+pub(crate) enum Content {
+    Plain,
+    Date,
+    Time(TimeUnit),
+    Timestamp(TimeUnit),
+    Duration,
+    /// The values of a Spark ML vector.
+    Vector,
+    /// A member of a map, of a list of structs, or of a struct that may be a sparse vector.
+    Nested,
+}
+
+impl Content {
+    /// What a note says of a column that holds times.
+    pub fn as_numbers(self) -> Option<String> {
+        Some(match self {
+            Self::Date => "dates, which are read as days since 1970".into(),
+            Self::Time(unit) => format!("times of day, which are read as {unit} since midnight"),
+            Self::Timestamp(unit) => format!("times, which are read as {unit} since 1970"),
+            Self::Duration => "durations, which are read as counts of their unit".into(),
+            Self::Plain | Self::Vector | Self::Nested => return None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(feature = "parquet"), allow(dead_code))]
+pub(crate) enum TimeUnit {
+    Milliseconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+impl fmt::Display for TimeUnit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Milliseconds => "milliseconds",
+            Self::Microseconds => "microseconds",
+            Self::Nanoseconds => "nanoseconds",
+        })
+    }
+}

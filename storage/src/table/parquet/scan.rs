@@ -1,0 +1,151 @@
+//! A pass over some of a file's columns.
+
+use std::sync::Arc;
+
+use super::{
+    BATCH, Footer,
+    column::{Column, Fault},
+    groups::Group,
+    page_limit,
+    pages::Pages,
+};
+use crate::{
+    Error, Result, Site,
+    entries::Place,
+    table::{Heading, Rows, Scan},
+    text::Batch,
+};
+
+impl Footer {
+    /// Begins a pass over one of the table's `headings`, or over several that are not lists, after
+    /// the first `skipped` of its rows.
+    pub fn scan<'a, R: Rows + 'a>(
+        &self,
+        headings: &[Heading],
+        chosen: &[usize],
+        rows: Arc<R>,
+        skipped: u64,
+        site: Site<'a>,
+    ) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
+        let limit = page_limit(self, chosen.len(), site.memory)?;
+        // A part without rows need not have the table's columns.
+        let chosen = chosen.iter().filter(|_| self.rows() > 0);
+        let columns: Option<_> = chosen.map(|&at| Column::new(self, at, &headings[at])).collect();
+        let mut reading = Reading {
+            groups: self.groups(),
+            pages: Arc::new(Pages::new(self.file.clone(), limit)),
+            columns: columns.ok_or_else(|| self.file.invalid("it changed while it was read"))?,
+            rows,
+            site,
+            batch: R::Batch::default(),
+            start: self.rows.start,
+            next: self.rows.start,
+            group_end: self.rows.start,
+        };
+        reading.pass(self.rows.start + skipped.min(self.rows()))?;
+        Ok(Box::new(reading))
+    }
+}
+
+struct Reading<'a, R: Rows> {
+    groups: Box<dyn Iterator<Item = Result<Arc<Group>>>>,
+    pages: Arc<Pages>,
+    columns: Vec<Column>,
+    rows: Arc<R>,
+    site: Site<'a>,
+    batch: R::Batch,
+    /// Rows of the file: the first of the pass, the next to be decoded, and the end of its group.
+    start: u64,
+    next: u64,
+    group_end: u64,
+}
+
+impl<R: Rows> Reading<'_, R> {
+    fn at_row(&self, row: u64, problem: &str) -> Error {
+        let found = self.pages.failure();
+        found.unwrap_or_else(|| self.pages.file.invalid(format!("row {row} (from 0): {problem}")))
+    }
+
+    /// Moves on to `row`. Only the rows before it in its own group are decoded.
+    fn pass(&mut self, row: u64) -> Result<()> {
+        self.enter_group_of(row)?;
+        while self.next < row
+            && let count @ 1.. = self.decode(row - self.next)?
+        {
+            self.next += count as u64;
+            self.site.progress.advance(0)?;
+        }
+        self.site.progress.advance(self.next - self.start)
+    }
+
+    /// Moves on to the start of the group that holds `row`, or else to the end of the last.
+    fn enter_group_of(&mut self, row: u64) -> Result<()> {
+        while let Some(group) = self.groups.next().transpose()? {
+            self.group_end = group.rows.end;
+            if group.rows.end > row {
+                self.next = group.rows.start;
+                let begun = self.columns.iter_mut().try_for_each(|x| x.begin(&group, &self.pages));
+                return begun.map_err(|problem| self.at_row(self.next, &problem));
+            }
+        }
+        self.next = self.group_end;
+        Ok(())
+    }
+
+    /// Decodes the next rows of each column, and counts them.
+    fn decode(&mut self, most: u64) -> Result<usize> {
+        if self.next == self.group_end {
+            self.enter_group_of(self.next)?;
+        }
+        let width: u64 = self.columns.iter().map(Column::width).sum();
+        let count =
+            (BATCH / width.max(1)).max(1).min(self.group_end - self.next).min(most) as usize;
+        if count > 0 {
+            let read = self.columns.iter_mut().try_for_each(|column| column.read(count));
+            read.map_err(|(row, problem): Fault| self.at_row(self.next + row, &problem))?;
+        }
+        Ok(count)
+    }
+
+    /// Adds the `count` rows that were last decoded to the batch.
+    fn fill(&mut self, count: usize) -> Result<()> {
+        let columns: Vec<_> = self.columns.iter().map(Column::cells).collect();
+        let (width, mut row) = (self.columns.first().map_or(1, Column::width) as usize, Vec::new());
+        for at in 0..count {
+            let cells = if let [only] = &columns[..] {
+                &only[at * width..][..width]
+            } else {
+                row.clear();
+                row.extend(columns.iter().map(|cells| cells[at]));
+                &row[..]
+            };
+            if let Err(problem) = self.rows.row(cells, &mut self.batch) {
+                return Err(self.at_row(self.next + at as u64, &problem));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<R: Rows> Scan<R::Batch> for Reading<'_, R> {
+    fn advance(&mut self) -> Result<bool> {
+        let count = self.decode(u64::MAX)?;
+        self.batch.clear();
+        match self.columns.iter().find_map(Column::unevenness) {
+            Some(problem) if count == 0 => return Err(self.at_row(self.start, &problem)),
+            // The rows are passed over, in search of the one that differs.
+            Some(_) => {}
+            None => self.fill(count)?,
+        }
+        self.next += count as u64;
+        self.site.progress.advance(count as u64).map(|()| count > 0)
+    }
+
+    fn batch(&mut self) -> &mut R::Batch {
+        &mut self.batch
+    }
+
+    fn place(&self) -> Place {
+        Place::at(self.next - self.start)
+    }
+}
