@@ -11,7 +11,7 @@ mod strided;
 use std::{ops::Range, sync::Arc};
 
 pub use lent::Claim;
-use lent::Lent;
+use lent::{Lent, Region};
 use spmill_matrix::{Block, BlockMut, Dtype, LINE, Shape, Split};
 pub use strided::Strided;
 
@@ -68,6 +68,17 @@ struct Piece {
     /// Its columns, counted from the rectangle's first.
     columns: Range<usize>,
     stride: usize,
+}
+
+impl Piece {
+    /// Its bytes in memory, if it leaves columns of its rows to others, which may be writing them.
+    fn among_others(&self, dtype: Dtype) -> Option<Region> {
+        (self.columns.len() < self.stride).then(|| Region {
+            span: self.bytes.start as usize..self.bytes.end as usize,
+            width: self.columns.len() * dtype.size(),
+            stride: self.stride * dtype.size(),
+        })
+    }
 }
 
 impl<'a> Dense<'a> {
@@ -228,7 +239,8 @@ impl<'a> Dense<'a> {
         Ok(Block::new(view, self.dtype, [len(&rows), piece.columns.len()], piece.stride))
     }
 
-    /// A rectangle to be written in place, if it is within one panel of the caller's memory.
+    /// A rectangle to be written in place, if it is within one panel of the caller's memory. As with a
+    /// view, the columns beside it must be left alone meanwhile.
     pub fn claim(&self, rows: Range<u64>, columns: Range<u64>) -> Option<Block<Claim<'a, true>>> {
         let Backing::Lent(lent) = &self.backing else { return None };
         self.is_viewable(&columns).then(|| {
@@ -249,6 +261,12 @@ impl<'a> Dense<'a> {
                 let rows =
                     into.bytes_mut().chunks_mut(stride * size).map(|row| &mut row[..width * size]);
                 array.gather(starts.zip(rows), size);
+                continue;
+            }
+            if let Backing::Lent(lent) = &self.backing
+                && let Some(region) = piece.among_others(self.dtype)
+            {
+                copy_out(&lent.claim_rows(region), 0.., &mut into);
                 continue;
             }
             let packed = len(&rows) == 1 || [into.stride(), piece.stride] == [into.width(); 2];
@@ -277,6 +295,16 @@ impl<'a> Dense<'a> {
         let mut transit = Vec::new();
         for piece in self.pieces(&rows, &columns) {
             let from = from.slice(0..from.rows(), piece.columns.clone());
+            if let Backing::Lent(lent) = &self.backing
+                && let Some(region) = piece.among_others(self.dtype)
+            {
+                let (width, mut place) = (region.width, lent.claim_rows(region));
+                let rows = from.bytes().chunks(from.stride() * self.dtype.size()).take(from.rows());
+                (0..)
+                    .zip(rows)
+                    .for_each(|(at, row)| place.row_mut(at).copy_from_slice(&row[..width]));
+                continue;
+            }
             let Backing::File { file, start } = &self.backing else {
                 let columns =
                     column + piece.columns.start as u64..column + piece.columns.end as u64;
@@ -325,6 +353,19 @@ impl<'a> Dense<'a> {
             columns: (from - columns.start) as usize..(to - columns.start) as usize,
             stride: stride as usize,
         }
+    }
+}
+
+/// Fills each row of `into` from the next of the `wanted` rows of a claim.
+fn copy_out(
+    claim: &lent::Rows<'_, false>,
+    wanted: impl Iterator<Item = usize>,
+    into: &mut BlockMut<'_>,
+) {
+    let (size, count) = (into.dtype().size(), into.rows());
+    let (width, stride) = (into.width() * size, into.stride() * size);
+    for (row, wanted) in into.bytes_mut().chunks_mut(stride).take(count).zip(wanted) {
+        row[..width].copy_from_slice(claim.row(wanted));
     }
 }
 

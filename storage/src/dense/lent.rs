@@ -1,4 +1,4 @@
-//! A result in memory, the caller's or our own, shared among threads that each write their own rows.
+//! A result in memory, the caller's or our own, shared among threads that each write their own part.
 
 #![allow(unsafe_code)]
 
@@ -13,12 +13,34 @@ use spmill_matrix::lock;
 
 use crate::Buffer;
 
-/// A `RefCell` for ranges of a slice: a range has one writer or any number of readers.
+/// Rows of `width` bytes that start `stride` bytes apart, and that begin and end with `span`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Region {
+    pub span: Range<usize>,
+    pub width: usize,
+    pub stride: usize,
+}
+
+impl Region {
+    /// It may say so of regions that are apart, if their strides differ, but never the reverse.
+    fn overlaps(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.span, &other.span);
+        if ours.start.max(theirs.start) >= ours.end.min(theirs.end) {
+            return false;
+        }
+        // Rows of one stride are side by side if theirs fit in the gaps between ours.
+        let shift =
+            (theirs.start % self.stride + self.stride - ours.start % self.stride) % self.stride;
+        self.stride != other.stride || shift < self.width || shift + other.width > self.stride
+    }
+}
+
+/// A `RefCell` for regions of a slice: a region has one writer or any number of readers.
 #[derive(Debug)]
 pub struct Lent<'a> {
     bytes: NonNull<[u8]>,
-    /// The ranges in use, and whether each is being written.
-    claims: Mutex<Vec<(Range<usize>, bool)>>,
+    /// The regions in use, and whether each is being written.
+    claims: Mutex<Vec<(Region, bool)>>,
     borrow: PhantomData<&'a mut [u8]>,
     /// What `bytes` points into, if that is ours. Its bytes do not move when it does.
     _owner: Option<Buffer>,
@@ -43,51 +65,123 @@ impl<'a> Lent<'a> {
         self.bytes.addr().get()
     }
 
-    /// Panics if the range is outside the slice, or conflicts with a live claim.
-    pub fn claim<const WRITE: bool>(self: &Arc<Self>, range: Range<usize>) -> Claim<'a, WRITE> {
-        assert!(range.start <= range.end && range.end <= self.bytes.len(), "outside the slice");
+    /// Claims every byte of a range. It panics as [`claim_rows`](Self::claim_rows) does.
+    pub fn claim<const WRITE: bool>(self: &Arc<Self>, span: Range<usize>) -> Claim<'a, WRITE> {
+        Claim(self.claim_rows(Region { width: span.len(), stride: span.len(), span }))
+    }
+
+    /// Claims some rows, and leaves the bytes between them to others. It panics if the region is
+    /// outside the slice, or conflicts with a live claim.
+    pub fn claim_rows<const WRITE: bool>(self: &Arc<Self>, region: Region) -> Rows<'a, WRITE> {
+        let Region { span, width, stride } = &region;
+        assert!(span.start <= span.end && span.end <= self.bytes.len(), "outside the slice");
+        assert!(width <= stride, "the rows overlap");
         let mut claims = lock(&self.claims);
-        let conflicts = |(other, written): &(Range<usize>, bool)| {
-            (WRITE || *written) && other.start < range.end && range.start < other.end
-        };
-        assert!(!claims.iter().any(conflicts), "bytes {range:?} are in use");
-        claims.push((range.clone(), WRITE));
-        Claim { lent: self.clone(), range }
+        let conflicts =
+            |(other, written): &(Region, bool)| (WRITE || *written) && region.overlaps(other);
+        assert!(!claims.iter().any(conflicts), "bytes {span:?} are in use");
+        claims.push((region.clone(), WRITE));
+        Rows { lent: self.clone(), region }
     }
 }
 
-/// The right to read, or to write, part of the caller's output.
+/// The right to read, or to write, the rows of a region. No slice ever reaches from one to the next.
 #[derive(Debug)]
-pub struct Claim<'a, const WRITE: bool> {
+pub struct Rows<'a, const WRITE: bool> {
     lent: Arc<Lent<'a>>,
-    range: Range<usize>,
+    region: Region,
 }
 
-impl<const WRITE: bool> Claim<'_, WRITE> {
-    fn start(&self) -> *mut u8 {
-        self.lent.bytes.cast::<u8>().as_ptr().wrapping_add(self.range.start)
+impl<const WRITE: bool> Rows<'_, WRITE> {
+    fn start(&self, row: usize) -> *mut u8 {
+        let Region { span, width, stride } = &self.region;
+        let offset = row.saturating_mul(*stride);
+        assert!(offset.saturating_add(*width) <= span.len(), "outside the claim");
+        self.lent.bytes.cast::<u8>().as_ptr().wrapping_add(span.start + offset)
+    }
+
+    pub fn row(&self, row: usize) -> &[u8] {
+        // SAFETY: the row is in the region, which is in the slice, and no other claim writes it.
+        unsafe { std::slice::from_raw_parts(self.start(row), self.region.width) }
     }
 }
+
+impl Rows<'_, true> {
+    pub fn row_mut(&mut self, row: usize) -> &mut [u8] {
+        // SAFETY: the row is in the region, which is in the slice, and no other claim uses it.
+        unsafe { std::slice::from_raw_parts_mut(self.start(row), self.region.width) }
+    }
+}
+
+impl<const WRITE: bool> Drop for Rows<'_, WRITE> {
+    fn drop(&mut self) {
+        let mut claims = lock(&self.lent.claims);
+        let own = (self.region.clone(), WRITE);
+        if let Some(index) = claims.iter().position(|claim| *claim == own) {
+            claims.swap_remove(index);
+        }
+    }
+}
+
+/// The right to read, or to write, an unbroken part of the caller's output.
+#[derive(Debug)]
+pub struct Claim<'a, const WRITE: bool>(Rows<'a, WRITE>);
 
 impl<const WRITE: bool> AsRef<[u8]> for Claim<'_, WRITE> {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: `claim` checked that the range is in the slice and that no other claim writes it.
-        unsafe { std::slice::from_raw_parts(self.start(), self.range.len()) }
+        self.0.row(0)
     }
 }
 
 impl AsMut<[u8]> for Claim<'_, true> {
     fn as_mut(&mut self) -> &mut [u8] {
-        // SAFETY: `claim` checked that the range is in the slice and that no other claim uses it.
-        unsafe { std::slice::from_raw_parts_mut(self.start(), self.range.len()) }
+        self.0.row_mut(0)
     }
 }
 
-impl<const WRITE: bool> Drop for Claim<'_, WRITE> {
-    fn drop(&mut self) {
-        let mut claims = lock(&self.lent.claims);
-        if let Some(index) = claims.iter().position(|claim| *claim == (self.range.clone(), WRITE)) {
-            claims.swap_remove(index);
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use spmill_matrix::{Block, Dtype, Shape};
+
+    use super::*;
+    use crate::dense::{Backing, Dense};
+
+    #[test]
+    fn regions_that_share_a_byte_always_overlap() {
+        let mut regions = Vec::new();
+        for (start, rows) in (0..9).flat_map(|start| (1..4).map(move |rows| (start, rows))) {
+            for (width, stride) in [(1, 4), (2, 4), (3, 4), (4, 4), (2, 3), (5, 5)] {
+                let bytes = (0..rows).flat_map(|row| (start + row * stride..).take(width));
+                let span = start..start + (rows - 1) * stride + width;
+                regions.push((Region { span, width, stride }, BTreeSet::from_iter(bytes)));
+            }
         }
+        for ((one, ours), (other, theirs)) in
+            regions.iter().flat_map(|one| regions.iter().map(move |other| (one, other)))
+        {
+            assert!(one.overlaps(other) || ours.is_disjoint(theirs), "{one:?} and {other:?}");
+        }
+    }
+
+    /// The claim that is held here stands for another GPU's writer, in the middle of its copy.
+    #[test]
+    fn a_panel_is_used_while_its_neighbour_is_being_written() {
+        let mut bytes = [0; 12];
+        let matrix = Dense::lent(&mut bytes, Shape::new(&[3, 4]).unwrap(), Dtype::U8);
+        let Backing::Lent(lent) = &matrix.backing else { unreachable!() };
+        let mut left = lent.claim_rows::<true>(Region { span: 0..10, width: 2, stride: 4 });
+
+        matrix.write([0, 2], Block::packed(&[1, 2, 3, 4, 5, 6][..], Dtype::U8, [3, 2])).unwrap();
+        let (mut all, mut picked) = ([0; 6], [0; 4]);
+        matrix.read([0, 2], &mut Block::packed(&mut all[..], Dtype::U8, [3, 2])).unwrap();
+        let mut into = Block::packed(&mut picked[..], Dtype::U8, [2, 2]);
+        matrix.read_picked(&[0, 2], 2, &mut into).unwrap();
+        assert_eq!((all, picked), ([1, 2, 3, 4, 5, 6], [1, 2, 5, 6]));
+
+        left.row_mut(1).fill(9);
+        drop((left, matrix));
+        assert_eq!(bytes, [0, 0, 1, 2, 9, 9, 3, 4, 0, 0, 5, 6]);
     }
 }

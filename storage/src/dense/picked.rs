@@ -2,7 +2,7 @@
 
 use spmill_matrix::BlockMut;
 
-use super::{Dense, TRANSIT};
+use super::{Backing, Dense, TRANSIT, copy_out};
 use crate::Result;
 
 /// Rows with less than this between them are read in one go, with what is between them.
@@ -27,12 +27,17 @@ impl Dense<'_> {
                     self.read([first.into(), columns.start], &mut into)?;
                     continue;
                 }
-                let span = self
-                    .view(first.into()..u64::from(group[group.len() - 1]) + 1, columns.clone())?;
-                into.copy_rows(
-                    span.view(),
-                    group.iter().map(|row| (row - first) as usize).enumerate(),
-                );
+                let span = first.into()..u64::from(group[group.len() - 1]) + 1;
+                let wanted = group.iter().map(|row| (row - first) as usize);
+                let whole = self.piece(self.panels.locate(columns.start).0, &span, &columns);
+                match (&self.backing, whole.among_others(self.dtype)) {
+                    (Backing::Lent(lent), Some(region)) => {
+                        copy_out(&lent.claim_rows(region), wanted, &mut into);
+                    }
+                    _ => {
+                        into.copy_rows(self.view(span, columns.clone())?.view(), wanted.enumerate())
+                    }
+                }
             }
         }
         Ok(())
