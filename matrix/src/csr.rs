@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Census, Dtype, MAX_AXIS, Real, SparseStats};
+use crate::{Census, Dtype, MAX_AXIS, Real, SparseStats, stats::mix};
 
 /// Row offsets of either width.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,6 @@ pub struct Csr<'a> {
     columns: &'a [u32],
     weights: &'a [u8],
     stats: SparseStats,
-    asymmetry: u64,
 }
 
 impl<'a> Csr<'a> {
@@ -97,7 +96,7 @@ impl<'a> Csr<'a> {
         }
         let stats = census.stats(width, weights.map(|_| T::DTYPE));
         let weights = bytemuck::cast_slice(weights.unwrap_or_default());
-        Ok(Self { offsets, columns, weights, stats, asymmetry: census.asymmetry() })
+        Ok(Self { offsets, columns, weights, stats })
     }
 
     /// The same pattern with other weights. Nothing is then known of its symmetry.
@@ -113,11 +112,31 @@ impl<'a> Csr<'a> {
         Ok(Self { weights: bytemuck::cast_slice(weights), stats, ..self })
     }
 
-    /// Whether each is the other's transpose, as far as counts and a fingerprint can tell.
+    /// Whether each is the other's transpose, as far as a 64-bit fingerprint of all their entries can
+    /// tell. It takes one pass over each.
     pub fn mirrors(&self, other: &Csr<'_>) -> bool {
         let (a, b) = (&self.stats, &other.stats);
-        (a.rows, a.columns, a.nnz, a.loops) == (b.columns, b.rows, b.nnz, b.loops)
-            && self.asymmetry == other.asymmetry.wrapping_neg()
+        (a.rows, a.columns, a.nnz) == (b.columns, b.rows, b.nnz)
+            && self.fingerprint(false) == other.fingerprint(true)
+    }
+
+    /// The sum of a hash of each entry's place and weight, which no order of the entries changes.
+    fn fingerprint(&self, transposed: bool) -> u64 {
+        let weight = |entry: usize| match self.stats.weights {
+            None => 1.0,
+            Some(Dtype::F64) => bytemuck::cast_slice::<_, f64>(self.weights)[entry],
+            Some(_) => bytemuck::cast_slice::<_, f32>(self.weights)[entry].into(),
+        };
+        let mut sum = 0u64;
+        for row in 0..self.stats.rows as usize {
+            for entry in self.offsets.get(row) as usize..self.offsets.get(row + 1) as usize {
+                let place = (row as u64) << 32 | u64::from(self.columns[entry]);
+                let place = if transposed { place.rotate_left(32) } else { place };
+                // Adding zero makes the two zeros one.
+                sum = sum.wrapping_add(mix(mix(!place) ^ (weight(entry) + 0.0).to_bits()));
+            }
+        }
+        sum
     }
 
     /// Its statistics.

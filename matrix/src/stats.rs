@@ -147,11 +147,6 @@ impl Census {
         self.max_degree = self.max_degree.max(degree);
     }
 
-    /// A fingerprint of the entries off the diagonal. That of the transpose is its negative.
-    pub fn asymmetry(&self) -> u64 {
-        self.asymmetry
-    }
-
     /// The figures of the rows counted so far.
     pub fn stats(&self, columns: u64, weights: Option<Dtype>) -> SparseStats {
         let &Self { rows, nnz, segments, max_degree, loops, asymmetry } = self;
