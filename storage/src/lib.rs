@@ -30,7 +30,7 @@ pub use buffer::{Buffer, reserve};
 pub use error::{Error, Result};
 pub use file::{Cursor, Disk, File, Window, free_bytes};
 pub use generate::{generate_graph, normal};
-pub use ids::{IdReader, IdWriter, Ids, Nodes};
+pub use ids::{IdReader, IdWriter, Ids, Nodes, read_ids};
 pub use output::{DenseFormat, EXPORTED, export, write_ids};
 pub use publish::{Staged, folder_of};
 pub use site::{Progress, Site, Unit, Unwatched};

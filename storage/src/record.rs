@@ -79,10 +79,20 @@ impl Ledger {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Standing::Absent),
             found => found.map_err(Error::io("write", path))?,
         };
-        let read = |path| envelope::unseal::<Record>(MAGIC, VERSION, &fs::read(path).ok()?).ok();
-        let mut found = [self.record_of(path), self.beside(path)].into_iter().filter_map(read);
+        let mut found = self.records(path);
         let ours = self.record(&metadata).is_some_and(|record| found.any(|found| found == record));
         Ok(if ours { Standing::Ours } else { Standing::Foreign })
+    }
+
+    /// The job that wrote the file at `path`, if a record vouches for the file as it is now.
+    pub fn author(&self, path: &Path) -> Option<String> {
+        let stamp = Stamp::from(&fs::metadata(path).ok()?);
+        self.records(path).find(|record| record.result == stamp).map(|record| record.job)
+    }
+
+    fn records(&self, path: &Path) -> impl Iterator<Item = Record> {
+        let read = |path| envelope::unseal(MAGIC, VERSION, &fs::read(path).ok()?).ok();
+        [self.record_of(path), self.beside(path)].into_iter().filter_map(read)
     }
 
     /// Gives complete results their names, but for those that the job has published before.

@@ -8,6 +8,7 @@ mod workshop;
 use std::{
     cell::OnceCell,
     env,
+    path::Path,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -32,6 +33,9 @@ use crate::{
 const DEFAULT_STREAMS: usize = 4;
 const MOST_STREAMS: usize = 64;
 const MOST_THREADS: usize = 4096;
+
+/// What a GPU's driver puts in the file system, on Linux and under WSL.
+const GPU_DEVICE_FILES: [&str; 2] = ["/dev/nvidiactl", "/dev/dxg"];
 
 /// The resident memory of an interpreter in which the program is a guest.
 pub static GUEST_BYTES: AtomicU64 = AtomicU64::new(0);
@@ -149,6 +153,12 @@ impl Host {
         self.open_cards().map_or(0, |cards| cards.host_bytes)
             + GUEST_BYTES.load(Relaxed)
             + self.plan_bytes
+    }
+
+    /// Whether there is a GPU, as far as can be told without loading a driver for the purpose.
+    pub fn has_gpu(&self) -> bool {
+        let has_device_file = || GPU_DEVICE_FILES.iter().any(|path| Path::new(path).exists());
+        self.described.is_some() || self.cards.get().map_or_else(has_device_file, Result::is_ok)
     }
 
     /// The bytes uploaded to the GPU, and downloaded from it.

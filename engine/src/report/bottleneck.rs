@@ -25,6 +25,7 @@ pub struct Bottleneck {
 #[derive(Clone, Copy)]
 pub struct Circumstances {
     pub has_idle_cores: bool,
+    pub has_gpu: bool,
     /// Whether the job took so much of its budget that more might change its course.
     pub is_cramped: bool,
     /// Whether the parsing is mostly the printing of results.
@@ -33,11 +34,15 @@ pub struct Circumstances {
 
 impl Bottleneck {
     pub(crate) fn of(report: &Report, circumstances: Circumstances) -> Option<Self> {
-        let Circumstances { has_idle_cores, is_cramped, prints } = circumstances;
+        let Circumstances { has_idle_cores, has_gpu, is_cramped, prints } = circumstances;
         let busy = report.busy_seconds;
         let longest = report.steps.iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
         let (on_gpu, is_product) = (longest.device != "cpu", longest.schedule.is_some());
         let is_cut = is_product && longest.col_chunks.max(longest.inner_chunks) > 1;
+        let is_all_sparse =
+            matches!(longest.schedule.as_deref(), Some("row sweep" | "sorted terms"));
+        let suits_gpu =
+            is_product && !is_all_sparse && matches!(&*longest.op, "matmul" | "propagate");
         let has_files = report.bytes_read > 0 || report.bytes_written > 0;
 
         let (disk, link) = (busy.read.max(busy.write) * f64::from(has_files), busy.link);
@@ -56,9 +61,7 @@ impl Bottleneck {
             "disk" => "a larger --page-cache, or a faster disk",
             "link" => "a narrower --dtype",
             _ if on_gpu => "more --streams",
-            _ if is_product && matches!(&*longest.op, "matmul" | "propagate") => {
-                "a GPU, with --device cuda"
-            }
+            _ if has_gpu && suits_gpu => "a GPU, with --device cuda",
             _ => "more cores for --threads",
         };
         let share = (seconds / report.seconds).min(1.0);

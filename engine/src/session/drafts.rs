@@ -10,7 +10,7 @@ use spmill_storage::{
 
 use super::{
     output::{dense_format, extension},
-    value::{DenseFacts, Value},
+    value::{DenseFacts, Facts, Value},
     wiring::{Destination, Part},
 };
 use crate::{Error, ErrorKind, Result, copy::in_scratch, graph::Graph};
@@ -132,14 +132,15 @@ impl<'a> Drafts<'a> {
         Ok(())
     }
 
-    /// Writes a list of ids, to be published with the results.
+    /// Writes a list of ids. It is published before the results, so that none is ever without its ids.
     pub fn ids(&mut self, ids: &Ids, path: &Path, site: Site<'_>) -> Result<()> {
-        Ok(spmill_storage::write_ids(ids, &self.begin(path, site)?, site)?)
+        self.files.insert(0, Staged::begin(site.disk, path)?);
+        Ok(spmill_storage::write_ids(ids, self.files[0].file(), site)?)
     }
 
-    /// The rows of each result.
-    pub fn rows(&self) -> u64 {
-        self.values.values().next().map_or(0, |value| value.facts().rows())
+    /// What is known of the first result. They all have one shape.
+    pub fn facts(&self) -> Option<Facts> {
+        self.values.values().next().map(Value::facts)
     }
 
     /// Each result, and whether it lies in the file that is published.

@@ -1,6 +1,6 @@
 //! Goes through a job without doing it, so that a mistake in its last step costs no time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use spmill_planner::{
     job::Step,
@@ -10,6 +10,7 @@ use spmill_storage::Site;
 
 use super::{
     Session, Value,
+    guesses::Guesses,
     room::{Needs, Size},
     scope::{Course, Occasion, Outline, Scope},
     value::Facts,
@@ -26,27 +27,43 @@ const BUFFER_BYTES: u64 = 192 << 20;
 /// What stays in scratch until its last use: values, and whether each is transposed.
 type Kept = BTreeMap<(Key, bool), Size>;
 
+/// A job's expected cost, and the steps that it leaves out because their operands' sizes are not known.
+pub struct Foresight {
+    pub report: Report,
+    pub unchecked: BTreeSet<usize>,
+}
+
 impl Session<'_> {
     /// The job's expected cost, and what half and twice the budget would make of it.
     pub fn explain(mut self) -> Result<Report> {
         self.check()?;
-        let (report, budget) = (self.foresee(Occasion::Explaining)?, self.host.budget());
+        let (report, budget) = (self.foresee(Occasion::Explaining)?.report, self.host.budget());
         let [half_budget, twice_budget] = [budget / 2, budget.saturating_mul(2)].map(|budget| {
             self.host.suppose(budget, &self.job.resources);
             self.reserve();
-            self.foresee(Occasion::Supposing).ok().map(Box::new)
+            self.foresee(Occasion::Supposing).ok().map(|foresight| Box::new(foresight.report))
         });
         Ok(Report { half_budget, twice_budget, ..report })
     }
 
     /// The job's expected cost.
-    pub(super) fn foresee(&self, occasion: Occasion) -> Result<Report> {
+    pub(super) fn foresee(&self, occasion: Occasion) -> Result<Foresight> {
+        let mut guesses = Guesses::default();
         let (mut foreseen, mut kept, mut held) = (self.described.clone(), Kept::new(), 0);
         let mut report = Report { outputs: self.outputs(), complete: true, ..Report::default() };
         for (index, wired) in self.steps.iter().enumerate() {
             let in_step = |error: Error| error.in_step(&wired.step.name);
             let scope = Scope { session: self, wired, occasion, foreseen: &foreseen, fetched: &[] };
-            let outline = ops::of(&wired.step.op).outline(&scope).map_err(in_step)?;
+            let Some(outline) = guesses.outline(index, &scope).map_err(in_step)? else {
+                let nothing = Forecast::default();
+                let step = StepReport {
+                    forecast: (occasion != Occasion::Checking)
+                        .then(|| StepForecast::new(&nothing, None)),
+                    ..self.describe(wired.step, &Course::plain(&self.host), 0.0)
+                };
+                report.add(step, &nothing, Needs::default());
+                continue;
+            };
             let mut forecast = self.forecast(&scope, &outline, &mut kept).map_err(in_step)?;
             if let Some(shard) = self.shard {
                 let (bytes, joining) =
@@ -77,7 +94,8 @@ impl Session<'_> {
             };
             report.add(step, &forecast, needs);
         }
-        self.host.require_floor().map(|()| self.concluded(report, false))
+        self.host.require_floor()?;
+        Ok(Foresight { report: self.concluded(report, false), unchecked: guesses.unchecked })
     }
 
     /// The cost of a step's own course, and of the importing and copying around it.

@@ -12,6 +12,7 @@ use spmill_storage::{
 
 use super::{
     Session,
+    foresee::Foresight,
     scope::Occasion,
     value::{DenseFacts, Value},
     wiring::{Key, Wired},
@@ -153,18 +154,22 @@ impl Session<'_> {
         let operands = self.steps.iter().flat_map(|wired| &wired.operands);
         let ids: Vec<_> = operands.filter(|(_, role, _)| *role == Role::Indices).cloned().collect();
         self.decode(|key, _| ids.iter().any(|(.., id)| id == key))?;
-        match self.foresee(Occasion::Checking) {
-            Err(error) if error.kind() == ErrorKind::Job && self.decode(|_, exact| !exact)? => {
-                self.foresee(Occasion::Checking)
-            }
-            outcome => outcome,
+        let mut outcome = self.foresee(Occasion::Checking);
+        let is_in_doubt = match &outcome {
+            Ok(foresight) => !foresight.unchecked.is_empty(),
+            Err(error) => error.kind() == ErrorKind::Job,
+        };
+        if is_in_doubt && self.decode(|_, exact| !exact)? {
+            outcome = self.foresee(Occasion::Checking);
         }
+        let Foresight { report, unchecked } = outcome?;
+        self.unchecked = unchecked;
+        Ok(report)
     }
 
     /// Makes a step's inputs ready, so that no operation meets one that is encoded or has ids.
     pub(super) fn prepare(&mut self, wired: &Wired<'_>) -> Result<()> {
-        self.decode(|key, _| wired.keys().any(|used| used == key))?;
-        self.check_alignment(wired)
+        self.decode(|key, _| wired.keys().any(|used| used == key)).map(drop)
     }
 
     /// Decodes or numbers the inputs that are `wanted`, given whether their sizes are exact, and says

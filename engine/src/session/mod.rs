@@ -1,11 +1,14 @@
 //! A job with its inputs open: it is checked as a whole, and then explained or run.
 
+mod alignment;
 mod claim;
 mod dense;
 mod described;
 mod drafts;
 mod footprint;
 mod foresee;
+mod guesses;
+mod id_files;
 mod ids;
 mod input;
 mod output;
@@ -22,12 +25,13 @@ mod value;
 mod wiring;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use id_files::SavedIds;
 pub use input::{keys, value};
 pub use reports::Reports;
 pub use room::Needs;
@@ -35,7 +39,7 @@ use scope::Course;
 pub use scope::{Occasion, Outline, Scope};
 pub use sparse::Sketch;
 use spmill_matrix::{Bytes, Csr};
-use spmill_planner::job::{Job, Operand, Step, Subject};
+use spmill_planner::job::{Job, Operand, Role, Step, Subject};
 use spmill_storage::{Disk, Progress, Site, checkpoint::Shelf, record::Ledger};
 use stamps::Stamps;
 use task::Form;
@@ -76,9 +80,15 @@ pub struct Session<'a> {
     prepares: bool,
     forms: BTreeMap<(Key, Form), Value<'a>>,
     tables: input::Tables,
-    /// The ids of results, which matter only if some step writes a table.
+    saved_ids: BTreeMap<String, SavedIds>,
+    /// The ids of results, which are tracked only if some step compares or writes them.
     labels: BTreeMap<Key, ids::Labels>,
-    writes_tables: bool,
+    tracks_ids: bool,
+    /// The files that the job's steps and maps name, and whether they may replace others.
+    output_files: BTreeSet<PathBuf>,
+    overwrites: bool,
+    /// The steps that can be checked only once their operands exist.
+    unchecked: BTreeSet<usize>,
     /// Where relabelled inputs' ids have still to be saved.
     maps: BTreeMap<Key, Vec<PathBuf>>,
     /// The most bytes of a result that stays in memory, if only later steps read it.
@@ -120,7 +130,12 @@ impl<'a> Session<'a> {
             Some(((Key::Input(name), Form::Transposed(None)), Graph::Borrowed(transpose?).into()))
         });
         let (mut tables, mut described) = (input::Tables::new(), BTreeMap::new());
-        for (_, role, key) in steps.iter().flat_map(|wired| &wired.operands) {
+        let operands = || steps.iter().flat_map(|wired| &wired.operands);
+        // Only a sparse matrix has loops or a norm, so one such view settles what a table is.
+        let viewed_as_sparse: BTreeSet<_> =
+            operands().filter(|(view, ..)| *view != view.bare()).map(|(.., key)| key).collect();
+        let mut saved_ids = BTreeMap::new();
+        for (_, role, key) in operands() {
             let Key::Input(name) = key else { continue };
             if values.contains_key(key) || described.contains_key(key) {
                 continue;
@@ -129,8 +144,12 @@ impl<'a> Session<'a> {
             if explains && let Some(facts) = described::facts(&job.inputs[name]).map_err(about)? {
                 described.insert(key.clone(), facts);
             } else {
-                let opened = input::open(job, name, *role, &mut tables, &disk, progress);
-                values.insert(key.clone(), opened.map_err(about)?);
+                let role = if viewed_as_sparse.contains(key) { Role::Graph } else { *role };
+                let value =
+                    input::open(job, name, role, &mut tables, &disk, progress).map_err(about)?;
+                let saved = SavedIds::find(&job.inputs[name], &value);
+                saved_ids.extend(saved.map(|saved| (name.clone(), saved)));
+                values.insert(key.clone(), value);
             }
         }
         steps.iter_mut().for_each(|wired| output::follow_bf16(wired, &values));
@@ -146,8 +165,12 @@ impl<'a> Session<'a> {
             job,
             tables,
             labels: BTreeMap::new(),
-            writes_tables: steps.iter().any(output::writes_table),
-            maps: ids::maps(&steps, &values),
+            saved_ids,
+            tracks_ids: false,
+            output_files: BTreeSet::new(),
+            overwrites: false,
+            unchecked: BTreeSet::new(),
+            maps: id_files::maps(&steps, &values),
             steps,
             values,
             described,
@@ -166,6 +189,8 @@ impl<'a> Session<'a> {
             recorder: Recorder::of(progress),
             began,
         };
+        session.steps.iter().try_for_each(|wired| ids::refuse_choice_by_id(&session, wired))?;
+        session.tracks_ids = session.needs_ids();
         session.reserve();
         Ok(session)
     }
@@ -209,7 +234,8 @@ impl<'a> Session<'a> {
         let has_idle_cores = self.host.has_idle_cores();
         let budget_bytes = self.host.budget();
         let is_cramped = report.peak_memory_bytes > budget_bytes / 4;
-        let circumstances = Circumstances { has_idle_cores, is_cramped, prints };
+        let circumstances =
+            Circumstances { has_idle_cores, has_gpu: self.host.has_gpu(), is_cramped, prints };
         let bottleneck = Bottleneck::of(&report, circumstances);
         Report {
             budget_bytes,

@@ -92,6 +92,15 @@ pub fn hop_extension(step: &Step) -> &'static str {
     }
 }
 
+/// Whether a folder is named as a file would be. An ending such as `.v2` or `.5` is no format's.
+pub fn looks_like_file(folder: &Path) -> bool {
+    let ending = extension(folder);
+    let is_word = ending.starts_with(|first: char| first.is_ascii_alphabetic())
+        && ending.chars().all(|letter| letter.is_ascii_alphanumeric());
+    let is_version = ending.strip_prefix('v').is_some_and(|rest| rest.parse::<u32>().is_ok());
+    is_word && !is_version && !folder.as_os_str().as_encoded_bytes().ends_with(b"/")
+}
+
 /// Renames the hops of features that are a bf16 input, since `.npy` could not hold them.
 pub fn follow_bf16(wired: &mut Wired<'_>, inputs: &BTreeMap<Key, Value<'_>>) {
     if let Step { op: Op::Propagate(op), dtype: None, format: None, .. } = wired.step

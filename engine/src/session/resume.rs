@@ -22,7 +22,7 @@ use spmill_storage::{
 
 use super::{
     Session, claim,
-    ids::Labels,
+    ids::{Label, Labels, Origin},
     value::Value,
     wiring::{Destination, Key, Part, Wired},
 };
@@ -145,8 +145,12 @@ impl Session<'_> {
             _ => (None, None),
         };
         let Some(file) = file.filter(|file| file.is_kept()) else { return Ok(()) };
-        for (axis, ids) in labels.iter().enumerate() {
-            ids.iter().try_for_each(|ids| ids.keep(&shelf.on(axis), self.site()))?;
+        for (axis, label) in labels.iter().enumerate() {
+            label.iter().try_for_each(|label| label.ids.keep(&shelf.on(axis), self.site()))?;
+        }
+        if self.tracks_ids {
+            let origins = labels.each_ref().map(|label| label.as_ref().map(|label| &label.origin));
+            shelf.on("origins").note(&origins);
         }
         shelf.note(&Done {
             published,
@@ -175,8 +179,15 @@ impl Session<'_> {
             }
             _ => own.file(site).map(|file| (file.clone(), file.reach(0)))?,
         };
-        let labels = [Ids::kept(&shelf.on(0), site)?, Ids::kept(&shelf.on(1), site)?];
-        if sound != size || labels.each_ref().map(Option::is_some) != labelled {
+        let origins = shelf.on("origins").noted::<[Option<Origin>; 2]>();
+        // A result that was kept without regard to its ids is made again, so that they are checked.
+        let lacks_ids = self.tracks_ids && origins.is_none();
+        let mut labels = Labels::default();
+        for (axis, origin) in origins.into_iter().flatten().enumerate() {
+            let ids = Ids::kept(&shelf.on(axis), site)?;
+            labels[axis] = ids.zip(origin).map(|(ids, origin)| Label { ids, origin });
+        }
+        if sound != size || lacks_ids || labels.each_ref().map(Option::is_some) != labelled {
             return Ok(None);
         }
         let value = match dense {

@@ -260,7 +260,11 @@ impl<'a> Scope<'_, 'a> {
                 }
             };
             let in_memory = match destination {
-                Destination::Scratch => shape.count() * dtype.size() as u64 <= self.session.small,
+                // Where nothing may stay in memory, an empty result must not either: shards and
+                // later runs find only files.
+                Destination::Scratch => {
+                    (shape.count() * dtype.size() as u64).max(1) <= self.session.small
+                }
                 _ => !matches!(destination, Destination::File(_)),
             };
             let (place, row_major) = (Place { dtype, in_memory }, shape.batch() <= 1);

@@ -5,7 +5,7 @@ use std::{mem, path::PathBuf};
 use spmill_planner::job::{Matmul, Op, Step};
 use spmill_storage::checkpoint::Journal;
 
-use super::{Session, claim, sharing::Sharing};
+use super::{Session, claim, output, sharing::Sharing};
 use crate::{ErrorKind, Report, Result, StepReport, frugal};
 
 /// A job that is expected to take longer holds no result in memory, where a kill would lose it.
@@ -15,6 +15,7 @@ impl Session<'_> {
     /// Does what is left of the job, or a shard's share of that. The report has no measurements yet.
     pub(super) fn complete(&mut self, overwrite: bool) -> Result<Report> {
         let (outputs, shard) = (self.outputs(), self.shard);
+        (self.output_files, self.overwrites) = (outputs.iter().cloned().collect(), overwrite);
         let mut sharing = shard.map(|_| Sharing::new(self.prepares));
         let (journal, resumed) = self.open_journal(&outputs, overwrite)?;
         let mut outcome = self.take_steps(&outputs, journal.as_ref(), sharing.as_mut(), overwrite);
@@ -62,7 +63,7 @@ impl Session<'_> {
             false => self.check()?,
         };
         claim::free(outputs, &self.ledger, overwrite)?;
-        self.mention_other_hops(outputs);
+        self.mention_hop_folders(outputs);
         if self.shelf.keeps() && foreseen.seconds > SHORT_SECONDS || self.shelf.is_eager() {
             (self.small, self.host.reserved) = (0, 0);
         }
@@ -96,9 +97,17 @@ impl Session<'_> {
         Ok(Report { up_to_date, steps: reports, ..Report::default() })
     }
 
-    fn mention_other_hops(&self, outputs: &[PathBuf]) {
+    /// Says what might surprise the user about the folders that hops go to.
+    fn mention_hop_folders(&self, outputs: &[PathBuf]) {
         let steps = self.job.steps.iter().filter(|step| matches!(step.op, Op::Propagate(_)));
         for folder in steps.filter_map(|step| step.output.as_ref()) {
+            if output::looks_like_file(folder) {
+                self.progress.note(&format!(
+                    "{} is a folder, with an array in it for each result of the hops; for one file \
+                     in another format, pass such an array to `spmill export` or a `convert` step",
+                    folder.display()
+                ));
+            }
             let (others, folder) =
                 (claim::other_hops(folder, outputs).join(", "), folder.display());
             if !others.is_empty() {

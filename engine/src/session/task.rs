@@ -9,6 +9,7 @@ use spmill_storage::{File, Site, Store, StoreWriter, checkpoint::Shelf, dense::D
 use super::{
     Session,
     drafts::Drafts,
+    id_files,
     scope::{Course, Occasion, Outline, Scope},
     sharing::Sharing,
     value::{Facts, Value},
@@ -82,26 +83,39 @@ impl<'a> Session<'a> {
             sharing: sharing.filter(|_| divides),
             portion: None,
         };
+        if task.session.unchecked.contains(&index) {
+            task.check_late()?;
+        }
+        task.check_alignment()?;
         op.perform(&mut task)?;
         if task.sharing.as_ref().is_some_and(|sharing| sharing.missing.is_some()) {
             return Ok(task.session.report(step, &task.course, began.elapsed().as_secs_f64()));
         }
-        let labels = task.labels(task.drafts.rows())?;
+        let labels = task.result_labels(task.drafts.facts())?;
         let Task { mut drafts, course, wired, .. } = task;
+        let mut maps = Vec::new();
         for key in wired.keys() {
             if let (Some(paths), Value::Listed(edges)) = (self.maps.remove(key), &self.values[key])
             {
-                let mut maps = edges.sorted_ids().iter().zip(paths);
-                maps.try_for_each(|(ids, path)| drafts.ids(ids, &path, self.site()))?;
+                maps.extend(edges.sorted_ids().iter().cloned().zip(paths));
             }
+        }
+        let changes = match wired.files().find(|path| id_files::may_have_ids(path)) {
+            Some(matrix) => self.id_changes(matrix, &labels, &maps)?,
+            None => id_files::Changes::default(),
+        };
+        for (ids, path) in maps.iter().chain(&changes.written) {
+            drafts.ids(ids, path, self.site())?;
         }
         for (part, value, published) in drafts.results() {
             self.remember(index, part, value, &labels, published)?;
         }
-        drafts.finish(step, labels[0].as_ref(), self.site())?;
+        let shown = labels[0].as_ref().filter(|rows| rows.origin.is_shown);
+        drafts.finish(step, shown.map(|rows| &rows.ids), self.site())?;
         self.inputs.check()?;
         drafts.results().try_for_each(|(part, ..)| part.on(&shelf).share())?;
         let results = drafts.publish(&self.ledger, self.site())?;
+        changes.remove_stale(self.site())?;
         ["work", "shards"].iter().for_each(|name| shelf.on(name).withdraw());
         self.labels.extend(results.keys().map(|&part| (Key::Result(index, part), labels.clone())));
         self.values

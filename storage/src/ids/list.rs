@@ -3,15 +3,16 @@
 use std::{
     fmt,
     io::{self, BufReader},
+    sync::Arc,
 };
 
 use super::{BUFFER, Replay, Tape};
-use crate::{Error, File, Result, Site, checkpoint::Shelf};
+use crate::{Error, File, Result, Site, Unit, checkpoint::Shelf, entries::BATCH};
 
 /// An id for each row, as text. Clones share them.
 #[derive(Clone, Debug)]
 pub struct Ids {
-    text: File,
+    text: Arc<File>,
     /// Where each starts in the text.
     starts: File,
     /// What their column is called.
@@ -31,9 +32,33 @@ impl Ids {
         IdReader { replay: Replay::new(&self.text, 0, BUFFER), id: Vec::new() }
     }
 
+    /// The first place at which both lists have an id, and not the same one.
+    pub fn first_difference(&self, other: &Self, site: Site<'_>) -> Result<Option<u64>> {
+        if Arc::ptr_eq(&self.text, &other.text) {
+            return Ok(None);
+        }
+        let (mut ours, mut theirs) = (self.reader(), other.reader());
+        let count = self.count().min(other.count());
+        site.progress.begin("comparing ids", count, Unit::Rows);
+        for place in 0..count {
+            if ours.read()? != theirs.read()? {
+                return Ok(Some(place));
+            }
+            if (place + 1).is_multiple_of(BATCH as u64) {
+                site.progress.advance(BATCH as u64)?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether both lists have the same ids in the same order.
+    pub fn equals(&self, other: &Self, site: Site<'_>) -> Result<bool> {
+        Ok(self.count() == other.count() && self.first_difference(other, site)?.is_none())
+    }
+
     /// Puts a copy on a shelf.
     pub fn keep(&self, shelf: &Shelf, site: Site<'_>) -> Result<()> {
-        for (name, from) in [("text", &self.text), ("starts", &self.starts)] {
+        for (name, from) in [("text", &*self.text), ("starts", &self.starts)] {
             let to = shelf.on(name).file(site)?;
             let mut from = BufReader::with_capacity(4 * BUFFER, from.reader(0));
             io::copy(&mut from, &mut to.writer(0)).map_err(Error::io("write", to.path()))?;
@@ -49,7 +74,7 @@ impl Ids {
         };
         let (text, starts) = (shelf.on("text").file(site)?, shelf.on("starts").file(site)?);
         Ok(([text.reach(0), starts.reach(0)] == sizes).then_some(Self {
-            text,
+            text: text.into(),
             starts,
             name,
             integers,
@@ -98,7 +123,7 @@ impl IdWriter {
     /// Completes the list.
     pub fn finish(self, name: &str, integers: bool) -> Result<Ids> {
         let (text, starts) = (self.text.finish()?, self.starts.finish()?);
-        Ok(Ids { text, starts, name: name.into(), integers })
+        Ok(Ids { text: text.into(), starts, name: name.into(), integers })
     }
 }
 

@@ -14,6 +14,7 @@ mod naming;
 mod nodes;
 mod numbered;
 mod runs;
+mod saved;
 
 pub(crate) use self::{
     key::is_formula,
@@ -23,6 +24,7 @@ pub(crate) use self::{
 pub use self::{
     list::{IdReader, IdWriter, Ids},
     nodes::Nodes,
+    saved::read_ids,
 };
 
 use std::io::{BufReader, BufWriter, Read, Write};
