@@ -2,6 +2,7 @@
 //! `docs/testing.md` lists the environment variables that steer them.
 
 mod algebra;
+mod alignment;
 mod api;
 mod arrays;
 mod budget;
@@ -21,6 +22,7 @@ mod map;
 mod parquet;
 mod plans;
 mod public_data;
+mod random_plans;
 mod recipes;
 mod resume;
 mod rows;
@@ -30,5 +32,6 @@ mod shards;
 mod stand_in;
 mod support;
 mod system;
+mod surprises;
 mod tables;
 mod views;
