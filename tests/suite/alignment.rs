@@ -35,7 +35,8 @@ fn sandbox() -> Sandbox {
 
 /// Steps are parted by `|`, and their keys by `;`. They are named s0, s1 and so on.
 fn plan(sandbox: &Sandbox, steps: &str, output: &str) -> Call {
-    let mut text = format!("[inputs]{INPUTS}\n");
+    let inputs = INPUTS.lines().filter(|input| !input.contains(&format!("'{output}'")));
+    let mut text = format!("[inputs]{}\n", Vec::from_iter(inputs).join("\n"));
     for (index, step) in steps.split('|').enumerate() {
         writeln!(text, "[[step]]\nname = 's{index}'\n{}", step.replace(';', "\n")).unwrap();
     }

@@ -31,7 +31,7 @@ mod samples;
 mod shards;
 mod stand_in;
 mod support;
-mod system;
 mod surprises;
+mod system;
 mod tables;
 mod views;

@@ -105,6 +105,8 @@ impl Task<'_, '_> {
         if let Some(mask) = self.scatter_mask(op)? {
             let length = mask.ids.count();
             label = self.cut(Some(mask), length, op.rows.as_ref())?;
+            // The mask names the node that each row goes to, however the rows were chosen.
+            label.iter_mut().for_each(|label| label.origin.chosen_by = None);
         }
         self.agree([x.along(ROWS), Along { operand: list, axis: ROWS, label }])
     }

@@ -58,8 +58,11 @@ pub(super) fn choose(table: &Table, fields: &Fields) -> Result<(Vec<usize>, Vec<
     }
     let names = names_of(table);
     // An index or a partition key takes only a role that no other column is named for.
-    let ordinary: Vec<&[u8]> =
-        names.iter().zip(headings).map(|(&name, heading)| if heading.aside { &[] } else { name }).collect();
+    let ordinary: Vec<&[u8]> = names
+        .iter()
+        .zip(headings)
+        .map(|(&name, heading)| if heading.aside { &[] } else { name })
+        .collect();
     let ordinary_are_sure = by_name(&ordinary, &mut found).map_err(refuse)?;
     let is_sure = by_name(&names, &mut found).map_err(refuse)? && ordinary_are_sure;
     let is_guessed = [0, 1].map(|end| !is_sure || found[end].is_none());
