@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use spmill_planner::{
     job::{Job, JobError, Subject},
-    schedule::Misfit,
+    schedule::BudgetError,
 };
 
 /// The result of running, or of planning, a job.
@@ -121,8 +121,8 @@ impl From<JobError> for Error {
 }
 
 #[doc(hidden)]
-impl From<Misfit> for Error {
-    fn from(misfit: Misfit) -> Self {
-        Self::new(ErrorKind::Memory, misfit)
+impl From<BudgetError> for Error {
+    fn from(budget_error: BudgetError) -> Self {
+        Self::new(ErrorKind::Memory, budget_error)
     }
 }

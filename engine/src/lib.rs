@@ -18,54 +18,33 @@
 //! # Ok::<(), spmill::Error>(())
 //! ```
 
-mod algebra;
-mod backend;
-mod borrowed;
-mod calibrate;
-mod copy;
-mod crew;
-mod dense_product;
-mod devices;
+mod api;
+mod compute;
+mod data;
+mod driver;
 mod error;
-mod events;
-mod fetch;
-#[doc(hidden)]
-pub mod foreign;
-mod frugal;
-mod graph;
-mod host;
-mod inspect;
-mod mappings;
+mod exec;
+mod observe;
 mod ops;
-mod owned;
-mod padded;
-mod picture;
-mod pipeline;
-mod plan;
-mod product;
-mod report;
-mod row_values;
-mod run;
-mod select;
-mod session;
 mod shard;
-mod slot;
-mod system;
-mod timing;
 
 use std::ops::Range;
 
-pub use borrowed::{DenseView, SparseView};
-pub use calibrate::{Calibration, calibrate};
-pub use devices::{CpuInfo, Devices, GpuInfo, devices};
+pub use api::borrowed::{DenseView, SparseView};
+pub use api::calibrate::{Calibration, calibrate};
+pub use api::devices::{CpuInfo, Devices, GpuInfo, devices};
+#[doc(hidden)]
+pub use api::foreign;
+pub use api::inspect::{Info, SparseInfo, info, verify};
+pub use api::owned::SparseMatrix;
+pub use api::padded::{
+    PaddedIndex, padded_index, padded_index_select, padded_index_select_gradient,
+};
+pub use api::plan::{plan_text, read_plan};
+pub use api::run::{Run, Running};
 pub use error::{Error, ErrorKind, Result};
-pub use events::{Canceller, Event, Progress};
-pub use inspect::{Info, SparseInfo, info, verify};
-pub use owned::SparseMatrix;
-pub use padded::{PaddedIndex, padded_index, padded_index_select, padded_index_select_gradient};
-pub use plan::{plan_text, read_plan};
-pub use report::{Bottleneck, Report, StepForecast, StepReport};
-pub use run::{Run, Running};
+pub use observe::events::{Canceller, Event, Progress};
+pub use observe::report::{Bottleneck, Report, StepForecast, StepReport};
 pub use shard::Shard;
 pub use spmill_matrix::{
     Bytes, Codec, Column, Distribution, Dtype, Duplicates, Element, Kind, Norm, Offset, Real,

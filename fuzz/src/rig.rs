@@ -12,8 +12,8 @@ use std::{
 
 use spmill_matrix::{Block, Codec};
 use spmill_storage::{
-    Disk, Error, Progress, Result, Site, Unit,
-    checkpoint::Shelf,
+    Disk, Error, IoContext, Progress, Result, Unit,
+    checkpoint::CheckpointScope,
     dense::Dense,
     input::{self, Keys, Opened},
 };
@@ -41,13 +41,13 @@ impl Rig {
     }
 
     /// One thread, in the least memory.
-    pub fn site(&self) -> Site<'_> {
+    pub fn io(&self) -> IoContext<'_> {
         let Self { disk, scratch, .. } = self;
-        Site {
-            shelf: const { &Shelf::NONE },
+        IoContext {
+            checkpoint: const { &CheckpointScope::NONE },
             disk,
             scratch,
-            memory: Site::FLOOR,
+            memory: IoContext::FLOOR,
             threads: 1,
             progress: self,
         }
@@ -62,18 +62,18 @@ impl Rig {
 
     /// Opens them, and reads them to the end. What is made of them must be sound.
     pub fn read(&self, suffix: &str, bytes: &[u8], keys: &Keys) -> Result<()> {
-        let site = self.site();
+        let io = self.io();
         match self.open(suffix, bytes, keys)? {
             Opened::Store(store) => store.verify(self)?,
             Opened::Listed(listed) => {
                 listed.estimate();
-                let store = listed.import(None, site.scratch_file()?, Codec::Raw, None, site)?;
+                let store = listed.import(None, io.scratch_file()?, Codec::Raw, None, io)?;
                 let verdict = store.verify(self);
                 assert!(matches!(verdict, Ok(()) | Err(Error::Cancelled)), "{verdict:?}");
             }
             Opened::Dense(matrix, _) => read_last_corner(&matrix),
             Opened::Encoded(decoder) => {
-                let (sketch, matrix) = (decoder.sketch(), decoder.decode(site)?.matrix);
+                let (sketch, matrix) = (decoder.sketch(), decoder.decode(io)?.matrix);
                 assert!(!sketch.exact || sketch.shape == *matrix.shape(), "{sketch:?}");
                 read_last_corner(&matrix);
             }

@@ -90,7 +90,7 @@ fn seeds() -> [Vec<u8>; 5] {
         (8200, Some(Dtype::F32), Codec::Zstd),
     ];
     stores.map(|(nodes, weights, codec)| {
-        let file = Rig::new().site().scratch_file().unwrap();
+        let file = Rig::new().io().scratch_file().unwrap();
         let mut writer = StoreWriter::new(file.clone(), [nodes.into(); 2], weights, codec).unwrap();
         for entry in 0..2 * nodes {
             writer.push(entry / 2, entry % 2, 1.0).unwrap();

@@ -13,14 +13,14 @@ use crate::{Disk, Error, File, Result, error::is_unsupported};
 
 /// A file that will bear a name once it is complete. Dropped before that, it leaves nothing.
 #[derive(Debug)]
-pub struct Staged {
+pub struct Draft {
     file: File,
     partial: PathBuf,
     /// Whether dropping it leaves the file: it has its name, or a journal looks after it.
     stays: bool,
 }
 
-impl Staged {
+impl Draft {
     /// Begins the file that will be `path`, making its folder. Whatever is at `path` stays for now.
     pub fn begin(disk: &Arc<Disk>, path: &Path) -> Result<Self> {
         let mut staged = Self::resume(disk, path)?;
@@ -90,7 +90,7 @@ impl Staged {
     }
 }
 
-impl Drop for Staged {
+impl Drop for Draft {
     fn drop(&mut self) {
         if !self.stays {
             fs::remove_file(&self.partial).ok();

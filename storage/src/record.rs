@@ -15,7 +15,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Disk, Error, Result, Staged, envelope, fingerprint, folder_of};
+use crate::{Disk, Draft, Error, Result, envelope, fingerprint, folder_of};
 
 const MAGIC: &[u8; 8] = b"spmilljb";
 const VERSION: u32 = 1;
@@ -57,7 +57,7 @@ pub enum Standing {
 
 /// One job's view of the records.
 #[derive(Debug)]
-pub struct Ledger {
+pub struct JobRecords {
     /// The job's steps and inputs, as text. A job on borrowed memory has none, and is never the
     /// same job twice.
     pub job: Option<String>,
@@ -67,7 +67,7 @@ pub struct Ledger {
     pub afresh: bool,
 }
 
-impl Ledger {
+impl JobRecords {
     /// The folder for the scratch and the record of the result at `path`.
     pub fn home(&self, path: &Path) -> PathBuf {
         self.folder.clone().unwrap_or_else(|| folder_of(path).join(HOME))
@@ -96,7 +96,7 @@ impl Ledger {
     }
 
     /// Gives complete results their names, but for those that the job has published before.
-    pub fn publish(&self, disk: &Arc<Disk>, results: Vec<Staged>) -> Result<()> {
+    pub fn publish(&self, disk: &Arc<Disk>, results: Vec<Draft>) -> Result<()> {
         let mut new = Vec::new();
         for result in results {
             match self.standing(result.file().path())? {
@@ -108,12 +108,12 @@ impl Ledger {
     }
 
     /// Records a result as this job's, and gives it its name.
-    fn enter(&self, disk: &Arc<Disk>, result: Staged) -> Result<()> {
+    fn enter(&self, disk: &Arc<Disk>, result: Draft) -> Result<()> {
         if let Some(record) = self.record(&result.sync()?) {
             let path = result.file().path();
             let is_shard = disk.tag.get().is_some();
             let place = if is_shard { self.beside(path) } else { self.record_of(path) };
-            Staged::begin(disk, &place)?.publish_bytes(&envelope::seal(MAGIC, VERSION, &record))?;
+            Draft::begin(disk, &place)?.publish_bytes(&envelope::seal(MAGIC, VERSION, &record))?;
         }
         result.publish().map(drop)
     }

@@ -9,9 +9,8 @@ use spmill_planner::{
 use super::Operation;
 use crate::{
     Error, Result,
-    copy::fill_tiles,
-    fetch::fetch,
-    session::{Outline, Part, Scope, Task, Types},
+    compute::{copy::fill_tiles, fetch::fetch},
+    driver::{Outline, Part, Scope, Task, Types},
 };
 
 /// The last two axes of a shape, with a vector as a column, and the axes before them.
@@ -83,9 +82,9 @@ impl Operation for Concat {
         }
         let (outline, tiles) = plan(self, &task.scope())?;
         let to = &task.draft(outline)?[&Part::ONLY];
-        let (to, shop) = (to.reshaped(stacked(to.shape())?), task.shop());
-        let isa = shop.cpu.isa;
-        fill_tiles(&shop, "joining", tiles, &to, |tile, mut out, _| {
+        let (to, exec) = (to.reshaped(stacked(to.shape())?), task.exec());
+        let isa = exec.cpu.isa;
+        fill_tiles(&exec, "joining", tiles, &to, |tile, mut out, _| {
             // Joined by rows, the parts come round again for each matrix of a batch.
             let (round, start) = (tile.corner()[along] / len, tile.corner()[along] % len);
             let end = start + tile.shape()[along] as u64;

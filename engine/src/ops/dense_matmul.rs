@@ -5,20 +5,24 @@ use spmill_matrix::{Dtype, LINE, Norm, Reduce, SelfLoops, Shape, SparseStats};
 use spmill_planner::{
     expression::{broadcast, broadcast_index},
     job::Matmul,
-    schedule::{DenseSchedule, DenseWork, Place, Turned, TurnedSchedule, Work},
+    schedule::{
+        DenseBySparse, DenseBySparseSchedule, DenseLocation, DenseSchedule, DenseWork, SpmmProblem,
+    },
 };
-use spmill_storage::checkpoint::Shelf;
+use spmill_storage::checkpoint::CheckpointScope;
 use spmill_storage::dense::Dense;
 
 use super::Operation;
 use crate::{
     Error, Result,
-    copy::{copy_rows, fill_zeros},
-    dense_product::DenseProduct,
-    graph::Graph,
-    product::{Operator, Product},
-    select::{self, Selection},
-    session::{DenseFacts, Outline, Part, Scope, Task, Types},
+    compute::{
+        copy::{copy_rows, fill_zeros},
+        gemm::DenseProduct,
+        select::{self, Selection},
+        spmm::{Operator, Product},
+    },
+    data::graph::Graph,
+    driver::{DenseFacts, Outline, Part, Scope, Task, Types},
 };
 
 /// By a dense right operand.
@@ -112,9 +116,9 @@ fn left<'a>(op: &Matmul, task: &mut Task<'_, 'a>) -> Result<Dense<'a>> {
     let x = task.dense(&op.a)?;
     let Some(rows) = &op.rows else { return Ok(x) };
     let count = select::count(&task.scope(), rows, (x.shape().rows(), "row"))?;
-    let (rows, shop) = (Selection::new(task, rows, (x.shape().rows(), "row"))?, task.shop());
-    let chosen = shop.scratch(x.shape().with_rows(count).map_err(Error::job)?, x.dtype())?;
-    rows.gather(&shop, &x, &chosen).map(|()| chosen)
+    let (rows, exec) = (Selection::new(task, rows, (x.shape().rows(), "row"))?, task.exec());
+    let chosen = exec.scratch(x.shape().with_rows(count).map_err(Error::job)?, x.dtype())?;
+    rows.gather(&exec, &x, &chosen).map(|()| chosen)
 }
 
 impl ByDense<'_> {
@@ -126,7 +130,8 @@ impl ByDense<'_> {
         if !axes.has_terms() {
             return Ok((outline, axes, None));
         }
-        let [x, w] = [x, w].map(|side| Place { in_memory: side.lies_ready(), ..side.place });
+        let [x, w] =
+            [x, w].map(|side| DenseLocation { in_memory: side.lies_ready(), ..side.place });
         let Axes { rows, depth, width, .. } = axes;
         let work = DenseWork {
             matrices: axes.matrices(2),
@@ -154,12 +159,16 @@ impl Operation for ByDense<'_> {
         let (outline, axes, planned) = self.plan(&task.scope())?;
         let [x_shape, w_shape, shape] = axes.stacked()?;
         let out = task.draft(outline)?[&Part::ONLY].reshaped(shape);
-        let Some((work, schedule)) = planned else { return fill_zeros(&task.shop(), &out) };
+        let Some((work, schedule)) = planned else { return fill_zeros(&task.exec(), &out) };
         tracing::debug!("{schedule:?}");
         let factors =
             &|at| [0, 1].map(|side| broadcast_index(&axes.batches[side], &axes.batches[2], at));
         let (x, w) = (x.reshaped(x_shape), w.reshaped(w_shape));
-        DenseProduct { x, w, out, factors, shelf: &task.shelf }.run(&work, &schedule, &task.shop())
+        DenseProduct { x, w, out, factors, checkpoint: &task.checkpoint }.run(
+            &work,
+            &schedule,
+            &task.exec(),
+        )
     }
 }
 
@@ -169,7 +178,7 @@ impl BySparse<'_> {
         &self,
         scope: &Scope<'_, '_>,
         turned: Option<SparseStats>,
-    ) -> Result<Planned<TurnedSchedule>> {
+    ) -> Result<Planned<DenseBySparseSchedule>> {
         let graph = match turned {
             Some(stats) => stats,
             None => {
@@ -185,7 +194,7 @@ impl BySparse<'_> {
         if !axes.has_terms() {
             return Ok((outline, axes, None));
         }
-        let in_scratch = |dtype: Dtype| Place {
+        let in_scratch = |dtype: Dtype| DenseLocation {
             dtype: if dtype.is_element() { dtype } else { dtype.real() },
             in_memory: false,
         };
@@ -194,7 +203,7 @@ impl BySparse<'_> {
             Dtype::Bf16 => x.place.dtype.real(),
             dtype => dtype,
         };
-        let work = Work {
+        let work = SpmmProblem {
             graph,
             graph_in_memory: false,
             width: axes.rows,
@@ -213,7 +222,7 @@ impl BySparse<'_> {
             revisits_x: false,
             saves_hops: false,
         };
-        let placement = scope.place(&Turned(work), turned.is_some())?;
+        let placement = scope.place(&DenseBySparse(work), turned.is_some())?;
         outline.course = (&placement).into();
         outline.course.sorts = true;
         Ok((outline, axes, Some(placement.schedule)))
@@ -236,20 +245,20 @@ impl Operation for BySparse<'_> {
         // A view's loops and scaling come after its own transpose, and so before this one.
         let graph = match *b == b.bare() {
             true => task.graph(&b.bare().transpose(!b.transpose), size)?,
-            false => Graph::Stored(
-                task.graph(b, size)?.transpose(task.site().scratch_file()?, task.site())?,
-            ),
+            false => {
+                Graph::Stored(task.graph(b, size)?.transpose(task.io().scratch_file()?, task.io())?)
+            }
         };
         let (outline, axes, planned) = self.plan(&task.scope(), Some(*graph.stats()))?;
         let [x_shape, _, shape] = axes.stacked()?;
         let out = task.draft(outline)?[&Part::ONLY].reshaped(shape);
-        let Some(TurnedSchedule { blocks, work, schedule, .. }) = planned else {
-            return fill_zeros(&task.shop(), &out);
+        let Some(DenseBySparseSchedule { blocks, work, schedule, .. }) = planned else {
+            return fill_zeros(&task.exec(), &out);
         };
         tracing::debug!("{blocks} blocks of {schedule:?}");
-        let (shop, x) = (task.shop(), x.reshaped(x_shape).transposed());
-        let scratch = |rows, place: Place| {
-            shop.scratch(Shape::new(&[rows, work.width]).map_err(Error::job)?, place.dtype)
+        let (exec, x) = (task.exec(), x.reshaped(x_shape).transposed());
+        let scratch = |rows, place: DenseLocation| {
+            exec.scratch(Shape::new(&[rows, work.width]).map_err(Error::job)?, place.dtype)
         };
         let (block, result) = (scratch(axes.depth, work.x)?, scratch(axes.width, work.out)?);
         for first in (0..blocks).map(|block| (block * work.width).min(axes.rows - work.width)) {
@@ -257,7 +266,7 @@ impl Operation for BySparse<'_> {
             if out.unwritten(rows.clone(), &(0..axes.width)).is_empty() {
                 continue;
             }
-            copy_rows(&shop, "turning the rows", (&x, [0, first]), (&block, 0..axes.depth))?;
+            copy_rows(&exec, "turning the rows", (&x, [0, first]), (&block, 0..axes.depth))?;
             let product = Product {
                 operator: Operator::new(
                     &graph,
@@ -265,7 +274,7 @@ impl Operation for BySparse<'_> {
                     SelfLoops::Keep,
                     Norm::None,
                     work.real(),
-                    shop.site,
+                    exec.io,
                 )?,
                 graph: graph.clone(),
                 reduce: Reduce::Sum,
@@ -274,10 +283,10 @@ impl Operation for BySparse<'_> {
                 x: block.clone(),
                 picks: None,
                 weights: None,
-                shelf: Shelf::NONE,
+                checkpoint: CheckpointScope::NONE,
             };
-            product.run([(Part::ONLY, result.clone())].into(), &work, &schedule, &shop)?;
-            copy_rows(&shop, "turning the result", (&result.transposed(), [0, 0]), (&out, rows))?;
+            product.run([(Part::ONLY, result.clone())].into(), &work, &schedule, &exec)?;
+            copy_rows(&exec, "turning the result", (&result.transposed(), [0, 0]), (&out, rows))?;
         }
         Ok(())
     }

@@ -10,8 +10,8 @@ use spmill_planner::{
 use super::{Operation, map::Evaluation};
 use crate::{
     Error, ErrorKind, Result,
-    algebra::{Sweep, with_real},
-    session::{Facts, Outline, Scope, SparseFacts, Task},
+    compute::spgemm::{Sweep, with_real},
+    driver::{Facts, Outline, Scope, SparseFacts, Task},
 };
 
 /// Nanoseconds to merge an entry.
@@ -80,9 +80,9 @@ impl Operation for Merge<'_> {
         let [a, b] = task.graphs(self.operands)?;
         let names = self.operands.map(|operand| task.scope().name(operand));
         let (outline, schedule, real) = self.plan(&task.scope())?;
-        task.draft_rows(outline, |sink, shop| {
-            let (isa, graphs) = (shop.cpu.isa, [&a, &b]);
-            let sweep = Sweep::begin("merging", shop, &schedule, &graphs);
+        task.draft_rows(outline, |sink, exec| {
+            let (isa, graphs) = (exec.cpu.isa, [&a, &b]);
+            let sweep = Sweep::begin("merging", exec, &schedule, &graphs);
             let pieces = sweep.pieces().starting_at(sink.first_row())?.map(|piece| {
                 piece.map(|piece| {
                     let [a, b] = [0, 1].map(|side| piece.entries[side].end - piece.entries[side].start);

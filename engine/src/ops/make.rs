@@ -7,9 +7,9 @@ use spmill_storage::{Unit, sparsify};
 use super::Operation;
 use crate::{
     Error, Result,
-    copy::{copy, densify, fill_normal},
-    graph::Graph,
-    session::{Facts, Outline, Scope, SparseFacts, Task, Types},
+    compute::copy::{copy, densify, fill_normal},
+    data::graph::Graph,
+    driver::{Facts, Outline, Scope, SparseFacts, Task, Types},
 };
 
 impl Operation for Convert {
@@ -42,15 +42,15 @@ impl Operation for Convert {
                 task.scope().note(&format!(
                     "{name} is dense, and is written as a sparse matrix of its non-zeros"
                 ));
-                return task.draft_store(|to, site| Ok(sparsify(&x, to, codec, dtype, site)?));
+                return task.draft_store(|to, io| Ok(sparsify(&x, to, codec, dtype, io)?));
             }
             let to = task.draft_one(self)?;
-            return copy(&task.shop(), "converting", &x, None, &to);
+            return copy(&task.exec(), "converting", &x, None, &to);
         }
         if task.scope().wants_dense() {
             let graph = task.graph(&self.x, None)?;
             let to = task.draft_one(self)?;
-            return densify(&task.shop(), &graph, &to);
+            return densify(&task.exec(), &graph, &to);
         }
         if task.import_as_result(&self.x, codec)? {
             return Ok(());
@@ -59,10 +59,10 @@ impl Operation for Convert {
             Graph::Stored(store) if dtype.is_none() && !task.scope().writes_store() => {
                 task.export(store)
             }
-            graph => task.draft_store(|to, site| {
-                site.progress.begin("converting", graph.stats().rows, Unit::Rows);
+            graph => task.draft_store(|to, io| {
+                io.progress.begin("converting", graph.stats().rows, Unit::Rows);
                 let weights = graph.stats().weights.map(|stored| dtype.unwrap_or(stored));
-                graph.write(to, codec, weights, |_, _| true, site.progress)
+                graph.write(to, codec, weights, |_, _| true, io.progress)
             }),
         }
     }
@@ -92,10 +92,10 @@ impl Operation for Generate {
             [self.nodes, self.edges, self.seed].map(Option::unwrap_or_default);
         if self.kind == Distribution::Normal {
             let to = task.draft_one(self)?;
-            return fill_normal(&task.shop(), seed, &to);
+            return fill_normal(&task.exec(), seed, &to);
         }
-        task.draft_store(|to, site| {
-            Ok(spmill_storage::generate_graph(self.kind, nodes, edges, seed, to, Codec::Raw, site)?)
+        task.draft_store(|to, io| {
+            Ok(spmill_storage::generate_graph(self.kind, nodes, edges, seed, to, Codec::Raw, io)?)
         })
     }
 }

@@ -14,9 +14,8 @@ use spmill_storage::Buffer;
 use super::Operation;
 use crate::{
     Error, Result,
-    copy::fill_tiles,
-    fetch::bring,
-    session::{Outline, Part, Scope, Task, Types},
+    compute::{copy::fill_tiles, fetch::bring},
+    driver::{Outline, Part, Scope, Task, Types},
 };
 
 /// The whole numbers that an f32 holds without a gap.
@@ -124,11 +123,11 @@ impl Operation for Evaluation<'_> {
         for (index, operand) in operands.iter_mut().enumerate() {
             *operand = operand.reshaped(flat(&lowered, Some(index))?);
         }
-        let shop = task.shop();
-        let (isa, team, formula) = (shop.cpu.isa, &shop.cpu.team, &lowered.formula);
+        let exec = task.exec();
+        let (isa, pool, formula) = (exec.cpu.isa, &exec.cpu.pool, &lowered.formula);
         // Whichever reader has the scratch has the team too, while the others read.
         let scratch = Mutex::new(Buffer::new(scratch)?);
-        fill_tiles(&shop, "evaluating", tiles, &to, |tile, out, slot| {
+        fill_tiles(&exec, "evaluating", tiles, &to, |tile, out, slot| {
             let slot = &mut slot.rest();
             let blocks = operands.iter().enumerate().map(|(index, operand)| {
                 bring(isa, operand, &part_of(&lowered, index, tile), operand.dtype(), slot)
@@ -136,7 +135,7 @@ impl Operation for Evaluation<'_> {
             let blocks = blocks.collect::<Result<Vec<_>>>()?;
             let blocks: Vec<_> = blocks.iter().map(Block::view).collect();
             let mut scratch = lock(&scratch);
-            Evaluator { isa, team, formula, real }.evaluate(&blocks, out, &mut scratch);
+            Evaluator { isa, pool, formula, real }.evaluate(&blocks, out, &mut scratch);
             Ok(())
         })
     }

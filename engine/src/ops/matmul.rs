@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Result,
-    session::{Facts, Outline, Scope, SparseFacts, Task},
+    driver::{Facts, Outline, Scope, SparseFacts, Task},
 };
 
 impl Operation for Matmul {

@@ -18,7 +18,7 @@ use spmill_planner::job::Op;
 
 use crate::{
     Result,
-    session::{Outline, Scope, Task},
+    driver::{Outline, Scope, Task},
 };
 
 pub trait Operation {

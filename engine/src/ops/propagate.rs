@@ -6,7 +6,7 @@ use spmill_planner::job::{HopWeights, Propagate};
 use super::{Operation, series::Series};
 use crate::{
     Error, Result,
-    session::{Outline, Scope, Task},
+    driver::{Outline, Scope, Task},
 };
 
 impl Operation for Propagate {

@@ -7,10 +7,12 @@ use spmill_storage::dense::Dense;
 use super::Operation;
 use crate::{
     Error, ErrorKind, Result,
-    copy::fill,
-    host::Workshop,
-    select::{self, Selection, each_number},
-    session::{Outline, Scope, Task, Types},
+    compute::{
+        copy::fill,
+        select::{self, Selection, each_number},
+    },
+    driver::{Outline, Scope, Task, Types},
+    exec::host::ExecContext,
 };
 
 /// The class of a row that has no label.
@@ -48,13 +50,13 @@ impl Operation for Scatter {
         let (x, name) = (task.dense(&self.x)?, task.scope().name(&self.x));
         let (rows, size) = places(self, &task.scope())?;
         let rows = Selection::new(task, &rows, (size, "row"))?;
-        let (to, shop) = (task.draft_one(self)?, task.shop());
-        let Some(classes) = self.classes else { return rows.scatter(&shop, &x, None, &to) };
+        let (to, exec) = (task.draft_one(self)?, task.exec());
+        let Some(classes) = self.classes else { return rows.scatter(&exec, &x, None, &to) };
 
         // Labels move while they are one number each.
-        let labels = check_labels(&shop, &x, &name, classes)?;
-        let placed = shop.scratch(Shape::new(&[size]).map_err(Error::job)?, Dtype::U32)?;
-        rows.scatter(&shop, &labels, Some(&NONE.to_ne_bytes()), &placed)?;
+        let labels = check_labels(&exec, &x, &name, classes)?;
+        let placed = exec.scratch(Shape::new(&[size]).map_err(Error::job)?, Dtype::U32)?;
+        rows.scatter(&exec, &labels, Some(&NONE.to_ne_bytes()), &placed)?;
         let one_hot = |first: u64, mut rows: BlockMut<'_>| {
             let count = rows.rows() as u64;
             let mut rows = rows.values_mut::<f32>().chunks_mut(classes as usize);
@@ -67,7 +69,7 @@ impl Operation for Scatter {
                 Ok(())
             })
         };
-        fill(&shop, "encoding labels", Dtype::F32, one_hot, None, &to)
+        fill(&exec, "encoding labels", Dtype::F32, one_hot, None, &to)
     }
 }
 
@@ -84,7 +86,7 @@ fn places(op: &Scatter, scope: &Scope<'_, '_>) -> Result<(Indices, u64)> {
 
 /// Labels as classes. NaN, which data sets give to unlabelled nodes, has none.
 fn check_labels(
-    shop: &Workshop<'_>,
+    exec: &ExecContext<'_>,
     x: &Dense<'_>,
     name: &str,
     classes: u64,
@@ -104,6 +106,6 @@ fn check_labels(
             Ok(())
         })
     };
-    let labels = shop.scratch(x.shape().clone(), Dtype::U32)?;
-    fill(shop, "checking labels", Dtype::U32, source, None, &labels).map(|()| labels)
+    let labels = exec.scratch(x.shape().clone(), Dtype::U32)?;
+    fill(exec, "checking labels", Dtype::U32, source, None, &labels).map(|()| labels)
 }

@@ -10,10 +10,12 @@ use spmill_storage::{
 use super::Operation;
 use crate::{
     Error, Result,
-    copy::{copy, fill},
-    host::Workshop,
-    select::{self, Selection},
-    session::{Outline, Scope, Task},
+    compute::{
+        copy::{copy, fill},
+        select::{self, Selection},
+    },
+    driver::{Outline, Scope, Task},
+    exec::host::ExecContext,
 };
 
 impl Operation for Select {
@@ -54,16 +56,16 @@ impl Operation for Select {
             .as_ref()
             .map(|columns| Selection::new(task, columns, (x.shape().columns(), "column")))
             .transpose()?;
-        let (to, shop) = (task.draft_one(self)?, task.shop());
+        let (to, exec) = (task.draft_one(self)?, task.exec());
         match (rows, columns) {
-            (None, None) => copy(&shop, "copying", &x, None, &to),
-            (Some(rows), None) => rows.gather(&shop, &x, &to),
-            (None, Some(columns)) => pick_columns(shop, &x, &columns.to_vec()?, &to),
+            (None, None) => copy(&exec, "copying", &x, None, &to),
+            (Some(rows), None) => rows.gather(&exec, &x, &to),
+            (None, Some(columns)) => pick_columns(exec, &x, &columns.to_vec()?, &to),
             (Some(rows), Some(columns)) => {
                 let shape = x.shape().with_rows(to.shape().rows()).map_err(Error::job)?;
-                let whole_rows = shop.scratch(shape, x.dtype())?;
-                rows.gather(&shop, &x, &whole_rows)?;
-                pick_columns(shop, &whole_rows, &columns.to_vec()?, &to)
+                let whole_rows = exec.scratch(shape, x.dtype())?;
+                rows.gather(&exec, &x, &whole_rows)?;
+                pick_columns(exec, &whole_rows, &columns.to_vec()?, &to)
             }
         }
     }
@@ -71,7 +73,7 @@ impl Operation for Select {
 
 /// Reads only the span of the chosen columns, and that a window at a time.
 fn pick_columns(
-    mut shop: Workshop<'_>,
+    mut exec: ExecContext<'_>,
     from: &Dense<'_>,
     columns: &[u32],
     to: &Dense<'_>,
@@ -109,6 +111,6 @@ fn pick_columns(
         }
         Ok(())
     };
-    shop.machine.memory -= size_of_val(columns) as u64;
-    fill(&shop, "selecting columns", dtype, source, None, to)
+    exec.machine.memory -= size_of_val(columns) as u64;
+    fill(&exec, "selecting columns", dtype, source, None, to)
 }

@@ -5,19 +5,21 @@ use spmill_kernels::Blend;
 use spmill_matrix::{Dtype, Norm, Reduce, SelfLoops, Shape, SparseStats};
 use spmill_planner::{
     job::{Axis, Indices, Operand, Rule},
-    schedule::{Place, Work},
+    schedule::{DenseLocation, SpmmProblem},
 };
 use spmill_storage::dense::Dense;
 
 use super::Operation;
 use crate::{
     Error, Result,
-    copy::{copy, copy_rows, in_scratch},
-    graph::Graph,
-    host::Placement,
-    product::{Operator, Product, with_loops},
-    select::{self, Selection},
-    session::{DenseFacts, Facts, Outline, Part, Scope, Task},
+    compute::{
+        copy::{copy, copy_rows, in_scratch},
+        select::{self, Selection},
+        spmm::{Operator, Product, with_loops},
+    },
+    data::graph::Graph,
+    driver::{DenseFacts, Facts, Outline, Part, Scope, Task},
+    exec::host::Placement,
     shard::Shard,
 };
 
@@ -104,7 +106,7 @@ impl<'j> Series<'j> {
         scope: &Scope<'_, '_>,
         portion: Portion,
         reordered: bool,
-    ) -> Result<(Outline, Option<(Work, Placement)>)> {
+    ) -> Result<(Outline, Option<(SpmmProblem, Placement)>)> {
         let (a, graph @ SparseStats { rows, .. }) =
             (scope.sparse(&self.graph)?, conforming(scope, &self.graph, self.x)?);
         let (mut outline, x, picked) = self.results(scope, portion)?;
@@ -128,14 +130,14 @@ impl<'j> Series<'j> {
             .clone()
             .map(|(_, place)| place.dtype)
             .max_by_key(|dtype| (dtype.size(), !dtype.is_element()));
-        let work = Work {
+        let work = SpmmProblem {
             graph,
             graph_in_memory: a.in_memory && picked.is_none(),
             width: x.shape.columns(),
             x: x.place,
             x_row_major: x.row_major,
             x_alignment: x.alignment,
-            out: Place {
+            out: DenseLocation {
                 dtype: widest.unwrap_or(Dtype::F32),
                 in_memory: !reordered && computed.clone().all(|(_, place)| place.in_memory),
             },
@@ -173,9 +175,10 @@ impl<'j> Series<'j> {
                     &operands.x,
                     Shape::new(&[operands.x.shape().rows(), len]).map_err(Error::job)?,
                 );
-                let own = in_scratch(&task.shelf.on("columns"), shape, x.dtype(), task.site())?;
+                let own =
+                    in_scratch(&task.checkpoint.child("columns"), shape, x.dtype(), task.io())?;
                 copy_rows(
-                    &task.shop(),
+                    &task.exec(),
                     "taking the shard's columns",
                     (x, [0, columns.start]),
                     (&own, 0..x.shape().rows()),
@@ -212,18 +215,17 @@ impl<'j> Series<'j> {
         let (Operands { graph, x, rows, fixed, mean_of }, name) =
             (operands, task.scope().name(&self.graph));
         let (Rule { loops, norm, teleport, clamp }, nodes) = (self.rule, graph.stats().rows);
-        let fixed = fixed
-            .map(|fixed| fixed.distinct(task.site())?.0.flags(nodes, task.site()))
-            .transpose()?;
+        let fixed =
+            fixed.map(|fixed| fixed.distinct(task.io())?.0.flags(nodes, task.io())).transpose()?;
         let (picks, order) =
-            rows.as_ref().map(|rows| rows.distinct(task.site())).transpose()?.unzip();
+            rows.as_ref().map(|rows| rows.distinct(task.io())).transpose()?.unzip();
         let order = order.flatten();
 
         let (outline, placed) = self.plan(&task.scope(), portion, order.is_some())?;
-        let (mut drafts, shop) = (task.draft(outline)?, task.shop());
+        let (mut drafts, exec) = (task.draft(outline)?, task.exec());
         match (drafts.remove(&Part::Hop(0)), &rows) {
-            (Some(hop_0), Some(rows)) => rows.gather(&shop, &x, &hop_0)?,
-            (Some(hop_0), None) => copy(&shop, "copying hop 0", &x, None, &hop_0)?,
+            (Some(hop_0), Some(rows)) => rows.gather(&exec, &x, &hop_0)?,
+            (Some(hop_0), None) => copy(&exec, "copying hop 0", &x, None, &hop_0)?,
             (None, _) => {}
         }
         let Some((work, Placement { schedule, .. })) = &placed else { return Ok(()) };
@@ -234,18 +236,18 @@ impl<'j> Series<'j> {
             for (part, draft) in &mut drafts {
                 let shape = draft.shape().with_rows(picks.0.len()).map_err(Error::job)?;
                 let in_order = in_scratch(
-                    &part.on(&task.shelf.on("in order")),
+                    &part.on(&task.checkpoint.child("in order")),
                     shape,
                     draft.dtype(),
-                    shop.site,
+                    exec.io,
                 )?;
                 reorderings.push((order, in_order.clone(), std::mem::replace(draft, in_order)));
             }
         }
         let product = Product {
             operator: match &mean_of {
-                Some(transpose) => Operator::averaging(transpose, work.real(), shop.site)?,
-                None => Operator::new(&graph, &name, loops, norm, work.real(), shop.site)?,
+                Some(transpose) => Operator::averaging(transpose, work.real(), exec.io)?,
+                None => Operator::new(&graph, &name, loops, norm, work.real(), exec.io)?,
             },
             graph,
             reduce: self.reduce,
@@ -254,12 +256,12 @@ impl<'j> Series<'j> {
             x,
             picks: picks.as_ref(),
             weights: self.weights.clone(),
-            shelf: task.shelf.on("product"),
+            checkpoint: task.checkpoint.child("product"),
         };
-        product.run(drafts, work, schedule, &shop)?;
+        product.run(drafts, work, schedule, &exec)?;
         reorderings
             .into_iter()
-            .try_for_each(|(order, in_order, draft)| order.gather(&shop, &in_order, &draft))
+            .try_for_each(|(order, in_order, draft)| order.gather(&exec, &in_order, &draft))
     }
 }
 
@@ -288,7 +290,7 @@ impl Operation for Series<'_> {
         let mut graph = task.graph(&self.graph, Some(x.shape().rows()))?;
         // Loops go before rows are cut into segments, so that they have no effect on the rounding.
         if matches!(loops, SelfLoops::Remove | SelfLoops::Replace) {
-            graph = with_loops(graph, SelfLoops::Remove, task.site())?;
+            graph = with_loops(graph, SelfLoops::Remove, task.io())?;
             task.substitute(&self.graph, graph.clone().into());
         }
         let SparseStats { rows: nodes, columns, symmetric, .. } = *graph.stats();

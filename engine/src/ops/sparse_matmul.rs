@@ -16,11 +16,13 @@ use spmill_storage::{Buffer, File};
 use super::Operation;
 use crate::{
     Error, ErrorKind, Result,
-    algebra::{Estimate, Piece, Sink, Sorted, Source, Sweep, each_block, with_real},
-    graph::Graph,
-    select::{self, Selection},
-    session::{Outline, Scope, Sketch, SparseFacts, Task},
-    slot::Slot,
+    compute::{
+        select::{self, Selection},
+        spgemm::{Estimate, Piece, Sink, Sorted, Source, Sweep, each_block, with_real},
+    },
+    data::graph::Graph,
+    driver::{Outline, Scope, Sketch, SparseFacts, Task},
+    exec::slot::Slot,
 };
 
 /// Nanoseconds to accumulate a term, and to sort one.
@@ -164,17 +166,17 @@ impl Operation for BothSparse<'_> {
     fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
         let [mut a, b] = task.graphs([&self.0.a, &self.0.b])?;
         if let Some(rows) = &self.0.rows {
-            a = Selection::new(task, rows, (a.stats().rows, "row"))?.rows_of(&a, task.site())?;
+            a = Selection::new(task, rows, (a.stats().rows, "row"))?.rows_of(&a, task.io())?;
         }
         let (outline, schedule, real) = self.plan(&task.scope(), Some(SparseFacts::of(&a)))?;
         let entry_bytes = 4 + outline.stats().weights.map_or(0, Dtype::size) as u64;
-        task.draft_rows(outline, |sink, shop| {
+        task.draft_rows(outline, |sink, exec| {
             sink.file().map(|file| check_room(file, [&a, &b], entry_bytes)).transpose()?;
             with_real!(real, T => match &schedule {
-                Schedule::Sorted(sorted) => sorted.multiply::<T>([&a, &b], sink, shop.site),
+                Schedule::Sorted(sorted) => sorted.multiply::<T>([&a, &b], sink, exec.io),
                 Schedule::Resident(schedule) => {
                     let (graphs, width) = ([&a], b.stats().columns);
-                    let sweep = Sweep::begin("multiplying", shop, schedule, &graphs);
+                    let sweep = Sweep::begin("multiplying", exec, schedule, &graphs);
                     each_block::<T>(&b, schedule.block, |b, _| multiply(&sweep, b, width, sink))
                 }
             })

@@ -8,7 +8,7 @@ use std::ops::{Range, Sub};
 use bytemuck::{cast_slice, cast_slice_mut};
 use spmill_matrix::{Block, BlockMut, Dtype, Formula, Node, Number, Real, with_type};
 
-use super::{Isa, Team, convert, elementary, isa::vectorised};
+use super::{ForkJoinPool, Isa, convert, elementary, isa::vectorised};
 
 /// The values of the widest register in a thread's share of the work.
 const SHARE: usize = 128 << 10;
@@ -65,7 +65,7 @@ pub struct Evaluator<'a> {
     /// The instruction set.
     pub isa: Isa,
     /// The threads.
-    pub team: &'a Team,
+    pub pool: &'a ForkJoinPool,
     /// The arithmetic.
     pub formula: &'a Formula,
     /// The type that it is done in.
@@ -79,7 +79,7 @@ impl Evaluator<'_> {
         let widest = operands.iter().map(Block::width).fold(out.width(), usize::max);
         let (rows, step) = (out.rows(), SHARE.div_ceil(widest));
         let shares = (0..rows).step_by(step).map(|at| (at, out.take_rows(step.min(rows - at))));
-        self.team.share(shares, rows > step, scratch, |(first, out), scratch| {
+        self.pool.share(shares, rows > step, scratch, |(first, out), scratch| {
             with_type!(self.real, T => {
                 self.share::<T>(operands, first, out, cast_slice_mut(scratch));
             }, F32: f32, F64: f64);

@@ -9,8 +9,8 @@ mod finish;
 mod gather;
 mod isa;
 mod multiply;
+mod pool;
 pub mod sparse;
-mod team;
 mod transpose;
 mod vector;
 
@@ -22,10 +22,10 @@ pub use factors::Factors;
 pub use finish::{Outputs, Rows};
 pub use isa::Isa;
 pub use multiply::Multiplier;
+pub use pool::ForkJoinPool;
 use spmill_matrix::{
     Block, BlockMut, Entries, LINE, Runs, SEGMENT, first_where, footprint, with_element,
 };
-pub use team::Team;
 pub use transpose::transpose;
 use vector::Source;
 
@@ -46,7 +46,7 @@ pub struct Kernels<'a> {
     /// The instruction set.
     pub isa: Isa,
     /// The threads.
-    pub team: &'a Team,
+    pub pool: &'a ForkJoinPool,
     /// What they compute.
     pub arithmetic: Arithmetic,
 }
@@ -59,7 +59,7 @@ impl Kernels<'_> {
             let scales = scales.get(share.start * size..share.end * size).unwrap_or_default();
             (from.slice(share.clone(), 0..from.width()), scales, to.take_rows(share.len()))
         });
-        self.team.share(shares, rows > self.least_share(), &mut [], |(from, scales, to), _| {
+        self.pool.share(shares, rows > self.least_share(), &mut [], |(from, scales, to), _| {
             convert(self.isa, from, scales, to);
         });
     }
@@ -87,7 +87,7 @@ impl Kernels<'_> {
             let sums = rest.split_off_mut(..(end - base) * sum_len).expect("targets fit the sums");
             (runs, sums, mem::replace(&mut base, end))
         });
-        self.team.share(
+        self.pool.share(
             shares,
             count * mean > self.least_share(),
             &mut [],
@@ -118,7 +118,7 @@ impl Kernels<'_> {
         let several = work(count) > self.least_share();
         with_element!(self.arithmetic.operand, X => {
             let finisher = finish::Finisher::<X>::new(self, rows, terms, factors);
-            self.team.share(shares, several, scratch, |(share, outputs), scratch| {
+            self.pool.share(shares, several, scratch, |(share, outputs), scratch| {
                 finisher.run(share, outputs, scratch);
             });
         });
@@ -132,7 +132,7 @@ impl Kernels<'_> {
         count: usize,
         work: impl Fn(usize) -> usize + Send,
     ) -> impl Iterator<Item = Range<usize>> + Send {
-        let (parts, least, mut first) = (2 * self.team.threads(), self.least_share(), 0);
+        let (parts, least, mut first) = (2 * self.pool.threads(), self.least_share(), 0);
         iter::from_fn(move || {
             (first < count).then(|| {
                 let goal = work(first) + ((work(count) - work(first)) / parts).max(least);

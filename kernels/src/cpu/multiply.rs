@@ -15,7 +15,7 @@ use spmill_matrix::{
     with_type,
 };
 
-use super::{Isa, Team, convert, isa::vectorised, vector::Vector};
+use super::{ForkJoinPool, Isa, convert, isa::vectorised, vector::Vector};
 
 /// The rows whose sums are in registers. A line of each takes 12 of AVX2's 16.
 const ABREAST: usize = 6;
@@ -51,7 +51,7 @@ pub struct Multiplier<'a> {
     /// The instruction set.
     pub isa: Isa,
     /// The threads.
-    pub team: &'a Team,
+    pub pool: &'a ForkJoinPool,
     /// Rows of any type.
     pub x: Block<&'a [u8]>,
     /// A row for each of their columns, in the type that is computed in.
@@ -71,14 +71,14 @@ impl Multiplier<'_> {
     ) {
         assert_eq!(self.x.width(), self.w.rows());
         let rows = self.x.rows();
-        let step = rows.div_ceil(self.team.threads()).next_multiple_of(ABREAST).min(DENSE_BLOCK[0]);
+        let step = rows.div_ceil(self.pool.threads()).next_multiple_of(ABREAST).min(DENSE_BLOCK[0]);
         let shares = stretches(rows, step.max(1)).map(|rows| {
             let [sums, out] =
                 [&mut sums, &mut out].map(|all| all.as_mut().map(|all| all.take_rows(rows.len())));
             (self.x.slice(rows, 0..self.x.width()), sums, out)
         });
         let several = rows > step && rows * self.w.rows() * self.w.width() >= LEAST_SHARED;
-        self.team.share(shares, several, scratch, |(x, sums, out), scratch| {
+        self.pool.share(shares, several, scratch, |(x, sums, out), scratch| {
             with_type!(self.w.dtype(), T => self.share::<T>(x, sums, out, scratch), F32: f32, F64: f64);
         });
     }

@@ -9,7 +9,7 @@ use crate::job::Chunks;
 
 /// Why nothing fits.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum BudgetError {
     /// The given counts are too few, and these would do.
     Counts {
         /// Row, column and inner chunks.
@@ -21,7 +21,7 @@ pub enum Misfit {
     DeviceMemory(Bytes),
 }
 
-impl fmt::Display for Misfit {
+impl fmt::Display for BudgetError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Counts { fitting: [rows, columns, inner] } => write!(
@@ -71,7 +71,11 @@ pub struct Summary {
 }
 
 /// The fastest schedule that obeys `given`. A count past the length of its axis is capped.
-pub fn plan<P: Problem>(work: &P, machine: &Machine, given: Chunks) -> Result<P::Schedule, Misfit> {
+pub fn plan<P: Problem>(
+    work: &P,
+    machine: &Machine,
+    given: Chunks,
+) -> Result<P::Schedule, BudgetError> {
     if let Some(schedule) = work.fastest(machine, given) {
         return Ok(schedule);
     }
@@ -83,15 +87,15 @@ pub fn plan<P: Problem>(work: &P, machine: &Machine, given: Chunks) -> Result<P:
         .into_iter()
         .find_map(|(rows, columns, inner)| work.fastest(machine, Chunks { rows, columns, inner }));
     if let Some(schedule) = fitting {
-        return Err(Misfit::Counts { fitting: P::summary(&schedule).chunks });
+        return Err(BudgetError::Counts { fitting: P::summary(&schedule).chunks });
     }
     let fits = |machine: Machine| work.fastest(&machine, Chunks::new()).is_some();
     let with_device = |memory| machine.gpu.map(|gpu| Gpu { memory, ..gpu });
     Err(match fits(Machine { gpu: with_device(1 << 60), ..*machine }) {
-        true => Misfit::DeviceMemory(least(1 << 10, |size| {
+        true => BudgetError::DeviceMemory(least(1 << 10, |size| {
             fits(Machine { gpu: with_device(size), ..*machine })
         })),
-        false => Misfit::Memory(least(1 << 20, |memory| {
+        false => BudgetError::Memory(least(1 << 20, |memory| {
             fits(Machine { memory, gpu: with_device(1 << 60), ..*machine })
         })),
     })

@@ -3,7 +3,7 @@
 use spmill_matrix::{LINE, footprint::Processor};
 
 use super::{
-    Busy, Forecast, Grid, Machine, Rates, Resident, Schedule, Sweep, Work,
+    Busy, Forecast, Grid, Machine, Rates, Resident, Schedule, SpmmProblem, Sweep,
     forecast::{GPU_START, Load, Phase},
 };
 
@@ -19,8 +19,8 @@ const TILE_ENTRY: f64 = 20e-9;
 const CORE_ROW: f64 = 10e-9;
 
 /// Adds time, traffic and scratch to the schedule's forecast of memory.
-pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast {
-    let Work { graph, x, out, .. } = work;
+pub fn forecast(work: &SpmmProblem, machine: &Machine, schedule: &Schedule) -> Forecast {
+    let SpmmProblem { graph, x, out, .. } = work;
     let Rates { cache_read, fresh_memory, kernel, narrow_kernel, .. } = machine.rates;
     let [rows, columns, nnz, width, hops, panels, blocks] = [
         graph.rows,
@@ -170,7 +170,7 @@ pub fn forecast(work: &Work, machine: &Machine, schedule: &Schedule) -> Forecast
 }
 
 /// The bytes of whole cache lines that reading one row of an average panel brings in.
-fn row_span(work: &Work, machine: &Machine, schedule: &Schedule) -> f64 {
+fn row_span(work: &SpmmProblem, machine: &Machine, schedule: &Schedule) -> f64 {
     let width = work.width.div_ceil(schedule.panels.parts()) as usize;
     let (stride, alignment, line) = match machine.processor() {
         Processor::Cpu if schedule.resident.panels > 0 => {

@@ -11,7 +11,7 @@ use spmill_matrix::{
 };
 
 use super::{
-    Busy, Forecast, Machine, Place, Problem, Resident, Ring, Summary,
+    Busy, DenseLocation, Forecast, Machine, Problem, Resident, Ring, Summary,
     forecast::{GPU_START, Load, Phase},
     name, quickest,
     ring::PADDING,
@@ -47,11 +47,11 @@ pub struct DenseWork {
     /// The columns of W.
     pub width: u64,
     /// X. It counts as in memory only if it lies there row by row, and so does W.
-    pub x: Place,
+    pub x: DenseLocation,
     /// W.
-    pub w: Place,
+    pub w: DenseLocation,
     /// The result.
-    pub out: Place,
+    pub out: DenseLocation,
 }
 
 /// How a dense product runs.

@@ -5,7 +5,9 @@ use spmill_matrix::{
     footprint::{self, Processor},
 };
 
-use super::{Forecast, Grid, Machine, Resident, Ring, Schedule, Sweep, Work, cost, ring::PADDING};
+use super::{
+    Forecast, Grid, Machine, Resident, Ring, Schedule, SpmmProblem, Sweep, cost, ring::PADDING,
+};
 use crate::{cut::Weights, job::Chunks};
 
 /// What the device that computes holds on to.
@@ -36,7 +38,7 @@ const LONGEST_TASK: u64 = 512 << 20;
 
 /// A candidate, or nothing if it is pointless, impossible or too large.
 pub fn fit(
-    work: &Work,
+    work: &SpmmProblem,
     machine: &Machine,
     given: Chunks,
     panels: Split,
@@ -102,7 +104,7 @@ pub fn fit(
 }
 
 struct Sizer<'a> {
-    work: &'a Work,
+    work: &'a SpmmProblem,
     machine: &'a Machine,
     given: Chunks,
     /// Of the widest panel.

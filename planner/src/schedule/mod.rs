@@ -7,6 +7,7 @@
 mod choice;
 mod cost;
 mod dense;
+mod dense_by_sparse;
 mod fit;
 mod forecast;
 mod rates;
@@ -15,11 +16,11 @@ mod slabs;
 #[cfg(test)]
 mod tests;
 mod tiles;
-mod turned;
 
 use choice::quickest;
-pub use choice::{Misfit, Problem, Summary, Verdict, plan, verdict};
+pub use choice::{BudgetError, Problem, Summary, Verdict, plan, verdict};
 pub use dense::{DenseSchedule, DenseWork};
+pub use dense_by_sparse::{DenseBySparse, DenseBySparseSchedule};
 use fit::Residence;
 pub use forecast::{Busy, Forecast};
 pub use rates::Rates;
@@ -27,13 +28,12 @@ pub use ring::{PROGRAM, READER, Ring, WRITER};
 pub use slabs::{Extent, Quota, SlabSchedule, SlabWork};
 use spmill_matrix::{Dtype, LINE, SparseStats, Split, footprint::Processor};
 pub use tiles::{Demand, Tile, Tiles};
-pub use turned::{Turned, TurnedSchedule};
 
 use crate::{cut::Weights, job::Chunks};
 
 /// What is to be computed: `hops` products of one sparse matrix, each with the one before.
 #[derive(Clone, Copy, Debug)]
-pub struct Work {
+pub struct SpmmProblem {
     /// The sparse operand.
     pub graph: SparseStats,
     /// Whether it is the caller's own arrays.
@@ -41,13 +41,13 @@ pub struct Work {
     /// The columns of the dense operand.
     pub width: u64,
     /// The dense operand.
-    pub x: Place,
+    pub x: DenseLocation,
     /// Whether it is stored row by row, and not as a batch or in Fortran order.
     pub x_row_major: bool,
     /// The largest power of two, up to a cache line, that divides the address of its first value.
     pub x_alignment: usize,
     /// The results. Of several types, the widest; in memory only if all are.
-    pub out: Place,
+    pub out: DenseLocation,
     /// The number of products.
     pub hops: u64,
     /// How many of them are results.
@@ -72,14 +72,14 @@ pub struct Work {
 
 /// The type and whereabouts of a dense matrix.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct DenseLocation {
     /// The type of its values.
     pub dtype: Dtype,
     /// Whether it is in memory, and not in a file.
     pub in_memory: bool,
 }
 
-impl Work {
+impl SpmmProblem {
     /// The type that is computed in.
     pub fn real(&self) -> Dtype {
         if self.out.dtype == Dtype::F64 { Dtype::F64 } else { self.x.dtype.real() }
@@ -222,7 +222,7 @@ fn name(panels: Split, sums_stay: bool) -> &'static str {
     }
 }
 
-impl Problem for Work {
+impl Problem for SpmmProblem {
     type Schedule = Schedule;
 
     fn fastest(&self, machine: &Machine, given: Chunks) -> Option<Schedule> {

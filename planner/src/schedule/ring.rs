@@ -2,7 +2,7 @@
 
 use spmill_matrix::{Bytes, footprint::ALIGN};
 
-use super::{Machine, Misfit};
+use super::{BudgetError, Machine};
 
 /// What the program takes before it does anything: code, stacks and heap. A build with every check
 /// left on has more code.
@@ -52,9 +52,9 @@ impl Machine {
     }
 
     /// Fails unless [`spare`](Self::spare) is at least `bytes`.
-    pub fn require(&self, bytes: u64) -> Result<(), Misfit> {
+    pub fn require(&self, bytes: u64) -> Result<(), BudgetError> {
         let least = (bytes + self.overhead()).next_multiple_of(1 << 20);
-        if self.spare() >= bytes { Ok(()) } else { Err(Misfit::Memory(Bytes(least))) }
+        if self.spare() >= bytes { Ok(()) } else { Err(BudgetError::Memory(Bytes(least))) }
     }
 }
 
@@ -72,7 +72,11 @@ impl Ring {
     }
 
     /// For a pass that only moves rows of `row_bytes`, with the budget to itself.
-    pub fn for_copy(machine: &Machine, row_bytes: u64, total_bytes: u64) -> Result<Self, Misfit> {
+    pub fn for_copy(
+        machine: &Machine,
+        row_bytes: u64,
+        total_bytes: u64,
+    ) -> Result<Self, BudgetError> {
         let ring = Self::staffed(&Machine { gpu: None, ..*machine });
         let least = row_bytes + PADDING;
         let lean = Self { slots: 1, slot_bytes: least, readers: 1, writers: 1, ..ring };

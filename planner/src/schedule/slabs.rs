@@ -5,7 +5,7 @@
 
 use spmill_matrix::{Bytes, first_where};
 
-use super::{Machine, Misfit, READER, Ring, ring::PADDING};
+use super::{BudgetError, Machine, READER, Ring, ring::PADDING};
 
 /// The sizes of slot that are tried. The first is several blocks of a store, and the last is for
 /// the tightest budgets.
@@ -109,7 +109,7 @@ impl SlabWork {
         &self,
         machine: &Machine,
         [rows, inner]: [Option<u64>; 2],
-    ) -> Result<SlabSchedule, Misfit> {
+    ) -> Result<SlabSchedule, BudgetError> {
         let useful = if self.serial { 1 } else { self.nanoseconds / LEAST_FOR_THREAD };
         let most = useful.clamp(1, machine.threads as u64);
         let teams =
@@ -125,12 +125,12 @@ impl SlabWork {
 
         let least = schedule.host_bytes.saturating_add(self.held.least());
         if least > spare {
-            return Err(Misfit::Memory(Bytes(least.saturating_add(machine.overhead()))));
+            return Err(BudgetError::Memory(Bytes(least.saturating_add(machine.overhead()))));
         }
         let fewest = self.held.fewest(spare - schedule.host_bytes);
         let blocks = match inner {
             Some(given) if given < fewest => {
-                return Err(Misfit::Counts { fitting: [schedule.counts[0], 1, fewest] });
+                return Err(BudgetError::Counts { fitting: [schedule.counts[0], 1, fewest] });
             }
             Some(given) => given.min(self.held.rows).max(fewest),
             None => fewest,

@@ -5,9 +5,9 @@ use super::*;
 
 const GIB: u64 = 1 << 30;
 
-fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> Work {
-    let file = Place { dtype: Dtype::F32, in_memory: false };
-    Work {
+fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> SpmmProblem {
+    let file = DenseLocation { dtype: Dtype::F32, in_memory: false };
+    SpmmProblem {
         graph: SparseStats::estimate(nodes, nodes, nnz, None),
         graph_in_memory: false,
         width,
@@ -28,7 +28,7 @@ fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> Work {
     }
 }
 
-fn papers100m() -> Work {
+fn papers100m() -> SpmmProblem {
     sgc(111_059_956, 3_300_000_000, 128, 3)
 }
 
@@ -76,7 +76,7 @@ fn one_column_takes_64_row_chunks_and_counts_stop_at_their_axis() {
 #[test]
 fn a_budget_that_is_too_small_is_told_the_least_that_fits() {
     let at = |memory| plan(&papers100m(), &cpu(memory), Chunks::new());
-    let Err(Misfit::Memory(Bytes(least))) = at(1 << 20) else { panic!("it fits in 1 MiB") };
+    let Err(BudgetError::Memory(Bytes(least))) = at(1 << 20) else { panic!("it fits in 1 MiB") };
     assert!(at(least).is_ok() && at(least - (1 << 20)).is_err());
 }
 
@@ -95,11 +95,11 @@ proptest! {
         let chunks = |[rows, columns, inner]: [Option<u64>; 3]| Chunks { rows, columns, inner };
         let (asked, schedule) = match plan(&work, &machine, chunks(given)) {
             Ok(schedule) => (given, schedule),
-            Err(Misfit::Counts { fitting }) => {
+            Err(BudgetError::Counts { fitting }) => {
                 let fitting = fitting.map(Some);
                 (fitting, plan(&work, &machine, chunks(fitting)).unwrap())
             }
-            Err(misfit) => panic!("{misfit}"),
+            Err(budget_error) => panic!("{budget_error}"),
         };
         for ((asked, got), axis) in asked.into_iter().zip(counts(&schedule)).zip([u64::MAX, width, u64::MAX]) {
             prop_assert_eq!(asked.map_or(got, |asked| asked.min(axis)), got);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use spmill_matrix::{Bytes, Split, footprint::ALIGN};
 
-use super::{Machine, Misfit, Place, Ring, ring::PADDING};
+use super::{BudgetError, DenseLocation, Machine, Ring, ring::PADDING};
 
 /// Fewer rows than this make runs too short to read from an operand that is stored by columns.
 const LEAST_RUN: u64 = 256;
@@ -15,7 +15,7 @@ pub struct Demand {
     /// Its rows and columns.
     pub shape: [u64; 2],
     /// Its type and whereabouts.
-    pub out: Place,
+    pub out: DenseLocation,
     /// The rows come in groups of this many, and no tile spans two.
     pub period: u64,
     /// The fewest row chunks.
@@ -57,7 +57,7 @@ pub struct Tile {
 
 impl Demand {
     /// That of a result whose operands take no room.
-    pub fn new(shape: [u64; 2], out: Place) -> Self {
+    pub fn new(shape: [u64; 2], out: DenseLocation) -> Self {
         Self {
             shape,
             out,
@@ -72,7 +72,7 @@ impl Demand {
     }
 
     /// The largest tiles that fit, of whole rows if they can be.
-    pub fn cut(&self, machine: &Machine) -> Result<Tiles, Misfit> {
+    pub fn cut(&self, machine: &Machine) -> Result<Tiles, BudgetError> {
         let ([rows, width], [operand_value, row]) = (self.shape, self.operand_bytes);
         let period = self.period.max(1);
         // Memory that is filled in place is charged too, so that no task outlasts a cancellation.
@@ -84,8 +84,8 @@ impl Demand {
         let machine = Machine { memory: machine.memory.saturating_sub(self.scratch), ..*machine };
         let all = rows.saturating_mul(whole_row).min(1 << 60);
         let ring = Ring::for_copy(&machine, least + padding, all + padding);
-        let ring = ring.map_err(|misfit| match misfit {
-            Misfit::Memory(Bytes(least)) => Misfit::Memory(Bytes(least + self.scratch)),
+        let ring = ring.map_err(|budget_error| match budget_error {
+            BudgetError::Memory(Bytes(least)) => BudgetError::Memory(Bytes(least + self.scratch)),
             other => other,
         })?;
         let room = ring.slot_bytes - PADDING - padding;

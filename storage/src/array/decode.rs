@@ -6,8 +6,8 @@ use spmill_matrix::{Shape, Split};
 
 use super::Array;
 use crate::{
-    File, Result, Site, Unit,
-    checkpoint::Shelf,
+    File, IoContext, Result, Unit,
+    checkpoint::CheckpointScope,
     dense::Dense,
     input::{Decoded, Decoder, Opened, Sketch},
 };
@@ -64,26 +64,26 @@ impl Encoded {
     fn each_round(
         &self,
         mut done: u64,
-        site: Site<'_>,
+        io: IoContext<'_>,
         round: impl Fn(u64) -> u64,
         mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let (count, size) = (self.shape.count(), self.array.scalar.size as u64);
         let phase = format!("reading {}", self.array.name.display());
-        site.progress.begin(&phase, count * size, Unit::Bytes);
-        let mut values = self.array.values(done, site.progress)?;
-        site.progress.advance(done * size)?;
+        io.progress.begin(&phase, count * size, Unit::Bytes);
+        let mut values = self.array.values(done, io.progress)?;
+        io.progress.advance(done * size)?;
         while done < count {
             let len = round(done).min(count - done);
             visit(done, values.native(len as usize)?)?;
-            site.progress.advance(len * size)?;
+            io.progress.advance(len * size)?;
             done += len;
         }
         Ok(())
     }
 
     /// Gives each column of a Fortran batch its values, which lie a batch apart.
-    fn separate(&self, to: &File, site: Site<'_>) -> Result<()> {
+    fn separate(&self, to: &File, io: IoContext<'_>) -> Result<()> {
         let (batch, rows) = (self.shape.batch(), self.shape.rows());
         let (width, size) = (self.shape.columns() / batch, self.array.scalar.dtype.size());
         let leading = &self.shape.axes()[..self.shape.axes().len() - 2];
@@ -93,7 +93,7 @@ impl Encoded {
             most => most.min(rows - done / batch % rows) * batch,
         };
         let mut run = Vec::new();
-        self.each_round(0, site, round, |first, bytes| {
+        self.each_round(0, io, round, |first, bytes| {
             let (row, column) = (first / batch % rows, first / batch / rows);
             for index in 0..(batch as usize).min(bytes.len() / size) {
                 let in_c_order = |(matrix, rest): (u64, u64), &axis: &u64| {
@@ -117,20 +117,21 @@ impl Decoder for Encoded {
         Sketch { format, shape: shape.clone(), dtype, nominal: dtype, exact: true, bytes }
     }
 
-    fn decode(&self, site: Site<'_>) -> Result<Decoded> {
-        let shelf = if self.interleaved() <= KEPT_FRONTS { site.shelf } else { &Shelf::NONE };
-        let (to, dtype) = (shelf.file(site)?, self.array.scalar.dtype);
+    fn decode(&self, io: IoContext<'_>) -> Result<Decoded> {
+        let checkpoint =
+            if self.interleaved() <= KEPT_FRONTS { io.checkpoint } else { &CheckpointScope::NONE };
+        let (to, dtype) = (checkpoint.file(io)?, self.array.scalar.dtype);
         let size = dtype.size() as u64;
         let (done, write) = (to.reach(0) / size, |at, bytes: &[u8]| to.write_at(at * size, bytes));
         match self.interleaved() {
             _ if done == self.shape.count() => {}
-            0 | 1 => self.each_round(done, site, |_| ROUND, write)?,
-            _ => self.separate(&to, site)?,
+            0 | 1 => self.each_round(done, io, |_| ROUND, write)?,
+            _ => self.separate(&to, io)?,
         }
         Ok(Decoded { matrix: self.lying_in(to, 0), nominal: dtype })
     }
 
-    fn check(&self, site: Site<'_>) -> Result<()> {
-        self.each_round(0, site, |_| ROUND, |_, _| Ok(()))
+    fn check(&self, io: IoContext<'_>) -> Result<()> {
+        self.each_round(0, io, |_| ROUND, |_, _| Ok(()))
     }
 }

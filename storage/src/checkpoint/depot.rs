@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::record::{Item, Place, Record};
-use crate::{Disk, Error, Result, Staged, fingerprint, publish};
+use crate::{Disk, Draft, Error, Result, fingerprint, publish};
 
 const MANIFEST: &str = "manifest";
 
@@ -46,12 +46,12 @@ impl Depot {
     /// An item, and the shared shelf that it is on.
     pub fn get(&mut self, name: &str) -> Option<(&str, &mut Item)> {
         let mut before = self.manifests.range_mut(..=name.to_owned());
-        let (shelf, record) = before.next_back()?;
-        Some((shelf, record.items.get_mut(name)?))
+        let (checkpoint, record) = before.next_back()?;
+        Some((checkpoint, record.items.get_mut(name)?))
     }
 
-    pub fn has(&self, shelf: &str) -> bool {
-        self.manifests.contains_key(shelf)
+    pub fn has(&self, checkpoint: &str) -> bool {
+        self.manifests.contains_key(checkpoint)
     }
 
     /// Stops seeing the shelves whose names start with `prefix`, and returns them.
@@ -78,7 +78,7 @@ pub fn publish(record: &mut Record, own: &Path, depot: &Path, disk: &Arc<Disk>) 
         file.sync()?;
         match fs::hard_link(own.join(name), depot.join(name)) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                let copy = Staged::begin(disk, &depot.join(name))?;
+                let copy = Draft::begin(disk, &depot.join(name))?;
                 file.copy_to(copy.file())?;
                 copy.publish()?;
             }
@@ -86,10 +86,10 @@ pub fn publish(record: &mut Record, own: &Path, depot: &Path, disk: &Arc<Disk>) 
         }
     }
     publish::sync_folder(depot)?;
-    let staged = Staged::begin(disk, &manifest(depot, &record.subject))?;
+    let staged = Draft::begin(disk, &manifest(depot, &record.subject))?;
     staged.publish_bytes(&record.checkpoint(false).0)
 }
 
-fn manifest(depot: &Path, shelf: &str) -> PathBuf {
-    depot.join(format!("{:016x}.{MANIFEST}", fingerprint(shelf.as_bytes())))
+fn manifest(depot: &Path, checkpoint: &str) -> PathBuf {
+    depot.join(format!("{:016x}.{MANIFEST}", fingerprint(checkpoint.as_bytes())))
 }

@@ -11,11 +11,11 @@ use std::{
 use spmill_matrix::lock;
 
 use super::{
-    Shelf,
+    CheckpointScope,
     depot::Depot,
     record::{Place, Record},
 };
-use crate::{Disk, Error, Result, Staged, publish};
+use crate::{Disk, Draft, Error, Result, publish};
 
 const RECORD: &str = "checkpoint";
 const LOCK: &str = "lock";
@@ -110,14 +110,14 @@ impl Journal {
         self
     }
 
-    /// Lets it find what other journals have [shared](Shelf::share) in `folder`, and share there too.
+    /// Lets it find what other journals have [shared](CheckpointScope::share) in `folder`, and share there too.
     pub fn join(&self, folder: PathBuf) {
         self.0.state().depot = Some(Depot::read(folder));
     }
 
     /// The shelf that holds all others.
-    pub fn shelf(&self) -> Shelf {
-        Shelf::of(&self.0)
+    pub fn checkpoint(&self) -> CheckpointScope {
+        CheckpointScope::of(&self.0)
     }
 
     /// Takes the folder, clears it of what this run has no use for, and starts to write checkpoints.
@@ -230,7 +230,7 @@ impl Shared {
             }
         }
         if bytes != *written {
-            Staged::begin(&Disk::new(None), &self.folder.join(RECORD))?.publish_bytes(&bytes)?;
+            Draft::begin(&Disk::new(None), &self.folder.join(RECORD))?.publish_bytes(&bytes)?;
             *written = bytes;
         }
         let mut state = self.state();

@@ -12,12 +12,12 @@ mod depot;
 mod journal;
 mod prefix;
 mod record;
-mod shelf;
+mod scope;
 mod trail;
 mod value;
 
 pub(crate) use self::{coverage::Coverage, journal::Watch, prefix::Prefix, trail::Trail};
 pub use self::{
     journal::{Found, Journal},
-    shelf::{Shelf, Turn},
+    scope::{CheckpointScope, Turn},
 };

@@ -10,7 +10,7 @@ use spmill_matrix::lock;
 
 use super::File;
 use crate::{
-    Error, Progress, Result, Unit, Unwatched, cache,
+    Error, NoProgress, Progress, Result, Unit, cache,
     checkpoint::{Coverage, Watch},
     dense::TRANSIT,
 };
@@ -63,7 +63,7 @@ impl File {
         let Some(kept) = self.0.kept.get() else { return Ok(()) };
         let mut coverage = kept.coverage();
         coverage.remove(&range).into_iter().try_for_each(|beside| {
-            self.checksum(beside.clone(), &Unwatched).map(|crc| coverage.add(beside, crc))
+            self.checksum(beside.clone(), &NoProgress).map(|crc| coverage.add(beside, crc))
         })
     }
 

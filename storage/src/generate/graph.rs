@@ -8,10 +8,10 @@ use spmill_matrix::{Codec, Distribution, Duplicates, Reading};
 
 use super::Random;
 use crate::{
-    File, Result, Site, Store, Unit,
-    crew::Crew,
+    File, IoContext, Result, Store, Unit,
     entries::{BATCH, Batches, Entry, Place},
     sparse::{Outline, Source, Wanted, Weights, import_source},
+    worker_pool::WorkerPool,
 };
 
 /// Writes a graph of exactly `edges` unweighted entries to the empty file `to`. Loops and parallel
@@ -23,7 +23,7 @@ pub fn generate_graph(
     seed: u64,
     to: File,
     codec: Codec,
-    site: Site<'_>,
+    io: IoContext<'_>,
 ) -> Result<Store> {
     let shuffle = match kind {
         Distribution::PowerLaw => Some(Shuffle::new(nodes, seed)),
@@ -35,7 +35,7 @@ pub fn generate_graph(
     }
     let graph = Graph { nodes, edges, random: Random::new(seed, b"edges   "), shuffle };
     let reading = Reading { nodes: Some(nodes), ..Reading::default() };
-    import_source(&graph, to.path(), &reading, to.clone(), codec, None, site)
+    import_source(&graph, to.path(), &reading, to.clone(), codec, None, io)
 }
 
 struct Graph {
@@ -73,20 +73,20 @@ impl Source for Graph {
         }
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
-        site.progress.begin("drawing edges", self.edges, Unit::Entries);
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
+        io.progress.begin("drawing edges", self.edges, Unit::Entries);
         let done = wanted.from.at;
-        site.progress.advance(done)?;
-        let shares = site.memory.0 as usize / 2 / (BATCH * size_of::<Entry>());
-        let (crew, batch) = (Crew::new(site.threads.min(shares)), Vec::new());
-        Ok(Box::new(Drawing { graph: self, site, crew, done, round: shares * BATCH, batch }))
+        io.progress.advance(done)?;
+        let shares = io.memory.0 as usize / 2 / (BATCH * size_of::<Entry>());
+        let (pool, batch) = (WorkerPool::new(io.threads.min(shares)), Vec::new());
+        Ok(Box::new(Drawing { graph: self, io, pool, done, round: shares * BATCH, batch }))
     }
 }
 
 struct Drawing<'a> {
     graph: &'a Graph,
-    site: Site<'a>,
-    crew: Crew,
+    io: IoContext<'a>,
+    pool: WorkerPool,
     done: u64,
     /// Edges drawn at a time.
     round: usize,
@@ -98,13 +98,13 @@ impl Batches for Drawing<'_> {
         let (graph, len) = (self.graph, (self.graph.edges - self.done).min(self.round as u64));
         self.batch.resize(len as usize, Entry::at(0, 1.0));
         let shares = self.batch.chunks_mut(BATCH).zip((self.done..).step_by(BATCH));
-        self.crew.map(shares, |(share, first)| {
+        self.pool.map(shares, |(share, first)| {
             for (entry, edge) in share.iter_mut().zip(first..) {
                 (entry.row, entry.column) = (graph.node(2 * edge), graph.node(2 * edge + 1));
             }
         });
         self.done += len;
-        self.site.progress.advance(len)?;
+        self.io.progress.advance(len)?;
         Ok((len > 0).then_some(&mut self.batch))
     }
 

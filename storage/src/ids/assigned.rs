@@ -1,7 +1,7 @@
 //! What numbering makes, and how a later run finds it again.
 
 use super::{Ids, numbered::Chunk};
-use crate::{File, Result, Site, checkpoint::Prefix};
+use crate::{File, IoContext, Result, checkpoint::Prefix};
 
 const FILES: [&str; 3] = ["places", "weights", "numbers"];
 
@@ -20,29 +20,30 @@ pub(super) struct Assigned {
 type Summary = ([Prefix; 3], Vec<Chunk>, [u64; 2]);
 
 impl Assigned {
-    /// Writes down that it is complete. Its files are on `site.shelf` already.
-    pub fn remember(&self, site: Site<'_>) -> Result<()> {
+    /// Writes down that it is complete. Its files are on `io.checkpoint` already.
+    pub fn remember(&self, io: IoContext<'_>) -> Result<()> {
         let Self { places, weights, numbers, chunks, sizes, maps } = self;
-        if site.shelf.keeps() {
+        if io.checkpoint.is_enabled() {
             for (at, map) in maps.iter().enumerate() {
-                map.keep(&site.shelf.on("maps").on(at), site)?;
+                map.keep(&io.checkpoint.child("maps").child(at), io)?;
             }
             let summary = ([places, weights, numbers].map(Prefix::of), chunks, sizes);
-            site.shelf.on("done").store(&summary, site)?;
+            io.checkpoint.child("done").store(&summary, io)?;
         }
         Ok(())
     }
 
     /// The one that was remembered with so many `maps`, if all of it is there and suits the budget.
-    pub fn recall(maps: usize, site: Site<'_>) -> Result<Option<Self>> {
-        let Some((prefixes, chunks, sizes)) = site.shelf.on("done").fetch::<Summary>(site)? else {
+    pub fn recall(maps: usize, io: IoContext<'_>) -> Result<Option<Self>> {
+        let Some((prefixes, chunks, sizes)) = io.checkpoint.child("done").fetch::<Summary>(io)?
+        else {
             return Ok(None);
         };
-        let [places, weights, numbers] = FILES.map(|name| site.shelf.on(name).file(site));
+        let [places, weights, numbers] = FILES.map(|name| io.checkpoint.child(name).file(io));
         let (places, weights, numbers) = (places?, weights?, numbers?);
         let is_sound = [&places, &weights, &numbers].map(Prefix::of) == prefixes
-            && Chunk::fit(chunks.iter().map(|chunk| chunk.ids), site.memory);
-        let maps = (0..maps).map(|at| Ids::kept(&site.shelf.on("maps").on(at), site));
+            && Chunk::fit(chunks.iter().map(|chunk| chunk.ids), io.memory);
+        let maps = (0..maps).map(|at| Ids::kept(&io.checkpoint.child("maps").child(at), io));
         let maps = maps.collect::<Result<Option<Vec<_>>>>()?.filter(|_| is_sound);
         Ok(maps.map(|maps| Self { places, weights, numbers, chunks, sizes, maps }))
     }

@@ -2,7 +2,7 @@
 //! arrival.
 
 use super::key::MAX_ID;
-use crate::{Buffer, Result, crew::Crew};
+use crate::{Buffer, Result, worker_pool::WorkerPool};
 
 /// The fewest slots that a table starts with.
 const FIRST_SLOTS: usize = 16 << 10;
@@ -97,7 +97,7 @@ impl Dictionary {
     /// Shows `visit` each key in order, with its place, and is then empty.
     pub fn drain(
         &mut self,
-        crew: &Crew,
+        pool: &WorkerPool,
         mut visit: impl FnMut(&[u8], u32) -> Result<()>,
     ) -> Result<()> {
         // The table is done with, and has just the room for two words a key.
@@ -109,7 +109,7 @@ impl Dictionary {
             *item = [word(key, 0), offset as u64];
             offset += key.len() + HEAD;
         }
-        sort(order, arena, crew);
+        sort(order, arena, pool);
         for &[_, offset] in &*order {
             let (place, key) = entry(arena, offset as u32);
             visit(key, place)?;
@@ -144,10 +144,10 @@ fn word(key: &[u8], depth: usize) -> u64 {
 
 /// Sorts by the first word, and whatever ties by the next. Comparing whole keys would miss the
 /// cache at every step, and this does once for each word that matters.
-fn sort(order: &mut [[u64; 2]], arena: &[u8], crew: &Crew) {
+fn sort(order: &mut [[u64; 2]], arena: &[u8], pool: &WorkerPool) {
     let mut ties = vec![(order, 0)];
     while let Some((order, depth)) = ties.pop() {
-        crew.sort_by_key(order, |item| item[0]);
+        pool.sort_by_key(order, |item| item[0]);
         for tie in order.chunk_by_mut(|one, other| one[0] == other[0]).filter(|tie| tie.len() > 1) {
             let key = |item: &[u64; 2]| entry(arena, item[1] as u32).1;
             // Only large groups wait their turn, so the list of them stays short.

@@ -15,18 +15,18 @@ use super::{
     runs::Runs,
 };
 use crate::{
-    File, Result, Site,
-    checkpoint::{Prefix, Shelf, Trail},
-    crew::Crew,
+    File, IoContext, Result,
+    checkpoint::{CheckpointScope, Prefix, Trail},
     entries::Place,
+    worker_pool::WorkerPool,
 };
 
 /// The names of its files.
 const TAPES: [&str; 4] = ["runs", "keys", "places", "weights"];
 
 pub(super) struct Gather<'a> {
-    site: Site<'a>,
-    crew: Crew,
+    io: IoContext<'a>,
+    pool: WorkerPool,
     trail: Trail,
     pub dictionary: Dictionary,
     runs: Runs,
@@ -68,14 +68,14 @@ pub(super) struct Gathered {
 }
 
 impl<'a> Gather<'a> {
-    /// Takes up what is on `site.shelf`, and says where any more edges start.
-    pub fn resume(dictionary: Dictionary, site: Site<'a>) -> Result<(Self, Option<Place>)> {
-        let files = TAPES.map(|name| site.shelf.on(name).file(site));
+    /// Takes up what is on `io.checkpoint`, and says where any more edges start.
+    pub fn resume(dictionary: Dictionary, io: IoContext<'a>) -> Result<(Self, Option<Place>)> {
+        let files = TAPES.map(|name| io.checkpoint.child(name).file(io));
         let files = files.into_iter().collect::<Result<Vec<_>>>()?;
-        let (trail, found) = Trail::follow(site.shelf.on("marks"), |(), own| {
-            let Some(mark) = own.fetch::<Mark>(site)? else { return Ok(None) };
+        let (trail, found) = Trail::follow(io.checkpoint.child("marks"), |(), own| {
+            let Some(mark) = own.fetch::<Mark>(io)? else { return Ok(None) };
             let sizes = mark.counts.chunks.iter().map(|chunk| chunk.ids).chain([mark.open_ids]);
-            let mut is_sound = Chunk::fit(sizes, site.memory);
+            let mut is_sound = Chunk::fit(sizes, io.memory);
             for (prefix, file) in mark.tapes.iter().zip(&files) {
                 is_sound = is_sound && prefix.rewind(file)?;
             }
@@ -88,9 +88,8 @@ impl<'a> Gather<'a> {
             found.unwrap_or(Mark { rest: Some(Place::default()), ..Mark::default() });
         let [tape, keys, places, weights] =
             [0, 1, 2, 3].map(|at| Tape::after(files[at].clone(), tapes[at].len));
-        let (runs, crew) = (Runs { tape, runs, slots }, Crew::new(site.threads));
-        let mut gather =
-            Self { site, crew, trail, dictionary, runs, keys, places, weights, counts };
+        let (runs, pool) = (Runs { tape, runs, slots }, WorkerPool::new(io.threads));
+        let mut gather = Self { io, pool, trail, dictionary, runs, keys, places, weights, counts };
         gather.reopen(open_ids).map(|()| (gather, rest))
     }
 
@@ -107,7 +106,7 @@ impl<'a> Gather<'a> {
 
     /// Empties the dictionary into a run.
     pub fn end_run(&mut self) -> Result<()> {
-        self.runs.add(&mut self.dictionary, &self.crew)
+        self.runs.add(&mut self.dictionary, &self.pool)
     }
 
     /// Adds the edges that start at `place`.
@@ -128,7 +127,7 @@ impl<'a> Gather<'a> {
     /// Ends the edges.
     pub fn seal(&mut self) -> Result<()> {
         self.end_chunk()?;
-        if self.site.shelf.keeps() { self.mark(None) } else { Ok(()) }
+        if self.io.checkpoint.is_enabled() { self.mark(None) } else { Ok(()) }
     }
 
     pub fn finish(self) -> Result<Gathered> {
@@ -137,8 +136,8 @@ impl<'a> Gather<'a> {
     }
 
     /// Lets go of what numbered edges have no use for.
-    pub fn release(shelf: &Shelf) {
-        ["marks", "runs", "keys"].iter().for_each(|name| shelf.on(name).clear());
+    pub fn release(checkpoint: &CheckpointScope) {
+        ["marks", "runs", "keys"].iter().for_each(|name| checkpoint.child(name).clear());
     }
 
     fn end_chunk(&mut self) -> Result<()> {
@@ -165,7 +164,7 @@ impl<'a> Gather<'a> {
             open_ids: self.dictionary.len(),
             counts: mem::take(&mut self.counts),
         };
-        self.trail.leave_with(|own| own.store(&mark, self.site))?;
+        self.trail.leave_with(|own| own.store(&mark, self.io))?;
         self.counts = mark.counts;
         Ok(())
     }
@@ -178,7 +177,7 @@ impl<'a> Gather<'a> {
             keys.take_counted(&mut key)?;
             self.dictionary.place(&key, key::hash(&key))?;
             if self.dictionary.is_full() {
-                self.site.progress.advance(0).and_then(|()| self.end_run())?;
+                self.io.progress.advance(0).and_then(|()| self.end_run())?;
             }
         }
         self.dictionary.news().for_each(drop);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{BUFFER, Replay, Tape};
-use crate::{Error, File, Result, Site, Unit, checkpoint::Shelf, entries::BATCH};
+use crate::{Error, File, IoContext, Result, Unit, checkpoint::CheckpointScope, entries::BATCH};
 
 /// An id for each row, as text. Clones share them.
 #[derive(Clone, Debug)]
@@ -33,46 +33,47 @@ impl Ids {
     }
 
     /// The first place at which both lists have an id, and not the same one.
-    pub fn first_difference(&self, other: &Self, site: Site<'_>) -> Result<Option<u64>> {
+    pub fn first_difference(&self, other: &Self, io: IoContext<'_>) -> Result<Option<u64>> {
         if Arc::ptr_eq(&self.text, &other.text) {
             return Ok(None);
         }
         let (mut ours, mut theirs) = (self.reader(), other.reader());
         let count = self.count().min(other.count());
-        site.progress.begin("comparing ids", count, Unit::Rows);
+        io.progress.begin("comparing ids", count, Unit::Rows);
         for place in 0..count {
             if ours.read()? != theirs.read()? {
                 return Ok(Some(place));
             }
             if (place + 1).is_multiple_of(BATCH as u64) {
-                site.progress.advance(BATCH as u64)?;
+                io.progress.advance(BATCH as u64)?;
             }
         }
         Ok(None)
     }
 
     /// Whether both lists have the same ids in the same order.
-    pub fn equals(&self, other: &Self, site: Site<'_>) -> Result<bool> {
-        Ok(self.count() == other.count() && self.first_difference(other, site)?.is_none())
+    pub fn equals(&self, other: &Self, io: IoContext<'_>) -> Result<bool> {
+        Ok(self.count() == other.count() && self.first_difference(other, io)?.is_none())
     }
 
     /// Puts a copy on a shelf.
-    pub fn keep(&self, shelf: &Shelf, site: Site<'_>) -> Result<()> {
+    pub fn keep(&self, checkpoint: &CheckpointScope, io: IoContext<'_>) -> Result<()> {
         for (name, from) in [("text", &*self.text), ("starts", &self.starts)] {
-            let to = shelf.on(name).file(site)?;
+            let to = checkpoint.child(name).file(io)?;
             let mut from = BufReader::with_capacity(4 * BUFFER, from.reader(0));
             io::copy(&mut from, &mut to.writer(0)).map_err(Error::io("write", to.path()))?;
         }
-        shelf.note(&(&self.name, self.integers, [self.text.size(), self.starts.size()]));
+        checkpoint.set_state(&(&self.name, self.integers, [self.text.size(), self.starts.size()]));
         Ok(())
     }
 
     /// Those on a shelf, if they are whole.
-    pub fn kept(shelf: &Shelf, site: Site<'_>) -> Result<Option<Self>> {
-        let Some((name, integers, sizes)) = shelf.noted::<(_, _, [u64; 2])>() else {
+    pub fn kept(checkpoint: &CheckpointScope, io: IoContext<'_>) -> Result<Option<Self>> {
+        let Some((name, integers, sizes)) = checkpoint.state::<(_, _, [u64; 2])>() else {
             return Ok(None);
         };
-        let (text, starts) = (shelf.on("text").file(site)?, shelf.on("starts").file(site)?);
+        let (text, starts) =
+            (checkpoint.child("text").file(io)?, checkpoint.child("starts").file(io)?);
         Ok(([text.reach(0), starts.reach(0)] == sizes).then_some(Self {
             text: text.into(),
             starts,
@@ -110,8 +111,8 @@ pub struct IdWriter {
 
 impl IdWriter {
     /// Begins an empty list.
-    pub fn new(site: Site<'_>) -> Result<Self> {
-        Ok(Self { text: Tape::new(site)?, starts: Tape::new(site)? })
+    pub fn new(io: IoContext<'_>) -> Result<Self> {
+        Ok(Self { text: Tape::new(io)?, starts: Tape::new(io)? })
     }
 
     /// Adds the id of the next row, which comes from a table or from other [`Ids`].

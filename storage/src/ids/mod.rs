@@ -29,7 +29,7 @@ pub use self::{
 
 use std::io::{BufReader, BufWriter, Read, Write};
 
-use crate::{Cursor, Error, File, Result, Site, checkpoint::Prefix};
+use crate::{Cursor, Error, File, IoContext, Result, checkpoint::Prefix};
 
 /// The bytes that a [`Tape`] writes or reads at once.
 const BUFFER: usize = 32 << 10;
@@ -42,8 +42,8 @@ struct Tape {
 }
 
 impl Tape {
-    fn new(site: Site<'_>) -> Result<Self> {
-        site.scratch_file().map(|file| Self::after(file, 0))
+    fn new(io: IoContext<'_>) -> Result<Self> {
+        io.scratch_file().map(|file| Self::after(file, 0))
     }
 
     /// Goes on after the first `len` bytes of `file`.

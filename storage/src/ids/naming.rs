@@ -14,7 +14,7 @@ use super::{
     numbered::{Numbered, UNKNOWN},
 };
 use crate::{
-    Error, Record, Result, Site, Sorter, Unit,
+    Error, IoContext, Record, Result, Sorter, Unit,
     entries::{BATCH, Place},
     input,
     sparse::{Pairs, Source, edges::Edges},
@@ -81,16 +81,16 @@ impl Naming {
         self.spaces.iter().filter(|space| matches!(space, Space::Sorted)).count()
     }
 
-    pub fn number(&self, site: Site<'_>) -> Result<Numbered> {
-        let assigned = match Assigned::recall(self.maps(), site)? {
+    pub fn number(&self, io: IoContext<'_>) -> Result<Numbered> {
+        let assigned = match Assigned::recall(self.maps(), io)? {
             Some(assigned) => assigned,
-            None => self.number_anew(site)?,
+            None => self.number_anew(io)?,
         };
-        Gather::release(site.shelf);
+        Gather::release(io.checkpoint);
         let (mut maps, mut ends) = (assigned.maps.iter(), Vec::new());
         for (space, size) in self.spaces.iter().zip(assigned.sizes) {
             let ids = match space {
-                Space::Table(table) => Some(table.ids(site)?),
+                Space::Table(table) => Some(table.ids(io)?),
                 Space::Sorted => maps.next(),
                 Space::Numbers => None,
             };
@@ -110,28 +110,28 @@ impl Naming {
         })
     }
 
-    fn number_anew(&self, site: Site<'_>) -> Result<Assigned> {
+    fn number_anew(&self, io: IoContext<'_>) -> Result<Assigned> {
         let spelling = |space: &Space| match space {
             Space::Sorted => Ok(Spelling::Hopeful),
-            Space::Table(table) if table.ids(site)?.integers => Ok(Spelling::Integers),
+            Space::Table(table) if table.ids(io)?.integers => Ok(Spelling::Integers),
             Space::Table(_) => Ok(Spelling::Words),
             Space::Numbers => Ok(Spelling::Numbers),
         };
         let hoped = self.spaces.iter().map(spelling).collect::<Result<Vec<_>>>()?;
-        let mut spellings = site.shelf.noted().unwrap_or(hoped);
+        let mut spellings = io.checkpoint.state().unwrap_or(hoped);
         if let Ends::Table(edges) = &self.ends {
-            edges.tell(site);
+            edges.tell(io);
         }
         loop {
-            match self.gather(&spellings, site)? {
+            match self.gather(&spellings, io)? {
                 Ok(gathered) => {
-                    let assigned = self.assign(gathered, &spellings, site)?;
-                    return assigned.remember(site).map(|()| assigned);
+                    let assigned = self.assign(gathered, &spellings, io)?;
+                    return assigned.remember(io).map(|()| assigned);
                 }
                 Err(space) => spellings[usize::from(space)] = Spelling::Words,
             }
-            site.shelf.clear();
-            site.shelf.note(&spellings);
+            io.checkpoint.clear();
+            io.checkpoint.set_state(&spellings);
         }
     }
 
@@ -148,7 +148,7 @@ impl Naming {
         spellings: &[Spelling],
         sought: Option<(&[u8], &str)>,
         mut from: Place,
-        site: Site<'_>,
+        io: IoContext<'_>,
         mut visit: impl FnMut(&Keys, Place) -> Result<bool>,
     ) -> Result<()> {
         let columns = [0, spellings.len() - 1].map(|space| (space as u8, spellings[space]));
@@ -156,7 +156,7 @@ impl Naming {
         let pairs = match &self.ends {
             Ends::Array(pairs) => pairs,
             Ends::Table(edges) => {
-                let mut scan = edges.scan(true, keyer, from, site)?;
+                let mut scan = edges.scan(true, keyer, from, io)?;
                 while scan.next()?.map_or(Ok(false), |keys| visit(keys, from))? {
                     from = scan.place();
                 }
@@ -164,7 +164,7 @@ impl Naming {
             }
         };
         let (mut ids, mut keys, mut edge) =
-            (pairs.ids(from.at, site.progress)?, Keys::default(), from.at..);
+            (pairs.ids(from.at, io.progress)?, Keys::default(), from.at..);
         let cell = |&id: &u64| {
             if pairs.value(id) < 0 { Cell::Signed(id as i64) } else { Cell::Unsigned(id) }
         };
@@ -186,25 +186,25 @@ impl Naming {
     fn gather(
         &self,
         spellings: &[Spelling],
-        site: Site<'_>,
+        io: IoContext<'_>,
     ) -> Result<std::result::Result<Gathered, u8>> {
-        let Bytes(memory) = site.memory;
-        let reading = (memory / 8).min(site.threads as u64 * (8 << 20));
+        let Bytes(memory) = io.memory;
+        let reading = (memory / 8).min(io.threads as u64 * (8 << 20));
         let reading = self.source().appetite().0.clamp(reading, memory / 2);
         let dictionary = Dictionary::new(memory - reading - (1 << 20))?;
-        let (mut gather, rest) = Gather::resume(dictionary, site)?;
+        let (mut gather, rest) = Gather::resume(dictionary, io)?;
         if gather.is_new() {
             for (space, (kind, &spelling)) in (0..).zip(self.spaces.iter().zip(spellings)) {
                 gather.begin_space();
                 if let Space::Table(table) = kind {
-                    gather_table(table, space, spelling, &mut gather, site)?;
+                    gather_table(table, space, spelling, &mut gather, io)?;
                 }
             }
             gather.begin_space();
         }
         if let Some(from) = rest {
-            let (site, mut dashed) = (Site { memory: Bytes(reading), ..site }, None);
-            self.each_batch(spellings, None, from, site, |keys, place| {
+            let (io, mut dashed) = (IoContext { memory: Bytes(reading), ..io }, None);
+            self.each_batch(spellings, None, from, io, |keys, place| {
                 dashed = keys.dashed;
                 gather.add(keys, place).map(|()| dashed.is_none())
             })?;
@@ -220,17 +220,17 @@ impl Naming {
         &self,
         gathered: Gathered,
         spellings: &[Spelling],
-        site: Site<'_>,
+        io: IoContext<'_>,
     ) -> Result<Assigned> {
         let Gathered { runs, starts, places, weights, chunks } = gathered;
-        let (edges_start, share) = (starts[self.spaces.len()], site.memory.0 / 4);
-        let mut sorter = Sorter::new(Site { memory: Bytes(2 * share), ..site })?;
-        let maps = self.spaces.iter().map(|_| IdWriter::new(site));
+        let (edges_start, share) = (starts[self.spaces.len()], io.memory.0 / 4);
+        let mut sorter = Sorter::new(IoContext { memory: Bytes(2 * share), ..io })?;
+        let maps = self.spaces.iter().map(|_| IdWriter::new(io));
         let (mut maps, mut sizes) = (maps.collect::<Result<Vec<_>>>()?, [0; 2]);
         // The last key, the number of its node, and the keys that have not been reported.
         let (mut last, mut number, mut unreported) = (Vec::new(), 0, 0);
-        site.progress.begin("numbering ids", runs.slots, Unit::Entries);
-        runs.merge(Site { memory: Bytes(share), ..site }, |key, slot| {
+        io.progress.begin("numbering ids", runs.slots, Unit::Entries);
+        runs.merge(IoContext { memory: Bytes(share), ..io }, |key, slot| {
             let (space, is_new) = (usize::from(key[0]), key != last);
             let (id, row) = (|| key::text(key, spellings[space]), slot - starts[space]);
             number = match &self.spaces[space] {
@@ -245,7 +245,7 @@ impl Naming {
                         key,
                         table,
                         spellings,
-                        Site { memory: Bytes(share), ..site },
+                        IoContext { memory: Bytes(share), ..io },
                     ));
                 }
                 Space::Numbers => key::integer(key).expect("it was checked") as u64,
@@ -261,11 +261,11 @@ impl Naming {
             }
             unreported += 1;
             if unreported == BATCH as u64 {
-                site.progress.advance(std::mem::take(&mut unreported))?;
+                io.progress.advance(std::mem::take(&mut unreported))?;
             }
             if slot < edges_start { Ok(()) } else { sorter.push(Slotted { slot, number }) }
         })?;
-        let numbers = site.shelf.on("numbers").file(site)?;
+        let numbers = io.checkpoint.child("numbers").file(io)?;
         let mut numbers = numbers.clear().map(|()| Tape::after(numbers, 0))?;
         sorter.drain(|sorted| {
             sorted.iter().try_for_each(|one| numbers.put(&(one.number as u32).to_le_bytes()))
@@ -280,17 +280,23 @@ impl Naming {
 
     /// Reads the edges again, to say where an unknown id is.
     #[cold]
-    fn unknown(&self, key: &[u8], table: &Nodes, spellings: &[Spelling], site: Site<'_>) -> Error {
+    fn unknown(
+        &self,
+        key: &[u8],
+        table: &Nodes,
+        spellings: &[Spelling],
+        io: IoContext<'_>,
+    ) -> Error {
         let problem = format!(
             "is not among the ids of {}; add it there, or leave such edges out with `unknown = \"drop\"`",
             table.name().display()
         );
-        let site = Site {
-            memory: site.memory.max(self.source().appetite().min(Bytes(2 * site.memory.0))),
-            ..site
+        let io = IoContext {
+            memory: io.memory.max(self.source().appetite().min(Bytes(2 * io.memory.0))),
+            ..io
         };
         let found = self
-            .each_batch(spellings, Some((key, &problem)), Place::default(), site, |_, _| Ok(true))
+            .each_batch(spellings, Some((key, &problem)), Place::default(), io, |_, _| Ok(true))
             .err();
         found.unwrap_or_else(|| Error::invalid(&self.name, "it changed while it was read"))
     }
@@ -302,10 +308,10 @@ fn gather_table(
     space: u8,
     spelling: Spelling,
     gather: &mut Gather<'_>,
-    site: Site<'_>,
+    io: IoContext<'_>,
 ) -> Result<()> {
-    let (ids, mut keys) = (table.ids(site)?, Keys::default());
-    site.progress.begin("sorting ids", ids.count(), Unit::Rows);
+    let (ids, mut keys) = (table.ids(io)?, Keys::default());
+    io.progress.begin("sorting ids", ids.count(), Unit::Rows);
     let mut reader = ids.reader();
     for row in 0..ids.count() {
         keys.clear();
@@ -318,7 +324,7 @@ fn gather_table(
             return Err(repeated(table, &key::text(key, spelling), [first, row]));
         }
         if dictionary.is_full() || row + 1 == ids.count() {
-            site.progress.advance(dictionary.len().into())?;
+            io.progress.advance(dictionary.len().into())?;
             gather.end_run()?;
         }
     }

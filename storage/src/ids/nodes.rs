@@ -6,7 +6,7 @@ use super::{
     IdWriter, Ids,
     key::{self, Keyer, Spelling},
 };
-use crate::{Result, Site, entries::Place, table::Table};
+use crate::{IoContext, Result, entries::Place, table::Table};
 
 /// A table with a row for each node. Its ids are read when they are first needed.
 pub struct Nodes {
@@ -25,24 +25,24 @@ impl Nodes {
     }
 
     /// The id of each row.
-    pub fn ids(&self, site: Site<'_>) -> Result<&Ids> {
+    pub fn ids(&self, io: IoContext<'_>) -> Result<&Ids> {
         let mut spelling = Spelling::Hopeful;
         while self.ids.get().is_none() {
-            self.read(spelling, site)?.map(|ids| self.ids.set(ids));
+            self.read(spelling, io)?.map(|ids| self.ids.set(ids));
             spelling = Spelling::Words;
         }
         Ok(self.ids.get().expect("they were read"))
     }
 
     /// Gives nothing if the ids are not the integers that were hoped for.
-    fn read(&self, spelling: Spelling, site: Site<'_>) -> Result<Option<Ids>> {
+    fn read(&self, spelling: Spelling, io: IoContext<'_>) -> Result<Option<Ids>> {
         let Self { table, column, .. } = self;
         if table.is_list(*column) {
             return Err(table.invalid(format!("`id`: column {} holds lists", table.label(*column))));
         }
         let (keyer, mut ids) =
-            (Keyer { columns: &[(0, spelling)], sought: None }, IdWriter::new(site)?);
-        let mut scan = table.scan("reading ids", &[*column], keyer, Place::default(), site)?;
+            (Keyer { columns: &[(0, spelling)], sought: None }, IdWriter::new(io)?);
+        let mut scan = table.scan("reading ids", &[*column], keyer, Place::default(), io)?;
         while let Some(keys) = scan.next()? {
             if keys.dashed.is_some() {
                 return Ok(None);

@@ -7,7 +7,7 @@ use spmill_matrix::Bytes;
 
 use super::{Ids, assigned::Assigned};
 use crate::{
-    Buffer, Error, Progress, Result, Site, Unit,
+    Buffer, Error, IoContext, Progress, Result, Unit,
     entries::{BATCH, Batches, Entry, Place},
     sparse::{Outline, Source, Wanted},
 };
@@ -58,7 +58,7 @@ impl Source for Numbered {
         self.outline
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
         let (ids, nodes) = (self.outline.shape[0], wanted.bounds[0].min(wanted.bounds[1]));
         if !self.outline.shape_known && ids > nodes {
             return Err(Error::invalid(
@@ -69,16 +69,16 @@ impl Source for Numbered {
                 ),
             ));
         } else if !self.outline.shape_known && ids < nodes && nodes < spmill_matrix::MAX_AXIS / 2 {
-            site.progress.note(&format!(
+            io.progress.note(&format!(
                 "{}: its {ids} distinct ids, in sorted order, are the first of {nodes} nodes",
                 self.name.display()
             ));
         }
-        site.progress.begin("reading numbered edges", self.outline.nnz, Unit::Entries);
-        site.progress.advance(wanted.from.at)?;
+        io.progress.begin("reading numbered edges", self.outline.nnz, Unit::Entries);
+        io.progress.advance(wanted.from.at)?;
         Ok(Box::new(Pass {
             edges: self,
-            progress: site.progress,
+            progress: io.progress,
             weighted: wanted.weighted && self.ends.weights.size() > 0,
             unread: &self.ends.chunks,
             numbers: Buffer::new(4 * self.largest())?,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{BUFFER, Replay, Tape, dictionary::Dictionary, key::MAX_ID};
-use crate::{File, Result, Site, crew::Crew};
+use crate::{File, IoContext, Result, worker_pool::WorkerPool};
 
 /// Each key comes with a *slot*: its place in its dictionary, after all those of earlier ones.
 pub(super) struct Runs {
@@ -19,15 +19,15 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    fn new(site: Site<'_>) -> Result<Self> {
-        Ok(Self { tape: Tape::new(site)?, runs: Vec::new(), slots: 0 })
+    fn new(io: IoContext<'_>) -> Result<Self> {
+        Ok(Self { tape: Tape::new(io)?, runs: Vec::new(), slots: 0 })
     }
 
     /// Empties `dictionary` into a run.
-    pub fn add(&mut self, dictionary: &mut Dictionary, crew: &Crew) -> Result<()> {
+    pub fn add(&mut self, dictionary: &mut Dictionary, pool: &WorkerPool) -> Result<()> {
         let (start, first) = (self.tape.len, self.slots);
         self.slots += u64::from(dictionary.len());
-        dictionary.drain(crew, |key, place| self.put(key, first + u64::from(place)))?;
+        dictionary.drain(pool, |key, place| self.put(key, first + u64::from(place)))?;
         self.runs.push(start..self.tape.len);
         Ok(())
     }
@@ -37,16 +37,20 @@ impl Runs {
     }
 
     /// Shows `visit` all the keys in order, and equal ones by their slots, in as many passes as
-    /// `site.memory` calls for.
-    pub fn merge(self, site: Site<'_>, visit: impl FnMut(&[u8], u64) -> Result<()>) -> Result<()> {
-        let fan_in = (site.memory.0 as usize / (BUFFER + MAX_ID)).max(2);
+    /// `io.memory` calls for.
+    pub fn merge(
+        self,
+        io: IoContext<'_>,
+        visit: impl FnMut(&[u8], u64) -> Result<()>,
+    ) -> Result<()> {
+        let fan_in = (io.memory.0 as usize / (BUFFER + MAX_ID)).max(2);
         let (mut file, mut runs) = (self.tape.finish()?, self.runs);
         while runs.len() > fan_in {
-            let mut longer = Self::new(site)?;
+            let mut longer = Self::new(io)?;
             for group in runs.chunks(fan_in) {
                 let start = longer.tape.len;
                 merge(&file, group, |key, slot| {
-                    site.progress.advance(0).and_then(|()| longer.put(key, slot))
+                    io.progress.advance(0).and_then(|()| longer.put(key, slot))
                 })?;
                 longer.runs.push(start..longer.tape.len);
             }

@@ -6,17 +6,17 @@ use super::{
     BUFFER, IdWriter, Ids,
     key::{MAX_ID, is_formula},
 };
-use crate::{Error, File, Result, Site, Unit, entries::BATCH};
+use crate::{Error, File, IoContext, Result, Unit, entries::BATCH};
 
 /// The longest line that an id can take, with its quotes doubled and its guard.
 const MAX_LINE: u64 = 2 * MAX_ID as u64 + 8;
 
 /// Reads what [`write_ids`](crate::write_ids) wrote: a header, and then one id on each line.
-pub fn read_ids(file: &File, site: Site<'_>) -> Result<Ids> {
+pub fn read_ids(file: &File, io: IoContext<'_>) -> Result<Ids> {
     let mut text = BufReader::with_capacity(BUFFER, file.reader(0));
-    let (mut ids, mut name, mut integers) = (IdWriter::new(site)?, String::new(), true);
+    let (mut ids, mut name, mut integers) = (IdWriter::new(io)?, String::new(), true);
     let (mut record, mut id, mut unreported) = (Vec::new(), Vec::new(), 0);
-    site.progress.begin("reading ids", file.size(), Unit::Bytes);
+    io.progress.begin("reading ids", file.size(), Unit::Bytes);
     for row in 0.. {
         next_record(&mut text, &mut record).map_err(Error::io("read", file.path()))?;
         if record.is_empty() {
@@ -36,7 +36,7 @@ pub fn read_ids(file: &File, site: Site<'_>) -> Result<Ids> {
         }
         unreported += record.len() as u64;
         if row % BATCH == 0 {
-            site.progress.advance(std::mem::take(&mut unreported))?;
+            io.progress.advance(std::mem::take(&mut unreported))?;
         }
     }
     ids.finish(&name, integers)

@@ -14,7 +14,7 @@ use spmill_matrix::{Dtype, Kind, Reading, Shape};
 pub(crate) use self::location::Listing;
 pub use self::{keys::Keys, location::Location, table::nodes};
 use crate::{
-    Disk, Error, File, Listed, Result, Site, Store,
+    Disk, Error, File, IoContext, Listed, Result, Store,
     array::{Archive, Array, safetensors},
     dense::Dense,
     ids::{Ends, Naming},
@@ -42,11 +42,11 @@ pub trait Decoder: Send + Sync {
     fn sketch(&self) -> Sketch;
 
     /// Reads all of it into scratch.
-    fn decode(&self, site: Site<'_>) -> Result<Decoded>;
+    fn decode(&self, io: IoContext<'_>) -> Result<Decoded>;
 
     /// Reads all of it, only to find any damage.
-    fn check(&self, site: Site<'_>) -> Result<()> {
-        self.decode(site).map(drop)
+    fn check(&self, io: IoContext<'_>) -> Result<()> {
+        self.decode(io).map(drop)
     }
 }
 

@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use spmill_matrix::{Block, Dtype, Number, with_number};
 
 use super::{Out, buffered, each_block};
-use crate::{File, Ids, Result, Site, Unit, crew::Crew, dense::Dense, ids::is_formula};
+use crate::{
+    File, Ids, IoContext, Result, Unit, dense::Dense, ids::is_formula, worker_pool::WorkerPool,
+};
 
 /// The values that a thread formats at once. Each takes up to 8 bytes, and 25 as text.
 const SHARE: usize = 16 << 10;
@@ -16,7 +18,7 @@ pub(super) fn rows(
     name: &str,
     ids: Option<&Ids>,
     out: &mut Out,
-    site: Site<'_>,
+    io: IoContext<'_>,
 ) -> io::Result<()> {
     let width = matrix.shape().columns();
     if let Some(ids) = ids {
@@ -27,14 +29,14 @@ pub(super) fn rows(
         }
         out.write_all(b"\n")?;
     }
-    let crew = Crew::new(site.threads.min((site.memory.0 >> 21) as usize));
+    let pool = WorkerPool::new(io.threads.min((io.memory.0 >> 21) as usize));
     let mut ids = ids.map(|ids| (ids.reader(), ids.integers));
-    each_block(matrix, 0..matrix.shape().rows(), crew.threads() * SHARE, site, |block| {
-        let step = block.rows().div_ceil(crew.threads());
+    each_block(matrix, 0..matrix.shape().rows(), pool.threads() * SHARE, io, |block| {
+        let step = block.rows().div_ceil(pool.threads());
         let shares = (0..block.rows()).step_by(step);
         let shares =
             shares.map(|row| block.slice(row..block.rows().min(row + step), 0..block.width()));
-        for text in crew.map(shares, lines) {
+        for text in pool.map(shares, lines) {
             let Some((reader, integers)) = &mut ids else {
                 out.write_all(&text)?;
                 continue;
@@ -84,8 +86,8 @@ fn field(text: &[u8], is_integer: bool, out: &mut Out) -> io::Result<()> {
 }
 
 /// Writes ids to the empty file `to` as a node table of one column.
-pub fn write_ids(ids: &Ids, to: &File, site: Site<'_>) -> Result<()> {
-    site.progress.begin("saving ids", ids.count(), Unit::Rows);
+pub fn write_ids(ids: &Ids, to: &File, io: IoContext<'_>) -> Result<()> {
+    io.progress.begin("saving ids", ids.count(), Unit::Rows);
     buffered(to, |out| {
         let mut reader = ids.reader();
         field(ids.name.as_bytes(), false, out)?;
@@ -93,7 +95,7 @@ pub fn write_ids(ids: &Ids, to: &File, site: Site<'_>) -> Result<()> {
             out.write_all(b"\n")?;
             field(reader.read().map_err(io::Error::other)?, ids.integers, out)?;
             if row.is_multiple_of(SHARE as u64) {
-                site.progress.advance(SHARE as u64).map_err(io::Error::other)?;
+                io.progress.advance(SHARE as u64).map_err(io::Error::other)?;
             }
         }
         out.write_all(b"\n")

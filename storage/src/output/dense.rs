@@ -7,7 +7,7 @@ use spmill_matrix::{Dtype, Shape};
 
 use super::{buffered, csv, text};
 use crate::{
-    File, Ids, Result, Site, Unit, array::safetensors, dense::Dense, input::extension, npy,
+    File, Ids, IoContext, Result, Unit, array::safetensors, dense::Dense, input::extension, npy,
 };
 
 /// A format that dense matrices are written in.
@@ -97,17 +97,17 @@ impl DenseFormat {
         name: &str,
         ids: Option<&Ids>,
         to: &File,
-        site: Site<'_>,
+        io: IoContext<'_>,
     ) -> Result<()> {
         if self.is_table() {
-            site.progress.begin("exporting", matrix.shape().rows(), Unit::Rows);
+            io.progress.begin("exporting", matrix.shape().rows(), Unit::Rows);
         }
         match self {
             Self::Npy | Self::Safetensors | Self::Raw => Ok(()),
-            Self::MatrixMarket => buffered(to, |out| text::array(matrix, out, site)),
-            Self::Csv => buffered(to, |out| csv::rows(matrix, name, ids, out, site)),
+            Self::MatrixMarket => buffered(to, |out| text::array(matrix, out, io)),
+            Self::Csv => buffered(to, |out| csv::rows(matrix, name, ids, out, io)),
             #[cfg(feature = "parquet")]
-            Self::Parquet => buffered(to, |out| super::parquet::rows(matrix, name, ids, out, site)),
+            Self::Parquet => buffered(to, |out| super::parquet::rows(matrix, name, ids, out, io)),
         }
     }
 }

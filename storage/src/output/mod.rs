@@ -16,7 +16,7 @@ use spmill_matrix::{Block, Dtype};
 
 pub use self::{csv::write_ids, dense::DenseFormat};
 use crate::{
-    Buffer, Cursor, Error, File, Result, Site, Store, StoreWriter, Unit, dense::Dense,
+    Buffer, Cursor, Error, File, IoContext, Result, Store, StoreWriter, Unit, dense::Dense,
     input::extension,
 };
 
@@ -30,7 +30,7 @@ type Out = BufWriter<Cursor>;
 
 /// Writes `store` to the empty file `to`, in the format of its extension. Weights are written as
 /// `dtype`, by default the store's own type.
-pub fn export(store: &Store, to: &File, dtype: Option<Dtype>, site: Site<'_>) -> Result<()> {
+pub fn export(store: &Store, to: &File, dtype: Option<Dtype>, io: IoContext<'_>) -> Result<()> {
     StoreWriter::check_weights(to, dtype)?;
     let dtype = dtype.or(store.stats().weights).unwrap_or(Dtype::F32);
     let write = match &*extension(to.path()) {
@@ -40,8 +40,8 @@ pub fn export(store: &Store, to: &File, dtype: Option<Dtype>, site: Site<'_>) ->
         "csv" => text::edges,
         _ => return Err(to.invalid("a sparse matrix is exported as .npz, .mtx, .smtx or .csv")),
     };
-    site.progress.begin("exporting", store.stats().nnz, Unit::Entries);
-    buffered(to, |out| write(store, out, dtype, site))
+    io.progress.begin("exporting", store.stats().nnz, Unit::Entries);
+    buffered(to, |out| write(store, out, dtype, io))
 }
 
 /// Shows `visit` some rows of `matrix`, about so many `values` at a time, and counts them as progress.
@@ -49,7 +49,7 @@ fn each_block(
     matrix: &Dense<'_>,
     rows: Range<u64>,
     values: usize,
-    site: Site<'_>,
+    io: IoContext<'_>,
     mut visit: impl FnMut(Block<&[u8]>) -> io::Result<()>,
 ) -> io::Result<()> {
     let (width, dtype) = (matrix.shape().columns() as usize, matrix.dtype());
@@ -59,7 +59,7 @@ fn each_block(
         let height = (rows.end - first).min(step as u64);
         let mut block = Block::packed(&mut buffer[..], dtype, [height as usize, width]);
         let read = matrix.read([first, 0], &mut block);
-        read.and_then(|()| site.progress.advance(height)).map_err(io::Error::other)?;
+        read.and_then(|()| io.progress.advance(height)).map_err(io::Error::other)?;
         visit(block.view())?;
     }
     Ok(())

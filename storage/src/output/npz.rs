@@ -6,10 +6,15 @@ use rawzip::ZipArchiveWriter;
 use spmill_matrix::Dtype;
 
 use super::Out;
-use crate::{Result, Site, Store, entries::BATCH, npy::Header};
+use crate::{IoContext, Result, Store, entries::BATCH, npy::Header};
 
 /// The members are stored, not deflated, which is `save_npz(compressed=False)`.
-pub(super) fn write(store: &Store, out: &mut Out, dtype: Dtype, site: Site<'_>) -> io::Result<()> {
+pub(super) fn write(
+    store: &Store,
+    out: &mut Out,
+    dtype: Dtype,
+    io: IoContext<'_>,
+) -> io::Result<()> {
     let (stats, mut reader) = (store.stats(), store.reader());
     let narrow = stats.rows.max(stats.columns).max(stats.nnz) <= i32::MAX as u64;
     let index = if narrow { "<i4" } else { "<i8" };
@@ -34,17 +39,17 @@ pub(super) fn write(store: &Store, out: &mut Out, dtype: Dtype, site: Site<'_>) 
     member(&mut zip, "indptr", header(index, &[stats.rows + 1]), |first, len, bytes| {
         reader.offsets(first, &mut offsets[..len])?;
         put_indices(bytes, offsets[..len].iter().copied(), narrow);
-        site.progress.advance(0)
+        io.progress.advance(0)
     })?;
     member(&mut zip, "indices", header(index, &[stats.nnz]), |first, len, bytes| {
         reader.entries(first, &mut columns[..len], &mut [], dtype)?;
         put_indices(bytes, columns[..len].iter().map(|&column| column.into()), narrow);
-        site.progress.advance(half(first, len))
+        io.progress.advance(half(first, len))
     })?;
     member(&mut zip, "data", Header::new(dtype, &[stats.nnz]), |first, len, bytes| {
         bytes.resize(len * dtype.size(), 0);
         reader.entries(first, &mut columns[..len], bytes, dtype)?;
-        site.progress.advance(len as u64 - half(first, len))
+        io.progress.advance(len as u64 - half(first, len))
     })?;
     zip.finish().map(drop).map_err(zip_error)
 }

@@ -17,7 +17,7 @@ use spmill_matrix::{Block, Dtype, Number, with_number};
 
 use super::{Out, each_block};
 use crate::{
-    IdReader, Ids, Site,
+    IdReader, Ids, IoContext,
     dense::Dense,
     text::{integer, quote},
 };
@@ -34,7 +34,7 @@ pub(super) fn rows(
     name: &str,
     ids: Option<&Ids>,
     out: &mut Out,
-    site: Site<'_>,
+    io: IoContext<'_>,
 ) -> io::Result<()> {
     let (rows, width, dtype) = (matrix.shape().rows(), matrix.shape().columns(), matrix.dtype());
     let kind = ids.map(id_type).transpose()?;
@@ -56,7 +56,7 @@ pub(super) fn rows(
             column.close()?;
         }
         let mut column = group.next_column()?.expect("the values");
-        each_block(matrix, rows, BATCH, site, |block| {
+        each_block(matrix, rows, BATCH, io, |block| {
             Ok(write_lists(block, column.untyped()).map(drop)?)
         })?;
         column.close()?;

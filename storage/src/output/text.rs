@@ -8,16 +8,21 @@ use spmill_matrix::{Block, Dtype, Number, with_number};
 
 use super::Out;
 use crate::{
-    Buffer, Site, Store, Unit,
+    Buffer, IoContext, Store, Unit,
     dense::{Dense, TRANSIT},
     entries::{BATCH, Batches, Entry},
 };
 
 /// Row `target` and column `source` are an edge, as they are when the file is read.
-pub(super) fn edges(store: &Store, out: &mut Out, dtype: Dtype, site: Site<'_>) -> io::Result<()> {
+pub(super) fn edges(
+    store: &Store,
+    out: &mut Out,
+    dtype: Dtype,
+    io: IoContext<'_>,
+) -> io::Result<()> {
     let weighted = store.stats().weights.is_some();
     out.write_all(if weighted { b"source,target,weight\n" } else { b"source,target\n" })?;
-    lines(store, out, dtype, site, b',', |entry| [entry.column.into(), entry.row.into()])
+    lines(store, out, dtype, io, b',', |entry| [entry.column.into(), entry.row.into()])
 }
 
 /// Matrix Market's `coordinate` form, with every entry listed, even of a symmetric matrix.
@@ -25,13 +30,13 @@ pub(super) fn coordinates(
     store: &Store,
     out: &mut Out,
     dtype: Dtype,
-    site: Site<'_>,
+    io: IoContext<'_>,
 ) -> io::Result<()> {
     let stats = store.stats();
     let field = if stats.weights.is_some() { "real" } else { "pattern" };
     writeln!(out, "%%MatrixMarket matrix coordinate {field} general")?;
     writeln!(out, "{} {} {}", stats.rows, stats.columns, stats.nnz)?;
-    lines(store, out, dtype, site, b' ', |entry| {
+    lines(store, out, dtype, io, b' ', |entry| {
         [entry.row, entry.column].map(|at| u64::from(at) + 1)
     })
 }
@@ -41,12 +46,12 @@ fn lines(
     store: &Store,
     out: &mut Out,
     dtype: Dtype,
-    site: Site<'_>,
+    io: IoContext<'_>,
     separator: u8,
     place: impl Fn(Entry) -> [u64; 2],
 ) -> io::Result<()> {
     let weighted = store.stats().weights.is_some();
-    let (mut batches, mut digits) = (store.scan(true, site.progress), itoa::Buffer::new());
+    let (mut batches, mut digits) = (store.scan(true, io.progress), itoa::Buffer::new());
     while let Some(batch) = batches.next().map_err(io::Error::other)? {
         for &mut entry @ Entry { weight, .. } in batch {
             let [first, second] = place(entry);
@@ -64,10 +69,15 @@ fn lines(
 }
 
 /// As in the collection's own files, a space follows each offset and each column.
-pub(super) fn smtx(store: &Store, out: &mut Out, dtype: Dtype, site: Site<'_>) -> io::Result<()> {
+pub(super) fn smtx(
+    store: &Store,
+    out: &mut Out,
+    dtype: Dtype,
+    io: IoContext<'_>,
+) -> io::Result<()> {
     let (stats, mut reader, mut digits) = (store.stats(), store.reader(), itoa::Buffer::new());
     if stats.weights.is_some() {
-        site.progress.note("an .smtx file holds no values, so only the pattern is written");
+        io.progress.note("an .smtx file holds no values, so only the pattern is written");
     }
     writeln!(out, "{}, {}, {}", stats.rows, stats.columns, stats.nnz)?;
     let mut put = |out: &mut Out, number: u64| {
@@ -76,7 +86,7 @@ pub(super) fn smtx(store: &Store, out: &mut Out, dtype: Dtype, site: Site<'_>) -
     let (mut offsets, mut columns) = (vec![0; BATCH], vec![0; BATCH]);
     for first in (0..stats.rows + 1).step_by(BATCH) {
         let offsets = &mut offsets[..(stats.rows + 1 - first).min(BATCH as u64) as usize];
-        let read = reader.offsets(first, offsets).and_then(|()| site.progress.advance(0));
+        let read = reader.offsets(first, offsets).and_then(|()| io.progress.advance(0));
         read.map_err(io::Error::other)?;
         offsets.iter().try_for_each(|&offset| put(out, offset))?;
     }
@@ -84,8 +94,7 @@ pub(super) fn smtx(store: &Store, out: &mut Out, dtype: Dtype, site: Site<'_>) -
     for first in (0..stats.nnz).step_by(BATCH) {
         let columns = &mut columns[..(stats.nnz - first).min(BATCH as u64) as usize];
         let read = reader.entries(first, columns, &mut [], dtype);
-        read.and_then(|()| site.progress.advance(columns.len() as u64))
-            .map_err(io::Error::other)?;
+        read.and_then(|()| io.progress.advance(columns.len() as u64)).map_err(io::Error::other)?;
         columns.iter().try_for_each(|&column| put(out, column.into()))?;
     }
     out.write_all(b"\n")
@@ -93,12 +102,12 @@ pub(super) fn smtx(store: &Store, out: &mut Out, dtype: Dtype, site: Site<'_>) -
 
 /// Matrix Market's `array` form, which goes down each column in turn. It takes a pass over the
 /// matrix for as many columns as the memory holds.
-pub(super) fn array(matrix: &Dense<'_>, out: &mut Out, site: Site<'_>) -> io::Result<()> {
+pub(super) fn array(matrix: &Dense<'_>, out: &mut Out, io: IoContext<'_>) -> io::Result<()> {
     let (rows, columns, dtype) = (matrix.shape().rows(), matrix.shape().columns(), matrix.dtype());
     let field = if dtype.is_float() { "real" } else { "integer" };
     writeln!(out, "%%MatrixMarket matrix array {field} general\n{rows} {columns}")?;
-    site.progress.begin("exporting", rows * columns, Unit::Entries);
-    let room = (site.memory.0 - 4 * TRANSIT as u64) / dtype.size() as u64;
+    io.progress.begin("exporting", rows * columns, Unit::Entries);
+    let room = (io.memory.0 - 4 * TRANSIT as u64) / dtype.size() as u64;
     let height = rows.clamp(1, room);
     let width = (room / height).min(columns).max(1);
     let mut buffer =
@@ -118,7 +127,7 @@ pub(super) fn array(matrix: &Dense<'_>, out: &mut Out, site: Site<'_>) -> io::Re
                         }
                     }
                 });
-                site.progress.advance(shape[0] as u64).map_err(io::Error::other)?;
+                io.progress.advance(shape[0] as u64).map_err(io::Error::other)?;
             }
         }
     }

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Buckets, Parts, Record, Runs, Scratch, Sorter};
 use crate::{
-    Buffer, File, Result, Site, Unit,
-    checkpoint::{Shelf, Trail},
+    Buffer, File, IoContext, Result, Unit,
+    checkpoint::{CheckpointScope, Trail},
     dense::TRANSIT,
 };
 
@@ -63,20 +63,20 @@ impl Layout {
 }
 
 impl<'a, R: Record, T: Copy + Serialize + DeserializeOwned> KeptSorter<'a, R, T> {
-    /// Takes up what is on `site.shelf`, and says where the source is to go on: with nothing there,
+    /// Takes up what is on `io.checkpoint`, and says where the source is to go on: with nothing there,
     /// at `start`. About `expected` records are to come in all.
-    pub fn resume(site: Site<'a>, expected: u64, start: T) -> Result<(Self, T)> {
-        let runs = site.shelf.on("runs");
-        let (trail, found) = Trail::follow(site.shelf.on("marks"), |mark: Mark<T>, _| {
-            let series = runs.on(mark.layout.series);
+    pub fn resume(io: IoContext<'a>, expected: u64, start: T) -> Result<(Self, T)> {
+        let runs = io.checkpoint.child("runs");
+        let (trail, found) = Trail::follow(io.checkpoint.child("marks"), |mark: Mark<T>, _| {
+            let series = runs.child(mark.layout.series);
             // A file that was begun from this one is checked now too, and not amid another phase.
-            series.shelves().iter().try_for_each(|shelf| shelf.file(site).map(drop))?;
-            let file = series.on(mark.layout.name()).file(site)?;
+            series.children().iter().try_for_each(|checkpoint| checkpoint.file(io).map(drop))?;
+            let file = series.child(mark.layout.name()).file(io)?;
             let is_whole = file.reach(0) >= mark.layout.records * size_of::<R>() as u64;
             Ok(is_whole.then_some((mark, file)))
         })?;
         let position = found.as_ref().map_or((start, 0), |(mark, _)| mark.position);
-        let (sorter, given) = (Sorter::new(site)?, position.1);
+        let (sorter, given) = (Sorter::new(io)?, position.1);
         let mut kept = Self { sorter, trail, series: 0, expected, given, position, marked: None };
         match found {
             Some((Mark { layout, .. }, file)) if kept.suits(&layout) => kept.adopt(layout, file)?,
@@ -148,19 +148,19 @@ impl<'a, R: Record, T: Copy + Serialize + DeserializeOwned> KeptSorter<'a, R, T>
         }
         self.trail.leave(&Mark { layout, position: self.position });
         if is_new {
-            self.runs().only(self.series).only(layout.name());
+            self.runs().only_child(self.series).only_child(layout.name());
         }
         Ok(())
     }
 
-    fn runs(&self) -> Shelf {
-        self.sorter.site.shelf.on("runs")
+    fn runs(&self) -> CheckpointScope {
+        self.sorter.io.checkpoint.child("runs")
     }
 
     fn begin_series(&mut self) {
         self.series = self.trail.number();
-        self.sorter.shelf = self.runs().on(self.series);
-        self.sorter.shelf.clear();
+        self.sorter.checkpoint = self.runs().child(self.series);
+        self.sorter.checkpoint.clear();
     }
 
     /// Whether this budget can go on with such runs. Merging alone takes runs of any length.
@@ -172,8 +172,8 @@ impl<'a, R: Record, T: Copy + Serialize + DeserializeOwned> KeptSorter<'a, R, T>
 
     fn adopt(&mut self, layout: Layout, file: File) -> Result<()> {
         let Layout { series, buckets, run, records, .. } = layout;
-        (self.series, self.marked, self.sorter.shelf) =
-            (series, Some(layout), self.runs().only(series));
+        (self.series, self.marked, self.sorter.checkpoint) =
+            (series, Some(layout), self.runs().only_child(series));
         let sorter = &mut self.sorter;
         // Draining has a use for more memory than a run takes.
         let room = sorter.most.min(records as usize);
@@ -187,7 +187,7 @@ impl<'a, R: Record, T: Copy + Serialize + DeserializeOwned> KeptSorter<'a, R, T>
                 parts.recount::<R>(
                     records,
                     cast_slice_mut(&mut sorter.buffer),
-                    sorter.site.progress,
+                    sorter.io.progress,
                 )?;
                 Scratch::Parted(parts)
             }
@@ -198,7 +198,7 @@ impl<'a, R: Record, T: Copy + Serialize + DeserializeOwned> KeptSorter<'a, R, T>
     /// A part of these records is no part of the source, so no mark is left until all are in.
     fn feed_again(&mut self, file: &File, records: u64) -> Result<()> {
         self.begin_series();
-        let (progress, step) = (self.sorter.site.progress, TRANSIT / size_of::<R>());
+        let (progress, step) = (self.sorter.io.progress, TRANSIT / size_of::<R>());
         progress.begin("fitting the checkpoint to the budget", records, Unit::Entries);
         let mut piece = Vec::new();
         for at in (0..records).step_by(step) {

@@ -13,7 +13,7 @@ use super::{
     Record,
     radix::{self, Side},
 };
-use crate::{File, Result, Site, checkpoint::Shelf, crew::Crew};
+use crate::{File, IoContext, Result, checkpoint::CheckpointScope, worker_pool::WorkerPool};
 
 /// The memory holds the runs' heads, the round being gathered, and two sorted rounds.
 const PARTS: usize = 4;
@@ -35,9 +35,9 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    /// None yet, though their file on `shelf` may have some.
-    pub fn new(shelf: &Shelf, site: &Site<'_>, run: u64) -> Result<Self> {
-        Ok(Self { file: shelf.on(run).file(*site)?, run, len: 0 })
+    /// None yet, though their file on `checkpoint` may have some.
+    pub fn new(checkpoint: &CheckpointScope, io: &IoContext<'_>, run: u64) -> Result<Self> {
+        Ok(Self { file: checkpoint.child(run).file(*io)?, run, len: 0 })
     }
 
     /// Its records, and those after them that an earlier sorter wrote.
@@ -62,29 +62,31 @@ impl Runs {
         mut self,
         least: u64,
         [records, spare]: [&mut [R]; 2],
-        site: &Site<'_>,
-        crew: &Crew,
+        io: &IoContext<'_>,
+        pool: &WorkerPool,
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
-        while let Some(longer) = self.lengthened(&Shelf::NONE, [records, spare], site, crew)? {
+        while let Some(longer) =
+            self.lengthened(&CheckpointScope::NONE, [records, spare], io, pool)?
+        {
             self = longer;
         }
-        self.merge_tails(self.tails::<R>(0..self.len, least)?, [records, spare], site, crew, sink)
+        self.merge_tails(self.tails::<R>(0..self.len, least)?, [records, spare], io, pool, sink)
     }
 
-    /// Fewer and longer runs, on `shelf`, if these are too many to be merged at once.
+    /// Fewer and longer runs, on `checkpoint`, if these are too many to be merged at once.
     pub fn lengthened<R: Record>(
         &self,
-        shelf: &Shelf,
+        checkpoint: &CheckpointScope,
         [records, spare]: [&mut [R]; 2],
-        site: &Site<'_>,
-        crew: &Crew,
+        io: &IoContext<'_>,
+        pool: &WorkerPool,
     ) -> Result<Option<Self>> {
         let fan_in = fan_in(size_of_val(records) + size_of_val(spare)) as u64;
         if self.len.div_ceil(self.run) <= fan_in {
             return Ok(None);
         }
-        let mut longer = Self::new(shelf, site, self.run * fan_in)?;
+        let mut longer = Self::new(checkpoint, io, self.run * fan_in)?;
         for start in (0..self.len).step_by(longer.run as usize) {
             let end = self.len.min(start + longer.run);
             // A run that an earlier sorter began goes on from its last key.
@@ -92,9 +94,7 @@ impl Runs {
             let tails =
                 self.tails::<R>(start..end, last.map_or(Ok(0), |at| longer.key::<R>(at))?)?;
             longer.len = end - tails.iter().map(|tail| tail.end - tail.start).sum::<u64>();
-            self.merge_tails(tails, [records, spare], site, crew, &mut |batch| {
-                longer.append(batch)
-            })?;
+            self.merge_tails(tails, [records, spare], io, pool, &mut |batch| longer.append(batch))?;
         }
         Ok(Some(longer))
     }
@@ -119,8 +119,8 @@ impl Runs {
         &self,
         tails: Vec<Range<u64>>,
         [records, spare]: [&mut [R]; 2],
-        site: &Site<'_>,
-        crew: &Crew,
+        io: &IoContext<'_>,
+        pool: &WorkerPool,
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
         let runs = tails.len();
@@ -137,13 +137,13 @@ impl Runs {
         let mut len = 0;
         loop {
             let prepare = || {
-                let len = self.gather(&mut heads, batch, crew)?;
-                if radix::sort(&mut batch[..len], next, crew, site.progress)? == Side::Same {
+                let len = self.gather(&mut heads, batch, pool)?;
+                if radix::sort(&mut batch[..len], next, pool, io.progress)? == Side::Same {
                     mem::swap(&mut batch, &mut next);
                 }
                 Ok(len)
             };
-            let (taken, prepared) = crew.beside(|| sink(&sorted[..len]), prepare);
+            let (taken, prepared) = pool.beside(|| sink(&sorted[..len]), prepare);
             len = taken.and(prepared)?;
             if len == 0 {
                 return Ok(());
@@ -157,10 +157,10 @@ impl Runs {
         &self,
         heads: &mut [Head<'_, R>],
         batch: &mut [R],
-        crew: &Crew,
+        pool: &WorkerPool,
     ) -> Result<usize> {
         let low = heads.iter_mut().filter(|head| head.is_low());
-        crew.map(low, |head| head.refill(&self.file)).into_iter().collect::<Result<()>>()?;
+        pool.map(low, |head| head.refill(&self.file)).into_iter().collect::<Result<()>>()?;
         // Equal keys go in run order, so records are ordered by key and then by run.
         let limit =
             heads.iter().zip(0..).filter_map(|(head, run)| Some((head.limit()?, run))).min();

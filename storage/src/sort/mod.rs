@@ -21,9 +21,9 @@ use self::{
     radix::{Buckets, Side},
 };
 use crate::{
-    Buffer, Result, Site,
-    checkpoint::Shelf,
-    crew::{Crew, Started},
+    Buffer, IoContext, Result,
+    checkpoint::CheckpointScope,
+    worker_pool::{Started, WorkerPool},
 };
 
 /// Smaller runs than this make too few buckets, and are sorted.
@@ -46,10 +46,10 @@ pub trait Record: bytemuck::Pod + Send + Sync {
 
 /// Sorts any number of records in a fixed amount of memory. Equal keys keep their order.
 pub struct Sorter<'a, R> {
-    site: Site<'a>,
+    io: IoContext<'a>,
     /// Where its runs go. Only a [`KeptSorter`] keeps them.
-    shelf: Shelf,
-    crew: Crew,
+    checkpoint: CheckpointScope,
+    pool: WorkerPool,
     buffer: Buffer,
     /// As large as `buffer`, once it has been needed, unless it is being written.
     spare: Option<Buffer>,
@@ -70,16 +70,16 @@ enum Scratch {
 }
 
 impl<'a, R: Record> Sorter<'a, R> {
-    /// A sorter that lives in `site.memory`, which may be as little as 2 MiB, and takes only what
+    /// A sorter that lives in `io.memory`, which may be as little as 2 MiB, and takes only what
     /// it needs of that. It reports no progress, but stops if the work is cancelled.
-    pub fn new(site: Site<'a>) -> Result<Self> {
-        let crew = Crew::new(site.threads.min((site.memory.0 / 8 / THREAD_BYTES) as usize));
-        let others = crew.threads() as u64 * THREAD_BYTES + site.memory.0 / TABLE_SHARE;
-        let room = site.memory.0.saturating_sub(others);
+    pub fn new(io: IoContext<'a>) -> Result<Self> {
+        let pool = WorkerPool::new(io.threads.min((io.memory.0 / 8 / THREAD_BYTES) as usize));
+        let others = pool.threads() as u64 * THREAD_BYTES + io.memory.0 / TABLE_SHARE;
+        let room = io.memory.0.saturating_sub(others);
         Ok(Self {
-            site,
-            shelf: Shelf::NONE,
-            crew,
+            io,
+            checkpoint: CheckpointScope::NONE,
+            pool,
             buffer: Buffer::new(0)?,
             spare: None,
             writing: None,
@@ -137,14 +137,14 @@ impl<'a, R: Record> Sorter<'a, R> {
         self.spill_rest()?;
         let (mut spare, held) = (self.take_spare()?, mem::take(&mut self.held));
         let memory: [&mut [R]; 2] = [&mut self.buffer, &mut spare].map(|half| cast_slice_mut(half));
-        let (site, crew) = (&self.site, &self.crew);
+        let (io, pool) = (&self.io, &self.pool);
         self.spilled = 0;
         match self.scratch.take() {
-            Some(Scratch::Parted(parts)) => parts.drain(least, memory, site, crew, &mut sink)?,
-            Some(Scratch::Sorted(runs)) => runs.merge(least, memory, site, crew, &mut sink)?,
+            Some(Scratch::Parted(parts)) => parts.drain(least, memory, io, pool, &mut sink)?,
+            Some(Scratch::Sorted(runs)) => runs.merge(least, memory, io, pool, &mut sink)?,
             None => {
                 let [records, spare] = memory.map(|half| &mut half[..held]);
-                radix::stream(records, spare, crew, site.progress, &mut sink)?;
+                radix::stream(records, spare, pool, io.progress, &mut sink)?;
             }
         }
         self.spare = Some(spare);
@@ -193,17 +193,17 @@ impl<'a, R: Record> Sorter<'a, R> {
     fn spill(&mut self) -> Result<()> {
         let (mut spare, held) = (self.take_spare()?, mem::take(&mut self.held));
         let scratch = self.scratch.take().map_or_else(|| self.first_scratch(held), Ok)?;
-        let (site, crew) = (&self.site, &self.crew);
+        let (io, pool) = (&self.io, &self.pool);
         let [records, room]: [&mut [R]; 2] =
             [&mut self.buffer, &mut spare].map(|half| &mut cast_slice_mut(half)[..held]);
         let file = match self.scratch.insert(scratch) {
             Scratch::Parted(parts) => {
-                site.progress.advance(0)?;
-                parts.add(&parts.buckets.part(records, room, crew));
+                io.progress.advance(0)?;
+                parts.add(&parts.buckets.part(records, room, pool));
                 parts.file.clone()
             }
             Scratch::Sorted(runs) => {
-                if radix::sort(records, room, crew, site.progress)? == Side::Same {
+                if radix::sort(records, room, pool, io.progress)? == Side::Same {
                     mem::swap(&mut self.buffer, &mut spare);
                 }
                 runs.add(held);
@@ -211,7 +211,7 @@ impl<'a, R: Record> Sorter<'a, R> {
             }
         };
         let (at, len) = (self.spilled * size_of::<R>() as u64, held * size_of::<R>());
-        self.writing = Some(crew.start(move || file.write_at(at, &spare[..len]).map(|()| spare)));
+        self.writing = Some(pool.start(move || file.write_at(at, &spare[..len]).map(|()| spare)));
         self.spilled += held as u64;
         Ok(())
     }
@@ -220,15 +220,15 @@ impl<'a, R: Record> Sorter<'a, R> {
     fn first_scratch(&self, run: usize) -> Result<Scratch> {
         let (records, run): (&[R], _) = (&cast_slice(&self.buffer)[..run], run as u64);
         if size_of_val(records) < LEAST_PARTED_BYTES || records.is_sorted_by_key(R::key) {
-            return Runs::new(&self.shelf, &self.site, run).map(Scratch::Sorted);
+            return Runs::new(&self.checkpoint, &self.io, run).map(Scratch::Sorted);
         }
-        let file = self.shelf.on(Parts::NAME).file(self.site)?;
-        Ok(Scratch::Parted(Parts::new(file, run, Buckets::over(records, &self.crew))))
+        let file = self.checkpoint.child(Parts::NAME).file(self.io)?;
+        Ok(Scratch::Parted(Parts::new(file, run, Buckets::over(records, &self.pool))))
     }
 
     /// The most parted runs whose tables have room.
     fn most_tables(&self, buckets: Buckets) -> usize {
-        (self.site.memory.0 / TABLE_SHARE) as usize / 4 / (buckets.count() + 16)
+        (self.io.memory.0 / TABLE_SHARE) as usize / 4 / (buckets.count() + 16)
     }
 
     /// Turns to sorted runs where buckets cut the keys badly, or their pieces have become too many.
@@ -238,18 +238,18 @@ impl<'a, R: Record> Sorter<'a, R> {
         if !parts.is_lopsided() && parts.runs() < most {
             return Ok(());
         }
-        self.rewrite(|scratch, memory, shelf, site, crew| {
+        self.rewrite(|scratch, memory, checkpoint, io, pool| {
             let Scratch::Parted(parts) = scratch else { return Ok(None) };
-            let runs = Runs::new(shelf, site, parts.run)?;
-            parts.sorted(0..parts.buckets.count(), runs, memory, site, crew).map(Some)
+            let runs = Runs::new(checkpoint, io, parts.run)?;
+            parts.sorted(0..parts.buckets.count(), runs, memory, io, pool).map(Some)
         })
         .map(drop)
     }
 
     /// Makes one pass towards runs that can be merged at once, and says whether that was needed.
     fn lengthen(&mut self) -> Result<bool> {
-        self.rewrite(|scratch, memory, shelf, site, crew| match scratch {
-            Scratch::Sorted(runs) => runs.lengthened(shelf, memory, site, crew),
+        self.rewrite(|scratch, memory, checkpoint, io, pool| match scratch {
+            Scratch::Sorted(runs) => runs.lengthened(checkpoint, memory, io, pool),
             Scratch::Parted(_) => Ok(None),
         })
     }
@@ -257,12 +257,18 @@ impl<'a, R: Record> Sorter<'a, R> {
     /// Puts any runs that `make` gives in place of those in scratch. No record is held.
     fn rewrite(
         &mut self,
-        make: impl FnOnce(&Scratch, [&mut [R]; 2], &Shelf, &Site<'_>, &Crew) -> Result<Option<Runs>>,
+        make: impl FnOnce(
+            &Scratch,
+            [&mut [R]; 2],
+            &CheckpointScope,
+            &IoContext<'_>,
+            &WorkerPool,
+        ) -> Result<Option<Runs>>,
     ) -> Result<bool> {
         let Some(scratch) = self.scratch.take() else { return Ok(false) };
         let mut spare = self.take_spare()?;
         let memory = [&mut self.buffer, &mut spare].map(|half| cast_slice_mut(half));
-        let made = make(&scratch, memory, &self.shelf, &self.site, &self.crew)?;
+        let made = make(&scratch, memory, &self.checkpoint, &self.io, &self.pool)?;
         let is_made = made.is_some();
         (self.scratch, self.spare) = (Some(made.map_or(scratch, Scratch::Sorted)), Some(spare));
         Ok(is_made)

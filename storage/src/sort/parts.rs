@@ -10,7 +10,9 @@ use super::{
     merge::Runs,
     radix::{self, Buckets, Side},
 };
-use crate::{File, Progress, Result, Site, Unit, checkpoint::Shelf, crew::Crew};
+use crate::{
+    File, IoContext, Progress, Result, Unit, checkpoint::CheckpointScope, worker_pool::WorkerPool,
+};
 
 /// A round is large enough to read this much of each run at once, and otherwise stays in the cache.
 const READ_BYTES: usize = 256 << 10;
@@ -84,20 +86,20 @@ impl Parts {
         &self,
         least: u64,
         [records, spare]: [&mut [R]; 2],
-        site: &Site<'_>,
-        crew: &Crew,
+        io: &IoContext<'_>,
+        pool: &WorkerPool,
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
         let (count, room) = (self.totals.len(), records.len() as u64 / 2);
         let mut first = self.buckets.of(least);
         for large in (first..count).filter(|&bucket| self.totals[bucket] > room) {
-            self.rounds(first..large, [records, spare], site, crew, sink)?;
-            let runs = Runs::new(&Shelf::NONE, site, records.len() as u64)?;
-            let runs = self.sorted(large..large + 1, runs, [records, spare], site, crew)?;
-            runs.merge(least, [records, spare], site, crew, sink)?;
+            self.rounds(first..large, [records, spare], io, pool, sink)?;
+            let runs = Runs::new(&CheckpointScope::NONE, io, records.len() as u64)?;
+            let runs = self.sorted(large..large + 1, runs, [records, spare], io, pool)?;
+            runs.merge(least, [records, spare], io, pool, sink)?;
             first = large + 1;
         }
-        self.rounds(first..count, [records, spare], site, crew, sink)
+        self.rounds(first..count, [records, spare], io, pool, sink)
     }
 
     /// Fills empty `runs`, which fit `records`, with some buckets' records.
@@ -106,8 +108,8 @@ impl Parts {
         buckets: Range<usize>,
         mut runs: Runs,
         [records, spare]: [&mut [R]; 2],
-        site: &Site<'_>,
-        crew: &Crew,
+        io: &IoContext<'_>,
+        pool: &WorkerPool,
     ) -> Result<Runs> {
         let mut pieces = (0..self.runs()).map(|run| self.piece(run, &buckets));
         let (mut left, mut unread) = (self.totals[buckets.clone()].iter().sum::<u64>(), 0..0);
@@ -129,7 +131,7 @@ impl Parts {
             if is_kept {
                 runs.add(len);
             } else {
-                runs.append(match radix::sort(&mut records[..len], spare, crew, site.progress)? {
+                runs.append(match radix::sort(&mut records[..len], spare, pool, io.progress)? {
                     Side::Same => &records[..len],
                     Side::Spare => &spare[..len],
                 })?;
@@ -144,8 +146,8 @@ impl Parts {
         &self,
         mut buckets: Range<usize>,
         [records, spare]: [&mut [R]; 2],
-        site: &Site<'_>,
-        crew: &Crew,
+        io: &IoContext<'_>,
+        pool: &WorkerPool,
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
         let (mut sorted, mut next) = records.split_at_mut(records.len() / 2);
@@ -158,8 +160,8 @@ impl Parts {
                 buckets.start += 1;
             }
             let (round, into) = (first..buckets.start, &mut next[..held as usize]);
-            let (taken, prepared) = crew
-                .beside(|| sink(&sorted[..len]), || self.gather(round, into, spare, site, crew));
+            let (taken, prepared) =
+                pool.beside(|| sink(&sorted[..len]), || self.gather(round, into, spare, io, pool));
             taken.and(prepared)?;
             mem::swap(&mut sorted, &mut next);
             len = held as usize;
@@ -173,18 +175,18 @@ impl Parts {
         round: Range<usize>,
         into: &mut [R],
         spare: &mut [R],
-        site: &Site<'_>,
-        crew: &Crew,
+        io: &IoContext<'_>,
+        pool: &WorkerPool,
     ) -> Result<()> {
-        site.progress.advance(0)?;
+        io.progress.advance(0)?;
         let pieces = (0..self.runs()).map(|run| self.piece(run, &round));
         let lengths = pieces.clone().map(|piece| (piece.end - piece.start) as usize);
         let reads = pieces.zip(radix::cut(spare, lengths));
-        let read = crew.map(reads, |(piece, room)| self.read(piece.start, room).map(|()| &*room));
+        let read = pool.map(reads, |(piece, room)| self.read(piece.start, room).map(|()| &*room));
         let read = read.into_iter().collect::<Result<Vec<_>>>()?;
 
         let sizes = self.totals[round.clone()].iter().map(|&total| total as usize);
-        crew.map(round.clone().zip(radix::cut(into, sizes.clone())), |(bucket, mut room)| {
+        pool.map(round.clone().zip(radix::cut(into, sizes.clone())), |(bucket, mut room)| {
             for (records, starts) in read.iter().zip(&self.starts) {
                 let [from, to] =
                     [bucket, bucket + 1].map(|at| (starts[at] - starts[round.start]) as usize);
@@ -193,7 +195,7 @@ impl Parts {
                     .copy_from_slice(&records[from..to]);
             }
         });
-        radix::sort_each(into, spare, sizes, Side::Same, crew, site.progress)
+        radix::sort_each(into, spare, sizes, Side::Same, pool, io.progress)
     }
 
     /// Where some buckets of a run lie in the file, in records.

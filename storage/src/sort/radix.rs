@@ -9,7 +9,7 @@ use std::mem;
 use serde::{Deserialize, Serialize};
 
 use super::Record;
-use crate::{Progress, Result, crew::Crew};
+use crate::{Progress, Result, worker_pool::WorkerPool};
 
 /// The widest digit, and so the most buckets.
 const MAX_BITS: u32 = 12;
@@ -27,7 +27,7 @@ const HANDFUL: usize = 24;
 pub(super) fn sort<R: Record>(
     records: &mut [R],
     spare: &mut [R],
-    crew: &Crew,
+    pool: &WorkerPool,
     progress: &dyn Progress,
 ) -> Result<Side> {
     progress.advance(0)?;
@@ -35,33 +35,33 @@ pub(super) fn sort<R: Record>(
         return Ok(Side::Same);
     }
     let spare = &mut spare[..records.len()];
-    sort_to(records, spare, Side::Spare, crew, progress).map(|()| Side::Spare)
+    sort_to(records, spare, Side::Spare, pool, progress).map(|()| Side::Spare)
 }
 
 /// Hands `records` to `sink` in order. It takes some buckets while the next are sorted.
 pub(super) fn stream<R: Record>(
     records: &mut [R],
     spare: &mut [R],
-    crew: &Crew,
+    pool: &WorkerPool,
     progress: &dyn Progress,
     sink: &mut dyn FnMut(&[R]) -> Result<()>,
 ) -> Result<()> {
     if size_of_val(records) <= ROUND_BYTES || records.is_sorted_by_key(R::key) {
-        let side = sort(records, spare, crew, progress)?;
+        let side = sort(records, spare, pool, progress)?;
         return sink(if side == Side::Same { records } else { spare });
     }
     progress.advance(0)?;
-    let buckets = Buckets::over(records, crew);
-    let sizes = buckets.part(records, spare, crew);
+    let buckets = Buckets::over(records, pool);
+    let sizes = buckets.part(records, spare, pool);
     if buckets.is_last {
         return sink(spare);
     }
-    let step = (sizes.len() * ROUND_BYTES / size_of_val(records)).max(crew.threads());
+    let step = (sizes.len() * ROUND_BYTES / size_of_val(records)).max(pool.threads());
     let lengths = sizes.chunks(step).map(|sizes| sizes.iter().sum());
     let mut sorted: &[R] = &[];
     for (sizes, round) in sizes.chunks(step).zip(cut(spare, lengths)) {
-        let next = || sort_each(round, records, sizes.iter().copied(), Side::Same, crew, progress);
-        let (taken, prepared) = crew.beside(|| sink(sorted), next);
+        let next = || sort_each(round, records, sizes.iter().copied(), Side::Same, pool, progress);
+        let (taken, prepared) = pool.beside(|| sink(sorted), next);
         taken.and(prepared).and_then(|()| progress.advance(0))?;
         sorted = round;
     }
@@ -85,7 +85,7 @@ fn sort_to<R: Record>(
     records: &mut [R],
     spare: &mut [R],
     side: Side,
-    crew: &Crew,
+    pool: &WorkerPool,
     progress: &dyn Progress,
 ) -> Result<()> {
     if size_of_val(records) <= CACHED_BYTES {
@@ -93,10 +93,10 @@ fn sort_to<R: Record>(
         return Ok(());
     }
     progress.advance(0)?;
-    let buckets = Buckets::over(records, crew);
-    let sizes = buckets.part(records, spare, crew);
+    let buckets = Buckets::over(records, pool);
+    let sizes = buckets.part(records, spare, pool);
     if !buckets.is_last {
-        return sort_each(spare, records, sizes.into_iter(), side.other(), crew, progress);
+        return sort_each(spare, records, sizes.into_iter(), side.other(), pool, progress);
     }
     if side == Side::Same {
         records.copy_from_slice(spare);
@@ -110,11 +110,11 @@ pub(super) fn sort_each<R: Record>(
     spare: &mut [R],
     sizes: impl Iterator<Item = usize> + Clone,
     side: Side,
-    crew: &Crew,
+    pool: &WorkerPool,
     progress: &dyn Progress,
 ) -> Result<()> {
     let stretches = cut(records, sizes.clone()).zip(cut(spare, sizes));
-    crew.map(stretches, |(records, spare)| sort_to(records, spare, side, crew, progress))
+    pool.map(stretches, |(records, spare)| sort_to(records, spare, side, pool, progress))
         .into_iter()
         .collect()
 }
@@ -131,8 +131,8 @@ pub(super) struct Buckets {
 
 impl Buckets {
     /// Those that part `records`, which are more than fit the cache, into pieces that do.
-    pub fn over<R: Record>(records: &[R], crew: &Crew) -> Self {
-        let spreads = crew.map(shares(records, crew), |part| Spread::of(part, records[0].key()));
+    pub fn over<R: Record>(records: &[R], pool: &WorkerPool) -> Self {
+        let spreads = pool.map(shares(records, pool), |part| Spread::of(part, records[0].key()));
         let Spread { least, most, varying } =
             spreads.into_iter().reduce(Spread::join).expect("records");
         let lowest = varying.trailing_zeros().min(u64::BITS - 1);
@@ -152,13 +152,13 @@ impl Buckets {
     }
 
     /// Moves records to their buckets in `to`, keeping their order, and returns the buckets' sizes.
-    pub fn part<R: Record>(self, records: &[R], to: &mut [R], crew: &Crew) -> Vec<usize> {
-        part(shares(records, crew), to, self.count(), crew, move |record| self.of(record.key()))
+    pub fn part<R: Record>(self, records: &[R], to: &mut [R], pool: &WorkerPool) -> Vec<usize> {
+        part(shares(records, pool), to, self.count(), pool, move |record| self.of(record.key()))
     }
 }
 
-fn shares<'a, R>(records: &'a [R], crew: &Crew) -> std::slice::Chunks<'a, R> {
-    records.chunks(records.len().div_ceil(crew.threads()).max(SHARE))
+fn shares<'a, R>(records: &'a [R], pool: &WorkerPool) -> std::slice::Chunks<'a, R> {
+    records.chunks(records.len().div_ceil(pool.threads()).max(SHARE))
 }
 
 /// What some keys have in common.
@@ -187,10 +187,10 @@ fn part<'a, R: Record>(
     shares: impl Iterator<Item = &'a [R]> + Clone,
     mut to: &mut [R],
     buckets: usize,
-    crew: &Crew,
+    pool: &WorkerPool,
     bucket_of: impl Fn(&R) -> usize + Copy + Sync,
 ) -> Vec<usize> {
-    let counts = crew.map(shares.clone(), move |share| {
+    let counts = pool.map(shares.clone(), move |share| {
         let mut counts = vec![0u32; buckets];
         share.iter().for_each(|record| counts[bucket_of(record)] += 1);
         counts
@@ -204,7 +204,7 @@ fn part<'a, R: Record>(
             *size += count;
         }
     }
-    crew.map(shares.zip(cursors), move |(share, mut cursors)| {
+    pool.map(shares.zip(cursors), move |(share, mut cursors)| {
         for record in share {
             *cursors[bucket_of(record)].next().expect("counted") = *record;
         }

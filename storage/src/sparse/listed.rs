@@ -9,7 +9,7 @@ use spmill_matrix::{Codec, Dtype, Reading, SparseStats};
 
 use super::{Source, import_source, recipe::Recipe};
 use crate::{
-    Error, File, Ids, Result, Site, Store, StoreWriter,
+    Error, File, Ids, IoContext, Result, Store, StoreWriter,
     ids::{Naming, Numbered},
 };
 
@@ -73,10 +73,10 @@ impl Listed {
     }
 
     /// The same edges once their ids have numbers, if they have none yet. That settles their size.
-    pub fn numbered(&self, site: Site<'_>) -> Result<Option<Self>> {
+    pub fn numbered(&self, io: IoContext<'_>) -> Result<Option<Self>> {
         let Some(naming) = &self.naming else { return Ok(None) };
         let (edges, Self { name, format, bytes, reading, .. }) =
-            (Arc::new(naming.number(site)?), self);
+            (Arc::new(naming.number(io)?), self);
         let listed = Self::shared(edges.clone(), None, name, format, *bytes, *reading)?;
         Ok(Some(Self { numbered: Some(edges), notes: self.notes.clone(), ..listed }))
     }
@@ -124,16 +124,18 @@ impl Listed {
         to: File,
         codec: Codec,
         dtype: Option<Dtype>,
-        site: Site<'_>,
+        io: IoContext<'_>,
     ) -> Result<Store> {
         StoreWriter::check_weights(&to, dtype)?;
-        if let Some(numbered) = self.numbered(Site { shelf: &site.shelf.on("ids"), ..site })? {
-            return numbered.import(nodes, to, codec, dtype, site);
+        if let Some(numbered) =
+            self.numbered(IoContext { checkpoint: &io.checkpoint.child("ids"), ..io })?
+        {
+            return numbered.import(nodes, to, codec, dtype, io);
         }
         for note in &self.notes {
-            site.progress.note(&format!("{}: {note}", self.name.display()));
+            io.progress.note(&format!("{}: {note}", self.name.display()));
         }
         let reading = Reading { nodes: nodes.or(self.reading.nodes), ..self.reading };
-        import_source(&*self.source, &self.name, &reading, to, codec, dtype, site)
+        import_source(&*self.source, &self.name, &reading, to, codec, dtype, io)
     }
 }

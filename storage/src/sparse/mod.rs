@@ -28,7 +28,7 @@ pub(crate) use self::{
 };
 pub use self::{import::transpose, listed::Listed, zeros::sparsify};
 use crate::{
-    Result, Site, Store, Unit,
+    IoContext, Result, Store, Unit,
     entries::{Batches, Place},
 };
 
@@ -36,8 +36,8 @@ use crate::{
 pub(crate) trait Source: Send + Sync {
     fn outline(&self) -> Outline;
 
-    /// Begins a pass and its phase of progress, inside `site.memory`, which is at least 2 MiB.
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>>;
+    /// Begins a pass and its phase of progress, inside `io.memory`, which is at least 2 MiB.
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>>;
 
     /// The memory that a pass needs, if that is more than usual. It gets up to half of the budget.
     fn appetite(&self) -> Bytes {
@@ -135,9 +135,9 @@ impl Source for Store {
         }
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
-        site.progress.begin("reading the store", self.stats().nnz, Unit::Entries);
-        site.progress.advance(wanted.from.at)?;
-        Ok(Box::new(self.scan_from(wanted.from.at, wanted.weighted, site.progress)))
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
+        io.progress.begin("reading the store", self.stats().nnz, Unit::Entries);
+        io.progress.advance(wanted.from.at)?;
+        Ok(Box::new(self.scan_from(wanted.from.at, wanted.weighted, io.progress)))
     }
 }

@@ -4,7 +4,7 @@ use spmill_matrix::{Dtype, Duplicates, MAX_AXIS};
 
 use super::{Outline, Source, Wanted, Weights, pairs::first_outside};
 use crate::{
-    Error, Progress, Result, Site, Unit, Unwatched,
+    Error, IoContext, NoProgress, Progress, Result, Unit,
     array::{Archive, Array, Values},
     entries::{BATCH, Batches, Compressed, Entry, Expanded, Place},
 };
@@ -65,7 +65,7 @@ impl Npz {
         }
         let vector = axes.count() == 1;
         let given = &mut shape[..if vector { 1 } else { 2 }];
-        integers(axes, given.len() as u64)?.values(0, &Unwatched)?.integers(given)?;
+        integers(axes, given.len() as u64)?.values(0, &NoProgress)?.integers(given)?;
         if shape[0].max(shape[1]) > MAX_AXIS {
             let [rows, columns] = shape.map(|axis| axis as i64);
             return Err(file.invalid(format!(
@@ -109,17 +109,17 @@ impl Npz {
         Ok(Self { layout, data, outline })
     }
 
-    fn indices(&self, array: &Array, axis: usize, done: u64, site: Site<'_>) -> Result<Indices> {
-        let (values, shape) = (array.values(done, site.progress)?, self.outline.shape);
+    fn indices(&self, array: &Array, axis: usize, done: u64, io: IoContext<'_>) -> Result<Indices> {
+        let (values, shape) = (array.values(done, io.progress)?, self.outline.shape);
         Ok(Indices { values, shape, axis, done, stride: 1, wide: Vec::new() })
     }
 
     /// The positions along one `axis` in stacked coordinates.
-    fn layer(&self, array: &Array, axis: usize, done: u64, site: Site<'_>) -> Result<Indices> {
+    fn layer(&self, array: &Array, axis: usize, done: u64, io: IoContext<'_>) -> Result<Indices> {
         let Outline { shape, nnz, .. } = self.outline;
         let (first, stride) =
             if array.fortran_order { (2 * done, 2) } else { (axis as u64 * nnz + done, 1) };
-        let values = array.values(first, site.progress)?;
+        let values = array.values(first, io.progress)?;
         Ok(Indices { values, shape, axis, done, stride, wide: Vec::new() })
     }
 }
@@ -146,7 +146,7 @@ fn stacked(coords: Array, nnz: u64) -> Result<Array> {
 
 fn check_zero_fill(fill: &Array) -> Result<()> {
     let mut value = [0.0];
-    fill.values(0, &Unwatched)?.reals(&mut value)?;
+    fill.values(0, &NoProgress)?.reals(&mut value)?;
     match value {
         [0.0] => Ok(()),
         [other] => Err(fill.invalid(format!(
@@ -164,12 +164,12 @@ impl Source for Npz {
         self.outline
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
-        let (Outline { shape, nnz, .. }, progress) = (self.outline, site.progress);
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
+        let (Outline { shape, nnz, .. }, progress) = (self.outline, io.progress);
         progress.begin("reading the matrix", nnz, Unit::Entries);
         let done = wanted.from.at;
         let data = wanted.weighted.then(|| self.data.values(done, progress)).transpose()?;
-        let open = |array, axis| self.indices(array, axis, done, site);
+        let open = |array, axis| self.indices(array, axis, done, io);
         progress.advance(done)?;
         Ok(match &self.layout {
             Layout::Compressed { major, indptr, indices } => {
@@ -187,7 +187,7 @@ impl Source for Npz {
                 Box::new(Coordinates::new(open(rows, 0)?, columns, data, nnz - done, progress))
             }
             Layout::Stacked(coords) => {
-                let layer = |axis| self.layer(coords, axis, done, site);
+                let layer = |axis| self.layer(coords, axis, done, io);
                 Box::new(Coordinates::new(layer(0)?, Some(layer(1)?), data, nnz - done, progress))
             }
         })

@@ -10,7 +10,7 @@ use spmill_matrix::{Bytes, MAX_AXIS, Reading};
 
 use super::{Outline, Pairs, Source, Wanted, edges::Edges};
 use crate::{
-    Disk, Error, Result, Site, Unwatched,
+    Disk, Error, IoContext, NoProgress, Result,
     array::{Archive, Array},
     entries::{Batches, Entry, Place},
     input::Keys,
@@ -148,7 +148,7 @@ impl List {
     fn read(&self) -> Result<Next<u64>> {
         Ok(match self {
             Self::Text(file) => {
-                let mut text = Text::open(file, &[], &Unwatched)?;
+                let mut text = Text::open(file, &[], &NoProgress)?;
                 Box::new(move || {
                     let Some(line) = text.peek_past(is_void)? else { return Ok(None) };
                     let count = integer(line.trim_ascii()).and_then(|count| count.try_into().ok());
@@ -163,7 +163,7 @@ impl List {
             }
             Self::Array(array) => {
                 let (mut values, mut left, mut one) =
-                    (array.values(0, &Unwatched)?, 0..array.count(), [0]);
+                    (array.values(0, &NoProgress)?, 0..array.count(), [0]);
                 Box::new(move || {
                     left.next().map(|_| values.integers(&mut one).map(|()| one[0])).transpose()
                 })
@@ -179,8 +179,8 @@ impl Source for Ogb {
         Outline { shape_known: true, shape: [nodes; 2], nnz, ..self.edges.outline() }
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
-        let (edges, mut graphs) = (self.edges.read(wanted, site)?, self.graphs()?);
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
+        let (edges, mut graphs) = (self.edges.read(wanted, io)?, self.graphs()?);
         let (done, mut open) = (wanted.from.count, Open::default());
         while open.end < done
             && let Some(sizes) = graphs()?

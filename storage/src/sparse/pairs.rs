@@ -4,7 +4,7 @@ use spmill_matrix::{Duplicates, MAX_AXIS};
 
 use super::{Outline, Source, Wanted, Weights, edges::past_the_nodes};
 use crate::{
-    Error, Progress, Result, Site, Unit, Unwatched,
+    Error, IoContext, NoProgress, Progress, Result, Unit,
     array::{Array, Values},
     entries::{BATCH, Batches, Entry, Place},
 };
@@ -32,7 +32,7 @@ impl Pairs {
             )));
         }
         let mut first = vec![0; array.count().min(BATCH as u64) as usize];
-        array.values(0, &Unwatched)?.integers(&mut first)?;
+        array.values(0, &NoProgress)?.integers(&mut first)?;
         let nodes = first.iter().filter(|&&id| id < MAX_AXIS).max().map_or(0, |id| id + 1);
         Ok(Self { by_rows: array.axes[0] == 2, array, nodes })
     }
@@ -128,9 +128,9 @@ impl Source for Pairs {
         }
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
         let ([rows, columns], done) = (wanted.bounds, wanted.from.at);
-        let ids = self.ids(done, site.progress)?;
+        let ids = self.ids(done, io.progress)?;
         Ok(Box::new(Checked { pairs: self, ids, bounds: [columns, rows], done, batch: vec![] }))
     }
 }

@@ -8,7 +8,7 @@ use spmill_matrix::{Duplicates, MAX_AXIS};
 
 use super::{Outline, Source, Wanted, Weights};
 use crate::{
-    Cursor, Error, File, Result, Site, Unit,
+    Cursor, Error, File, IoContext, Result, Unit,
     entries::{BATCH, Batches, Compressed, Expanded},
     text::quote,
 };
@@ -54,9 +54,9 @@ impl Source for Smtx {
         }
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
         let Self { file, shape: [rows, width], nnz } = self;
-        site.progress.begin("reading the matrix", *nnz, Unit::Entries);
+        io.progress.begin("reading the matrix", *nnz, Unit::Entries);
         let mut lines = Lines {
             offsets: Line::new(file, 2, rows + 1)?,
             columns: Line::new(file, 3, *nnz)?,
@@ -66,10 +66,10 @@ impl Source for Smtx {
         for first in (0..done).step_by(BATCH) {
             let len = (done - first).min(BATCH as u64);
             (0..len).try_for_each(|_| lines.columns.next().map(drop))?;
-            site.progress.advance(0)?;
+            io.progress.advance(0)?;
         }
-        site.progress.advance(done)?;
-        Ok(Box::new(Expanded::new(lines, [*rows, *nnz], done, site.progress)))
+        io.progress.advance(done)?;
+        Ok(Box::new(Expanded::new(lines, [*rows, *nnz], done, io.progress)))
     }
 }
 

@@ -6,7 +6,7 @@ use spmill_matrix::{Block, Codec, Dtype, Duplicates, Reading, Shape, Split};
 
 use super::{Listed, Outline, Source, Wanted, Weights, import_source};
 use crate::{
-    Buffer, File, Progress, Result, Site, Store, Unit,
+    Buffer, File, IoContext, Progress, Result, Store, Unit,
     array::to_reals,
     dense::Dense,
     entries::{BATCH, Batches, Entry, Place},
@@ -19,10 +19,10 @@ pub fn sparsify(
     to: File,
     codec: Codec,
     dtype: Option<Dtype>,
-    site: Site<'_>,
+    io: IoContext<'_>,
 ) -> Result<Store> {
     let source = NonZeros::Ready(matrix.clone());
-    import_source(&source, to.path(), &Reading::default(), to.clone(), codec, dtype, site)
+    import_source(&source, to.path(), &Reading::default(), to.clone(), codec, dtype, io)
 }
 
 /// The values that are not zero, of a matrix that is not a batch. A vector is a column.
@@ -49,20 +49,20 @@ impl Source for NonZeros<'_> {
         }
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
         let matrix = match self {
             Self::Ready(matrix) => matrix,
             Self::Encoded(_, decoded) if let Some(matrix) = decoded.get() => matrix,
             Self::Encoded(decoder, decoded) => {
-                decoder.decode(site).map(|made| decoded.get_or_init(|| made.matrix))?
+                decoder.decode(io).map(|made| decoded.get_or_init(|| made.matrix))?
             }
         };
-        site.progress.begin("dropping the zeros", matrix.shape().count(), Unit::Entries);
-        site.progress.advance(wanted.from.at)?;
+        io.progress.begin("dropping the zeros", matrix.shape().count(), Unit::Entries);
+        io.progress.advance(wanted.from.at)?;
         Ok(Box::new(Scan {
             matrix,
             weighted: wanted.weighted,
-            progress: site.progress,
+            progress: io.progress,
             done: wanted.from.at,
             bytes: Buffer::new(BATCH * matrix.dtype().size())?,
             values: vec![0.0; BATCH],
@@ -130,13 +130,13 @@ impl Decoder for Filled {
         Sketch { format, shape: self.shape.clone(), dtype, nominal: dtype, exact: true, bytes }
     }
 
-    fn decode(&self, site: Site<'_>) -> Result<Decoded> {
+    fn decode(&self, io: IoContext<'_>) -> Result<Decoded> {
         let Sketch { shape, dtype, .. } = self.sketch();
-        let import = |to, site: Site<'_>| self.listed.import(None, to, Codec::Raw, None, site);
-        let shelf = site.shelf.on("sparse");
-        let store = Store::once(&shelf, shelf.file(site)?, site, import)?;
-        site.progress.begin("writing out the zeros", store.stats().nnz, Unit::Entries);
-        let (to, mut batches) = (site.scratch_file()?, store.scan(true, site.progress));
+        let import = |to, io: IoContext<'_>| self.listed.import(None, to, Codec::Raw, None, io);
+        let checkpoint = io.checkpoint.child("sparse");
+        let store = Store::once(&checkpoint, checkpoint.file(io)?, io, import)?;
+        io.progress.begin("writing out the zeros", store.stats().nnz, Unit::Entries);
+        let (to, mut batches) = (io.scratch_file()?, store.scan(true, io.progress));
         let (mut first, mut window) = (0, vec![0.0; BATCH]);
         // Windows with no entries are never written, and stay holes in the file.
         let write = |first: u64, window: &[f64]| {

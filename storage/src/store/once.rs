@@ -3,39 +3,39 @@
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Store;
-use crate::{Error, File, Result, Site, checkpoint::Shelf};
+use crate::{Error, File, IoContext, Result, checkpoint::CheckpointScope};
 
 impl Store {
-    /// The store in the `file` of `shelf`, which `make` writes unless an earlier run has. It may keep
+    /// The store in the `file` of `checkpoint`, which `make` writes unless an earlier run has. It may keep
     /// its own work on the shelf that it is given.
     pub fn once<E: From<Error>>(
-        shelf: &Shelf,
+        checkpoint: &CheckpointScope,
         file: File,
-        site: Site<'_>,
-        make: impl FnOnce(File, Site<'_>) -> std::result::Result<Self, E>,
+        io: IoContext<'_>,
+        make: impl FnOnce(File, IoContext<'_>) -> std::result::Result<Self, E>,
     ) -> std::result::Result<Self, E> {
-        let work = shelf.on("work");
-        let store = match shelf.noted() == Some((file.reach(0), ())) {
+        let work = checkpoint.child("work");
+        let store = match checkpoint.state() == Some((file.reach(0), ())) {
             true => Self::open(file)?,
-            false => make(file, Site { shelf: &work, ..site })?,
+            false => make(file, IoContext { checkpoint: &work, ..io })?,
         };
-        store.remember(shelf, ());
+        store.remember(checkpoint, ());
         work.clear();
         Ok(store)
     }
 
-    /// Writes down that it is complete in the file of `shelf`, and some `facts` about it.
-    pub(crate) fn remember(&self, shelf: &Shelf, facts: impl Serialize) {
-        shelf.note(&(self.file().size(), facts));
+    /// Writes down that it is complete in the file of `checkpoint`, and some `facts` about it.
+    pub(crate) fn remember(&self, checkpoint: &CheckpointScope, facts: impl Serialize) {
+        checkpoint.set_state(&(self.file().size(), facts));
     }
 
-    /// The one that was remembered on `shelf`, if all of it is still there.
+    /// The one that was remembered on `checkpoint`, if all of it is still there.
     pub(crate) fn recall<T: DeserializeOwned>(
-        shelf: &Shelf,
-        site: Site<'_>,
+        checkpoint: &CheckpointScope,
+        io: IoContext<'_>,
     ) -> Result<Option<(Self, T)>> {
-        let Some((size, facts)) = shelf.noted::<(u64, T)>() else { return Ok(None) };
-        let file = shelf.file(site)?;
+        let Some((size, facts)) = checkpoint.state::<(u64, T)>() else { return Ok(None) };
+        let file = checkpoint.file(io)?;
         (file.reach(0) == size).then(|| Ok((Self::open(file)?, facts))).transpose()
     }
 }

@@ -28,7 +28,7 @@ pub(crate) use self::{
     values::Values,
 };
 use crate::{
-    Disk, Error, File, Result, Site, Unit,
+    Disk, Error, File, IoContext, Result, Unit,
     entries::Place,
     text::{Batch, Expected, Packing, Sample, quote},
 };
@@ -192,7 +192,7 @@ impl Table {
         chosen: &[usize],
         rows: R,
         from: Place,
-        site: Site<'a>,
+        io: IoContext<'a>,
     ) -> Result<Chain<'a, R>> {
         if let Some(&list) = chosen.iter().find(|&&at| chosen.len() > 1 && self.is_list(at)) {
             let problem = format!("column {} holds lists; name another", self.label(list));
@@ -200,17 +200,17 @@ impl Table {
         }
         self.require_readable(chosen)?;
         match self.form {
-            Form::Text(..) => site.progress.begin(phase, self.bytes, Unit::Bytes),
-            Form::Parquet(_) => site.progress.begin(phase, self.rows, Unit::Rows),
+            Form::Text(..) => io.progress.begin(phase, self.bytes, Unit::Bytes),
+            Form::Parquet(_) => io.progress.begin(phase, self.rows, Unit::Rows),
         }
         for part in &self.parts.files[..from.part] {
-            site.progress.advance(match self.form {
+            io.progress.advance(match self.form {
                 Form::Text(..) => part.open()?.size(),
                 Form::Parquet(_) => parquet::Footer::read(part.open()?)?.rows(),
             })?;
         }
         let (chosen, rows) = (chosen.into(), Arc::new(rows));
-        Ok(Chain { table: self, from, chosen, rows, site, part: None })
+        Ok(Chain { table: self, from, chosen, rows, io, part: None })
     }
 
     fn require_readable(&self, chosen: &[usize]) -> Result<()> {
@@ -237,7 +237,7 @@ pub(crate) struct Chain<'a, R: Rows> {
     from: Place,
     chosen: Vec<usize>,
     rows: Arc<R>,
-    site: Site<'a>,
+    io: IoContext<'a>,
     part: Option<Box<dyn Scan<R::Batch> + 'a>>,
 }
 
@@ -248,14 +248,14 @@ impl<'a, R: Rows + 'a> Chain<'a, R> {
             if self.part.take().is_some() {
                 self.from = Place { part: self.from.part + 1, ..Place::default() };
             }
-            let Self { from, site, .. } = *self;
+            let Self { from, io, .. } = *self;
             let Some(part) = self.table.parts.files.get(from.part) else { return Ok(None) };
             let (rows, stored) = WithKeys::new(self.table, part, &self.chosen, self.rows.clone());
             let (file, headings) = (part.open()?, &self.table.headings);
             self.part = Some(match &self.table.form {
-                Form::Text(sample, _) => text::scan(&file, sample, &stored, rows, from, site)?,
+                Form::Text(sample, _) => text::scan(&file, sample, &stored, rows, from, io)?,
                 Form::Parquet(_) => {
-                    parquet::Footer::read(file)?.scan(headings, &stored, rows, from.at, site)?
+                    parquet::Footer::read(file)?.scan(headings, &stored, rows, from.at, io)?
                 }
             });
         }

@@ -2,7 +2,7 @@
 
 use super::{Heading, Origin, SHOWN, Table};
 use crate::{
-    Site,
+    IoContext,
     text::{Sample, quote},
 };
 
@@ -52,9 +52,9 @@ impl Table {
         (!shown.is_empty()).then(|| shown.join(", ") + more)
     }
 
-    pub fn tell(&self, notes: &[String], site: Site<'_>) {
+    pub fn tell(&self, notes: &[String], io: IoContext<'_>) {
         for note in notes {
-            site.progress.note(&format!("{}: {note}", self.name.display()));
+            io.progress.note(&format!("{}: {note}", self.name.display()));
         }
     }
 }

@@ -9,7 +9,7 @@ use spmill_matrix::Bytes;
 
 use super::{Cell, Heading, Part, Rows, Scan};
 use crate::{
-    File, Progress, Result, Site, Unwatched,
+    File, IoContext, NoProgress, Progress, Result,
     entries::Place,
     text::{
         Dialect, Expected, Fault, Marked, Packing, Parser, Parsing, RowPattern, Sample, Separator,
@@ -20,7 +20,7 @@ use crate::{
 /// Samples the first part that has rows. Spark leaves some parts empty, or with only the header.
 pub(super) fn sample(parts: &[Part], expected: &Expected<'_>) -> Result<(Sample, Packing)> {
     let first_line = |part: &Part| -> Result<Option<Vec<u8>>> {
-        let mut text = Text::open(&part.open()?, &Separator::ALL, &Unwatched)?;
+        let mut text = Text::open(&part.open()?, &Separator::ALL, &NoProgress)?;
         Ok(text.peek_past(is_void)?.map(Vec::from))
     };
     let (mut starts, mut best) = (Vec::new(), None::<(Sample, Packing)>);
@@ -66,11 +66,11 @@ pub(super) fn scan<'a, R: Rows + 'a>(
     chosen: &[usize],
     rows: Arc<R>,
     from: Place,
-    site: Site<'a>,
+    io: IoContext<'a>,
 ) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
     let (dialect, width) = (sample.dialect, sample.width);
-    let site = Site { memory: Packing::of(file)?.leaves(site.memory, file).map(Bytes)?, ..site };
-    let mut text = Text::open_at(file, from, &[dialect.separator], site.progress)?;
+    let io = IoContext { memory: Packing::of(file)?.leaves(io.memory, file).map(Bytes)?, ..io };
+    let mut text = Text::open_at(file, from, &[dialect.separator], io.progress)?;
     let skipped = Arc::new(Skipped::default());
     if from.at == 0 {
         pass_preamble(&mut text, sample, &skipped)?;
@@ -79,8 +79,8 @@ pub(super) fn scan<'a, R: Rows + 'a>(
     let listed = listed.map(|size| (size.edges, text.line() - 1));
     let (pattern, chosen) = (sample.pattern.clone(), chosen.into());
     let fields = Fields { dialect, pattern, width, chosen, rows, skipped: skipped.clone() };
-    let parsing = Parsing::new(text, fields, site)?;
-    Ok(Box::new(Pass { parsing, file: file.clone(), progress: site.progress, skipped, listed }))
+    let parsing = Parsing::new(text, fields, io)?;
+    Ok(Box::new(Pass { parsing, file: file.clone(), progress: io.progress, skipped, listed }))
 }
 
 /// Passes the comments and the blank lines before the next line of the table, which stays unread.

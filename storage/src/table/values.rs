@@ -9,7 +9,7 @@ use spmill_matrix::{Block, Dtype, Number, Role, Shape, Split, with_number};
 
 use super::{Cell, Form, Origin, Rows, Table, heading::Content, parquet, partition::WithKeys};
 use crate::{
-    Result, Site, Unit,
+    IoContext, Result, Unit,
     checkpoint::Trail,
     dense::Dense,
     entries::Place,
@@ -107,16 +107,17 @@ impl Values {
     }
 
     /// Writes all the columns at once, in C order. A failure gives the type that is needed.
-    fn by_rows(&self, dtype: Dtype, site: Site<'_>) -> Result<Attempt> {
-        let (to, row_bytes) = (site.shelf.file(site)?, self.width * dtype.size() as u64);
+    fn by_rows(&self, dtype: Dtype, io: IoContext<'_>) -> Result<Attempt> {
+        let (to, row_bytes) = (io.checkpoint.file(io)?, self.width * dtype.size() as u64);
         // A mark has the rows that are written, and where any others start.
-        let (mut trail, mark) = Trail::follow(site.shelf.on("marks"), |mark: (u64, _), _| {
-            Ok((mark.0 * row_bytes <= to.reach(0)).then_some(mark))
-        })?;
+        let (mut trail, mark) =
+            Trail::follow(io.checkpoint.child("marks"), |mark: (u64, _), _| {
+                Ok((mark.0 * row_bytes <= to.reach(0)).then_some(mark))
+            })?;
         let (mut rows, from) = mark.unwrap_or((0, Some(Place::default())));
         if let Some(from) = from {
             let reader = self.reader(&self.chosen, dtype);
-            let mut scan = self.table.scan("reading values", &self.chosen, reader, from, site)?;
+            let mut scan = self.table.scan("reading values", &self.chosen, reader, from, io)?;
             while let Some(batch) = scan.next()? {
                 if let Some(needed) = batch.needs {
                     return Ok(Err(needed));
@@ -133,13 +134,13 @@ impl Values {
     }
 
     /// Writes each row group a column at a time, in Fortran order, so that only one's pages are resident.
-    fn by_columns(&self, dtype: Dtype, site: Site<'_>) -> Result<Attempt> {
+    fn by_columns(&self, dtype: Dtype, io: IoContext<'_>) -> Result<Attempt> {
         let (table, panels) = (&self.table, Split::even(self.width, self.width));
         // Lists are written in pieces too small to keep count of.
         let has_lists = self.chosen.iter().any(|&column| table.is_list(column));
-        let to = if has_lists { site.scratch_file()? } else { site.shelf.file(site)? };
+        let to = if has_lists { io.scratch_file()? } else { io.checkpoint.file(io)? };
         let matrix = Dense::scratch(to.clone(), self.shape(table.rows)?, dtype, panels);
-        site.progress.begin("reading values", table.rows * self.chosen.len() as u64, Unit::Rows);
+        io.progress.begin("reading values", table.rows * self.chosen.len() as u64, Unit::Rows);
         let mut top = 0;
         for part in table.parts.files.iter() {
             for group in parquet::Footer::read(part.open()?)?.by_group() {
@@ -149,7 +150,7 @@ impl Values {
                     let (reader, stored) = WithKeys::new(table, part, &[column], reader);
                     let at = (left * table.rows + top) * dtype.size() as u64;
                     let written = (to.reach(at) - at) / dtype.size() as u64;
-                    let mut scan = group.scan(&table.headings, &stored, reader, written, site)?;
+                    let mut scan = group.scan(&table.headings, &stored, reader, written, io)?;
                     let (mut row, width) = (top + scan.place().at, table.headings[column].width);
                     while scan.advance()? {
                         let batch = scan.batch();
@@ -183,18 +184,22 @@ impl Decoder for Values {
         Sketch { format, shape, dtype, nominal, exact: *exact, bytes: *bytes }
     }
 
-    fn decode(&self, site: Site<'_>) -> Result<Decoded> {
-        self.table.tell(&self.notes, site);
+    fn decode(&self, io: IoContext<'_>) -> Result<Decoded> {
+        self.table.tell(&self.notes, io);
         let apart = self.table.sample().is_none() && self.chosen.len() > 1;
         let read = if apart { Self::by_columns } else { Self::by_rows };
-        let needed = site.shelf.noted::<String>().and_then(|name| name.parse().ok());
+        let needed = io.checkpoint.state::<String>().and_then(|name| name.parse().ok());
         let mut dtype = needed.unwrap_or(self.dtype);
         loop {
-            match read(self, dtype, Site { shelf: &site.shelf.only(dtype), ..site })? {
+            match read(
+                self,
+                dtype,
+                IoContext { checkpoint: &io.checkpoint.only_child(dtype), ..io },
+            )? {
                 Ok(matrix) => return Ok(Decoded { matrix, nominal: self.nominal(dtype) }),
                 Err(needed) => dtype = needed,
             }
-            site.shelf.note(&dtype.to_string());
+            io.checkpoint.set_state(&dtype.to_string());
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Heading, Part, Rows, Scan};
-use crate::{File, Result, Site};
+use crate::{File, IoContext, Result};
 
 pub(super) enum Extent {}
 pub(super) enum Footer {}
@@ -49,7 +49,7 @@ impl Footer {
         _: &[usize],
         _: Arc<R>,
         _: u64,
-        _: Site<'a>,
+        _: IoContext<'a>,
     ) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
         match *self {}
     }

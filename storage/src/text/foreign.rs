@@ -5,7 +5,7 @@ use super::{
     number::{Number, integer},
     stream::Stream,
 };
-use crate::{File, Result, Unwatched, input::extension};
+use crate::{File, NoProgress, Result, input::extension};
 
 /// The bytes of a file that are looked at, once it is unpacked.
 const START: usize = 32 << 10;
@@ -22,7 +22,7 @@ const UNPACK: &str = "unpack it, and name the file inside";
 /// let through where the user has said by position which fields to read.
 pub(super) fn refuse(file: &File, expected: &Expected<'_>) -> Result<()> {
     let mut start = vec![0; START];
-    let len = Stream::open(file, 0, &Unwatched)?.fill(&mut start)?;
+    let len = Stream::open(file, 0, &NoProgress)?.fill(&mut start)?;
     let text = String::from_utf8_lossy(&start[..len]);
     let (complete, mut lines) = (len < START, text.lines().map(str::trim).collect::<Vec<_>>());
     if !complete && lines.len() > 1 {

@@ -6,7 +6,7 @@ use super::{
     dialect::Separator,
     rows::{Block, Text, cut, split_row},
 };
-use crate::{Result, Site, crew::Crew, entries::Place};
+use crate::{IoContext, Result, entries::Place, worker_pool::WorkerPool};
 
 /// The least text that is worth a thread, and the most that stays in its cache.
 const LEAST_SHARE: usize = 64 << 10;
@@ -60,7 +60,7 @@ pub(crate) fn each_row<'t, B>(
 pub(crate) struct Parsing<'a, P: Parser> {
     text: Text<'a>,
     parser: P,
-    crew: Crew,
+    pool: WorkerPool,
     /// The bytes of a block, and the one that is not being parsed.
     size: usize,
     spare: Block,
@@ -72,17 +72,17 @@ pub(crate) struct Parsing<'a, P: Parser> {
 }
 
 impl<'a, P: Parser> Parsing<'a, P> {
-    /// Takes up `text` at its first unread row, in `site.memory`.
-    pub fn new(mut text: Text<'a>, parser: P, site: Site<'_>) -> Result<Self> {
+    /// Takes up `text` at its first unread row, in `io.memory`.
+    pub fn new(mut text: Text<'a>, parser: P, io: IoContext<'_>) -> Result<Self> {
         // A quarter of the memory is left for the threads' stacks and fields.
-        let size = site.memory.0 as usize / 4 * 3 / (2 + P::Batch::EXPANSION);
+        let size = io.memory.0 as usize / 4 * 3 / (2 + P::Batch::EXPANSION);
         let share = LEAST_SHARE.max(16 * text.peek()?.map_or(0, <[u8]>::len));
-        let crew = Crew::new(site.threads.min(size / share));
-        let size = size.min(crew.threads() * MOST_SHARE.max(share));
-        let batches: Vec<_> = (0..crew.threads()).map(|_| P::Batch::default()).collect();
+        let pool = WorkerPool::new(io.threads.min(size / share));
+        let size = size.min(pool.threads() * MOST_SHARE.max(share));
+        let batches: Vec<_> = (0..pool.threads()).map(|_| P::Batch::default()).collect();
         let (spare, handed) = (Block::default(), batches.len());
         let places = vec![text.place(); handed + 1];
-        Ok(Self { text, parser, crew, size, spare, batches, handed, places })
+        Ok(Self { text, parser, pool, size, spare, batches, handed, places })
     }
 
     /// Moves on to the next batch, which may be empty. Says whether there is one.
@@ -107,7 +107,7 @@ impl<'a, P: Parser> Parsing<'a, P> {
     }
 
     fn parse_block(&mut self) -> Result<()> {
-        let Self { text, parser, crew, size, spare, batches, handed, places } = self;
+        let Self { text, parser, pool, size, spare, batches, handed, places } = self;
         *places = vec![text.place()];
         let (block, separators) = (mem::take(&mut text.block), text.separators.clone());
         let parse = || {
@@ -117,7 +117,7 @@ impl<'a, P: Parser> Parsing<'a, P> {
                     (left > 1).then(|| cut(rows, rows.len() / left, &separators).unwrap_or(0));
                 rows.split_off(..end.unwrap_or(rows.len())).expect("a cut is inside the block")
             });
-            crew.map(shares.zip(&mut *batches), |(share, place)| {
+            pool.map(shares.zip(&mut *batches), |(share, place)| {
                 // The batches' lengths lie side by side, so each thread works on a copy of its own.
                 let mut batch = mem::take(place);
                 batch.clear();
@@ -126,7 +126,7 @@ impl<'a, P: Parser> Parsing<'a, P> {
                 lines.map(|lines| (share.len() as u64, lines))
             })
         };
-        let (next, counts) = crew.beside(|| text.read(mem::take(spare), *size), parse);
+        let (next, counts) = pool.beside(|| text.read(mem::take(spare), *size), parse);
         // Damage comes first: it is why a row would make no sense.
         (text.block, *spare, *handed) = (next?, block, 0);
         for count in counts {

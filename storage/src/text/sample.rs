@@ -9,7 +9,7 @@ use super::{
     number::Number,
     rows::Text,
 };
-use crate::{File, Result, Unwatched};
+use crate::{File, NoProgress, Result};
 
 /// The sample ends at this many lines or bytes, comments apart, but has a few of the longest.
 const SAMPLE_LINES: usize = 500;
@@ -134,7 +134,7 @@ impl Start {
         let has_room = |lines: &[Line], bytes: usize| {
             lines.len() < LEAST_LINES || lines.len() < SAMPLE_LINES && bytes <= SAMPLE_BYTES
         };
-        let mut text = Text::open(file, separators, &Unwatched)?;
+        let mut text = Text::open(file, separators, &NoProgress)?;
         let mut start = Self { complete: true, ..Self::default() };
         let (mut unmarked_bytes, mut marked_bytes, mut possible_rows) = (0, 0, 0);
         while let (number, Some(row)) = (text.line(), text.peek()?) {

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use spmill_matrix::{Codec, Fields, Reading, Role};
 use spmill_storage::{
-    Result, Site,
+    IoContext, Result,
     input::{self, Keys, Opened},
 };
 
@@ -23,7 +23,8 @@ struct Graph {
 
 fn import(rig: &Rig, opened: Opened) -> Result<Graph> {
     let Opened::Listed(listed) = opened else { panic!("they are edges") };
-    let store = listed.import(None, rig.scratch(), Codec::Raw, None, rig.site(Site::FLOOR, 2))?;
+    let store =
+        listed.import(None, rig.scratch(), Codec::Raw, None, rig.io(IoContext::FLOOR, 2))?;
     let mut edges: Vec<_> =
         triples(&store).into_iter().map(|(to, from, w)| (from, to, w)).collect();
     edges.sort_by_key(|&(from, to, _)| (from, to));

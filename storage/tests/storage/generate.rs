@@ -1,7 +1,7 @@
 //! Random data: the same under any resources, and distributed as it says.
 
 use spmill_matrix::{Bytes, Codec, Distribution};
-use spmill_storage::{Site, Unwatched, generate_graph, normal};
+use spmill_storage::{IoContext, NoProgress, generate_graph, normal};
 
 use crate::rig::{Rig, assert_says, bytes_of, triples};
 
@@ -9,15 +9,14 @@ use crate::rig::{Rig, assert_says, bytes_of, triples};
 fn a_graph_depends_only_on_its_seed() {
     let rig = Rig::new();
     for kind in [Distribution::PowerLaw, Distribution::Uniform] {
-        let bytes = |seed, site| {
+        let bytes = |seed, io| {
             let store =
-                generate_graph(kind, 30_000, 500_000, seed, rig.scratch(), Codec::Raw, site)
-                    .unwrap();
-            store.verify(&Unwatched).unwrap();
+                generate_graph(kind, 30_000, 500_000, seed, rig.scratch(), Codec::Raw, io).unwrap();
+            store.verify(&NoProgress).unwrap();
             assert_eq!((store.stats().rows, store.stats().nnz), (30_000, 500_000));
             bytes_of(store.file())
         };
-        let (small, large) = (rig.site(Site::FLOOR, 1), rig.site(Bytes::mib(64), 3));
+        let (small, large) = (rig.io(IoContext::FLOOR, 1), rig.io(Bytes::mib(64), 3));
         assert!(bytes(1, small) == bytes(1, large));
         assert!(bytes(1, large) != bytes(2, large));
     }
@@ -34,7 +33,7 @@ fn both_ends_follow_a_power_law() {
             1,
             rig.scratch(),
             Codec::Zstd,
-            rig.site(Bytes::mib(64), 2),
+            rig.io(Bytes::mib(64), 2),
         )
     };
     assert_says(generate(0), &["--nodes"]);

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use proptest::prelude::*;
 use spmill_matrix::{Codec, Fields, Reading, UnknownIds};
 use spmill_storage::{
-    Ids, Result, Site,
+    Ids, IoContext, Result,
     input::{self, Keys, Opened},
     write_ids,
 };
@@ -21,9 +21,9 @@ fn numbered(rig: &Rig, text: &str, keys: &Keys) -> Result<(Vec<Triple>, Ids)> {
     let Opened::Listed(edges) = Opened::of(rig.file("edges.csv", text), None, keys)? else {
         panic!("they are edges")
     };
-    let site = rig.site(Site::FLOOR, 2);
-    let edges = edges.numbered(site)?.expect("they have ids");
-    let store = edges.import(None, rig.scratch(), Codec::Raw, None, site)?;
+    let io = rig.io(IoContext::FLOOR, 2);
+    let edges = edges.numbered(io)?.expect("they have ids");
+    let store = edges.import(None, rig.scratch(), Codec::Raw, None, io)?;
     Ok((triples(&store), edges.ids()[0].clone().unwrap()))
 }
 
@@ -132,7 +132,7 @@ proptest! {
 
         let rig = Rig::new();
         let map = rig.scratch();
-        write_ids(&sorted, &map, rig.site(Site::FLOOR, 1)).unwrap();
+        write_ids(&sorted, &map, rig.io(IoContext::FLOOR, 1)).unwrap();
         let (again, read) = joined(bytes_of(&map), &edges, None).unwrap();
         prop_assert_eq!((again, texts(&read)), (entries, texts(&sorted)));
     }

@@ -4,7 +4,7 @@ use std::fs;
 
 use spmill_matrix::{Codec, Dtype, Reading};
 use spmill_storage::{
-    Result, Site,
+    IoContext, Result,
     input::{self, Keys, Opened},
 };
 
@@ -119,7 +119,7 @@ fn an_ogb_folder_is_the_union_of_its_graphs() {
         let Opened::Listed(graph) = input::open(&root, &Keys::default(), &rig.disk)? else {
             panic!("it is sparse")
         };
-        graph.import(None, rig.scratch(), Codec::Raw, None, rig.site(Site::FLOOR, 2))
+        graph.import(None, rig.scratch(), Codec::Raw, None, rig.io(IoContext::FLOOR, 2))
     };
     let store = read(["0,1\n2,0\n0,1\n", "2\n1\n4\n", "1\n0\n2\n"]).unwrap();
     assert_eq!(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use spmill_matrix::{Codec, Dtype, Duplicates, Reading};
-use spmill_storage::{Result, Site, Store, Unwatched};
+use spmill_storage::{IoContext, NoProgress, Result, Store};
 
 use crate::{
     npz,
@@ -95,7 +95,7 @@ proptest! {
             let found = rig.import(&file, reading).ok();
             prop_assert_eq!(found.as_ref().map(triples), reference(listed, reading, sums_repeats));
             if let Some(found) = found {
-                found.verify(&Unwatched).unwrap();
+                found.verify(&NoProgress).unwrap();
                 prop_assert!(found.stats().symmetric || !reading.undirected);
                 if found.file().size() == file.size() {
                     continue;
@@ -224,7 +224,7 @@ fn a_type_that_is_asked_for_is_used_or_refused() {
     let file = rig.file("a.txt", "0 0 0.1");
     let import = |dtype| {
         let listed = rig::listed(&file, Reading::default())?;
-        listed.import(None, rig.scratch(), Codec::Raw, dtype, rig.site(Site::FLOOR, 1))
+        listed.import(None, rig.scratch(), Codec::Raw, dtype, rig.io(IoContext::FLOOR, 1))
     };
     let rounded = [(0, 0, 0.1f32.into())];
     assert_eq!(triples(&import(Some(Dtype::F32)).unwrap()), rounded);

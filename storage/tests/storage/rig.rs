@@ -8,8 +8,8 @@ use std::{
 use proptest::test_runner::{Config, RngSeed};
 use spmill_matrix::{Bytes, Codec, Dtype, Reading, mix};
 use spmill_storage::{
-    Disk, Error, File, Listed, Progress, Result, Site, Staged, Store, StoreWriter, Unit,
-    checkpoint::Shelf,
+    Disk, Draft, Error, File, IoContext, Listed, Progress, Result, Store, StoreWriter, Unit,
+    checkpoint::CheckpointScope,
     export,
     input::{Keys, Opened},
 };
@@ -31,11 +31,11 @@ impl Rig {
         Self { disk: Disk::new(None), folder, notes: Mutex::default(), cancelled: false }
     }
 
-    pub fn site(&self, memory: Bytes, threads: usize) -> Site<'_> {
-        Site {
+    pub fn io(&self, memory: Bytes, threads: usize) -> IoContext<'_> {
+        IoContext {
             disk: &self.disk,
             scratch: self.folder.path(),
-            shelf: const { &Shelf::NONE },
+            checkpoint: const { &CheckpointScope::NONE },
             memory,
             threads,
             progress: self,
@@ -58,15 +58,15 @@ impl Rig {
         match Opened::of(file.clone(), None, &Keys { reading, ..Keys::default() })? {
             Opened::Store(store) => Ok(store),
             Opened::Listed(listed) => {
-                listed.import(None, self.scratch(), Codec::Raw, None, self.site(Site::FLOOR, 2))
+                listed.import(None, self.scratch(), Codec::Raw, None, self.io(IoContext::FLOOR, 2))
             }
             _ => panic!("it is dense"),
         }
     }
 
     pub fn export(&self, store: &Store, name: &str, dtype: Option<Dtype>) -> Result<File> {
-        let staged = Staged::begin(&self.disk, &self.folder.path().join(name))?;
-        export(store, staged.file(), dtype, self.site(Site::FLOOR, 2))?;
+        let staged = Draft::begin(&self.disk, &self.folder.path().join(name))?;
+        export(store, staged.file(), dtype, self.io(IoContext::FLOOR, 2))?;
         Ok(staged.file().clone())
     }
 

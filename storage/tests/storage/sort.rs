@@ -55,7 +55,7 @@ proptest! {
         threads in 1..4usize,
     ) {
         let (rig, mut next) = (Rig::new(), random(seed));
-        let mut sorter = Sorter::new(rig.site(Bytes::mib(mib), threads)).unwrap();
+        let mut sorter = Sorter::new(rig.io(Bytes::mib(mib), threads)).unwrap();
         for len in [len, len / 7] {
             let mut key = |_| (next() >> if skewed { next() % 64 } else { 0 } & mask).wrapping_add(base);
             assert_sorts(&mut sorter, numbered(len, &mut key));
@@ -66,7 +66,7 @@ proptest! {
 #[test]
 fn many_runs_take_several_passes() {
     let (rig, mut next) = (Rig::new(), random(7));
-    let mut sorter = Sorter::new(rig.site(Bytes::mib(2), 2)).unwrap();
+    let mut sorter = Sorter::new(rig.io(Bytes::mib(2), 2)).unwrap();
     assert_sorts(&mut sorter, numbered(2_000_000, |_| next() % 50_000));
     assert_eq!(rig.disk.bytes_written(), 2 * 12 * 2_000_000);
     assert_sorts(&mut sorter, numbered(300_000, u64::from));
@@ -91,7 +91,7 @@ fn parted_runs_are_written_once_unless_the_buckets_cut_them_badly() {
     ];
     for (key, percent) in keys {
         let (rig, mut next) = (Rig::new(), random(7));
-        let mut sorter = Sorter::new(rig.site(Bytes::mib(14), 3)).unwrap();
+        let mut sorter = Sorter::new(rig.io(Bytes::mib(14), 3)).unwrap();
         assert_sorts(&mut sorter, numbered(LEN, |position| key(position, next())));
         let written = 100 * rig.disk.bytes_written() / (12 * u64::from(LEN));
         assert!(percent.contains(&written), "{written}% is not in {percent:?}");
@@ -101,7 +101,7 @@ fn parted_runs_are_written_once_unless_the_buckets_cut_them_badly() {
 #[test]
 fn records_that_fit_touch_no_file() {
     let (rig, mut next) = (Rig::new(), random(7));
-    let mut sorter = Sorter::new(rig.site(Bytes::mib(2), 2)).unwrap();
+    let mut sorter = Sorter::new(rig.io(Bytes::mib(2), 2)).unwrap();
     assert_sorts(&mut sorter, numbered(70_000, |_| next()));
     assert_eq!(rig.disk.bytes_written(), 0);
 }
@@ -110,6 +110,6 @@ fn records_that_fit_touch_no_file() {
 fn cancelling_stops_it() {
     let mut rig = Rig::new();
     rig.cancelled = true;
-    let mut sorter = Sorter::new(rig.site(Bytes::mib(2), 1)).unwrap();
+    let mut sorter = Sorter::new(rig.io(Bytes::mib(2), 1)).unwrap();
     assert!(matches!(sorter.extend(&numbered(200_000, u64::from)), Err(Error::Cancelled)));
 }

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use spmill_matrix::{Codec, Dtype, SparseStats};
-use spmill_storage::{Store, StoreWriter, Unwatched};
+use spmill_storage::{NoProgress, Store, StoreWriter};
 
 use crate::rig::{Rig, Triple, assert_says, bytes_of, random, seeded, triples};
 
@@ -38,7 +38,7 @@ proptest! {
         for (_, _, weight) in &mut entries {
             *weight = dtype.map_or(1.0, |d| if d == Dtype::F32 { (*weight as f32).into() } else { *weight });
         }
-        store.verify(&Unwatched).unwrap();
+        store.verify(&NoProgress).unwrap();
         prop_assert_eq!(store.codec(), codec);
         prop_assert!(triples(&store) == entries);
 
@@ -70,7 +70,7 @@ fn a_table_of_several_pages_is_read() {
     let mut writer = StoreWriter::new(rig.scratch(), [len; 2], None, Codec::Zstd).unwrap();
     (0..len as u32).for_each(|node| writer.push(node, node, 1.0).unwrap());
     let store = writer.finish().unwrap();
-    store.verify(&Unwatched).unwrap();
+    store.verify(&NoProgress).unwrap();
     let (first, mut offsets, mut columns) = ((1 << 24) - 2, [0; 4], [0; 4]);
     store.reader().offsets(first, &mut offsets).unwrap();
     store.reader().entries(first, &mut columns, &mut [], Dtype::F32).unwrap();
@@ -81,7 +81,7 @@ fn a_table_of_several_pages_is_read() {
 #[test]
 fn a_matrix_may_have_no_rows() {
     let store = Rig::new().store([0, 5], Some(Dtype::F32), Codec::Zstd, &[]);
-    store.verify(&Unwatched).unwrap();
+    store.verify(&NoProgress).unwrap();
     assert_eq!(triples(&store), []);
 }
 
@@ -112,7 +112,7 @@ fn version_1_files_read_for_ever() {
 #[test]
 fn every_flipped_byte_and_every_cut_is_noticed() {
     let rig = Rig::new();
-    let check = |bytes: &[u8]| Store::open(rig.file("a.spm", bytes))?.verify(&Unwatched);
+    let check = |bytes: &[u8]| Store::open(rig.file("a.spm", bytes))?.verify(&NoProgress);
     for sound in [RAW, ZSTD] {
         check(sound).unwrap();
         for at in 0..sound.len() {
@@ -131,7 +131,7 @@ fn damage_is_named() {
     let mut bytes = bytes_of(store.file());
     bytes[100_000] ^= 1;
     let store = Store::open(rig.file("a.spm", &bytes)).unwrap();
-    assert_says(store.verify(&Unwatched), &["block 1 of the columns", "checksum"]);
+    assert_says(store.verify(&NoProgress), &["block 1 of the columns", "checksum"]);
     bytes[8] = 2;
     assert_says(Store::open(rig.file("a.spm", &bytes)), &["version 2", "newer"]);
 }
@@ -160,7 +160,7 @@ fn wrong_values_under_right_checksums_are_refused() {
         (altered(12..44, 36, 6), "row offsets"),
     ] {
         let store = Store::open(rig.file("a.spm", bytes)).unwrap();
-        assert_says(store.verify(&Unwatched), &[words]);
+        assert_says(store.verify(&NoProgress), &[words]);
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fs, io::Write};
 use proptest::prelude::*;
 use spmill_matrix::{Block, Codec, Dtype, Fields, Number, Role, Shape, with_number};
 use spmill_storage::{
-    DenseFormat, Result, Site,
+    DenseFormat, IoContext, Result,
     dense::Dense,
     input::{self, Decoded, Keys, Opened},
 };
@@ -17,7 +17,7 @@ pub type Matrix = (Dtype, Vec<u64>, Vec<f64>);
 
 pub fn decoded(rig: &Rig, opened: Opened) -> Result<Matrix> {
     let Opened::Encoded(decoder) = opened else { panic!("it is not a table") };
-    let Decoded { matrix, .. } = decoder.decode(rig.site(Site::FLOOR, 2))?;
+    let Decoded { matrix, .. } = decoder.decode(rig.io(IoContext::FLOOR, 2))?;
     let (shape, dtype) = (matrix.shape(), matrix.dtype());
     let mut words = vec![0u64; shape.count() as usize];
     let size = [shape.rows() as usize, shape.columns() as usize];
@@ -181,7 +181,7 @@ fn a_folder_of_parts_is_one_table() {
     let dense = || decoded(&rig, open(Keys { role: Role::Values, ..Keys::default() })?);
     assert_eq!(dense().unwrap(), (Dtype::I64, vec![3, 2], vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0]));
     let Ok(Opened::Listed(edges)) = open(Keys::default()) else { panic!("they are edges") };
-    let store = edges.import(None, rig.scratch(), Codec::Raw, None, rig.site(Site::FLOOR, 2));
+    let store = edges.import(None, rig.scratch(), Codec::Raw, None, rig.io(IoContext::FLOOR, 2));
     assert_eq!(triples(&store.unwrap()), [(2, 1, 1.0), (4, 3, 1.0), (6, 5, 1.0)]);
 
     write("part-11.csv", "b,a\n8,7\n");
@@ -205,7 +205,7 @@ proptest! {
         for name in ["y.csv", "y.parquet"] {
             let Ok(format) = DenseFormat::of(name.as_ref()) else { continue };
             let (to, matrix) = (rig.scratch(), Dense::borrowed(bytes, shape.clone(), dtype));
-            format.finish(&matrix, "y", None, &to, rig.site(Site::FLOOR, 2)).unwrap();
+            format.finish(&matrix, "y", None, &to, rig.io(IoContext::FLOOR, 2)).unwrap();
             let keys = Keys { role: Role::Values, wide: dtype == Dtype::F64, ..Keys::default() };
             let opened = Opened::of(rig.file(name, bytes_of(&to)), None, &keys).unwrap();
             let (_, axes, found) = decoded(&rig, opened).unwrap();

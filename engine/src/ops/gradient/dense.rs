@@ -14,15 +14,17 @@ use spmill_storage::{Buffer, dense::Dense};
 use super::{mismatch, per_entry};
 use crate::{
     Error, ErrorKind, Result,
-    algebra::{Bench, Sweep, with_real},
-    copy::write_rows,
-    fetch::bring,
+    compute::{
+        copy::write_rows,
+        fetch::bring,
+        spgemm::{Bench, Sweep, with_real},
+    },
+    driver::{DenseFacts, Outline, Part, Scope, Task, Types},
+    exec::slot::Slot,
     ops::{
         Operation,
         series::{Series, conforming},
     },
-    session::{DenseFacts, Outline, Part, Scope, Task, Types},
-    slot::Slot,
 };
 
 pub struct ByDense<'j>(pub &'j Gradient);
@@ -121,7 +123,7 @@ impl Operation for ByDense<'_> {
             return Ok(());
         }
         let graphs = [&graph];
-        let sweep = Sweep::begin("taking the gradient", &task.shop(), &schedule, &graphs);
+        let sweep = Sweep::begin("taking the gradient", &task.exec(), &schedule, &graphs);
         let backward = Backward { sweep, g, arg };
         with_real!(real, T => match wrt {
             Side::A => backward.of_weights::<T>(&x, *reduce == Some(Reduce::Mean), &to),

@@ -9,7 +9,7 @@ use spmill_planner::job::{Forward, Gradient, Operand};
 use super::Operation;
 use crate::{
     Error, Result,
-    session::{Facts, Outline, Scope, SparseFacts, Task},
+    driver::{Facts, Outline, Scope, SparseFacts, Task},
 };
 
 impl Operation for Gradient {

@@ -12,15 +12,17 @@ use spmill_storage::dense::Dense;
 use super::{mismatch, per_entry};
 use crate::{
     Result,
-    algebra::{Bench, Estimate, Sweep, each_block, with_real},
-    copy::write_rows,
-    graph::Graph,
+    compute::{
+        copy::write_rows,
+        spgemm::{Bench, Estimate, Sweep, each_block, with_real},
+    },
+    data::graph::Graph,
+    driver::{Outline, Part, Scope, SparseFacts, Task, Types},
     ops::{
         Operation,
         entrywise::{alike, refuse_parallel},
         sparse_matmul::{conforming, held},
     },
-    session::{Outline, Part, Scope, SparseFacts, Task, Types},
 };
 
 /// The share of the memory over which rows of G may be spread. Wider rows are searched.
@@ -112,7 +114,7 @@ impl Operation for BothSparse<'_> {
         let (outline, schedule, real) = self.plan(&task.scope())?;
         let to = task.draft(outline)?.remove(&Part::ONLY).expect("an unwanted result is refused");
         let graphs = self.swept([&a, &b, &g]);
-        let sweep = Sweep::begin("taking the gradient", &task.shop(), &schedule, &graphs);
+        let sweep = Sweep::begin("taking the gradient", &task.exec(), &schedule, &graphs);
         with_real!(real, T => match (self.0.of, self.0.wrt) {
             (Forward::Matmul, Side::A) => of_left::<T>(&sweep, &b, &to),
             (Forward::Matmul, _) => of_right::<T>(&sweep, &b, &to),

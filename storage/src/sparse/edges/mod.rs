@@ -15,7 +15,7 @@ pub(crate) use self::{
 };
 use super::{Outline, Source, Wanted, Weights, fit_f32};
 use crate::{
-    Result, Site,
+    IoContext, Result,
     entries::{Batches, Entry, Place},
     input::Keys,
     table::{Cell, Chain, Rows, Table},
@@ -83,8 +83,8 @@ impl Edges {
     }
 
     /// Says what the user might not expect of how it is read.
-    pub fn tell(&self, site: Site<'_>) {
-        self.table.tell(&self.notes, site);
+    pub fn tell(&self, io: IoContext<'_>) {
+        self.table.tell(&self.notes, io);
     }
 
     fn columns(&self, weighted: bool) -> &[usize] {
@@ -97,9 +97,9 @@ impl Edges {
         weighted: bool,
         rows: R,
         from: Place,
-        site: Site<'a>,
+        io: IoContext<'a>,
     ) -> Result<Chain<'a, R>> {
-        self.table.scan("reading edges", self.columns(weighted), rows, from, site)
+        self.table.scan("reading edges", self.columns(weighted), rows, from, io)
     }
 }
 
@@ -118,10 +118,10 @@ impl Source for Edges {
         self.outline
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
-        self.tell(site);
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
+        self.tell(io);
         let parser = Parser::new(&self.table, self.columns(wanted.weighted), wanted.bounds);
-        Ok(Box::new(self.scan(wanted.weighted, parser, wanted.from, site)?))
+        Ok(Box::new(self.scan(wanted.weighted, parser, wanted.from, io)?))
     }
 
     fn least_nodes(&self) -> u64 {

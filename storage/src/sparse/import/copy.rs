@@ -7,7 +7,7 @@ use spmill_matrix::Codec;
 
 use super::{Import, Tally, output::Output};
 use crate::{
-    File, Result, Site, Store,
+    File, IoContext, Result, Store,
     entries::{Batches, Place},
     sparse::Weights,
 };
@@ -27,17 +27,17 @@ impl Import<'_> {
         if self.outline.edges || self.recipe.mirror {
             return Ok(None);
         }
-        let shelf = self.site.shelf.on("copy");
-        let import = Import { site: Site { shelf: &shelf, ..self.site }, ..*self };
-        let mut seen = shelf.noted().unwrap_or(Seen::Narrow);
+        let checkpoint = self.io.checkpoint.child("copy");
+        let import = Import { io: IoContext { checkpoint: &checkpoint, ..self.io }, ..*self };
+        let mut seen = checkpoint.state().unwrap_or(Seen::Narrow);
         while seen != Seen::Disorder {
             match import.attempt(seen == Seen::Narrow, to, codec)? {
                 Ok(store) => return Ok(Some(store)),
                 Err(more) => seen = more,
             }
             to.clear()?;
-            shelf.clear();
-            shelf.note(&seen);
+            checkpoint.clear();
+            checkpoint.set_state(&seen);
         }
         Ok(None)
     }
@@ -48,7 +48,7 @@ impl Import<'_> {
         to: &File,
         codec: Codec,
     ) -> Result<std::result::Result<Store, Seen>> {
-        let Self { outline, recipe, site, .. } = *self;
+        let Self { outline, recipe, io, .. } = *self;
         let undecided = recipe.weighted && matches!(recipe.weights, Weights::Narrowest { .. });
         let sure = outline.sorted && !recipe.transpose && recipe.keeps_repeats();
         let (mut tally, step) =
@@ -65,7 +65,7 @@ impl Import<'_> {
                 return Ok(Err(Seen::Wide));
             }
             output.extend(batch, |entry| entry)?;
-            output.writer.save(&(batches.place(), least), site)?;
+            output.writer.save(&(batches.place(), least), io)?;
         }
         output.finish().map(Ok)
     }

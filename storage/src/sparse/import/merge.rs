@@ -42,12 +42,12 @@ impl Import<'_> {
         to: File,
         codec: Codec,
     ) -> Result<(Store, bool)> {
-        let (site, (output, written)) = (self.site, Output::resume(self, tally, to, codec)?);
+        let (io, (output, written)) = (self.io, Output::resume(self, tally, to, codec)?);
         let Written { least, mut listed, fit_f32 } =
             written.unwrap_or(Written { least: 0, listed: 0, fit_f32: true });
         let mut merge = Merge { import: self, output, previous: None, last: None, fit_f32 };
-        site.progress.begin("writing the store", sorter.count(), Unit::Entries);
-        site.progress.advance(listed)?;
+        io.progress.begin("writing the store", sorter.count(), Unit::Entries);
+        io.progress.advance(listed)?;
         sorter.drain(least, |sorted| {
             for batch in sorted.chunks(BATCH) {
                 // The writer is saved between two keys, where no repeat is open.
@@ -58,11 +58,11 @@ impl Import<'_> {
                     merge.extend(&batch[..below])?;
                     merge.release()?;
                     let (listed, fit_f32) = (listed + below as u64, merge.fit_f32);
-                    merge.output.writer.save(&Written { least, listed, fit_f32 }, site)?;
+                    merge.output.writer.save(&Written { least, listed, fit_f32 }, io)?;
                 }
                 merge.extend(&batch[below..])?;
                 listed += batch.len() as u64;
-                site.progress.advance(batch.len() as u64)?;
+                io.progress.advance(batch.len() as u64)?;
             }
             Ok(())
         })?;

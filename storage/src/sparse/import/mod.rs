@@ -27,8 +27,8 @@ use self::{
 };
 use super::{Outline, Source, Wanted, Weights, fit_f32, recipe::Recipe};
 use crate::{
-    Error, File, Result, Site, Store,
-    checkpoint::Shelf,
+    Error, File, IoContext, Result, Store,
+    checkpoint::CheckpointScope,
     entries::{Batches, Entry, Place},
 };
 
@@ -36,9 +36,9 @@ use crate::{
 const PIECE: usize = 512;
 
 /// Writes the transpose of `store` to the empty file `to`. Parallel entries keep their order.
-pub fn transpose(store: &Store, to: File, site: Site<'_>) -> Result<Store> {
+pub fn transpose(store: &Store, to: File, io: IoContext<'_>) -> Result<Store> {
     let reading = Reading { transpose: true, ..Reading::default() };
-    import_source(store, to.path(), &reading, to.clone(), Codec::Raw, None, site)
+    import_source(store, to.path(), &reading, to.clone(), Codec::Raw, None, io)
 }
 
 /// Reads a source that messages call `name`, as `reading` says, into a store in the empty file `to`.
@@ -49,27 +49,28 @@ pub(crate) fn import_source(
     to: File,
     codec: Codec,
     dtype: Option<Dtype>,
-    site: Site<'_>,
+    io: IoContext<'_>,
 ) -> Result<Store> {
     let outline = source.outline();
     let mut recipe =
         Recipe::new(&outline, reading).map_err(|problem| Error::invalid(name, problem))?;
     if recipe.rule.is_none() && recipe.weighted && outline.repeats != Duplicates::Keep {
         // The matrix is what the format makes of its repeats, and that is what must be symmetric.
-        let shelf = site.shelf.on("plain");
-        let matrix = Store::once(&shelf, shelf.file(site)?, site, |to, site| {
-            import_source(source, name, &Reading::default(), to, Codec::Raw, None, site)
+        let checkpoint = io.checkpoint.child("plain");
+        let matrix = Store::once(&checkpoint, checkpoint.file(io)?, io, |to, io| {
+            import_source(source, name, &Reading::default(), to, Codec::Raw, None, io)
         })?;
-        let site = Site { shelf: &site.shelf.on("symmetric"), ..site };
-        return import_source(&matrix, name, reading, to, codec, dtype, site);
+        let io = IoContext { checkpoint: &io.checkpoint.child("symmetric"), ..io };
+        return import_source(&matrix, name, reading, to, codec, dtype, io);
     }
     if let Some(dtype) = dtype.filter(|_| recipe.weights != Weights::None) {
         recipe.weights = Weights::Typed(dtype);
     }
 
-    let (source_shelf, counted) = (&site.shelf.on("source"), site.shelf.on("counted"));
-    if counted.noted() != Some(true) {
-        let import = Import { source, source_shelf, name, outline, recipe, site };
+    let (source_checkpoint, counted) =
+        (&io.checkpoint.child("source"), io.checkpoint.child("counted"));
+    if counted.state() != Some(true) {
+        let import = Import { source, source_checkpoint, name, outline, recipe, io };
         let (store, merged) = match import.copy(&to, codec)? {
             Some(store) => (store, false),
             None if recipe.weighted => import.sort::<Weighted>(to.clone(), codec)?,
@@ -78,21 +79,21 @@ pub(crate) fn import_source(
         if !(merged && recipe.counts_repeats) {
             return Ok(store);
         }
-        site.shelf.clear();
-        counted.note(&true);
+        io.checkpoint.clear();
+        counted.set_state(&true);
         to.clear()?;
     }
     let summed = Reading { duplicates: Some(Duplicates::Sum), ..*reading };
-    import_source(source, name, &summed, to, codec, dtype, Site { shelf: &counted, ..site })
+    import_source(source, name, &summed, to, codec, dtype, IoContext { checkpoint: &counted, ..io })
 }
 
 struct Import<'a> {
     source: &'a dyn Source,
-    source_shelf: &'a Shelf,
+    source_checkpoint: &'a CheckpointScope,
     name: &'a Path,
     outline: Outline,
     recipe: Recipe,
-    site: Site<'a>,
+    io: IoContext<'a>,
 }
 
 /// What must be known of all the entries before the first is written.
@@ -116,18 +117,22 @@ impl Tally {
 impl Import<'_> {
     /// The source's share of the memory. Beyond its floor, only text on many threads has use for it.
     fn reading_memory(&self) -> Bytes {
-        let useful = Bytes::mib(3).0.saturating_mul(self.site.threads as u64);
-        let memory = Bytes((self.site.memory.0 / 8).min(useful)).max(Bytes::mib(2));
-        memory.max(self.source.appetite().min(Bytes(self.site.memory.0 / 2)))
+        let useful = Bytes::mib(3).0.saturating_mul(self.io.threads as u64);
+        let memory = Bytes((self.io.memory.0 / 8).min(useful)).max(Bytes::mib(2));
+        memory.max(self.source.appetite().min(Bytes(self.io.memory.0 / 2)))
     }
 
     fn read(&self, from: Place) -> Result<Oriented<'_>> {
         let Recipe { weighted, bounds, .. } = self.recipe;
-        let site = Site { shelf: self.source_shelf, memory: self.reading_memory(), ..self.site };
-        let mut entries = self.source.read(Wanted { weighted, bounds, from }, site)?;
+        let io = IoContext {
+            checkpoint: self.source_checkpoint,
+            memory: self.reading_memory(),
+            ..self.io
+        };
+        let mut entries = self.source.read(Wanted { weighted, bounds, from }, io)?;
         // A pass that resumes has not seen the earlier ids.
         if !self.outline.shape_known && (from.part, from.at) == (0, 0) {
-            entries = Box::new(WatchedOrigin::new(entries, self.name, site.progress));
+            entries = Box::new(WatchedOrigin::new(entries, self.name, io.progress));
         }
         Ok(Oriented(entries, &self.recipe))
     }

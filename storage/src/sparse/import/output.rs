@@ -3,13 +3,13 @@
 use serde::de::DeserializeOwned;
 
 use super::{Import, Tally};
-use crate::{File, Result, Site, Store, StoreWriter, entries::Entry};
+use crate::{File, IoContext, Result, Store, StoreWriter, entries::Entry};
 use spmill_matrix::Codec;
 
 /// A writer that can be cancelled among empty rows, of which one stray id makes billions.
 pub(super) struct Output<'a> {
     pub writer: StoreWriter,
-    site: Site<'a>,
+    io: IoContext<'a>,
     rows: u64,
     /// Rows up to this one can be reached without looking up.
     horizon: u64,
@@ -18,16 +18,16 @@ pub(super) struct Output<'a> {
 impl<'a> Output<'a> {
     /// As [`StoreWriter::resume`], for entries that have this `tally`.
     pub fn resume<T: DeserializeOwned>(
-        &Import { recipe, site, .. }: &Import<'a>,
+        &Import { recipe, io, .. }: &Import<'a>,
         tally: Tally,
         to: File,
         codec: Codec,
     ) -> Result<(Self, Option<T>)> {
         let shape = recipe.shape.unwrap_or([tally.nodes; 2]);
         let weights = recipe.weights.settle(tally.fit_f32);
-        let (mut writer, position) = StoreWriter::resume(to, shape, weights, codec, site)?;
+        let (mut writer, position) = StoreWriter::resume(to, shape, weights, codec, io)?;
         writer.mirrored = recipe.mirror;
-        Ok((Self { writer, site, rows: shape[0], horizon: 0 }, position))
+        Ok((Self { writer, io, rows: shape[0], horizon: 0 }, position))
     }
 
     pub fn extend<T: Copy>(
@@ -47,7 +47,7 @@ impl<'a> Output<'a> {
     fn approach(&mut self, row: u64) -> Result<()> {
         while row > self.horizon {
             self.writer.end_rows(self.horizon)?;
-            self.site.progress.advance(0)?;
+            self.io.progress.advance(0)?;
             self.horizon += 1 << 20;
         }
         Ok(())

@@ -5,7 +5,7 @@ use spmill_matrix::{Bytes, Codec, Duplicates, Reading};
 
 use super::{Import, PIECE, Tally, import_source, listing::Listing};
 use crate::{
-    File, Result, Site, Store, StoreWriter,
+    File, IoContext, Result, Store, StoreWriter,
     entries::{Batches, Place},
     sort::KeptSorter,
     sparse::Weights,
@@ -22,12 +22,13 @@ pub(super) struct Read {
 impl Import<'_> {
     /// The store, and whether any repeats were merged.
     pub(super) fn sort<R: Listing>(&self, to: File, codec: Codec) -> Result<(Store, bool)> {
-        let Self { recipe, site, .. } = *self;
-        let [sort, sums, narrowed] = ["sort", "sums", "narrowed"].map(|name| site.shelf.on(name));
-        let (wide, (fit, merged)) = match Store::recall(&sums, site)? {
+        let Self { recipe, io, .. } = *self;
+        let [sort, sums, narrowed] =
+            ["sort", "sums", "narrowed"].map(|name| io.checkpoint.child(name));
+        let (wide, (fit, merged)) = match Store::recall(&sums, io)? {
             Some(found) => found,
             None => {
-                let (sorter, tally) = self.fill::<R>(Site { shelf: &sort, ..site })?;
+                let (sorter, tally) = self.fill::<R>(IoContext { checkpoint: &sort, ..io })?;
                 let (listed, undecided) =
                     (sorter.count(), matches!(recipe.weights, Weights::Narrowest { .. }));
                 let has_merged = |store: &Store| store.stats().nnz < listed;
@@ -37,26 +38,26 @@ impl Import<'_> {
                 }
                 // Whether sums fit f32 shows only once they are made, so they wait in f64.
                 let tally = Tally { fit_f32: false, ..tally };
-                let (wide, fit) = self.merge(sorter, tally, sums.file(site)?, Codec::Raw)?;
+                let (wide, fit) = self.merge(sorter, tally, sums.file(io)?, Codec::Raw)?;
                 let facts = (fit, has_merged(&wide));
                 wide.remember(&sums, facts);
                 (wide, facts)
             }
         };
         sort.clear();
-        let (dtype, site) = (recipe.weights.settle(fit), Site { shelf: &narrowed, ..site });
-        Ok((import_source(&wide, self.name, &Reading::default(), to, codec, dtype, site)?, merged))
+        let (dtype, io) = (recipe.weights.settle(fit), IoContext { checkpoint: &narrowed, ..io });
+        Ok((import_source(&wide, self.name, &Reading::default(), to, codec, dtype, io)?, merged))
     }
 
     /// Gives a sorter what it lacks of the source.
-    fn fill<'s, R: Listing>(&self, site: Site<'s>) -> Result<(KeptSorter<'s, R, Read>, Tally)> {
+    fn fill<'s, R: Listing>(&self, io: IoContext<'s>) -> Result<(KeptSorter<'s, R, Read>, Tally)> {
         let Self { recipe, outline, .. } = *self;
         let others = self.reading_memory().0 + StoreWriter::FOOTPRINT.0;
-        let site = Site { memory: Bytes(site.memory.0.saturating_sub(others)), ..site };
+        let io = IoContext { memory: Bytes(io.memory.0.saturating_sub(others)), ..io };
         let expected = outline.nnz.saturating_mul(1 + u64::from(recipe.mirror));
         let tally = Tally { nodes: self.source.least_nodes(), ..Tally::EMPTY };
         let start = Read { rest: Some(Place::default()), tally };
-        let (mut sorter, Read { rest, mut tally }) = KeptSorter::resume(site, expected, start)?;
+        let (mut sorter, Read { rest, mut tally }) = KeptSorter::resume(io, expected, start)?;
         if let Some(from) = rest {
             let (mut batches, mut listed) = (self.read(from)?, [R::zeroed(); 2 * PIECE]);
             while let Some(batch) = batches.next()? {

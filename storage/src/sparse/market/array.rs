@@ -7,8 +7,8 @@ use super::{
     header::{Field, Header, is_void, value, words},
 };
 use crate::{
-    File, Result, Site,
-    checkpoint::Shelf,
+    File, IoContext, Result,
+    checkpoint::CheckpointScope,
     dense::Dense,
     entries::Place,
     input::{Decoded, Decoder, Sketch},
@@ -35,10 +35,10 @@ impl MarketArray {
     }
 
     /// Writes the values that are listed, each in its place.
-    fn place(&self, to: &File, site: Site<'_>) -> Result<()> {
+    fn place(&self, to: &File, io: IoContext<'_>) -> Result<()> {
         let Market { header, file, .. } = &self.market;
         let (rows, mut parsing) =
-            (header.shape[0], self.market.parse(Values(self.dtype()), Place::default(), site)?);
+            (header.shape[0], self.market.parse(Values(self.dtype()), Place::default(), io)?);
         // A triangle's columns start on the diagonal, or for a skew one below it.
         let top = |column: u64| header.mirror.map_or(0, |sign| column + u64::from(sign < 0.0));
         let (mut row, mut column, mut found) = (top(0), 0, 0);
@@ -61,7 +61,7 @@ impl MarketArray {
     }
 
     /// Fills the upper triangle from the lower.
-    fn mirror(&self, matrix: &Dense<'_>, to: &File, sign: f64, site: Site<'_>) -> Result<()> {
+    fn mirror(&self, matrix: &Dense<'_>, to: &File, sign: f64, io: IoContext<'_>) -> Result<()> {
         let (size, dtype) = (self.shape.rows(), self.dtype());
         let turned = |bits: u64| match dtype {
             _ if sign > 0.0 => bits,
@@ -84,7 +84,7 @@ impl MarketArray {
                 below.iter_mut().for_each(|bits| *bits = turned(*bits));
                 to.write_at(8 * (row * size + column), bytemuck::cast_slice(below))?;
             }
-            site.progress.advance(0)?;
+            io.progress.advance(0)?;
         }
         Ok(())
     }
@@ -96,19 +96,19 @@ impl Decoder for MarketArray {
         Sketch { format: "Matrix Market array", shape, dtype, nominal: dtype, exact: true, bytes }
     }
 
-    fn decode(&self, site: Site<'_>) -> Result<Decoded> {
+    fn decode(&self, io: IoContext<'_>) -> Result<Decoded> {
         let (mirror, columns, dtype) =
             (self.market.header.mirror, self.shape.columns(), self.dtype());
         // A triangle is written in pieces too small to keep count of.
-        let shelf = if mirror.is_some() { &Shelf::NONE } else { site.shelf };
-        let to = shelf.file(site)?;
-        if shelf.noted() != Some(to.reach(0)) {
-            self.place(&to, site)?;
-            shelf.note(&to.size());
+        let checkpoint = if mirror.is_some() { &CheckpointScope::NONE } else { io.checkpoint };
+        let to = checkpoint.file(io)?;
+        if checkpoint.state() != Some(to.reach(0)) {
+            self.place(&to, io)?;
+            checkpoint.set_state(&to.size());
         }
         let matrix =
             Dense::scratch(to.clone(), self.shape.clone(), dtype, Split::even(columns, columns));
-        mirror.map_or(Ok(()), |sign| self.mirror(&matrix, &to, sign, site))?;
+        mirror.map_or(Ok(()), |sign| self.mirror(&matrix, &to, sign, io))?;
         Ok(Decoded { matrix, nominal: dtype })
     }
 }

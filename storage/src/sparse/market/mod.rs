@@ -9,7 +9,7 @@ pub(crate) use self::array::MarketArray;
 use self::header::{Field, Header, is_void, value, words};
 use super::{Outline, Source, Wanted, Weights};
 use crate::{
-    File, Result, Site, Unit, Unwatched,
+    File, IoContext, NoProgress, Result, Unit,
     entries::{Batches, Entry, Place},
     input::extension,
     text::{
@@ -30,7 +30,7 @@ impl Market {
         let (path, stem) = (file.path(), file.path().with_extension(""));
         let packed = ["gz", "bz2", "zst"].contains(&&*extension(path));
         let has_banner = || -> Result<bool> {
-            let mut text = Text::open(file, &[], &Unwatched)?;
+            let mut text = Text::open(file, &[], &NoProgress)?;
             Ok(text
                 .peek_past(|line| line.trim_ascii().is_empty())?
                 .and_then(header::banner)
@@ -40,7 +40,7 @@ impl Market {
     }
 
     pub fn open(file: &File) -> Result<Self> {
-        let (header, packing) = (Header::read(file, &Unwatched)?.0, Packing::of(file)?);
+        let (header, packing) = (Header::read(file, &NoProgress)?.0, Packing::of(file)?);
         // A value takes two bytes, so a plain file shows at once that its header claims too much.
         if packing == Packing::Plain && header.count() > file.size() {
             return Err(file.invalid(format!(
@@ -61,15 +61,15 @@ impl Market {
         &self,
         parser: P,
         from: Place,
-        site: Site<'a>,
+        io: IoContext<'a>,
     ) -> Result<Parsing<'a, P>> {
-        site.progress.begin("reading the matrix", self.file.size(), Unit::Bytes);
-        let memory = Bytes(self.packing.leaves(site.memory, &self.file)?);
+        io.progress.begin("reading the matrix", self.file.size(), Unit::Bytes);
+        let memory = Bytes(self.packing.leaves(io.memory, &self.file)?);
         let text = match from.at {
-            0 => Header::read(&self.file, site.progress)?.1,
-            _ => Text::open_at(&self.file, from, &[], site.progress)?,
+            0 => Header::read(&self.file, io.progress)?.1,
+            _ => Text::open_at(&self.file, from, &[], io.progress)?,
         };
-        Parsing::new(text, parser, Site { memory, ..site })
+        Parsing::new(text, parser, IoContext { memory, ..io })
     }
 }
 
@@ -93,8 +93,8 @@ impl Source for Market {
         }
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, site: Site<'a>) -> Result<Box<dyn Batches + 'a>> {
-        let parsing = self.parse(Coordinates(self.header, wanted.weighted), wanted.from, site)?;
+    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
+        let parsing = self.parse(Coordinates(self.header, wanted.weighted), wanted.from, io)?;
         Ok(Box::new(Counted { market: self, parsing, lines: wanted.from.count }))
     }
 

@@ -10,8 +10,8 @@ use spmill_matrix::{Census, Codec, Dtype};
 
 use super::{Pending, StoreWriter};
 use crate::{
-    Error, File, Result, Site,
-    checkpoint::{Prefix, Shelf, Trail},
+    Error, File, IoContext, Result,
+    checkpoint::{CheckpointScope, Prefix, Trail},
 };
 
 /// All but the writer's lists, which lie end to end in the snapshot's file.
@@ -33,18 +33,19 @@ impl StoreWriter {
     /// As [`new`](Self::new), unless an earlier run has [saved](Self::save) some of this store. The
     /// writer then goes on from there, and the caller from the position that it gave.
     ///
-    /// It takes the name `snapshots` on `site.shelf`.
+    /// It takes the name `snapshots` on `io.checkpoint`.
     pub fn resume<T: DeserializeOwned>(
         file: File,
         shape: [u64; 2],
         weights: Option<Dtype>,
         codec: Codec,
-        site: Site<'_>,
+        io: IoContext<'_>,
     ) -> Result<(Self, Option<T>)> {
-        let shelf = if file.is_kept() { site.shelf.on("snapshots") } else { Shelf::NONE };
+        let checkpoint =
+            if file.is_kept() { io.checkpoint.child("snapshots") } else { CheckpointScope::NONE };
         let mut writer = Self::blank(file, shape, weights, codec)?;
         let (trail, position) =
-            Trail::follow(shelf, |found, own| writer.restore(found, own, site))?;
+            Trail::follow(checkpoint, |found, own| writer.restore(found, own, io))?;
         if position.is_none() {
             writer.begin()?;
         }
@@ -58,7 +59,7 @@ impl StoreWriter {
 
     /// Keeps its state with the caller's small `position`, from which the entries that follow can be
     /// made under any budget. It costs nothing unless it [is due](Self::is_due).
-    pub fn save<T: Serialize>(&mut self, position: &T, site: Site<'_>) -> Result<()> {
+    pub fn save<T: Serialize>(&mut self, position: &T, io: IoContext<'_>) -> Result<()> {
         if !self.is_due() {
             return Ok(());
         }
@@ -73,7 +74,7 @@ impl StoreWriter {
         };
         let (lists, trail) = self.lists();
         trail.leave_with(|own| {
-            let file = own.file(site)?;
+            let file = own.file(io)?;
             let mut to = BufWriter::new(file.writer(0));
             let written = lists.iter().try_for_each(|list| to.write_all(list.bytes()));
             written.and_then(|()| to.flush()).map_err(Error::io("write", file.path()))?;
@@ -82,12 +83,17 @@ impl StoreWriter {
     }
 
     /// Takes on the state of a snapshot, if its own file and the store's bear it out.
-    fn restore<T>(&mut self, found: Snapshot<T>, own: &Shelf, site: Site<'_>) -> Result<Option<T>> {
+    fn restore<T>(
+        &mut self,
+        found: Snapshot<T>,
+        own: &CheckpointScope,
+        io: IoContext<'_>,
+    ) -> Result<Option<T>> {
         let Snapshot { kind, written, census, counts, placed, lengths, position } = found;
         if kind != self.kind() || !written.rewind(self.file())? {
             return Ok(None);
         }
-        let file = own.file(site)?;
+        let file = own.file(io)?;
         if file.reach(0) != lengths.iter().sum::<usize>() as u64 {
             return Ok(None);
         }

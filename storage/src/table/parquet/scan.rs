@@ -10,7 +10,7 @@ use super::{
     pages::Pages,
 };
 use crate::{
-    Error, Result, Site,
+    Error, IoContext, Result,
     entries::Place,
     table::{Heading, Rows, Scan},
     text::Batch,
@@ -25,9 +25,9 @@ impl Footer {
         chosen: &[usize],
         rows: Arc<R>,
         skipped: u64,
-        site: Site<'a>,
+        io: IoContext<'a>,
     ) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
-        let limit = page_limit(self, chosen.len(), site.memory)?;
+        let limit = page_limit(self, chosen.len(), io.memory)?;
         // A part without rows need not have the table's columns.
         let chosen = chosen.iter().filter(|_| self.rows() > 0);
         let columns: Option<_> = chosen.map(|&at| Column::new(self, at, &headings[at])).collect();
@@ -36,7 +36,7 @@ impl Footer {
             pages: Arc::new(Pages::new(self.file.clone(), limit)),
             columns: columns.ok_or_else(|| self.file.invalid("it changed while it was read"))?,
             rows,
-            site,
+            io,
             batch: R::Batch::default(),
             start: self.rows.start,
             next: self.rows.start,
@@ -52,7 +52,7 @@ struct Reading<'a, R: Rows> {
     pages: Arc<Pages>,
     columns: Vec<Column>,
     rows: Arc<R>,
-    site: Site<'a>,
+    io: IoContext<'a>,
     batch: R::Batch,
     /// Rows of the file: the first of the pass, the next to be decoded, and the end of its group.
     start: u64,
@@ -73,9 +73,9 @@ impl<R: Rows> Reading<'_, R> {
             && let count @ 1.. = self.decode(row - self.next)?
         {
             self.next += count as u64;
-            self.site.progress.advance(0)?;
+            self.io.progress.advance(0)?;
         }
-        self.site.progress.advance(self.next - self.start)
+        self.io.progress.advance(self.next - self.start)
     }
 
     /// Moves on to the start of the group that holds `row`, or else to the end of the last.
@@ -138,7 +138,7 @@ impl<R: Rows> Scan<R::Batch> for Reading<'_, R> {
             None => self.fill(count)?,
         }
         self.next += count as u64;
-        self.site.progress.advance(count as u64).map(|()| count > 0)
+        self.io.progress.advance(count as u64).map(|()| count > 0)
     }
 
     fn batch(&mut self) -> &mut R::Batch {

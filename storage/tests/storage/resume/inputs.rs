@@ -7,7 +7,7 @@ use spmill_matrix::{
     Block, Codec, Distribution, Dtype, Duplicates, Fields, Kind, Reading, Role, Shape, UnknownIds,
 };
 use spmill_storage::{
-    DenseFormat, File, Result, Site, Store,
+    DenseFormat, File, IoContext, Result, Store,
     dense::Dense,
     generate_graph,
     input::{self, Keys, Opened},
@@ -56,19 +56,25 @@ fn npy(rig: &Rig, shape: &[u64], ids: &[u32]) -> File {
 }
 
 /// The bytes of a store that `make` writes to a kept file.
-fn stored(site: Site<'_>, make: impl Fn(File, Site<'_>) -> Result<Store>) -> Result<Vec<u8>> {
-    let store = make(site.shelf.file(site)?, Site { shelf: &site.shelf.on("work"), ..site })?;
+fn stored(
+    io: IoContext<'_>,
+    make: impl Fn(File, IoContext<'_>) -> Result<Store>,
+) -> Result<Vec<u8>> {
+    let store = make(
+        io.checkpoint.file(io)?,
+        IoContext { checkpoint: &io.checkpoint.child("work"), ..io },
+    )?;
     Ok(bytes_of(store.file()))
 }
 
 /// The bytes of the store or of the values that an input gives.
-fn read(path: &Path, keys: &Keys, site: Site<'_>) -> Result<Vec<u8>> {
-    match input::open(path, keys, site.disk)? {
+fn read(path: &Path, keys: &Keys, io: IoContext<'_>) -> Result<Vec<u8>> {
+    match input::open(path, keys, io.disk)? {
         Opened::Listed(listed) => {
-            stored(site, |to, site| listed.import(None, to, Codec::Raw, None, site))
+            stored(io, |to, io| listed.import(None, to, Codec::Raw, None, io))
         }
         Opened::Encoded(decoder) => {
-            let matrix = decoder.decode(site)?.matrix;
+            let matrix = decoder.decode(io)?.matrix;
             let shape = [matrix.shape().rows(), matrix.shape().columns()].map(|axis| axis as usize);
             let mut bytes = vec![0u64; shape[0] * shape[1]];
             let block =
@@ -81,7 +87,7 @@ fn read(path: &Path, keys: &Keys, site: Site<'_>) -> Result<Vec<u8>> {
 
 #[track_caller]
 fn assert_resumes(path: &Path, keys: &Keys) {
-    Job::new((8, 1), |site| read(path, keys, site)).assert_resumes(&[(8, 1), (24, 2), (9, 3)]);
+    Job::new((8, 1), |io| read(path, keys, io)).assert_resumes(&[(8, 1), (24, 2), (9, 3)]);
 }
 
 #[test]
@@ -94,7 +100,7 @@ fn text_of_any_encoding_is_not_parsed_twice() {
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for encode in [|text: &str| text.into(), utf16, gzip] as [fn(&str) -> Vec<u8>; 3] {
         let file = rig.file("edges.csv", encode(&text));
-        let job = Job::new((8, 1), |site| read(file.path(), &summed, site));
+        let job = Job::new((8, 1), |io| read(file.path(), &summed, io));
         assert!(!job.run_for((8, 2), 35));
         rig.file("edges.csv", encode(&spoiled));
         job.run((24, 3), Reports::ENDLESS);
@@ -108,7 +114,7 @@ fn an_error_has_its_line() {
     };
     let (rig, text) = (Rig::new(), lines(&entries(400_000), line) + "1,x,1\n");
     let file = rig.file("edges.csv", &text);
-    let job = Job::new((8, 1), |site| read(file.path(), &Keys::default(), site));
+    let job = Job::new((8, 1), |io| read(file.path(), &Keys::default(), io));
     assert!(
         String::from_utf8_lossy(&job.clean).contains(&format!("line {}:", text.lines().count()))
     );
@@ -181,7 +187,7 @@ fn tables() {
     let shape = Shape::new(&[600_000]).unwrap();
     let (to, matrix) =
         (rig.scratch(), Dense::borrowed(bytemuck::cast_slice(&ids), shape, Dtype::U32));
-    format.finish(&matrix, "x", None, &to, rig.site(Site::FLOOR, 1)).unwrap();
+    format.finish(&matrix, "x", None, &to, rig.io(IoContext::FLOOR, 1)).unwrap();
     let file = rig.file("x.parquet", bytes_of(&to));
     let fields = Fields { columns: Some(vec!["0".into(); 2]), ..Fields::default() };
     assert_resumes(file.path(), &Keys { fields, ..values });
@@ -197,7 +203,7 @@ fn ids() {
     let file = rig.file("edges.csv", format!("from,to\n{text}"));
     let relabel = read_as(Reading { relabel: true, ..Reading::default() });
     // The first dictionary holds more than the second can.
-    Job::new((8, 1), |site| read(file.path(), &relabel, site)).assert_resumes(&[
+    Job::new((8, 1), |io| read(file.path(), &relabel, io)).assert_resumes(&[
         (64, 1),
         (64, 2),
         (8, 1),
@@ -212,15 +218,15 @@ fn ids() {
     assert_resumes(file.path(), &Keys { nodes: [table.clone(), table], ..read_as(reading) });
 }
 
-fn graph(edges: u64, site: Site<'_>) -> Result<Vec<u8>> {
-    stored(site, |to, site| {
-        generate_graph(Distribution::PowerLaw, 1 << 16, edges, 1, to, Codec::Raw, site)
+fn graph(edges: u64, io: IoContext<'_>) -> Result<Vec<u8>> {
+    stored(io, |to, io| {
+        generate_graph(Distribution::PowerLaw, 1 << 16, edges, 1, to, Codec::Raw, io)
     })
 }
 
 #[test]
 fn parted_runs_under_larger_and_smaller_budgets() {
-    let job = Job::new((20, 1), |site| graph(4_000_000, site));
+    let job = Job::new((20, 1), |io| graph(4_000_000, io));
     // So few checkpoints pass that the first run fills its memory.
     for (percent, means) in [(20, (40, 1)), (20, (8, 1)), (60, (8, 1))] {
         job.reset();
@@ -232,7 +238,7 @@ fn parted_runs_under_larger_and_smaller_budgets() {
 
 #[test]
 fn a_pass_over_too_many_runs() {
-    Job::new((8, 1), |site| graph(7_000_000, site)).assert_creeps((8, 1));
+    Job::new((8, 1), |io| graph(7_000_000, io)).assert_creeps((8, 1));
 }
 
 #[test]
@@ -241,5 +247,5 @@ fn parted_runs_that_turn_to_sorted_ones() {
     let drifting =
         (0..4_000_000).flat_map(|at| [next() as u32 % 9999, at / 8 + next() as u32 % 99]);
     let file = npy(&rig, &[4_000_000, 2], &drifting.collect::<Vec<_>>());
-    Job::new((20, 1), |site| read(file.path(), &kind(Kind::Edges), site)).assert_creeps((20, 1));
+    Job::new((20, 1), |io| read(file.path(), &kind(Kind::Edges), io)).assert_creeps((20, 1));
 }

@@ -10,8 +10,8 @@ use std::{
 
 use spmill_matrix::Bytes;
 use spmill_storage::{
-    Disk, Error, Progress, Result, Site, Unit,
-    checkpoint::{Journal, Shelf},
+    Disk, Error, IoContext, Progress, Result, Unit,
+    checkpoint::{CheckpointScope, Journal},
 };
 
 use crate::rig::random;
@@ -27,7 +27,7 @@ static FIRST: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
     let journal = open(folder.path()).with_wait(Duration::from_millis(1));
     journal.begin().unwrap();
-    while journal.shelf().rounds() == 0 {
+    while journal.checkpoint().rounds() == 0 {
         thread::sleep(Duration::from_millis(10));
     }
     fs::read(folder.path().join("checkpoint")).unwrap()
@@ -51,7 +51,7 @@ impl Reports {
 
 /// Counts reports, takes a checkpoint `every` so many, and cancels at either count of `stop`.
 struct Watcher {
-    shelf: Shelf,
+    checkpoint: CheckpointScope,
     /// The reports so far, and the units left of a phase that takes up the checkpoint.
     seen: Mutex<(Reports, u64)>,
     every: u64,
@@ -73,7 +73,7 @@ impl Progress for Watcher {
             return Err(Error::Cancelled);
         }
         if is_work && reports.work.is_multiple_of(self.every) {
-            self.shelf.checkpoint()
+            self.checkpoint.commit()
         } else {
             Ok(())
         }
@@ -90,11 +90,11 @@ pub struct Job<W> {
     pub whole: Reports,
 }
 
-impl<W: Fn(Site<'_>) -> Result<Vec<u8>>> Job<W> {
+impl<W: Fn(IoContext<'_>) -> Result<Vec<u8>>> Job<W> {
     pub fn new(means: Means, work: W) -> Self {
         let (folder, whole) = (tempfile::tempdir().unwrap(), Reports::default());
         let job = Self { work, folder, clean: Vec::new(), whole };
-        let (clean, whole) = job.attempt(Shelf::NONE, means, Reports::ENDLESS).unwrap();
+        let (clean, whole) = job.attempt(CheckpointScope::NONE, means, Reports::ENDLESS).unwrap();
         job.reset();
         Self { clean, whole, ..job }
     }
@@ -110,7 +110,7 @@ impl<W: Fn(Site<'_>) -> Result<Vec<u8>>> Job<W> {
     pub fn run(&self, means: Means, stop: Reports) -> Option<Reports> {
         // Only the watcher takes checkpoints, so that the clock has no say in what is kept.
         let journal = open(self.folder.path()).with_wait(Duration::MAX);
-        let (result, reports) = self.attempt(journal.shelf(), means, stop)?;
+        let (result, reports) = self.attempt(journal.checkpoint(), means, stop)?;
         let start = String::from_utf8_lossy(&result[..result.len().min(200)]);
         assert!(result == self.clean, "{start}");
         Some(reports)
@@ -171,16 +171,22 @@ impl<W: Fn(Site<'_>) -> Result<Vec<u8>>> Job<W> {
     /// Gives nothing if it is stopped. An error's message stands for its result.
     fn attempt(
         &self,
-        shelf: Shelf,
+        checkpoint: CheckpointScope,
         (mib, threads): Means,
         stop: Reports,
     ) -> Option<(Vec<u8>, Reports)> {
         let every = (self.whole.work / ROUNDS).max(1);
-        let watcher = Watcher { shelf, seen: Mutex::default(), every, stop };
+        let watcher = Watcher { checkpoint, seen: Mutex::default(), every, stop };
         let (disk, scratch, memory) = (&Disk::new(None), self.folder.path(), Bytes::mib(mib));
-        let site =
-            Site { disk, scratch, shelf: &watcher.shelf, memory, threads, progress: &watcher };
-        let result = match (self.work)(site) {
+        let io = IoContext {
+            disk,
+            scratch,
+            checkpoint: &watcher.checkpoint,
+            memory,
+            threads,
+            progress: &watcher,
+        };
+        let result = match (self.work)(io) {
             Err(Error::Cancelled) => return None,
             result => result.unwrap_or_else(|error| error.to_string().into()),
         };

@@ -4,7 +4,7 @@ mod inputs;
 mod job;
 
 use spmill_matrix::{Codec, Dtype, mix};
-use spmill_storage::{Site, StoreWriter};
+use spmill_storage::{IoContext, StoreWriter};
 
 use self::job::Job;
 use crate::rig::bytes_of;
@@ -13,13 +13,13 @@ use crate::rig::bytes_of;
 fn a_writer_goes_on_from_its_last_sound_snapshot() {
     const ROWS: u32 = 60_000;
     for (weights, codec) in [(Some(Dtype::F64), Codec::Raw), (None, Codec::Zstd)] {
-        let job = Job::new((8, 1), |site: Site<'_>| {
-            let (file, shape) = (site.shelf.on("store").file(site)?, [ROWS.into(), 1 << 30]);
-            let (mut writer, first) = StoreWriter::resume(file, shape, weights, codec, site)?;
+        let job = Job::new((8, 1), |io: IoContext<'_>| {
+            let (file, shape) = (io.checkpoint.child("store").file(io)?, [ROWS.into(), 1 << 30]);
+            let (mut writer, first) = StoreWriter::resume(file, shape, weights, codec, io)?;
             for row in first.unwrap_or(0)..ROWS {
                 if row % 500 == 0 {
-                    site.progress.advance(500)?;
-                    writer.save(&row, site)?;
+                    io.progress.advance(500)?;
+                    writer.save(&row, io)?;
                 }
                 let bits = mix(row.into());
                 for at in 0..bits as u32 % 16 {

@@ -1,0 +1,117 @@
+//! Each measurement, in bytes a second.
+
+use std::{
+    hint::black_box,
+    io,
+    os::unix::fs::FileExt,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use rustix::fs::{Advice, fadvise, fstatvfs};
+use spmill_matrix::mix;
+use spmill_planner::schedule::Rates;
+use spmill_storage::Buffer;
+
+use crate::{
+    DenseView, Device, Job, Matmul, Resources, Result, Run, SparseView, Step,
+    exec::{
+        backend::cuda::{self, Gpu},
+        system,
+    },
+};
+
+/// How long each measurement goes on for.
+const WHILE: Duration = Duration::from_millis(600);
+
+/// The bytes of one request, of what is written between syncs, and the most in all.
+const REQUEST: usize = 4 << 20;
+const ROUND: u64 = 64 << 20;
+const MOST_WRITTEN: u64 = 2 << 30;
+
+/// The bytes of the kernel's operand, which no cache holds, and its columns: many, or a cache line.
+const OPERAND: u64 = 512 << 20;
+const WIDTHS: [usize; 2] = [128, 16];
+
+/// The rows of the graph, and the entries in each.
+const ROWS: usize = 128 << 10;
+const DEGREE: usize = 32;
+
+/// Reading and writing the disk, and then the file cache.
+pub fn disk(folder: &Path) -> Result<[f64; 4]> {
+    let measure = || -> io::Result<_> {
+        let file = tempfile::tempfile_in(folder)?;
+        let free = spmill_storage::free_bytes(&fstatvfs(&file)?);
+        let most = MOST_WRITTEN.min(free / 4).min(system::free_memory() / 4).max(REQUEST as u64);
+        // Some file systems would compress anything but noise.
+        let mut noise = Vec::from_iter((0..REQUEST as u64 / 8).map(mix));
+        let block: &mut [u8] = bytemuck::cast_slice_mut(&mut noise);
+
+        let (mut size, mut copying, began) = (0, 0.0, Instant::now());
+        while size < most && began.elapsed() < 2 * WHILE {
+            let round = size..(size + ROUND).min(most).next_multiple_of(REQUEST as u64);
+            size = round.end;
+            copying +=
+                time(|| round.step_by(REQUEST).try_for_each(|at| file.write_all_at(block, at)))?;
+            file.sync_data()?;
+        }
+        // A job copies and waits for the disk at once, so only the slower of the two shows.
+        let syncing = (began.elapsed().as_secs_f64() - copying).max(copying / 8.0);
+        let mut read =
+            || time(|| (0..size).step_by(REQUEST).try_for_each(|at| file.read_exact_at(block, at)));
+        let cached = read()?;
+        fadvise(&file, 0, None, Advice::DontNeed)?;
+        Ok([read()?, syncing, cached, copying].map(|seconds| size as f64 / seconds))
+    };
+    Ok(measure().map_err(spmill_storage::Error::io("time the disk under", folder))?)
+}
+
+/// Touching fresh memory, and the kernel's gathers of wide and of narrow rows. All are for one core.
+pub fn memory() -> Result<[f64; 3]> {
+    let size = OPERAND.min(system::free_memory() / 4).max(1).next_multiple_of(1 << 20);
+    let (mut operand, began) = (Buffer::new(size as usize)?, Instant::now());
+    black_box(&mut operand[..]).fill(0x3c);
+    let fresh = size as f64 / began.elapsed().as_secs_f64();
+    let [wide, narrow] = WIDTHS.map(|width| kernel(bytemuck::cast_slice(&operand), width));
+    Ok([fresh, wide?, narrow?])
+}
+
+fn kernel(operand: &[f32], width: usize) -> Result<f64> {
+    let nodes = operand.len() / width;
+    let offsets = Vec::from_iter((0..=ROWS).map(|row| row * DEGREE));
+    let mut columns =
+        Vec::from_iter((0..ROWS * DEGREE).map(|entry| (mix(entry as u64) % nodes as u64) as u32));
+    columns.chunks_mut(DEGREE).for_each(<[u32]>::sort_unstable);
+    let a = SparseView::unweighted([ROWS, nodes], &offsets, &columns)?;
+    let x = DenseView::new(&[nodes, width], operand)?;
+    let job = Job::new().resources(Resources::new().device(Device::Cpu));
+    let (job, mut y) = (job.step(Step::new("y", Matmul::new("a", "x"))), vec![0f32; ROWS * width]);
+    let seconds = best(|| {
+        let run = Run::new(job.clone()).sparse("a", a).dense("x", x.clone());
+        run.result_into("y", &mut y).run().map(drop)
+    })?;
+    let gathered = size_of::<f32>() * width * (columns.len() + ROWS);
+    Ok(gathered as f64 / seconds / Rates::cores(system::cores()))
+}
+
+/// The first GPU's link, if there is one to be had.
+pub fn link() -> Result<Option<f64>> {
+    let card = cuda::cards().ok().and_then(|cards| cards.into_iter().next());
+    let Some(gpu) = card.and_then(|card| Gpu::open(card).ok()) else { return Ok(None) };
+    let seconds = best(gpu.round_trip(4 * REQUEST)?)?;
+    Ok(Some((2 * 4 * REQUEST) as f64 / seconds))
+}
+
+fn time<E>(work: impl FnOnce() -> Result<(), E>) -> Result<f64, E> {
+    let began = Instant::now();
+    work().map(|()| began.elapsed().as_secs_f64().max(1e-9))
+}
+
+/// The shortest time of as many tries as there is time for.
+fn best(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
+    let (began, mut best) = (Instant::now(), time(&mut work)?);
+    while began.elapsed() < WHILE {
+        best = best.min(time(&mut work)?);
+    }
+    Ok(best)
+}

@@ -1,0 +1,91 @@
+//! Measures this machine's rates, and keeps them in the user's cache.
+
+mod measure;
+
+use std::{
+    env, fmt, fs,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use serde::{Deserialize, Serialize};
+use spmill_matrix::Bytes;
+use spmill_planner::schedule::Rates;
+use spmill_storage::{Disk, Draft};
+
+use crate::{Error, ErrorKind, Result};
+
+const VERSION: u32 = 1;
+
+/// The rates that [`calibrate`] measured. It prints as a table, and serialises as the file that is kept.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Calibration {
+    version: u32,
+    /// Whether there was a GPU. Without one, the link's rate is the default.
+    link_measured: bool,
+    bytes_per_second: Rates,
+    #[serde(skip)]
+    file: PathBuf,
+}
+
+/// Times the disk under `folder`, memory, the kernel and the first GPU's link, in a few seconds.
+/// Processes that start later plan with these rates.
+pub fn calibrate(folder: impl AsRef<Path>) -> Result<Calibration> {
+    let homeless = "there is nowhere to keep the rates; set XDG_CACHE_HOME";
+    let file = file().ok_or_else(|| Error::new(ErrorKind::Io, homeless))?;
+    let [disk_read, disk_write, cache_read, cache_write] = measure::disk(folder.as_ref())?;
+    let ([fresh_memory, kernel, narrow_kernel], link) = (measure::memory()?, measure::link()?);
+    let (link_measured, link) = (link.is_some(), link.unwrap_or(Rates::DEFAULT.link));
+    let bytes_per_second = Rates {
+        disk_read,
+        disk_write,
+        cache_read,
+        cache_write,
+        fresh_memory,
+        kernel,
+        narrow_kernel,
+        link,
+    };
+
+    let staged = Draft::begin(&Disk::new(None), &file)?;
+    let calibration = Calibration { version: VERSION, link_measured, bytes_per_second, file };
+    let text = serde_json::to_string_pretty(&calibration).expect("it is plain data") + "\n";
+    staged.publish_bytes(text.as_bytes())?;
+    Ok(calibration)
+}
+
+/// The rates that were kept when this was first asked, unless their file is damaged or of another version.
+pub fn rates() -> Option<&'static Rates> {
+    static RATES: OnceLock<Option<Rates>> = OnceLock::new();
+    let read = || {
+        let kept: Calibration = serde_json::from_slice(&fs::read(file()?).ok()?).ok()?;
+        Some(kept.bytes_per_second).filter(|rates| kept.version == VERSION && rates.are_sound())
+    };
+    RATES.get_or_init(read).as_ref()
+}
+
+/// By the XDG base directory specification, which ignores a relative path.
+fn file() -> Option<PathBuf> {
+    let given = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(given.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("spmill/rates.json"))
+}
+
+impl fmt::Display for Calibration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rates = &self.bytes_per_second;
+        let link = self.link_measured.then_some(("GPU link", rates.link));
+        let others = [
+            ("disk, reading", rates.disk_read),
+            ("disk, writing", rates.disk_write),
+            ("file cache, reading", rates.cache_read),
+            ("file cache, writing", rates.cache_write),
+            ("fresh memory", rates.fresh_memory),
+            ("kernel, wide rows", rates.kernel),
+            ("kernel, narrow rows", rates.narrow_kernel),
+        ];
+        for (name, rate) in others.into_iter().chain(link) {
+            writeln!(f, "{name:20} {:>10}/s", Bytes(rate as u64).to_string())?;
+        }
+        write!(f, "kept in {}", self.file.display())
+    }
+}

@@ -1,0 +1,179 @@
+//! What spmill's own bindings need beyond its API: operands and results whose types are known only
+//! at run time. None of it is stable.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::atomic::Ordering::Relaxed,
+};
+
+use spmill_kernels::cpu::Isa;
+pub use spmill_matrix::nearest;
+use spmill_matrix::{Dtype, Real, Shape};
+use spmill_planner::job::{self, Input, Job, Op, Operand, Role};
+pub use spmill_storage::dense::Strided;
+use spmill_storage::{Disk, dense::Dense, input::Location};
+
+use super::calibrate;
+pub use super::inspect::verify_input;
+pub use crate::exec::{frugal::claim_process, mappings::report_bus_errors, system::prefer_disk};
+use crate::{
+    DenseView, Error, Result, Run, SparseView,
+    driver::{self, Destination, Facts, Part, Room},
+    exec::{host::GUEST_BYTES, system},
+};
+
+/// Allocates a dense result, once its shape is known.
+pub trait Allocator: Send + Sync + 'static {
+    /// Returns a buffer for these axes and this type, or `None` if the allocation failed.
+    fn allocate(&mut self, axes: &[u64], dtype: Dtype) -> Option<&mut [u8]>;
+}
+
+/// Reads a plan from a parsed TOML table. Its paths are relative to the working folder.
+pub fn job(plan: &job::Plan) -> Result<Job> {
+    Ok(job::from_table(plan)?)
+}
+
+/// Lists the results that the last step keeps: a hop by its number, and the step's own as `None`.
+pub fn kept(job: &Job) -> Result<Vec<Option<u32>>> {
+    let Some(Op::Propagate(op)) = job.steps.last().map(|step| &step.op) else {
+        return Ok(vec![None]);
+    };
+    let hop = |part| if let Part::Hop(hop) = part { Some(hop) } else { None };
+    Ok(driver::kept(op)?.into_iter().map(hop).collect())
+}
+
+/// Lists the files that a step writes, without the maps of relabelled ids.
+pub fn output_files(step: &job::Step) -> Result<Vec<PathBuf>> {
+    Ok(driver::files(step)?.into_values().collect())
+}
+
+/// Lists the files behind an input's path, which may name a folder or a member of an archive.
+pub fn input_files(path: &Path) -> Result<Vec<PathBuf>> {
+    Ok(Location::of(path).files()?)
+}
+
+/// Completes the one-time initialisation that jobs share. Call it before a `fork`: a child would
+/// wait for ever for an initialisation that another thread of its parent had only begun.
+pub fn initialise_globals() {
+    Isa::available();
+    system::cores();
+    calibrate::rates();
+}
+
+/// Lists the operands whose first use is where a graph is expected.
+pub fn graph_names(job: &Job) -> Result<Vec<String>> {
+    let mut roles = BTreeMap::new();
+    for step in &job.steps {
+        for (operand, role) in step.op.operands()? {
+            roles.entry(operand.to_string()).or_insert(role);
+        }
+    }
+    Ok(roles.into_iter().filter_map(|(name, role)| (role == Role::Graph).then_some(name)).collect())
+}
+
+/// What the header of a file says that it holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    /// Whether it is a sparse matrix.
+    pub is_sparse: bool,
+    /// Whether it is an edge list that does not state its count of nodes.
+    pub is_unsized: bool,
+}
+
+/// Reads a file's header. With `as_graph`, a file that could be either dense or sparse is a graph.
+pub fn read_header(input: &Input, as_graph: bool) -> Result<Header> {
+    let keys = driver::keys(input, if as_graph { Role::Graph } else { Role::Values })?;
+    let opened = spmill_storage::input::open(&input.path, &keys, &Disk::new(None))?;
+    Ok(match driver::value(opened, input)?.facts() {
+        Facts::Sparse(graph) => Header { is_sparse: true, is_unsized: !graph.shape_known },
+        Facts::Dense(_) => Header { is_sparse: false, is_unsized: false },
+    })
+}
+
+/// Counts the memory that the process holds now against every later budget. This is for an
+/// interpreter that was started only to run the program.
+pub fn count_interpreter() {
+    GUEST_BYTES.store(system::resident_bytes(), Relaxed);
+}
+
+/// An array is used where it lies if it is in C or Fortran order, and is otherwise gathered.
+pub fn dense(array: Strided<'_>, dtype: Dtype) -> Result<DenseView<'_>> {
+    let shape = Shape::new(&Vec::from_iter(array.axes.iter().map(|&(len, _)| len as u64)))
+        .map_err(Error::job)?;
+    // This folds over the axes, from the innermost, while each stride is the size of those inside it.
+    let packed = |size: usize, &(len, step): &(usize, isize)| {
+        (len == 1 || step == size as isize).then_some(size * len)
+    };
+    let is_aligned = array.bytes.as_ptr().addr().is_multiple_of(dtype.size());
+    let can_borrow = is_aligned && array.release.is_none();
+    let in_c_order = array.axes.iter().try_rfold(dtype.size(), packed).is_some();
+    let in_fortran_order = array.axes.iter().try_fold(dtype.size(), packed).is_some();
+    if in_fortran_order && !in_c_order && array.axes.len() == 2 {
+        let transpose = Strided { axes: array.axes.iter().rev().copied().collect(), ..array };
+        return dense(transpose, dtype).map(|view| DenseView(view.0.transposed()));
+    }
+    Ok(DenseView(match can_borrow && in_c_order || shape.count() == 0 {
+        true => Dense::borrowed(array.bytes, shape, dtype),
+        false => Dense::strided(array, shape, dtype),
+    }))
+}
+
+/// Returns the same pattern with other weights, without checking the pattern again.
+pub fn reweighted<'a, T: Real>(view: SparseView<'a>, weights: &'a [T]) -> Result<SparseView<'a>> {
+    Ok(SparseView { matrix: view.matrix.reweighted(weights).map_err(Error::job)?, transpose: None })
+}
+
+/// Does what [`SparseView::with_transpose`] does, but checks only the shape, because the binding has
+/// computed the transpose itself.
+pub fn with_transpose<'a>(view: SparseView<'a>, transpose: SparseView<'a>) -> SparseView<'a> {
+    let (a, b) = (view.matrix.stats(), transpose.matrix.stats());
+    assert_eq!((a.rows, a.columns, a.nnz), (b.columns, b.rows, b.nnz), "it is the transpose");
+    SparseView { transpose: Some(transpose.matrix), ..view }
+}
+
+/// More ways to join a run to its caller.
+pub trait Foreign<'a> {
+    /// Puts a dense result in `bytes`. It must have these axes.
+    fn bytes_into(self, result: Operand, bytes: &'a mut [u8], dtype: Dtype, axes: Vec<u64>)
+    -> Self;
+
+    /// Puts a dense result in the buffer that `allocator` returns.
+    fn result_with(self, result: Operand, allocator: &'a mut dyn Allocator) -> Self;
+
+    /// Has a shard do all but its share of a product: import, join the parts, and take other steps.
+    fn preparing(self) -> Self;
+
+    /// Calls `pulse` each time the job checks whether it is cancelled, on any of its threads.
+    fn on_pulse(self, pulse: impl Fn() + Send + Sync + 'a) -> Self;
+}
+
+impl<'a> Foreign<'a> for Run<'a> {
+    fn bytes_into(
+        mut self,
+        result: Operand,
+        bytes: &'a mut [u8],
+        dtype: Dtype,
+        axes: Vec<u64>,
+    ) -> Self {
+        self.bindings
+            .results
+            .push((result, Destination::Memory(Room { bytes, dtype, axes: Some(axes) })));
+        self
+    }
+
+    fn result_with(mut self, result: Operand, allocator: &'a mut dyn Allocator) -> Self {
+        self.bindings.results.push((result, Destination::Allocated(allocator)));
+        self
+    }
+
+    fn preparing(mut self) -> Self {
+        self.bindings.prepares = true;
+        self
+    }
+
+    fn on_pulse(mut self, pulse: impl Fn() + Send + Sync + 'a) -> Self {
+        self.monitor.pulse = Some(Box::new(pulse));
+        self
+    }
+}

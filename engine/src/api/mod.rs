@@ -1,0 +1,11 @@
+//! The crate's public entry points.
+
+pub mod borrowed;
+pub mod calibrate;
+pub mod devices;
+pub mod foreign;
+pub mod inspect;
+pub mod owned;
+pub mod padded;
+pub mod plan;
+pub mod run;

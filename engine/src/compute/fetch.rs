@@ -1,0 +1,111 @@
+//! Moves rectangles between dense matrices and blocks, whatever their types and orders.
+
+use spmill_kernels::cpu::{Isa, convert, transpose};
+use spmill_matrix::{Block, BlockMut, Dtype};
+use spmill_planner::schedule::Tile;
+use spmill_storage::{
+    Buffer,
+    dense::{Dense, View},
+};
+
+use crate::{Result, exec::slot::Packer};
+
+/// The bytes that are converted or transposed at a time. Two such pieces stay in a second-level
+/// cache, and within a reader's allowance.
+const PIECE: usize = 120 << 10;
+
+/// A piece of a matrix in Fortran order is at least this many columns, so that each cache line of
+/// the block is written once.
+const ABREAST: usize = 16;
+
+/// Rows that are further apart than this are read one by one, and not mapped with what is between.
+const FAR_APART: usize = 32 << 10;
+
+/// Whether it is stored column by column.
+pub fn is_crosswise(matrix: &Dense<'_>) -> bool {
+    let shape = matrix.shape();
+    shape.axes().len() == 2 && shape.columns() > 1 && matrix.panels().parts() == shape.columns()
+}
+
+/// A rectangle as `dtype`: where it lies, if that is in memory and row by row, and else in the slot.
+pub fn bring<'s>(
+    isa: Isa,
+    from: &Dense<'s>,
+    part: &Tile,
+    dtype: Dtype,
+    slot: &mut Packer<'s>,
+) -> Result<Block<View<'s>>> {
+    let lies = from.in_memory() && from.panels().parts() == 1 && from.dtype() == dtype;
+    if lies && !part.columns.is_empty() {
+        return Ok(from.view(part.rows.clone(), part.columns.clone())?);
+    }
+    let shape = part.shape();
+    let (_, room) = slot.input(shape[0] * shape[1] * dtype.size());
+    fetch(isa, from, part.corner(), Block::packed(&mut *room, dtype, shape))?;
+    Ok(Block::packed(View::Borrowed(room), dtype, shape))
+}
+
+/// Copies out the rectangle whose corner is at `[row, column]`, in the type of `into`.
+pub fn fetch(
+    isa: Isa,
+    from: &Dense<'_>,
+    [row, column]: [u64; 2],
+    mut into: BlockMut<'_>,
+) -> Result<()> {
+    let (crosswise, converts) = (is_crosswise(from), from.dtype() != into.dtype());
+    let (rows, width) = (into.rows(), into.width());
+    if rows * width == 0 || !(crosswise || converts) {
+        return read(from, [row, column], into);
+    }
+    let size = from.dtype().size().max(into.dtype().size());
+    let len = (PIECE / size).min(rows * width);
+    let height = if crosswise { len / width.min(ABREAST) } else { len / width }.clamp(1, rows);
+    let breadth = (len / height).min(width);
+    let (mut raw, mut converted) = (Buffer::new(len * size)?, Buffer::new(len * size)?);
+    let stored = if crosswise { from.transposed() } else { from.clone() };
+
+    for top in (0..rows).step_by(height) {
+        for left in (0..width).step_by(breadth) {
+            let to = into.slice_mut(top..rows.min(top + height), left..width.min(left + breadth));
+            let (mut corner, mut shape) =
+                ([row + top as u64, column + left as u64], [to.rows(), to.width()]);
+            if crosswise {
+                corner.reverse();
+                shape.reverse();
+            }
+            let mut piece = Block::packed(&mut raw[..], from.dtype(), shape);
+            read(&stored, corner, piece.view_mut())?;
+            match (crosswise, converts) {
+                (false, _) => convert(isa, piece.view(), &[], to),
+                (true, false) => transpose(piece.view(), to),
+                (true, true) => {
+                    let mut between = Block::packed(&mut converted[..], to.dtype(), shape);
+                    convert(isa, piece.view(), &[], between.view_mut());
+                    transpose(between.view(), to);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn read(from: &Dense<'_>, [row, column]: [u64; 2], mut into: BlockMut<'_>) -> Result<()> {
+    let gap = (from.panels().widest() as usize).saturating_sub(into.width()) * from.dtype().size();
+    if gap < FAR_APART || from.in_memory() {
+        return Ok(from.read([row, column], &mut into)?);
+    }
+    (row..row + into.rows() as u64)
+        .try_for_each(|row| Ok(from.read([row, column], &mut into.take_rows(1))?))
+}
+
+/// Writes the rectangle whose corner is at `[row, column]`: a row at a time if it is only part of a
+/// panel, since other threads may be writing what lies between.
+pub fn put(to: &Dense<'_>, [row, column]: [u64; 2], from: Block<&[u8]>) -> Result<()> {
+    let panel = to.panels().part(to.panels().locate(column).0);
+    if from.width() as u64 >= panel.end - panel.start {
+        return Ok(to.write([row, column], from)?);
+    }
+    (0..from.rows()).try_for_each(|at| {
+        Ok(to.write([row + at as u64, column], from.slice(at..at + 1, 0..from.width()))?)
+    })
+}

@@ -1,0 +1,205 @@
+//! Runs the schedule of a dense product: one pass through the pipeline for each panel of W.
+
+use std::ops::Range;
+
+use spmill_kernels::{Arithmetic, cpu::Isa};
+use spmill_matrix::{Block, Dtype, Reduce, footprint::Processor};
+use spmill_planner::schedule::{DenseSchedule, DenseWork, Tile};
+use spmill_storage::{Unit, checkpoint::CheckpointScope, dense::Dense};
+
+use super::{
+    copy::copy,
+    fetch::{fetch, put},
+};
+use crate::{
+    Result,
+    exec::{
+        backend::{Call, Multiply, PanelRows, Sink, SlotRows, Source},
+        device_group::{DeviceGroup, Share},
+        host::ExecContext,
+        pipeline::Pass,
+        slot::{Packer, Part, Slot},
+    },
+};
+
+/// `out = x w`. The matrices of a batch lie one below the other in each.
+pub struct DenseProduct<'a> {
+    pub x: Dense<'a>,
+    pub w: Dense<'a>,
+    pub out: Dense<'a>,
+    /// The matrices of `x` and of `w` that make each of the result's.
+    pub factors: &'a (dyn Fn(u64) -> [u64; 2] + Sync),
+    /// Where it keeps its work.
+    pub checkpoint: &'a CheckpointScope,
+}
+
+impl DenseProduct<'_> {
+    pub fn run(
+        &self,
+        work: &DenseWork,
+        schedule: &DenseSchedule,
+        exec: &ExecContext<'_>,
+    ) -> Result<()> {
+        let (io, shape, panels) = (exec.io, self.out.shape(), schedule.panels);
+        let out = match schedule.sent[2].filter(|_| schedule.assembles) {
+            Some(dtype) => Dense::scratch(
+                self.checkpoint.only_child(format_args!("{panels:?} {dtype}")).file(io)?,
+                shape.clone(),
+                dtype,
+                panels,
+            ),
+            None => self.out.clone(),
+        };
+        let arithmetic = |width: u64| Arithmetic {
+            reduce: Reduce::Sum,
+            arg: false,
+            operand: work.real(),
+            width: width as usize,
+            nnz: 0,
+        };
+        io.progress.begin("multiplying", shape.rows().saturating_mul(panels.parts()), Unit::Rows);
+        // No row is carried, so none needs room.
+        let mut pipelines = exec.pipelines(&schedule.resident, &arithmetic(0), schedule.ring)?;
+        for columns in panels.iter() {
+            let chunks = (0..work.matrices)
+                .flat_map(|matrix| schedule.rows.iter().map(move |rows| (matrix, rows)));
+            let lacking = chunks.filter(|(matrix, rows)| {
+                !out.unwritten(of_matrix(*matrix, work.rows, rows), &columns).is_empty()
+            });
+            DeviceGroup(&mut pipelines).share(lacking.map(Ok), |pipeline, chunks| {
+                pipeline.run(&Panel {
+                    product: self,
+                    work,
+                    schedule,
+                    out: &out,
+                    chunks,
+                    columns: columns.clone(),
+                    arithmetic: arithmetic(columns.end - columns.start),
+                    isa: exec.cpu.isa,
+                    processor: exec.machine.processor(),
+                })
+            })?;
+        }
+        drop(pipelines);
+        if schedule.assembles {
+            copy(exec, "assembling the result", &out, None, &self.out)?;
+        }
+        Ok(())
+    }
+}
+
+struct Panel<'a> {
+    product: &'a DenseProduct<'a>,
+    work: &'a DenseWork,
+    schedule: &'a DenseSchedule,
+    out: &'a Dense<'a>,
+    /// Row chunks, each with the number of its matrix.
+    chunks: &'a Share<'a, (u64, Range<u64>)>,
+    columns: Range<u64>,
+    arithmetic: Arithmetic,
+    isa: Isa,
+    processor: Processor,
+}
+
+/// Some terms of one matrix's product: for some rows or, with none, to be placed in the panel.
+struct Task {
+    matrix: u64,
+    rows: Option<Range<u64>>,
+    terms: Range<u64>,
+}
+
+impl Panel<'_> {
+    /// A rectangle where it lies or, if it is `sent`, in the slot.
+    fn source<'d>(
+        &self,
+        from: &Dense<'d>,
+        tile: Tile,
+        sent: Option<Dtype>,
+        slot: &mut Packer<'_>,
+    ) -> Result<Source<'d>> {
+        let Some(dtype) = sent else {
+            return Ok(Source::View(from.view(tile.rows, tile.columns)?));
+        };
+        let shape @ [rows, width] = tile.shape();
+        let stride = self.processor.padded(width);
+        let (part, room) = slot.input(rows * stride * dtype.size());
+        fetch(self.isa, from, tile.corner(), Block::new(room, dtype, shape, stride))?;
+        Ok(Source::Slot(SlotRows { part, dtype, rows }))
+    }
+}
+
+/// Rows of one of a batch's matrices, each `height` high, among the rows of them all.
+fn of_matrix(matrix: u64, height: u64, rows: &Range<u64>) -> Range<u64> {
+    matrix * height + rows.start..matrix * height + rows.end
+}
+
+impl Pass for Panel<'_> {
+    type Task = Task;
+    type Reader = ();
+
+    fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
+        let (&DenseSchedule { inner, placed_rows, .. }, depth) = (self.schedule, self.work.depth);
+        let mut resident = None;
+        self.chunks.tasks(move |(matrix, rows)| {
+            let step = placed_rows.filter(|_| resident.replace(matrix) != Some(matrix));
+            let placed = step.into_iter().flat_map(move |step| crate::ranges(0..depth, step));
+            let tiles = inner.iter().map(move |terms| (Some(rows.clone()), terms));
+            placed
+                .map(|terms| (None, terms))
+                .chain(tiles)
+                .map(move |(rows, terms)| Ok(Task { matrix, rows, terms }))
+        })
+    }
+
+    fn reader(&self) {}
+
+    fn load(&self, task: &Task, (): &mut (), mut slot: Packer<'_>) -> Result<Call<'_>> {
+        let (Task { matrix, rows, terms }, arithmetic) = (task, self.arithmetic);
+        let (&DenseWork { rows: height, depth, .. }, [x_sent, w_sent, out_sent]) =
+            (self.work, self.schedule.sent);
+        let [x_matrix, w_matrix] = (self.product.factors)(*matrix);
+        let in_panel = PanelRows { panel: 0, rows: terms.start as usize..terms.end as usize };
+        let w = match rows.is_some() && self.schedule.placed_rows.is_some() {
+            true => Source::Panel(in_panel.clone()),
+            false => {
+                let tile =
+                    Tile { rows: of_matrix(w_matrix, depth, terms), columns: self.columns.clone() };
+                self.source(&self.product.w, tile, w_sent, &mut slot)?
+            }
+        };
+        let Some(rows) = rows else {
+            return Ok(Call::Place { arithmetic, from: w, scales: Part::default(), to: in_panel });
+        };
+        let tile = Tile { rows: of_matrix(x_matrix, height, rows), columns: terms.clone() };
+        let [count, len] = tile.shape();
+        let x = self.source(&self.product.x, tile, x_sent, &mut slot)?;
+        let out = (terms.end == depth).then(|| match out_sent {
+            Some(dtype) => {
+                let part = slot.output(count * arithmetic.width * dtype.size());
+                Sink::Slot(SlotRows { part, dtype, rows: count })
+            }
+            None => {
+                let claim = self.out.claim(of_matrix(*matrix, height, rows), self.columns.clone());
+                Sink::Host(claim.expect("it is one panel in memory"))
+            }
+        });
+        Ok(Call::Multiply(Multiply { arithmetic, depth: len, x, w, resumes: terms.start > 0, out }))
+    }
+
+    fn store(&self, task: &Task, call: &Call<'_>, slot: &Slot) -> Result<u64> {
+        let (Some(rows), Call::Multiply(Multiply { out: Some(out), .. })) = (&task.rows, call)
+        else {
+            return Ok(0);
+        };
+        if let Sink::Slot(out) = out {
+            let block =
+                Block::packed(slot.bytes(&out.part), out.dtype, [out.rows, self.arithmetic.width]);
+            let corner = [of_matrix(task.matrix, self.work.rows, rows).start, self.columns.start];
+            match self.out.in_memory() {
+                true => self.out.write(corner, block)?,
+                false => put(self.out, corner, block)?,
+            }
+        }
+        Ok(rows.end - rows.start)
+    }
+}

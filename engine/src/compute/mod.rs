@@ -1,0 +1,8 @@
+//! The algorithms, each of which runs a schedule through the pipeline.
+
+pub mod copy;
+pub mod fetch;
+pub mod gemm;
+pub mod select;
+pub mod spgemm;
+pub mod spmm;

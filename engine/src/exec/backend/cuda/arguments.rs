@@ -1,0 +1,183 @@
+//! Turns a call into kernel arguments: every part and panel becomes an address on the card.
+
+use bytemuck::Zeroable;
+use spmill_kernels::{Arithmetic, cuda, cuda::Address};
+use spmill_matrix::{Reduce, footprint::Processor};
+
+use super::driver::Allocation;
+use crate::exec::{
+    backend::{Call, Data, Finish, Multiply, PanelRows, Sink, Source, Terms},
+    slot::Part,
+};
+
+const ONLY_SLOTS: &str = "a GPU is given nothing outside its slot and its panels";
+
+/// The kernels of one call.
+#[derive(Clone, Copy)]
+#[allow(clippy::large_enum_variant, reason = "there is one at a time, on the stack")]
+pub enum Launches {
+    Place(cuda::Place),
+    Accumulate(cuda::Accumulate),
+    Finish { long_rows: cuda::Accumulate, finish: cuda::Finish },
+    Multiply(cuda::Multiply),
+}
+
+/// The device memory that one call may use.
+pub struct Buffers<'a> {
+    pub slot: &'a Allocation,
+    pub panels: &'a [Allocation],
+    pub sums: &'a Allocation,
+    pub partials: &'a Allocation,
+    pub carries: &'a [Allocation; 2],
+}
+
+impl Buffers<'_> {
+    pub fn launches(&self, call: &Call<'_>) -> Option<(Arithmetic, Launches)> {
+        Some(match call {
+            Call::Nothing => return None,
+            Call::Place { arithmetic, from: Source::Slot(from), scales, to } => {
+                let place = cuda::Place {
+                    from: self.part(&from.part),
+                    scales: self.part(scales),
+                    to: self.panel(to, arithmetic),
+                    rows: from.rows as u64,
+                    quads: cuda::quads(arithmetic.width) as u32,
+                    from_dtype: cuda::code(from.dtype),
+                };
+                (*arithmetic, Launches::Place(place))
+            }
+            Call::Place { .. } => unreachable!("{ONLY_SLOTS}"),
+            Call::Accumulate { arithmetic, terms } => (
+                *arithmetic,
+                Launches::Accumulate(self.accumulate(Some(terms), self.sums, arithmetic)),
+            ),
+            Call::Finish(call) => (call.arithmetic, self.finish(call)),
+            Call::Multiply(call) => (call.arithmetic, Launches::Multiply(self.multiply(call))),
+        })
+    }
+
+    fn multiply(&self, call: &Multiply<'_>) -> cuda::Multiply {
+        let Multiply { arithmetic, depth, x: Source::Slot(x), w, resumes, out } = call else {
+            unreachable!("{ONLY_SLOTS}")
+        };
+        let out = out.as_ref().map(|out| match out {
+            Sink::Slot(rows) => rows,
+            _ => unreachable!("{ONLY_SLOTS}"),
+        });
+        let sums = x.rows * Processor::Gpu.padded(arithmetic.width) * arithmetic.real().size();
+        cuda::Multiply {
+            x: self.part(&x.part),
+            w: self.source(w, arithmetic),
+            sums: if *resumes || out.is_none() { self.sums.at(0..sums) } else { 0 },
+            out: out.map_or(0, |out| self.part(&out.part)),
+            rows: x.rows as u32,
+            depth: *depth as u32,
+            width: arithmetic.width as u32,
+            resumes: (*resumes).into(),
+            x_dtype: cuda::code(x.dtype),
+            out_dtype: out.map_or(0, |out| cuda::code(out.dtype)),
+        }
+    }
+
+    fn accumulate(
+        &self,
+        terms: Option<&Terms<'_>>,
+        sums: &Allocation,
+        arithmetic: &Arithmetic,
+    ) -> cuda::Accumulate {
+        let mut arguments = cuda::Accumulate::zeroed();
+        arguments.sums = cuda::Sums { rows: sums.at(0..0), tracked: arithmetic.arg.into() };
+        arguments.terms.quads = cuda::quads(arithmetic.width) as u32;
+        arguments.terms.negate = (arithmetic.reduce == Reduce::Min).into();
+        let Some(Terms { columns, weights, x, runs }) = terms else { return arguments };
+        cuda::Accumulate {
+            terms: cuda::Terms {
+                columns: self.data(columns),
+                weights: self.data(weights),
+                x: self.source(x, arithmetic),
+                ..arguments.terms
+            },
+            starts: self.part(&runs.starts),
+            ends: self.part(&runs.ends),
+            targets: self.part(&runs.targets),
+            skips: self.part(&runs.skips),
+            runs: (runs.targets.len() / size_of::<u32>()) as u64,
+            ..arguments
+        }
+    }
+
+    fn finish(&self, call: &Finish<'_>) -> Launches {
+        let Finish { arithmetic, seam, .. } = call;
+        let sums = if call.terms.is_some() { self.partials } else { self.sums };
+        let long_rows = self.accumulate(call.terms.as_ref(), sums, arithmetic);
+        let sink = |sink: &Option<Sink<'_>>| match sink {
+            None => 0,
+            Some(Sink::Slot(rows)) => self.part(&rows.part),
+            Some(Sink::Panel(rows)) => self.panel(rows, arithmetic),
+            Some(Sink::Host(_)) => unreachable!("{ONLY_SLOTS}"),
+        };
+        let next_stride = match call.next {
+            Some(Sink::Panel(_)) => Processor::Gpu.padded(arithmetic.width),
+            _ => arithmetic.width,
+        };
+        let finish = cuda::Finish {
+            terms: long_rows.terms,
+            sums: long_rows.sums,
+            offsets: self.data(&call.offsets),
+            sums_at: self.part(&call.sums_at),
+            starts: long_rows.starts,
+            runs: long_rows.runs,
+            carry_in: self.carries[0].at(0..0),
+            carry_out: if seam.suspends { self.carries[1].at(0..0) } else { 0 },
+            own: call.own.as_ref().map_or(0, |own| self.source(own, arithmetic)),
+            own_at: self.part(&call.own_at),
+            has_loop: self.part(&call.has_loop),
+            scales: self.part(&call.scales),
+            origin: call.origin.as_ref().map_or(0, |origin| self.source(origin, arithmetic)),
+            fixed: self.part(&call.fixed),
+            next_scales: self.part(&call.next_scales),
+            out: sink(&call.out),
+            arg: sink(&call.arg),
+            next: sink(&call.next),
+            rows: call.rows as u64,
+            resumed: seam.resumed,
+            first_entry: seam.first_entry,
+            nnz: arithmetic.nnz,
+            teleport: call.blend.teleport,
+            stays: 1.0 - call.blend.teleport,
+            clamp: call.blend.clamp.unwrap_or_default(),
+            clamps: call.blend.clamp.is_some().into(),
+            width: arithmetic.width as u32,
+            next_stride: next_stride as u32,
+            out_dtype: if let Some(Sink::Slot(rows)) = &call.out {
+                cuda::code(rows.dtype)
+            } else {
+                0
+            },
+            mean: (arithmetic.reduce == Reduce::Mean).into(),
+        };
+        Launches::Finish { long_rows, finish }
+    }
+
+    fn part(&self, part: &Part) -> Address {
+        if part.is_empty() { 0 } else { self.slot.at(part.clone()) }
+    }
+
+    fn data(&self, data: &Data<'_>) -> Address {
+        let Data::Slot(part) = data else { unreachable!("{ONLY_SLOTS}") };
+        self.part(part)
+    }
+
+    fn source(&self, source: &Source<'_>, arithmetic: &Arithmetic) -> Address {
+        match source {
+            Source::Slot(rows) => self.part(&rows.part),
+            Source::Panel(rows) => self.panel(rows, arithmetic),
+            Source::View(_) | Source::Host(_) => unreachable!("{ONLY_SLOTS}"),
+        }
+    }
+
+    fn panel(&self, PanelRows { panel, rows }: &PanelRows, arithmetic: &Arithmetic) -> Address {
+        let row_bytes = Processor::Gpu.padded(arithmetic.width) * arithmetic.operand.size();
+        self.panels[*panel].at(rows.start * row_bytes..rows.end * row_bytes)
+    }
+}

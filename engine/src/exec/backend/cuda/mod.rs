@@ -1,0 +1,228 @@
+//! The CUDA back end. Each slot is pinned, and has a twin on the card:
+//!
+//! ```text
+//! upload stream     inputs -> twin | uploaded
+//! a compute stream                   after uploaded: kernels | computed
+//! download stream                                              after computed: outputs <- twin | done
+//! ```
+//!
+//! The host waits for `done` before a slot goes round again, so slots never conflict. Calls conflict
+//! only in the resident buffers, and [`CudaBackend::depends_on_earlier`] says when.
+
+#![allow(unsafe_code)]
+
+mod arguments;
+mod driver;
+mod gpu;
+mod stopwatch;
+
+use std::{
+    mem::{self, Discriminant},
+    ops::{Deref, DerefMut},
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use arguments::{Buffers, Launches};
+pub use driver::cards;
+use driver::{Allocation, Event, Pinned, Stream};
+pub use gpu::Gpu;
+use spmill_kernels::Arithmetic;
+use spmill_matrix::footprint;
+use spmill_planner::schedule::Resident;
+use stopwatch::Stopwatch;
+
+use super::{Backend, Call, Computer};
+use crate::{
+    Result,
+    exec::slot::{Memory, Slot},
+    observe::timing::{Recorder, Track},
+};
+
+/// A stream that runs kernels.
+struct Lane {
+    stream: Stream,
+    /// Recorded after its latest kernels.
+    computed: Event,
+    /// The sums of its current task's long rows.
+    partials: Allocation,
+}
+
+/// The card's side of a slot.
+struct Twin {
+    memory: Allocation,
+    uploaded: Event,
+    done: Arc<Event>,
+}
+
+/// The host's side of a slot.
+struct PinnedSlot {
+    memory: Pinned,
+    done: Arc<Event>,
+}
+
+pub struct CudaBackend<'a> {
+    gpu: &'a Gpu,
+    stopwatch: Option<Stopwatch<'a>>,
+    upload: Stream,
+    lanes: Vec<Lane>,
+    download: Stream,
+    twins: Vec<Twin>,
+    panels: Vec<Allocation>,
+    sums: Allocation,
+    /// The carry that the next call reads, and the one that it writes.
+    carries: [Allocation; 2],
+    submitted: usize,
+    previous: Option<Discriminant<Launches>>,
+}
+
+impl<'a> CudaBackend<'a> {
+    /// For panels no wider than `widest` says.
+    pub fn new(
+        gpu: &'a Gpu,
+        streams: usize,
+        resident: &Resident,
+        widest: &Arithmetic,
+        recorder: &'a Recorder,
+    ) -> Result<Self> {
+        let context = &gpu.context;
+        let allocate = |bytes: u64| Allocation::new(context, bytes as usize);
+        let carry = || allocate(footprint::carry(widest.width) as u64);
+        let lane = |_| {
+            let (stream, computed) = (Stream::new(context)?, Event::new(context)?);
+            Ok(Lane { stream, computed, partials: allocate(resident.partial_bytes)? })
+        };
+        Ok(Self {
+            gpu,
+            stopwatch: recorder.is_detailed().then(|| Stopwatch::new(recorder, context)),
+            upload: Stream::new(context)?,
+            lanes: (0..streams).map(lane).collect::<Result<_>>()?,
+            download: Stream::new(context)?,
+            twins: Vec::new(),
+            panels: (0..resident.panels)
+                .map(|_| allocate(resident.panel_bytes))
+                .collect::<Result<_>>()?,
+            sums: allocate(resident.sums_bytes)?,
+            carries: [carry()?, carry()?],
+            submitted: 0,
+            previous: None,
+        })
+    }
+
+    /// Calls of one kind write different rows and may run side by side, except that tiles add to the
+    /// same sums and that a resumed row needs its carry. A call of another kind reads what they wrote,
+    /// or writes what they read.
+    fn depends_on_earlier(&mut self, launches: &Launches) -> bool {
+        let kind = mem::discriminant(launches);
+        let changed = self.previous.replace(kind).is_some_and(|previous| previous != kind);
+        match launches {
+            Launches::Place(_) => changed,
+            Launches::Accumulate(_) => true,
+            Launches::Finish { finish, .. } => changed || finish.resumed > 0,
+            Launches::Multiply(multiply) => changed || multiply.sums != 0,
+        }
+    }
+
+    /// Puts all kernels so far before all kernels to come. Copies go on meanwhile.
+    fn fence(&self) -> Result<()> {
+        for (index, lane) in self.lanes.iter().enumerate() {
+            let mut others = self.lanes.iter().enumerate().filter(|&(other, _)| other != index);
+            others.try_for_each(|(_, other)| lane.stream.after(&other.computed))?;
+        }
+        Ok(())
+    }
+}
+
+impl Backend for CudaBackend<'_> {
+    fn computer(&self) -> Computer {
+        Computer::Card(self.gpu.card().number)
+    }
+
+    fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot> {
+        let context = &self.gpu.context;
+        let (uploaded, done) = (Event::new(context)?, Arc::new(Event::new(context)?));
+        self.twins.push(Twin {
+            memory: Allocation::new(context, bytes)?,
+            uploaded,
+            done: done.clone(),
+        });
+        Ok(Slot::new(id, PinnedSlot { memory: Pinned::new(context, bytes)?, done }))
+    }
+
+    fn submit(&mut self, call: &mut Call<'_>, slot: &mut Slot) -> Result<()> {
+        let lane_index = self.submitted % self.lanes.len();
+        let buffers = Buffers {
+            slot: &self.twins[slot.id].memory,
+            panels: &self.panels,
+            sums: &self.sums,
+            partials: &self.lanes[lane_index].partials,
+            carries: &self.carries,
+        };
+        let Some((arithmetic, launches)) = buffers.launches(call) else { return Ok(()) };
+        if self.depends_on_earlier(&launches) {
+            self.fence()?;
+        }
+        let (lane, twin) = (&self.lanes[lane_index], &self.twins[slot.id]);
+        let (inputs, outputs) = (0..slot.split, slot.split..slot.end);
+        for (total, more) in self.gpu.traffic.iter().zip([&inputs, &outputs]) {
+            total.fetch_add(more.len() as u64, Relaxed);
+        }
+        let mut timed =
+            |stream: &Stream, lane, enqueue: &mut dyn FnMut() -> Result<()>| match &mut self
+                .stopwatch
+            {
+                Some(stopwatch) => stopwatch.time(stream, lane, enqueue),
+                None => enqueue(),
+            };
+
+        // SAFETY: the slot's memory is the pinned one that `slot` paired with this twin, and the
+        // pipeline leaves it alone until `done`, or drops it, which waits too. The events order each
+        // use of the twin, and the fence each use of the resident buffers. `Buffers` checked the
+        // arguments' extents, and the readers checked the columns and targets.
+        unsafe {
+            timed(&self.upload, (Track::Upload, None), &mut || {
+                self.upload.upload(&slot.memory[inputs.clone()], twin.memory.at(inputs.clone()))
+            })?;
+            self.upload.record(&twin.uploaded)?;
+            lane.stream.after(&twin.uploaded)?;
+            timed(&lane.stream, (Track::Stream, Some(lane_index)), &mut || {
+                self.gpu.launch_all(&lane.stream, &arithmetic, &launches)
+            })?;
+            lane.stream.record(&lane.computed)?;
+            if outputs.is_empty() {
+                lane.stream.record(&twin.done)?;
+            } else {
+                self.download.after(&lane.computed)?;
+                timed(&self.download, (Track::Download, None), &mut || {
+                    let from = twin.memory.at(outputs.clone());
+                    self.download.download(from, &mut slot.memory[outputs.clone()])
+                })?;
+                self.download.record(&twin.done)?;
+            }
+        }
+        if matches!(call, Call::Finish(finish) if finish.seam.suspends) {
+            self.carries.reverse();
+        }
+        self.submitted += 1;
+        Ok(())
+    }
+}
+
+impl Memory for PinnedSlot {
+    fn wait(&mut self) -> Result<()> {
+        self.done.wait()
+    }
+}
+
+impl Deref for PinnedSlot {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.memory
+    }
+}
+
+impl DerefMut for PinnedSlot {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.memory
+    }
+}

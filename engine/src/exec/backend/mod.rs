@@ -1,0 +1,142 @@
+//! Where operations and devices meet. A pass describes each task as a [`Call`], which is plain data,
+//! and a [`Backend`] carries it out, so neither knows the other.
+
+pub mod cpu;
+pub mod cuda;
+
+use std::ops::Range;
+
+use spmill_kernels::{Arithmetic, Blend, Seam};
+use spmill_matrix::{Block, Dtype};
+use spmill_storage::dense::{Claim, View};
+
+use super::slot::{Part, Slot};
+use crate::Result;
+
+/// Something that computes. It has the buffers of the schedule's `Resident`.
+pub trait Backend: Send {
+    /// Who does the computing.
+    fn computer(&self) -> Computer {
+        Computer::Cores
+    }
+
+    /// Makes a slot of the ring.
+    fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot>;
+
+    /// Starts a call, which sees the effects of all calls before it. The slot's memory says when
+    /// it is done.
+    fn submit(&mut self, call: &mut Call<'_>, slot: &mut Slot) -> Result<()>;
+}
+
+/// Who does a pass's computing.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Computer {
+    /// The threads that fill its slots.
+    Readers,
+    Cores,
+    /// The GPU with this number.
+    Card(usize),
+}
+
+/// What is to be done with a slot. Only a CPU is given anything that lies outside it.
+#[expect(clippy::large_enum_variant, reason = "there are only as many calls as slots")]
+pub enum Call<'a> {
+    /// Nothing: the slot is only passing through.
+    Nothing,
+    /// Converts and scales rows of the operand into a panel.
+    Place { arithmetic: Arithmetic, from: Source<'a>, scales: Part, to: PanelRows },
+    /// Adds runs of entries to the resident sums.
+    Accumulate { arithmetic: Arithmetic, terms: Terms<'a> },
+    /// Finishes rows.
+    Finish(Finish<'a>),
+    /// Multiplies dense tiles.
+    Multiply(Multiply<'a>),
+}
+
+/// `x w`, added to the resident sums if it `resumes`. Without an `out`, it becomes those sums.
+pub struct Multiply<'a> {
+    pub arithmetic: Arithmetic,
+    /// The columns of `x`, and the rows of `w`.
+    pub depth: usize,
+    pub x: Source<'a>,
+    pub w: Source<'a>,
+    pub resumes: bool,
+    pub out: Option<Sink<'a>>,
+}
+
+pub struct Finish<'a> {
+    pub arithmetic: Arithmetic,
+    /// The rows' entries, with the runs of those that are long. Without them, every segment is in
+    /// the resident sums.
+    pub terms: Option<Terms<'a>>,
+    /// The rows that it has any part of.
+    pub rows: usize,
+    pub offsets: Data<'a>,
+    pub sums_at: Part,
+    pub seam: Seam,
+    pub own: Option<Source<'a>>,
+    pub own_at: Part,
+    pub has_loop: Part,
+    pub scales: Part,
+    pub origin: Option<Source<'a>>,
+    pub blend: Blend,
+    pub fixed: Part,
+    pub next_scales: Part,
+    pub out: Option<Sink<'a>>,
+    pub arg: Option<Sink<'a>>,
+    pub next: Option<Sink<'a>>,
+}
+
+/// Entries, the operand that they point at, and the runs that are to be accumulated.
+pub struct Terms<'a> {
+    pub columns: Data<'a>,
+    pub weights: Data<'a>,
+    pub x: Source<'a>,
+    pub runs: Runs,
+}
+
+/// The parts of a [`spmill_matrix::Runs`].
+#[derive(Default)]
+pub struct Runs {
+    pub starts: Part,
+    pub ends: Part,
+    pub targets: Part,
+    pub skips: Part,
+}
+
+/// An array to read.
+pub enum Data<'a> {
+    Slot(Part),
+    Host(&'a [u8]),
+}
+
+/// Dense rows to read.
+pub enum Source<'a> {
+    Slot(SlotRows),
+    Panel(PanelRows),
+    /// Mapped or borrowed for this task.
+    View(Block<View<'a>>),
+    /// Mapped or borrowed for the whole pass.
+    Host(Block<&'a [u8]>),
+}
+
+/// Dense rows to write.
+pub enum Sink<'a> {
+    Slot(SlotRows),
+    Panel(PanelRows),
+    Host(Block<Claim<'a, true>>),
+}
+
+/// Rows in a slot: padded for the processor if they are read, and packed if they are written.
+pub struct SlotRows {
+    pub part: Part,
+    pub dtype: Dtype,
+    pub rows: usize,
+}
+
+/// Rows of one of the back end's panels.
+#[derive(Clone)]
+pub struct PanelRows {
+    pub panel: usize,
+    pub rows: Range<usize>,
+}

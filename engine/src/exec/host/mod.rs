@@ -1,0 +1,244 @@
+//! The machine that a job runs on: its budgets and its devices.
+
+mod cards;
+mod context;
+mod place;
+mod threads;
+
+use std::{
+    cell::OnceCell,
+    env,
+    path::Path,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use cards::{Card, Cards};
+pub use context::ExecContext;
+pub use place::Placement;
+use spmill_kernels::cpu::{ForkJoinPool, Isa};
+use spmill_matrix::{Bytes, unknown};
+use spmill_planner::{
+    job::{Device, Resources},
+    schedule::{BudgetError, Machine, Rates},
+};
+use spmill_storage::IoContext;
+
+use super::{
+    backend::cpu::Cpu,
+    system::{cores, free_memory},
+};
+use crate::{Error, ErrorKind, Result, api::calibrate};
+
+const DEFAULT_STREAMS: usize = 4;
+const MOST_STREAMS: usize = 64;
+const MOST_THREADS: usize = 4096;
+
+/// What a GPU's driver puts in the file system, on Linux and under WSL.
+const GPU_DEVICE_FILES: [&str; 2] = ["/dev/nvidiactl", "/dev/dxg"];
+
+/// The resident memory of an interpreter in which the program is a guest.
+pub static GUEST_BYTES: AtomicU64 = AtomicU64::new(0);
+
+pub struct Host {
+    pub cpu: Cpu,
+    /// The threads that were asked for. The team has fewer if the budget is small.
+    wanted_threads: usize,
+    memory: u64,
+    /// The part of it that the description of a long plan takes.
+    plan_bytes: u64,
+    /// The part of it that holds results between steps.
+    pub reserved: u64,
+    page_cache: u64,
+    device: Device,
+    device_memory: Option<Bytes>,
+    streams: usize,
+    rates: Rates,
+    /// The memory of a GPU that is only described.
+    described: Option<u64>,
+    cards: OnceCell<Result<Cards>>,
+}
+
+impl Host {
+    pub fn new(resources: &Resources) -> Result<Self> {
+        Self::with(resources, None)
+    }
+
+    /// For a forecast, where a GPU's memory and link stand in for it.
+    pub fn foreseen(resources: &Resources) -> Result<Self> {
+        Self::with(resources, resources.link_rate.and(resources.device_memory))
+    }
+
+    fn with(resources: &Resources, described: Option<Bytes>) -> Result<Self> {
+        let count = |name: &str, given: Option<usize>, default: usize, most: usize| match given {
+            Some(count) if !(1..=most).contains(&count) => {
+                Err(Error::job(format!("{name} must be from 1 to {most}, not {count}")))
+            }
+            _ => Ok(given.unwrap_or(default)),
+        };
+        let wanted_threads = count("threads", resources.threads, cores(), MOST_THREADS)?;
+        let (memory, free) = (budget(resources), free_memory());
+        let rates = *calibrate::rates().unwrap_or(&Rates::DEFAULT);
+        let link = resources.link_rate.map_or(rates.link, |rate| rate.0.max(1) as f64);
+        let mut host = Self {
+            cpu: Cpu { isa: isa()?, pool: ForkJoinPool::new(1) },
+            wanted_threads,
+            memory,
+            plan_bytes: 0,
+            reserved: 0,
+            page_cache: page_cache(resources, free.saturating_sub(memory)),
+            device: resources.device.clone().unwrap_or_default(),
+            device_memory: resources.device_memory,
+            streams: count("streams", resources.streams, DEFAULT_STREAMS, MOST_STREAMS)?,
+            rates: Rates { link, ..rates },
+            described: described.map(|memory| memory.0),
+            cards: OnceCell::new(),
+        };
+        if !matches!(host.device, Device::Auto | Device::Cpu) {
+            let unusable = |why| {
+                format!(
+                    "--device {} needs a usable GPU: {why}. Use --device cpu or auto",
+                    host.device
+                )
+            };
+            host.cards().map_err(|why| Error::new(ErrorKind::Device, unusable(why)))?;
+        }
+        host.size_team();
+        Ok(host)
+    }
+
+    /// Leaves out of every step's memory what the job's own description takes.
+    pub fn hold_plan(&mut self, bytes: u64) {
+        self.plan_bytes = bytes;
+        self.size_team();
+    }
+
+    fn size_team(&mut self) {
+        let memory = self.memory.saturating_sub(self.context_bytes());
+        self.cpu.pool = ForkJoinPool::new(threads::affordable(self.wanted_threads, memory));
+    }
+
+    /// Whether asking for more threads would put more cores to work.
+    pub fn has_idle_cores(&self) -> bool {
+        self.cpu.pool.threads() == self.wanted_threads && self.wanted_threads < cores()
+    }
+
+    pub fn budget(&self) -> u64 {
+        self.memory
+    }
+
+    /// Takes another budget, for a forecast. That is not worth loading a driver for.
+    pub fn suppose(&mut self, memory: u64, resources: &Resources) {
+        self.page_cache = page_cache(resources, free_memory().saturating_sub(memory));
+        (self.memory, self.reserved) = (memory, 0);
+        if self.described.is_none() {
+            self.cards.get_or_init(|| Err(Error::new(ErrorKind::Device, "no driver is loaded")));
+        } else if self.device == Device::Auto {
+            self.cards.take();
+        }
+        self.size_team();
+    }
+
+    /// The CPU, with the memory that is not reserved and that no GPU's context has taken.
+    pub fn machine(&self) -> Machine {
+        let (memory, threads) = (
+            self.memory.saturating_sub(self.context_bytes() + self.reserved),
+            self.cpu.pool.threads(),
+        );
+        Machine { memory, page_cache: self.page_cache, threads, gpu: None, rates: self.rates }
+    }
+
+    /// The resident memory of the GPU's context, of an interpreter and of a long plan, where they count.
+    pub fn context_bytes(&self) -> u64 {
+        self.open_cards().map_or(0, |cards| cards.host_bytes)
+            + GUEST_BYTES.load(Relaxed)
+            + self.plan_bytes
+    }
+
+    /// Whether there is a GPU, as far as can be told without loading a driver for the purpose.
+    pub fn has_gpu(&self) -> bool {
+        let has_device_file = || GPU_DEVICE_FILES.iter().any(|path| Path::new(path).exists());
+        self.described.is_some() || self.cards.get().map_or_else(has_device_file, Result::is_ok)
+    }
+
+    /// The bytes uploaded to the GPU, and downloaded from it.
+    pub fn traffic(&self) -> [u64; 2] {
+        self.open_cards().map_or([0; 2], Cards::traffic)
+    }
+
+    /// Fails unless there is memory enough to import, sort or export.
+    pub fn require_floor(&self) -> Result<()> {
+        self.machine()
+            .require(IoContext::FLOOR.0)
+            .map_err(|budget_error| self.budget_error(budget_error))
+    }
+
+    /// An error for a budget that is too small, which counts the floor and the context.
+    pub fn budget_error(&self, budget_error: BudgetError) -> Error {
+        let BudgetError::Memory(Bytes(least)) = budget_error else { return budget_error.into() };
+        let least = least.max(self.machine().overhead() + IoContext::FLOOR.0);
+        let least = threads::enough_memory(least, self.cpu.pool.threads(), self.wanted_threads)
+            + self.context_bytes();
+        // A larger budget reserves more.
+        let least = least + if self.reserved > 0 { least / 8 } else { 0 };
+        BudgetError::Memory(Bytes(least.next_multiple_of(1 << 20))).into()
+    }
+
+    /// The name in reports of the device that `machine` computes on.
+    pub fn device_name(&self, machine: &Machine) -> String {
+        let mut numbers = Vec::from_iter(self.cards_of(machine).iter().map(|card| card.number));
+        numbers.sort_unstable();
+        if numbers.is_empty() { Device::Cpu } else { Device::CudaList(numbers) }.to_string()
+    }
+
+    pub fn exec_context<'a>(&'a self, machine: Machine, io: IoContext<'a>) -> ExecContext<'a> {
+        let gpus =
+            self.cards_of(&machine).into_iter().filter_map(|card| card.gpu.as_ref()).collect();
+        ExecContext { cpu: &self.cpu, gpus, machine, io }
+    }
+
+    fn cards_of(&self, machine: &Machine) -> Vec<&Card> {
+        self.open_cards()
+            .zip(machine.gpu)
+            .map_or(Vec::new(), |(cards, gpu)| cards.roomiest(gpu.cards))
+    }
+
+    fn open_cards(&self) -> Option<&Cards> {
+        self.cards.get()?.as_ref().ok()
+    }
+
+    /// Loads the driver and opens the GPUs, once.
+    fn cards(&self) -> Result<&Cards, &Error> {
+        let open = || match self.described {
+            Some(room) => Ok(Cards::described(&self.device, room)),
+            None => Cards::open(
+                &self.device,
+                self.memory,
+                self.device_memory.map_or(u64::MAX, |budget| budget.0),
+            ),
+        };
+        self.cards.get_or_init(open).as_ref()
+    }
+}
+
+/// The memory that was given, or else half of what is free.
+pub fn budget(resources: &Resources) -> u64 {
+    resources.memory.map_or_else(|| free_memory() / 2, |memory| memory.0)
+}
+
+fn page_cache(resources: &Resources, left: u64) -> u64 {
+    resources.page_cache.map_or(left, |size| size.0)
+}
+
+/// The best instruction set, unless `SPMILL_ISA` names another.
+fn isa() -> Result<Isa> {
+    let available = Isa::available();
+    let Ok(wanted) = env::var("SPMILL_ISA") else { return Ok(available[0]) };
+    let names: Vec<_> = available.iter().map(Isa::name).collect();
+    let missing = || {
+        Error::job(format!(
+            "SPMILL_ISA: on this processor, {}",
+            unknown("instruction set", &wanted, &names)
+        ))
+    };
+    available.iter().copied().find(|isa| isa.name() == wanted).ok_or_else(missing)
+}

@@ -1,0 +1,10 @@
+//! What work runs on: the pipeline, its slots, the back ends and the host's budgets.
+
+pub mod backend;
+pub mod device_group;
+pub mod frugal;
+pub mod host;
+pub mod mappings;
+pub mod pipeline;
+pub mod slot;
+pub mod system;

@@ -1,0 +1,128 @@
+//! What a running job tells its caller, and how the caller stops it.
+
+use std::{
+    any::Any,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use spmill_matrix::lock;
+use spmill_storage::Unit;
+
+use super::timing::Recorder;
+
+/// How often progress is reported.
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// A phase of fewer units fills no budget.
+const LONG_PHASE: u64 = 1 << 14;
+
+/// News from a running job.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Something that the user should know, such as the device that was chosen.
+    Note(String),
+    /// How far the current phase is. Each phase is reported as it begins, and ten times a second.
+    Progress(Progress),
+}
+
+/// How far a phase of a job is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// What is being done, in words.
+    pub phase: String,
+    /// The units that are done.
+    pub done: u64,
+    /// The units in all.
+    pub total: u64,
+    /// What a unit is.
+    pub unit: Unit,
+    /// The time since the phase began.
+    pub elapsed: Duration,
+}
+
+impl Progress {
+    /// Units a second, so far.
+    pub fn rate(&self) -> f64 {
+        self.done as f64 / self.elapsed.as_secs_f64().max(1e-9)
+    }
+
+    /// The time left in the phase at that rate, once there is one.
+    pub fn remaining(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.total.saturating_sub(self.done) as f64 / self.rate()).ok()
+    }
+}
+
+/// Stops a job from any thread. The job keeps its checkpoint, leaves every earlier result as it was,
+/// and fails with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
+#[derive(Clone, Debug, Default)]
+pub struct Canceller(Arc<AtomicBool>);
+
+impl Canceller {
+    /// Asks the job to stop, and returns at once.
+    pub fn cancel(&self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+pub(crate) type Listener<'a> = Box<dyn Fn(Event) + Send + Sync + 'a>;
+
+/// Turns the work's reports into events.
+#[derive(Default)]
+pub(crate) struct Monitor<'a> {
+    pub listeners: Vec<Listener<'a>>,
+    pub canceller: Canceller,
+    /// Whether the budget is so small that the size of the code matters.
+    pub is_frugal: bool,
+    pub pulse: Option<Box<dyn Fn() + Send + Sync + 'a>>,
+    recorder: Recorder,
+    /// The phase as it was last reported, and when it began.
+    phase: Mutex<Option<(Progress, Instant)>>,
+}
+
+impl Monitor<'_> {
+    fn tell(&self, event: &Event) {
+        self.listeners.iter().for_each(|listener| listener(event.clone()));
+    }
+}
+
+impl spmill_storage::Progress for Monitor<'_> {
+    fn begin(&self, phase: &str, total: u64, unit: Unit) {
+        tracing::info!("{phase}");
+        if self.is_frugal && total >= LONG_PHASE {
+            crate::exec::frugal::shed_code();
+        }
+        self.recorder.begin_phase(phase);
+        let progress =
+            Progress { phase: phase.into(), done: 0, total, unit, elapsed: Duration::ZERO };
+        let mut current = lock(&self.phase);
+        self.tell(&Event::Progress(progress.clone()));
+        *current = Some((progress, Instant::now()));
+    }
+
+    fn advance(&self, done: u64) -> spmill_storage::Result<()> {
+        if let Some((progress, began)) = &mut *lock(&self.phase) {
+            progress.done += done;
+            let ended = done > 0 && progress.done == progress.total;
+            if ended || began.elapsed() >= progress.elapsed + INTERVAL {
+                progress.elapsed = began.elapsed();
+                self.tell(&Event::Progress(progress.clone()));
+            }
+        }
+        self.pulse.iter().for_each(|pulse| pulse());
+        if self.canceller.0.load(Relaxed) { Err(spmill_storage::Error::Cancelled) } else { Ok(()) }
+    }
+
+    fn note(&self, text: &str) {
+        self.tell(&Event::Note(text.into()));
+    }
+
+    fn recorder(&self) -> Option<&dyn Any> {
+        Some(&self.recorder)
+    }
+}
