@@ -7,10 +7,10 @@ use spmill_matrix::Dtype;
 
 use crate::Arithmetic;
 
-/// The sparse product's kernels. `cuda/ptx.py` makes them from the source.
+/// The SpMM kernels. `cuda/ptx.py` compiles them from the source.
 pub const PTX: &str = include_str!("../cuda/spmm.ptx");
 
-/// The dense product's.
+/// The GEMM kernels.
 pub const DENSE_PTX: &str = include_str!("../cuda/dense.ptx");
 
 /// The most threads in a block.
@@ -25,20 +25,21 @@ pub trait Launch: Pod {
     fn kernel(arithmetic: &Arithmetic) -> String;
 }
 
-/// The quads of four columns that cover a row. Rows on the device are padded to whole quads.
+/// The number of quads, or groups of four columns, that cover a row. Rows on the device are padded
+/// to whole quads.
 pub fn quads(width: usize) -> usize {
     width.div_ceil(4)
 }
 
-/// The grid's length and the block's two sides for `rows` rows: a thread for each quad, as far as
-/// a `block` has them.
+/// The grid's length and the block's two dimensions for `rows` rows. Each quad of a row gets a
+/// thread, up to the `block` size.
 pub fn geometry(rows: usize, width: usize, block: usize) -> (u32, [u32; 2]) {
     let along = quads(width).min(block);
     let down = block / along;
     (rows.div_ceil(down) as u32, [along as u32, down as u32])
 }
 
-/// The source's `enum Dtype`.
+/// The value of `dtype` in the CUDA source's `enum Dtype`.
 pub fn code(dtype: Dtype) -> u32 {
     dtype.size().ilog2() - 1
 }
@@ -134,7 +135,7 @@ pub struct Multiply {
 }
 
 impl Multiply {
-    /// As [`geometry`]: a block for each tile of 128 rows by 64 columns.
+    /// The launch geometry, as from [`geometry`]. Each tile of 128 rows by 64 columns gets a block.
     pub fn geometry(&self) -> (u32, [u32; 2]) {
         (self.rows.div_ceil(128) * self.width.div_ceil(64), [16, 16])
     }

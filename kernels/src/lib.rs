@@ -1,13 +1,14 @@
 //! Arithmetic on one tile, for CPUs and for CUDA. Nothing here touches a file or allocates.
 //!
-//! Both back ends have the same three kernels for a sparse product, and get the same bits from them:
+//! Both back ends have the same three kernels for SpMM, and get the same bits from them:
 //!
 //! - **place** converts and scales rows of the dense operand;
 //! - **accumulate** adds each run of entries to its segment's sum, in any order;
 //! - **finish** joins each row's segments in order, scales the row and writes it. Given the tile's
 //!   entries, it gathers rows of one segment itself, so most rows never wait in memory.
 //!
-//! Both also **multiply** dense tiles, and a CPU **evaluates** expressions and **transposes**.
+//! Both also **multiply** dense tiles. A CPU also **evaluates** expressions, **transposes** blocks,
+//! and has the kernels with sparse results.
 //!
 //! This crate is a part of `spmill`, and only what that crate re-exports is stable.
 
@@ -16,7 +17,7 @@ pub mod cuda;
 
 use spmill_matrix::{Dtype, Reduce};
 
-/// What is computed, and in which type.
+/// The reduction, the types and the width of an SpMM.
 #[derive(Clone, Copy, Debug)]
 pub struct Arithmetic {
     /// The reduction.
@@ -25,9 +26,9 @@ pub struct Arithmetic {
     pub arg: bool,
     /// The type of the dense operand. f16 is computed in f32.
     pub operand: Dtype,
-    /// The columns of the panel.
+    /// The number of columns in the panel.
     pub width: usize,
-    /// The entries of the whole matrix, which is an empty row's arg.
+    /// The number of entries in the whole matrix. It is also the arg of an empty row.
     pub nnz: u64,
 }
 
@@ -43,22 +44,23 @@ impl Arithmetic {
     }
 }
 
-/// What a hop does to a sum after scaling it.
+/// The teleport and the clamp that a hop applies to a sum after scaling it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Blend {
-    /// The share that comes from hop 0 instead, or 0.
+    /// The weight of hop 0 in the result, or 0 for no teleport.
     pub teleport: f64,
-    /// The least and the greatest value. A NaN stays.
+    /// The lower and upper bounds of the result. A NaN passes through.
     pub clamp: Option<[f64; 2]>,
 }
 
-/// How a tile's rows lie in the whole matrix. A long row may be cut between two of its segments.
+/// A tile's position in the whole matrix. A long row may be split across tiles, between two of its
+/// segments.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Seam {
     /// The position of the tile's first entry.
     pub first_entry: u64,
-    /// The entries of the first row that earlier tiles held.
+    /// The number of entries of the first row that earlier tiles held.
     pub resumed: u64,
-    /// Whether the last row goes on in the next tile, and so is carried instead of written.
+    /// Whether the last row continues in the next tile, and so is carried instead of written.
     pub suspends: bool,
 }

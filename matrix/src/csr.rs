@@ -1,15 +1,15 @@
-//! A sparse matrix in the caller's own arrays.
+//! A sparse matrix in CSR form, borrowed from the caller's arrays.
 
 use std::ops::Range;
 
-use crate::{Census, Dtype, MAX_AXIS, Real, SparseStats, stats::mix};
+use crate::{Dtype, MAX_AXIS, Real, SparseStats, StatsBuilder, stats::mix};
 
 /// Row offsets of either width.
 #[derive(Clone, Copy, Debug)]
 pub enum Offsets<'a> {
-    /// For up to 2³² - 1 entries.
+    /// 32-bit offsets, for up to 2³² - 1 entries.
     Narrow(&'a [u32]),
-    /// For any number of entries.
+    /// 64-bit offsets, for any number of entries.
     Wide(&'a [u64]),
 }
 
@@ -43,8 +43,8 @@ impl Offsets<'_> {
     }
 }
 
-/// Compressed sparse rows, checked: offsets rise from 0 to the number of entries, and each row's
-/// columns are in order and inside the shape. Repeated columns are parallel entries.
+/// A validated CSR matrix. Its offsets rise from 0 to the number of entries, and each row's columns
+/// are sorted and inside the shape. A column that repeats within a row is a parallel entry.
 #[derive(Clone, Copy, Debug)]
 pub struct Csr<'a> {
     offsets: Offsets<'a>,
@@ -54,7 +54,7 @@ pub struct Csr<'a> {
 }
 
 impl<'a> Csr<'a> {
-    /// Checks the arrays, in one pass.
+    /// Validates the arrays and gathers their statistics, in one pass.
     pub fn new<T: Real, O: Offset>(
         [rows, width]: [u64; 2],
         offsets: &'a [O],
@@ -77,9 +77,10 @@ impl<'a> Csr<'a> {
             return Err(format!("the offsets must run from 0 to {nnz}, not {first} to {last}"));
         }
 
-        let mut census = Census::default();
+        let mut builder = StatsBuilder::default();
         for row in 0..rows as usize {
-            let (start, end) = (offsets.get(row) as usize, offsets.get(row + 1) as usize);
+            let start = offsets.get(row) as usize;
+            let end = offsets.get(row + 1) as usize;
             let Some(listed) = columns.get(start..end) else {
                 return Err(format!("row {row} runs from entry {start} to {end}, of {nnz}"));
             };
@@ -90,16 +91,16 @@ impl<'a> Csr<'a> {
                 return Err(format!("row {row} has column {column}, past {rows} x {width}"));
             }
             for (entry, &column) in (start..).zip(listed) {
-                census.entry(row as u32, column, weights.map_or(1.0, |w| w[entry].widen()));
+                builder.entry(row as u32, column, weights.map_or(1.0, |w| w[entry].widen()));
             }
-            census.row(listed.len() as u64);
+            builder.row(listed.len() as u64);
         }
-        let stats = census.stats(width, weights.map(|_| T::DTYPE));
+        let stats = builder.stats(width, weights.map(|_| T::DTYPE));
         let weights = bytemuck::cast_slice(weights.unwrap_or_default());
         Ok(Self { offsets, columns, weights, stats })
     }
 
-    /// The same pattern with other weights. Nothing is then known of its symmetry.
+    /// Returns the same pattern with other weights. The result is no longer known to be symmetric.
     pub fn reweighted<T: Real>(self, weights: &'a [T]) -> Result<Self, String> {
         if weights.len() != self.columns.len() {
             return Err(format!(
@@ -112,15 +113,16 @@ impl<'a> Csr<'a> {
         Ok(Self { weights: bytemuck::cast_slice(weights), stats, ..self })
     }
 
-    /// Whether each is the other's transpose, as far as a 64-bit fingerprint of all their entries can
-    /// tell. It takes one pass over each.
+    /// Whether `other` is this matrix's transpose, as far as a 64-bit fingerprint of all their
+    /// entries can tell. It takes one pass over each.
     pub fn mirrors(&self, other: &Csr<'_>) -> bool {
         let (a, b) = (&self.stats, &other.stats);
         (a.rows, a.columns, a.nnz) == (b.columns, b.rows, b.nnz)
             && self.fingerprint(false) == other.fingerprint(true)
     }
 
-    /// The sum of a hash of each entry's place and weight, which no order of the entries changes.
+    /// The sum of a hash of each entry's position and weight. It does not depend on the order of
+    /// the entries.
     fn fingerprint(&self, transposed: bool) -> u64 {
         let weight = |entry: usize| match self.stats.weights {
             None => 1.0,
@@ -132,19 +134,19 @@ impl<'a> Csr<'a> {
             for entry in self.offsets.get(row) as usize..self.offsets.get(row + 1) as usize {
                 let place = (row as u64) << 32 | u64::from(self.columns[entry]);
                 let place = if transposed { place.rotate_left(32) } else { place };
-                // Adding zero makes the two zeros one.
+                // Adding zero turns -0 into +0.
                 sum = sum.wrapping_add(mix(mix(!place) ^ (weight(entry) + 0.0).to_bits()));
             }
         }
         sum
     }
 
-    /// Its statistics.
+    /// The matrix's shape and statistics.
     pub fn stats(&self) -> &SparseStats {
         &self.stats
     }
 
-    /// Fills `into` with the offsets from that of row `first` on.
+    /// Fills `into` with consecutive row offsets, starting with the offset of row `first`.
     pub fn copy_offsets(&self, first: u64, into: &mut [u64]) {
         let range = first as usize..first as usize + into.len();
         match self.offsets {
@@ -160,7 +162,8 @@ impl<'a> Csr<'a> {
         if let Offsets::Narrow(offsets) = self.offsets { Some(offsets) } else { None }
     }
 
-    /// The columns of some entries, and the bytes of their weights, which may be none.
+    /// The columns of the entries in `range`, and their weights as bytes. An unweighted matrix
+    /// gives no bytes.
     pub fn entries(&self, range: Range<u64>) -> (&'a [u32], &'a [u8]) {
         let (start, end) = (range.start as usize, range.end as usize);
         let size = self.stats.weights.map_or(0, Dtype::size);

@@ -1,4 +1,4 @@
-//! The number types, and the one way in which they are rounded.
+//! The number types, and the rounding rule that all conversions between them follow.
 
 use std::ops::{Add, Div, Mul, Neg};
 
@@ -9,19 +9,19 @@ use crate::Dtype;
 
 /// A type that dense matrices are stored in. A boolean is a `u8`.
 pub trait Number: Pod + Send + Sync {
-    /// The same value: exactly, but for an integer past 2⁵³.
+    /// Converts to f64. The conversion is exact, except for an integer past 2⁵³.
     #[doc(hidden)]
     fn widen(self) -> f64;
 
-    /// The nearest value, rounded once. Every NaN becomes the same quiet, positive one. An integer
-    /// type is given only values that it holds.
+    /// Rounds `value` to this type in a single step, and turns every NaN into the same quiet,
+    /// positive one. For an integer type, the caller must pass a value that the type holds.
     #[doc(hidden)]
     fn round_from(value: f64) -> Self;
 }
 
 /// A type that kernels read and write: [`f16`](struct@f16), `f32` or `f64`.
 pub trait Element: Number + sealed::Sealed {
-    /// Its name at run time.
+    /// The run-time tag of this type.
     const DTYPE: Dtype;
 }
 
@@ -34,13 +34,13 @@ pub trait Real:
     + Div<Output = Self>
     + Neg<Output = Self>
 {
-    /// +0.
+    /// Positive zero.
     const ZERO: Self;
-    /// 1.
+    /// One.
     const ONE: Self;
     /// Minus infinity.
     const LOWEST: Self;
-    /// The one NaN that results hold.
+    /// The canonical NaN, which is the only one that results contain.
     const NAN: Self;
 
     /// The nearest value to `count`.
@@ -134,8 +134,9 @@ impl Element for f16 {
     const DTYPE: Dtype = Dtype::F16;
 }
 
-/// Going to a half through the nearest f32 would round twice, as `f16::from_f64` does. Going through
-/// the *odd* neighbour keeps the fact that something was lost, so that only the second step rounds.
+/// Narrows to f32 with round-to-odd. Converting to a half through the nearest f32 would round
+/// twice, as `f16::from_f64` does. The odd neighbour records that bits were lost, so only the
+/// second step rounds.
 #[inline(always)]
 fn to_odd(value: f64) -> f32 {
     let near = value as f32;

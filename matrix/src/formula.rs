@@ -1,26 +1,29 @@
-//! An expression as a kernel evaluates it: registers, each a block of rows, filled in order.
+//! An elementwise expression, compiled for the kernels. It is a list of registers that are filled
+//! in order, and each register holds one block of rows.
 
 use crate::LINE;
 
-/// The values in all of a block's registers: of f32, about a first-level cache.
+/// The number of values in all the registers together. As f32, they about fill an L1 cache.
 const BLOCK: usize = 8 << 10;
 
-/// The values that a register should hold for its loop to outweigh the choice of the loop.
+/// The fewest values that a register should hold, so that its loop costs more than dispatching on
+/// its operation.
 const LOOP: usize = 512;
 
-/// The columns that are evaluated at a time, where nothing needs whole rows.
+/// The number of columns that are evaluated at a time, unless an operation needs whole rows.
 const PIECE: usize = 1 << 10;
 
-/// What fills a register. Its arguments are earlier registers, of its own width unless it says
-/// otherwise. A comparison gives 1 or 0, and every other operation passes a NaN on.
+/// The operation that fills a register. Its arguments are indices of earlier registers, which have
+/// its own width unless the variant says otherwise. A comparison gives 1 or 0, and every other
+/// operation propagates NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "the names are those of arithmetic")]
 pub enum Node {
     /// Rows of the operand with this number.
     Operand(usize),
-    /// The f64 with these bits.
+    /// A constant, given as the bits of an f64.
     Number(u64),
-    /// One column, repeated.
+    /// Broadcasts a register of one column across this register's width.
     Spread(usize),
     Negate(usize),
     Abs(usize),
@@ -38,9 +41,9 @@ pub enum Node {
     AtMost(usize, usize),
     Equal(usize, usize),
     Unequal(usize, usize),
-    /// The second where the first is not 0, and elsewhere the third.
+    /// Selects the second argument where the first is not 0, and the third elsewhere.
     Where(usize, usize, usize),
-    /// One column, of any number.
+    /// Reduces a register of any width to one column.
     RowSum(usize),
     RowMax(usize),
     /// The column of the first maximum, or of the first NaN.
@@ -50,20 +53,20 @@ pub enum Node {
 /// One step of a [`Formula`].
 #[derive(Clone, Copy, Debug)]
 pub struct Register {
-    /// What fills it.
+    /// The operation that fills the register.
     pub node: Node,
-    /// Its columns.
+    /// The number of columns.
     pub width: usize,
-    /// Whether all its rows are the same, so that one block serves for many.
+    /// Whether all its rows are equal, so that it is filled once and reused for later blocks.
     pub steady: bool,
 }
 
-/// Registers, of which the last is the result, and their places in a thread's scratch.
+/// A compiled expression, with the layout of its registers in a thread's scratch.
 #[derive(Clone, Debug)]
 pub struct Formula {
-    /// The registers.
+    /// The registers in the order of evaluation. The last holds the result.
     pub registers: Vec<Register>,
-    /// The value at which each starts, and the one after the last.
+    /// The offset of each register in scratch, in values, followed by the end of the last.
     pub starts: Vec<usize>,
     /// The most rows in a block.
     pub rows: usize,
@@ -72,13 +75,14 @@ pub struct Formula {
 }
 
 impl Formula {
-    /// Lays out `registers`.
+    /// Chooses the block size for `registers`, and lays them out in scratch.
     pub fn new(registers: Vec<Register>) -> Self {
         let folds = |node| matches!(node, Node::RowSum(_) | Node::RowMax(_) | Node::RowArgmax(_));
         let piece = (!registers.iter().any(|register| folds(register.node))).then_some(PIECE);
         let widths = || registers.iter().map(|r| r.width.min(piece.unwrap_or(usize::MAX)));
-        let [all, widest] = [widths().sum(), widths().max().unwrap_or(0)].map(|n: usize| n.max(1));
-        let rows = (BLOCK / all).max(LOOP.div_ceil(widest));
+        let total_width = widths().sum::<usize>().max(1);
+        let widest = widths().max().unwrap_or(0).max(1);
+        let rows = (BLOCK / total_width).max(LOOP.div_ceil(widest));
         let mut starts = vec![0];
         for width in widths() {
             starts.push(starts[starts.len() - 1] + (rows * width).next_multiple_of(LINE / 4));

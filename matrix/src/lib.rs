@@ -1,4 +1,4 @@
-//! The words that spmill's crates share: element types, sizes, splits and tile views.
+//! The types that spmill's crates share: element types, sizes, splits and tile views.
 //!
 //! This crate is a part of `spmill`, and only what that crate re-exports is stable.
 
@@ -33,7 +33,7 @@ pub use options::{
 pub use reading::{Column, Fields, Kind, Reading, Role, UnknownIds};
 pub use slab::{Listing, Slab};
 pub use split::Split;
-pub use stats::{Census, Shape, SparseStats, mix};
+pub use stats::{Shape, SparseStats, StatsBuilder, mix};
 pub use tile::{Block, BlockMut, Entries, Runs, long_rows, segments_of};
 
 /// A row is cut every this many entries from its start, and each segment is summed on its own.
@@ -46,7 +46,8 @@ pub const MAX_AXIS: u64 = u32::MAX as u64;
 /// Bytes in a cache line, the unit in which memory is gathered.
 pub const LINE: usize = 64;
 
-/// The first of `range` for which a rising predicate holds, or the range's end.
+/// Finds by binary search the first index in `range` at which a monotonic predicate holds. Returns
+/// the range's end if it never does.
 pub fn first_where(range: Range<u64>, holds: impl Fn(u64) -> bool) -> u64 {
     let Ok(first) = try_first_where(range, |at| Ok::<_, Infallible>(holds(at)));
     first
@@ -65,12 +66,14 @@ pub fn try_first_where<E>(
     Ok(low)
 }
 
-/// Locks a mutex even if a thread has panicked with it. That panic reaches the caller by itself.
+/// Locks a mutex and ignores poisoning. The panic that poisoned it reaches the caller when its
+/// thread is joined.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The accumulators that a row of `degree` entries takes: an empty row has one too.
+/// The number of segments, and so of accumulators, in a row of `degree` entries. An empty row has
+/// one.
 pub fn segments(degree: u64) -> u64 {
     degree.div_ceil(SEGMENT as u64).max(1)
 }

@@ -1,13 +1,14 @@
-//! The choices that users make by name.
+//! The options that users choose by name, and the suggestions for misspelt names.
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate of which `word` is most likely a misspelling.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(&word, name), name));
     scored.filter(|&(score, _)| score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
 }
 
-/// Says that `word` is not a known `what`, and what would be.
+/// The error message for a `word` that is not a known `what`. It suggests the nearest name, or
+/// lists them all.
 pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
     match nearest(word, known.iter().copied()) {
         Some(name) => format!("unknown {what} `{word}`; did you mean `{name}`?"),
@@ -103,12 +104,13 @@ impl Dtype {
         }
     }
 
-    /// Whether it is a floating-point type.
+    /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
     }
 
-    /// Whether kernels read and write it as it is, and so whether it is an [`Element`](crate::Element).
+    /// Whether this is an [`Element`](crate::Element) type, which kernels read and write without
+    /// conversion.
     #[doc(hidden)]
     pub const fn is_element(self) -> bool {
         matches!(self, Self::F16 | Self::F32 | Self::F64)
@@ -125,14 +127,14 @@ named! {
     /// How a row's terms, `weight * x`, become one value. An empty row gives 0.
     #[derive(Default)]
     Reduce as "reduction" {
-        /// Their sum.
+        /// The sum of the terms.
         #[default]
         Sum = "sum" | "add",
-        /// Their sum over the number of stored entries.
+        /// The sum of the terms, divided by the number of stored entries.
         Mean = "mean",
-        /// The least. The first tie or NaN wins.
+        /// The least term. The first tie or NaN wins.
         Min = "min",
-        /// The greatest. The first tie or NaN wins.
+        /// The greatest term. The first tie or NaN wins.
         Max = "max",
     }
 }
@@ -154,7 +156,7 @@ named! {
 named! {
     /// What happens to a graph's diagonal before it is scaled.
     SelfLoops as "rule for loops" {
-        /// Nothing.
+        /// The diagonal stays as it is.
         Keep = "keep",
         /// A + I.
         Add = "add",
@@ -170,15 +172,15 @@ named! {
 named! {
     /// What becomes of entries that are listed more than once.
     Duplicates as "rule for duplicates" {
-        /// One entry, with the sum of the weights.
+        /// They become one entry, with the sum of the weights.
         Sum = "sum",
-        /// Parallel entries.
+        /// They stay as parallel entries.
         Keep = "keep",
-        /// One entry, with the weight that is listed first.
+        /// They become one entry, with the weight that is listed first.
         First = "first",
-        /// One entry, with the greatest weight.
+        /// They become one entry, with the greatest weight.
         Max = "max",
-        /// An error.
+        /// They are an error.
         Error = "error",
     }
 }
@@ -187,10 +189,10 @@ named! {
     /// How a store's blocks are encoded.
     #[derive(Default)]
     Codec as "codec" {
-        /// As they are used: the fastest to read.
+        /// Blocks are not compressed, which is the fastest to read.
         #[default]
         Raw = "raw",
-        /// Differences under zstd: smaller, for slow disks.
+        /// Blocks are delta-coded and compressed with zstd, which suits slow disks.
         Zstd = "zstd",
     }
 }

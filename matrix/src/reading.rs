@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::{Duplicates, named};
 
 named! {
-    /// What a table or an array is taken for, where its use does not settle that.
+    /// How a table or an array is interpreted, where its use does not settle that.
     Kind as "kind" {
         /// Pairs of a source and a target.
         Edges = "edges",
-        /// A sparse matrix: edges if they can be, and otherwise the values that are not zero.
+        /// A sparse matrix. The file is read as edges if it can be, and otherwise as a dense matrix
+        /// whose zeros are dropped.
         Sparse = "sparse",
         /// Rows of values.
         Dense = "dense",
@@ -21,17 +22,18 @@ named! {
 named! {
     /// What becomes of an edge whose id is not in its node table.
     UnknownIds as "rule for unknown ids" {
-        /// An error.
+        /// The edge is an error.
         Error = "error",
         /// The edge is left out.
         Drop = "drop",
     }
 }
 
-/// What an operation expects of an operand, which settles what a table or an array of pairs is.
+/// What an operation expects of an operand. It decides how a table or an array of pairs is
+/// interpreted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
-    /// A graph, if it can be one.
+    /// A graph, if the file can be read as one.
     #[default]
     Graph,
     /// Dense values.
@@ -40,8 +42,8 @@ pub enum Role {
     Indices,
 }
 
-/// How a file becomes a matrix. Its entries are transposed, then offset, then mirrored, and `shape`
-/// or `nodes` is the size of what comes of that.
+/// How a file becomes a matrix. Its entries are transposed, then offset, then mirrored. `shape` or
+/// `nodes` is the size of the final matrix.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Reading {
     /// Each listed pair becomes one entry in each direction.
@@ -55,38 +57,39 @@ pub struct Reading {
     /// Weights are dropped, before repeats are compared.
     #[serde(skip_serializing_if = "Not::not")]
     pub unweighted: bool,
-    /// What becomes of repeats. The default depends on the format and on `undirected`.
+    /// The rule for repeated entries. The default depends on the format and on `undirected`.
     pub duplicates: Option<Duplicates>,
-    /// The rows and the columns. A job says this with the key that also gives a raw array its axes.
+    /// The numbers of rows and columns. A job gives them with `shape`, the key that also gives a
+    /// raw array its axes.
     #[serde(skip)]
     pub shape: Option<[u64; 2]>,
-    /// What is added to each row and to each column.
+    /// The amounts that are added to each row index and each column index.
     pub offset: Option<[u64; 2]>,
-    /// Any ids are numbered in sorted order.
+    /// Whether arbitrary ids are accepted, and numbered in sorted order.
     #[serde(skip_serializing_if = "Not::not")]
     pub relabel: bool,
-    /// What the file is taken for.
+    /// How the file is interpreted.
     pub kind: Option<Kind>,
-    /// What becomes of ids that their node table lacks.
+    /// The rule for ids that are missing from their node table.
     pub unknown: Option<UnknownIds>,
 }
 
 /// Which of a table's columns are used, and which node tables its ids belong to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Fields {
-    /// Where edges start.
+    /// The column of the edges' sources.
     pub source: Option<Column>,
-    /// Where edges end.
+    /// The column of the edges' targets.
     pub target: Option<Column>,
-    /// What edges weigh.
+    /// The column of the edges' weights.
     pub weight: Option<Column>,
-    /// A dense table's values.
+    /// The columns that hold a dense table's values.
     pub columns: Option<Vec<Column>>,
-    /// A node table's ids.
+    /// The column that holds a node table's ids.
     pub id: Option<Column>,
-    /// The input whose ids the sources are.
+    /// The name of the input that is the sources' node table.
     pub source_ids: Option<String>,
-    /// The input whose ids the targets are.
+    /// The name of the input that is the targets' node table.
     pub target_ids: Option<String>,
 }
 
@@ -95,9 +98,9 @@ pub struct Fields {
 #[serde(untagged, expecting = "expected a column's name, or its position from 0")]
 #[non_exhaustive]
 pub enum Column {
-    /// By its name in the header.
+    /// The column with this name in the header.
     Name(String),
-    /// By its position, from 0.
+    /// The column at this position, counted from 0.
     Position(u64),
 }
 

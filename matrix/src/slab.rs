@@ -1,45 +1,47 @@
-//! Neighbouring rows of a sparse matrix, in memory.
+//! Views of consecutive rows of a CSR matrix.
 
 use std::ops::Range;
 
 use crate::Real;
 
-/// Some entries of a sparse matrix, in order. Its first and last rows may be only partly here.
+/// A contiguous range of a CSR matrix's entries, with their rows. The range may hold only a part of
+/// its first and last rows.
 #[derive(Clone, Copy, Debug)]
 pub struct Slab<'a, T> {
-    /// The number of its first row in the whole matrix.
+    /// The index of the first row in the whole matrix.
     pub first_row: u64,
-    /// The position of its first entry there.
+    /// The position of the first entry in the whole matrix.
     pub first_entry: u64,
-    /// The whole matrix's offsets of its rows, and of the one after.
+    /// The offset of each row in the whole matrix, followed by the end of the last row.
     pub offsets: &'a [u64],
-    /// Its entries.
+    /// The entries in the range.
     pub entries: Listing<'a, T>,
 }
 
-/// Columns, with their weights.
+/// The columns and weights of consecutive entries.
 #[derive(Clone, Copy, Debug)]
 pub struct Listing<'a, T> {
-    /// The columns.
+    /// The column of each entry.
     pub columns: &'a [u32],
-    /// Empty if all are 1.
+    /// The weight of each entry, or an empty slice if all weights are 1.
     pub weights: &'a [T],
 }
 
 impl<'a, T: Real> Slab<'a, T> {
-    /// The number of its rows.
+    /// The number of rows in the view.
     #[inline(always)]
     pub fn rows(&self) -> usize {
         self.offsets.len() - 1
     }
 
-    /// The place among its rows of a row of the whole matrix.
+    /// Converts a row of the whole matrix to its index in the view, if the view has that row.
     #[inline(always)]
     pub fn find(&self, row: u32) -> Option<usize> {
-        Some(u64::from(row).wrapping_sub(self.first_row) as usize).filter(|&at| at < self.rows())
+        let index = u64::from(row).wrapping_sub(self.first_row) as usize;
+        (index < self.rows()).then_some(index)
     }
 
-    /// Which of its entries are in one of its rows.
+    /// The range of the view's entries that belong to `row`.
     #[inline(always)]
     pub fn span(&self, row: usize) -> Range<usize> {
         let place = |offset: u64| {
@@ -48,13 +50,13 @@ impl<'a, T: Real> Slab<'a, T> {
         place(self.offsets[row])..place(self.offsets[row + 1])
     }
 
-    /// Those entries.
+    /// The entries of `row` that are in the view.
     #[inline(always)]
     pub fn row(&self, row: usize) -> Listing<'a, T> {
         self.entries.slice(self.span(row))
     }
 
-    /// The entries that a row has in the whole matrix.
+    /// The number of entries that `row` has in the whole matrix.
     #[inline(always)]
     pub fn degree(&self, row: usize) -> u64 {
         self.offsets[row + 1] - self.offsets[row]
@@ -62,20 +64,20 @@ impl<'a, T: Real> Slab<'a, T> {
 }
 
 impl<T: Real> Listing<'_, T> {
-    /// Some of the entries.
+    /// A sub-range of the entries.
     #[inline(always)]
     pub fn slice(&self, entries: Range<usize>) -> Self {
         let weights = self.weights.get(entries.clone()).unwrap_or_default();
         Self { columns: &self.columns[entries], weights }
     }
 
-    /// The weight of one.
+    /// The weight of one entry.
     #[inline(always)]
     pub fn weight(&self, entry: usize) -> T {
         self.weights.get(entry).copied().unwrap_or(T::ONE)
     }
 
-    /// Visits each column and its weight, in a loop that does not ask whether there are weights.
+    /// Visits each column and its weight. The test for weights is hoisted out of the loop.
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(u32, T)) {
         if self.weights.is_empty() {
@@ -89,7 +91,8 @@ impl<T: Real> Listing<'_, T> {
         }
     }
 
-    /// The sum, from +0, of the weights in a column of a row.
+    /// The value at `column`, if these are the entries of one row. Parallel entries are summed from
+    /// +0.
     #[inline(always)]
     pub fn at(&self, column: u32) -> T {
         let first = self.columns.partition_point(|&listed| listed < column);

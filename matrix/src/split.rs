@@ -1,8 +1,9 @@
-//! An axis, cut into parts of nearly one size.
+//! An axis, cut into parts of nearly equal length.
 
 use std::ops::Range;
 
-/// `0..len`, cut into non-empty parts that differ by at most one grain.
+/// A partition of `0..len` into non-empty parts. Cuts fall on multiples of a *grain*, and the
+/// parts' lengths differ by at most one grain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Split {
     len: u64,
@@ -14,7 +15,8 @@ pub struct Split {
 }
 
 impl Split {
-    /// `parts` parts, or as many as the axis holds. An empty axis has one empty part.
+    /// Cuts `0..len` into `parts` parts, or into as many as it holds. An empty axis has one empty
+    /// part.
     pub fn even(len: u64, parts: u64) -> Self {
         Self::grained(len, parts, 1)
     }
@@ -47,7 +49,7 @@ impl Split {
         (0..self.parts).map(move |index| self.part(index))
     }
 
-    /// The part that holds `position`, and the place in it.
+    /// The index of the part that holds `position`, and the offset within that part.
     #[inline]
     pub fn locate(&self, position: u64) -> (u64, u64) {
         let long = self.short + self.grain;

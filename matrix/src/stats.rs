@@ -1,4 +1,4 @@
-//! What is known of a matrix without reading its values.
+//! The shapes and statistics of matrices, which are all that planning knows of them.
 
 use std::fmt;
 
@@ -48,7 +48,7 @@ impl Shape {
         self.0[..self.row_axis()].iter().product()
     }
 
-    /// The panels that its columns lie in when it is in C order: one for each matrix of the batch.
+    /// The panels of an array of this shape in C order. Each matrix of the batch is one panel.
     pub fn panels(&self) -> Split {
         Split::even(self.columns(), self.batch())
     }
@@ -89,45 +89,45 @@ impl fmt::Display for Shape {
 /// What planning needs to know of a sparse matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SparseStats {
-    /// Rows.
+    /// The number of rows.
     pub rows: u64,
-    /// Columns.
+    /// The number of columns.
     pub columns: u64,
-    /// Stored entries.
+    /// The number of stored entries.
     pub nnz: u64,
     /// The type of the weights, f32 or f64, if there are any.
     pub weights: Option<Dtype>,
     /// The sum of [`segments`] over the rows.
     pub segments: u64,
-    /// Entries in the longest row.
+    /// The number of entries in the longest row.
     pub max_degree: u64,
-    /// Entries on the diagonal.
+    /// The number of entries on the diagonal.
     pub loops: u64,
     /// Whether the matrix equals its transpose, as far as a 64-bit fingerprint can tell.
     pub symmetric: bool,
 }
 
 impl SparseStats {
-    /// Cautious figures for a matrix that has not been read.
+    /// Conservative statistics for a matrix that has not been read.
     pub fn estimate(rows: u64, columns: u64, nnz: u64, weights: Option<Dtype>) -> Self {
         let segments = rows.saturating_add(nnz / crate::SEGMENT as u64);
         Self { rows, columns, nnz, weights, segments, max_degree: nnz, loops: 0, symmetric: true }
     }
 }
 
-/// Gathers [`SparseStats`] as a matrix goes by.
+/// Accumulates [`SparseStats`] during one pass over a matrix.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Census {
+pub struct StatsBuilder {
     rows: u64,
     nnz: u64,
     segments: u64,
     max_degree: u64,
     loops: u64,
-    /// An entry adds its hash, and its mirror image takes the same hash away.
+    /// Each entry below the diagonal adds a hash, and its mirror image subtracts the same hash.
     asymmetry: u64,
 }
 
-impl Census {
+impl StatsBuilder {
     /// Counts one entry. An unweighted entry weighs 1.
     #[inline]
     pub fn entry(&mut self, row: u32, column: u32, weight: f64) {
@@ -147,7 +147,7 @@ impl Census {
         self.max_degree = self.max_degree.max(degree);
     }
 
-    /// The figures of the rows counted so far.
+    /// The statistics of the rows that have been counted.
     pub fn stats(&self, columns: u64, weights: Option<Dtype>) -> SparseStats {
         let &Self { rows, nnz, segments, max_degree, loops, asymmetry } = self;
         let symmetric = rows == columns && asymmetry == 0;
@@ -155,7 +155,8 @@ impl Census {
     }
 }
 
-/// A bijection in which every bit of the result depends on every bit of `x`.
+/// SplitMix64's finaliser. It is a bijection in which every bit of the result depends on every bit
+/// of `x`.
 #[inline]
 pub fn mix(x: u64) -> u64 {
     let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -1,4 +1,4 @@
-//! Views of the pieces that kernels work on.
+//! Views of the dense blocks and sparse tiles that kernels work on.
 
 use std::ops::Range;
 
@@ -38,7 +38,8 @@ impl<B> Block<B> {
         self.stride
     }
 
-    /// Where a rectangle lies in the bytes, and a block of its shape.
+    /// The byte range of a rectangle within the block, and the rectangle's shape as a block without
+    /// data.
     fn locate(&self, rows: Range<usize>, columns: Range<usize>) -> (Range<usize>, Block<()>) {
         assert!(rows.end <= self.rows && columns.end <= self.width, "outside the block");
         let (dtype, stride) = (self.dtype, self.stride);
@@ -47,7 +48,7 @@ impl<B> Block<B> {
         (start * dtype.size()..start * dtype.size() + shape.extent(), shape)
     }
 
-    /// The bytes from the first value to the last.
+    /// The number of bytes from the first value to the end of the last.
     fn extent(&self) -> usize {
         self.rows.checked_sub(1).map_or(0, |last| last * self.stride + self.width)
             * self.dtype.size()
@@ -59,14 +60,14 @@ impl<B> Block<B> {
 }
 
 impl<B: AsRef<[u8]>> Block<B> {
-    /// Panics unless `bytes` hold the rows.
+    /// Views `bytes` as a block. Panics if they are too few for the rows.
     pub fn new(bytes: B, dtype: Dtype, [rows, width]: [usize; 2], stride: usize) -> Self {
         let block = Self { bytes, dtype, rows, width, stride };
         assert!(width <= stride && block.extent() <= block.bytes.as_ref().len(), "a short block");
         block
     }
 
-    /// Rows with nothing between them.
+    /// Views `bytes` as a block whose rows have no padding between them.
     pub fn packed(bytes: B, dtype: Dtype, shape: [usize; 2]) -> Self {
         Self::new(bytes, dtype, shape, shape[1])
     }
@@ -122,7 +123,7 @@ impl<'a> BlockMut<'a> {
         if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
     }
 
-    /// Takes the first `rows` rows off the block.
+    /// Splits the first `rows` rows off the block, and returns them.
     pub fn take_rows(&mut self, rows: usize) -> BlockMut<'a> {
         self.rows = self.rows.checked_sub(rows).expect("more rows than the block has");
         let bytes = std::mem::take(&mut self.bytes);
@@ -136,7 +137,9 @@ impl<'a> BlockMut<'a> {
     pub fn copy_from(&mut self, from: Block<&[u8]>) {
         assert_eq!((self.rows, self.width, self.dtype), (from.rows, from.width, from.dtype));
         let size = self.dtype.size();
-        let (len, to_step, from_step) = (self.width * size, self.stride * size, from.stride * size);
+        let len = self.width * size;
+        let to_step = self.stride * size;
+        let from_step = from.stride * size;
         if len == 0 {
             return;
         }
@@ -144,7 +147,8 @@ impl<'a> BlockMut<'a> {
             return self.bytes_mut().copy_from_slice(from.bytes());
         }
         let rows = self.bytes_mut().chunks_mut(to_step).zip(from.bytes().chunks(from_step));
-        // A call to `memcpy` would cost more than one value, or one cache line, takes to move.
+        // For rows of one value or one cache line, a fixed-size copy is cheaper than a call to
+        // `memcpy`.
         match len {
             4 => rows.for_each(|(to, from)| to[..4].copy_from_slice(&from[..4])),
             64 => rows.for_each(|(to, from)| to[..64].copy_from_slice(&from[..64])),
@@ -152,18 +156,22 @@ impl<'a> BlockMut<'a> {
         }
     }
 
-    /// For each `(here, there)`, makes row `here` a copy of row `there` of a block as wide.
+    /// For each `(here, there)`, copies row `there` of `from` to row `here`. The blocks have the
+    /// same width.
     pub fn copy_rows(&mut self, from: Block<&[u8]>, pairs: impl Iterator<Item = (usize, usize)>) {
         assert_eq!((self.width, self.dtype), (from.width, from.dtype));
         let size = self.dtype.size();
-        let (len, to_step, from_step) = (self.width * size, self.stride * size, from.stride * size);
+        let len = self.width * size;
+        let to_step = self.stride * size;
+        let from_step = from.stride * size;
         let (to, from) = (self.bytes_mut(), from.bytes());
         for (here, there) in pairs {
             to[here * to_step..][..len].copy_from_slice(&from[there * from_step..][..len]);
         }
     }
 
-    /// The same for columns, of a block as tall.
+    /// For each `(here, there)`, copies column `there` of `from` to column `here`. The blocks have
+    /// the same number of rows.
     pub fn copy_columns(
         &mut self,
         from: Block<&[u8]>,
@@ -184,13 +192,14 @@ impl<'a> BlockMut<'a> {
 pub struct Entries<'a> {
     /// The row of the dense operand that each entry points at.
     pub columns: &'a [u32],
-    /// Each entry's weight, in the type of the computation, or nothing if all are 1.
+    /// The bytes of the weights, in the type of the computation. The slice is empty if all weights
+    /// are 1.
     pub weights: &'a [u8],
 }
 
-/// The rows of more than one segment, given where each row's entries start and the last row's end.
+/// The indices of the rows that have more than one segment, given a tile's CSR offsets.
 pub fn long_rows(offsets: &[u32]) -> impl Iterator<Item = usize> + Clone {
-    // Long rows are few, and a group of rows can be cleared in a few vector instructions.
+    // Long rows are rare, so a few vector instructions first rule out a whole group of rows.
     const GROUP: usize = 32;
     let is_long = |&[start, end]: &[u32; 2]| end.wrapping_sub(start) > SEGMENT as u32;
     let groups = (0..offsets.len() - 1)
@@ -203,7 +212,7 @@ pub fn long_rows(offsets: &[u32]) -> impl Iterator<Item = usize> + Clone {
     })
 }
 
-/// The segments of a row that has these entries.
+/// Cuts the entries of one row into segments.
 pub fn segments_of(entries: Range<u32>) -> impl Iterator<Item = Range<u32>> + Clone {
     entries
         .clone()
@@ -211,24 +220,27 @@ pub fn segments_of(entries: Range<u32>) -> impl Iterator<Item = Range<u32>> + Cl
         .map(move |start| start..entries.end.min(start + SEGMENT as u32))
 }
 
-/// Runs of a tile's entries. Each lies within one segment, and no two within the same one.
+/// Contiguous ranges of a tile's entries. Each run lies within one segment, and no two lie within
+/// the same one.
 #[derive(Clone, Copy, Debug)]
 pub struct Runs<'a> {
     /// Each run's first entry.
     pub starts: &'a [u32],
     /// The entry after each run's last.
     pub ends: &'a [u32],
-    /// Each run's segment, in rising order, perhaps with [`Runs::RESUME`].
+    /// The segment that each run adds to, in rising order. A target may have the flag
+    /// [`Runs::RESUME`].
     pub targets: &'a [u32],
-    /// Where in its segment each run starts, or nothing if that is 0 or no arg is wanted.
+    /// The offset of each run within its segment. The slice is empty if all are 0, or if no arg is
+    /// wanted.
     pub skips: &'a [u8],
 }
 
 impl Runs<'_> {
-    /// Marks a target whose segment an earlier tile began.
+    /// The flag on a target whose segment an earlier tile began, so that its sum is continued.
     pub const RESUME: u32 = 1 << 31;
 
-    /// Some of the runs.
+    /// A sub-range of the runs.
     pub fn slice(&self, runs: Range<usize>) -> Self {
         Self {
             starts: &self.starts[runs.clone()],

@@ -4,21 +4,21 @@
 //! another. C order is one panel, Fortran order is a panel for each column, a batch is a panel for
 //! each of its matrices, and scratch has whatever panels the planner chose.
 
-mod lent;
-mod picked;
+mod decoder;
+mod selection;
+mod shared_output;
 mod strided;
 
 use std::{ops::Range, sync::Arc};
 
-pub use lent::Claim;
-use lent::{Lent, Region};
+pub use decoder::{Decoded, Decoder, Sketch};
+pub use shared_output::Claim;
+use shared_output::{Region, SharedOutput};
 use spmill_matrix::{Block, BlockMut, Dtype, LINE, Shape, Split};
 pub use strided::Strided;
 
-use crate::{Buffer, File, Result, Window};
-
-/// The most that one call to [`Dense::read`] or [`Dense::write`] keeps resident.
-pub const TRANSIT: usize = 1 << 20;
+pub use crate::io::TRANSIT;
+use crate::io::{Buffer, File, Result, Window};
 
 /// A dense matrix. Clones share its bytes.
 #[derive(Clone, Debug)]
@@ -33,20 +33,20 @@ pub struct Dense<'a> {
 enum Backing<'a> {
     File { file: File, start: u64 },
     Borrowed(&'a [u8]),
-    Lent(Arc<Lent<'a>>),
+    SharedOutput(Arc<SharedOutput<'a>>),
     Strided(Arc<Strided<'a>>),
 }
 
-/// Bytes of a [`Dense`], where they lie.
+/// The bytes of a rectangle of a [`Dense`].
 #[derive(Debug)]
 pub enum View<'a> {
-    /// In a file.
+    /// They are mapped from a file.
     Mapped(Window),
-    /// In the caller's input.
+    /// They are borrowed from the caller's input.
     Borrowed(&'a [u8]),
-    /// In the caller's output.
+    /// They are borrowed from an output in memory.
     Claimed(Claim<'a, false>),
-    /// Copied from where they are scattered.
+    /// They were copied out of a strided array.
     Gathered(Buffer),
 }
 
@@ -62,16 +62,17 @@ impl AsRef<[u8]> for View<'_> {
 }
 
 /// The part of a rectangle that lies in one panel.
-struct Piece {
-    /// Its bytes, from the start of the values.
+struct PanelPiece {
+    /// Its byte range, counted from the matrix's first value.
     bytes: Range<u64>,
     /// Its columns, counted from the rectangle's first.
     columns: Range<usize>,
     stride: usize,
 }
 
-impl Piece {
-    /// Its bytes in memory, if it leaves columns of its rows to others, which may be writing them.
+impl PanelPiece {
+    /// The piece's region of an output in memory, if it leaves other columns of its rows to threads
+    /// that may be writing them.
     fn among_others(&self, dtype: Dtype) -> Option<Region> {
         (self.columns.len() < self.stride).then(|| Region {
             span: self.bytes.start as usize..self.bytes.end as usize,
@@ -82,47 +83,53 @@ impl Piece {
 }
 
 impl<'a> Dense<'a> {
-    /// The values from byte `start` of a file on, which is a multiple of their size.
+    /// A matrix whose values begin at byte `start` of a file. `start` is a multiple of the size of
+    /// a value.
     pub fn in_file(file: File, start: u64, shape: Shape, dtype: Dtype, panels: Split) -> Self {
         Self { backing: Backing::File { file, start }, shape, dtype, panels }
     }
 
-    /// Begins a matrix with no header in an empty file, in `panels`.
+    /// A matrix without a header, which begins at the start of `file`.
     pub fn scratch(file: File, shape: Shape, dtype: Dtype, panels: Split) -> Self {
         Self { backing: Backing::File { file, start: 0 }, shape, dtype, panels }
     }
 
-    /// The caller's values, in C order.
+    /// A matrix over the caller's values, in C order.
     pub fn borrowed(bytes: &'a [u8], shape: Shape, dtype: Dtype) -> Self {
         Self::in_c_order(Backing::Borrowed(bytes), shape, dtype)
     }
 
-    /// The caller's values, in any order. Like a file's, they are brought a rectangle at a time.
+    /// A matrix over the caller's values, with any strides. They are copied out a rectangle at a
+    /// time, as a file's are.
     pub fn strided(array: Strided<'a>, shape: Shape, dtype: Dtype) -> Self {
         Self::in_c_order(Backing::Strided(Arc::new(array)), shape, dtype)
     }
 
-    /// The caller's room for a result, in C order.
+    /// A writable matrix over the caller's output buffer, in C order.
     pub fn lent(bytes: &'a mut [u8], shape: Shape, dtype: Dtype) -> Self {
-        Self::in_c_order(Backing::Lent(Arc::new(Lent::new(bytes))), shape, dtype)
+        Self::in_c_order(Backing::SharedOutput(Arc::new(SharedOutput::new(bytes))), shape, dtype)
     }
 
-    /// Zeros in memory of its own, in C order.
+    /// A writable matrix of zeros that owns its memory, in C order.
     pub fn held(shape: Shape, dtype: Dtype) -> Result<Self> {
         let buffer = Buffer::new(shape.count() as usize * dtype.size())?;
-        Ok(Self::in_c_order(Backing::Lent(Arc::new(Lent::owning(buffer))), shape, dtype))
+        Ok(Self::in_c_order(
+            Backing::SharedOutput(Arc::new(SharedOutput::owning(buffer))),
+            shape,
+            dtype,
+        ))
     }
 
-    /// The same bytes with the axes reversed: C order becomes Fortran order, and back. It must be
-    /// in one of the two, and not a batch.
+    /// Views the same bytes with the axes reversed, so C order becomes Fortran order and the
+    /// reverse. The matrix must be in one of those two orders, and must not be a batch.
     pub fn transposed(&self) -> Self {
         let shape = self.shape.reversed();
         let parts = if self.panels.parts() == 1 { shape.columns() } else { 1 };
         Self { panels: Split::even(shape.columns(), parts), shape, ..self.clone() }
     }
 
-    /// The same values, counted in C order, under other axes. Only a matrix or a vector that keeps
-    /// its rows and columns can be in any other order.
+    /// Views the same values, counted in C order, under another shape. The matrix must be in C
+    /// order, unless the new shape keeps its rows and columns.
     pub fn reshaped(&self, shape: Shape) -> Self {
         assert_eq!(shape.count(), self.shape.count(), "the values are the same");
         let grid = |shape: &Shape| [shape.batch(), shape.rows(), shape.columns()];
@@ -132,7 +139,7 @@ impl<'a> Dense<'a> {
         }
     }
 
-    /// Some of its rows. It must be one panel, in a file.
+    /// Views a range of the rows. The matrix must be in a file, in one panel.
     pub fn rows(&self, rows: Range<u64>) -> Self {
         let (Backing::File { file, start }, 1) = (&self.backing, self.panels.parts()) else {
             panic!("only the rows of a file in C order lie together")
@@ -146,17 +153,17 @@ impl<'a> Dense<'a> {
         Self { backing, panels: shape.panels(), shape, dtype }
     }
 
-    /// Its axes.
+    /// The shape of the matrix.
     pub fn shape(&self) -> &Shape {
         &self.shape
     }
 
-    /// The type of its values.
+    /// The type of the values.
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }
 
-    /// How its columns are stored.
+    /// The split of the columns into panels.
     pub fn panels(&self) -> Split {
         self.panels
     }
@@ -166,24 +173,25 @@ impl<'a> Dense<'a> {
         let start = match &self.backing {
             Backing::File { start, .. } => *start as usize,
             Backing::Borrowed(bytes) => bytes.as_ptr().addr(),
-            Backing::Lent(lent) => lent.address(),
+            Backing::SharedOutput(output) => output.address(),
             Backing::Strided(_) => 0,
         };
         1 << (start | LINE).trailing_zeros()
     }
 
-    /// The file that it lies in, if it does.
+    /// The file that holds the matrix, if it is not in memory.
     pub fn file(&self) -> Option<&File> {
         if let Backing::File { file, .. } = &self.backing { Some(file) } else { None }
     }
 
-    /// Those of `rows` that are still to be written in these columns: all from the first that its
-    /// file is not known to have.
+    /// The part of `rows` that is still to be written in these columns. It starts at the first row
+    /// that the file is not known to have.
     pub fn unwritten(&self, rows: Range<u64>, columns: &Range<u64>) -> Range<u64> {
         let Backing::File { file, start } = &self.backing else { return rows };
         let mut written = rows.end - rows.start;
         for piece in self.pieces(&rows, columns) {
-            let (size, first) = (self.dtype.size() as u64, start + piece.bytes.start);
+            let size = self.dtype.size() as u64;
+            let first = start + piece.bytes.start;
             let beside = (piece.stride - piece.columns.len()) as u64;
             written =
                 written.min(((file.reach(first) - first) / size + beside) / piece.stride as u64);
@@ -194,20 +202,20 @@ impl<'a> Dense<'a> {
         rows.start + written..rows.end
     }
 
-    /// Whether its file is known to have all of it.
+    /// Whether the matrix is in a checkpointed file that has all its values.
     pub fn is_written(&self) -> bool {
         self.unwritten(0..self.shape.rows(), &(0..self.shape.columns())).is_empty()
     }
 
-    /// Lets all its values be written again, as others.
+    /// Marks all the values as unwritten, so that a checkpointed file accepts new ones.
     pub fn forget(&self) -> Result<()> {
         let Backing::File { file, start } = &self.backing else { return Ok(()) };
         file.forget(*start..start + self.shape.count() * self.dtype.size() as u64)
     }
 
-    /// Whether it is in memory, where it can be used.
+    /// Whether the values are in memory, in a layout that kernels can use in place.
     pub fn in_memory(&self) -> bool {
-        matches!(self.backing, Backing::Borrowed(_) | Backing::Lent(_))
+        matches!(self.backing, Backing::Borrowed(_) | Backing::SharedOutput(_))
     }
 
     /// Whether these columns lie in one panel, as [`view`](Self::view) needs.
@@ -215,7 +223,8 @@ impl<'a> Dense<'a> {
         self.panels.locate(columns.start).0 == self.panels.locate(columns.end - 1).0
     }
 
-    /// A rectangle within one panel, uncopied. A file's whole rows are mapped, and count as resident.
+    /// Views a rectangle within one panel, without copying it unless the array is strided. In a
+    /// file, whole rows of the panel are mapped, and they count as resident.
     pub fn view(&self, rows: Range<u64>, columns: Range<u64>) -> Result<Block<View<'a>>> {
         assert!(self.is_viewable(&columns), "a view lies in one panel");
         let piece = self.piece(self.panels.locate(columns.start).0, &rows, &columns);
@@ -225,7 +234,7 @@ impl<'a> Dense<'a> {
                 View::Mapped(file.window(start + piece.bytes.start..start + piece.bytes.end)?)
             }
             Backing::Borrowed(bytes) => View::Borrowed(&bytes[span]),
-            Backing::Lent(lent) => View::Claimed(lent.claim(span)),
+            Backing::SharedOutput(output) => View::Claimed(output.claim(span)),
             Backing::Strided(_) => {
                 let shape = [len(&rows), piece.columns.len()];
                 let mut copy = Buffer::new(shape[0] * shape[1] * self.dtype.size())?;
@@ -239,34 +248,38 @@ impl<'a> Dense<'a> {
         Ok(Block::new(view, self.dtype, [len(&rows), piece.columns.len()], piece.stride))
     }
 
-    /// A rectangle to be written in place, if it is within one panel of the caller's memory. As with a
-    /// view, the columns beside it must be left alone meanwhile.
+    /// Borrows a rectangle for writing in place, if the matrix is in writable memory and the
+    /// rectangle is within one panel. As with a view, the columns beside it must be left alone
+    /// meanwhile.
     pub fn claim(&self, rows: Range<u64>, columns: Range<u64>) -> Option<Block<Claim<'a, true>>> {
-        let Backing::Lent(lent) = &self.backing else { return None };
+        let Backing::SharedOutput(output) = &self.backing else { return None };
         self.is_viewable(&columns).then(|| {
             let piece = self.piece(self.panels.locate(columns.start).0, &rows, &columns);
-            let claim = lent.claim(piece.bytes.start as usize..piece.bytes.end as usize);
+            let claim = output.claim(piece.bytes.start as usize..piece.bytes.end as usize);
             Block::new(claim, self.dtype, [len(&rows), piece.columns.len()], piece.stride)
         })
     }
 
     /// Copies out the rectangle whose corner is at `[row, column]`.
     pub fn read(&self, [row, column]: [u64; 2], into: &mut BlockMut<'_>) -> Result<()> {
-        let (rows, columns) = (row..row + into.rows() as u64, column..column + into.width() as u64);
+        let rows = row..row + into.rows() as u64;
+        let columns = column..column + into.width() as u64;
         for piece in self.pieces(&rows, &columns) {
             let mut into = into.slice_mut(0..len(&rows), piece.columns.clone());
             if let Backing::Strided(array) = &self.backing {
-                let (size, width, stride) = (self.dtype.size(), into.width(), into.stride());
+                let size = self.dtype.size();
+                let width = into.width();
+                let stride = into.stride();
                 let starts = (piece.bytes.start as usize / size..).step_by(piece.stride);
                 let rows =
                     into.bytes_mut().chunks_mut(stride * size).map(|row| &mut row[..width * size]);
                 array.gather(starts.zip(rows), size);
                 continue;
             }
-            if let Backing::Lent(lent) = &self.backing
+            if let Backing::SharedOutput(output) = &self.backing
                 && let Some(region) = piece.among_others(self.dtype)
             {
-                copy_out(&lent.claim_rows(region), 0.., &mut into);
+                copy_out(&output.claim_rows(region), 0.., &mut into);
                 continue;
             }
             let packed = len(&rows) == 1 || [into.stride(), piece.stride] == [into.width(); 2];
@@ -291,14 +304,16 @@ impl<'a> Dense<'a> {
     /// Writes the rectangle whose corner is at `[row, column]`. In a file it must be one row, or
     /// span whole panels.
     pub fn write(&self, [row, column]: [u64; 2], from: Block<&[u8]>) -> Result<()> {
-        let (rows, columns) = (row..row + from.rows() as u64, column..column + from.width() as u64);
+        let rows = row..row + from.rows() as u64;
+        let columns = column..column + from.width() as u64;
         let mut transit = Vec::new();
         for piece in self.pieces(&rows, &columns) {
             let from = from.slice(0..from.rows(), piece.columns.clone());
-            if let Backing::Lent(lent) = &self.backing
+            if let Backing::SharedOutput(output) = &self.backing
                 && let Some(region) = piece.among_others(self.dtype)
             {
-                let (width, mut place) = (region.width, lent.claim_rows(region));
+                let width = region.width;
+                let mut place = output.claim_rows(region);
                 let rows = from.bytes().chunks(from.stride() * self.dtype.size()).take(from.rows());
                 (0..)
                     .zip(rows)
@@ -332,7 +347,7 @@ impl<'a> Dense<'a> {
         Ok(())
     }
 
-    fn pieces(&self, rows: &Range<u64>, columns: &Range<u64>) -> impl Iterator<Item = Piece> {
+    fn pieces(&self, rows: &Range<u64>, columns: &Range<u64>) -> impl Iterator<Item = PanelPiece> {
         let panels = match rows.is_empty() || columns.is_empty() {
             true => 0..0,
             false => self.panels.locate(columns.start).0..self.panels.locate(columns.end - 1).0 + 1,
@@ -340,15 +355,17 @@ impl<'a> Dense<'a> {
         panels.map(move |panel| self.piece(panel, rows, columns))
     }
 
-    fn piece(&self, panel: u64, rows: &Range<u64>, columns: &Range<u64>) -> Piece {
+    fn piece(&self, panel: u64, rows: &Range<u64>, columns: &Range<u64>) -> PanelPiece {
         let panel = self.panels.part(panel);
-        let (from, to) = (columns.start.max(panel.start), columns.end.min(panel.end));
-        let (stride, size) = (panel.end - panel.start, self.dtype.size() as u64);
+        let from = columns.start.max(panel.start);
+        let to = columns.end.min(panel.end);
+        let stride = panel.end - panel.start;
+        let size = self.dtype.size() as u64;
         let first = panel.start * self.shape.rows() + rows.start * stride + (from - panel.start);
         let count = (rows.end - rows.start).checked_sub(1).map_or(0, |n| n * stride + (to - from));
-        // A matrix of no rows has no place for its later columns either.
+        // A matrix without rows has no bytes, so every panel starts at 0.
         let first = if rows.is_empty() { 0 } else { first };
-        Piece {
+        PanelPiece {
             bytes: first * size..(first + count) * size,
             columns: (from - columns.start) as usize..(to - columns.start) as usize,
             stride: stride as usize,
@@ -358,12 +375,13 @@ impl<'a> Dense<'a> {
 
 /// Fills each row of `into` from the next of the `wanted` rows of a claim.
 fn copy_out(
-    claim: &lent::Rows<'_, false>,
+    claim: &shared_output::ClaimedRows<'_, false>,
     wanted: impl Iterator<Item = usize>,
     into: &mut BlockMut<'_>,
 ) {
     let (size, count) = (into.dtype().size(), into.rows());
-    let (width, stride) = (into.width() * size, into.stride() * size);
+    let width = into.width() * size;
+    let stride = into.stride() * size;
     for (row, wanted) in into.bytes_mut().chunks_mut(stride).take(count).zip(wanted) {
         row[..width].copy_from_slice(claim.row(wanted));
     }
@@ -376,11 +394,12 @@ fn len(range: &Range<u64>) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Disk;
+    use crate::io::Disk;
 
     #[test]
     fn any_rectangle_reads_back_under_any_panels() {
-        let (folder, [rows, columns]) = (tempfile::tempdir().unwrap(), [5, 7]);
+        let folder = tempfile::tempdir().unwrap();
+        let [rows, columns] = [5, 7];
         let values: Vec<f32> = (0..rows * columns).map(|i| i as f32).collect();
         let whole =
             Block::packed(bytemuck::cast_slice::<_, u8>(&values), Dtype::F32, [rows, columns]);

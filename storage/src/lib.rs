@@ -1,44 +1,51 @@
-//! Bytes to tiles and back: the store, file formats, scratch, publishing and the external sort.
+//! Bytes to tiles and back: the store, file formats, scratch, checkpoints and the external sort.
+//!
+//! The modules are layers, and each imports only those that are listed before it.
+//!
+//! | Module | What it holds |
+//! |---|---|
+//! | `sys` | Every call that is particular to an operating system |
+//! | `io` | Files, buffers, the page-cache policy, atomic publication, errors and progress |
+//! | `checkpoint` | The journal, its scopes, and the records of finished jobs |
+//! | `sort` | The external sort |
+//! | `entries` | Streams of a sparse matrix's entries, which join the formats to the store |
+//! | `store` | The `.spm` format |
+//! | `dense` | Dense matrices in files or in memory |
+//! | `text`, `table` | Rows, fields and cells of text and Parquet |
+//! | `ids` | Lists of node ids |
+//! | `formats` | One module for each input format |
+//! | `import`, `export` | Any source of entries to a store, and results to other programs' formats |
+//! | `generate` | Random graphs and matrices |
+//! | `input` | Opening a path, whatever its format |
 //!
 //! This crate is a part of `spmill`, and only what that crate re-exports is stable.
 
-mod array;
-mod buffer;
-mod cache;
 pub mod checkpoint;
-mod context;
 pub mod dense;
 mod entries;
-mod envelope;
-mod error;
-mod file;
+mod export;
+mod formats;
 mod generate;
 mod ids;
+mod import;
 pub mod input;
-pub mod npy;
-mod output;
-mod publish;
-pub mod record;
+pub mod io;
 mod sort;
-mod sparse;
 mod store;
+pub mod sys;
 mod table;
 mod text;
-mod worker_pool;
 
-pub use buffer::{Buffer, reserve};
-pub use context::{IoContext, NoProgress, Progress, Unit};
-pub use error::{Error, Result};
-pub use file::{Cursor, Disk, File, Window, free_bytes};
+pub use checkpoint::{IoContext, job_record as record};
+pub use export::{DenseFormat, EXPORTED, export, write_ids};
+pub use formats::npy;
 pub use generate::{generate_graph, normal};
 pub use ids::{IdReader, IdWriter, Ids, Nodes, read_ids};
-pub use output::{DenseFormat, EXPORTED, export, write_ids};
-pub use publish::{Draft, folder_of};
+pub use import::{Listed, sparsify, transpose};
+pub use io::{
+    Buffer, Cursor, Disk, Draft, Error, File, NoProgress, Progress, Result, Unit, Window,
+    fingerprint, folder_of, reserve,
+};
 pub use sort::{Record, Sorter};
-pub use sparse::{Listed, sparsify, transpose};
 pub use store::{Store, StoreReader, StoreWriter};
-
-/// A short name for a long one.
-pub fn fingerprint(bytes: &[u8]) -> u64 {
-    twox_hash::XxHash3_64::oneshot(bytes)
-}
+pub use sys::free_bytes;

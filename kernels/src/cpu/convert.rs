@@ -1,14 +1,15 @@
-//! Changes of type and of scale. Whatever is converted holds only the canonical NaN.
+//! Converts and scales dense blocks. Every NaN in the output is the canonical one.
 
 use half::slice::HalfFloatSliceExt;
 use spmill_matrix::{Block, BlockMut, Dtype, Number, Real, f16, with_number, with_type};
 
 use super::{Isa, isa::vectorised, values, vector::canonical};
 
-/// `to = from`, rounded once, then with each row times its scale if there are `scales`.
+/// Copies `from` to `to`, rounding once, and then multiplies each row by its scale if there are
+/// `scales`.
 pub fn convert(isa: Isa, from: Block<&[u8]>, scales: &[u8], mut to: BlockMut<'_>) {
     assert_eq!((from.rows(), from.width()), (to.rows(), to.width()));
-    // Few enough rows at a time that they are still in the cache when they are scaled.
+    // Rows are converted a few at a time, so that they are still in the cache when they are scaled.
     let (width, size) = (from.width(), to.dtype().size());
     let step = ((16 << 10) / (width * size).max(1)).max(1);
     for first in (0..from.rows()).step_by(step) {
@@ -47,7 +48,8 @@ pub(super) fn convert_inline(from: Block<&[u8]>, mut to: BlockMut<'_>) {
     }
 }
 
-/// Any type to a float, a value at a time. Integers are copied, or become `i64` or `u64`.
+/// The scalar path for the other pairs of types. Any type converts to a float, and an integer type
+/// to itself, `i64` or `u64`.
 #[inline(never)]
 fn convert_rare(from: Block<&[u8]>, mut to: BlockMut<'_>) {
     match (from.dtype(), to.dtype()) {
@@ -67,14 +69,16 @@ fn convert_rare(from: Block<&[u8]>, mut to: BlockMut<'_>) {
     }
 }
 
-/// Rows with nothing between them are one long row.
+/// Applies `convert` to each row, or once to all the values if neither block has padding.
 #[inline(always)]
 fn each_row<F: Number, T: Number>(
     from: Block<&[u8]>,
     to: &mut BlockMut<'_>,
     convert: impl Fn(&[F], &mut [T]),
 ) {
-    let (width, from_stride, to_stride) = (from.width(), from.stride(), to.stride());
+    let width = from.width();
+    let from_stride = from.stride();
+    let to_stride = to.stride();
     let (from, to) = (from.values(), to.values_mut());
     if [from_stride, to_stride] == [width; 2] {
         return convert(from, to);
@@ -91,7 +95,8 @@ pub(super) fn scale_rows<T: Real>(rows: &mut [T], width: usize, stride: usize, s
     }
 }
 
-/// Looking first is much faster: the compiler turns the mending into masked stores.
+/// Replaces every NaN with the canonical one. Checking first is much faster, because the compiler
+/// turns the replacement into masked stores.
 #[inline(always)]
 pub(super) fn canonicalise<T: Real>(values: &mut [T]) {
     if values.iter().fold(false, |any, value| any | value.is_nan()) {

@@ -1,34 +1,38 @@
-//! Sums over a vector. One column has nothing to spread over lanes, and its additions must wait for
-//! each other, so the loop is kept bare, and long runs go two at a time.
+//! SpMV, the product with a single column. One column gives nothing to vectorise, and each addition
+//! waits for the last. So the loop is kept minimal, and long runs are interleaved in pairs.
 
 use std::ops::Range;
 
 use spmill_matrix::{Real, Runs, SEGMENT};
 
 use super::{
-    gather::Target,
-    vector::{Cache, Source, prefetch},
+    gather::GatherTarget,
+    vector::{Cache, DenseElement, prefetch},
 };
 
-/// Runs this long, on average, outlast what the processor overlaps by itself.
+/// Runs that are longer than this on average are interleaved. The processor overlaps shorter ones
+/// by itself.
 const LONG: usize = 32;
 
-/// How many entries ahead.
+/// The prefetch distance, in entries.
 const AHEAD: usize = 64;
 
 /// A tile's entries, and the vector that they point at.
-pub struct Dots<'a, X: Source> {
+pub struct Dots<'a, X: DenseElement> {
     pub columns: &'a [u32],
-    /// Empty if all are 1.
+    /// The weights, or an empty slice if all are 1.
     pub weights: &'a [X::Real],
     pub x: &'a [X],
 }
 
-impl<X: Source> Dots<'_, X> {
-    /// Adds each run to its sum. A run longer than a segment is passed over. A `FAR` vector is
-    /// larger than the second cache, and its values are requested ahead.
+impl<X: DenseElement> Dots<'_, X> {
+    /// Adds each run to its sum, and skips runs that are longer than a segment. If `FAR`, the
+    /// vector is larger than the L2 cache and its values are prefetched.
     #[inline(never)]
-    pub fn runs<const FAR: bool>(&self, Target { runs, sums, base, .. }: Target<'_, X::Real>) {
+    pub fn runs<const FAR: bool>(
+        &self,
+        GatherTarget { runs, sums, base, .. }: GatherTarget<'_, X::Real>,
+    ) {
         let entries = |run: usize| {
             let entries = runs.starts[run] as usize..runs.ends[run] as usize;
             if entries.len() > SEGMENT { 0..0 } else { entries }
@@ -43,7 +47,7 @@ impl<X: Source> Dots<'_, X> {
             }
             return;
         }
-        // Where a run's sum is, and what it starts from.
+        // Returns the index of a run's sum, and the sum's initial value.
         let begin = |sums: &[X::Real], run: usize| match runs.targets.get(run) {
             None => (run, Real::ZERO),
             Some(&target) => {
@@ -52,7 +56,7 @@ impl<X: Source> Dots<'_, X> {
             }
         };
         for first in (0..count).step_by(2) {
-            // A last run that has no partner is its own.
+            // An odd last run is paired with itself.
             let second = (first + 1).min(count - 1);
             let ((at, mut sum), (other_at, mut other_sum)) =
                 (begin(sums, first), begin(sums, second));

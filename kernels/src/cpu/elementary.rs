@@ -4,15 +4,16 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-/// ln 2, as a part whose products with exponents are exact, and the rest.
+/// ln 2, split into a high part whose products with exponents are exact, and the remainder.
 const LN_2: [f64; 2] = [f64::from_bits(0x3fe6_2e42_fee0_0000), 1.908_214_929_270_587_7e-10];
 
-/// Adding this rounds to a whole number, and leaves that in the lowest bits.
+/// Adding this rounds a value to a whole number, which is left in the lowest bits.
 const ROUNDER: f64 = (3u64 << 51) as f64;
 
 const TWO_TO_THE_54: f64 = (1u64 << 54) as f64;
 
-/// e^x, from `TERMS` of the series for what is left once a power of 2 is taken out.
+/// Computes e^x by taking out a power of 2, and summing `TERMS` terms of the series for the
+/// remainder.
 #[inline(always)]
 pub fn exp<const TERMS: usize>(x: f64) -> f64 {
     // Past these bounds the result is 0 or infinite anyway.
@@ -29,7 +30,7 @@ pub fn exp<const TERMS: usize>(x: f64) -> f64 {
         all
     };
     let near_one = 1.0 + (rest + rest * rest * polynomial(inverse_factorials, rest));
-    // In two steps, since 2^power itself may be out of range.
+    // The power is applied in two steps, since 2^power itself may be out of range.
     let half = (0.5 * power + ROUNDER) - ROUNDER;
     near_one * two_to_the(half) * two_to_the(power - half)
 }
@@ -39,7 +40,7 @@ pub fn exp<const TERMS: usize>(x: f64) -> f64 {
 pub fn log<const TERMS: usize>(x: f64) -> f64 {
     let subnormal = x < f64::MIN_POSITIVE;
     let bits = if subnormal { x * TWO_TO_THE_54 } else { x }.to_bits();
-    // Counting from the root of a half leaves 1 + f between that and the root of 2.
+    // Rounding the exponent at √½ leaves 1 + f between √½ and √2.
     let counted = bits.wrapping_add(1f64.to_bits() - FRAC_1_SQRT_2.to_bits());
     let k = f64::from_bits(ROUNDER.to_bits() | counted >> 52) - (ROUNDER + 1023.0);
     let k = if subnormal { k - 54.0 } else { k };
@@ -83,7 +84,7 @@ fn polynomial<const TERMS: usize>(rising: [f64; TERMS], x: f64) -> f64 {
     sum
 }
 
-/// Of a whole number that is a normal exponent.
+/// Computes 2^power, for a whole number that is the exponent of a normal f64.
 #[inline(always)]
 fn two_to_the(power: f64) -> f64 {
     f64::from_bits((power + (ROUNDER + 1023.0)).to_bits() << 52)
@@ -94,7 +95,7 @@ mod tests {
     use spmill_matrix::mix;
 
     use super::*;
-    use crate::cpu::evaluate::Value;
+    use crate::cpu::evaluate::Float;
 
     const SPECIAL: [f64; 12] =
         [0.0, 0.5, 1.0, 2.0, 3.0, 88.7, 709.7, 745.0, 1e-40, 5e-324, f64::INFINITY, f64::NAN];
@@ -116,10 +117,10 @@ mod tests {
             }};
         }
         for (x, single) in samples(200_000).map(|x| (x, x as f32)) {
-            check!(Value::exp(x), x.exp(), x);
-            check!(Value::log(x), x.ln(), x);
-            check!(Value::exp(single), single.exp(), single);
-            check!(Value::log(single), single.ln(), single);
+            check!(Float::exp(x), x.exp(), x);
+            check!(Float::log(x), x.ln(), x);
+            check!(Float::exp(single), single.exp(), single);
+            check!(Float::log(single), single.ln(), single);
         }
         let singles = samples(300).map(|x| x as f32).chain([16_777_215.0, -16_777_215.0]);
         for (x, y) in singles.clone().flat_map(|x| singles.clone().map(move |y| (x, y))) {

@@ -1,7 +1,7 @@
 //! Evaluates a formula a block at a time, so that only operands and the result leave the cache.
 //!
 //! Every loop is plain arithmetic that the compiler vectorises. None is fused or reordered, and
-//! rows are folded in a fixed number of lanes, so all instruction sets give the same bits.
+//! rows are reduced in a fixed number of lanes, so all instruction sets give the same bits.
 
 use std::ops::{Range, Sub};
 
@@ -10,15 +10,15 @@ use spmill_matrix::{Block, BlockMut, Dtype, Formula, Node, Number, Real, with_ty
 
 use super::{ForkJoinPool, Isa, convert, elementary, isa::vectorised};
 
-/// The values of the widest register in a thread's share of the work.
+/// The size of one thread's task, in values of the widest operand.
 const SHARE: usize = 128 << 10;
 
-/// A row is folded in this many lanes, and summed in stretches of this many values.
+/// A row is reduced in `LANES` lanes, and summed in stretches of `STRETCH` values.
 const LANES: usize = 16;
 const STRETCH: usize = 1 << 10;
 
 /// A type in which formulas are evaluated.
-pub(super) trait Value: Real + Sub<Output = Self> {
+pub(super) trait Float: Real + Sub<Output = Self> {
     fn abs(self) -> Self;
     fn sqrt(self) -> Self;
     fn exp(self) -> Self;
@@ -28,7 +28,7 @@ pub(super) trait Value: Real + Sub<Output = Self> {
 
 macro_rules! value {
     ($T:ty: exp = $exp:literal, log = $log:literal, pow = $pow:path) => {
-        impl Value for $T {
+        impl Float for $T {
             #[inline(always)]
             fn abs(self) -> Self {
                 self.abs()
@@ -59,22 +59,23 @@ macro_rules! value {
 value!(f32: exp = 7, log = 4, pow = elementary::pow);
 value!(f64: exp = 12, log = 10, pow = libm::pow);
 
-/// A formula, and who evaluates it.
+/// A formula, with the instruction set and the threads that evaluate it.
 #[derive(Clone, Copy, Debug)]
 pub struct Evaluator<'a> {
     /// The instruction set.
     pub isa: Isa,
     /// The threads.
     pub pool: &'a ForkJoinPool,
-    /// The arithmetic.
+    /// The compiled expression.
     pub formula: &'a Formula,
-    /// The type that it is done in.
+    /// The type of the computation.
     pub real: Dtype,
 }
 
 impl Evaluator<'_> {
-    /// Fills `out`. An operand has its rows or one, and its columns or one, unless rows are folded.
-    /// `scratch` has [`Formula::scratch_len`] values for each thread.
+    /// Fills `out`. Each operand has as many rows as `out`, or one row that is broadcast. The same
+    /// holds for columns, unless the formula reduces rows. `scratch` has [`Formula::scratch_len`]
+    /// values for each thread.
     pub fn evaluate(&self, operands: &[Block<&[u8]>], mut out: BlockMut<'_>, scratch: &mut [u8]) {
         let widest = operands.iter().map(Block::width).fold(out.width(), usize::max);
         let (rows, step) = (out.rows(), SHARE.div_ceil(widest));
@@ -86,7 +87,7 @@ impl Evaluator<'_> {
         });
     }
 
-    fn share<T: Value>(
+    fn share<T: Float>(
         &self,
         operands: &[Block<&[u8]>],
         first: usize,
@@ -98,26 +99,26 @@ impl Evaluator<'_> {
             for top in (0..out.rows()).step_by(*step) {
                 let rows = top..out.rows().min(top + step);
                 let columns = left..width.min(left + piece.unwrap_or(width));
-                let place = Place {
+                let block = OperandBlock {
                     formula: self.formula,
                     operands,
                     rows: first + rows.start..first + rows.end,
                     columns: piece.map(|_| columns.clone()),
                 };
                 for (index, register) in registers.iter().enumerate() {
-                    if (top == 0 || !register.steady) && place.as_it_lies::<T>(index).is_none() {
+                    if (top == 0 || !register.steady) && block.in_place::<T>(index).is_none() {
                         let (earlier, to) = scratch.split_at_mut(starts[index]);
-                        let to = &mut to[..rows.len() * place.width(index)];
-                        vectorised!(self.isa, _ => place.fill(self.isa, index, earlier, to));
+                        let to = &mut to[..rows.len() * block.width(index)];
+                        vectorised!(self.isa, _ => block.fill(self.isa, index, earlier, to));
                     }
                 }
-                let result = place.values(registers.len() - 1, scratch);
+                let result = block.values(registers.len() - 1, scratch);
                 self.store(result, out.slice_mut(rows, columns));
             }
         }
     }
 
-    fn store<T: Value>(&self, result: &[T], mut out: BlockMut<'_>) {
+    fn store<T: Float>(&self, result: &[T], mut out: BlockMut<'_>) {
         let (width, stride) = (out.width(), out.stride());
         if out.dtype().is_float() {
             let result = Block::packed(cast_slice(result), T::DTYPE, [out.rows(), width]);
@@ -132,15 +133,15 @@ impl Evaluator<'_> {
 }
 
 /// One block of the operands.
-struct Place<'a> {
+struct OperandBlock<'a> {
     formula: &'a Formula,
     operands: &'a [Block<&'a [u8]>],
     rows: Range<usize>,
-    /// Without these, it has whole rows.
+    /// The block's columns, or `None` for whole rows.
     columns: Option<Range<usize>>,
 }
 
-impl<'a> Place<'a> {
+impl<'a> OperandBlock<'a> {
     fn width(&self, register: usize) -> usize {
         let whole = self.formula.registers[register].width;
         self.columns.as_ref().map_or(whole, |columns| columns.len().min(whole))
@@ -153,21 +154,22 @@ impl<'a> Place<'a> {
         operand.slice(rows, columns.unwrap_or(0..operand.width()))
     }
 
-    /// A register that is an operand's own bytes, and so need not be filled.
-    fn as_it_lies<T: Value>(&self, register: usize) -> Option<&'a [T]> {
+    /// The values of a register that can be read in place from its operand, and so need not be
+    /// filled.
+    fn in_place<T: Float>(&self, register: usize) -> Option<&'a [T]> {
         let Node::Operand(index) = self.formula.registers[register].node else { return None };
         let block = self.operand(index);
         let packed = block.stride() == block.width() && self.operands[index].rows() != 1;
         (packed && block.dtype() == T::DTYPE).then(|| block.values())
     }
 
-    fn values<'s, T: Value>(&'s self, register: usize, scratch: &'s [T]) -> &'s [T] {
+    fn values<'s, T: Float>(&'s self, register: usize, scratch: &'s [T]) -> &'s [T] {
         let (start, len) = (self.formula.starts[register], self.rows.len() * self.width(register));
-        self.as_it_lies(register).unwrap_or_else(|| &scratch[start..start + len])
+        self.in_place(register).unwrap_or_else(|| &scratch[start..start + len])
     }
 
     #[inline(always)]
-    fn fill<T: Value>(&self, isa: Isa, register: usize, earlier: &[T], to: &mut [T]) {
+    fn fill<T: Float>(&self, isa: Isa, register: usize, earlier: &[T], to: &mut [T]) {
         macro_rules! each {
             ($($x:ident),+ => $value:expr) => {{
                 $(let $x = &self.values($x, earlier)[..to.len()];)+
@@ -241,7 +243,7 @@ fn max<T: Real>(x: T, y: T) -> T {
     if (x > y) | x.is_nan() { x } else { y }
 }
 
-/// Stretches are added in f64, so the error does not grow with the row.
+/// Sums a row. Its stretches are added in f64, so the error does not grow with the row's length.
 #[inline(always)]
 fn sum<T: Real>(row: &[T]) -> T {
     let mut total = 0.0;

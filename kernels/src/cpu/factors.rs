@@ -1,18 +1,20 @@
-//! From a row's total to its result. Each step is a plain loop of its own, and rounds.
+//! The epilogue of SpMM, which turns each row's total into its result. Each step is a separate
+//! loop, and rounds.
 
 use std::ops::Range;
 
 use spmill_matrix::{Block, Number, Real, Reduce, footprint};
 
-use super::{Rows, convert::scale_rows, values, vector::Source};
+use super::{Rows, convert::scale_rows, values, vector::DenseElement};
 use crate::{Arithmetic, Blend};
 
-/// What happens to each row after the sum, in order. An empty slice stands for "none".
+/// The steps that are applied to each row after its reduction, in order. An empty slice skips a
+/// step.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Factors<'a> {
     /// The operand's own rows, to be added as unit loops.
     pub own: Option<Block<&'a [u8]>>,
-    /// Which of those belongs to each row, if not the one in the same place.
+    /// The row of `own` for each row of the result. It is empty if the rows correspond one to one.
     pub own_at: &'a [u32],
     /// Non-zero for each row that has a loop already, and so gets none added.
     pub has_loop: &'a [u8],
@@ -20,16 +22,16 @@ pub struct Factors<'a> {
     pub scales: &'a [u8],
     /// The rows of hop 0, in the type of the computation.
     pub origin: Option<Block<&'a [u8]>>,
-    /// The teleport to them, and the clamp.
+    /// The teleport to `origin`, and the clamp.
     pub blend: Blend,
     /// Non-zero for each row that is reset to its origin.
     pub fixed: &'a [u8],
-    /// The further scale of each row of the next hop's operand.
+    /// A further scale for each row of the next hop's operand.
     pub next_scales: &'a [u8],
 }
 
 impl Factors<'_> {
-    /// Whether a sum is its own result.
+    /// Whether no step changes the result.
     pub(super) fn are_none(&self) -> bool {
         self.own.is_none()
             && self.scales.is_empty()
@@ -39,7 +41,7 @@ impl Factors<'_> {
 
     /// Turns the totals of `rows` into results.
     #[inline(always)]
-    pub(super) fn apply<X: Source>(
+    pub(super) fn apply<X: DenseElement>(
         &self,
         &Arithmetic { width, arg, reduce, .. }: &Arithmetic,
         Rows { offsets, seam, .. }: &Rows<'_>,
@@ -76,7 +78,7 @@ impl Factors<'_> {
             }
         }
 
-        // Only sums are blended, and so a batch has nothing in it but values.
+        // Only sums are blended, so from here on the batch holds values and no positions.
         let Blend { teleport, clamp } = self.blend;
         let origin = self
             .origin

@@ -1,7 +1,8 @@
-//! From segments to results: join, apply the factors, round and write.
+//! The last stage of SpMM, which joins each row's segments, applies the epilogue, rounds and
+//! writes.
 //!
-//! Rows go through in batches that stay in the first-level cache, so each of these steps is a plain
-//! loop of its own, and memory sees a result row once.
+//! Rows go through in batches that stay in the L1 cache. Each step is therefore a simple loop of
+//! its own, and a result row is written to memory once.
 
 use std::ops::Range;
 
@@ -12,31 +13,32 @@ use spmill_matrix::{
 use super::{
     Factors, Isa, Kernels, Terms,
     convert::{canonicalise, convert_inline, scale_rows},
-    gather::{Gather, Target},
+    gather::{Gather, GatherTarget},
     isa::vectorised,
     values,
-    vector::{Source, Streamer, beats},
+    vector::{DenseElement, Streamer, beats},
 };
 use crate::{Arithmetic, Seam};
 
 /// The rows of a tile, and those of their segments that have been accumulated.
 #[derive(Clone, Copy, Debug)]
 pub struct Rows<'a> {
-    /// Where each row's entries start, and where the last row's end.
+    /// The tile's CSR offsets.
     pub offsets: &'a [u32],
-    /// Each row's first segment in `sums`, if all their segments are there.
+    /// The index in `sums` of each row's first segment, if `sums` has every segment.
     pub sums_at: &'a [u32],
-    /// Otherwise, where each of those that are there starts.
+    /// The first entry of each segment in `sums`, if it has only some of them.
     pub starts: &'a [u32],
     /// The accumulated segments.
     pub sums: &'a [u8],
-    /// How the tile lies in the matrix.
+    /// The tile's position in the matrix.
     pub seam: Seam,
-    /// The first row's total so far, if it is resumed.
+    /// The partial result of the first row, if an earlier tile began it.
     pub carry: &'a [u8],
 }
 
-/// Where finished rows go. A suspended row has no place in the blocks.
+/// The destinations of finished rows. A row that continues in the next tile is written only to
+/// `carry`.
 #[derive(Debug, Default)]
 pub struct Outputs<'a> {
     /// The result.
@@ -45,16 +47,18 @@ pub struct Outputs<'a> {
     pub arg: Option<BlockMut<'a>>,
     /// The next hop's operand.
     pub next: Option<BlockMut<'a>>,
-    /// The suspended row's total: a position for each column, then a value for each.
+    /// The partial result of a row that continues in the next tile. It has a position for each
+    /// column, and then a value for each.
     pub carry: &'a mut [u8],
-    /// Whether `out` will not be read soon, and so should pass the cache by.
+    /// Whether `out` will not be read soon, and so is written with non-temporal stores.
     pub far_out: bool,
-    /// The same for `next`.
+    /// Whether `next` is written with non-temporal stores.
     pub far_next: bool,
 }
 
 impl<'a> Outputs<'a> {
-    /// Takes the places of the first `rows` rows, which may be the `last` of a tile that `suspends`.
+    /// Splits off the destinations of the first `rows` rows. If they are the `last` of a tile that
+    /// `suspends`, the final row gets only the carry.
     pub(super) fn take_rows(&mut self, rows: usize, last: bool, suspends: bool) -> Self {
         let written = rows - usize::from(last && suspends);
         let take = |block: &mut Option<BlockMut<'a>>| block.as_mut().map(|b| b.take_rows(written));
@@ -64,7 +68,7 @@ impl<'a> Outputs<'a> {
     }
 }
 
-pub struct Finisher<'a, X: Source> {
+pub struct Finisher<'a, X: DenseElement> {
     isa: Isa,
     arithmetic: Arithmetic,
     rows: Rows<'a>,
@@ -72,7 +76,7 @@ pub struct Finisher<'a, X: Source> {
     factors: Factors<'a>,
 }
 
-impl<'a, X: Source> Finisher<'a, X> {
+impl<'a, X: DenseElement> Finisher<'a, X> {
     pub fn new(
         &Kernels { isa, arithmetic, .. }: &Kernels<'_>,
         rows: Rows<'a>,
@@ -92,7 +96,8 @@ impl<'a, X: Source> Finisher<'a, X> {
         let (step, streamer) = (scratch.len() / sum_len, Streamer);
         let is_sum = reduce == Reduce::Sum && self.factors.are_none();
         let row_bytes = width * size_of::<X::Real>();
-        // Intel's processors write short rows faster through the cache than past it.
+        // Intel's processors write short rows faster through the cache than with non-temporal
+        // stores.
         outputs.far_out &= !self.isa.intel || row_bytes > 4 * LINE;
 
         for first in share.clone().step_by(step) {
@@ -101,9 +106,10 @@ impl<'a, X: Source> Finisher<'a, X> {
             let mut outputs = outputs.take_rows(rows.len(), last, seam.suspends);
             let written = first..rows.end - usize::from(last && seam.suspends);
 
-            // Where the result has the shape of a batch, it is the batch, and nothing is copied. A far
-            // one must then be streamed from the registers, which pays only if they fill whole lines:
-            // by themselves or, in one strip, with the next row.
+            // If `out` has the layout of a batch, the sums are gathered straight into it.
+            // Non-temporal stores must then come from the registers, which pays only if they fill
+            // whole cache lines. A row does that if it is aligned or, when it is a single strip,
+            // together with the next row.
             let streams = |out: &BlockMut<'_>| {
                 let address = out.bytes().as_ptr().addr();
                 let whole_lines = row_bytes.is_multiple_of(LINE)
@@ -123,7 +129,7 @@ impl<'a, X: Source> Finisher<'a, X> {
             if let Some(gather) = &self.gather {
                 let (starts, ends) = (&offsets[rows.clone()], &offsets[first + 1..=rows.end]);
                 let runs = Runs { starts, ends, targets: &[], skips: &[] };
-                gather.runs(Target {
+                gather.runs(GatherTarget {
                     runs,
                     sums: batch,
                     base: 0,
@@ -141,7 +147,8 @@ impl<'a, X: Source> Finisher<'a, X> {
         }
     }
 
-    /// Leaves each row's total in `batch`, writes its arg, and carries a suspended row.
+    /// Leaves each row's total in `batch` and writes its arg. A row that continues in the next tile
+    /// goes to the carry.
     #[inline(always)]
     fn join(&self, rows: Range<usize>, batch: &mut [X::Real], outputs: &mut Outputs<'_>) {
         let (Rows { offsets, seam, .. }, Arithmetic { width, arg, nnz, .. }) =

@@ -1,8 +1,8 @@
-//! The hot loop: `sum += weight * x[column]` over runs of entries.
+//! The inner loop of SpMM: `sum += weight * x[column]` over runs of entries.
 //!
-//! It is bound by memory, so it does two things. A strip of the sum stays in registers for a whole
-//! run. And the rows that later entries need are requested far ahead, across the ends of runs, so
-//! that the memory system always has a full queue.
+//! The loop is bound by memory, so it does two things. It keeps a *strip* of the sum, which is a
+//! few cache lines of columns, in registers for a whole run. It also prefetches the rows that later
+//! entries need, across the ends of runs, so that the memory system always has a full queue.
 
 #![allow(unsafe_code)]
 
@@ -16,21 +16,22 @@ use super::{
     dot::Dots,
     isa::vectorised,
     values,
-    vector::{Cache, Scalar, Source, Streamer, Vector, prefetch},
+    vector::{Cache, DenseElement, Scalar, Streamer, Vector, prefetch},
 };
 use crate::Arithmetic;
 
-/// How a term joins a segment.
+/// The reduction that combines a term with a segment's accumulator.
 trait Fold {
     const COMPARES: bool;
-    /// Whether the winner's position in the segment is kept, as a real number beside it.
+    /// Whether the winner's position in the segment is stored beside it, as a real number.
     const TRACKS: bool;
-    /// The most cache lines in a strip, short of AVX-512. Four take half of AVX2's registers, and measure faster than
-    /// eight, which spill.
+    /// The most cache lines in a strip, without AVX-512. Four take half of AVX2's registers, and
+    /// measure faster than eight, which spill.
     const LINES: usize;
 }
 
-/// The lines of a strip. AVX-512 has room for twice as many.
+/// The most cache lines in a strip on this instruction set. AVX-512 has registers for twice as
+/// many.
 const fn lines<S: Simd, F: Fold>() -> usize {
     if size_of::<S::f32s>() == LINE { 2 * F::LINES } else { F::LINES }
 }
@@ -49,39 +50,40 @@ fold!(Sum: compares false, tracks false, lines 4);
 fold!(Max: compares true, tracks false, lines 4);
 fold!(ArgMax: compares true, tracks true, lines 2);
 
-/// An operand smaller than this stays in the nearest caches, where prefetching only costs time. For
-/// a strip of one line, asking costs as much as it could save.
+/// An operand smaller than this stays in the nearest caches, where prefetching only costs time. A
+/// strip of one line is prefetched regardless, because testing for that costs as much as it could
+/// save.
 const CACHED_BYTES: usize = 512 << 10;
 
-/// One larger than this comes from far enough away to be requested into the second cache.
+/// An operand larger than this is prefetched into L2 instead of L1.
 const NEAR_BYTES: usize = 2 << 20;
 
-/// On Intel's processors, asking into the first cache is up to 1.5 times as fast, and about as fast
-/// from memory. The second wins only for a strip of one line, from an operand larger than this.
+/// On Intel's processors, prefetching into L1 is up to 1.5 times as fast, and about as fast from
+/// memory. L2 wins only for a strip of one line, from an operand larger than this.
 const INTEL_NEAR_BYTES: usize = 16 << 20;
 
-/// How many entries ahead rows are requested: into the first cache, and into the second. Except on
-/// Intel's processors, a strip of one line takes the longer distance into either.
+/// The prefetch distances in entries, into L1 and into L2. Except on Intel's processors, a strip of
+/// one line takes the longer distance into either.
 const NEAR_AHEAD: usize = 12;
 const FAR_AHEAD: usize = 32;
 
-/// How many runs ahead a sum in memory is requested.
+/// The prefetch distance for accumulators, in runs.
 const RUNS_AHEAD: usize = 24;
 
 /// A tile and its operand, ready to be gathered.
-pub struct Gather<'a, X: Source> {
+pub struct Gather<'a, X: DenseElement> {
     isa: Isa,
     arithmetic: Arithmetic,
     columns: &'a [u32],
-    /// Empty if all are 1.
+    /// The weights, or an empty slice if all are 1.
     weights: &'a [X::Real],
-    /// `rows` rows of at least `arithmetic.width` values, `stride` apart.
+    /// The operand, which has `rows` rows of at least `arithmetic.width` values, `stride` apart.
     x: &'a [X],
     rows: usize,
     stride: usize,
 }
 
-impl<'a, X: Source> Gather<'a, X> {
+impl<'a, X: DenseElement> Gather<'a, X> {
     pub fn new(isa: Isa, arithmetic: &Arithmetic, Terms { entries, x }: Terms<'a>) -> Self {
         assert_eq!((x.dtype(), x.width()), (X::DTYPE, arithmetic.width));
         let (columns, weights) = (entries.columns, values(entries.weights));
@@ -90,9 +92,9 @@ impl<'a, X: Source> Gather<'a, X> {
         Self { isa, arithmetic: *arithmetic, columns, weights, x: x.values(), rows, stride }
     }
 
-    /// Gathers each run into its row of the sums. A run longer than a segment is passed over.
+    /// Gathers each run into its row of the sums, and skips runs that are longer than a segment.
     #[inline(never)]
-    pub fn runs(&self, mut to: Target<'_, X::Real>) {
+    pub fn runs(&self, mut to: GatherTarget<'_, X::Real>) {
         macro_rules! strips {
             ($Fold:ty) => {
                 match to.runs.targets.is_empty() {
@@ -118,7 +120,11 @@ impl<'a, X: Source> Gather<'a, X> {
 
     /// Covers the width with the largest vectors that fit in it.
     #[inline(always)]
-    fn strips<S: Simd, F: Fold, const ROWS: bool>(&self, simd: S, to: &mut Target<'_, X::Real>) {
+    fn strips<S: Simd, F: Fold, const ROWS: bool>(
+        &self,
+        simd: S,
+        to: &mut GatherTarget<'_, X::Real>,
+    ) {
         let (width, line) = (self.arithmetic.width, X::Line::<S>::LANES);
         macro_rules! strip {
             ($V:ty, $columns:expr, [$($n:literal)+]) => {{
@@ -134,7 +140,8 @@ impl<'a, X: Source> Gather<'a, X> {
         }
         match width {
             _ if width >= line => {
-                // Two strips of at least a line each may need a cut that is not at a line's end.
+                // If cutting at whole lines leaves a last strip shorter than a line, the width is
+                // cut evenly instead.
                 let parts = width.div_ceil(lines::<S, F>() * line) as u64;
                 let whole_lines = Split::grained(width as u64, parts, line as u64);
                 let last = whole_lines.part(parts - 1);
@@ -151,15 +158,16 @@ impl<'a, X: Source> Gather<'a, X> {
         }
     }
 
-    /// Gathers some columns of every run, in `N` vectors. The last vector ends where the strip does
-    /// and may overlap its neighbour: both compute the same bits, so no width needs a masked tail.
-    /// Runs that are whole `ROWS` are often short, so they are spared what only tiles need.
+    /// Gathers one strip of every run, in `N` vectors. The last vector ends where the strip does
+    /// and may overlap its neighbour. Both compute the same bits, so no width needs a masked tail.
+    /// If `ROWS`, the runs are whole rows, which are often short, and the lookup of targets is
+    /// compiled out.
     #[inline(always)]
     fn strip<S: Simd, V: Vector<S, Real = X::Real>, const N: usize, F: Fold, const ROWS: bool>(
         &self,
         simd: S,
         strip: Range<usize>,
-        to: &mut Target<'_, X::Real>,
+        to: &mut GatherTarget<'_, X::Real>,
     ) {
         let (&Self { columns, weights, rows, stride, .. }, x) =
             (self, &self.x[strip.start.min(self.x.len())..]);
@@ -221,7 +229,7 @@ impl<'a, X: Source> Gather<'a, X> {
             let mut place =
                 <X::Real>::from_count(runs.skips.get(index).map_or(0, |&skip| skip.into()));
 
-            // Three slices of one length leave the loop nothing to decide.
+            // Slices of equal length let the inner loop run without bounds checks.
             let coming = columns
                 .get(entries.start + ahead..entries.end + ahead)
                 .unwrap_or_else(|| &columns[entries.clone()]);
@@ -275,18 +283,19 @@ impl<'a, X: Source> Gather<'a, X> {
     }
 }
 
-/// Where runs are gathered to.
-pub struct Target<'a, T> {
-    /// Without targets, each run goes to the row of its own index.
+/// The runs to gather, and the accumulators that they go to.
+pub struct GatherTarget<'a, T> {
+    /// The runs. If they have no targets, each goes to the row of its own index.
     pub runs: Runs<'a>,
     pub sums: &'a mut [T],
     /// The target of the first row of `sums`.
     pub base: usize,
-    /// For sums that are results, and are not looked at again: it takes them from the registers.
+    /// If the sums are final results that are not read again, this stores them straight from the
+    /// registers.
     pub streamer: Option<&'a Streamer>,
 }
 
-/// Requests every line of a strip of `N` vectors, which may start anywhere in its first.
+/// Prefetches every cache line of a strip of `N` vectors, which need not be aligned.
 #[inline(always)]
 fn request<T, const N: usize>(strip: *const T, lanes: usize, len: usize, into: Cache) {
     for first in (0..N * lanes).step_by(LINE / size_of::<T>()) {

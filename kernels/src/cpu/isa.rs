@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use fearless_simd::Level;
 
-/// Asked once: in a virtual machine, the question traps to the host.
+/// Whether the processor is Intel's. The answer is cached, because `cpuid` traps to the host in a
+/// virtual machine.
 static INTEL: LazyLock<bool> = LazyLock::new(|| {
     #[cfg(target_arch = "x86_64")]
     return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu";
@@ -17,12 +18,12 @@ static INTEL: LazyLock<bool> = LazyLock::new(|| {
 pub struct Isa {
     name: &'static str,
     pub(super) level: Level,
-    /// Whether this is Intel's, whose caches want other hints than the rest.
+    /// Whether the processor is Intel's, which needs other prefetch hints than the rest.
     pub(super) intel: bool,
 }
 
 impl Isa {
-    /// Those for which there are kernels, best first.
+    /// The instruction sets of this processor for which there are kernels, best first.
     pub fn available() -> Vec<Self> {
         let level = Level::new();
         #[cfg(target_arch = "x86_64")]
@@ -37,7 +38,7 @@ impl Isa {
         found.into_iter().filter_map(isa).collect()
     }
 
-    /// Its name, in lower case.
+    /// The instruction set's name, in lower case.
     pub fn name(&self) -> &'static str {
         self.name
     }

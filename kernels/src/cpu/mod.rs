@@ -1,4 +1,4 @@
-//! The kernels on a CPU: each call is cut into shares of work, which threads take in turn.
+//! The CPU kernels. Each call is cut into shares of work, which the threads take in turn.
 
 mod convert;
 mod dot;
@@ -27,7 +27,7 @@ use spmill_matrix::{
     Block, BlockMut, Entries, LINE, Runs, SEGMENT, first_where, footprint, with_element,
 };
 pub use transpose::transpose;
-use vector::Source;
+use vector::DenseElement;
 
 use crate::Arithmetic;
 
@@ -36,23 +36,23 @@ use crate::Arithmetic;
 pub struct Terms<'a> {
     /// The entries.
     pub entries: Entries<'a>,
-    /// The operand.
+    /// The dense operand.
     pub x: Block<&'a [u8]>,
 }
 
-/// The kernels, for one instruction set and one team of threads.
+/// The SpMM kernels, for one instruction set and one pool of threads.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernels<'a> {
     /// The instruction set.
     pub isa: Isa,
     /// The threads.
     pub pool: &'a ForkJoinPool,
-    /// What they compute.
+    /// The reduction, its types and its width.
     pub arithmetic: Arithmetic,
 }
 
 impl Kernels<'_> {
-    /// `to = from`, converted, with each row times its scale if there are `scales`.
+    /// Converts `from` into `to`, and multiplies each row by its scale if there are `scales`.
     pub fn place(&self, from: Block<&[u8]>, scales: &[u8], mut to: BlockMut<'_>) {
         let (rows, size) = (from.rows(), to.dtype().size());
         let shares = self.shares(rows, |row| row).map(|share| {
@@ -69,14 +69,15 @@ impl Kernels<'_> {
         with_element!(self.arithmetic.operand, X => self.accumulate_as::<X>(terms, runs, sums));
     }
 
-    fn accumulate_as<X: Source>(&self, terms: Terms<'_>, runs: Runs<'_>, sums: &mut [u8]) {
+    fn accumulate_as<X: DenseElement>(&self, terms: Terms<'_>, runs: Runs<'_>, sums: &mut [u8]) {
         let count = runs.targets.len();
         if count == 0 {
             return;
         }
         let gather = gather::Gather::<X>::new(self.isa, &self.arithmetic, terms);
         let sum_len = footprint::sum_len(self.arithmetic.width, self.arithmetic.arg);
-        // Runs need not touch each other, but none is longer than a segment.
+        // This estimates a run's cost. There may be gaps between runs, but no run is longer than a
+        // segment.
         let mean = ((runs.ends[count - 1] - runs.starts[0]) as usize / count).min(SEGMENT) + 1;
 
         // Targets rise, so each share takes the sums up to its last target, and no two overlap.
@@ -92,7 +93,7 @@ impl Kernels<'_> {
             count * mean > self.least_share(),
             &mut [],
             |(runs, sums, base), _| {
-                gather.runs(gather::Target { runs, sums, base, streamer: None });
+                gather.runs(gather::GatherTarget { runs, sums, base, streamer: None });
             },
         );
     }
@@ -124,15 +125,17 @@ impl Kernels<'_> {
         });
     }
 
-    /// Cuts `0..count`, given the rows that are gathered or moved before each place. Shares shrink
-    /// as the work runs out: long ones keep prefetching in its stride, and short ones let the
-    /// threads end together.
+    /// Cuts `0..count` into shares, where `work(i)` is the number of rows that are gathered or
+    /// moved before item `i`. Shares shrink as the work runs out. Long ones keep the prefetcher
+    /// busy, and short ones let the threads finish together.
     fn shares(
         &self,
         count: usize,
         work: impl Fn(usize) -> usize + Send,
     ) -> impl Iterator<Item = Range<usize>> + Send {
-        let (parts, least, mut first) = (2 * self.pool.threads(), self.least_share(), 0);
+        let parts = 2 * self.pool.threads();
+        let least = self.least_share();
+        let mut first = 0;
         iter::from_fn(move || {
             (first < count).then(|| {
                 let goal = work(first) + ((work(count) - work(first)) / parts).max(least);
@@ -144,13 +147,13 @@ impl Kernels<'_> {
         })
     }
 
-    /// The fewest rows that are worth another thread's while.
+    /// The fewest rows that are worth giving to another thread.
     fn least_share(&self) -> usize {
         (128 << 10) / (self.arithmetic.width * self.arithmetic.operand.size()).max(LINE)
     }
 }
 
-/// Bytes as values. An empty slice may have any address.
+/// Casts bytes to values. An empty slice may have any alignment.
 fn values<T: bytemuck::Pod>(bytes: &[u8]) -> &[T] {
     if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
 }

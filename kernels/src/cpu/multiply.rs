@@ -1,9 +1,9 @@
-//! The dense product, `Y = X W`.
+//! GEMM, the dense product `Y = X W`.
 //!
-//! The shared dimension is cut every [`SEGMENT`] terms. A segment is one chain of fused
+//! The inner dimension is cut every [`SEGMENT`] terms. A segment is one chain of fused
 //! multiply-adds from +0, and segments are added in order, so a value does not depend on where its
-//! row or column falls in a block. A few rows of X, read where they lie, meet a strip of W that has
-//! been copied into the first-level cache, and their sums stay in registers.
+//! row or column falls in a block. The micro-kernel multiplies a few rows of X, read in place, by a
+//! strip of W that has been packed into the L1 cache, and keeps their sums in registers.
 
 use std::{array, ops::Range};
 
@@ -17,10 +17,11 @@ use spmill_matrix::{
 
 use super::{ForkJoinPool, Isa, convert, isa::vectorised, vector::Vector};
 
-/// The rows whose sums are in registers. A line of each takes 12 of AVX2's 16.
+/// The number of rows whose sums are in registers. A cache line of each takes 12 of AVX2's 16
+/// registers.
 const ABREAST: usize = 6;
 
-/// The fewest multiply-adds that are worth another thread's while.
+/// The fewest multiply-adds that are worth sharing among threads.
 const LEAST_SHARED: usize = 1 << 20;
 
 /// A type that is multiplied, a cache line at a time.
@@ -45,16 +46,16 @@ macro_rules! fused {
 }
 fused!(f32: f32x16, f64: f64x8);
 
-/// One tile of a dense product, and who multiplies it.
+/// One tile of a dense product, with the instruction set and the threads that compute it.
 #[derive(Clone, Copy, Debug)]
 pub struct Multiplier<'a> {
     /// The instruction set.
     pub isa: Isa,
     /// The threads.
     pub pool: &'a ForkJoinPool,
-    /// Rows of any type.
+    /// The left operand, of any type.
     pub x: Block<&'a [u8]>,
-    /// A row for each of their columns, in the type that is computed in.
+    /// The right operand, in the type of the computation. It has a row for each column of `x`.
     pub w: Block<&'a [u8]>,
     /// Whether earlier tiles have left sums to add to.
     pub resumes: bool,
@@ -110,9 +111,11 @@ impl Multiplier<'_> {
                     x = Block::packed(converted, real, shape);
                 }
                 let adds = self.resumes || terms.start > 0;
-                let segment = Segment { x, w: self.w.slice(terms, columns.clone()), stride, adds };
+                let segment =
+                    GemmSegment { x, w: self.w.slice(terms, columns.clone()), stride, adds };
                 let (strip, totals) = (cast_slice_mut(strip), cast_slice_mut::<_, T>(totals));
-                // AVX-512 has the registers for two lines of each row, and needs them to be busy.
+                // AVX-512 has the registers for two cache lines of each row, and needs that many to
+                // be kept busy.
                 match isa.name() == "avx512" && columns.len() * real.size() > LINE {
                     true => vectorised!(isa, simd => segment.add::<_, T, 2>(simd, strip, totals)),
                     false => vectorised!(isa, simd => segment.add::<_, T, 1>(simd, strip, totals)),
@@ -130,17 +133,18 @@ impl Multiplier<'_> {
     }
 }
 
-/// One segment of a block's terms.
-struct Segment<'a> {
+/// The operands of one segment of the inner dimension.
+struct GemmSegment<'a> {
     x: Block<&'a [u8]>,
     w: Block<&'a [u8]>,
-    /// The values from row to row of the totals, which are padded to whole strips and rows abreast.
+    /// The row stride of the totals, which are padded to whole strips and to whole groups of
+    /// `ABREAST` rows.
     stride: usize,
-    /// Whether the totals hold anything yet.
+    /// Whether the totals already hold sums, to which this segment is added.
     adds: bool,
 }
 
-impl Segment<'_> {
+impl GemmSegment<'_> {
     #[inline(always)]
     fn add<S: Simd, T: Fused, const LINES: usize>(
         &self,
@@ -162,7 +166,7 @@ impl Segment<'_> {
                 }
             }
             for top in (0..rows).step_by(ABREAST) {
-                // Past the last row, that one is done again and thrown away.
+                // An incomplete group repeats the last row, and the extra sums land in the padding.
                 let row = |at: usize| &x[(top + at).min(rows - 1) * self.x.stride()..][..depth];
                 let sums = chains::<S, T, LINES>(simd, array::from_fn(row), strip);
                 for (at, sums) in sums.into_iter().enumerate() {
@@ -203,7 +207,7 @@ fn chains<S: Simd, T: Fused, const LINES: usize>(
     sums
 }
 
-/// `0..len`, in pieces of `step` and a last one of what is left.
+/// Cuts `0..len` into ranges of length `step`. The last may be shorter.
 fn stretches(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> + Send {
     (0..len).step_by(step).map(move |start| start..len.min(start + step))
 }

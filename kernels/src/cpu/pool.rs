@@ -1,8 +1,9 @@
-//! The threads that compute.
+//! A fork-join pool for the compute kernels.
 //!
 //! A general thread pool takes tens of microseconds to start and end a call, which is all the time
-//! that a small product has. So a team does one thing: the caller opens a round, and works; helpers
-//! that are awake join in; and the caller closes the round, waiting only for those who came.
+//! that a small product has. This pool does only one thing. The caller opens a round and starts to
+//! work, the helper threads that are awake join in, and the caller closes the round and waits only
+//! for those that joined.
 
 #![allow(unsafe_code)]
 
@@ -24,16 +25,18 @@ use std::{
 
 use spmill_matrix::lock;
 
-/// How long a thread stays awake with nothing to do. It yields its core meanwhile.
-const WAKEFUL: Duration = Duration::from_micros(200);
+/// How long an idle thread spins, yielding its core, before it parks.
+const SPIN_TIME: Duration = Duration::from_micros(200);
 
-/// The state of a team: the helpers at work, two flags, and the number of the round.
+/// The fields of the pool's state word: the number of helpers at work, two flags, and the number of
+/// the round.
 const AT_WORK: u64 = (1 << 30) - 1;
 const OPEN: u64 = 1 << 30;
-const DISMISSED: u64 = 1 << 31;
+const SHUT_DOWN: u64 = 1 << 31;
 const ROUND: u64 = 1 << 32;
 
-/// The helpers of the last team that ended, asleep until a team of their size begins.
+/// The helpers of the last pool that was dropped. They stay parked until a pool of the same size
+/// reuses them.
 static SPARE: Mutex<Option<Helpers>> = Mutex::new(None);
 
 /// The calling thread and some helpers, which start when work is first large enough to share.
@@ -44,18 +47,18 @@ pub struct ForkJoinPool {
 }
 
 impl ForkJoinPool {
-    /// A team of `threads`, the caller included.
+    /// Creates a pool of `threads` threads, including the caller.
     pub fn new(threads: usize) -> Self {
         Self { threads: threads.max(1), helpers: OnceLock::new() }
     }
 
-    /// Its size.
+    /// The number of threads, including the caller.
     pub fn threads(&self) -> usize {
         self.threads
     }
 
-    /// Does all `shares`. Each thread takes the next when it is free, and has its own equal part of
-    /// `scratch`. Unless there are `several`, the caller works alone.
+    /// Runs `work` on all `shares`. Each thread takes the next share when it is free, and has its
+    /// own equal part of `scratch`. Unless there are `several` shares, the caller works alone.
     pub(super) fn share<S>(
         &self,
         shares: impl Iterator<Item = S> + Send,
@@ -75,14 +78,14 @@ impl ForkJoinPool {
         if !several || self.threads == 1 {
             return worker();
         }
-        let helpers = self.helpers.get_or_init(|| Mutex::new(Helpers::hire(self.threads - 1)));
+        let helpers = self.helpers.get_or_init(|| Mutex::new(Helpers::acquire(self.threads - 1)));
         lock(helpers).round(&worker);
     }
 }
 
 impl Drop for ForkJoinPool {
     fn drop(&mut self) {
-        // After a `fork` the lock may be held for good, so it is only ever tried.
+        // After a `fork` the lock may never be released, so this does not wait for it.
         if let (Some(helpers), Ok(mut spare)) = (self.helpers.take(), SPARE.try_lock()) {
             *spare = helpers.into_inner().ok();
         }
@@ -91,16 +94,16 @@ impl Drop for ForkJoinPool {
 
 #[derive(Debug)]
 struct Helpers {
-    board: Arc<Board>,
+    shared: Arc<PoolState>,
     threads: Vec<Thread>,
-    /// The process that started them. Its forked child has none of them.
+    /// The id of the process that started the threads. A forked child has none of them.
     process: u32,
 }
 
 #[derive(Debug, Default)]
-struct Board {
+struct PoolState {
     state: AtomicU64,
-    /// The open round's `Round`, on its caller's stack.
+    /// A pointer to the open `Round`, which is on its caller's stack.
     round: AtomicPtr<()>,
 }
 
@@ -111,32 +114,33 @@ struct Round<'a> {
 }
 
 impl Helpers {
-    /// Up to `count`: where the system has no threads to give, the caller does more itself.
-    fn hire(count: usize) -> Self {
+    /// Reuses or starts `count` helpers. If the system refuses some threads, the pool makes do with
+    /// fewer.
+    fn acquire(count: usize) -> Self {
         let suits =
             |spare: &mut Self| spare.threads.len() == count && spare.process == process::id();
         SPARE.try_lock().ok().and_then(|mut spare| spare.take_if(suits)).unwrap_or_else(|| {
-            let board = Arc::<Board>::default();
+            let shared = Arc::<PoolState>::default();
             let start = |index| {
-                let (board, thread) =
-                    (board.clone(), thread::Builder::new().name(format!("spmill-cpu-{index}")));
-                Some(thread.spawn(move || board.help()).ok()?.thread().clone())
+                let shared = shared.clone();
+                let thread = thread::Builder::new().name(format!("spmill-cpu-{index}"));
+                Some(thread.spawn(move || shared.help()).ok()?.thread().clone())
             };
-            Self { threads: (1..=count).map_while(start).collect(), board, process: process::id() }
+            Self { threads: (1..=count).map_while(start).collect(), shared, process: process::id() }
         })
     }
 
-    /// Runs `work` here, and on each helper that comes before this thread is done with it.
+    /// Runs `work` on this thread, and on each helper that joins before this thread has finished.
     fn round(&mut self, work: &(dyn Fn() + Sync)) {
-        let (board, round) =
-            (&self.board, Round { work, caller: thread::current(), panic: Mutex::new(None) });
-        board.round.store(ptr::from_ref(&round).cast_mut().cast(), Relaxed);
-        board.state.fetch_add(ROUND + OPEN, Release);
+        let shared = &self.shared;
+        let round = Round { work, caller: thread::current(), panic: Mutex::new(None) };
+        shared.round.store(ptr::from_ref(&round).cast_mut().cast(), Relaxed);
+        shared.state.fetch_add(ROUND + OPEN, Release);
         self.threads.iter().for_each(Thread::unpark);
 
-        round.take_part();
-        board.state.fetch_and(!OPEN, Relaxed);
-        board.wait_for(|state| state & AT_WORK == 0);
+        round.run();
+        shared.state.fetch_and(!OPEN, Relaxed);
+        shared.wait_for(|state| state & AT_WORK == 0);
         if let Some(payload) = mem::take(&mut *lock(&round.panic)) {
             panic::resume_unwind(payload);
         }
@@ -145,27 +149,27 @@ impl Helpers {
 
 impl Drop for Helpers {
     fn drop(&mut self) {
-        self.board.state.fetch_or(DISMISSED, Release);
+        self.shared.state.fetch_or(SHUT_DOWN, Release);
         self.threads.iter().for_each(Thread::unpark);
     }
 }
 
 impl Round<'_> {
-    fn take_part(&self) {
+    fn run(&self) {
         if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(self.work)) {
             lock(&self.panic).get_or_insert(payload);
         }
     }
 }
 
-impl Board {
+impl PoolState {
     fn help(&self) {
         let mut last_round = 0;
         loop {
             let state = self.wait_for(|state| {
-                state & DISMISSED != 0 || (state & OPEN != 0 && state / ROUND != last_round)
+                state & SHUT_DOWN != 0 || (state & OPEN != 0 && state / ROUND != last_round)
             });
-            if state & DISMISSED != 0 {
+            if state & SHUT_DOWN != 0 {
                 return;
             }
             if self.state.compare_exchange(state, state + 1, Acquire, Relaxed).is_err() {
@@ -176,7 +180,7 @@ impl Board {
             // pointer was stored. The caller neither returns nor unwinds until the count is zero,
             // and the reference is not used after this thread is counted out.
             let round = unsafe { &*self.round.load(Relaxed).cast::<Round<'_>>() };
-            round.take_part();
+            round.run();
             let caller = round.caller.clone();
             if self.state.fetch_sub(1, AcqRel) & (OPEN | AT_WORK) == 1 {
                 caller.unpark();
@@ -184,14 +188,15 @@ impl Board {
         }
     }
 
-    /// Whoever makes `ready` true unparks this thread.
+    /// Spins and then parks until `ready` is true of the state. Whoever makes it true unparks this
+    /// thread.
     fn wait_for(&self, ready: impl Fn(u64) -> bool) -> u64 {
         let mut since = None;
         loop {
             let state = self.state.load(Acquire);
             if ready(state) {
                 return state;
-            } else if since.get_or_insert_with(Instant::now).elapsed() < WAKEFUL {
+            } else if since.get_or_insert_with(Instant::now).elapsed() < SPIN_TIME {
                 thread::yield_now();
             } else {
                 thread::park();
@@ -214,7 +219,7 @@ mod tests {
             for round in 0..3000 {
                 pool.share(counts.iter_mut(), true, &mut [], |count, _| *count += 1);
                 if round % 500 == 0 {
-                    thread::sleep(3 * WAKEFUL);
+                    thread::sleep(3 * SPIN_TIME);
                 }
             }
             assert_eq!(counts, [3000; 40]);
@@ -223,7 +228,9 @@ mod tests {
 
     #[test]
     fn each_thread_has_its_own_scratch_and_a_panic_reaches_the_caller() {
-        let (pool, all_here, mut scratch) = (ForkJoinPool::new(3), Barrier::new(3), [0; 6]);
+        let pool = ForkJoinPool::new(3);
+        let all_here = Barrier::new(3);
+        let mut scratch = [0; 6];
         let meet = |fails: bool, scratch: &mut [u8]| {
             all_here.wait();
             scratch[0] += 1;

@@ -1,9 +1,9 @@
-//! Makes rows and columns change places.
+//! Transposes dense blocks.
 
 use spmill_matrix::{Block, BlockMut};
 
-/// The rows of `from` that are read side by side. Eight lines fit one set of a cache, as they must
-/// where the stride is a power of two.
+/// The number of rows of `from` that are read side by side. Eight cache lines fit one set of a
+/// cache, as they must where the stride is a power of two.
 const ABREAST: usize = 8;
 
 /// `to[i, j] = from[j, i]`, for blocks of one type that are small enough to be in a cache.

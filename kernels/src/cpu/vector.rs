@@ -1,7 +1,7 @@
-//! Vectors of four sizes behind one trait, and the hints that keep memory busy.
+//! SIMD vectors of four sizes behind one trait, with prefetches and non-temporal stores.
 //!
-//! The largest is a cache line on every instruction set: one AVX-512 register, two of AVX2, or four
-//! of NEON. So all of them run the same loops over the same columns.
+//! The largest vector is a cache line on every instruction set: one AVX-512 register, two of AVX2,
+//! or four of NEON. So all of them run the same loops over the same columns.
 
 #![allow(unsafe_code)]
 
@@ -21,23 +21,26 @@ pub trait Vector<S: Simd>: Copy {
     fn store(self, to: &mut [Self::Real]);
     fn stream(self, streamer: &Streamer, to: &mut [Self::Real]);
 
-    /// With any NaN replaced by the one that results hold.
+    /// Replaces every NaN with the canonical one.
     fn canonical(self, simd: S) -> Self;
 
     /// `self + weight * x`, rounded twice: fusing would give other bits than a GPU without it.
     fn add_term(self, weight: Self, x: Self) -> Self;
 
-    /// Where `weight * x` [`beats`] `self`, it and `at`; elsewhere `self` and `position`.
+    /// One step of an argmax. Lanes in which `weight * x` [`beats`] `self` return that term and
+    /// `at`, and the others return `self` and `position`.
     fn challenge(self, position: Self, weight: Self, x: Self, at: Self) -> (Self, Self);
 }
 
-/// Processors disagree on the sign and payload of a NaN, so results hold only one.
+/// Replaces a NaN with the canonical one. Processors disagree on a NaN's sign and payload, so
+/// results hold only that one.
 #[inline(always)]
 pub fn canonical<T: Real>(value: T) -> T {
     if value.is_nan() { T::NAN } else { value }
 }
 
-/// Whether a term replaces the best so far: the first of equals stays, and so does the first NaN.
+/// Whether a term replaces the maximum so far. The first of equal terms wins, and so does the first
+/// NaN.
 #[inline(always)]
 pub fn beats<T: Real>(term: T, best: T) -> bool {
     !best.is_nan() & ((term > best) | term.is_nan())
@@ -137,10 +140,10 @@ impl<S: Simd, T: Real> Vector<S> for Scalar<T> {
 }
 
 /// A type that the dense operand can have.
-pub trait Source: Element {
-    /// What it is computed in.
+pub trait DenseElement: Element {
+    /// The type in which it is computed.
     type Real: Real;
-    /// 64, 32 and 16 bytes of that.
+    /// Vectors of 64 bytes of that type. `Half` and `Quarter` have 32 and 16.
     type Line<S: Simd>: Vector<S, Real = Self::Real>;
     type Half<S: Simd>: Vector<S, Real = Self::Real>;
     type Quarter<S: Simd>: Vector<S, Real = Self::Real>;
@@ -151,13 +154,13 @@ pub trait Source: Element {
     /// The value, widened.
     fn real(self) -> Self::Real;
 
-    /// The first `V::LANES` values, widened.
+    /// Loads the first `V::LANES` values, widened.
     fn fetch<S: Simd, V: Vector<S, Real = Self::Real>>(simd: S, from: &[Self]) -> V;
 }
 
 macro_rules! source {
     ($X:ty => $T:ty: $Line:ident, $Half:ident, $Quarter:ident; $real:path, $fetch:path) => {
-        impl Source for $X {
+        impl DenseElement for $X {
             type Real = $T;
             type Line<S: Simd> = $Line<S>;
             type Half<S: Simd> = $Half<S>;
@@ -202,8 +205,8 @@ fn widen_f16<S: Simd>(_simd: S, halves: [f16; 8]) -> [f32; 8] {
     wide
 }
 
-/// Moves the bits into place, and lets a multiplication mend the exponent and any subnormal. It has
-/// no branch, so loops over it vectorise.
+/// Widens an f16 by shifting its bits into place. A multiplication then corrects the exponent and
+/// any subnormal. There is no branch, so loops over this vectorise.
 #[inline(always)]
 fn widen(half: f16) -> f32 {
     let bits = u32::from(half.to_bits());
@@ -213,16 +216,16 @@ fn widen(half: f16) -> f32 {
     f32::from_bits((bits & 0x8000) << 16 | finite | beyond)
 }
 
-/// The cache that a line is asked into.
+/// The cache level that a prefetch targets.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cache {
     First,
-    /// It can wait for several times as many lines at once. From memory, on Zen 4, that more than
-    /// doubles the rate of gathers.
+    /// L2 can have several times as many misses outstanding as L1. On Zen 4, that more than doubles
+    /// the rate of gathers from memory.
     Second,
 }
 
-/// Asks for the cache line at `address`, which need not be valid.
+/// Prefetches the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T, into: Cache) {
     #[cfg(target_arch = "x86_64")]
@@ -249,8 +252,8 @@ pub fn prefetch<T>(address: *const T, into: Cache) {
     }
 }
 
-/// Copies past the cache, which saves reading `to` first and leaves the operand's hubs where they
-/// are. The stores are weakly ordered: dropping this fences them.
+/// Copies with non-temporal stores, which avoid reading the destination and do not evict the
+/// operand's hub rows. The stores are weakly ordered, so dropping this issues a fence.
 pub struct Streamer;
 
 impl Streamer {

@@ -1,9 +1,10 @@
-//! A job's folder of kept files, and the thread that writes its checkpoints.
+//! A job's journal: the folder of its checkpointed files, and the thread that commits their
+//! manifest.
 
 use std::{
     env, fs, io, mem,
     path::{Path, PathBuf},
-    sync::{Arc, Condvar, Mutex, MutexGuard, Weak},
+    sync::{Arc, Condvar, Mutex, MutexGuard},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -12,92 +13,103 @@ use spmill_matrix::lock;
 
 use super::{
     CheckpointScope,
-    depot::Depot,
-    record::{Place, Record},
+    manifest::{FileLocation, Manifest},
+    shared::SharedCheckpoints,
 };
-use crate::{Disk, Draft, Error, Result, publish};
+use crate::io::{Disk, Draft, Error, Result, WriteObserver, publish};
 
-const RECORD: &str = "checkpoint";
+const MANIFEST_NAME: &str = "checkpoint";
 const LOCK: &str = "lock";
 
-/// The time between checkpoints is this share of the time so far, but no less than the first wait.
-const FIRST_WAIT: Duration = Duration::from_millis(250);
-const WAIT_SHARE: u32 = 100;
+/// The interval between checkpoints is the elapsed time divided by `INTERVAL_DIVISOR`, but at least
+/// `MIN_INTERVAL`.
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
+const INTERVAL_DIVISOR: u32 = 100;
 
-/// Data is synced this often. The system writes back what is this old anyway, so that costs little.
-const SYNC_WAIT: Duration = Duration::from_secs(30);
+/// The interval between syncs of the data. The system writes back data of this age anyway, so a
+/// sync costs little.
+const SYNC_INTERVAL: Duration = Duration::from_secs(30);
 
-/// What an earlier run left.
+/// What an earlier run left in a journal's folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Found {
-    /// Nothing.
+    /// No checkpoint, or one that this run was told to ignore.
     Nothing,
     /// A checkpoint of this job.
     Ours,
-    /// That of another job, which has this text.
+    /// A checkpoint of another job, with that job's text.
     Other(String),
-    /// One that cannot be read, and why.
+    /// A checkpoint that cannot be read, with the reason.
     Unreadable(String),
 }
 
-/// Keeps a job's work. Dropping it leaves a checkpoint, if the job has run long enough to have one.
+/// The owner of a job's checkpoints. Dropping it commits a last checkpoint, if the job has run long
+/// enough to have had one.
 #[derive(Debug)]
-pub struct Journal(Arc<Shared>);
+pub struct Journal(Arc<JournalInner>);
 
 #[derive(Debug)]
-pub(super) struct Shared {
+pub(super) struct JournalInner {
     pub disk: Arc<Disk>,
     pub folder: PathBuf,
-    state: Mutex<State>,
+    state: Mutex<JournalState>,
     ended: Condvar,
-    /// The last checkpoint that was written. Holding it is the turn to write the next.
+    /// The bytes of the last manifest that was committed. A thread holds this lock while it commits
+    /// the next.
     written: Mutex<Vec<u8>>,
-    /// A fixed time between checkpoints. With none at all, every write is followed by a synced one.
+    /// The interval between checkpoints, if the user has fixed it. With an interval of zero, a
+    /// synced checkpoint follows every write.
     pub wait: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct State {
-    pub record: Record,
-    /// What other shards have shared, if this is one.
-    pub depot: Option<Depot>,
-    /// The checkpoints so far, counting one that was resumed.
+pub(super) struct JournalState {
+    pub manifest: Manifest,
+    /// The scopes that shards have shared, if this run is a shard.
+    pub shared: Option<SharedCheckpoints>,
+    /// The number of checkpoints so far, including one that was resumed from.
     pub rounds: u64,
     lock: Option<fs::File>,
     thread: Option<JoinHandle<()>>,
     ended: bool,
     /// Whether the folder holds another job's checkpoint.
-    foreign: bool,
+    holds_other_job: bool,
 }
 
 impl Journal {
-    /// The journal in `folder` of the job with this text. It goes on from a checkpoint of the same
-    /// job, unless it starts `afresh`. It makes and deletes nothing until it is used.
+    /// Opens the journal in `folder` for the job with this text. The journal resumes from a
+    /// checkpoint of the same job, unless it starts `afresh`. No file is made or deleted until the
+    /// journal is used.
     pub fn open(
         disk: &Arc<Disk>,
         folder: PathBuf,
         job: &str,
         afresh: bool,
     ) -> Result<(Self, Found)> {
-        let record = Record { subject: job.into(), ..Record::default() };
-        let mut state = State { record, ..State::default() };
-        state.lock = folder.is_dir().then(|| hold(&folder)).transpose()?;
-        let found = match fs::read(folder.join(RECORD)).map(|bytes| Record::read(&bytes)) {
+        let manifest = Manifest { subject: job.into(), ..Manifest::default() };
+        let mut state = JournalState { manifest, ..JournalState::default() };
+        state.lock = folder.is_dir().then(|| lock_folder(&folder)).transpose()?;
+        let found = match fs::read(folder.join(MANIFEST_NAME)).map(|bytes| Manifest::read(&bytes)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Found::Nothing,
-            Err(error) => return Err(Error::io("read", &folder.join(RECORD))(error)),
+            Err(error) => return Err(Error::io("read", &folder.join(MANIFEST_NAME))(error)),
             Ok(Err(problem)) => Found::Unreadable(problem),
-            Ok(Ok(record)) if record.subject != job => Found::Other(record.subject),
+            Ok(Ok(manifest)) if manifest.subject != job => Found::Other(manifest.subject),
             Ok(Ok(_)) if afresh => Found::Nothing,
-            Ok(Ok(record)) => {
-                (state.record, state.rounds) = (record, 1);
+            Ok(Ok(manifest)) => {
+                (state.manifest, state.rounds) = (manifest, 1);
                 Found::Ours
             }
         };
-        state.foreign = matches!(found, Found::Other(_));
-        let wait = env::var("SPMILL_CHECKPOINT_SECONDS").ok();
-        let wait = wait.and_then(|text| Duration::try_from_secs_f64(text.parse().ok()?).ok());
-        let (disk, state, (ended, written)) = (disk.clone(), state.into(), Default::default());
-        Ok((Self(Arc::new(Shared { disk, folder, state, ended, written, wait })), found))
+        state.holds_other_job = matches!(found, Found::Other(_));
+        let inner = JournalInner {
+            disk: disk.clone(),
+            folder,
+            state: Mutex::new(state),
+            ended: Condvar::new(),
+            written: Mutex::default(),
+            wait: interval_from_environment(),
+        };
+        Ok((Self(Arc::new(inner)), found))
     }
 
     /// Fixes the time between checkpoints, as `SPMILL_CHECKPOINT_SECONDS` does.
@@ -110,119 +122,127 @@ impl Journal {
         self
     }
 
-    /// Lets it find what other journals have [shared](CheckpointScope::share) in `folder`, and share there too.
+    /// Makes this the journal of a shard, which [shares](CheckpointScope::share) scopes with other
+    /// shards through `folder`.
     pub fn join(&self, folder: PathBuf) {
-        self.0.state().depot = Some(Depot::read(folder));
+        self.0.state().shared = Some(SharedCheckpoints::read(folder));
     }
 
-    /// The shelf that holds all others.
+    /// The root scope, which contains all others.
     pub fn checkpoint(&self) -> CheckpointScope {
         CheckpointScope::of(&self.0)
     }
 
-    /// Takes the folder, clears it of what this run has no use for, and starts to write checkpoints.
+    /// Locks the folder, deletes the files that this run cannot use, and starts the checkpoint
+    /// thread.
     pub fn begin(&self) -> Result<()> {
-        self.0.begun().map(drop)
+        self.0.ensure_begun().map(drop)
     }
 
-    /// Deletes the journal in `folder`, whatever its job, unless a run has it.
+    /// Deletes the journal in `folder`, whichever job it belongs to, unless a run has it locked.
     pub fn discard(folder: PathBuf) {
         if let Ok((journal, _)) = Self::open(&Disk::new(None), folder, "", true) {
             journal.0.remove();
         }
     }
 
-    /// Deletes all that the job kept: it is done, or can never be.
+    /// Deletes all the job's checkpoints, because the job is done or can never be.
     pub fn remove(self) {
-        if self.0.end() || !self.0.state().foreign {
+        if self.0.end() || !self.0.state().holds_other_job {
             self.0.remove();
         }
     }
 }
 
 impl Drop for Journal {
-    /// What was written since the last checkpoint is listed too, but not waited for.
+    /// Commits the writes since the last checkpoint, without waiting for them to reach the disk.
     fn drop(&mut self) {
         let began = self.0.end();
         if began && self.0.state().rounds > 0 {
-            self.0.checkpoint(false).ok();
+            self.0.commit(false).ok();
         } else if began {
             self.0.remove();
         }
     }
 }
 
-impl Shared {
-    pub fn state(&self) -> MutexGuard<'_, State> {
+impl JournalInner {
+    pub fn state(&self) -> MutexGuard<'_, JournalState> {
         lock(&self.state)
     }
 
-    /// The state, once the folder is this run's.
-    pub fn begun(self: &Arc<Self>) -> Result<MutexGuard<'_, State>> {
+    /// Does what [`Journal::begin`] describes, unless that has been done, and returns the locked
+    /// state.
+    pub fn ensure_begun(self: &Arc<Self>) -> Result<MutexGuard<'_, JournalState>> {
         let mut state = self.state();
         if state.thread.is_none() && !state.ended {
             if state.lock.is_none() {
                 fs::create_dir_all(&self.folder).map_err(Error::io("make", &self.folder))?;
-                state.lock = Some(hold(&self.folder)?);
+                state.lock = Some(lock_folder(&self.folder)?);
             }
-            self.sweep(&state);
-            let (shared, thread) =
-                (self.clone(), thread::Builder::new().name("spmill-keep".into()));
-            let started = thread.spawn(move || shared.keep_time());
+            self.delete_unlisted(&state);
+            let shared = self.clone();
+            let thread = thread::Builder::new().name("spmill-keep".into());
+            let started = thread.spawn(move || shared.commit_periodically());
             state.thread = Some(started.map_err(Error::io("start a thread for", &self.folder))?);
         }
         Ok(state)
     }
 
-    /// Deletes any other job's checkpoint, and the files that a kill left unlisted.
-    fn sweep(&self, state: &State) {
-        let is_listed = |place: &Place| {
-            state.record.items.values().any(|item| item.place.as_ref() == Some(place))
+    /// Deletes any other job's checkpoint, and the files that a killed run made but never listed.
+    fn delete_unlisted(&self, state: &JournalState) {
+        let is_listed = |location: &FileLocation| {
+            state.manifest.items.values().any(|item| item.location.as_ref() == Some(location))
         };
         if state.rounds == 0 {
-            let other =
-                fs::read(self.folder.join(RECORD)).ok().and_then(|bytes| Record::read(&bytes).ok());
-            let places = other.into_iter().flat_map(|other| other.items.into_values());
-            places.filter_map(|item| item.place).for_each(|place| place.delete(&self.folder, None));
+            let other = fs::read(self.folder.join(MANIFEST_NAME))
+                .ok()
+                .and_then(|bytes| Manifest::read(&bytes).ok());
+            let locations = other.into_iter().flat_map(|other| other.items.into_values());
+            locations
+                .filter_map(|item| item.location)
+                .for_each(|location| location.delete(&self.folder, None));
         }
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
-            if name != LOCK
-                && (name != RECORD || state.rounds == 0)
-                && !is_listed(&Place::Own(name))
-            {
+            let is_own_manifest = name == MANIFEST_NAME && state.rounds > 0;
+            if name != LOCK && !is_own_manifest && !is_listed(&FileLocation::InJournal(name)) {
                 fs::remove_file(entry.path()).ok();
             }
         }
     }
 
-    fn keep_time(&self) {
+    /// The body of the checkpoint thread, which runs until the journal ends.
+    fn commit_periodically(&self) {
         let (began, mut synced) = (Instant::now(), Instant::now());
         loop {
             let wait = match self.wait {
                 Some(Duration::ZERO) => return,
                 Some(wait) => wait,
-                None => (began.elapsed() / WAIT_SHARE).clamp(FIRST_WAIT, SYNC_WAIT),
+                None => (began.elapsed() / INTERVAL_DIVISOR).clamp(MIN_INTERVAL, SYNC_INTERVAL),
             };
             let waited = self.ended.wait_timeout_while(self.state(), wait, |state| !state.ended);
             if waited.is_ok_and(|(state, _)| state.ended) {
                 return;
             }
-            let syncs = synced.elapsed() >= SYNC_WAIT;
-            // The work goes on without it. A file that could not be synced fails where it is next used.
-            self.checkpoint(syncs).unwrap_or_else(|error| tracing::warn!("no checkpoint: {error}"));
+            let syncs = synced.elapsed() >= SYNC_INTERVAL;
+            // A failed checkpoint does not stop the job. A file that could not be synced fails
+            // where it is next used.
+            self.commit(syncs).unwrap_or_else(|error| tracing::warn!("no checkpoint: {error}"));
             if syncs {
                 synced = Instant::now();
             }
         }
     }
 
-    /// The order is: data, its sync, the record, its sync, its name, and last what it replaces.
-    pub fn checkpoint(&self, syncs: bool) -> Result<()> {
+    /// Commits a checkpoint. If it `syncs`, the data files reach the disk first. The manifest is
+    /// then written, synced and renamed, and only after that are the files that it no longer lists
+    /// deleted.
+    pub fn commit(&self, syncs: bool) -> Result<()> {
         let mut written = lock(&self.written);
         let mut state = self.state();
-        let (bytes, files) = state.record.checkpoint(syncs);
-        let doomed = state.record.doomed.len();
+        let (bytes, files) = state.manifest.snapshot(syncs);
+        let to_delete = state.manifest.to_delete.len();
         drop(state);
         for file in files {
             if !file.sync_while(|| !self.state().ended)? {
@@ -230,14 +250,15 @@ impl Shared {
             }
         }
         if bytes != *written {
-            Draft::begin(&Disk::new(None), &self.folder.join(RECORD))?.publish_bytes(&bytes)?;
+            Draft::begin(&Disk::new(None), &self.folder.join(MANIFEST_NAME))?
+                .publish_bytes(&bytes)?;
             *written = bytes;
         }
         let mut state = self.state();
         state.rounds += 1;
-        let doomed: Vec<_> = state.record.doomed.drain(..doomed).collect();
+        let to_delete: Vec<_> = state.manifest.to_delete.drain(..to_delete).collect();
         drop(state);
-        doomed.iter().for_each(|place| place.delete(&self.folder, None));
+        to_delete.iter().for_each(|location| location.delete(&self.folder, None));
         Ok(())
     }
 
@@ -245,7 +266,7 @@ impl Shared {
         self.wait == Some(Duration::ZERO)
     }
 
-    /// Stops the thread, and says whether there was one.
+    /// Stops the checkpoint thread, and returns whether it had been started.
     fn end(&self) -> bool {
         let mut state = self.state();
         state.ended = true;
@@ -255,31 +276,35 @@ impl Shared {
         thread.map(JoinHandle::join).is_some()
     }
 
-    /// The drafts go before the record that lists them, and the lock goes last.
+    /// Deletes the journal. Drafts are deleted before the manifest that lists them, and the lock
+    /// file last.
     fn remove(&self) {
         let mut state = self.state();
         let Some(_lock) = state.lock.take() else { return };
-        for item in mem::take(&mut state.record.items).into_values() {
-            item.place.iter().for_each(|place| place.delete(&self.folder, item.file.as_ref()));
+        for item in mem::take(&mut state.manifest.items).into_values() {
+            item.location
+                .iter()
+                .for_each(|location| location.delete(&self.folder, item.file.as_ref()));
         }
         state.rounds = 0;
-        self.sweep(&state);
+        self.delete_unlisted(&state);
         fs::remove_file(self.folder.join(LOCK)).and_then(|()| fs::remove_dir(&self.folder)).ok();
     }
 }
 
-fn hold(folder: &Path) -> Result<fs::File> {
+/// The interval between checkpoints that the user has asked for, if any.
+fn interval_from_environment() -> Option<Duration> {
+    let seconds = env::var("SPMILL_CHECKPOINT_SECONDS").ok()?.parse().ok()?;
+    Duration::try_from_secs_f64(seconds).ok()
+}
+
+fn lock_folder(folder: &Path) -> Result<fs::File> {
     let held = publish::lock(&folder.join(LOCK)).map_err(Error::io("lock", folder))?;
     held.ok_or_else(|| Error::Busy { path: folder.into() })
 }
 
-/// How a kept file tells its journal of a write.
-#[derive(Debug, Default)]
-pub struct Watch(pub(super) Weak<Shared>);
-
-impl Watch {
-    pub fn wrote(&self) -> Result<()> {
-        let journal = self.0.upgrade().filter(|journal| journal.is_eager());
-        journal.map_or(Ok(()), |journal| journal.checkpoint(true))
+impl WriteObserver for JournalInner {
+    fn after_write(&self) -> Result<()> {
+        if self.is_eager() { self.commit(true) } else { Ok(()) }
     }
 }

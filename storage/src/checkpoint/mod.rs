@@ -1,23 +1,26 @@
-//! What a job keeps, so that a later run can go on from where it stopped.
+//! Checkpoints, from which a later run resumes a job, and the records of finished jobs.
 //!
-//! A *kept* file is written once: each byte has one right value, under any schedule. So the whole
-//! truth about it is which ranges are written, and their checksums. A checkpoint is that list for
-//! every kept file, and work resumes by asking which of its outputs are there already.
+//! A checkpointed file is written once: each byte has one right value, under any schedule. Its
+//! whole state is therefore the list of its written ranges and their checksums. A checkpoint is a
+//! manifest with that list for every file, and work resumes by asking which of its outputs are
+//! already there.
 //!
-//! Every range is checked before it is believed. No order of writes can therefore make a checkpoint
-//! wrong, and syncing only decides how much of it outlives a loss of power.
+//! Every range is verified against its checksum before it is used. No order of writes can therefore
+//! make a checkpoint wrong, and syncing only decides how much of it survives a power failure.
 
-mod coverage;
-mod depot;
+mod context;
+pub mod job_record;
 mod journal;
+mod manifest;
 mod prefix;
-mod record;
+mod resume_log;
 mod scope;
-mod trail;
+mod shared;
 mod value;
 
-pub(crate) use self::{coverage::Coverage, journal::Watch, prefix::Prefix, trail::Trail};
 pub use self::{
+    context::IoContext,
     journal::{Found, Journal},
     scope::{CheckpointScope, Turn},
 };
+pub(crate) use self::{prefix::FilePrefix, resume_log::ResumeLog};

@@ -1,19 +1,21 @@
-//! How a mark speaks of a file that only grows, and that another run may have filled differently.
+//! Identifies the contents of an append-only file at one moment, so that a later run can tell
+//! whether the file still starts with them.
 
 use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 
-use crate::{File, Result};
+use crate::io::{File, Result};
 
-/// The first bytes of a kept file, by their number and their CRC. The default is none of them.
+/// The length and the CRC of the first bytes of a checkpointed file. The default is the empty
+/// prefix.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Prefix {
+pub(crate) struct FilePrefix {
     pub len: u64,
     crc: u32,
 }
 
-impl Prefix {
-    /// All that `file` has. Its extents' CRCs combine, so nothing is read.
+impl FilePrefix {
+    /// The current contents of `file`. The CRCs of its extents are combined, so nothing is read.
     pub fn of(file: &File) -> Self {
         let mut all = Hasher::new();
         for (range, crc) in file.coverage().extents() {
@@ -22,12 +24,14 @@ impl Prefix {
         Self { len: file.reach(0), crc: all.finalize() }
     }
 
-    /// Has `file` forget whatever follows these bytes, and says whether it has them. It is not cut,
-    /// since the last checkpoint counts on the rest until there is another.
+    /// Marks everything after this prefix as unwritten, and returns whether `file` starts with the
+    /// prefix. The file is not truncated, because the last checkpoint lists the rest until another
+    /// replaces it.
     pub fn rewind(self, file: &File) -> Result<bool> {
         if file.reach(0) < self.len {
             return Ok(false);
         }
-        file.forget(self.len..u64::MAX).map(|()| Self::of(file) == self)
+        file.forget(self.len..u64::MAX)?;
+        Ok(Self::of(file) == self)
     }
 }

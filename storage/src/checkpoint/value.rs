@@ -1,15 +1,17 @@
-//! Values that are too large for a note, which every checkpoint repeats.
+//! Saves values in a scope's file, when they are too large for the state that every checkpoint
+//! repeats.
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::CheckpointScope;
-use crate::{IoContext, Result, envelope};
+use super::{CheckpointScope, IoContext};
+use crate::io::{Result, envelope};
 
 impl CheckpointScope {
-    /// Makes `value` the contents of its file.
+    /// Makes `value` the contents of the scope's file.
     pub(crate) fn store(&self, value: &impl Serialize, io: IoContext<'_>) -> Result<()> {
         let file = self.file(io)?;
-        file.clear().and_then(|()| file.write_at(0, &envelope::encode(value)))
+        file.clear()?;
+        file.write_at(0, &envelope::encode(value))
     }
 
     /// The value that was stored, if all of it is still there.

@@ -1,40 +1,42 @@
-//! The caller's array in any order, read as if it were a file in C order.
+//! Reads the caller's strided array as if it were a file in C order.
 
 use std::ops::Range;
 
-use super::TRANSIT;
+use crate::io::TRANSIT;
 
-/// Values that are a fixed number of bytes apart along each axis, which may be none, or fewer.
+/// An array with a stride in bytes along each axis, as in NumPy. A stride may be zero or negative.
 #[derive(Clone, Debug)]
 pub struct Strided<'a> {
-    /// All the bytes from its lowest value to its highest.
+    /// All the bytes from the value at the lowest address to the value at the highest.
     pub bytes: &'a [u8],
-    /// Where its first value is among those.
+    /// The offset in `bytes` of the value whose indices are all 0.
     pub origin: usize,
-    /// The length of each axis, and the bytes of a step along it.
+    /// The length and the stride of each axis.
     pub axes: Vec<(usize, isize)>,
-    /// Gives back the pages under some of the bytes, if they are a file's and count as resident.
+    /// If the array is a mapped file, a function that unmaps the pages under some of its bytes, so
+    /// that they stop counting as resident.
     pub release: Option<fn(&[u8])>,
 }
 
-/// The system maps up to this much around a page that is touched.
+/// The system maps up to this many bytes around a page that is touched.
 const AROUND: usize = 2 << 20;
 
 impl Strided<'_> {
-    /// Fills each of `runs` with values of `size` bytes, from its position in C order on.
+    /// Fills each of `runs`, which is a position in C order and a buffer, with consecutive values
+    /// of `size` bytes.
     pub(super) fn gather<'r>(
         &self,
         runs: impl Iterator<Item = (usize, &'r mut [u8])>,
         size: usize,
     ) {
-        let (&(width, step), mut touched) =
-            (self.axes.last().expect("it has a shape"), None::<Range<usize>>);
+        let &(width, step) = self.axes.last().expect("it has a shape");
+        let mut touched = None::<Range<usize>>;
         for (mut position, mut rest) in runs {
             while !rest.is_empty() {
                 let most = TRANSIT / step.unsigned_abs().max(size);
                 let len = (width - position % width).min(rest.len() / size).min(most.max(1));
-                let (into, first) =
-                    (rest.split_off_mut(..len * size).expect("it fits"), self.locate(position));
+                let into = rest.split_off_mut(..len * size).expect("it fits");
+                let first = self.locate(position);
                 let at = |index: usize| first.wrapping_add_signed(index as isize * step);
                 match size {
                     _ if step == size as isize => {
@@ -45,7 +47,8 @@ impl Strided<'_> {
                     2 => self.pick::<2>(into, at),
                     _ => self.pick::<1>(into, at),
                 }
-                let (low, high) = (first.min(at(len - 1)), first.max(at(len - 1)) + size);
+                let low = first.min(at(len - 1));
+                let high = first.max(at(len - 1)) + size;
                 let span = touched
                     .take()
                     .map_or(low..high, |span| span.start.min(low)..span.end.max(high));

@@ -8,14 +8,15 @@ use spmill_matrix::{Codec, Distribution, Duplicates, Reading};
 
 use super::Random;
 use crate::{
-    File, IoContext, Result, Store, Unit,
-    entries::{BATCH, Batches, Entry, Place},
-    sparse::{Outline, Source, Wanted, Weights, import_source},
-    worker_pool::WorkerPool,
+    checkpoint::IoContext,
+    entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta, Weights},
+    import::import_source,
+    io::{File, Result, Unit, WorkerPool},
+    store::Store,
 };
 
 /// Writes a graph of exactly `edges` unweighted entries to the empty file `to`. Loops and parallel
-/// entries occur as chance has it.
+/// entries may occur by chance.
 pub fn generate_graph(
     kind: Distribution,
     nodes: u64,
@@ -33,36 +34,41 @@ pub fn generate_graph(
     if nodes == 0 && edges > 0 {
         return Err(to.invalid(format!("{edges} edges need a node; raise --nodes")));
     }
-    let graph = Graph { nodes, edges, random: Random::new(seed, b"edges   "), shuffle };
+    let graph = RandomGraph { nodes, edges, random: Random::new(seed, b"edges   "), shuffle };
     let reading = Reading { nodes: Some(nodes), ..Reading::default() };
     import_source(&graph, to.path(), &reading, to.clone(), codec, None, io)
 }
 
-struct Graph {
+struct RandomGraph {
     nodes: u64,
     edges: u64,
     random: Random,
-    /// A power-law graph's ids, by rank.
+    /// The permutation from ranks to ids, for a power-law graph.
     shuffle: Option<Shuffle>,
 }
 
-impl Graph {
+impl RandomGraph {
     #[inline]
     fn node(&self, draw: u64) -> u32 {
-        // Fractions of 2⁶⁴, so that no floating-point rounding thins out large ids.
+        // Fractions are in 64-bit fixed point, because floating-point rounding would skip some
+        // large ids.
         let times = |a: u64, b: u64| ((u128::from(a) * u128::from(b)) >> 64) as u64;
         let u = self.random.at(draw);
         match &self.shuffle {
-            Some(shuffle) => shuffle.apply(times(times(times(u, u), u), self.nodes)) as u32,
+            Some(shuffle) => {
+                let u_cubed = times(times(u, u), u);
+                let rank = times(u_cubed, self.nodes);
+                shuffle.apply(rank) as u32
+            }
             None => times(u, self.nodes) as u32,
         }
     }
 }
 
-impl Source for Graph {
-    fn outline(&self) -> Outline {
+impl EntrySource for RandomGraph {
+    fn meta(&self) -> SourceMeta {
         let (shape, nnz) = ([self.nodes; 2], self.edges);
-        Outline {
+        SourceMeta {
             edges: true,
             shape_known: false,
             shape,
@@ -73,34 +79,41 @@ impl Source for Graph {
         }
     }
 
-    fn read<'a>(&'a self, wanted: Wanted, io: IoContext<'a>) -> Result<Box<dyn Batches + 'a>> {
+    fn read<'a>(
+        &'a self,
+        wanted: ScanRequest,
+        io: IoContext<'a>,
+    ) -> Result<Box<dyn EntryStream + 'a>> {
         io.progress.begin("drawing edges", self.edges, Unit::Entries);
         let done = wanted.from.at;
         io.progress.advance(done)?;
         let shares = io.memory.0 as usize / 2 / (BATCH * size_of::<Entry>());
-        let (pool, batch) = (WorkerPool::new(io.threads.min(shares)), Vec::new());
-        Ok(Box::new(Drawing { graph: self, io, pool, done, round: shares * BATCH, batch }))
+        let pool = WorkerPool::new(io.threads.min(shares));
+        let batch = Vec::new();
+        Ok(Box::new(RandomEdges { graph: self, io, pool, done, round: shares * BATCH, batch }))
     }
 }
 
-struct Drawing<'a> {
-    graph: &'a Graph,
+struct RandomEdges<'a> {
+    graph: &'a RandomGraph,
     io: IoContext<'a>,
     pool: WorkerPool,
     done: u64,
-    /// Edges drawn at a time.
+    /// The number of edges that are drawn at a time.
     round: usize,
     batch: Vec<Entry>,
 }
 
-impl Batches for Drawing<'_> {
+impl EntryStream for RandomEdges<'_> {
     fn next(&mut self) -> Result<Option<&mut [Entry]>> {
-        let (graph, len) = (self.graph, (self.graph.edges - self.done).min(self.round as u64));
+        let graph = self.graph;
+        let len = (self.graph.edges - self.done).min(self.round as u64);
         self.batch.resize(len as usize, Entry::at(0, 1.0));
         let shares = self.batch.chunks_mut(BATCH).zip((self.done..).step_by(BATCH));
         self.pool.map(shares, |(share, first)| {
             for (entry, edge) in share.iter_mut().zip(first..) {
-                (entry.row, entry.column) = (graph.node(2 * edge), graph.node(2 * edge + 1));
+                entry.row = graph.node(2 * edge);
+                entry.column = graph.node(2 * edge + 1);
             }
         });
         self.done += len;
@@ -108,13 +121,13 @@ impl Batches for Drawing<'_> {
         Ok((len > 0).then_some(&mut self.batch))
     }
 
-    fn place(&self) -> Place {
-        Place::at(self.done)
+    fn position(&self) -> Position {
+        Position::at(self.done)
     }
 }
 
-/// A permutation of `0..len` that takes no memory: one of the next power of two, applied until the
-/// result is in range.
+/// A permutation of `0..len` that needs no table. It permutes the range of the next power of two,
+/// and repeats that until the result is below `len` (cycle walking).
 struct Shuffle {
     len: u64,
     bits: u32,

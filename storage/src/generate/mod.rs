@@ -8,14 +8,14 @@ use spmill_matrix::mix;
 
 pub use self::{graph::generate_graph, normal::normal};
 
-/// SplitMix64, which can be read at any position.
+/// The SplitMix64 generator, which can be read at any position.
 #[derive(Clone, Copy)]
 struct Random(u64);
 
 impl Random {
     const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
-    /// One seed gives each `purpose` a stream of its own.
+    /// Derives an independent stream for each `purpose` from one seed.
     fn new(seed: u64, purpose: &[u8; 8]) -> Self {
         Self(mix(mix(seed) ^ u64::from_le_bytes(*purpose)))
     }

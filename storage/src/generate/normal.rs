@@ -7,13 +7,14 @@ use std::f32::consts::{FRAC_1_SQRT_2, LN_2, PI};
 
 use super::Random;
 
-/// Pairs of values that are made together.
+/// The number of pairs of values that are computed together.
 const PAIRS: usize = 32;
 
 /// Fills `into` with the values of the standard normal stream `seed`, from position `first` on.
 pub fn normal(seed: u64, first: u64, mut into: &mut [f32]) {
     let random = Random::new(seed, b"normal  ");
-    let (mut group, mut skip) = (first / (2 * PAIRS as u64), first as usize % (2 * PAIRS));
+    let mut group = first / (2 * PAIRS as u64);
+    let mut skip = first as usize % (2 * PAIRS);
     while !into.is_empty() {
         let bits: [u64; PAIRS] =
             std::array::from_fn(|i| random.at(group * PAIRS as u64 + i as u64));
@@ -28,7 +29,8 @@ pub fn normal(seed: u64, first: u64, mut into: &mut [f32]) {
     }
 }
 
-/// Two independent values. The angle covers half the circle, and a spare bit picks the half.
+/// Turns two random words into two independent normal values. The angle covers half the circle, and
+/// a spare bit picks the half.
 #[inline(always)]
 fn pair(radial: u32, angular: u32) -> (f32, f32) {
     let uniform = ((radial >> 1) as i32 as f32 + 0.5) / (1u32 << 31) as f32;

@@ -1,7 +1,8 @@
-//! An id as a *key*: bytes that are equal for the same node, and that sort as the ids do.
+//! Encodes ids as *keys*, which are bytes that are equal for the same node and that sort as the ids
+//! do.
 //!
-//! The first byte is the id's *space*: the set of nodes that it names. The rest is its text or, in
-//! a space of integers, a sign and eight bytes, most significant first.
+//! The first byte is the id's *space*, the set of nodes that it belongs to. The rest is its text
+//! or, in a space of integers, a sign and eight bytes, most significant first.
 
 use std::borrow::Cow;
 
@@ -10,50 +11,54 @@ use spmill_matrix::MAX_AXIS;
 use twox_hash::XxHash3_64;
 
 use crate::{
-    sparse::edges::{ENDS, node, weight},
-    table::{Cell, Rows},
+    table::{
+        Cell, RowParser,
+        edge::{ENDS, node, weight},
+    },
     text::{Batch, bare},
 };
 
 /// The longest id, in bytes.
-pub(super) const MAX_ID: usize = 16 << 10;
+pub(crate) const MAX_ID: usize = 16 << 10;
 
-/// What follows the space of a word that stands where only integers are known.
+/// The tag that replaces the sign byte, for an id that is not an integer in a space of integers.
 const WORD: u8 = 2;
 
 /// How the ids in one column become keys.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Spelling {
-    /// As integers, on the chance that all of them are.
-    Hopeful,
-    /// As integers wherever they can be, because their node table has nothing else.
+pub(crate) enum KeyEncoding {
+    /// Ids are encoded as integers, optimistically. The first one that is not an integer makes the
+    /// pass restart with `Words`.
+    MaybeIntegers,
+    /// Ids are encoded as integers wherever they can be, because their node table has only
+    /// integers.
     Integers,
     Words,
-    /// They are the nodes' numbers already.
+    /// The ids are already node numbers.
     Numbers,
 }
 
-/// Whether a spreadsheet would run this text, or would once the apostrophes before it are gone. CSV
+/// Whether a spreadsheet would evaluate this text as a formula, ignoring leading apostrophes. CSV
 /// results put one more apostrophe before such an id, and reading takes one off.
 pub(crate) fn is_formula(id: &[u8]) -> bool {
     id.iter().find(|&&byte| byte != b'\'').is_some_and(|byte| b"=+-@\t\r".contains(byte))
 }
 
 #[inline]
-pub(super) fn hash(key: &[u8]) -> u32 {
+pub(crate) fn hash(key: &[u8]) -> u32 {
     XxHash3_64::oneshot(key) as u32
 }
 
 /// The integer that a key stands for, in a space of them.
-pub(super) fn integer(key: &[u8]) -> Option<i128> {
+pub(crate) fn integer(key: &[u8]) -> Option<i128> {
     let [_, sign @ ..WORD, ref bytes @ ..] = *key else { return None };
     Some(i128::from(u64::from_be_bytes(bytes.try_into().ok()?)) + ((i128::from(sign) - 1) << 64))
 }
 
 /// The id that a key stands for.
-pub(super) fn text(key: &[u8], spelling: Spelling) -> Cow<'_, [u8]> {
+pub(crate) fn text(key: &[u8], encoding: KeyEncoding) -> Cow<'_, [u8]> {
     match integer(key) {
-        _ if spelling == Spelling::Words => key[1..].into(),
+        _ if encoding == KeyEncoding::Words => key[1..].into(),
         Some(value) => value.to_string().into_bytes().into(),
         None => key[2..].into(),
     }
@@ -61,16 +66,16 @@ pub(super) fn text(key: &[u8], spelling: Spelling) -> Cow<'_, [u8]> {
 
 /// The keys of some rows, one after another.
 #[derive(Default)]
-pub(super) struct Keys {
+pub(crate) struct KeyBatch {
     bytes: Vec<u8>,
-    /// Each one's hash and length.
+    /// The hash and the length of each key.
     heads: Vec<(u32, u32)>,
     pub weights: Vec<f64>,
-    /// A space in which integers were hoped for, and a word was found.
-    pub dashed: Option<u8>,
+    /// A space that was assumed to hold integers, and in which another id was found.
+    pub non_integer_space: Option<u8>,
 }
 
-impl Keys {
+impl KeyBatch {
     /// Each key, with its hash.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], u32)> {
         let mut bytes = &self.bytes[..];
@@ -79,16 +84,21 @@ impl Keys {
         })
     }
 
-    /// Adds the key of an id, or says what is wrong with it.
+    /// Adds the key of an id and returns it, or says what is wrong with the id.
     #[inline]
-    pub fn push(&mut self, cell: Cell<'_>, space: u8, spelling: Spelling) -> Result<&[u8], String> {
+    pub fn push(
+        &mut self,
+        cell: Cell<'_>,
+        space: u8,
+        encoding: KeyEncoding,
+    ) -> Result<&[u8], String> {
         if cell.is_empty() || matches!(cell, Cell::Float(value) if value.is_nan()) {
             return Err("is missing; fill it in".into());
         }
-        let whole = match (spelling, cell) {
-            (Spelling::Words, _) | (Spelling::Hopeful, Cell::String(_)) => None,
+        let whole = match (encoding, cell) {
+            (KeyEncoding::Words, _) | (KeyEncoding::MaybeIntegers, Cell::String(_)) => None,
             // A number would lose the zeros of `007` and the sign of `+44`.
-            (Spelling::Hopeful, Cell::Field(field, _))
+            (KeyEncoding::MaybeIntegers, Cell::Field(field, _))
                 if matches!(bare(field), [b'0', b'0'..=b'9', ..] | [b'+', ..]) =>
             {
                 None
@@ -101,8 +111,10 @@ impl Keys {
             self.bytes.push(u8::from(value >= 0));
             self.bytes.extend_from_slice(&(value as u64).to_be_bytes());
         } else {
-            self.dashed = self.dashed.or((spelling == Spelling::Hopeful).then_some(space));
-            self.bytes.extend((spelling != Spelling::Words).then_some(WORD));
+            self.non_integer_space = self
+                .non_integer_space
+                .or((encoding == KeyEncoding::MaybeIntegers).then_some(space));
+            self.bytes.extend((encoding != KeyEncoding::Words).then_some(WORD));
             let id = cell.text();
             if id.len() > MAX_ID {
                 return Err(format!("{cell} is longer than the limit of {MAX_ID} bytes"));
@@ -116,8 +128,8 @@ impl Keys {
     }
 }
 
-impl Batch for Keys {
-    /// An integer of one digit, and its separator, become ten bytes and a head.
+impl Batch for KeyBatch {
+    /// An integer of one digit and its separator become a key of ten bytes, a hash and a length.
     const EXPANSION: usize = 9;
 
     fn clear(&mut self) {
@@ -129,24 +141,24 @@ impl Batch for Keys {
 
 /// Reads the keys of a node table's one column, or of an edge's two ends and then its weight.
 #[derive(Clone, Copy)]
-pub(super) struct Keyer<'a> {
-    /// Each column's space, and its spelling.
-    pub columns: &'a [(u8, Spelling)],
-    /// A key at which to stop, so as to learn its row, and what is wrong with it.
+pub(crate) struct KeyParser<'a> {
+    /// The id space and the encoding of each column.
+    pub columns: &'a [(u8, KeyEncoding)],
+    /// A key to fail at, and the message to fail with. It serves to find the row of a bad id.
     pub sought: Option<(&'a [u8], &'a str)>,
 }
 
-impl Rows for Keyer<'_> {
-    type Batch = Keys;
+impl RowParser for KeyParser<'_> {
+    type Batch = KeyBatch;
 
     #[inline]
-    fn row(&self, cells: &[Cell<'_>], keys: &mut Keys) -> Result<(), String> {
-        for (end, (&cell, &(space, spelling))) in cells.iter().zip(self.columns).enumerate() {
+    fn row(&self, cells: &[Cell<'_>], keys: &mut KeyBatch) -> Result<(), String> {
+        for (end, (&cell, &(space, encoding))) in cells.iter().zip(self.columns).enumerate() {
             let what = if self.columns.len() == 1 { "id" } else { ENDS[end] };
-            if spelling == Spelling::Numbers {
+            if encoding == KeyEncoding::Numbers {
                 node(cell, end, MAX_AXIS)?;
             }
-            let key = keys.push(cell, space, spelling);
+            let key = keys.push(cell, space, encoding);
             let key = key.map_err(|problem| format!("the {what} {problem}"))?;
             if let Some((_, problem)) = self.sought.filter(|(sought, _)| *sought == key) {
                 return Err(format!("the {what} {cell} {problem}"));

@@ -1,4 +1,4 @@
-//! The ids of a matrix's rows, in scratch.
+//! Lists of ids, one for each row of a matrix, in scratch files.
 
 use std::{
     fmt,
@@ -6,30 +6,34 @@ use std::{
     sync::Arc,
 };
 
-use super::{BUFFER, Replay, Tape};
-use crate::{Error, File, IoContext, Result, Unit, checkpoint::CheckpointScope, entries::BATCH};
+use super::spool::{BUFFER, SpoolReader, SpoolWriter};
+use crate::{
+    checkpoint::{CheckpointScope, IoContext},
+    entries::BATCH,
+    io::{Error, File, Result, Unit},
+};
 
 /// An id for each row, as text. Clones share them.
 #[derive(Clone, Debug)]
 pub struct Ids {
     text: Arc<File>,
-    /// Where each starts in the text.
+    /// The offset of each id in `text`, as a u64.
     starts: File,
-    /// What their column is called.
+    /// The name of the ids' column.
     pub name: String,
-    /// Whether they are all integers, each in its plainest spelling.
+    /// Whether all the ids are integers in canonical form.
     pub integers: bool,
 }
 
 impl Ids {
-    /// How many there are.
+    /// The number of ids.
     pub fn count(&self) -> u64 {
         self.starts.size() / 8
     }
 
-    /// Reads them in order.
+    /// Reads the ids in order.
     pub fn reader(&self) -> IdReader {
-        IdReader { replay: Replay::new(&self.text, 0, BUFFER), id: Vec::new() }
+        IdReader { reader: SpoolReader::new(&self.text, 0, BUFFER), id: Vec::new() }
     }
 
     /// The first place at which both lists have an id, and not the same one.
@@ -56,7 +60,7 @@ impl Ids {
         Ok(self.count() == other.count() && self.first_difference(other, io)?.is_none())
     }
 
-    /// Puts a copy on a shelf.
+    /// Saves a copy of the list in `checkpoint`.
     pub fn keep(&self, checkpoint: &CheckpointScope, io: IoContext<'_>) -> Result<()> {
         for (name, from) in [("text", &*self.text), ("starts", &self.starts)] {
             let to = checkpoint.child(name).file(io)?;
@@ -67,13 +71,13 @@ impl Ids {
         Ok(())
     }
 
-    /// Those on a shelf, if they are whole.
+    /// Opens the list that was saved in `checkpoint`, if it is intact.
     pub fn kept(checkpoint: &CheckpointScope, io: IoContext<'_>) -> Result<Option<Self>> {
         let Some((name, integers, sizes)) = checkpoint.state::<(_, _, [u64; 2])>() else {
             return Ok(None);
         };
-        let (text, starts) =
-            (checkpoint.child("text").file(io)?, checkpoint.child("starts").file(io)?);
+        let text = checkpoint.child("text").file(io)?;
+        let starts = checkpoint.child("starts").file(io)?;
         Ok(([text.reach(0), starts.reach(0)] == sizes).then_some(Self {
             text: text.into(),
             starts,
@@ -86,44 +90,47 @@ impl Ids {
     pub fn get(&self, row: u64) -> Result<Vec<u8>> {
         let (mut start, mut id) = ([0; 8], Vec::new());
         self.starts.read_at(8 * row, &mut start)?;
-        Replay::new(&self.text, u64::from_le_bytes(start), 64).take_counted(&mut id).map(|()| id)
+        SpoolReader::new(&self.text, u64::from_le_bytes(start), 64)
+            .take_with_length(&mut id)
+            .map(|()| id)
     }
 }
 
-/// A pass over [`Ids`].
+/// A sequential reader of [`Ids`].
 pub struct IdReader {
-    replay: Replay,
+    reader: SpoolReader,
     id: Vec<u8>,
 }
 
 impl IdReader {
-    /// The next id. There must be one.
+    /// Reads the next id, which must exist.
     pub fn read(&mut self) -> Result<&[u8]> {
-        self.replay.take_counted(&mut self.id).map(|()| &self.id[..])
+        self.reader.take_with_length(&mut self.id).map(|()| &self.id[..])
     }
 }
 
-/// Makes [`Ids`].
+/// A sequential writer of [`Ids`].
 pub struct IdWriter {
-    text: Tape,
-    starts: Tape,
+    text: SpoolWriter,
+    starts: SpoolWriter,
 }
 
 impl IdWriter {
     /// Begins an empty list.
     pub fn new(io: IoContext<'_>) -> Result<Self> {
-        Ok(Self { text: Tape::new(io)?, starts: Tape::new(io)? })
+        Ok(Self { text: SpoolWriter::new(io)?, starts: SpoolWriter::new(io)? })
     }
 
     /// Adds the id of the next row, which comes from a table or from other [`Ids`].
     pub fn push(&mut self, id: &[u8]) -> Result<()> {
         self.starts.put(&self.text.len.to_le_bytes())?;
-        self.text.put_counted(id)
+        self.text.put_with_length(id)
     }
 
     /// Completes the list.
     pub fn finish(self, name: &str, integers: bool) -> Result<Ids> {
-        let (text, starts) = (self.text.finish()?, self.starts.finish()?);
+        let text = self.text.finish()?;
+        let starts = self.starts.finish()?;
         Ok(Ids { text: text.into(), starts, name: name.into(), integers })
     }
 }

@@ -1,12 +1,12 @@
-//! The column of ids of a node table.
+//! The id column of a node table.
 
 use std::{fmt, path::Path, sync::OnceLock};
 
 use super::{
     IdWriter, Ids,
-    key::{self, Keyer, Spelling},
+    key::{self, KeyEncoding, KeyParser},
 };
-use crate::{IoContext, Result, entries::Place, table::Table};
+use crate::{checkpoint::IoContext, entries::Position, io::Result, table::Table};
 
 /// A table with a row for each node. Its ids are read when they are first needed.
 pub struct Nodes {
@@ -20,38 +20,38 @@ impl Nodes {
         Self { table, column, ids: OnceLock::new() }
     }
 
-    pub(super) fn name(&self) -> &Path {
+    pub(crate) fn name(&self) -> &Path {
         &self.table.name
     }
 
     /// The id of each row.
     pub fn ids(&self, io: IoContext<'_>) -> Result<&Ids> {
-        let mut spelling = Spelling::Hopeful;
+        let mut encoding = KeyEncoding::MaybeIntegers;
         while self.ids.get().is_none() {
-            self.read(spelling, io)?.map(|ids| self.ids.set(ids));
-            spelling = Spelling::Words;
+            self.read(encoding, io)?.map(|ids| self.ids.set(ids));
+            encoding = KeyEncoding::Words;
         }
         Ok(self.ids.get().expect("they were read"))
     }
 
-    /// Gives nothing if the ids are not the integers that were hoped for.
-    fn read(&self, spelling: Spelling, io: IoContext<'_>) -> Result<Option<Ids>> {
+    /// Reads the ids. Returns `None` if they were assumed to be integers and are not.
+    fn read(&self, encoding: KeyEncoding, io: IoContext<'_>) -> Result<Option<Ids>> {
         let Self { table, column, .. } = self;
         if table.is_list(*column) {
             return Err(table.invalid(format!("`id`: column {} holds lists", table.label(*column))));
         }
-        let (keyer, mut ids) =
-            (Keyer { columns: &[(0, spelling)], sought: None }, IdWriter::new(io)?);
-        let mut scan = table.scan("reading ids", &[*column], keyer, Place::default(), io)?;
+        let parser = KeyParser { columns: &[(0, encoding)], sought: None };
+        let mut ids = IdWriter::new(io)?;
+        let mut scan = table.scan("reading ids", &[*column], parser, Position::default(), io)?;
         while let Some(keys) = scan.next()? {
-            if keys.dashed.is_some() {
+            if keys.non_integer_space.is_some() {
                 return Ok(None);
             }
-            keys.iter().try_for_each(|(key, _)| ids.push(&key::text(key, spelling)))?;
+            keys.iter().try_for_each(|(key, _)| ids.push(&key::text(key, encoding)))?;
         }
         let name = table.headings[*column].name.as_deref().filter(|name| !name.is_empty());
         let name = String::from_utf8_lossy(name.unwrap_or(b"id"));
-        ids.finish(&name, spelling != Spelling::Words).map(Some)
+        ids.finish(&name, encoding != KeyEncoding::Words).map(Some)
     }
 }
 

@@ -3,10 +3,15 @@
 use std::io::{BufRead, BufReader, Read};
 
 use super::{
-    BUFFER, IdWriter, Ids,
+    IdWriter, Ids,
     key::{MAX_ID, is_formula},
+    spool::BUFFER,
 };
-use crate::{Error, File, IoContext, Result, Unit, entries::BATCH};
+use crate::{
+    checkpoint::IoContext,
+    entries::BATCH,
+    io::{Error, File, Result, Unit},
+};
 
 /// The longest line that an id can take, with its quotes doubled and its guard.
 const MAX_LINE: u64 = 2 * MAX_ID as u64 + 8;
@@ -14,8 +19,12 @@ const MAX_LINE: u64 = 2 * MAX_ID as u64 + 8;
 /// Reads what [`write_ids`](crate::write_ids) wrote: a header, and then one id on each line.
 pub fn read_ids(file: &File, io: IoContext<'_>) -> Result<Ids> {
     let mut text = BufReader::with_capacity(BUFFER, file.reader(0));
-    let (mut ids, mut name, mut integers) = (IdWriter::new(io)?, String::new(), true);
-    let (mut record, mut id, mut unreported) = (Vec::new(), Vec::new(), 0);
+    let mut ids = IdWriter::new(io)?;
+    let mut name = String::new();
+    let mut integers = true;
+    let mut record = Vec::new();
+    let mut id = Vec::new();
+    let mut unreported = 0;
     io.progress.begin("reading ids", file.size(), Unit::Bytes);
     for row in 0.. {
         next_record(&mut text, &mut record).map_err(Error::io("read", file.path()))?;

@@ -1,9 +1,8 @@
-//! The one door through which inputs come: from a path and its keys to what is there.
+//! Opens any input, given its path and its keys.
 //!
-//! Opening reads headers and samples only. A matrix format's extension binds, and otherwise the
-//! first bytes tell.
+//! Opening reads only headers and samples. The extension of a matrix format decides how a file is
+//! read, and otherwise its first bytes do.
 
-mod keys;
 mod location;
 mod table;
 
@@ -11,72 +10,43 @@ use std::{path::Path, sync::Arc};
 
 use spmill_matrix::{Dtype, Kind, Reading, Shape};
 
-pub(crate) use self::location::Listing;
-pub use self::{keys::Keys, location::Location, table::nodes};
+pub use self::{location::Location, table::nodes};
 use crate::{
-    Disk, Error, File, IoContext, Listed, Result, Store,
-    array::{Archive, Array, safetensors},
     dense::Dense,
-    ids::{Ends, Naming},
-    npy,
-    sparse::{Filled, NonZeros, Npz, Pairs, Smtx, Source, ogb},
-    store,
+    entries::EntrySource,
+    formats::{
+        EdgeArray, NonZeros, Npz, Smtx,
+        array::{Archive, Array, safetensors},
+        npy, ogb,
+    },
+    import::{
+        Densified, Listed,
+        relabel::{EdgeInput, Relabeler},
+    },
+    io::{Disk, Error, File, Result},
+    store::{self, Store},
+};
+pub use crate::{
+    dense::{Decoded, Decoder, Sketch},
+    formats::Keys,
+    io::extension,
 };
 
 /// What an input turned out to be.
 #[derive(Clone)]
 pub enum Opened {
-    /// A store that is read as it stands.
+    /// A store that needs no import.
     Store(Store),
-    /// Any other sparse matrix.
+    /// Any other sparse matrix, which must be imported.
     Listed(Listed),
-    /// Values that are used where they lie, and the name of their format.
+    /// Dense values that are used in place, and the name of their format.
     Dense(Dense<'static>, &'static str),
-    /// Values that must first be written to scratch.
+    /// Dense values that must first be decoded into scratch.
     Encoded(Arc<dyn Decoder>),
 }
 
-/// A dense input in a form that cannot be read by position.
-pub trait Decoder: Send + Sync {
-    /// What is known before it is read.
-    fn sketch(&self) -> Sketch;
-
-    /// Reads all of it into scratch.
-    fn decode(&self, io: IoContext<'_>) -> Result<Decoded>;
-
-    /// Reads all of it, only to find any damage.
-    fn check(&self, io: IoContext<'_>) -> Result<()> {
-        self.decode(io).map(drop)
-    }
-}
-
-/// What decoding will give.
-#[derive(Clone, Debug)]
-pub struct Sketch {
-    /// The name of its format.
-    pub format: &'static str,
-    /// Its axes.
-    pub shape: Shape,
-    /// The type in which its values will be kept.
-    pub dtype: Dtype,
-    /// The type of results made from it.
-    pub nominal: Dtype,
-    /// False if the shape or the types are estimates from its start.
-    pub exact: bool,
-    /// The size of what will be read.
-    pub bytes: u64,
-}
-
-/// A dense input, ready for use.
-#[derive(Clone, Debug)]
-pub struct Decoded {
-    /// Its values.
-    pub matrix: Dense<'static>,
-    /// The type of results made from it.
-    pub nominal: Dtype,
-}
-
-/// Finds out what is at `path`. A dense input comes as it stands, even with `transpose`.
+/// Finds out what is at `path`, and opens it. A dense input is not transposed here, even with
+/// `transpose`.
 pub fn open(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
     let location = Location::of(path);
     match location.folder() {
@@ -86,7 +56,8 @@ pub fn open(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
 }
 
 fn open_file(location: &Location, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
-    let (path, member) = (&location.path, location.member.as_deref());
+    let path = &location.path;
+    let member = location.member.as_deref();
     Ok(match Opened::of(disk.open(path)?, member, keys)? {
         Opened::Listed(edges) => {
             Opened::Listed(edges.with_notes(ogb::notes_on_edges(path, member, &keys.reading, disk)))
@@ -130,14 +101,14 @@ impl Opened {
         }
     }
 
-    /// A file that holds a sparse matrix.
+    /// Opens a file whose format holds a sparse matrix.
     fn matrix(
-        source: impl Source + 'static,
+        source: impl EntrySource + 'static,
         file: &File,
         format: &'static str,
         keys: &Keys,
     ) -> Result<Self> {
-        let (name, axes) = (file.path(), source.outline().shape);
+        let (name, axes) = (file.path(), source.meta().shape);
         match keys.reading.kind {
             Some(Kind::Edges) => Err(file.invalid(
                 "this is a matrix, which is read as it stands and never as edges; drop `kind` (--kind)",
@@ -146,7 +117,7 @@ impl Opened {
                 keys.only(&[], name, "a dense matrix")?;
                 let shape = Shape::new(&axes).map_err(|problem| file.invalid(problem))?;
                 let listed = Listed::new(source, name, format, file.size(), Reading::default())?;
-                Ok(Self::Encoded(Arc::new(Filled { listed, shape })))
+                Ok(Self::Encoded(Arc::new(Densified { listed, shape })))
             }
             _ => {
                 keys.only(&[Keys::SPARSE], name, "a sparse matrix")?;
@@ -157,20 +128,25 @@ impl Opened {
 
     fn array(array: Array, keys: &Keys) -> Result<Self> {
         let (name, bytes) = (array.name().to_owned(), array.bytes());
-        if keys.reading.kind == Some(Kind::Edges) || keys.wants_edges() && Pairs::fits(&array) {
+        if keys.reading.kind == Some(Kind::Edges) || keys.wants_edges() && EdgeArray::fits(&array) {
             let of_ids = &["relabel", "source_ids", "target_ids", "unknown"];
             keys.only(&[Keys::SPARSE, of_ids], &name, "an array of edges")?;
-            let pairs = Arc::new(Pairs::new(array)?);
-            let naming = || Naming::new(Ends::Array(pairs.clone()), name.clone(), keys);
-            let naming = keys.names_nodes().then(naming);
-            return Listed::shared(pairs, naming, &name, "array of edges", bytes, keys.reading)
+            let pairs = Arc::new(EdgeArray::new(array)?);
+            let relabeler = || Relabeler::new(EdgeInput::Array(pairs.clone()), name.clone(), keys);
+            let relabeler = keys.names_nodes().then(relabeler);
+            return Listed::shared(pairs, relabeler, &name, "array of edges", bytes, keys.reading)
                 .map(Self::Listed);
         }
-        array.into_dense(keys.thorough)?.dense(&name, keys)
+        let decoder = array.into_decoder()?;
+        let opened = match decoder.in_place(keys.thorough) {
+            Some(matrix) => Self::Dense(matrix, decoder.sketch().format),
+            None => Self::Encoded(Arc::new(decoder)),
+        };
+        opened.dense(&name, keys)
     }
 
-    /// A dense matrix of a known shape that is not a table: as it is or, with `kind = "sparse"`,
-    /// without its zeros.
+    /// Applies `keys` to a dense matrix of known shape that is not a table. With `kind = "sparse"`
+    /// it becomes a sparse matrix without its zeros.
     fn dense(self, name: &Path, keys: &Keys) -> Result<Self> {
         let (shape, dtype, format, source) = match (keys.reading.kind, self) {
             (Some(Kind::Sparse), Self::Dense(matrix, format)) => {
@@ -192,7 +168,7 @@ impl Opened {
     }
 }
 
-/// How a file's bytes are laid out.
+/// The outermost format of a file.
 enum Container<'k> {
     Raw(&'k [u64], Dtype),
     Store,
@@ -229,9 +205,4 @@ impl<'k> Container<'k> {
 fn start_of(file: &File) -> Result<Vec<u8>> {
     let mut start = vec![0; file.size().min(16) as usize];
     file.read_at(0, &mut start).map(|()| start)
-}
-
-/// A path's extension, in lower case.
-pub fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }

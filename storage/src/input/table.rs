@@ -1,25 +1,29 @@
-//! Whatever is not an array or a matrix in a binary file: Matrix Market, OGB folders and tables.
+//! Opens the inputs that are not binary arrays or matrices: Matrix Market, OGB folders and tables.
 
 use std::{path::Path, sync::Arc};
 
 use spmill_matrix::Role;
 
-use super::{Keys, Location, Opened};
+use super::{Location, Opened};
 use crate::{
-    Disk, Error, File, Listed, Nodes, Result,
-    ids::{Ends, Naming},
-    sparse::{
-        Market, MarketArray, Ogb,
-        edges::{self, Edges},
+    formats::{
+        Keys, Market, MarketArray, Ogb, TableValues,
+        edge_list::{self, Edges},
         ogb::one_way_note,
     },
-    table::{Cell, Part, Parts, Table, Values},
-    text::{Expected, Number},
+    ids::Nodes,
+    import::{
+        Listed,
+        relabel::{EdgeInput, Relabeler},
+    },
+    io::{Disk, Error, File, Result},
+    table::{Cell, Table, TablePart, TableParts},
+    text::{ParsedNumber, TableHints},
 };
 
 pub(super) fn open_file(file: File, keys: &Keys) -> Result<Opened> {
     if !Market::claims(&file) {
-        return open_table(file.path(), vec![Part::Open(file.clone())].into(), keys);
+        return open_table(file.path(), vec![TablePart::Open(file.clone())].into(), keys);
     }
     match Market::open(&file)? {
         market if !market.is_array() => Opened::matrix(market, &file, "Matrix Market", keys),
@@ -32,7 +36,7 @@ pub(super) fn open_file(file: File, keys: &Keys) -> Result<Opened> {
 
 pub(super) fn open_folder(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
     let Some(ogb) = Ogb::find(path, disk)? else {
-        return open_table(path, Parts::in_folder(path, disk)?, keys);
+        return open_table(path, TableParts::in_folder(path, disk)?, keys);
     };
     if !keys.wants_edges() {
         let problem = "an OGB folder is a graph; for values, name a file in it, such as \
@@ -40,12 +44,13 @@ pub(super) fn open_folder(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<
         return Err(Error::invalid(path, problem));
     }
     keys.only(&[Keys::SPARSE], path, "an OGB folder")?;
-    let (bytes, note) = (ogb.bytes, one_way_note(path, &keys.reading));
+    let bytes = ogb.bytes;
+    let note = one_way_note(path, &keys.reading);
     let edges = Listed::new(ogb, path, "OGB folder", bytes, keys.reading)?;
     Ok(Opened::Listed(edges.with_notes(note.into_iter().collect())))
 }
 
-/// Opens the node table at `path`, whose `id` is among its keys.
+/// Opens the node table at `path`. Its keys must include `id`.
 pub fn nodes(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Nodes> {
     let Some(id) = &keys.fields.id else {
         return Err(Error::invalid(
@@ -54,8 +59,8 @@ pub fn nodes(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Nodes> {
         ));
     };
     let parts = match Location::of(path).folder() {
-        Some(folder) => Parts::in_folder(&folder, disk)?,
-        None => vec![Part::Open(disk.open(path)?)].into(),
+        Some(folder) => TableParts::in_folder(&folder, disk)?,
+        None => vec![TablePart::Open(disk.open(path)?)].into(),
     };
     let table = Table::open(path, parts, &of_values(keys))?;
     refuse_empty(&table, keys)?;
@@ -63,7 +68,7 @@ pub fn nodes(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Nodes> {
     Ok(Nodes::new(table, column))
 }
 
-fn open_table(name: &Path, parts: Parts, keys: &Keys) -> Result<Opened> {
+fn open_table(name: &Path, parts: TableParts, keys: &Keys) -> Result<Opened> {
     if keys.thorough {
         parts.verify()?;
     }
@@ -72,36 +77,39 @@ fn open_table(name: &Path, parts: Parts, keys: &Keys) -> Result<Opened> {
         if keys.role == Role::Values || table.rows > 0 {
             refuse_empty(&table, keys)?;
         }
-        Values::new(table, keys).map(|values| Opened::Encoded(Arc::new(values)))
+        TableValues::new(table, keys).map(|values| Opened::Encoded(Arc::new(values)))
     };
     if !keys.wants_edges() {
         keys.only(&[&["columns", "id"]], name, "a table of values")?;
         return values(Table::open(name, parts, &of_values(keys))?);
     }
     let table =
-        Table::open(name, parts.clone(), &edges::expected(&keys.fields, keys.names_nodes()))?;
+        Table::open(name, parts.clone(), &edge_list::expected(&keys.fields, keys.names_nodes()))?;
     if keys.reading.kind.is_none() && keys.only(&[], name, "").is_ok() && is_never_edges(&table) {
         drop(table);
         return values(Table::open(name, parts, &of_values(keys))?);
     }
     keys.only(&[Keys::SPARSE, Keys::EDGES], name, "an edge list")?;
     let format = if table.sample().is_some() { "edge list" } else { "Parquet edge list" };
-    let (bytes, edges) = (table.bytes, Arc::new(Edges::new(table, keys)?));
-    let naming =
-        keys.names_nodes().then(|| Naming::new(Ends::Table(edges.clone()), name.into(), keys));
+    let bytes = table.bytes;
+    let edges = Arc::new(Edges::new(table, keys)?);
+    let relabeler = keys
+        .names_nodes()
+        .then(|| Relabeler::new(EdgeInput::Table(edges.clone()), name.into(), keys));
     let reading = edges.reading;
-    Listed::shared(edges, naming, name, format, bytes, reading).map(Opened::Listed)
+    Listed::shared(edges, relabeler, name, format, bytes, reading).map(Opened::Listed)
 }
 
-fn of_values(keys: &Keys) -> Expected<'_> {
+fn of_values(keys: &Keys) -> TableHints<'_> {
     let given = || keys.fields.id.iter().chain(keys.fields.columns.iter().flatten());
-    let asked = edges::asked(given());
+    let asked = edge_list::asked(given());
     let words = keys.fields.id.is_some() || keys.fields.columns.is_some();
     let has_positions = given().count() > asked.len();
-    Expected { asked, has_positions, words, values: true, ..Expected::default() }
+    TableHints { asked, has_positions, words, values: true, ..TableHints::default() }
 }
 
-/// Features without rows would otherwise fail later, as a fault of whatever they meet.
+/// Refuses a table of values that has no rows, which would otherwise fail later with a misleading
+/// error.
 fn refuse_empty(table: &Table, keys: &Keys) -> Result<()> {
     let Some(sample) = table.sample() else { return Ok(()) };
     let is_word = |field: &&[u8]| matches!(Cell::String(field).number(), Ok(None));
@@ -116,9 +124,10 @@ fn refuse_empty(table: &Table, keys: &Keys) -> Result<()> {
     Err(table.invalid(format!("it is empty: it has {content}; write or copy it again")))
 }
 
-/// One column of numbers, or of lists, can only be values, unless an index or a key names an end.
+/// Whether the table can only be values, because it has a single column of numbers or lists, and no
+/// index or partition key names an end.
 fn is_never_edges(table: &Table) -> bool {
-    if edges::has_end_aside(table) {
+    if edge_list::has_end_aside(table) {
         return false;
     }
     let Some(sample) = table.sample() else {
@@ -126,6 +135,9 @@ fn is_never_edges(table: &Table) -> bool {
     };
     let mut rows = sample.rows.iter().skip(1).map(|row| sample.fields(row));
     sample.width == 1
-        && rows.all(|row| row.len() == 1 && Number::parse(row[0]).is_some())
-        && sample.rows.last().is_some_and(|row| Number::parse(sample.fields(row)[0]).is_some())
+        && rows.all(|row| row.len() == 1 && ParsedNumber::parse(row[0]).is_some())
+        && sample
+            .rows
+            .last()
+            .is_some_and(|row| ParsedNumber::parse(sample.fields(row)[0]).is_some())
 }

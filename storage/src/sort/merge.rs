@@ -1,9 +1,9 @@
 //! Sorted runs in a scratch file, and their merge.
 //!
-//! There is no tournament tree, whose comparisons would run on one thread. Each round takes from
-//! every run the records that nothing unread can precede, lays them side by side in run order, and
-//! gives them to the radix sort. That is stable, and its cost does not grow with the number of runs.
-//! The caller takes one round while the next is read and sorted.
+//! The merge has no tournament tree, whose comparisons would run on one thread. Each round takes
+//! from every run the records that no unread record can precede, concatenates them in run order,
+//! and radix-sorts them. That is stable, and its cost does not grow with the number of runs. The
+//! caller consumes one round while the next is read and sorted.
 
 use std::{mem, ops::Range};
 
@@ -13,39 +13,48 @@ use super::{
     Record,
     radix::{self, Side},
 };
-use crate::{File, IoContext, Result, checkpoint::CheckpointScope, worker_pool::WorkerPool};
+use crate::{
+    checkpoint::{CheckpointScope, IoContext},
+    io::{File, Result, WorkerPool},
+};
 
-/// The memory holds the runs' heads, the round being gathered, and two sorted rounds.
-const PARTS: usize = 4;
-/// The least of a run that is worth reading at once. More runs than that allows take another pass.
+/// The memory is cut into this many buffers: one for the runs' heads, one for the round being
+/// gathered, and two for sorted rounds.
+const BUFFERS: usize = 4;
+/// The smallest read from a run that is efficient. If there are too many runs for that, the merge
+/// takes another pass.
 const MIN_HEAD_BYTES: usize = 32 << 10;
-/// Reading more gains nothing, and pushes a round out of the cache.
+/// The largest read from a run. A larger one gains nothing, and pushes a round out of the CPU's
+/// cache.
 const MAX_HEAD_BYTES: usize = 1 << 20;
 
-/// The most runs that can be read side by side in this much memory.
+/// The most runs that can be merged at once in `bytes` of memory.
 pub(super) fn fan_in(bytes: usize) -> usize {
-    (bytes / PARTS / MIN_HEAD_BYTES).max(2)
+    (bytes / BUFFERS / MIN_HEAD_BYTES).max(2)
 }
 
-/// Runs of one length, but for the last, end to end. So there is no list of them to grow.
-pub(super) struct Runs {
+/// Sorted runs, stored end to end. Each but the last has `run` records, and there are `len` records
+/// in all, so no list of runs is needed.
+pub(super) struct SortedRuns {
     pub file: File,
     pub run: u64,
     pub len: u64,
 }
 
-impl Runs {
-    /// None yet, though their file on `checkpoint` may have some.
+impl SortedRuns {
+    /// Begins an empty series of runs in `checkpoint`. Their file may already hold records from
+    /// before a resume.
     pub fn new(checkpoint: &CheckpointScope, io: &IoContext<'_>, run: u64) -> Result<Self> {
         Ok(Self { file: checkpoint.child(run).file(*io)?, run, len: 0 })
     }
 
-    /// Its records, and those after them that an earlier sorter wrote.
+    /// The number of records in the file, including those past `len` that were written before a
+    /// resume.
     pub fn written<R>(&self) -> u64 {
         self.file.reach(self.len * size_of::<R>() as u64) / size_of::<R>() as u64
     }
 
-    /// Counts records that the caller writes at the end of the file.
+    /// Counts `len` records that the caller writes at the end of the file.
     pub fn add(&mut self, len: usize) {
         self.len += len as u64;
     }
@@ -56,8 +65,8 @@ impl Runs {
         Ok(())
     }
 
-    /// Hands the records from the key `least` on to `sink` in order, in as many passes as the memory
-    /// calls for.
+    /// Passes the records whose keys are at least `least` to `sink`, in order. It takes as many
+    /// merge passes as the memory calls for.
     pub fn merge<R: Record>(
         mut self,
         least: u64,
@@ -67,15 +76,16 @@ impl Runs {
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
         while let Some(longer) =
-            self.lengthened(&CheckpointScope::NONE, [records, spare], io, pool)?
+            self.merge_pass(&CheckpointScope::NONE, [records, spare], io, pool)?
         {
             self = longer;
         }
         self.merge_tails(self.tails::<R>(0..self.len, least)?, [records, spare], io, pool, sink)
     }
 
-    /// Fewer and longer runs, on `checkpoint`, if these are too many to be merged at once.
-    pub fn lengthened<R: Record>(
+    /// Makes one merge pass into fewer and longer runs in `checkpoint`. Returns `None` if the runs
+    /// can already be merged at once.
+    pub fn merge_pass<R: Record>(
         &self,
         checkpoint: &CheckpointScope,
         [records, spare]: [&mut [R]; 2],
@@ -89,22 +99,26 @@ impl Runs {
         let mut longer = Self::new(checkpoint, io, self.run * fan_in)?;
         for start in (0..self.len).step_by(longer.run as usize) {
             let end = self.len.min(start + longer.run);
-            // A run that an earlier sorter began goes on from its last key.
-            let last = (start..end.min(longer.written::<R>())).next_back();
-            let tails =
-                self.tails::<R>(start..end, last.map_or(Ok(0), |at| longer.key::<R>(at))?)?;
+            // An output run that was begun before a resume continues from its last key.
+            let written = end.min(longer.written::<R>());
+            let last_key = if written > start { longer.key::<R>(written - 1)? } else { 0 };
+            let tails = self.tails::<R>(start..end, last_key)?;
             longer.len = end - tails.iter().map(|tail| tail.end - tail.start).sum::<u64>();
             self.merge_tails(tails, [records, spare], io, pool, &mut |batch| longer.append(batch))?;
         }
         Ok(Some(longer))
     }
 
-    /// Of each run in `group`, the part whose keys are `least` or more.
+    /// For each run in `group`, the range of its records whose keys are at least `least`.
     fn tails<R: Record>(&self, group: Range<u64>, least: u64) -> Result<Vec<Range<u64>>> {
         let tail = |start: u64| {
             let end = group.end.min(start + self.run);
-            let open = start..if least == 0 { start } else { end };
-            Ok(try_first_where(open, |at| self.key::<R>(at).map(|key| key >= least))?..end)
+            if least == 0 {
+                return Ok(start..end);
+            }
+            let first =
+                try_first_where(start..end, |at| self.key::<R>(at).map(|key| key >= least))?;
+            Ok(first..end)
         };
         group.clone().step_by(self.run as usize).map(tail).collect()
     }
@@ -115,6 +129,7 @@ impl Runs {
         Ok(record.key())
     }
 
+    /// Merges the ranges `tails`, each of which is sorted, into `sink`.
     fn merge_tails<R: Record>(
         &self,
         tails: Vec<Range<u64>>,
@@ -124,15 +139,15 @@ impl Runs {
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
         let runs = tails.len();
-        let room = (2 * records.len() / PARTS / runs).min(MAX_HEAD_BYTES / size_of::<R>());
+        let room = (2 * records.len() / BUFFERS / runs).min(MAX_HEAD_BYTES / size_of::<R>());
         let mut parts = [records, spare]
             .into_iter()
-            .flat_map(|half| half.chunks_mut(runs * room).take(PARTS / 2));
+            .flat_map(|half| half.chunks_mut(runs * room).take(BUFFERS / 2));
         let [buffers, mut batch, mut next, mut sorted] =
-            [(); PARTS].map(|()| parts.next().expect("room"));
+            [(); BUFFERS].map(|()| parts.next().expect("room"));
         let heads = buffers.chunks_mut(room).zip(tails);
         let mut heads: Vec<_> =
-            heads.map(|(buffer, unread)| Head { buffer, held: 0..0, unread }).collect();
+            heads.map(|(buffer, unread)| RunHead { buffer, held: 0..0, unread }).collect();
 
         let mut len = 0;
         loop {
@@ -152,10 +167,11 @@ impl Runs {
         }
     }
 
-    /// Moves the next round's records to `batch`, and counts them. Only at the end are there none.
+    /// Moves the next round's records to `batch`, and returns their number. It is 0 only at the
+    /// end.
     fn gather<R: Record>(
         &self,
-        heads: &mut [Head<'_, R>],
+        heads: &mut [RunHead<'_, R>],
         batch: &mut [R],
         pool: &WorkerPool,
     ) -> Result<usize> {
@@ -174,14 +190,14 @@ impl Runs {
     }
 }
 
-/// The front of a run.
-struct Head<'a, R> {
+/// The buffered front of a run.
+struct RunHead<'a, R> {
     buffer: &'a mut [R],
     held: Range<usize>,
     unread: Range<u64>,
 }
 
-impl<R: Record> Head<'_, R> {
+impl<R: Record> RunHead<'_, R> {
     fn is_low(&self) -> bool {
         self.held.len() <= self.buffer.len() / 2 && !self.unread.is_empty()
     }
@@ -197,7 +213,7 @@ impl<R: Record> Head<'_, R> {
         Ok(())
     }
 
-    /// The least key that an unread record can have, if any is unread.
+    /// A lower bound on the keys of the run's unread records, if it has any.
     fn limit(&self) -> Option<u64> {
         (!self.unread.is_empty()).then(|| self.buffer[self.held.end - 1].key())
     }

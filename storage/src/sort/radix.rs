@@ -1,29 +1,31 @@
 //! A stable radix sort in memory.
 //!
-//! All threads first part the records by their keys' leading bits, into buckets that fit the cache.
-//! Each bucket is then sorted there, lowest digit first, over only the bits that vary in it. Keys
-//! that span few values are sorted by the parting alone.
+//! All threads first partition the records by their keys' leading bits, into buckets that fit the
+//! cache. Each bucket is then sorted there, lowest digit first, over only the bits that vary in it.
+//! If the keys span few values, the partition alone sorts them.
 
 use std::mem;
 
 use serde::{Deserialize, Serialize};
 
 use super::Record;
-use crate::{Progress, Result, worker_pool::WorkerPool};
+use crate::io::{Progress, Result, WorkerPool};
 
-/// The widest digit, and so the most buckets.
+/// The bits in the widest digit, which bounds the number of buckets.
 const MAX_BITS: u32 = 12;
-/// The size of bucket that parting aims for, and the largest that is not parted again.
+/// Partitioning aims for buckets of `BUCKET_BYTES`. One larger than `CACHED_BYTES` is partitioned
+/// again.
 const BUCKET_BYTES: usize = 64 << 10;
 const CACHED_BYTES: usize = 1 << 20;
-/// About so much is sorted at a time, where the caller takes it meanwhile.
+/// The bytes that are sorted at a time while the caller consumes the previous round.
 pub(super) const ROUND_BYTES: usize = 4 << 20;
-/// Fewer records than this do not pay for another thread.
-const SHARE: usize = 1 << 15;
-/// So few records do not pay for counting.
-const HANDFUL: usize = 24;
+/// The fewest records that are worth another thread.
+const MIN_THREAD_RECORDS: usize = 1 << 15;
+/// Up to this many records are sorted by comparison, which is cheaper than counting digits.
+const MAX_COMPARISON_SORT: usize = 24;
 
-/// Sorts `records`, of which there are under 2³², and says which slice they end in.
+/// Sorts `records`, of which there are under 2³², and returns which of the two slices holds the
+/// result.
 pub(super) fn sort<R: Record>(
     records: &mut [R],
     spare: &mut [R],
@@ -38,7 +40,7 @@ pub(super) fn sort<R: Record>(
     sort_to(records, spare, Side::Spare, pool, progress).map(|()| Side::Spare)
 }
 
-/// Hands `records` to `sink` in order. It takes some buckets while the next are sorted.
+/// Passes `records` to `sink` in order. The sink consumes some buckets while the next are sorted.
 pub(super) fn stream<R: Record>(
     records: &mut [R],
     spare: &mut [R],
@@ -52,8 +54,8 @@ pub(super) fn stream<R: Record>(
     }
     progress.advance(0)?;
     let buckets = Buckets::over(records, pool);
-    let sizes = buckets.part(records, spare, pool);
-    if buckets.is_last {
+    let sizes = buckets.partition(records, spare, pool);
+    if buckets.one_key_each {
         return sink(spare);
     }
     let step = (sizes.len() * ROUND_BYTES / size_of_val(records)).max(pool.threads());
@@ -94,8 +96,8 @@ fn sort_to<R: Record>(
     }
     progress.advance(0)?;
     let buckets = Buckets::over(records, pool);
-    let sizes = buckets.part(records, spare, pool);
-    if !buckets.is_last {
+    let sizes = buckets.partition(records, spare, pool);
+    if !buckets.one_key_each {
         return sort_each(spare, records, sizes.into_iter(), side.other(), pool, progress);
     }
     if side == Side::Same {
@@ -104,7 +106,8 @@ fn sort_to<R: Record>(
     Ok(())
 }
 
-/// Sorts each of the stretches of `records` that have these `sizes`, to `side`.
+/// Cuts `records` into stretches of these `sizes`, and sorts each one, leaving the results on
+/// `side`.
 pub(super) fn sort_each<R: Record>(
     records: &mut [R],
     spare: &mut [R],
@@ -119,27 +122,29 @@ pub(super) fn sort_each<R: Record>(
         .collect()
 }
 
-/// Ranges of keys, by their leading bits. The first and the last also take all keys beyond them.
+/// A partition of the keys by their leading bits. The first and the last bucket also take all keys
+/// beyond them.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Buckets {
     shift: u32,
     least: u64,
     most: u64,
-    /// Whether the records that they were chosen for have one key to a bucket.
-    is_last: bool,
+    /// Whether each bucket has a single key, among the records that the buckets were chosen for.
+    one_key_each: bool,
 }
 
 impl Buckets {
-    /// Those that part `records`, which are more than fit the cache, into pieces that do.
+    /// Chooses buckets that cut `records`, which are too many for the cache, into pieces that fit
+    /// it.
     pub fn over<R: Record>(records: &[R], pool: &WorkerPool) -> Self {
-        let spreads = pool.map(shares(records, pool), |part| Spread::of(part, records[0].key()));
-        let Spread { least, most, varying } =
-            spreads.into_iter().reduce(Spread::join).expect("records");
+        let spreads = pool.map(shares(records, pool), |part| KeySpread::of(part, records[0].key()));
+        let KeySpread { least, most, varying } =
+            spreads.into_iter().reduce(KeySpread::join).expect("records");
         let lowest = varying.trailing_zeros().min(u64::BITS - 1);
-        let is_last = (most - least) >> lowest < 1 << MAX_BITS;
+        let one_key_each = (most - least) >> lowest < 1 << MAX_BITS;
         let bits = (size_of_val(records) / BUCKET_BYTES).ilog2().min(MAX_BITS - 2);
-        let shift = if is_last { lowest } else { (most - least).ilog2() - bits };
-        Self { shift, least: least >> shift, most: most >> shift, is_last }
+        let shift = if one_key_each { lowest } else { (most - least).ilog2() - bits };
+        Self { shift, least: least >> shift, most: most >> shift, one_key_each }
     }
 
     pub fn count(self) -> usize {
@@ -152,24 +157,31 @@ impl Buckets {
     }
 
     /// Moves records to their buckets in `to`, keeping their order, and returns the buckets' sizes.
-    pub fn part<R: Record>(self, records: &[R], to: &mut [R], pool: &WorkerPool) -> Vec<usize> {
-        part(shares(records, pool), to, self.count(), pool, move |record| self.of(record.key()))
+    pub fn partition<R: Record>(
+        self,
+        records: &[R],
+        to: &mut [R],
+        pool: &WorkerPool,
+    ) -> Vec<usize> {
+        partition(shares(records, pool), to, self.count(), pool, move |record| {
+            self.of(record.key())
+        })
     }
 }
 
 fn shares<'a, R>(records: &'a [R], pool: &WorkerPool) -> std::slice::Chunks<'a, R> {
-    records.chunks(records.len().div_ceil(pool.threads()).max(SHARE))
+    records.chunks(records.len().div_ceil(pool.threads()).max(MIN_THREAD_RECORDS))
 }
 
-/// What some keys have in common.
-struct Spread {
+/// The range of a set of keys.
+struct KeySpread {
     least: u64,
     most: u64,
-    /// The bits in which they differ.
+    /// The bits in which the keys differ.
     varying: u64,
 }
 
-impl Spread {
+impl KeySpread {
     fn of<R: Record>(records: &[R], sample: u64) -> Self {
         let alone = |key| Self { least: key, most: key, varying: key ^ sample };
         records.iter().map(R::key).map(alone).fold(alone(sample), Self::join)
@@ -182,8 +194,9 @@ impl Spread {
     }
 }
 
-/// Each share gets its own slice of every bucket, so threads have nothing in common.
-fn part<'a, R: Record>(
+/// Scatters each thread's share of the records into buckets, and returns the buckets' sizes. Each
+/// share gets its own slice of every bucket, so the threads need no synchronisation.
+fn partition<'a, R: Record>(
     shares: impl Iterator<Item = &'a [R]> + Clone,
     mut to: &mut [R],
     buckets: usize,
@@ -220,11 +233,11 @@ pub(super) fn cut<R>(
 }
 
 fn sort_cached<R: Record>(records: &mut [R], spare: &mut [R], side: Side) {
-    // Copying in order brings the spare into the cache far sooner than scattering would. It also
+    // A sequential copy brings `spare` into the cache far sooner than scattering would. It also
     // lets the passes start on whichever side makes them end on the right one.
     spare.copy_from_slice(records);
     let (result, other) = if side == Side::Same { (records, spare) } else { (spare, records) };
-    if result.len() <= HANDFUL {
+    if result.len() <= MAX_COMPARISON_SORT {
         return result.sort_by_key(R::key);
     }
     let sample = result[0].key();
@@ -237,7 +250,8 @@ fn sort_cached<R: Record>(records: &mut [R], spare: &mut [R], side: Side) {
     let (mut from, mut to) = if even { (result, other) } else { (other, result) };
     let mut tables = [[0; 1 << MAX_BITS]; 2];
     let [mut places, mut counts] = tables.each_mut();
-    let (mut shifts, mask) = (digits(varying, bits).peekable(), (1 << bits) - 1);
+    let mut shifts = digits(varying, bits).peekable();
+    let mask = (1 << bits) - 1;
     let digit =
         |record: &R, shift: u32| (record.key() >> shift) as usize & mask & ((1 << MAX_BITS) - 1);
     let Some(&first) = shifts.peek() else { return };
@@ -249,7 +263,8 @@ fn sort_cached<R: Record>(records: &mut [R], spare: &mut [R], side: Side) {
             to[*slot as usize] = *record;
             *slot += 1;
         };
-        // Each pass counts for the next, in time that it would spend waiting for its own stores.
+        // Each pass counts the digits for the next, in time that it would spend waiting for its own
+        // stores.
         match shifts.peek() {
             Some(&next) => from.iter().for_each(|record| {
                 counts[digit(record, next)] += 1;
@@ -263,7 +278,7 @@ fn sort_cached<R: Record>(records: &mut [R], spare: &mut [R], side: Side) {
     }
 }
 
-/// Where digits of `bits` bits start, lowest first, so that they cover the `varying` bits.
+/// The shifts of the digits of `bits` bits that cover the `varying` bits, lowest first.
 fn digits(mut varying: u64, bits: u32) -> impl Iterator<Item = u32> {
     std::iter::from_fn(move || {
         let shift = (varying != 0).then(|| varying.trailing_zeros())?;

@@ -1,7 +1,8 @@
-//! The compressed form of a block: differences, split into byte planes, each plane a zstd frame.
+//! The compressed form of a block. Values are delta-coded and split into byte planes, and each
+//! plane is a zstd frame.
 //!
 //! Sorted indices differ by little, so their high planes are nearly constant. A frame for each
-//! plane gives it an entropy table of its own. Weights are not sorted, and skip the differences.
+//! plane gives it an entropy table of its own. Weights are not sorted, so they are not delta-coded.
 
 use std::io;
 
@@ -9,18 +10,18 @@ use zstd::bulk::{Compressor, Decompressor};
 
 use super::layout::Stream;
 
-/// Planes have few repeats for a higher level to find: the gain is all in the entropy coder.
+/// The zstd level. Planes have few repeats for a higher level to find, so the gain is all in the
+/// entropy coder.
 const LEVEL: i32 = 1;
 
-/// Compresses blocks.
 #[derive(Default)]
-pub(super) struct Packer {
+pub(super) struct BlockCompressor {
     zstd: Compressor<'static>,
     plane: Vec<u8>,
     packed: Vec<u8>,
 }
 
-impl Packer {
+impl BlockCompressor {
     /// The compressed form of `values`, which are `width` bytes each.
     pub fn pack(&mut self, stream: Stream, width: usize, values: &[u8]) -> io::Result<&[u8]> {
         self.zstd.set_compression_level(LEVEL)?;
@@ -38,15 +39,14 @@ impl Packer {
     }
 }
 
-/// Decompresses blocks.
 #[derive(Default)]
-pub(super) struct Unpacker {
+pub(super) struct BlockDecompressor {
     zstd: Decompressor<'static>,
     planes: Vec<u8>,
 }
 
-impl Unpacker {
-    /// Fills `values`, and says whether `packed` held exactly that much.
+impl BlockDecompressor {
+    /// Decompresses `packed` into `values`, and returns whether it held exactly that much.
     pub fn unpack(
         &mut self,
         stream: Stream,

@@ -1,5 +1,5 @@
-//! Version 1 of the format, as `docs/format.md` gives it. Nothing here may ever change, which is
-//! why the index has a type of its own and holds none of the public ones.
+//! Version 1 of the store's format, as `docs/format.md` gives it. Nothing here may ever change, so
+//! the index has a type of its own that holds none of the public types.
 
 use std::{fmt, ops::Range};
 
@@ -14,16 +14,16 @@ const _: () = assert!(cfg!(target_endian = "little"), "values are copied as they
 pub(crate) const MAGIC: &[u8; 8] = b"\x89SPM\r\n\x1a\n";
 pub(super) const VERSION: u32 = 1;
 
-/// The magic and the version.
+/// The bytes of the header, which is the magic and the version.
 pub(super) const HEADER: u64 = 12;
-/// The length of the sealed index, which ends the file.
+/// The bytes of the trailer, which gives the length of the sealed index and ends the file.
 pub(super) const TRAILER: u64 = 8;
 
 /// Entries in a block of columns or of weights.
 pub(super) const BLOCK_ENTRIES: usize = 1 << 14;
 /// Row offsets in a block.
 pub(super) const BLOCK_OFFSETS: usize = 1 << 13;
-/// Blocks whose places make one page of a stream's table.
+/// The number of block references in one page of a stream's table.
 pub(super) const PAGE_BLOCKS: usize = 1 << 10;
 
 /// The most entries in a store. The index takes 3 MiB at that size.
@@ -40,12 +40,12 @@ pub(super) enum Stream {
 impl Stream {
     pub const ALL: [Self; 3] = [Self::Offsets, Self::Columns, Self::Weights];
 
-    /// Values in each block but the last.
+    /// The number of values in each block but the last.
     pub fn block(self) -> usize {
         if self == Self::Offsets { BLOCK_OFFSETS } else { BLOCK_ENTRIES }
     }
 
-    /// Bytes in a value.
+    /// The size of a value in bytes.
     pub fn width(self, weights: Option<Dtype>) -> usize {
         match self {
             Self::Offsets => 8,
@@ -54,7 +54,7 @@ impl Stream {
         }
     }
 
-    /// Values in all.
+    /// The number of values in the stream.
     pub fn len(self, stats: &SparseStats) -> u64 {
         match self {
             Self::Offsets => stats.rows + 1,
@@ -63,7 +63,7 @@ impl Stream {
         }
     }
 
-    /// Blocks in all.
+    /// The number of blocks in the stream.
     pub fn blocks(self, stats: &SparseStats) -> u64 {
         self.len(stats).div_ceil(self.block() as u64)
     }
@@ -75,18 +75,18 @@ impl fmt::Display for Stream {
     }
 }
 
-/// Where a block or a page lies, and how to know it.
+/// The location, codec and checksum of a block or a page.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
-pub(super) struct Place {
+pub(super) struct BlockRef {
     pub at: u64,
     pub len: u32,
     pub codec: u32,
-    /// Of the bytes as they are stored.
+    /// The XXH3 of the bytes as they are stored.
     pub checksum: u64,
 }
 
-impl Place {
+impl BlockRef {
     pub const RAW: u32 = 0;
     pub const ZSTD: u32 = 1;
 
@@ -103,7 +103,7 @@ impl Place {
     }
 }
 
-/// What the end of the file says about the rest.
+/// The store's footer, with its statistics and the location of its pages.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Index {
     rows: u64,
@@ -116,11 +116,11 @@ pub(super) struct Index {
     weight_bytes: u8,
     compressed: bool,
     /// The pages of each stream's table.
-    pub pages: [Vec<Place>; 3],
+    pub pages: [Vec<BlockRef>; 3],
 }
 
 impl Index {
-    pub fn new(stats: &SparseStats, codec: Codec, pages: [Vec<Place>; 3]) -> Self {
+    pub fn new(stats: &SparseStats, codec: Codec, pages: [Vec<BlockRef>; 3]) -> Self {
         Self {
             rows: stats.rows,
             columns: stats.columns,
@@ -135,7 +135,7 @@ impl Index {
         }
     }
 
-    /// The statistics, if some matrix could have them and these pages.
+    /// The statistics, or `None` if they contradict each other or the number of pages.
     pub fn stats(&self) -> Option<SparseStats> {
         let &Self { rows, columns, nnz, segments, max_degree, loops, symmetric, .. } = self;
         let weights = match self.weight_bytes {

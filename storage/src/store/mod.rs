@@ -5,9 +5,9 @@
 //! blocks. A stream's table of blocks is paged, and only the list of pages stays in memory.
 //! Entries are ordered by row, then column, then their position in the input.
 
+mod checkpointed;
 mod codec;
 mod layout;
-mod once;
 mod reader;
 mod scan;
 mod writer;
@@ -19,18 +19,18 @@ use spmill_matrix::{Codec, SparseStats};
 pub(crate) use self::layout::MAGIC;
 use self::layout::{HEADER, Index, TRAILER, VERSION};
 pub use self::{reader::StoreReader, writer::StoreWriter};
-use crate::{Error, File, Result, envelope};
+use crate::io::{Error, File, Result, envelope};
 
 /// An open store. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Store(Arc<Open>);
+pub struct Store(Arc<StoreInner>);
 
 #[derive(Debug)]
-struct Open {
+struct StoreInner {
     file: File,
     stats: SparseStats,
     index: Index,
-    /// Where the blocks and pages end.
+    /// The offset of the index, where the blocks and pages end.
     index_at: u64,
 }
 
@@ -59,7 +59,8 @@ impl Store {
             return Err(broken("no index"));
         }
         let index_at = HEADER + room - len;
-        // A cut can fall anywhere, so the length is believed only if the index is where it says.
+        // A truncated file ends in arbitrary bytes, so the length is trusted only if it leads to
+        // the index's magic.
         if len < HEADER || *file.window(index_at..index_at + HEADER)? != header {
             return Err(broken("no index"));
         }
@@ -67,7 +68,7 @@ impl Store {
             envelope::unseal(MAGIC, VERSION, &file.window(index_at..index_at + len)?)
                 .map_err(|problem| broken(&format!("index: {problem}")))?;
         let stats = index.stats().ok_or_else(|| broken("the index contradicts itself"))?;
-        Ok(Self(Arc::new(Open { file, stats, index, index_at })))
+        Ok(Self(Arc::new(StoreInner { file, stats, index, index_at })))
     }
 
     /// The matrix's shape and statistics.
@@ -75,17 +76,18 @@ impl Store {
         &self.0.stats
     }
 
-    /// The file that it lies in.
+    /// The file that holds the store.
     pub fn file(&self) -> &File {
         &self.0.file
     }
 
-    /// The codec that it was written with. A block that would not shrink is raw under either.
+    /// The codec that the store was written with. A block that would not shrink is raw under
+    /// either.
     pub fn codec(&self) -> Codec {
         self.0.index.codec()
     }
 
-    /// A reader, for one thread. It allocates nothing until it reads.
+    /// Creates a reader for one thread. It allocates nothing until it reads.
     pub fn reader(&self) -> StoreReader {
         StoreReader::new(self.clone())
     }

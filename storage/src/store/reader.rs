@@ -1,4 +1,5 @@
-//! Any range of a store's offsets or entries, copied out of mapped windows and then checked.
+//! Reads any range of a store's offsets or entries. They are copied out of mapped windows, and then
+//! checked.
 
 use std::{fmt, ops::Range};
 
@@ -6,37 +7,37 @@ use spmill_matrix::{Bytes, Dtype};
 
 use super::{
     Store,
-    codec::Unpacker,
-    layout::{PAGE_BLOCKS, Place, Stream},
+    codec::BlockDecompressor,
+    layout::{BlockRef, PAGE_BLOCKS, Stream},
 };
-use crate::{Result, Window};
+use crate::io::{Result, Window};
 
-/// The most that is mapped at once.
+/// The most bytes that are mapped at once.
 const WINDOW: u64 = 768 << 10;
 
-/// Reads one store, on one thread. Ranges that follow each other decode each block once.
+/// Reads one store, on one thread. Consecutive ranges decode each block only once.
 pub struct StoreReader {
-    blocks: Blocks,
-    /// For each stream, the last block of which only a part was wanted.
-    partial: [Cached<u8>; 3],
+    blocks: BlockReader,
+    /// For each stream, the last block that was only partly requested.
+    partial: [CachedBlock<u8>; 3],
 }
 
-/// Fetches whole blocks.
-struct Blocks {
+/// Reads, verifies and decompresses whole blocks.
+struct BlockReader {
     store: Store,
-    pages: [Cached<Place>; 3],
+    pages: [CachedBlock<BlockRef>; 3],
     window: Option<(Range<u64>, Window)>,
-    unpacker: Option<Unpacker>,
+    decompressor: Option<BlockDecompressor>,
 }
 
 /// The contents of one block or page.
 #[derive(Default)]
-struct Cached<T> {
+struct CachedBlock<T> {
     number: Option<u64>,
     values: Vec<T>,
 }
 
-impl<T: Copy + Default> Cached<T> {
+impl<T: Copy + Default> CachedBlock<T> {
     fn get(
         &mut self,
         number: u64,
@@ -59,33 +60,35 @@ impl StoreReader {
     pub const FOOTPRINT: Bytes = Bytes::kib(1536);
 
     pub(super) fn new(store: Store) -> Self {
-        let blocks = Blocks { store, pages: Default::default(), window: None, unpacker: None };
+        let blocks =
+            BlockReader { store, pages: Default::default(), window: None, decompressor: None };
         Self { blocks, partial: Default::default() }
     }
 
-    /// Fills `into` with the row offsets from that of row `first` on; there are `rows + 1` in all.
-    /// They run from 0 to `nnz`, never fall, and make no row longer than `max_degree`.
+    /// Fills `into` with consecutive row offsets, starting with that of row `first`. There are
+    /// `rows + 1` in all. They are checked to run from 0 to `nnz`, never to fall, and to make no
+    /// row longer than `max_degree`.
     ///
     /// # Panics
     /// If the range passes the last offset.
     pub fn offsets(&mut self, first: u64, into: &mut [u64]) -> Result<()> {
         self.read(Stream::Offsets, first, bytemuck::cast_slice_mut(into), 8, None, |_| {})?;
-        let (store, end) = (&self.blocks.store, first + into.len() as u64);
+        let store = &self.blocks.store;
+        let end = first + into.len() as u64;
         let stats = store.stats();
         let (Some(&low), Some(&high)) = (into.first(), into.last()) else { return Ok(()) };
         let fits = |pair: &[u64]| pair[0] <= pair[1] && pair[1] - pair[0] <= stats.max_degree;
-        let sound = into.windows(2).all(fits)
-            && (first > 0 || low == 0)
-            && if end > stats.rows { high == stats.nnz } else { high <= stats.nnz };
-        if !sound {
+        let starts_right = first > 0 || low == 0;
+        let ends_right = if end > stats.rows { high == stats.nnz } else { high <= stats.nnz };
+        if !(starts_right && ends_right && into.windows(2).all(fits)) {
             return Err(store.damaged(format_args!("row offsets {first} to {end} are impossible")));
         }
         Ok(())
     }
 
-    /// Fills `columns` with those of the entries from `first` on, all of them inside the shape.
-    /// `weights` is empty, or receives their weights as `dtype`, f32 or f64. It needs no
-    /// alignment, and an unweighted store gives ones.
+    /// Fills `columns` with the columns of the entries from `first` on, and checks that they are
+    /// inside the shape. Unless it is empty, `weights` receives their weights as `dtype`, f32 or
+    /// f64. It needs no alignment, and an unweighted store gives ones.
     ///
     /// # Panics
     /// If the range passes the last entry, or `weights` has another length.
@@ -97,7 +100,7 @@ impl StoreReader {
         dtype: Dtype,
     ) -> Result<()> {
         let stats = *self.blocks.store.stats();
-        // Each block is checked while it is still in the cache. An axis fits 32 bits.
+        // Each block is checked while it is still in the cache. The number of columns fits 32 bits.
         let (width, mut outside) = (stats.columns as u32, false);
         self.read(Stream::Columns, first, bytemuck::cast_slice_mut(columns), 4, None, |block| {
             let block: &[u32] = bytemuck::cast_slice(block);
@@ -114,7 +117,7 @@ impl StoreReader {
         }
         assert_eq!(dtype, dtype.real(), "weights are f32 or f64");
         assert_eq!(weights.len(), columns.len() * dtype.size(), "room for each weight");
-        let convert: Option<Convert> = match (stats.weights, dtype) {
+        let convert: Option<ConvertWeights> = match (stats.weights, dtype) {
             (Some(Dtype::F64), Dtype::F32) => Some(narrow),
             (Some(Dtype::F32), Dtype::F64) => Some(widen),
             (Some(_), _) => None,
@@ -131,29 +134,32 @@ impl StoreReader {
 
     /// The bytes that a stream's blocks and pages take in the file.
     pub(super) fn stored_bytes(&mut self, stream: Stream) -> Result<u64> {
-        let Blocks { store, pages, .. } = &mut self.blocks;
+        let BlockReader { store, pages, .. } = &mut self.blocks;
         let mut total = 0;
         for block in (0..stream.blocks(store.stats())).step_by(PAGE_BLOCKS) {
-            let page = places(store, &mut pages[stream as usize], stream, block)?;
-            total += page.iter().map(|place| u64::from(place.len)).sum::<u64>();
+            let page = block_refs(store, &mut pages[stream as usize], stream, block)?;
+            total += page.iter().map(|block_ref| u64::from(block_ref.len)).sum::<u64>();
             total += size_of_val(page) as u64;
         }
         Ok(total)
     }
 
-    /// Fills `into`, whose values take `size` bytes, a block at a time, and shows each to `inspect`.
+    /// Fills `into`, whose values take `size` bytes, a block at a time, and calls `inspect` on each
+    /// filled part.
     fn read(
         &mut self,
         stream: Stream,
         first: u64,
         into: &mut [u8],
         size: usize,
-        convert: Option<Convert>,
+        convert: Option<ConvertWeights>,
         mut inspect: impl FnMut(&[u8]),
     ) -> Result<()> {
         let stats = self.blocks.store.stats();
-        let (len, width) = (stream.len(stats), stream.width(stats.weights));
-        let (step, end) = (stream.block() as u64, first + (into.len() / size) as u64);
+        let len = stream.len(stats);
+        let width = stream.width(stats.weights);
+        let step = stream.block() as u64;
+        let end = first + (into.len() / size) as u64;
         assert!(end <= len, "{stream} {first} to {end}, of {len}");
 
         let (mut position, mut rest) = (first, into);
@@ -180,19 +186,20 @@ impl StoreReader {
     }
 }
 
-impl Blocks {
-    /// Decodes the first of the `wanted` blocks. Those that follow it in the file share its window.
+impl BlockReader {
+    /// Decodes the first of the `wanted` blocks. The window also covers those of the others that
+    /// follow it in the file.
     fn fetch(&mut self, stream: Stream, wanted: Range<u64>, into: &mut [u8]) -> Result<()> {
         let (store, number) = (&self.store, wanted.start);
-        let places = places(store, &mut self.pages[stream as usize], stream, number)?;
-        let (place, range) = (places[0], places[0].range());
+        let block_refs = block_refs(store, &mut self.pages[stream as usize], stream, number)?;
+        let (block_ref, range) = (block_refs[0], block_refs[0].range());
         let damaged = |how: &str| {
             store.damaged(format_args!(
                 "block {number} of the {stream}, at byte {}, {how}",
-                place.at
+                block_ref.at
             ))
         };
-        if place.len as usize > into.len() {
+        if block_ref.len as usize > into.len() {
             return Err(damaged("is too long"));
         }
 
@@ -201,7 +208,7 @@ impl Blocks {
             Some(open) => open,
             closed => {
                 let mut span = range.clone();
-                for next in places.iter().take(wanted.count()).skip(1).map(Place::range) {
+                for next in block_refs.iter().take(wanted.count()).skip(1).map(BlockRef::range) {
                     if next.start != span.end || next.end - span.start > WINDOW {
                         break;
                     }
@@ -210,17 +217,17 @@ impl Blocks {
                 closed.insert((span.clone(), store.file().window(span)?))
             }
         };
-        let stored = &window[(range.start - mapped.start) as usize..][..place.len as usize];
+        let stored = &window[(range.start - mapped.start) as usize..][..block_ref.len as usize];
 
-        let sound = match place.codec {
-            Place::RAW if stored.len() == into.len() => {
+        let sound = match block_ref.codec {
+            BlockRef::RAW if stored.len() == into.len() => {
                 into.copy_from_slice(stored);
-                place.holds(into)
+                block_ref.holds(into)
             }
-            Place::ZSTD => {
+            BlockRef::ZSTD => {
                 let width = stream.width(store.stats().weights);
-                let unpacker = self.unpacker.get_or_insert_default();
-                place.holds(stored) && unpacker.unpack(stream, width, stored, into)
+                let decompressor = self.decompressor.get_or_insert_default();
+                block_ref.holds(stored) && decompressor.unpack(stream, width, stored, into)
             }
             _ => return Err(damaged("is in no known form")),
         };
@@ -228,24 +235,24 @@ impl Blocks {
     }
 }
 
-/// The places of `block` and of the blocks after it on the same page.
-fn places<'a>(
+/// The references to `block` and to the later blocks on the same page.
+fn block_refs<'a>(
     store: &Store,
-    page: &'a mut Cached<Place>,
+    page: &'a mut CachedBlock<BlockRef>,
     stream: Stream,
     block: u64,
-) -> Result<&'a [Place]> {
+) -> Result<&'a [BlockRef]> {
     let step = PAGE_BLOCKS as u64;
     let number = block / step;
     let len = step.min(stream.blocks(store.stats()) - number * step) as usize;
     let page = page.get(number, len, |page| {
-        let place = store.0.index.pages[stream as usize][number as usize];
+        let block_ref = store.0.index.pages[stream as usize][number as usize];
         let bytes = bytemuck::cast_slice_mut(page);
-        store.file().read_at(place.at, bytes)?;
-        if !place.holds(bytes) {
+        store.file().read_at(block_ref.at, bytes)?;
+        if !block_ref.holds(bytes) {
             return Err(store.damaged(format_args!(
                 "page {number} of the table of {stream}, at byte {}, does not match its checksum",
-                place.at
+                block_ref.at
             )));
         }
         Ok(())
@@ -253,8 +260,8 @@ fn places<'a>(
     Ok(&page[(block % step) as usize..])
 }
 
-/// Writes values of one type as another.
-type Convert = fn(&[u8], &mut [u8]);
+/// Converts the bytes of weights from one float type to the other.
+type ConvertWeights = fn(&[u8], &mut [u8]);
 
 fn narrow(from: &[u8], to: &mut [u8]) {
     for (to, &from) in to.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {

@@ -1,14 +1,15 @@
-//! A whole store, from first entry to last.
+//! Sequential passes over all of a store's entries.
 
-use spmill_matrix::{Census, Dtype};
+use spmill_matrix::{Dtype, Duplicates, SparseStats, StatsBuilder};
 
 use super::{
     Store, StoreReader,
     layout::{HEADER, Stream},
 };
 use crate::{
-    Error, Progress, Result, Unit,
-    entries::{Batches, Compressed, Expanded},
+    checkpoint::IoContext,
+    entries::{CsrArrays, CsrScan, EntrySource, EntryStream, ScanRequest, SourceMeta, Weights},
+    io::{Error, Progress, Result, Unit},
 };
 
 impl Store {
@@ -16,7 +17,7 @@ impl Store {
     pub fn verify(&self, progress: &dyn Progress) -> Result<()> {
         let stats = self.stats();
         progress.begin("verifying", stats.nnz, Unit::Entries);
-        let mut census = Census::default();
+        let mut builder = StatsBuilder::default();
         let (mut last, mut row, mut degree) = (0, 0, 0);
         let mut batches = self.scan(true, progress);
         while let Some(batch) = batches.next()? {
@@ -24,13 +25,13 @@ impl Store {
                 if entry.key() < last {
                     return Err(self.damaged(format_args!("row {} is out of order", entry.row)));
                 }
-                (row..entry.row).for_each(|_| census.row(std::mem::take(&mut degree)));
-                census.entry(entry.row, entry.column, entry.weight);
+                (row..entry.row).for_each(|_| builder.row(std::mem::take(&mut degree)));
+                builder.entry(entry.row, entry.column, entry.weight);
                 (last, row, degree) = (entry.key(), entry.row, degree + 1);
             }
         }
-        (row.into()..stats.rows).for_each(|_| census.row(std::mem::take(&mut degree)));
-        if census.stats(stats.columns, stats.weights) != *stats {
+        (row.into()..stats.rows).for_each(|_| builder.row(std::mem::take(&mut degree)));
+        if builder.stats(stats.columns, stats.weights) != *stats {
             return Err(self.damaged("the statistics in its index are not those of its entries"));
         }
 
@@ -42,30 +43,31 @@ impl Store {
         Ok(())
     }
 
-    /// Every entry in order, with its weight if `weighted`. Entries count as progress.
+    /// Streams every entry in order, with its weight if `weighted`, and reports the entries as
+    /// progress.
     pub(crate) fn scan<'a>(
         &'a self,
         weighted: bool,
         progress: &'a dyn Progress,
-    ) -> impl Batches + 'a {
+    ) -> impl EntryStream + 'a {
         self.scan_from(0, weighted, progress)
     }
 
-    /// The same, after so many `entries`.
+    /// As [`scan`](Self::scan), but skips the first `entries`.
     pub(crate) fn scan_from<'a>(
         &'a self,
         entries: u64,
         weighted: bool,
         progress: &'a dyn Progress,
-    ) -> impl Batches + 'a {
+    ) -> impl EntryStream + 'a {
         let weighted = weighted && self.stats().weights.is_some();
-        let scan = Scan { store: self, reader: self.reader(), weighted, offsets: 0, entries };
-        Expanded::new(scan, [self.stats().rows, self.stats().nnz], entries, progress)
+        let scan = StoreScan { store: self, reader: self.reader(), weighted, offsets: 0, entries };
+        CsrScan::new(scan, [self.stats().rows, self.stats().nnz], entries, progress)
     }
 }
 
-/// A reader, and how much of each stream it has read.
-struct Scan<'a> {
+/// A reader, with the numbers of offsets and entries that it has read.
+struct StoreScan<'a> {
     store: &'a Store,
     reader: StoreReader,
     weighted: bool,
@@ -73,7 +75,7 @@ struct Scan<'a> {
     entries: u64,
 }
 
-impl Compressed for Scan<'_> {
+impl CsrArrays for StoreScan<'_> {
     fn offsets(&mut self, into: &mut [u64]) -> Result<()> {
         self.reader.offsets(self.offsets, into)?;
         self.offsets += into.len() as u64;
@@ -89,5 +91,31 @@ impl Compressed for Scan<'_> {
 
     fn broken(&self, problem: String) -> Error {
         self.store.damaged(problem)
+    }
+}
+
+impl EntrySource for Store {
+    fn meta(&self) -> SourceMeta {
+        let &SparseStats { rows, columns, nnz, weights, .. } = self.stats();
+        let weights = weights.map_or(Weights::None, Weights::Typed);
+        SourceMeta {
+            edges: false,
+            shape_known: true,
+            shape: [rows, columns],
+            nnz,
+            weights,
+            repeats: Duplicates::Keep,
+            sorted: true,
+        }
+    }
+
+    fn read<'a>(
+        &'a self,
+        wanted: ScanRequest,
+        io: IoContext<'a>,
+    ) -> Result<Box<dyn EntryStream + 'a>> {
+        io.progress.begin("reading the store", self.stats().nnz, Unit::Entries);
+        io.progress.advance(wanted.from.at)?;
+        Ok(Box::new(self.scan_from(wanted.from.at, wanted.weighted, io.progress)))
     }
 }

@@ -1,62 +1,68 @@
-//! Entries in order to a store, in one pass that only appends.
+//! Writes sorted entries as a store, in one pass that only appends.
 
 mod snapshot;
 
 use std::{fmt, mem};
 
-use spmill_matrix::{Bytes, Census, Codec, Dtype, MAX_AXIS};
+use spmill_matrix::{Bytes, Codec, Dtype, MAX_AXIS, StatsBuilder};
 
 use super::{
     Store,
-    codec::Packer,
+    codec::BlockCompressor,
     layout::{
-        BLOCK_ENTRIES, BLOCK_OFFSETS, Index, MAGIC, MAX_ENTRIES, PAGE_BLOCKS, Place, Stream,
+        BLOCK_ENTRIES, BLOCK_OFFSETS, BlockRef, Index, MAGIC, MAX_ENTRIES, PAGE_BLOCKS, Stream,
         VERSION,
     },
 };
-use crate::{Error, File, Result, checkpoint::Trail, entries::Entry, envelope};
+use crate::{
+    checkpoint::ResumeLog,
+    entries::Entry,
+    io::{Error, File, Result, envelope},
+};
 
-/// A stream's blocks go out this many bytes at a time. That makes writes large, and lets a reader
-/// of one stream pass over the others.
+/// A stream's blocks are buffered into extents of up to this many bytes. That makes writes large,
+/// and lets a reader of one stream skip the others.
 const EXTENT: usize = 512 << 10;
 
 /// Writes a store.
 pub struct StoreWriter {
     shape: [u64; 2],
     dtype: Option<Dtype>,
-    census: Census,
-    /// Set by a caller of `extend` who mirrors every entry, so that only loops need be counted.
+    stats_builder: StatsBuilder,
+    /// Whether the caller of `extend` mirrors every entry. The matrix is then symmetric, so only
+    /// loops need be counted.
     pub(crate) mirrored: bool,
     /// The last entry's row and column, as `row << 32 | column`.
     last: u64,
-    /// The rows that have ended, and the entries in them.
+    /// The number of rows that have ended. The next row's entries start at `row_start`.
     rows: u64,
     row_start: u64,
     nnz: u64,
-    /// The open block of each stream.
+    /// The unfinished block of each stream.
     offsets: Vec<u64>,
     columns: Vec<u32>,
     weights: Vec<u8>,
-    output: Output,
-    trail: Trail,
+    output: BlockWriter,
+    resume_log: ResumeLog,
 }
 
-/// Encodes and places whole blocks.
-struct Output {
+/// Compresses whole blocks, and appends them to the file.
+struct BlockWriter {
     file: File,
     end: u64,
-    packer: Option<Packer>,
-    streams: [Pending; 3],
+    compressor: Option<BlockCompressor>,
+    streams: [StreamBuffer; 3],
 }
 
-/// What of one stream is not in the file yet.
+/// The buffered data of one stream.
 #[derive(Default)]
-struct Pending {
+struct StreamBuffer {
     extent: Vec<u8>,
-    /// The open page. Past the first `placed` blocks, positions count from the extent's start.
-    page: Vec<Place>,
+    /// The unfinished page. The first `placed` of its blocks have offsets in the file, and the
+    /// others have offsets in `extent`.
+    page: Vec<BlockRef>,
     placed: usize,
-    pages: Vec<Place>,
+    pages: Vec<BlockRef>,
 }
 
 impl StoreWriter {
@@ -70,7 +76,7 @@ impl StoreWriter {
         writer.begin().map(|()| writer)
     }
 
-    /// One that has not touched its file.
+    /// Creates a writer without touching its file.
     fn blank(file: File, shape: [u64; 2], weights: Option<Dtype>, codec: Codec) -> Result<Self> {
         let [rows, columns] = shape;
         if rows.max(columns) > MAX_AXIS {
@@ -79,11 +85,11 @@ impl StoreWriter {
             )));
         }
         Self::check_weights(&file, weights)?;
-        let packer = (codec == Codec::Zstd).then(Packer::default);
+        let compressor = (codec == Codec::Zstd).then(BlockCompressor::default);
         Ok(Self {
             shape,
             dtype: weights,
-            census: Census::default(),
+            stats_builder: StatsBuilder::default(),
             mirrored: false,
             last: 0,
             rows: 0,
@@ -92,23 +98,24 @@ impl StoreWriter {
             offsets: vec![0],
             columns: Vec::with_capacity(BLOCK_ENTRIES),
             weights: Vec::with_capacity(BLOCK_ENTRIES * Stream::Weights.width(weights)),
-            output: Output { file, end: 0, packer, streams: Default::default() },
-            trail: Trail::NONE,
+            output: BlockWriter { file, end: 0, compressor, streams: Default::default() },
+            resume_log: ResumeLog::NONE,
         })
     }
 
     fn begin(&mut self) -> Result<()> {
-        let Output { file, end, .. } = &mut self.output;
+        let BlockWriter { file, end, .. } = &mut self.output;
         file.clear()?;
         append(file, end, &[&MAGIC[..], &VERSION.to_le_bytes()].concat()).map(drop)
     }
 
-    /// The file that it writes.
+    /// The file that is being written.
     pub fn file(&self) -> &File {
         &self.output.file
     }
 
-    /// Adds an entry. They come by row, then by column. An unweighted store ignores `weight`.
+    /// Adds an entry. Entries must come by row, then by column. An unweighted store ignores
+    /// `weight`.
     #[inline(always)]
     pub fn push(&mut self, row: u32, column: u32, weight: f64) -> Result<()> {
         let key = u64::from(row) << 32 | u64::from(column);
@@ -120,16 +127,16 @@ impl StoreWriter {
         if u64::from(row) != self.rows {
             self.end_rows(row.into())?;
         }
-        // The census sees the weight as a reader will.
+        // The statistics use the weight as it is stored.
         match self.dtype {
-            None => self.census.entry(row, column, 1.0),
+            None => self.stats_builder.entry(row, column, 1.0),
             Some(Dtype::F32) => {
                 self.weights.extend_from_slice(&(weight as f32).to_le_bytes());
-                self.census.entry(row, column, (weight as f32).into());
+                self.stats_builder.entry(row, column, (weight as f32).into());
             }
             Some(_) => {
                 self.weights.extend_from_slice(&weight.to_le_bytes());
-                self.census.entry(row, column, weight);
+                self.stats_builder.entry(row, column, weight);
             }
         }
         self.columns.push(column);
@@ -137,7 +144,8 @@ impl StoreWriter {
         if self.columns.len() == BLOCK_ENTRIES { self.end_entry_block() } else { Ok(()) }
     }
 
-    /// As [`push`](Self::push) for each of `entries`, in loops that each do one thing.
+    /// As [`push`](Self::push) for each of `entries`, but faster, because each step is a simple
+    /// loop over a block.
     pub(crate) fn extend<T: Copy>(
         &mut self,
         mut entries: &[T],
@@ -147,7 +155,7 @@ impl StoreWriter {
             let len = entries.len().min(BLOCK_ENTRIES - self.columns.len());
             let block = entries.split_off(..len).expect("it fits").iter().map(|&each| entry(each));
             let (mut last, first) = (self.last, self.nnz);
-            // The census sees the weights as a reader will.
+            // The statistics use the weights as they are stored.
             match self.dtype {
                 None => self.count(block.clone(), |_| 1.0),
                 Some(Dtype::F32) => {
@@ -184,16 +192,16 @@ impl StoreWriter {
     }
 
     fn count(&mut self, entries: impl Iterator<Item = Entry>, stored: impl Fn(f64) -> f64) {
-        let mut census = mem::take(&mut self.census);
-        let count = |each: Entry| census.entry(each.row, each.column, stored(each.weight));
+        let mut stats_builder = mem::take(&mut self.stats_builder);
+        let count = |each: Entry| stats_builder.entry(each.row, each.column, stored(each.weight));
         match self.mirrored {
             true => entries.filter(|each| each.row == each.column).for_each(count),
             false => entries.for_each(count),
         }
-        self.census = census;
+        self.stats_builder = stats_builder;
     }
 
-    /// Writes the index, and opens what was written. Syncing and naming it is the caller's part.
+    /// Writes the index, and opens the finished store. The caller syncs and publishes the file.
     pub fn finish(mut self) -> Result<Store> {
         self.end_rows(self.shape[0])?;
         self.end_offset_block()?;
@@ -202,13 +210,13 @@ impl StoreWriter {
         for stream in Stream::ALL {
             output.end_page(stream)?;
         }
-        let codec = if output.packer.is_some() { Codec::Zstd } else { Codec::Raw };
-        let stats = self.census.stats(self.shape[1], self.dtype);
+        let codec = if output.compressor.is_some() { Codec::Zstd } else { Codec::Raw };
+        let stats = self.stats_builder.stats(self.shape[1], self.dtype);
         let index = Index::new(&stats, codec, output.streams.map(|pending| pending.pages));
         let mut tail = envelope::seal(MAGIC, VERSION, &index);
         tail.extend((tail.len() as u64).to_le_bytes());
         append(&output.file, &mut output.end, &tail)?;
-        // An earlier run may have left more.
+        // An interrupted run may have left a longer file.
         output.file.truncate(output.end)?;
         Store::open(output.file)
     }
@@ -226,7 +234,7 @@ impl StoreWriter {
     /// Ends every row before `row`, which the next entry must not precede.
     pub(crate) fn end_rows(&mut self, row: u64) -> Result<()> {
         while self.rows < row {
-            self.census.row(self.nnz - self.row_start);
+            self.stats_builder.row(self.nnz - self.row_start);
             (self.rows, self.row_start) = (self.rows + 1, self.nnz);
             self.offsets.push(self.nnz);
             if self.offsets.len() == BLOCK_OFFSETS {
@@ -265,7 +273,7 @@ impl StoreWriter {
     }
 }
 
-impl Output {
+impl BlockWriter {
     fn block(&mut self, stream: Stream, width: usize, values: &[u8]) -> Result<()> {
         if values.is_empty() {
             return Ok(());
@@ -273,23 +281,24 @@ impl Output {
         if self.streams[stream as usize].extent.len() + values.len() > EXTENT {
             self.end_extent(stream)?;
         }
-        let packed = self.packer.as_mut().map(|packer| packer.pack(stream, width, values));
+        let packed =
+            self.compressor.as_mut().map(|compressor| compressor.pack(stream, width, values));
         let (codec, stored) =
             match packed.transpose().map_err(Error::io("compress", self.file.path()))? {
-                Some(packed) if packed.len() < values.len() => (Place::ZSTD, packed),
-                _ => (Place::RAW, values),
+                Some(packed) if packed.len() < values.len() => (BlockRef::ZSTD, packed),
+                _ => (BlockRef::RAW, values),
             };
-        let Pending { extent, page, .. } = &mut self.streams[stream as usize];
-        page.push(Place::new(extent.len() as u64, codec, stored));
+        let StreamBuffer { extent, page, .. } = &mut self.streams[stream as usize];
+        page.push(BlockRef::new(extent.len() as u64, codec, stored));
         extent.reserve_exact(EXTENT - extent.len());
         extent.extend_from_slice(stored);
         if page.len() == PAGE_BLOCKS { self.end_page(stream) } else { Ok(()) }
     }
 
     fn end_extent(&mut self, stream: Stream) -> Result<()> {
-        let Pending { extent, page, placed, .. } = &mut self.streams[stream as usize];
+        let StreamBuffer { extent, page, placed, .. } = &mut self.streams[stream as usize];
         let at = append(&self.file, &mut self.end, extent)?;
-        page[*placed..].iter_mut().for_each(|place| place.at += at);
+        page[*placed..].iter_mut().for_each(|block_ref| block_ref.at += at);
         *placed = page.len();
         extent.clear();
         Ok(())
@@ -297,10 +306,14 @@ impl Output {
 
     fn end_page(&mut self, stream: Stream) -> Result<()> {
         self.end_extent(stream)?;
-        let Pending { page, placed, pages, .. } = &mut self.streams[stream as usize];
+        let StreamBuffer { page, placed, pages, .. } = &mut self.streams[stream as usize];
         if !page.is_empty() {
             let bytes = bytemuck::cast_slice(page);
-            pages.push(Place::new(append(&self.file, &mut self.end, bytes)?, Place::RAW, bytes));
+            pages.push(BlockRef::new(
+                append(&self.file, &mut self.end, bytes)?,
+                BlockRef::RAW,
+                bytes,
+            ));
         }
         page.clear();
         *placed = 0;

@@ -1,17 +1,17 @@
-//! One value of a table, and the ways to read it.
+//! One value of a table, and its conversions to numbers and text.
 
 use std::{borrow::Cow, fmt};
 
-use crate::text::{Number, bare, integer, quote, truth, unquoted};
+use crate::text::{ParsedNumber, bare, integer, quote, truth, unquoted};
 
-/// Floats from here on have lost a whole number's last digits.
+/// From this magnitude on, an f64 no longer holds every whole number.
 const EXACT: f64 = (1u64 << 53) as f64;
 
 /// A value as its file holds it.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
 pub(crate) enum Cell<'a> {
-    /// A field of text with its quotes, which may be anything, and its file's decimal mark.
+    /// A raw field of a text file, with any quotes, and the file's decimal mark.
     Field(&'a [u8], u8),
     String(&'a [u8]),
     Signed(i64),
@@ -21,7 +21,7 @@ pub(crate) enum Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
-    /// Its characters and decimal mark, if it is written out.
+    /// The characters and the decimal mark, if the cell is text.
     #[inline]
     fn spelling(self) -> Option<(&'a [u8], u8)> {
         match self {
@@ -40,7 +40,7 @@ impl<'a> Cell<'a> {
         if let Self::Truth(value) = self { Some(value) } else { truth(self.spelling()?.0) }
     }
 
-    /// Its value, if it is of an integer type or is written as an integer.
+    /// The value, if the cell has an integer type or is written as an integer.
     #[inline]
     pub fn integer(self) -> Option<i128> {
         match self {
@@ -50,12 +50,12 @@ impl<'a> Cell<'a> {
         }
     }
 
-    /// Its value, if it is a number or a truth, or why that is in doubt.
+    /// The value, if the cell is a number or a boolean. Fails if its decimal mark is ambiguous.
     #[inline]
     pub fn number(self) -> Result<Option<f64>, String> {
         let value = match self {
-            Self::Field(field, mark) => Number::read(bare(field), mark)?,
-            Self::String(text) => Number::read(text, b'.')?,
+            Self::Field(field, mark) => ParsedNumber::read(bare(field), mark)?,
+            Self::String(text) => ParsedNumber::read(text, b'.')?,
             Self::Signed(value) => Some(value as f64),
             Self::Unsigned(value) => Some(value as f64),
             Self::Float(value) => Some(value),
@@ -64,7 +64,8 @@ impl<'a> Cell<'a> {
         Ok(value.or_else(|| self.truth().map(f64::from)))
     }
 
-    /// Its value, if it is a whole number of any spelling. Fails if its last digits are lost.
+    /// The value, if the cell is a whole number in any notation. Fails if rounding has lost its
+    /// last digits.
     #[inline]
     pub fn whole(self) -> Result<Option<i128>, String> {
         self.integer().map_or_else(|| self.whole_float(), |value| Ok(Some(value)))
@@ -90,7 +91,7 @@ impl<'a> Cell<'a> {
         }
     }
 
-    /// Its text, as it stands.
+    /// The cell as text, without quotes.
     pub fn text(self) -> Cow<'a, [u8]> {
         match self {
             Self::Field(field, _) => unquoted(field),

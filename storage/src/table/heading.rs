@@ -7,31 +7,31 @@ use spmill_matrix::Dtype;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Heading {
     pub name: Option<Vec<u8>>,
-    /// Whether it is used only if it is named: an index, a partition key, or one of a spreadsheet's
-    /// empty columns.
+    /// Whether the column is used only when it is named, as an index, a partition key or a
+    /// spreadsheet's empty column is.
     pub aside: bool,
-    /// The values in each row, which are several for a list.
+    /// The number of values in each row, which is more than 1 for a list.
     pub width: u64,
-    /// Their type, if the file gives one and it is a number's.
+    /// The type of the values, if the file declares a numeric one.
     pub dtype: Option<Dtype>,
-    pub origin: Origin,
+    pub origin: ColumnOrigin,
     pub content: Content,
 }
 
 impl Default for Heading {
     fn default() -> Self {
-        let (origin, content) = (Origin::Column, Content::Plain);
+        let (origin, content) = (ColumnOrigin::Column, Content::Plain);
         Self { name: None, aside: false, width: 1, dtype: None, origin, content }
     }
 }
 
 impl Heading {
-    /// Whether it has this name, in any case.
+    /// Whether the column has this name, ignoring case.
     pub fn is_named(&self, name: &[u8]) -> bool {
         self.name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
     }
 
-    /// Its name and, if it holds a Spark vector's values, the vector's name.
+    /// The column's name and, if it holds a Spark vector's values, the vector's name.
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
         let name = self.name.as_deref();
         let vector = name.filter(|_| self.content == Content::Vector);
@@ -42,7 +42,7 @@ impl Heading {
 /// What a column was to the program that wrote it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
-pub(crate) enum Origin {
+pub(crate) enum ColumnOrigin {
     Column,
     /// A level of pandas's index that is more than the rows' numbers.
     Index,

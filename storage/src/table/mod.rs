@@ -1,17 +1,17 @@
 //! Tables, as text or Parquet, in one file or in a folder of parts.
 //!
-//! A reader chooses some columns, and is shown their cells row by row. It fills batches, on any
-//! thread, which a [`Scan`] hands back in the table's order.
+//! A reader chooses some columns, and supplies a [`RowParser`] that receives their cells row by
+//! row. The parser fills batches, on any thread, and the scan returns them in the table's order.
 
 mod cell;
+pub(crate) mod edge;
 mod folder;
-mod heading;
+pub(crate) mod heading;
 mod notes;
 #[cfg_attr(not(feature = "parquet"), path = "without_parquet.rs")]
-mod parquet;
-mod partition;
+pub(crate) mod parquet;
+pub(crate) mod partition;
 mod text;
-mod values;
 
 use std::{
     path::{Path, PathBuf},
@@ -23,52 +23,53 @@ use spmill_matrix::{Bytes, Column, unknown};
 use self::partition::WithKeys;
 pub(crate) use self::{
     cell::Cell,
-    folder::Parts,
-    heading::{Heading, Origin},
-    values::Values,
+    folder::TableParts,
+    heading::{ColumnOrigin, Heading},
 };
 use crate::{
-    Disk, Error, File, IoContext, Result, Unit,
-    entries::Place,
-    text::{Batch, Expected, Packing, Sample, quote},
+    checkpoint::IoContext,
+    entries::Position,
+    io::{Disk, Error, File, Result, Unit},
+    text::{Batch, Compression, Sample, TableHints, quote},
 };
 
 /// The most columns or lines that a message names.
 const SHOWN: usize = 5;
 
-/// Makes batches of a table's rows.
-pub(crate) trait Rows: Send + Sync {
+/// Converts a table's rows into batches.
+pub(crate) trait RowParser: Send + Sync {
     type Batch: Batch;
 
     /// Adds a row, given its chosen cells. A list gives a cell for each of its values.
     fn row(&self, cells: &[Cell<'_>], batch: &mut Self::Batch) -> std::result::Result<(), String>;
 
-    /// May add the row that `text` starts with, if it is plain, and say where it ends.
+    /// An optional fast path. If `text` starts with a plain row, it adds the row and returns its
+    /// length.
     #[inline(always)]
     fn quick(&self, _text: &[u8], _batch: &mut Self::Batch) -> Option<usize> {
         None
     }
 }
 
-/// One pass over some rows.
-pub(crate) trait Scan<B> {
-    /// Moves on to the next batch, which may be empty. Says whether there is one.
+/// One pass over the rows of one file.
+pub(crate) trait PartScan<B> {
+    /// Moves on to the next batch, which may be empty, and returns whether there is one.
     fn advance(&mut self) -> Result<bool>;
 
     fn batch(&mut self) -> &mut B;
 
-    /// Where the last batch ends.
-    fn place(&self) -> Place;
+    /// The position after the last batch.
+    fn position(&self) -> Position;
 }
 
 /// One of a table's files. Those of a folder are open only while they are read.
 #[derive(Clone)]
-pub(crate) enum Part {
+pub(crate) enum TablePart {
     Open(File),
     Closed(Arc<Disk>, PathBuf),
 }
 
-impl Part {
+impl TablePart {
     fn path(&self) -> &Path {
         match self {
             Self::Open(file) => file.path(),
@@ -76,7 +77,7 @@ impl Part {
         }
     }
 
-    fn open(&self) -> Result<File> {
+    pub fn open(&self) -> Result<File> {
         match self {
             Self::Open(file) => Ok(file.clone()),
             Self::Closed(disk, path) => disk.open(path),
@@ -84,29 +85,36 @@ impl Part {
     }
 }
 
-enum Form {
-    Text(Box<Sample>, Packing),
-    Parquet(parquet::Extent),
+pub(crate) enum TableFormat {
+    Text(Box<Sample>, Compression),
+    Parquet(parquet::ParquetSizes),
 }
 
 /// A table whose start has been read.
 pub(crate) struct Table {
     pub name: PathBuf,
-    parts: Parts,
-    form: Form,
-    /// Its columns: those that its files hold, and then those that they do not.
+    pub parts: TableParts,
+    pub form: TableFormat,
+    /// The columns that the files store, followed by those that they do not, such as partition
+    /// keys.
     pub headings: Vec<Heading>,
-    /// The size of its files.
+    /// The total size of the table's files.
     pub bytes: u64,
-    /// Its rows, and whether they were counted and not estimated.
+    /// The number of rows. It is an estimate unless `exact` is true.
     pub rows: u64,
     pub exact: bool,
 }
 
 impl Table {
     /// Opens the table that messages call `name`. There is at least one part.
-    pub fn open(name: &Path, parts: impl Into<Parts>, expected: &Expected<'_>) -> Result<Self> {
-        let (parts, mut bytes, mut is_parquet) = (parts.into(), 0, false);
+    pub fn open(
+        name: &Path,
+        parts: impl Into<TableParts>,
+        expected: &TableHints<'_>,
+    ) -> Result<Self> {
+        let parts = parts.into();
+        let mut bytes = 0;
+        let mut is_parquet = false;
         let files = &parts.files[..];
         for part in files {
             let file = part.open()?;
@@ -116,14 +124,16 @@ impl Table {
         let mut keys = partition::headings(name, files);
         let (form, mut headings, rows, exact) = if is_parquet {
             let (extent, headings, rows) = parquet::survey(files)?;
-            (Form::Parquet(extent), headings, rows, true)
+            (TableFormat::Parquet(extent), headings, rows, true)
         } else {
-            let (sample, packing) = partition::sample(files, &keys, expected)?;
-            let (sampled, exact) = (sample.rows.len() as u64, sample.complete && files.len() == 1);
+            let (sample, compression) = partition::sample(files, &keys, expected)?;
+            let sampled = sample.rows.len() as u64;
+            let exact = sample.complete && files.len() == 1;
             let seen: u64 = sample.rows.iter().map(|row| row.text.len() as u64 + 1).sum();
-            let likely = packing.unpacked(bytes).saturating_mul(sampled) / seen.max(1);
-            let (headings, rows) = (text::headings(&sample), if exact { sampled } else { likely });
-            (Form::Text(sample.into(), packing), headings, rows, exact)
+            let likely = compression.unpacked(bytes).saturating_mul(sampled) / seen.max(1);
+            let headings = text::headings(&sample);
+            let rows = if exact { sampled } else { likely };
+            (TableFormat::Text(sample.into(), compression), headings, rows, exact)
         };
         // Polars keeps a key's column in the files too.
         keys.retain(|key| !headings.iter().flat_map(Heading::names).any(|name| key.is_named(name)));
@@ -131,17 +141,17 @@ impl Table {
         Ok(Self { name: name.into(), parts, form, headings, bytes, rows, exact })
     }
 
-    /// Its first lines, if it is text.
+    /// The table's first lines, if it is text.
     pub fn sample(&self) -> Option<&Sample> {
-        if let Form::Text(sample, _) = &self.form { Some(sample) } else { None }
+        if let TableFormat::Text(sample, _) = &self.form { Some(sample) } else { None }
     }
 
     pub fn invalid(&self, problem: impl Into<String>) -> Error {
         Error::invalid(&self.name, problem)
     }
 
-    /// The position of the column that the user gives for `key`. A name is matched as it is, or else
-    /// in any case. Digits that name nothing are a position.
+    /// The position of the column that the user gives for `key`. A name is matched exactly, or else
+    /// ignoring case. Digits that are not a column's name are a position.
     pub fn find(&self, column: &Column, key: &str) -> Result<usize> {
         let name = if let Column::Name(name) = column { name } else { &column.to_string() };
         let named = |same: fn(&[u8], &[u8]) -> bool| {
@@ -172,49 +182,50 @@ impl Table {
         Err(self.invalid(format!("`{key}`: {problem}")))
     }
 
-    /// What messages call a column.
+    /// The name of a column in messages.
     pub fn label(&self, column: usize) -> String {
         self.headings[column].name.as_ref().map_or(column.to_string(), |name| quote(name))
     }
 
-    /// The memory in which so many columns are read at once.
-    pub fn appetite(&self, columns: usize) -> Bytes {
+    /// The memory that a pass over this many columns needs.
+    pub fn memory_needed(&self, columns: usize) -> Bytes {
         Bytes(match &self.form {
-            Form::Text(_, packing) => packing.footprint().saturating_add(2 << 20),
-            Form::Parquet(extent) => extent.appetite(columns),
+            TableFormat::Text(_, compression) => compression.footprint().saturating_add(2 << 20),
+            TableFormat::Parquet(extent) => extent.memory_needed(columns),
         })
     }
 
     /// Begins a pass over the `chosen` columns, and a phase of progress.
-    pub fn scan<'a, R: Rows + 'a>(
+    pub fn scan<'a, R: RowParser + 'a>(
         &'a self,
         phase: &str,
         chosen: &[usize],
         rows: R,
-        from: Place,
+        from: Position,
         io: IoContext<'a>,
-    ) -> Result<Chain<'a, R>> {
+    ) -> Result<TableScan<'a, R>> {
         if let Some(&list) = chosen.iter().find(|&&at| chosen.len() > 1 && self.is_list(at)) {
             let problem = format!("column {} holds lists; name another", self.label(list));
             return Err(self.invalid(problem));
         }
         self.require_readable(chosen)?;
         match self.form {
-            Form::Text(..) => io.progress.begin(phase, self.bytes, Unit::Bytes),
-            Form::Parquet(_) => io.progress.begin(phase, self.rows, Unit::Rows),
+            TableFormat::Text(..) => io.progress.begin(phase, self.bytes, Unit::Bytes),
+            TableFormat::Parquet(_) => io.progress.begin(phase, self.rows, Unit::Rows),
         }
         for part in &self.parts.files[..from.part] {
             io.progress.advance(match self.form {
-                Form::Text(..) => part.open()?.size(),
-                Form::Parquet(_) => parquet::Footer::read(part.open()?)?.rows(),
+                TableFormat::Text(..) => part.open()?.size(),
+                TableFormat::Parquet(_) => parquet::Footer::read(part.open()?)?.rows(),
             })?;
         }
         let (chosen, rows) = (chosen.into(), Arc::new(rows));
-        Ok(Chain { table: self, from, chosen, rows, io, part: None })
+        Ok(TableScan { table: self, from, chosen, rows, io, part: None })
     }
 
-    fn require_readable(&self, chosen: &[usize]) -> Result<()> {
-        let Some(&lost) = chosen.iter().find(|&&at| self.headings[at].origin == Origin::LostIndex)
+    pub fn require_readable(&self, chosen: &[usize]) -> Result<()> {
+        let Some(&lost) =
+            chosen.iter().find(|&&at| self.headings[at].origin == ColumnOrigin::LostIndex)
         else {
             return Ok(());
         };
@@ -231,30 +242,30 @@ impl Table {
 }
 
 /// A pass over each of a table's parts in turn.
-pub(crate) struct Chain<'a, R: Rows> {
+pub(crate) struct TableScan<'a, R: RowParser> {
     table: &'a Table,
-    /// Where the open part was begun, or where the next will be.
-    from: Place,
+    /// The position at which the open part was begun, or at which the next one will be.
+    from: Position,
     chosen: Vec<usize>,
     rows: Arc<R>,
     io: IoContext<'a>,
-    part: Option<Box<dyn Scan<R::Batch> + 'a>>,
+    part: Option<Box<dyn PartScan<R::Batch> + 'a>>,
 }
 
-impl<'a, R: Rows + 'a> Chain<'a, R> {
-    /// Some more rows, perhaps none, or `None` once all of the table is read.
+impl<'a, R: RowParser + 'a> TableScan<'a, R> {
+    /// Returns the next batch, which may be empty, or `None` once all of the table has been read.
     pub fn next(&mut self) -> Result<Option<&mut R::Batch>> {
         while !self.part.as_mut().map_or(Ok(false), |part| part.advance())? {
             if self.part.take().is_some() {
-                self.from = Place { part: self.from.part + 1, ..Place::default() };
+                self.from = Position { part: self.from.part + 1, ..Position::default() };
             }
             let Self { from, io, .. } = *self;
             let Some(part) = self.table.parts.files.get(from.part) else { return Ok(None) };
             let (rows, stored) = WithKeys::new(self.table, part, &self.chosen, self.rows.clone());
             let (file, headings) = (part.open()?, &self.table.headings);
             self.part = Some(match &self.table.form {
-                Form::Text(sample, _) => text::scan(&file, sample, &stored, rows, from, io)?,
-                Form::Parquet(_) => {
+                TableFormat::Text(sample, _) => text::scan(&file, sample, &stored, rows, from, io)?,
+                TableFormat::Parquet(_) => {
                     parquet::Footer::read(file)?.scan(headings, &stored, rows, from.at, io)?
                 }
             });
@@ -262,18 +273,21 @@ impl<'a, R: Rows + 'a> Chain<'a, R> {
         Ok(self.part.as_mut().map(|part| part.batch()))
     }
 
-    /// Where the last batch ends.
-    pub fn place(&self) -> Place {
-        self.part.as_ref().map_or(self.from, |open| Place { part: self.from.part, ..open.place() })
+    /// The position after the last batch.
+    pub fn position(&self) -> Position {
+        self.part
+            .as_ref()
+            .map_or(self.from, |open| Position { part: self.from.part, ..open.position() })
     }
 }
 
 fn starts_as_parquet(file: &File) -> Result<bool> {
-    // The magic alone could start a column's name. What follows it is never a letter.
+    // A CSV header could start with the magic too, but in Parquet no printable character follows
+    // it.
     let mut start = [0; 5];
     if file.size() >= 5 {
         file.read_at(0, &mut start)?;
     }
-    let named = crate::input::extension(file.path()) == "parquet";
+    let named = crate::io::extension(file.path()) == "parquet";
     Ok(named || start.starts_with(b"PAR1") && !start[4].is_ascii_graphic() && start[4] != b'\t')
 }

@@ -1,8 +1,9 @@
-//! What a user is told of a table: all that is passed over, and what may not be read as expected.
+//! Notes for the user on the parts of a table that are skipped, or that may not be read as
+//! expected.
 
-use super::{Heading, Origin, SHOWN, Table};
+use super::{ColumnOrigin, Heading, SHOWN, Table};
 use crate::{
-    IoContext,
+    checkpoint::IoContext,
     text::{Sample, quote},
 };
 
@@ -26,10 +27,10 @@ impl Table {
                 .extend(self.labels(unused).map(|labels| format!("unused {what}: {labels}{hint}")));
         };
         note_unused("columns", |heading| !heading.aside, hint);
-        note_unused("partition keys", |heading| heading.origin == Origin::Partition, "");
+        note_unused("partition keys", |heading| heading.origin == ColumnOrigin::Partition, "");
         note_unused(
             "index",
-            |heading| matches!(heading.origin, Origin::Index | Origin::LostIndex),
+            |heading| matches!(heading.origin, ColumnOrigin::Index | ColumnOrigin::LostIndex),
             "",
         );
 

@@ -4,8 +4,8 @@ use std::{borrow::Cow, path::Path, sync::Arc};
 
 use spmill_matrix::Dtype;
 
-use super::{Cell, Heading, Origin, Part, Rows, Table, text};
-use crate::text::{Expected, Number, Packing, Sample, integer};
+use super::{Cell, ColumnOrigin, Heading, RowParser, Table, TablePart, text};
+use crate::text::{Compression, ParsedNumber, Sample, TableHints, integer};
 
 /// What Hive, Spark and pyarrow write for a null or empty value.
 const NULL: &[u8] = b"__HIVE_DEFAULT_PARTITION__";
@@ -38,15 +38,16 @@ pub(super) fn keys(table: &Path, file: &Path) -> impl Iterator<Item = (Vec<u8>, 
 }
 
 /// A heading for each key that any of the table's parts has, the outermost first.
-pub(super) fn headings(table: &Path, parts: &[Part]) -> Vec<Heading> {
+pub(super) fn headings(table: &Path, parts: &[TablePart]) -> Vec<Heading> {
     let mut headings: Vec<Heading> = Vec::new();
     for (key, value) in parts.iter().flat_map(|part| keys(table, part.path())) {
         let is_integer = integer(&value).is_some_and(|value| i64::try_from(value).is_ok());
-        let (name, dtype) = (Some(key), is_integer.then_some(Dtype::I64));
+        let name = Some(key);
+        let dtype = is_integer.then_some(Dtype::I64);
         match headings.iter_mut().find(|heading| heading.name == name) {
             Some(heading) => heading.dtype = heading.dtype.and(dtype),
             None => {
-                let origin = Origin::Partition;
+                let origin = ColumnOrigin::Partition;
                 headings.push(Heading { name, aside: true, dtype, origin, ..Heading::default() });
             }
         }
@@ -56,16 +57,17 @@ pub(super) fn headings(table: &Path, parts: &[Part]) -> Vec<Heading> {
 
 /// Samples parts in text, whose headers lack the table's `keys` and so may have a single name.
 pub(super) fn sample(
-    parts: &[Part],
+    parts: &[TablePart],
     keys: &[Heading],
-    expected: &Expected<'_>,
-) -> crate::Result<(Sample, Packing)> {
+    expected: &TableHints<'_>,
+) -> crate::io::Result<(Sample, Compression)> {
     let is_stored = |name: &&str| !keys.iter().any(|key| key.is_named(name.as_bytes()));
     let asked: Vec<_> = expected.asked.iter().copied().filter(is_stored).collect();
-    let (sample, packing) = text::sample(parts, &Expected { asked: asked.clone(), ..*expected })?;
+    let (sample, compression) =
+        text::sample(parts, &TableHints { asked: asked.clone(), ..*expected })?;
     let top = sample.preamble.last().or(sample.rows.first());
     let Some(top) = top.filter(|_| !keys.is_empty() && sample.header.is_none()) else {
-        return Ok((sample, packing));
+        return Ok((sample, compression));
     };
     // The line is a header if it has a usual name, or is a lone word above a column of numbers.
     let fields = sample.fields(top);
@@ -73,11 +75,14 @@ pub(super) fn sample(
     let is_usual = |name: &str| expected.usual.iter().any(|usual| usual.eq_ignore_ascii_case(name));
     let names = fields.iter().filter_map(|field| str::from_utf8(field).ok());
     let names = names.filter(|name| is_lone || is_usual(name));
-    text::sample(parts, &Expected { asked: asked.into_iter().chain(names).collect(), ..*expected })
+    text::sample(
+        parts,
+        &TableHints { asked: asked.into_iter().chain(names).collect(), ..*expected },
+    )
 }
 
 /// Adds a part's keys to the cells that its file holds, and passes its rows on.
-pub(super) struct WithKeys<R> {
+pub(crate) struct WithKeys<R> {
     rows: Arc<R>,
     /// Each chosen key's place among the chosen columns, and its value or why it has none.
     keys: Vec<(usize, Result<Vec<u8>, String>)>,
@@ -87,13 +92,14 @@ impl<R> WithKeys<R> {
     /// Also returns those of the `chosen` columns that are to be read from the file.
     pub fn new(
         table: &Table,
-        part: &Part,
+        part: &TablePart,
         chosen: &[usize],
         rows: Arc<R>,
     ) -> (Arc<Self>, Vec<usize>) {
         let (mut own, mut stored) = (Vec::new(), Vec::new());
         for (place, &column) in chosen.iter().enumerate() {
-            let Heading { origin: Origin::Partition, name, .. } = &table.headings[column] else {
+            let Heading { origin: ColumnOrigin::Partition, name, .. } = &table.headings[column]
+            else {
                 stored.push(column);
                 continue;
             };
@@ -112,10 +118,14 @@ impl<R> WithKeys<R> {
 
 /// A folder's name has no type. A number in it is read as one in a CSV file would be.
 fn cell(value: &[u8]) -> Cell<'_> {
-    if Number::parse(value).is_some() { Cell::Field(value, b'.') } else { Cell::String(value) }
+    if ParsedNumber::parse(value).is_some() {
+        Cell::Field(value, b'.')
+    } else {
+        Cell::String(value)
+    }
 }
 
-impl<R: Rows> Rows for WithKeys<R> {
+impl<R: RowParser> RowParser for WithKeys<R> {
     type Batch = R::Batch;
 
     #[inline]

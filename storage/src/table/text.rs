@@ -1,4 +1,4 @@
-//! A table in text: the sample that stands for all its parts, and a pass over one of them.
+//! Tables in text files: sampling their parts, and scanning one part.
 
 use std::sync::{
     Arc, Mutex,
@@ -7,23 +7,27 @@ use std::sync::{
 
 use spmill_matrix::Bytes;
 
-use super::{Cell, Heading, Part, Rows, Scan};
+use super::{Cell, Heading, PartScan, RowParser, TablePart};
 use crate::{
-    File, IoContext, NoProgress, Progress, Result,
-    entries::Place,
+    checkpoint::IoContext,
+    entries::Position,
+    io::{File, NoProgress, Progress, Result},
     text::{
-        Dialect, Expected, Fault, Marked, Packing, Parser, Parsing, RowPattern, Sample, Separator,
-        Text, each_row, is_blank, is_marked, is_void, quote,
+        Compression, Dialect, Marked, ParallelParser, RowError, RowPattern, Sample, Separator,
+        TableHints, Text, TextParser, each_row, is_blank, is_marked, is_void, quote,
     },
 };
 
 /// Samples the first part that has rows. Spark leaves some parts empty, or with only the header.
-pub(super) fn sample(parts: &[Part], expected: &Expected<'_>) -> Result<(Sample, Packing)> {
-    let first_line = |part: &Part| -> Result<Option<Vec<u8>>> {
+pub(super) fn sample(
+    parts: &[TablePart],
+    expected: &TableHints<'_>,
+) -> Result<(Sample, Compression)> {
+    let first_line = |part: &TablePart| -> Result<Option<Vec<u8>>> {
         let mut text = Text::open(&part.open()?, &Separator::ALL, &NoProgress)?;
         Ok(text.peek_past(is_void)?.map(Vec::from))
     };
-    let (mut starts, mut best) = (Vec::new(), None::<(Sample, Packing)>);
+    let (mut starts, mut best) = (Vec::new(), None::<(Sample, Compression)>);
     for part in parts.iter().filter(|_| parts.len() > 1) {
         starts.extend(first_line(part)?);
         if starts.len() == 2 {
@@ -34,7 +38,7 @@ pub(super) fn sample(parts: &[Part], expected: &Expected<'_>) -> Result<(Sample,
         if let [one, other] = &starts[..] { (one == other).then_some(&**one) } else { None };
     for part in parts {
         let file = part.open()?;
-        let mut found = (Sample::take(&file, expected, repeated)?, Packing::of(&file)?);
+        let mut found = (Sample::take(&file, expected, repeated)?, Compression::of(&file)?);
         if let Some(konect) = found.0.konect.as_mut().filter(|_| parts.len() > 1) {
             // The size in one part's comments is not known to be that of the whole table.
             konect.size = None;
@@ -60,16 +64,16 @@ pub(super) fn headings(sample: &Sample) -> Vec<Heading> {
     (0..sample.width).map(heading).collect()
 }
 
-pub(super) fn scan<'a, R: Rows + 'a>(
+pub(super) fn scan<'a, R: RowParser + 'a>(
     file: &File,
     sample: &Sample,
     chosen: &[usize],
     rows: Arc<R>,
-    from: Place,
+    from: Position,
     io: IoContext<'a>,
-) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
+) -> Result<Box<dyn PartScan<R::Batch> + 'a>> {
     let (dialect, width) = (sample.dialect, sample.width);
-    let io = IoContext { memory: Packing::of(file)?.leaves(io.memory, file).map(Bytes)?, ..io };
+    let io = IoContext { memory: Compression::of(file)?.leaves(io.memory, file).map(Bytes)?, ..io };
     let mut text = Text::open_at(file, from, &[dialect.separator], io.progress)?;
     let skipped = Arc::new(Skipped::default());
     if from.at == 0 {
@@ -78,12 +82,18 @@ pub(super) fn scan<'a, R: Rows + 'a>(
     let listed = sample.konect.and_then(|konect| konect.size).filter(|_| from.at == 0);
     let listed = listed.map(|size| (size.edges, text.line() - 1));
     let (pattern, chosen) = (sample.pattern.clone(), chosen.into());
-    let fields = Fields { dialect, pattern, width, chosen, rows, skipped: skipped.clone() };
-    let parsing = Parsing::new(text, fields, io)?;
-    Ok(Box::new(Pass { parsing, file: file.clone(), progress: io.progress, skipped, listed }))
+    let fields = FieldSplitter { dialect, pattern, width, chosen, rows, skipped: skipped.clone() };
+    let parsing = ParallelParser::new(text, fields, io)?;
+    Ok(Box::new(TextPartScan {
+        parsing,
+        file: file.clone(),
+        progress: io.progress,
+        skipped,
+        listed,
+    }))
 }
 
-/// Passes the comments and the blank lines before the next line of the table, which stays unread.
+/// Skips the comments and the blank lines before the next line of the table, which stays unread.
 fn peek_table<'t>(
     text: &'t mut Text<'_>,
     sample: &Sample,
@@ -100,7 +110,7 @@ fn peek_table<'t>(
     })
 }
 
-/// A part may repeat the lines above the rows.
+/// Skips any titles and header that a part repeats from the sampled one.
 fn pass_preamble(text: &mut Text<'_>, sample: &Sample, skipped: &Skipped) -> Result<()> {
     let mut has_header = false;
     for line in &sample.preamble {
@@ -124,8 +134,8 @@ fn pass_preamble(text: &mut Text<'_>, sample: &Sample, skipped: &Skipped) -> Res
     Ok(())
 }
 
-/// Parts rows into fields, and shows the chosen ones as cells.
-struct Fields<R> {
+/// Splits rows into fields, and passes the chosen fields to the row parser as cells.
+struct FieldSplitter<R> {
     dialect: Dialect,
     pattern: RowPattern,
     width: usize,
@@ -134,11 +144,12 @@ struct Fields<R> {
     skipped: Arc<Skipped>,
 }
 
-impl<R: Rows> Parser for Fields<R> {
+impl<R: RowParser> TextParser for FieldSplitter<R> {
     type Batch = R::Batch;
 
-    fn parse(&self, text: &[u8], batch: &mut R::Batch) -> std::result::Result<u64, Fault> {
-        let (Dialect { separator, mark }, rows) = (self.dialect, &*self.rows);
+    fn parse(&self, text: &[u8], batch: &mut R::Batch) -> std::result::Result<u64, RowError> {
+        let Dialect { separator, mark } = self.dialect;
+        let rows = &*self.rows;
         let (mut fields, mut cells) = (Vec::new(), Vec::new());
         let quick = |text: &[u8], batch: &mut R::Batch| rows.quick(text, batch);
         each_row(text, &[separator], batch, quick, |row, batch| {
@@ -191,8 +202,8 @@ impl Skipped {
 }
 
 /// A pass over one part, which ends with notes on what it skipped or missed.
-struct Pass<'a, P: Parser> {
-    parsing: Parsing<'a, P>,
+struct TextPartScan<'a, P: TextParser> {
+    parsing: ParallelParser<'a, P>,
     file: File,
     progress: &'a dyn Progress,
     skipped: Arc<Skipped>,
@@ -200,10 +211,10 @@ struct Pass<'a, P: Parser> {
     listed: Option<(u64, u64)>,
 }
 
-impl<P: Parser> Pass<'_, P> {
+impl<P: TextParser> TextPartScan<'_, P> {
     fn miscount(&mut self) -> Option<String> {
         let (claimed, above) = self.listed.take()?;
-        let rows = self.parsing.place().lines - above - self.skipped.lines.load(Relaxed);
+        let rows = self.parsing.position().lines - above - self.skipped.lines.load(Relaxed);
         let cause = if rows < claimed { "cut off" } else { "edited" };
         (rows != claimed).then(|| {
             format!("its size line counts {claimed} edges, but it has {rows}; it may be {cause}")
@@ -211,7 +222,7 @@ impl<P: Parser> Pass<'_, P> {
     }
 }
 
-impl<P: Parser> Scan<P::Batch> for Pass<'_, P> {
+impl<P: TextParser> PartScan<P::Batch> for TextPartScan<'_, P> {
     fn advance(&mut self) -> Result<bool> {
         let has_more = self.parsing.advance()?;
         if !has_more {
@@ -226,7 +237,7 @@ impl<P: Parser> Scan<P::Batch> for Pass<'_, P> {
         self.parsing.batch()
     }
 
-    fn place(&self) -> Place {
-        self.parsing.place()
+    fn position(&self) -> Position {
+        self.parsing.position()
     }
 }

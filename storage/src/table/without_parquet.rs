@@ -1,14 +1,18 @@
-//! What a build without the `parquet` feature makes of such a table: an error.
+//! The stand-in for the Parquet reader in a build without the `parquet` feature. It refuses every
+//! file.
 
 use std::sync::Arc;
 
-use super::{Heading, Part, Rows, Scan};
-use crate::{File, IoContext, Result};
+use super::{Heading, PartScan, RowParser, TablePart};
+use crate::{
+    checkpoint::IoContext,
+    io::{File, Result},
+};
 
-pub(super) enum Extent {}
-pub(super) enum Footer {}
+pub(crate) enum ParquetSizes {}
+pub(crate) enum Footer {}
 
-pub(super) fn survey(parts: &[Part]) -> Result<(Extent, Vec<Heading>, u64)> {
+pub(super) fn survey(parts: &[TablePart]) -> Result<(ParquetSizes, Vec<Heading>, u64)> {
     Footer::read(parts[0].open()?).map(|footer| match footer {})
 }
 
@@ -24,8 +28,8 @@ pub(super) fn each_value(
     Footer::read(file).map(drop)
 }
 
-impl Extent {
-    pub fn appetite(&self, _: usize) -> u64 {
+impl ParquetSizes {
+    pub fn memory_needed(&self, _: usize) -> u64 {
         match *self {}
     }
 }
@@ -43,14 +47,14 @@ impl Footer {
         match *self {}
     }
 
-    pub fn scan<'a, R: Rows + 'a>(
+    pub fn scan<'a, R: RowParser + 'a>(
         &self,
         _: &[Heading],
         _: &[usize],
         _: Arc<R>,
         _: u64,
         _: IoContext<'a>,
-    ) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
+    ) -> Result<Box<dyn PartScan<R::Batch> + 'a>> {
         match *self {}
     }
 }

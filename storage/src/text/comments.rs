@@ -6,7 +6,7 @@
 
 use super::{
     dialect::{Separator, bare},
-    header::{Expected, is_number, numeric_columns},
+    header::{TableHints, is_number, numeric_columns},
 };
 
 /// Whether a line starts as a comment does.
@@ -58,10 +58,10 @@ impl RowPattern {
         separator: Separator,
         width: usize,
         rows: &[Vec<&[u8]>],
-        expected: &Expected<'_>,
+        expected: &TableHints<'_>,
     ) -> Self {
         let ids = match expected {
-            Expected { words: false, .. } => 0,
+            TableHints { words: false, .. } => 0,
             // Any comment of two words would pass for an edge between blanks.
             _ if expected.values || separator == Separator::Blanks => 1,
             _ => 2,

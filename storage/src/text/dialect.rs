@@ -1,4 +1,4 @@
-//! How a row parts into fields.
+//! Splits rows into fields.
 
 use std::borrow::Cow;
 
@@ -16,7 +16,8 @@ pub(crate) enum Separator {
 }
 
 impl Separator {
-    /// The usual ones. Where two explain a sample equally well, the earlier is meant.
+    /// The separators that are tried. Where two explain a sample equally well, the earlier one
+    /// wins.
     pub const ALL: [Self; 5] =
         [Self::Byte(b'\t'), Self::Byte(b';'), Self::Byte(b'|'), Self::Byte(b','), Self::Blanks];
 
@@ -28,10 +29,11 @@ impl Separator {
         }
     }
 
-    /// The fields of a line that may not be a row: bare, and less empty ones at the end.
+    /// Splits a line leniently, for sampling. The fields lose their quotes, and empty ones at the
+    /// end are dropped.
     pub fn fields(self, line: &[u8]) -> Vec<&[u8]> {
         let mut fields = Vec::new();
-        // Reading it as a row will say what is wrong with it.
+        // A malformed line is kept whole here, and is reported when it is read as a row.
         if self.split(line, &mut fields).is_err() && fields.len() < 2 {
             return vec![line];
         }
@@ -40,7 +42,7 @@ impl Separator {
         fields
     }
 
-    /// As [`split`](Self::split), less any empty fields past the table's `width`.
+    /// As [`split`](Self::split), but drops any empty fields past the table's `width`.
     pub fn split_to_width<'a>(
         self,
         line: &'a [u8],
@@ -52,7 +54,7 @@ impl Separator {
         Ok(())
     }
 
-    /// Replaces `fields` with those of `line`, less their padding. They keep their quotes.
+    /// Replaces `fields` with the fields of `line`, which lose their padding but keep their quotes.
     pub fn split<'a>(self, line: &'a [u8], fields: &mut Vec<&'a [u8]>) -> Result<(), String> {
         fields.clear();
         let mut rest = if self == Self::Blanks { trim(line) } else { line };
@@ -94,13 +96,13 @@ fn trim(field: &[u8]) -> &[u8] {
     str::from_utf8(field).map_or(field.trim_ascii(), |text| text.trim().as_bytes())
 }
 
-/// A field as a number or a name: without its quotes, or padding inside them.
+/// Strips a field's quotes and any padding inside them, to read it as a number or a name.
 #[inline]
 pub(crate) fn bare(field: &[u8]) -> &[u8] {
     if let [b'"', inner @ .., b'"'] = field { trim(inner) } else { field }
 }
 
-/// A field as text: just what its quotes hold.
+/// The text of a field, without its quotes and with doubled quotes undone.
 pub(crate) fn unquoted(field: &[u8]) -> Cow<'_, [u8]> {
     let [b'"', inner @ .., b'"'] = field else { return field.into() };
     if !inner.contains(&b'"') {
@@ -124,7 +126,7 @@ pub(crate) fn is_blank(line: &[u8]) -> bool {
     trim(line).iter().all(|byte| b" \t,;|\"".contains(byte))
 }
 
-/// How one table is written.
+/// The separator and the decimal mark of one table.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Dialect {
     pub separator: Separator,
@@ -140,7 +142,8 @@ impl Dialect {
         width: usize,
         fields: &mut Vec<&'a [u8]>,
     ) -> Result<bool, String> {
-        // That is how pandas writes a missing value in a table of one column.
+        // A lone `""` is how pandas writes a missing value in a table of one column, so it is a
+        // row.
         if is_blank(line) && (width, line) != (1, b"\"\"") {
             return Ok(false);
         }

@@ -1,11 +1,11 @@
 //! Formats that are not read, told by how they start, so that none is misread as a table.
 
 use super::{
-    header::Expected,
-    number::{Number, integer},
-    stream::Stream,
+    header::TableHints,
+    number::{ParsedNumber, integer},
+    stream::TextStream,
 };
-use crate::{File, NoProgress, Result, input::extension};
+use crate::io::{File, NoProgress, Result, extension};
 
 /// The bytes of a file that are looked at, once it is unpacked.
 const START: usize = 32 << 10;
@@ -20,11 +20,12 @@ const UNPACK: &str = "unpack it, and name the file inside";
 
 /// Fails if `file` is in a known format other than a table. A format whose lines are fields is
 /// let through where the user has said by position which fields to read.
-pub(super) fn refuse(file: &File, expected: &Expected<'_>) -> Result<()> {
+pub(super) fn refuse(file: &File, expected: &TableHints<'_>) -> Result<()> {
     let mut start = vec![0; START];
-    let len = Stream::open(file, 0, &NoProgress)?.fill(&mut start)?;
+    let len = TextStream::open(file, 0, &NoProgress)?.fill(&mut start)?;
     let text = String::from_utf8_lossy(&start[..len]);
-    let (complete, mut lines) = (len < START, text.lines().map(str::trim).collect::<Vec<_>>());
+    let complete = len < START;
+    let mut lines = text.lines().map(str::trim).collect::<Vec<_>>();
     if !complete && lines.len() > 1 {
         lines.pop();
     }
@@ -32,7 +33,7 @@ pub(super) fn refuse(file: &File, expected: &Expected<'_>) -> Result<()> {
         "gz" | "bz2" | "zst" => extension(&file.path().with_extension("")),
         other => other.into(),
     };
-    let start = Start { bytes: &start[..len], lines, complete, suffix };
+    let start = FileStart { bytes: &start[..len], lines, complete, suffix };
     let in_rows = || if expected.has_positions { None } else { start.in_rows(expected.words) };
     match start.binary().or_else(|| start.nested()).or_else(in_rows) {
         Some((name, advice)) => {
@@ -43,7 +44,7 @@ pub(super) fn refuse(file: &File, expected: &Expected<'_>) -> Result<()> {
 }
 
 /// The start of a file.
-struct Start<'a> {
+struct FileStart<'a> {
     bytes: &'a [u8],
     /// Its whole lines, trimmed, and whether the file has no others.
     lines: Vec<&'a str>,
@@ -52,7 +53,7 @@ struct Start<'a> {
     suffix: String,
 }
 
-impl Start<'_> {
+impl FileStart<'_> {
     fn binary(&self) -> Option<Foreign> {
         let starts = |magic: &[u8]| self.bytes.starts_with(magic);
         let has_nul = self.bytes.contains(&0);
@@ -201,7 +202,7 @@ fn is_harwell_boeing(rows: &[Vec<&str>]) -> bool {
 
 /// LIBSVM has a label and then `index:value` pairs. One pair in each row could be an id instead.
 fn is_libsvm(rows: &[&[&str]], may_hold_words: bool) -> bool {
-    let is_number = |word: &str| Number::parse(word.as_bytes()).is_some();
+    let is_number = |word: &str| ParsedNumber::parse(word.as_bytes()).is_some();
     let is_pair = |word: &&str| {
         let pair = word.split_once(':');
         pair.is_some_and(|(index, value)| (index == "qid" || is_integer(index)) && is_number(value))

@@ -5,17 +5,17 @@
 
 use super::{
     dialect::Separator,
-    number::{Number, integer, truth},
+    number::{ParsedNumber, integer, truth},
     sample::Line,
 };
 
 /// Says whether the fields of a line are the names of a header.
 type HeaderTest = fn(&[&[u8]]) -> bool;
 
-/// What is known of a table before it is looked at.
+/// Hints about a table, which help to find its separator and its header.
 #[derive(Default)]
-pub(crate) struct Expected<'a> {
-    /// Names that the user gave, and names that headers often have.
+pub(crate) struct TableHints<'a> {
+    /// The names of columns that the user gave. `usual` has names that headers often contain.
     pub asked: Vec<&'a str>,
     pub usual: &'a [&'a str],
     /// Whether the user gave some column by its position.
@@ -24,11 +24,11 @@ pub(crate) struct Expected<'a> {
     pub is_edge_header: Option<HeaderTest>,
     /// Whether some columns hold words, such as ids.
     pub words: bool,
-    /// Whether it holds values, of which one column is enough, and not edges.
+    /// Whether the table holds values, for which one column is enough, as opposed to edges.
     pub values: bool,
 }
 
-impl Expected<'_> {
+impl TableHints<'_> {
     /// How many of `fields` are names that a header would have.
     pub(super) fn known(&self, fields: &[&[u8]]) -> usize {
         let names = || self.asked.iter().chain(self.usual);
@@ -49,9 +49,12 @@ fn is(field: &[u8], name: &str) -> bool {
     field.eq_ignore_ascii_case(name.as_bytes())
 }
 
-/// What spreadsheets and R leave in place of a number counts as one: it stands in a row.
+/// Whether a field is a number, a boolean, or what spreadsheets and R write for a missing number.
+/// Any of these suggests a row of data.
 pub(super) fn is_number(field: &[u8]) -> bool {
-    Number::parse(field).is_some() || truth(field).is_some() || matches!(field, b"NA" | b"#N/A")
+    ParsedNumber::parse(field).is_some()
+        || truth(field).is_some()
+        || matches!(field, b"NA" | b"#N/A")
 }
 
 pub(super) fn numbers(fields: &[&[u8]]) -> usize {
@@ -62,27 +65,28 @@ fn starts_with_number(row: &[&[u8]]) -> bool {
     row.iter().find(|field| !field.is_empty()).is_some_and(|field| is_number(field))
 }
 
-/// The sample's lines as fields. None is empty.
+/// The fields of each line of the sample. No line is empty.
 type Cells<'a> = [Vec<&'a [u8]>];
 
-/// A header's line, and its names.
-pub(super) type Header = (u64, Vec<Vec<u8>>);
+/// The number of a header's line, and its names.
+pub(super) type HeaderLine = (u64, Vec<Vec<u8>>);
 
-/// The header, if there is one, and the first line that must be read as a row.
+/// Returns the header, if there is one, and the index of the first line that must be read as a row.
 pub(super) fn find(
     cells: &Cells<'_>,
     lines: &[Line],
     separator: Separator,
-    expected: &Expected<'_>,
+    expected: &TableHints<'_>,
     repeats: bool,
-) -> (Option<Header>, usize) {
+) -> (Option<HeaderLine>, usize) {
     let mut first = match expected.words || expected.values {
         true => first_mixed_row(cells, separator),
         false => first_numeric_row(cells),
     };
     first += usize::from(is_numbered_header(&cells[first..], expected));
 
-    // Among words, only its names tell a header from a row. Between blanks, titles look like both.
+    // In a table of words, only known names tell a header from a row. With blanks as separators a
+    // title can look like either, so the search goes further.
     let reach = first + if separator == Separator::Blanks { 3 } else { 1 };
     let certain = (0..reach.min(cells.len())).find(|&at| {
         let usual = expected.known(&cells[at]) > 1 && expected.asked.is_empty();
@@ -116,7 +120,8 @@ pub(super) fn find(
         |at: usize| numbers(&cells[at]) == 0 || is_numbered_header(&cells[at..], expected);
     let header = named.or((0..first).rfind(|&at| width.is_some() && fits(at) && is_words(at)));
 
-    // Only known names prove that a line as wide as the rows is a title, and not a row of names.
+    // A line as wide as the rows may itself be a row. It counts as a title only above a header of
+    // known names.
     let may_be_row = |&at: &usize| match header {
         Some(header) if at >= header => at > header,
         _ => named.is_none() && width.is_none_or(|width| cells[at].len() == width),
@@ -139,7 +144,8 @@ fn first_numeric_row(cells: &Cells<'_>) -> usize {
     first.unwrap_or(cells.len())
 }
 
-/// The first line with numbers where the later half has them or, if it has none, of full width.
+/// The first line with numbers in the columns where the sample's later half has them. If there are
+/// no such columns, it is the first line of full width.
 fn first_mixed_row(cells: &Cells<'_>, separator: Separator) -> usize {
     let Some(width) = cells.last().map(Vec::len) else { return 0 };
     let numeric = numeric_columns(&cells[cells.len() / 2..], width);
@@ -171,7 +177,7 @@ pub(super) fn numeric_columns(rows: &Cells<'_>, width: usize) -> Vec<usize> {
 
 /// Whether the first line names the ends of edges. Names such as `node1` and `u` may be ids too,
 /// and are taken for ids if the rows below have more of their kind.
-fn is_edge_header(cells: &Cells<'_>, expected: &Expected<'_>) -> bool {
+fn is_edge_header(cells: &Cells<'_>, expected: &TableHints<'_>) -> bool {
     fn stem(field: &[u8]) -> &[u8] {
         &field[..field.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)]
     }
@@ -183,7 +189,7 @@ fn is_edge_header(cells: &Cells<'_>, expected: &Expected<'_>) -> bool {
 
 /// pandas numbers the columns that have no names. Either it leaves the name of its index empty, or
 /// the table holds values, and some column has no other integer.
-fn is_numbered_header(cells: &Cells<'_>, expected: &Expected<'_>) -> bool {
+fn is_numbered_header(cells: &Cells<'_>, expected: &TableHints<'_>) -> bool {
     let [top, rows @ ..] = cells else { return false };
     match &top[..] {
         [[], names @ ..] => {
@@ -196,7 +202,7 @@ fn is_numbered_header(cells: &Cells<'_>, expected: &Expected<'_>) -> bool {
 
 /// Whether a first row of 0, 1, 2 could be such a header. Most lists of edges start with `0 1`, so
 /// there it must stand out from the other rows.
-pub(super) fn may_be_numbered(cells: &Cells<'_>, expected: &Expected<'_>) -> bool {
+pub(super) fn may_be_numbered(cells: &Cells<'_>, expected: &TableHints<'_>) -> bool {
     let [top, rows @ ..] = cells else { return false };
     let counts = top.len() > 1 && !rows.is_empty() && counts_from(0, top.iter().copied());
     counts && (expected.values || stands_out(top, rows))
@@ -211,8 +217,9 @@ fn stands_out(top: &[&[u8]], rows: &Cells<'_>) -> bool {
     (0..top.len()).any(lacks_integers)
 }
 
-/// R writes no name above its row names, which alone are quoted, or which count from 1. Above a
-/// single column, only quotes tell its name from a title.
+/// Whether the rows start with R's row names, which have no name in the header. They are the only
+/// quoted fields, or they count from 1. Above a single column, only quotes tell its name from a
+/// title.
 fn has_row_names(rows: &Cells<'_>, first: &Line, header: &Line) -> bool {
     let counted = rows.len() > 1 && counts_from(1, rows.iter().map(|row| row[0]));
     let quoted = first.text.starts_with(b"\"") && !first.text.ends_with(b"\"");

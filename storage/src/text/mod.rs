@@ -1,7 +1,7 @@
 //! Text as programs and spreadsheets save it: compression, rows, fields and numbers.
 //!
-//! A row is a line, unless a quoted field holds line breaks. Text is cut between rows, which lets
-//! threads parse any two parts of a file apart from each other.
+//! A row is a line, unless a quoted field holds line breaks. Text is cut between rows, so that
+//! threads can parse the pieces independently.
 
 mod comments;
 mod dialect;
@@ -17,16 +17,16 @@ mod stream;
 pub(crate) use self::{
     comments::{Marked, RowPattern, is_marked},
     dialect::{Dialect, Separator, bare, is_blank, is_void, unquoted},
-    header::Expected,
+    header::TableHints,
     konect::{Konect, Structure},
-    number::{Number, integer, leading_digits, truth},
-    parsing::{Batch, Fault, Parser, Parsing, each_row},
+    number::{ParsedNumber, integer, leading_digits, truth},
+    parsing::{Batch, ParallelParser, RowError, TextParser, each_row},
     rows::Text,
     sample::Sample,
-    stream::Packing,
+    stream::Compression,
 };
 
-/// Some bytes of a file, made safe and short for a message.
+/// Quotes bytes from a file for a message, shortened and without control characters.
 pub(crate) fn quote(bytes: &[u8]) -> String {
     const SHOWN: usize = 60;
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN)]);

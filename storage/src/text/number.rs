@@ -5,7 +5,8 @@ use super::quote;
 /// The value and the length of the digits that `text` starts with, if there are 1 to 10.
 #[inline(always)]
 pub(crate) fn leading_digits(text: &[u8]) -> Option<(u64, usize)> {
-    // Eight at a time: a loop over bytes would mispredict the end of every number.
+    // Eight bytes are parsed at once, because a loop over bytes would mispredict the end of every
+    // number.
     const ONES: u64 = u64::MAX / 255;
     let word = u64::from_le_bytes(*text.first_chunk()?) ^ (ONES * u64::from(b'0'));
     let others = (word | word.wrapping_add(ONES * 6)) & (ONES * 0xf0);
@@ -25,7 +26,7 @@ pub(crate) fn leading_digits(text: &[u8]) -> Option<(u64, usize)> {
     Some((value, len))
 }
 
-/// The exact value of a whole number of up to 64 bits that is written as one.
+/// Parses an optional sign and digits, if their magnitude fits 64 bits.
 #[inline]
 pub(crate) fn integer(field: &[u8]) -> Option<i128> {
     let (sign, digits) = match field {
@@ -38,26 +39,26 @@ pub(crate) fn integer(field: &[u8]) -> Option<i128> {
     size.filter(|_| !digits.is_empty()).map(|size| sign * i128::from(size))
 }
 
-/// `true` or `false`, in any case.
+/// Parses `true` or `false`, in any case.
 pub(crate) fn truth(field: &[u8]) -> Option<bool> {
     let is = |word: &[u8]| field.eq_ignore_ascii_case(word);
     (is(b"true") || is(b"false")).then(|| is(b"true"))
 }
 
-/// A number as it is written.
+/// A parsed number, with the way in which it was written.
 #[derive(Clone, Copy)]
-pub(crate) struct Number {
-    /// Its value if the mark is a decimal one.
+pub(crate) struct ParsedNumber {
+    /// The value, if the mark is a decimal mark.
     pub value: f64,
-    /// The point or comma in it.
+    /// The point or comma in the number.
     pub mark: Option<u8>,
-    /// Whether the mark could as well part thousands, as in `1,234` or `12.000`.
+    /// Whether the mark could also be a thousands separator, as in `1,234` or `12.000`.
     pub groups: bool,
 }
 
-impl Number {
-    /// The value of a field, if it is a number, in a file whose decimal mark is `mark`, or why that
-    /// is in doubt.
+impl ParsedNumber {
+    /// Parses a field of a file whose decimal mark is `mark`. Returns `None` if it is not a number,
+    /// and an error if it is ambiguous.
     pub fn read(field: &[u8], mark: u8) -> Result<Option<f64>, String> {
         match Self::parse(field) {
             Some(number) if number.groups && number.mark != Some(mark) => Err(format!(
@@ -78,7 +79,9 @@ impl Number {
                 groups: false,
             });
         };
-        let (whole, mark, fraction) = (&field[..at], field[at], &field[at + 1..]);
+        let whole = &field[..at];
+        let mark = field[at];
+        let fraction = &field[at + 1..];
         let value = if mark == b'.' {
             fast_float2::parse(field)
         } else {

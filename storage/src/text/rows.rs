@@ -7,8 +7,11 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr3, memrchr2};
 
-use super::{comments::is_marked, dialect::Separator, stream::Stream};
-use crate::{Error, File, Progress, Result, entries::Place};
+use super::{comments::is_marked, dialect::Separator, stream::TextStream};
+use crate::{
+    entries::Position,
+    io::{Error, File, Progress, Result},
+};
 
 /// The longest row, in bytes of UTF-8.
 const MAX_ROW: usize = 4 << 20;
@@ -16,50 +19,51 @@ const MAX_ROW: usize = 4 << 20;
 /// The smallest block.
 const LEAST_BLOCK: usize = 64 << 10;
 
-/// Whole rows. A block grows to hold a row that is longer than it.
+/// A buffer of whole rows. It grows to hold a row that is longer than it.
 #[derive(Default)]
-pub(super) struct Block {
+pub(super) struct TextBlock {
     bytes: Vec<u8>,
     unread: Range<usize>,
 }
 
-impl Block {
+impl TextBlock {
     pub fn rows(&self) -> &[u8] {
         &self.bytes[self.unread.clone()]
     }
 }
 
-/// One pass over a file: its first rows one by one, and then the rest in blocks.
+/// One pass over a text file. It reads the first rows one by one, and then the rest in blocks.
 pub(crate) struct Text<'a> {
-    stream: Stream<'a>,
+    stream: TextStream<'a>,
     pub(super) separators: Vec<Separator>,
-    pub(super) block: Block,
-    /// The start of a row that the last block could not finish.
+    pub(super) block: TextBlock,
+    /// The start of a row that did not fit the last block.
     rest: Vec<u8>,
-    /// The lines before the first unread row.
+    /// The number of lines before the first unread row.
     pub(super) lines: u64,
 }
 
 impl<'a> Text<'a> {
     pub fn open(file: &File, separators: &[Separator], progress: &'a dyn Progress) -> Result<Self> {
-        Self::open_at(file, Place::default(), separators, progress)
+        Self::open_at(file, Position::default(), separators, progress)
     }
 
     /// Starts at a row that an earlier pass had reached.
     pub fn open_at(
         file: &File,
-        Place { at, lines, .. }: Place,
+        Position { at, lines, .. }: Position,
         separators: &[Separator],
         progress: &'a dyn Progress,
     ) -> Result<Self> {
-        let (stream, separators) = (Stream::open(file, at, progress)?, separators.into());
-        Ok(Self { stream, separators, block: Block::default(), rest: Vec::new(), lines })
+        let stream = TextStream::open(file, at, progress)?;
+        let separators = separators.into();
+        Ok(Self { stream, separators, block: TextBlock::default(), rest: Vec::new(), lines })
     }
 
-    /// That of the first unread row.
-    pub(super) fn place(&self) -> Place {
+    /// The position of the first unread row.
+    pub(super) fn position(&self) -> Position {
         let at = self.stream.done - (self.rest.len() + self.block.unread.len()) as u64;
-        Place { lines: self.lines, ..Place::at(at) }
+        Position { lines: self.lines, ..Position::at(at) }
     }
 
     /// The number of the line on which the next row starts.
@@ -67,12 +71,12 @@ impl<'a> Text<'a> {
         self.lines + 1
     }
 
-    /// An error on the line that is `ahead` lines after that.
+    /// An error about the line that is `ahead` lines after the start of the next row.
     pub fn invalid(&self, ahead: u64, problem: &str) -> Error {
         self.stream.file().invalid(format!("line {}: {problem}", self.line() + ahead))
     }
 
-    /// The next row, which stays unread.
+    /// Returns the next row without consuming it.
     pub fn peek(&mut self) -> Result<Option<&[u8]>> {
         if self.block.unread.is_empty() {
             let block = std::mem::take(&mut self.block);
@@ -83,14 +87,14 @@ impl<'a> Text<'a> {
         Ok(row.transpose().map_err(|problem| self.invalid(0, &problem))?.map(|(row, _)| row))
     }
 
-    /// Passes the row that was peeked at.
+    /// Consumes the row that was peeked at.
     pub fn skip(&mut self) {
         let mut rows = self.block.rows();
         self.lines += split_row(&mut rows, &self.separators).expect("it was peeked at").1;
         self.block.unread.start = self.block.unread.end - rows.len();
     }
 
-    /// The next row that is not `void`, which stays unread.
+    /// Skips the rows for which `void` is true, and peeks at the next.
     pub fn peek_past(&mut self, void: impl Fn(&[u8]) -> bool) -> Result<Option<&[u8]>> {
         while self.peek()?.is_some_and(&void) {
             self.skip();
@@ -100,7 +104,11 @@ impl<'a> Text<'a> {
 
     /// Fills `block` with about `size` bytes of rows, or with none at the end. A row past the limit
     /// comes in pieces, the first of which [`split_row`] refuses.
-    pub(super) fn read(&mut self, Block { mut bytes, .. }: Block, size: usize) -> Result<Block> {
+    pub(super) fn read(
+        &mut self,
+        TextBlock { mut bytes, .. }: TextBlock,
+        size: usize,
+    ) -> Result<TextBlock> {
         let size = size.max(LEAST_BLOCK).max(2 * self.rest.len());
         if bytes.len() < size {
             bytes = vec![0; size];
@@ -119,11 +127,11 @@ impl<'a> Text<'a> {
             }
         };
         bytes[end..len].clone_into(&mut self.rest);
-        Ok(Block { bytes, unread: 0..end })
+        Ok(TextBlock { bytes, unread: 0..end })
     }
 }
 
-/// The end of the last row that ends in the first `len` bytes. It never parts a CRLF.
+/// The end of the last row that ends in the first `len` bytes. It never falls inside a CRLF.
 pub(super) fn cut(text: &[u8], len: usize, separators: &[Separator]) -> Option<usize> {
     let (mut at, mut end) = (0, None);
     loop {
@@ -151,8 +159,9 @@ pub(super) fn split_row<'a>(
         if text.get(end) != Some(&b'"') {
             break;
         }
-        // A quote that is never closed is left for the fields to report.
-        (end, quoted) = (past_quote(text, end, separators).unwrap_or(end + 1), true);
+        // A quote that is never closed is reported later, when the row is split into fields.
+        end = past_quote(text, end, separators).unwrap_or(end + 1);
+        quoted = true;
     }
     let (row, rest) = text.split_at(end);
     *text = &rest[ending(rest).min(rest.len())..];
@@ -179,7 +188,8 @@ fn ending(text: &[u8]) -> usize {
     if text.starts_with(b"\r\n") { 2 } else { 1 }
 }
 
-/// Where a row goes on after the quote at `at`: past the one that closes it, if it opens a field.
+/// The offset at which scanning continues after the quote at `at`. If the quote opens a field, that
+/// is past the closing quote, or `None` if there is none.
 fn past_quote(row: &[u8], at: usize, separators: &[Separator]) -> Option<usize> {
     let follows = |separator: &Separator| {
         let mut before = row[..at].iter().rev();

@@ -1,17 +1,18 @@
-//! What the first lines of a table tell: its dialect, its header, and where its rows begin.
+//! Infers a table's dialect, its header and its first row from its first lines.
 
 use super::{
     comments::{Marked, RowPattern, is_marked, is_spaced, unmarked},
     dialect::{Dialect, Separator, is_blank},
     foreign,
-    header::{self, Expected, Header, numbers},
+    header::{self, HeaderLine, TableHints, numbers},
     konect::Konect,
-    number::Number,
+    number::ParsedNumber,
     rows::Text,
 };
-use crate::{File, NoProgress, Result};
+use crate::io::{File, NoProgress, Result};
 
-/// The sample ends at this many lines or bytes, comments apart, but has a few of the longest.
+/// The sample ends at `SAMPLE_LINES` lines or `SAMPLE_BYTES` bytes, without comments, but has at
+/// least `LEAST_LINES` lines.
 const SAMPLE_LINES: usize = 500;
 const SAMPLE_BYTES: usize = 32 << 10;
 const LEAST_LINES: usize = 4;
@@ -22,7 +23,7 @@ const MOST_MARKED: usize = 50_000;
 /// A line of the sample.
 #[derive(Clone)]
 pub(crate) struct Line {
-    /// Counted from 1.
+    /// The line's number, counted from 1.
     pub number: u64,
     pub text: Vec<u8>,
 }
@@ -30,36 +31,37 @@ pub(crate) struct Line {
 /// The start of a table.
 pub(crate) struct Sample {
     pub dialect: Dialect,
-    /// What tells its rows from its comments.
+    /// The pattern that tells the table's rows from its comments.
     pub pattern: RowPattern,
     /// The comments above the header or the first row, as many as a sample holds.
     pub comments: Vec<(Line, Marked)>,
-    /// What the first of them say, if the file is KONECT's.
+    /// What the first comments say, if the file is KONECT's.
     pub konect: Option<Konect>,
     /// The lines above the first row: titles, and the header.
     pub preamble: Vec<Line>,
-    /// The header's line, and a name for each column. An index's is empty.
-    pub header: Option<Header>,
-    /// The first rows, and whether they are surely all that there are.
+    /// The number of the header's line, and a name for each column. An index column's name is
+    /// empty.
+    pub header: Option<HeaderLine>,
+    /// The first rows. If `complete` is true, the file has no others.
     pub rows: Vec<Line>,
     pub complete: bool,
-    /// Columns, less empty ones at the end.
+    /// The number of columns, without empty ones at the end.
     pub width: usize,
-    /// What the user should know of how it was understood.
+    /// Notes for the user on how the table was understood.
     pub notes: Vec<String>,
 }
 
 impl Sample {
     /// Samples `file`. A first line that is `repeated` in another part of the table is a header.
-    pub fn take(file: &File, expected: &Expected<'_>, repeated: Option<&[u8]>) -> Result<Self> {
+    pub fn take(file: &File, expected: &TableHints<'_>, repeated: Option<&[u8]>) -> Result<Self> {
         foreign::refuse(file, expected)?;
-        let mut start = Start::read(file, &Separator::ALL, expected)?;
+        let mut start = FirstLines::read(file, &Separator::ALL, expected)?;
         let separator = separator(start.likely_rows(), expected);
         // A quote opens a field only after the separator, so the rows may now end elsewhere.
         if start.unmarked.iter().any(|line| line.text.contains(&b'"')) {
-            start = Start::read(file, &[separator], expected)?;
+            start = FirstLines::read(file, &[separator], expected)?;
         }
-        let reader = Reader { separator, expected, repeated };
+        let reader = Sampler { separator, expected, repeated };
         let (pattern, comments, mut lines) = reader.sort_out(&start);
         let (cells, header, first) = reader.lay_out(&lines);
         let width = width(&cells[first..], header.as_ref());
@@ -73,7 +75,7 @@ impl Sample {
             )
         });
 
-        let shown = cells[first..].iter().flatten().filter_map(|field| Number::parse(field));
+        let shown = cells[first..].iter().flatten().filter_map(|field| ParsedNumber::parse(field));
         let shown = shown.filter(|number| !number.groups).find_map(|number| number.mark);
         let mark = shown.unwrap_or(if separator == Separator::Byte(b';') { b',' } else { b'.' });
 
@@ -101,7 +103,7 @@ impl Sample {
         })
     }
 
-    /// The fields of one of its lines, bare, and less empty ones at the end.
+    /// The fields of one of the sample's lines, without quotes and without empty fields at the end.
     pub fn fields<'a>(&self, line: &'a Line) -> Vec<&'a [u8]> {
         self.dialect.separator.fields(&line.text)
     }
@@ -122,21 +124,23 @@ impl Sample {
 
 /// The first lines of a file that are not blank, by whether they start as comments do.
 #[derive(Default)]
-struct Start {
+struct FirstLines {
     unmarked: Vec<Line>,
     marked: Vec<Line>,
     /// Whether no row is left out.
     complete: bool,
 }
 
-impl Start {
-    fn read(file: &File, separators: &[Separator], expected: &Expected<'_>) -> Result<Self> {
+impl FirstLines {
+    fn read(file: &File, separators: &[Separator], expected: &TableHints<'_>) -> Result<Self> {
         let has_room = |lines: &[Line], bytes: usize| {
             lines.len() < LEAST_LINES || lines.len() < SAMPLE_LINES && bytes <= SAMPLE_BYTES
         };
         let mut text = Text::open(file, separators, &NoProgress)?;
         let mut start = Self { complete: true, ..Self::default() };
-        let (mut unmarked_bytes, mut marked_bytes, mut possible_rows) = (0, 0, 0);
+        let mut unmarked_bytes = 0;
+        let mut marked_bytes = 0;
+        let mut possible_rows = 0;
         while let (number, Some(row)) = (text.line(), text.peek()?) {
             if is_marked(row) {
                 possible_rows += usize::from(expected.words && !is_spaced(row));
@@ -155,7 +159,7 @@ impl Start {
                 unmarked_bytes += row.len();
                 start.unmarked.push(Line { number, text: row.into() });
             }
-            // It is blank, and yet a row if the table turns out to have one column.
+            // A lone `""` is blank here, but it is a row if the table turns out to have one column.
             start.complete &= row != b"\"\"";
             text.skip();
         }
@@ -172,15 +176,15 @@ impl Start {
 }
 
 /// Makes sense of a table's first lines, once its separator is known.
-struct Reader<'a> {
+struct Sampler<'a> {
     separator: Separator,
-    expected: &'a Expected<'a>,
+    expected: &'a TableHints<'a>,
     repeated: Option<&'a [u8]>,
 }
 
-impl Reader<'_> {
+impl Sampler<'_> {
     /// The fields of `lines`, any header among them, and the position of the first row.
-    fn lay_out<'l>(&self, lines: &'l [Line]) -> (Vec<Vec<&'l [u8]>>, Option<Header>, usize) {
+    fn lay_out<'l>(&self, lines: &'l [Line]) -> (Vec<Vec<&'l [u8]>>, Option<HeaderLine>, usize) {
         let cells: Vec<_> = lines.iter().map(|line| self.separator.fields(&line.text)).collect();
         let repeats = lines.first().is_some_and(|line| Some(&line.text[..]) == self.repeated);
         let (header, first) = header::find(&cells, lines, self.separator, self.expected, repeats);
@@ -189,7 +193,7 @@ impl Reader<'_> {
 
     /// Decides which marked lines belong to the table. Returns the pattern that decides it for the
     /// rest of the file, the comments above the table, and the table's lines.
-    fn sort_out(&self, start: &Start) -> (RowPattern, Vec<Line>, Vec<Line>) {
+    fn sort_out(&self, start: &FirstLines) -> (RowPattern, Vec<Line>, Vec<Line>) {
         let (cells, header, first) = self.lay_out(&start.unmarked);
         let rows = &cells[first..];
         let width = match width(rows, header.as_ref()) {
@@ -266,7 +270,7 @@ impl Reader<'_> {
     }
 
     /// NumPy and SNAP write their headers as comments. One is used if the user asks for its names.
-    fn commented_header(&self, comment: &Line, width: usize) -> Option<Header> {
+    fn commented_header(&self, comment: &Line, width: usize) -> Option<HeaderLine> {
         let spellings = [unmarked(&comment.text).trim_ascii_start(), &comment.text];
         let mut spellings = spellings.into_iter().map(|text| self.separator.fields(text));
         let names =
@@ -276,13 +280,14 @@ impl Reader<'_> {
 }
 
 /// The number of columns, which is 0 if there is neither a header nor a row.
-fn width(rows: &[Vec<&[u8]>], header: Option<&Header>) -> usize {
+fn width(rows: &[Vec<&[u8]>], header: Option<&HeaderLine>) -> usize {
     header.map_or(rows.first().map_or(0, Vec::len), |(_, names)| names.len())
 }
 
-/// The separator that finds the names that were asked for. Of those, it is the one under which most
-/// lines hold two numbers or else two fields or, where ids are words, are equally wide.
-fn separator(lines: Vec<&Line>, expected: &Expected<'_>) -> Separator {
+/// Chooses the separator. One that finds the names that the user asked for wins. Among equals, the
+/// best gives the most lines with two numbers, or else with two fields. Where ids are words, the
+/// best gives the most lines of equal width.
+fn separator(lines: Vec<&Line>, expected: &TableHints<'_>) -> Separator {
     let rank = |&separator: &Separator| {
         let rows: Vec<_> = lines.iter().map(|line| separator.fields(&line.text)).collect();
         let count = |test: &dyn Fn(&[&[u8]]) -> bool| rows.iter().filter(|row| test(row)).count();

@@ -1,4 +1,4 @@
-//! A file's bytes as UTF-8, whatever they are compressed with.
+//! Decompresses a file and decodes it to UTF-8.
 
 use std::io::{self, BufReader, Read};
 
@@ -7,24 +7,25 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use spmill_matrix::Bytes;
 
-use crate::{Cursor, Error, File, Progress, Result, input::extension};
+use crate::io::{Cursor, Error, File, Progress, Result, extension};
 
-/// Compressed bytes that are read at once.
+/// The number of compressed bytes that are read at once.
 const BUFFER: usize = 64 << 10;
 
 /// The window of zstd's strongest ordinary level.
 const USUAL_WINDOW: u64 = 8 << 20;
 
-/// How a file is compressed. Its first bytes tell: browsers unpack downloads and keep their names.
+/// How a file is compressed. Its first bytes decide, because browsers decompress downloads and keep
+/// their names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Packing {
+pub(crate) enum Compression {
     Plain,
     Gzip,
     Bzip2,
     Zstd { window: u64 },
 }
 
-impl Packing {
+impl Compression {
     pub fn of(file: &File) -> Result<Self> {
         let mut start = vec![0; file.size().min(18) as usize];
         file.read_at(0, &mut start)?;
@@ -39,7 +40,7 @@ impl Packing {
             [0x28, 0xb5, 0x2f, 0xfd, flags, window, ..] if flags & 0x20 == 0 => {
                 Self::Zstd { window: (8 + u64::from(window & 7)) << (7 + (window >> 3)) }
             }
-            // A frame in one segment has its size for a window.
+            // In a single-segment frame, the window is the size of the content.
             [0x28, 0xb5, 0x2f, 0xfd, ..] => {
                 let size = zstd::zstd_safe::get_frame_content_size(&start);
                 Self::Zstd { window: size.ok().flatten().unwrap_or(0) }
@@ -58,7 +59,7 @@ impl Packing {
         })
     }
 
-    /// What its decoder keeps resident.
+    /// The bytes that the decoder keeps resident.
     pub fn footprint(self) -> u64 {
         match self {
             Self::Plain => 0,
@@ -68,7 +69,8 @@ impl Packing {
         }
     }
 
-    /// What is left of `memory` beside the decoder of `file`. Ordinary levels are never refused.
+    /// The part of `memory` that the decoder of `file` leaves free. Fails if the decoder does not
+    /// fit, but never for an ordinary compression level.
     pub fn leaves(self, memory: Bytes, file: &File) -> Result<u64> {
         match self.footprint() {
             needed if needed <= memory.0.max(4 << 20) => Ok(memory.0.saturating_sub(needed)),
@@ -80,23 +82,23 @@ impl Packing {
         }
     }
 
-    /// About how much text `size` bytes hold.
+    /// Estimates the size of the text in a file of `size` bytes.
     pub fn unpacked(self, size: u64) -> u64 {
         size.saturating_mul(if self == Self::Plain { 1 } else { 4 })
     }
 }
 
 /// One pass over a file's text. The file's bytes count as progress.
-pub(super) struct Stream<'a> {
+pub(super) struct TextStream<'a> {
     file: File,
     text: Box<dyn Read + 'a>,
-    /// The bytes of text that are read.
+    /// The number of bytes of text that have been read.
     pub done: u64,
 }
 
-struct Watched<'a>(Cursor, &'a dyn Progress);
+struct ProgressReader<'a>(Cursor, &'a dyn Progress);
 
-impl Read for Watched<'_> {
+impl Read for ProgressReader<'_> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let len = self.0.read(into)?;
         self.1.advance(len as u64).map_err(io::Error::other)?;
@@ -104,33 +106,33 @@ impl Read for Watched<'_> {
     }
 }
 
-/// Where the text starts, if the rest of the file is that text, byte for byte.
+/// The offset of the text in the file, if it needs neither decompression nor decoding.
 fn plain_start(file: &File) -> Result<Option<u64>> {
     Ok(match *file.window(0..file.size().min(3))? {
-        _ if Packing::of(file)? != Packing::Plain => None,
+        _ if Compression::of(file)? != Compression::Plain => None,
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => None,
         [0xef, 0xbb, 0xbf] => Some(3),
         _ => Some(0),
     })
 }
 
-impl<'a> Stream<'a> {
+impl<'a> TextStream<'a> {
     /// Starts after `done` bytes of text. If it is compressed or UTF-16, those are decoded again.
     pub fn open(file: &File, done: u64, progress: &'a dyn Progress) -> Result<Self> {
         if done > 0
             && let Some(start) = plain_start(file)?
         {
             progress.advance(start + done)?;
-            let text = Box::new(Watched(file.reader(start + done), progress));
+            let text = Box::new(ProgressReader(file.reader(start + done), progress));
             return Ok(Self { file: file.clone(), text, done });
         }
-        let source = Watched(file.reader(0), progress);
+        let source = ProgressReader(file.reader(0), progress);
         let buffered = |source| BufReader::with_capacity(BUFFER, source);
-        let bytes: Box<dyn Read> = match Packing::of(file)? {
-            Packing::Plain => Box::new(source),
-            Packing::Gzip => Box::new(MultiGzDecoder::new(buffered(source))),
-            Packing::Bzip2 => Box::new(MultiBzDecoder::new(buffered(source))),
-            Packing::Zstd { window } => {
+        let bytes: Box<dyn Read> = match Compression::of(file)? {
+            Compression::Plain => Box::new(source),
+            Compression::Gzip => Box::new(MultiGzDecoder::new(buffered(source))),
+            Compression::Bzip2 => Box::new(MultiBzDecoder::new(buffered(source))),
+            Compression::Zstd { window } => {
                 let most = (window.clamp(USUAL_WINDOW, 1 << 31) - 1).ilog2() + 1;
                 let decoder = zstd::Decoder::with_buffer(buffered(source))
                     .and_then(|mut decoder| decoder.window_log_max(most).map(|()| decoder));
@@ -161,7 +163,7 @@ impl<'a> Stream<'a> {
         Ok(len)
     }
 
-    /// Any error but our own is the decoder's.
+    /// Unwraps one of our own errors, and reports any other as damage to the compressed data.
     fn broken(&self, error: io::Error) -> Error {
         error.downcast().unwrap_or_else(|error: io::Error| {
             let problem = match error.kind() {

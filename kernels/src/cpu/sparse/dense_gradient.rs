@@ -1,6 +1,7 @@
-//! The gradients of Y = A X that are not themselves such a product.
+//! The gradients of Y = A X that are not themselves an SpMM.
 //!
-//! Each call has a block of the rows of X, and does the part of the work that falls in it.
+//! Each call is given one block of the rows of X, and does the part of the work that involves those
+//! rows.
 
 use std::array;
 
@@ -13,33 +14,34 @@ use crate::cpu::{
     vector::{Cache, prefetch},
 };
 
-/// How many entries ahead their rows of X are asked for.
+/// The prefetch distance for rows of X, in entries.
 const AHEAD: usize = 24;
 
-/// Some rows of A, and those rows of the gradient of Y.
+/// Some rows of A, with the same rows of the gradient of Y.
 #[derive(Clone, Copy, Debug)]
 pub struct Upstream<'a, T> {
     /// The instruction set.
     pub isa: Isa,
     /// The rows of A.
     pub a: Slab<'a, T>,
-    /// Their gradients, as `T`.
+    /// The same rows of the gradient of Y, as `T`.
     pub gradients: Block<&'a [u8]>,
-    /// The first of the rows of X that are at hand.
+    /// The index of the first row in the given block of X.
     pub first: u64,
 }
 
 /// An arg that is not the position of an entry of its row.
 #[derive(Clone, Copy, Debug)]
 pub struct BadArg {
-    /// Its row and column.
+    /// The row and column of the arg.
     pub at: [u64; 2],
-    /// What it is.
+    /// The value of the arg.
     pub value: i64,
 }
 
 impl<T: Real> Upstream<'_, T> {
-    /// Under a sum or a `mean`, an entry's gradient is the dot product of two rows.
+    /// Computes the gradient of A's weights under a sum or a `mean`. An entry's gradient is the dot
+    /// product of a row of X and a row of Y's gradient.
     pub fn of_weights(&self, x: Block<&[u8]>, mean: bool, results: &mut [T]) {
         let Self { isa, a, gradients, first } = *self;
         let (columns, values) = (a.entries.columns, x.values::<T>());
@@ -63,8 +65,8 @@ impl<T: Real> Upstream<'_, T> {
         })
     }
 
-    /// Under a minimum or a maximum, an entry has a term for each column that it won. `results`
-    /// start as zeros.
+    /// Computes the gradient of A's weights under a minimum or a maximum. An entry gets a term for
+    /// each column that it won. `results` must start as zeros.
     pub fn of_winners(
         &self,
         arg: &[i64],
@@ -78,7 +80,8 @@ impl<T: Real> Upstream<'_, T> {
         })
     }
 
-    /// And each value of X has a term for each win that it made. They are added to `sums`.
+    /// Adds the gradient of X under a minimum or a maximum to `sums`. A value of X gets a term for
+    /// each value of Y that it won.
     pub fn of_operand(&self, arg: &[i64], sums: &mut [T]) -> Result<(), BadArg> {
         let width = self.gradients.width();
         self.each_win(arg, sums.len() / width, |entry, [row, column], gradient| {
@@ -87,7 +90,8 @@ impl<T: Real> Upstream<'_, T> {
         })
     }
 
-    /// Visits the entry behind each value of Y, with the place in X that it read.
+    /// For each value of Y, visits the winning entry, the position in X that it read, and the
+    /// value's gradient.
     fn each_win(
         &self,
         arg: &[i64],
@@ -118,8 +122,9 @@ fn row_of<'a, T: Real>(block: &Block<&'a [u8]>, row: usize) -> &'a [T] {
     &block.values()[row * block.stride()..][..block.width()]
 }
 
-/// Sixteen sums run side by side on every instruction set, and are then folded in halves. What is
-/// left of the row joins in as soon as it is as wide as the sums.
+/// A dot product with the same bits on every instruction set. Sixteen partial sums run side by
+/// side, and are then folded in halves. The row's remainder is added as soon as it is as wide as
+/// the partial sums.
 #[inline(always)]
 fn dot<T: Real>(mut a: &[T], mut b: &[T]) -> T {
     let sums = absorb([T::ZERO; 16], &mut a, &mut b);
@@ -128,7 +133,8 @@ fn dot<T: Real>(mut a: &[T], mut b: &[T]) -> T {
     absorb([(sums[0] + sums[2]) + (sums[1] + sums[3])], &mut a, &mut b)[0]
 }
 
-/// Takes as many whole groups of terms as there are, one term for each sum.
+/// Consumes as many whole groups of `N` terms as there are, and adds one term of each group to each
+/// sum.
 #[inline(always)]
 fn absorb<T: Real, const N: usize>(mut sums: [T; N], a: &mut &[T], b: &mut &[T]) -> [T; N] {
     let (left, right);

@@ -1,7 +1,7 @@
-//! The union and the intersection of two slabs that have the same rows.
+//! The elementwise sum and product of the same rows of two sparse matrices.
 //!
-//! Which side's column comes next is as good as random, so the loops choose by arithmetic, and a row
-//! has one branch that is hard to foretell: its end.
+//! Which side's column comes next is unpredictable, so the loops choose without branching. The only
+//! branch that is hard to predict is the end of a row.
 
 use std::hint::select_unpredictable as choose;
 
@@ -10,7 +10,7 @@ use spmill_matrix::{Listing, Real, Slab};
 use super::{Room, canonical};
 use crate::cpu::{Isa, isa::vectorised};
 
-/// No column is as large as this.
+/// A sentinel that is larger than every column.
 const END: u32 = u32::MAX;
 
 /// The row and column of the first entry that is listed twice.
@@ -31,7 +31,7 @@ pub fn first_parallel<T: Real>(isa: Isa, slab: &Slab<'_, T>) -> Option<(u64, u32
     })
 }
 
-/// `a + b`. What falls on one place is added in order, with the entries of `a` first.
+/// Computes `a + b`. Entries at the same position are added in order, with those of `a` first.
 pub fn add<T: Real>(isa: Isa, a: &Slab<'_, T>, b: &Slab<'_, T>, room: &mut Room<'_, T>) {
     let parallel = first_parallel(isa, a).or_else(|| first_parallel(isa, b)).is_some();
     if !parallel && coincide(a, b) {
@@ -46,7 +46,8 @@ pub fn add<T: Real>(isa: Isa, a: &Slab<'_, T>, b: &Slab<'_, T>, room: &mut Room<
     })
 }
 
-/// `a * b`, entry by entry. Neither has parallel entries. The room holds either of them.
+/// Computes `a * b`, entry by entry. Neither may have parallel entries, and the output must have
+/// room for the entries of either.
 pub fn mul<T: Real>(isa: Isa, a: &Slab<'_, T>, b: &Slab<'_, T>, room: &mut Room<'_, T>) {
     if coincide(a, b) {
         return in_step(isa, a, b, room, |a, b| a * b);
@@ -65,12 +66,12 @@ pub fn mul<T: Real>(isa: Isa, a: &Slab<'_, T>, b: &Slab<'_, T>, room: &mut Room<
     })
 }
 
-/// Whether they have one pattern, as two diagonals do.
+/// Whether `a` and `b` have the same pattern, as two diagonal matrices do.
 fn coincide<T: Real>(a: &Slab<'_, T>, b: &Slab<'_, T>) -> bool {
     a.entries.columns == b.entries.columns && (0..a.rows()).all(|row| a.span(row) == b.span(row))
 }
 
-/// With one pattern there is nothing to merge, and the weights go by in vectors.
+/// Combines two matrices of the same pattern, which needs no merge and vectorises.
 fn in_step<T: Real>(
     isa: Isa,
     a: &Slab<'_, T>,

@@ -1,7 +1,7 @@
 //! Kernels whose results are sparse, or have a value for each entry of a sparse matrix.
 //!
-//! Each takes a [`Slab`](spmill_matrix::Slab) or two on one thread, and allocates nothing. Rows are
-//! independent, so the engine gives each of its threads other rows.
+//! Each runs on one thread over a block of CSR rows, and allocates nothing. Rows are independent,
+//! so the engine gives different rows to each of its threads.
 
 mod dense_gradient;
 mod merge;
@@ -16,14 +16,14 @@ use spmill_matrix::Real;
 
 use super::vector::canonical;
 
-/// Room for rows of a sparse result, which fill it from the front.
+/// The CSR arrays for some rows of a sparse result, which are filled from the front.
 #[derive(Debug)]
 pub struct Room<'a, T> {
-    /// Where each row ends.
+    /// The end of each row's entries.
     pub ends: &'a mut [u64],
     /// The entries' columns.
     pub columns: &'a mut [u32],
-    /// Their weights.
+    /// The entries' weights.
     pub weights: &'a mut [T],
 }
 
@@ -33,12 +33,13 @@ impl<T: Real> Room<'_, T> {
         (self.columns[entry], self.weights[entry]) = (column, weight);
     }
 
-    /// Has `row` put each row from an entry on, and say where it ends. It is handed a copy of the
-    /// slices, which unlike the caller's can stay in registers.
+    /// Calls `row` with the index of each row and the entry at which it starts. `row` writes the
+    /// entries and returns their end. It gets a copy of the slices, which unlike the caller's can
+    /// stay in registers.
     #[inline(always)]
     fn fill(&mut self, mut row: impl FnMut(usize, &mut Room<'_, T>, usize) -> usize) {
-        let (mut room, mut end) =
-            (Room { ends: &mut [], columns: self.columns, weights: self.weights }, 0);
+        let mut room = Room { ends: &mut [], columns: self.columns, weights: self.weights };
+        let mut end = 0;
         for (index, row_end) in self.ends.iter_mut().enumerate() {
             end = row(index, &mut room, end);
             *row_end = end as u64;

@@ -1,8 +1,8 @@
-//! Sparse by sparse, a row at a time: row `i` of the product is a sum of rows of B.
+//! SpGEMM by Gustavson's method, in which row `i` of the product is a sum of rows of B.
 //!
-//! Each sum starts from +0 and takes its terms in the order of A's entries, and then of B's. Four
-//! accumulators do that, with the same bits, and a row's count of terms chooses among them. None has
-//! a result to sort afterwards.
+//! Each sum starts from +0 and takes its terms in the order of A's entries, and then of B's. There
+//! are four kinds of accumulator, which give the same bits, and a row's number of terms chooses
+//! among them. Each yields its columns in order, so nothing is sorted afterwards.
 
 use std::mem;
 
@@ -17,36 +17,39 @@ use crate::cpu::{
     vector::{Cache, prefetch},
 };
 
-/// How many entries of A ahead their rows of B are asked for. Their offsets are twice as far ahead.
+/// The prefetch distance for rows of B, in entries of A. The rows' offsets are prefetched twice as
+/// far ahead.
 const AHEAD: usize = 16;
 
-/// The most terms that are ranked, which takes time as their square.
+/// The most terms that are sorted by ranking, which takes quadratic time.
 const FEW: usize = 256;
 
-/// No column is as large as this.
+/// A sentinel that is larger than every column.
 const VACANT: u32 = u32::MAX;
 
-/// One thread's sums of a row. Between rows all of it is zero.
+/// One thread's dense accumulator for a row of the product. It is all zeros between rows.
 #[derive(Debug)]
 pub struct Accumulator<'a, T> {
     sums: &'a mut [T],
-    /// A bit for each sum that has a term, and a bit for each word of those that has one.
+    /// A bit for each column that has a term. `branches` has a bit for each word of `leaves` that
+    /// is not zero.
     leaves: &'a mut [u64],
     branches: &'a mut [u64],
 }
 
-/// The words of leaves and of branches.
+/// The numbers of words in the leaves and in the branches.
 fn words(columns: usize) -> [usize; 2] {
     [columns.div_ceil(64), columns.div_ceil(64 * 64)]
 }
 
 impl<'a, T: Real> Accumulator<'a, T> {
-    /// The memory that it takes, for a product of `columns`.
+    /// The bytes that an accumulator needs for a product with this many `columns`.
     pub fn bytes(columns: usize) -> usize {
         8 * words(columns).iter().sum::<usize>() + size_of::<T>() * columns
     }
 
-    /// One in that many zeroed bytes, which it leaves as it found them.
+    /// Lays an accumulator over [`bytes`](Self::bytes) zeroed bytes, which are zero again after
+    /// each use.
     pub fn new(zeros: &'a mut [u8], columns: usize) -> Self {
         let mut rest = zeros;
         let [leaves, branches] = words(columns)
@@ -54,12 +57,12 @@ impl<'a, T: Real> Accumulator<'a, T> {
         Self { sums: cast_slice_mut(rest), leaves, branches }
     }
 
-    /// The rows of `a` times all of `b`. A row takes room for its terms or for all the columns,
-    /// whichever is less.
+    /// Multiplies the rows of `a` by all of `b`. Each row needs room for its number of terms or for
+    /// all the columns, whichever is less.
     pub fn multiply(&mut self, isa: Isa, a: &Slab<'_, T>, b: &Slab<'_, T>, room: &mut Room<'_, T>) {
         vectorised!(isa, simd => {
             let Self { sums, leaves, branches } = self;
-            let (mut all, mut few, a, b) = (Accumulator { sums, leaves, branches }, Few::new(), *a, &{ *b });
+            let (mut all, mut few, a, b) = (Accumulator { sums, leaves, branches }, RankSorter::new(), *a, &{ *b });
             room.fill(#[inline(always)] |index, room, end| {
                 let (row, mut terms) = (a.row(index), 0);
                 for entry in a.span(index) {
@@ -76,7 +79,8 @@ impl<'a, T: Real> Accumulator<'a, T> {
         })
     }
 
-    /// Most rows mark their columns in a tree of bits, which gives them back in order.
+    /// The usual accumulator, which marks the row's columns in a two-level bitmap and reads them
+    /// back in order.
     #[inline(always)]
     fn marked(
         &mut self,
@@ -108,8 +112,9 @@ impl<'a, T: Real> Accumulator<'a, T> {
         end
     }
 
-    /// With more terms than columns, marks cost more than a look at every sum. One that is still
-    /// -0 has had no term, since adding +0 to each term keeps that value out.
+    /// The accumulator for rows with more terms than columns, where scanning every sum is cheaper
+    /// than marking. Sums start at -0, and adding +0 to each term means that only an untouched sum
+    /// keeps that value.
     #[inline(always)]
     fn scanned(
         &mut self,
@@ -137,11 +142,12 @@ impl<'a, T: Real> Accumulator<'a, T> {
     }
 }
 
-/// The terms that one entry of A makes. It also asks for what later entries will need.
+/// Returns the number of terms that one entry of A makes, and prefetches for later entries.
 #[inline(always)]
 fn terms_of<T: Real>(columns: &[u32], entry: usize, b: &Slab<'_, T>) -> usize {
     if let Some(&[near, .., far]) = columns.get(entry + AHEAD..=entry + 2 * AHEAD) {
-        // The hardware follows a long row from its start, and a short one may have two lines.
+        // Both ends of the row are prefetched. The hardware follows a long row from its start, and
+        // a short one may span two cache lines.
         for entry in [b.offsets[near as usize], b.offsets[near as usize + 1].wrapping_sub(1)] {
             prefetch(b.entries.columns.as_ptr().wrapping_add(entry as usize), Cache::Second);
             prefetch(b.entries.weights.as_ptr().wrapping_add(entry as usize), Cache::Second);
@@ -162,7 +168,8 @@ fn each_term<T: Real>(row: Listing<'_, T>, b: &Slab<'_, T>, mut visit: impl FnMu
     }
 }
 
-/// A row of one entry is a row of B, which is in order already.
+/// The accumulator for a row of A with one entry. The result is a scaled row of B, which is already
+/// in order.
 #[inline(always)]
 fn scaled<T: Real>(
     row: Listing<'_, T>,
@@ -186,22 +193,22 @@ fn scaled<T: Real>(
     end
 }
 
-/// The terms of a row that has few.
-struct Few<T> {
+/// The accumulator for a row with few terms.
+struct RankSorter<T> {
     columns: [u32; FEW],
     terms: [T; FEW],
     ranks: [u32; FEW],
 }
 
-impl<T: Real> Few<T> {
+impl<T: Real> RankSorter<T> {
     #[inline(always)]
     fn new() -> Self {
         Self { columns: [0; FEW], terms: [T::ZERO; FEW], ranks: [0; FEW] }
     }
 
-    /// A term's place is the count of terms in earlier columns. Counting those in vectors has no
-    /// branch to mistake, and touches nothing as wide as the row. The terms of one column share a
-    /// place, and leave the next ones vacant.
+    /// Sorts the terms by ranking. A term's rank is the number of terms in earlier columns.
+    /// Counting those with vectors has no branch to mispredict, and touches no array as wide as the
+    /// row. The terms of one column share a rank, which leaves the next ranks vacant.
     #[inline(always)]
     fn ranked(
         &mut self,

@@ -5,15 +5,17 @@ use spmill_matrix::{Listing, Real, Slab};
 
 use super::canonical;
 
-/// Finds values in a row of G.
+/// Looks up values in a row of G.
 #[derive(Debug)]
 pub struct Lookup<'a, T> {
-    /// A zero for each column, over which the row is spread. If there are none, it is searched.
+    /// A zero for each column, into which the row is scattered. If this is empty, the row is
+    /// binary-searched instead.
     pub zeros: &'a mut [T],
 }
 
 impl<T: Real> Lookup<'_, T> {
-    /// For C = A B, entry (i, k) of A gets row i of G dotted with row k of B, if `b` has that row.
+    /// Computes the gradient of A in C = A B. Entry (i, k) gets the dot product of row i of G and
+    /// row k of B, if `b` has that row.
     pub fn of_left(&mut self, [a, g]: [&Slab<'_, T>; 2], b: &Slab<'_, T>, results: &mut [T]) {
         self.each_entry([a, g], b, |entry, inner, g| {
             let mut sum = T::ZERO;
@@ -22,7 +24,7 @@ impl<T: Real> Lookup<'_, T> {
         });
     }
 
-    /// And entry (k, j) of B gets A[i, k] G[i, j] for each i, which are added to `sums`.
+    /// Adds the gradient of B in C = A B to `sums`. Entry (k, j) gets A[i, k] G[i, j] for each i.
     pub fn of_right(&mut self, [a, g]: [&Slab<'_, T>; 2], b: &Slab<'_, T>, sums: &mut [T]) {
         self.each_entry([a, g], b, |entry, inner, g| {
             let (scale, span) = (a.entries.weight(entry), b.span(inner));
@@ -32,7 +34,8 @@ impl<T: Real> Lookup<'_, T> {
         });
     }
 
-    /// Visits each entry of `a` that meets a row of `b`, with that row's place and its own row of G.
+    /// Visits each entry of `a` whose column is a row of `b`, with that row's index in `b` and the
+    /// entry's own row of G.
     #[inline(always)]
     fn each_entry(
         &mut self,
@@ -71,8 +74,8 @@ impl<T: Real> Row<'_, T> {
     }
 }
 
-/// G at each entry of `pattern`, which is the gradient of a sum. For a product it is multiplied by
-/// the `other` factor, and is zero where that has no entry.
+/// Samples G at each entry of `pattern`, which gives the gradient of an elementwise sum. For a
+/// product the sample is multiplied by the `other` factor, and is zero where that has no entry.
 pub fn sample<T: Real>(
     pattern: &Slab<'_, T>,
     g: &Slab<'_, T>,
@@ -81,7 +84,7 @@ pub fn sample<T: Real>(
 ) {
     for row in 0..pattern.rows() {
         let (mut g, mut other) =
-            (Cursor(g.row(row), 0), other.map(|other| Cursor(other.row(row), 0)));
+            (RowCursor(g.row(row), 0), other.map(|other| RowCursor(other.row(row), 0)));
         for entry in pattern.span(row) {
             let column = pattern.entries.columns[entry];
             results[entry] = canonical(match other.as_mut().map(|other| other.seek(column)) {
@@ -93,11 +96,11 @@ pub fn sample<T: Real>(
     }
 }
 
-/// Goes along a row, to columns that never fall.
-struct Cursor<'a, T>(Listing<'a, T>, usize);
+/// A position in a row, which only moves to later columns.
+struct RowCursor<'a, T>(Listing<'a, T>, usize);
 
-impl<T: Real> Cursor<'_, T> {
-    /// The sum of the weights in a column, if it has any.
+impl<T: Real> RowCursor<'_, T> {
+    /// Moves to `column`, and returns the sum of the weights there if it has any.
     #[inline(always)]
     fn seek(&mut self, column: u32) -> Option<T> {
         let Self(row, next) = self;

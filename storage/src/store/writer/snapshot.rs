@@ -1,25 +1,26 @@
-//! A writer's state on a shelf, from which a later run goes on to the same bytes.
+//! Checkpoints of a store writer, from which a later run goes on to write the same bytes.
 //!
-//! Ending the open blocks would change the store, so a snapshot holds them as they are.
+//! Flushing the unfinished blocks would change the store's layout, so a snapshot saves them as they
+//! are.
 
 use std::io::{BufWriter, Read, Write};
 
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use spmill_matrix::{Census, Codec, Dtype};
+use spmill_matrix::{Codec, Dtype, StatsBuilder};
 
-use super::{Pending, StoreWriter};
+use super::{StoreWriter, StreamBuffer};
 use crate::{
-    Error, File, IoContext, Result,
-    checkpoint::{CheckpointScope, Prefix, Trail},
+    checkpoint::{CheckpointScope, FilePrefix, IoContext, ResumeLog},
+    io::{Error, File, Result},
 };
 
-/// All but the writer's lists, which lie end to end in the snapshot's file.
+/// The writer's state without its vectors, which lie end to end in the snapshot's file.
 #[derive(Serialize, Deserialize)]
 struct Snapshot<T> {
-    kind: Kind,
-    written: Prefix,
-    census: Census,
+    kind: StoreKind,
+    written: FilePrefix,
+    stats_builder: StatsBuilder,
     counts: [u64; 4],
     placed: [usize; 3],
     lengths: Vec<usize>,
@@ -27,13 +28,13 @@ struct Snapshot<T> {
 }
 
 /// A store's shape, the size of its weights, and whether it is compressed.
-type Kind = ([u64; 2], Option<usize>, bool);
+type StoreKind = ([u64; 2], Option<usize>, bool);
 
 impl StoreWriter {
-    /// As [`new`](Self::new), unless an earlier run has [saved](Self::save) some of this store. The
-    /// writer then goes on from there, and the caller from the position that it gave.
+    /// As [`new`](Self::new), unless an earlier run has [saved](Self::save) a part of this store.
+    /// The writer then resumes from there, and the position that was saved with it is returned.
     ///
-    /// It takes the name `snapshots` on `io.checkpoint`.
+    /// It uses the child scope `snapshots` of `io.checkpoint`.
     pub fn resume<T: DeserializeOwned>(
         file: File,
         shape: [u64; 2],
@@ -44,36 +45,38 @@ impl StoreWriter {
         let checkpoint =
             if file.is_kept() { io.checkpoint.child("snapshots") } else { CheckpointScope::NONE };
         let mut writer = Self::blank(file, shape, weights, codec)?;
-        let (trail, position) =
-            Trail::follow(checkpoint, |found, own| writer.restore(found, own, io))?;
+        let (resume_log, position) =
+            ResumeLog::recover(checkpoint, |found, own| writer.restore(found, own, io))?;
         if position.is_none() {
             writer.begin()?;
         }
-        Ok((Self { trail, ..writer }, position))
+        Ok((Self { resume_log, ..writer }, position))
     }
 
-    /// Whether a checkpoint has passed since the last save, so that another would be kept.
+    /// Whether a checkpoint has been committed since the last save, so that another save is worth
+    /// its cost.
     pub fn is_due(&self) -> bool {
-        self.trail.age() > 0
+        self.resume_log.checkpoints_since_mark() > 0
     }
 
-    /// Keeps its state with the caller's small `position`, from which the entries that follow can be
-    /// made under any budget. It costs nothing unless it [is due](Self::is_due).
+    /// Saves the writer's state with the caller's small `position`, from which the remaining
+    /// entries can be produced under any budget. It does nothing unless a save [is
+    /// due](Self::is_due).
     pub fn save<T: Serialize>(&mut self, position: &T, io: IoContext<'_>) -> Result<()> {
         if !self.is_due() {
             return Ok(());
         }
         let snapshot = Snapshot {
             kind: self.kind(),
-            written: Prefix::of(self.file()),
-            census: self.census.clone(),
+            written: FilePrefix::of(self.file()),
+            stats_builder: self.stats_builder.clone(),
             counts: [self.last, self.rows, self.row_start, self.nnz],
             placed: self.output.streams.each_ref().map(|pending| pending.placed),
             lengths: self.lists().0.iter().map(|list| list.bytes().len()).collect(),
             position,
         };
-        let (lists, trail) = self.lists();
-        trail.leave_with(|own| {
+        let (lists, resume_log) = self.lists();
+        resume_log.append_with(|own| {
             let file = own.file(io)?;
             let mut to = BufWriter::new(file.writer(0));
             let written = lists.iter().try_for_each(|list| to.write_all(list.bytes()));
@@ -82,14 +85,15 @@ impl StoreWriter {
         })
     }
 
-    /// Takes on the state of a snapshot, if its own file and the store's bear it out.
+    /// Restores a snapshot and returns its position, if both the snapshot's file and the store's
+    /// file are intact.
     fn restore<T>(
         &mut self,
         found: Snapshot<T>,
         own: &CheckpointScope,
         io: IoContext<'_>,
     ) -> Result<Option<T>> {
-        let Snapshot { kind, written, census, counts, placed, lengths, position } = found;
+        let Snapshot { kind, written, stats_builder, counts, placed, lengths, position } = found;
         if kind != self.kind() || !written.rewind(self.file())? {
             return Ok(None);
         }
@@ -102,32 +106,33 @@ impl StoreWriter {
             from.read_exact(list.resized(len)).map_err(Error::io("read", file.path()))?;
         }
         [self.last, self.rows, self.row_start, self.nnz] = counts;
-        (self.output.end, self.census) = (written.len, census);
+        self.output.end = written.len;
+        self.stats_builder = stats_builder;
         self.output.streams.iter_mut().zip(placed).for_each(|(pending, len)| pending.placed = len);
         Ok(Some(position))
     }
 
-    fn kind(&self) -> Kind {
-        (self.shape, self.dtype.map(Dtype::size), self.output.packer.is_some())
+    fn kind(&self) -> StoreKind {
+        (self.shape, self.dtype.map(Dtype::size), self.output.compressor.is_some())
     }
 
-    fn lists(&mut self) -> (Vec<&mut dyn List>, &mut Trail) {
-        let mut lists: Vec<&mut dyn List> =
+    fn lists(&mut self) -> (Vec<&mut dyn PodVec>, &mut ResumeLog) {
+        let mut lists: Vec<&mut dyn PodVec> =
             vec![&mut self.offsets, &mut self.columns, &mut self.weights];
-        for Pending { extent, page, pages, .. } in &mut self.output.streams {
-            lists.extend([extent as &mut dyn List, page, pages]);
+        for StreamBuffer { extent, page, pages, .. } in &mut self.output.streams {
+            lists.extend([extent as &mut dyn PodVec, page, pages]);
         }
-        (lists, &mut self.trail)
+        (lists, &mut self.resume_log)
     }
 }
 
-/// A vector of any plain values, as bytes.
-trait List {
+/// A vector of any plain values, viewed as bytes.
+trait PodVec {
     fn bytes(&self) -> &[u8];
     fn resized(&mut self, bytes: usize) -> &mut [u8];
 }
 
-impl<T: Pod> List for Vec<T> {
+impl<T: Pod> PodVec for Vec<T> {
     fn bytes(&self) -> &[u8] {
         bytemuck::cast_slice(self)
     }

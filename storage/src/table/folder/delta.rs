@@ -11,12 +11,11 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
-    logged::{Logged, Status, entries},
+    logged::{FileStatus, LoggedTable, entries},
     name,
 };
 use crate::{
-    Result,
-    input::extension,
+    io::{Result, extension},
     table::{parquet, partition},
     text::quote,
 };
@@ -41,7 +40,7 @@ const PARTITION_KEY: &str = "metaData.partitionColumns";
 struct Action {
     add: Option<Add>,
     remove: Option<IgnoredAny>,
-    meta_data: Option<Metadata>,
+    meta_data: Option<DeltaMetadata>,
 }
 
 #[derive(Deserialize)]
@@ -53,16 +52,16 @@ struct Add {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Metadata {
+struct DeltaMetadata {
     schema_string: Option<String>,
     partition_columns: Option<Vec<String>>,
 }
 
-/// What the log makes of each of the table's files. Since a log that removes anything is refused,
-/// the order of its actions does not matter.
-pub(super) fn statuses(table: &Logged<'_>) -> Result<Vec<Status>> {
-    let statuses = vec![Status::Uncommitted; table.files.len()];
-    let mut replay = Replay { table, statuses, keys: BTreeSet::new(), absent: None };
+/// The status of each of the table's files according to the log. Since a log that removes anything
+/// is refused, the order of its actions does not matter.
+pub(super) fn statuses(table: &LoggedTable<'_>) -> Result<Vec<FileStatus>> {
+    let statuses = vec![FileStatus::Uncommitted; table.files.len()];
+    let mut replay = LogReplay { table, statuses, keys: BTreeSet::new(), absent: None };
     let log = table.root.join("_delta_log");
     let files = entries(&log)?;
     let of_type = |wanted| {
@@ -103,16 +102,16 @@ fn has_whole_history(log: &[PathBuf]) -> bool {
     commits.iter().zip(0..).all(|(&version, count)| version - first == count)
 }
 
-struct Replay<'a> {
-    table: &'a Logged<'a>,
-    statuses: Vec<Status>,
+struct LogReplay<'a> {
+    table: &'a LoggedTable<'a>,
+    statuses: Vec<FileStatus>,
     /// The columns by which the table is partitioned.
     keys: BTreeSet<Vec<u8>>,
     /// A part that was added, and is not there.
     absent: Option<Vec<u8>>,
 }
 
-impl Replay<'_> {
+impl LogReplay<'_> {
     fn commit(&mut self, Action { add, remove, meta_data }: Action) -> Result<()> {
         if remove.is_some() {
             return Err(self.table.refuse(REMOVES));
@@ -123,7 +122,7 @@ impl Replay<'_> {
             }
             self.add(path.as_bytes());
         }
-        if let Some(Metadata { schema_string, partition_columns }) = meta_data {
+        if let Some(DeltaMetadata { schema_string, partition_columns }) = meta_data {
             self.keys.extend(partition_columns.into_iter().flatten().map(String::into_bytes));
             self.check_schema(schema_string.unwrap_or_default().as_bytes())?;
         }
@@ -143,13 +142,13 @@ impl Replay<'_> {
 
     /// Takes in a part, whose path is a URI that may be relative to the root.
     fn add(&mut self, uri: &[u8]) {
-        let Logged { root, folder, files, .. } = self.table;
+        let LoggedTable { root, folder, files, .. } = self.table;
         let local = partition::unescape(uri.strip_prefix(b"file:").unwrap_or(uri));
         let path = root.join(OsStr::from_bytes(&local));
         let is_elsewhere =
             !path.starts_with(root) || memchr::memmem::find(&local, b"://").is_some();
         match files.binary_search(&path) {
-            Ok(at) => self.statuses[at] = Status::Part,
+            Ok(at) => self.statuses[at] = FileStatus::TablePart,
             Err(_) if is_elsewhere || path.starts_with(folder) => self.absent = Some(local),
             Err(_) => {}
         }
@@ -165,13 +164,16 @@ impl Replay<'_> {
         Ok(())
     }
 
-    fn finish(self) -> Result<Vec<Status>> {
+    fn finish(self) -> Result<Vec<FileStatus>> {
         let Self { table, statuses, keys, absent } = self;
         if let Some(path) = absent {
             return Err(table.refuse(&format!("its log lists {}, which is not here", quote(&path))));
         }
-        let parts =
-            table.files.iter().zip(&statuses).filter(|(_, status)| **status == Status::Part);
+        let parts = table
+            .files
+            .iter()
+            .zip(&statuses)
+            .filter(|(_, status)| **status == FileStatus::TablePart);
         for (path, _) in parts {
             let own: BTreeSet<_> = partition::keys(table.root, path).map(|(key, _)| key).collect();
             if let Some(key) = keys.difference(&own).next() {

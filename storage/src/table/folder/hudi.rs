@@ -4,13 +4,16 @@
 use std::{collections::BTreeSet, path::Path};
 
 use super::{
-    logged::{Logged, Status, entries},
+    logged::{FileStatus, LoggedTable, entries},
     name,
 };
-use crate::{Result, input::extension, text::quote};
+use crate::{
+    io::{Result, extension},
+    text::quote,
+};
 
-/// What the timeline makes of each of the table's files.
-pub(super) fn statuses(table: &Logged<'_>) -> Result<Vec<Status>> {
+/// The status of each of the table's files according to the timeline.
+pub(super) fn statuses(table: &LoggedTable<'_>) -> Result<Vec<FileStatus>> {
     let hoodie = table.root.join(".hoodie");
     let timeline = [entries(&hoodie)?, entries(&hoodie.join("timeline"))?].concat();
     if timeline.iter().any(|path| extension(path) == "replacecommit") {
@@ -38,12 +41,12 @@ pub(super) fn statuses(table: &Logged<'_>) -> Result<Vec<Status>> {
             );
         };
         if !committed.contains(written) && earliest.is_none_or(|earliest| written >= earliest) {
-            return Ok(Status::Uncommitted);
+            return Ok(FileStatus::Uncommitted);
         }
         if !groups.insert(path.with_file_name(String::from_utf8_lossy(pieces[0]).as_ref())) {
             return Err(table.refuse("it keeps older versions of parts beside the new ones"));
         }
-        Ok(Status::Part)
+        Ok(FileStatus::TablePart)
     };
     table.files.iter().map(|path| status(path)).collect()
 }

@@ -1,4 +1,5 @@
-//! Finds the tables with a log that a folder is, holds or lies in, and holds its files to their logs.
+//! Finds the tables with a log that a folder is, contains or lies in, and checks the folder's files
+//! against those logs.
 
 use std::{
     collections::BTreeSet,
@@ -11,19 +12,19 @@ use std::{
 use serde::de::DeserializeOwned;
 
 use super::{delta, hudi, iceberg, name, partition};
-use crate::{Disk, Error, Result};
+use crate::io::{Disk, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Format {
+enum LogFormat {
     Delta,
     Hudi,
     Iceberg,
 }
 
-/// What a log makes of a file.
+/// The status of a file according to a log.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Status {
-    Part,
+pub(super) enum FileStatus {
+    TablePart,
     /// It was left by a write that failed, or that has not finished.
     Uncommitted,
     /// It belongs to the log.
@@ -31,23 +32,23 @@ pub(super) enum Status {
 }
 
 /// A table with a log. Its paths are absolute.
-pub(super) struct Logged<'a> {
-    format: Format,
+pub(super) struct LoggedTable<'a> {
+    format: LogFormat,
     pub root: &'a Path,
     /// The folder that is being read, which may be above the root or below it.
     pub folder: &'a Path,
     /// The files under both of those, in order.
     pub files: Vec<PathBuf>,
     pub disk: &'a Arc<Disk>,
-    /// What messages call the folder.
+    /// The folder's name in messages.
     name: &'a Path,
 }
 
-impl Logged<'_> {
+impl LoggedTable<'_> {
     /// An error that says why the table's files cannot be taken for its rows.
     pub fn refuse(&self, why: &str) -> Error {
         let (format, root) = (self.format, self.root.display());
-        let article = if format == Format::Iceberg { "an" } else { "a" };
+        let article = if format == LogFormat::Iceberg { "an" } else { "a" };
         let problem = format!(
             "{root} is {article} {format:?} table, and {why}; read it with {format:?}'s own \
              library, and save its rows as plain Parquet"
@@ -94,47 +95,47 @@ pub(super) fn sift(
     for (root, format) in &tables {
         let own = files.iter().map(|path| absolute(path)).filter(|path| path.starts_with(root));
         let (format, own) = (*format, own.collect());
-        let table = Logged { format, root, folder: &real, files: own, disk, name: folder };
+        let table = LoggedTable { format, root, folder: &real, files: own, disk, name: folder };
         let mut statuses = match format {
-            Format::Delta => delta::statuses(&table)?.into_iter(),
-            Format::Hudi => hudi::statuses(&table)?.into_iter(),
-            Format::Iceberg => iceberg::statuses(&table)?.into_iter(),
+            LogFormat::Delta => delta::statuses(&table)?.into_iter(),
+            LogFormat::Hudi => hudi::statuses(&table)?.into_iter(),
+            LogFormat::Iceberg => iceberg::statuses(&table)?.into_iter(),
         };
-        if !statuses.as_slice().contains(&Status::Part) && real.starts_with(root) {
+        if !statuses.as_slice().contains(&FileStatus::TablePart) && real.starts_with(root) {
             return Err(table.refuse("its log lists none of the files here"));
         }
         files.retain(|path| {
             let status = absolute(path).starts_with(root).then(|| statuses.next()).flatten();
-            uncommitted.extend((status == Some(Status::Uncommitted)).then(|| path.clone()));
-            status.is_none_or(|status| status == Status::Part)
+            uncommitted.extend((status == Some(FileStatus::Uncommitted)).then(|| path.clone()));
+            status.is_none_or(|status| status == FileStatus::TablePart)
         });
     }
     Ok(uncommitted)
 }
 
 /// The root and the format of the table whose log `path` is, or is a file of.
-fn marked(path: &Path) -> Option<(PathBuf, Format)> {
+fn marked(path: &Path) -> Option<(PathBuf, LogFormat)> {
     let parent = path.parent()?;
     match name(path) {
-        b"_delta_log" => Some((parent.into(), Format::Delta)),
-        b".hoodie" => Some((parent.into(), Format::Hudi)),
-        _ if iceberg::is_version(path) => Some((parent.parent()?.into(), Format::Iceberg)),
+        b"_delta_log" => Some((parent.into(), LogFormat::Delta)),
+        b".hoodie" => Some((parent.into(), LogFormat::Hudi)),
+        _ if iceberg::is_version(path) => Some((parent.parent()?.into(), LogFormat::Iceberg)),
         _ => None,
     }
 }
 
 /// The tables of which `folder` holds some of the data.
-fn enclosing(folder: &Path) -> Vec<(PathBuf, Format)> {
+fn enclosing(folder: &Path) -> Vec<(PathBuf, LogFormat)> {
     let is_partition = |folder: &Path| partition::key_and_value(name(folder)).is_some();
     let above_keys = folder.ancestors().find(|folder| !is_partition(folder));
     let mut tables = Vec::new();
     for root in folder.ancestors().skip(1) {
         // Only Delta's partitions are sure to be named for their keys.
         if Some(root) == above_keys && root.join("_delta_log").is_dir() {
-            tables.push((root.into(), Format::Delta));
+            tables.push((root.into(), LogFormat::Delta));
         }
         if root.join(".hoodie").is_dir() {
-            tables.push((root.into(), Format::Hudi));
+            tables.push((root.into(), LogFormat::Hudi));
         }
         if folder.starts_with(root.join("data")) {
             let metadata = entries(&root.join("metadata")).unwrap_or_default();

@@ -14,10 +14,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{Part, SHOWN, parquet, partition, starts_as_parquet};
+use super::{SHOWN, TablePart, parquet, partition, starts_as_parquet};
 use crate::{
-    Disk, Error, Result,
-    input::{Listing, extension},
+    io::{Disk, Error, FolderListing, Result, extension},
     text::quote,
 };
 
@@ -39,18 +38,18 @@ const DOCUMENTS: [&str; 3] = ["readme", "license", "licence"];
 
 /// A table's files, and notes on what else is in its folder.
 #[derive(Clone)]
-pub(crate) struct Parts {
-    pub(super) files: Arc<[Part]>,
+pub(crate) struct TableParts {
+    pub files: Arc<[TablePart]>,
     pub(super) notes: Vec<String>,
 }
 
-impl From<Vec<Part>> for Parts {
-    fn from(files: Vec<Part>) -> Self {
+impl From<Vec<TablePart>> for TableParts {
+    fn from(files: Vec<TablePart>) -> Self {
         Self { files: files.into(), notes: Vec::new() }
     }
 }
 
-impl Parts {
+impl TableParts {
     /// The parts of the table in `folder`, in the order of their numbers.
     pub fn in_folder(folder: &Path, disk: &Arc<Disk>) -> Result<Self> {
         let refuse = |problem: &str| Err(Error::invalid(folder, problem));
@@ -59,7 +58,7 @@ impl Parts {
                 "it has `_temporary` and no `_SUCCESS`, so the job that writes it has not finished",
             );
         }
-        let Listing { mut files, mut hidden } = Listing::of(folder)?;
+        let FolderListing { mut files, mut hidden } = FolderListing::of(folder)?;
         files.retain(|path| extension(path) != "crc");
         let uncommitted = logged::sift(folder, &mut files, &hidden, disk)?;
         let mut strangers = remove_strangers(&mut files);
@@ -82,7 +81,7 @@ impl Parts {
             own_key(folder),
         ];
         files.sort_by(|one, other| natural(one, other));
-        let files = files.into_iter().map(|path| Part::Closed(disk.clone(), path)).collect();
+        let files = files.into_iter().map(|path| TablePart::Closed(disk.clone(), path)).collect();
         Ok(Self { files, notes: notes.into_iter().flatten().collect() })
     }
 
@@ -137,7 +136,8 @@ fn may_hold_rows(hidden: &Path) -> bool {
     if RECORDS.iter().any(|records| name(hidden) == records.as_bytes()) {
         false
     } else if hidden.is_dir() {
-        Listing::of(hidden).map_or(true, |found| found.files.iter().any(|path| is_table(path)))
+        FolderListing::of(hidden)
+            .map_or(true, |found| found.files.iter().any(|path| is_table(path)))
     } else {
         is_table(hidden)
     }
@@ -149,7 +149,8 @@ fn passed_over(folder: &Path, paths: &[PathBuf], which: &str) -> Option<String> 
         quote(path.strip_prefix(folder).unwrap_or(path).as_os_str().as_encoded_bytes())
     };
     let shown: Vec<_> = paths.iter().take(SHOWN).map(relative).collect();
-    let (count, more) = (paths.len(), if paths.len() > SHOWN { ", ..." } else { "" });
+    let count = paths.len();
+    let more = if paths.len() > SHOWN { ", ..." } else { "" };
     (count > 0).then(|| format!("files {which} are not read ({count}): {}{more}", shown.join(", ")))
 }
 
@@ -159,7 +160,7 @@ fn own_key(folder: &Path) -> Option<String> {
     Some(format!("the key {key} in its own name is not a column; to use it, name the folder above"))
 }
 
-/// The order in which `part-9` comes before `part-10`.
+/// Compares paths so that `part-9` comes before `part-10`.
 fn natural(one: &Path, other: &Path) -> Ordering {
     fn pieces(path: &Path) -> impl Iterator<Item = (usize, &[u8])> {
         let bytes = path.as_os_str().as_encoded_bytes();

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::thrift::MAX_DEPTH;
-use crate::File;
+use crate::io::File;
 
 /// The slots of `Message.header`, `Schema.fields`, `Field.type_type` and `Field.children`.
 const HEADER: u64 = 2;
@@ -37,7 +37,8 @@ struct Message<'a> {
 impl Message<'_> {
     /// Decodes up to four bytes. Eight digits of Base64 always hold them.
     fn read<const N: usize>(&self, at: u64) -> Option<[u8; N]> {
-        let (start, mut digits) = (self.bytes.start + at / 3 * 4, [b'='; 8]);
+        let start = self.bytes.start + at / 3 * 4;
+        let mut digits = [b'='; 8];
         let len = self.bytes.end.checked_sub(start)?.min(8) as usize;
         self.file.read_at(start, &mut digits[..len]).ok()?;
         let bits = digits.iter().try_fold(0u64, |bits, &digit| Some(bits << 6 | sextet(digit)?))?;
@@ -48,12 +49,12 @@ impl Message<'_> {
         self.read(at).map(|bytes| u32::from_le_bytes(bytes).into())
     }
 
-    /// Where the offset at `at` points.
+    /// Follows the offset at `at`, and returns the position that it points to.
     fn follow(&self, at: u64) -> Option<u64> {
         Some(at + self.word(at)?)
     }
 
-    /// Where a table keeps one of its fields, if it has that.
+    /// The position of one of a table's fields, if the table has it.
     fn slot(&self, table: u64, slot: u64) -> Option<u64> {
         let vtable = table.checked_add_signed(-i64::from(i32::from_le_bytes(self.read(table)?)))?;
         let entry = |at| self.read(vtable + at).map(|bytes| u64::from(u16::from_le_bytes(bytes)));

@@ -6,7 +6,10 @@ use super::{
     Footer,
     thrift::{I32, Thrift, malformed},
 };
-use crate::{File, Result, text::quote};
+use crate::{
+    io::{File, Result},
+    text::quote,
+};
 
 pub(crate) fn verify(file: File) -> Result<()> {
     let (footer, headings) = Footer::with_headings(file)?;

@@ -14,7 +14,7 @@ use parquet::{
     schema::types::{ColumnDescriptor, ColumnPath, Type},
 };
 
-use super::{groups::Group, meaning::Meaning, pages::Pages, schema::Leaf};
+use super::{groups::RowGroup, meaning::LogicalKind, pages::Pages, schema::LeafColumn};
 use crate::table::Cell;
 
 /// Each value's definition level and repetition level, where the column has such levels.
@@ -25,7 +25,7 @@ pub(super) struct Levels {
 }
 
 /// A pass over a column chunk of any type.
-pub(super) trait Decoder {
+pub(super) trait ChunkDecoder {
     /// Decodes the next `rows`, and counts the values and the levels. An error says how the chunk is
     /// damaged.
     fn read(&mut self, rows: usize, levels: &mut Levels) -> Result<(usize, usize), String>;
@@ -34,13 +34,14 @@ pub(super) trait Decoder {
     fn cells(&self) -> Vec<Cell<'_>>;
 }
 
-/// Begins a pass over the chunk at `position` in `group`. An error reads on from the column's name.
+/// Begins a pass over the chunk at `position` in `group`. An error's text is meant to follow the
+/// column's name.
 pub(super) fn open(
-    leaf: &Leaf,
-    group: &Group,
+    leaf: &LeafColumn,
+    group: &RowGroup,
     position: usize,
     pages: &Arc<Pages>,
-) -> Result<Box<dyn Decoder>, String> {
+) -> Result<Box<dyn ChunkDecoder>, String> {
     if leaf.physical == Physical::INT96 {
         return Err("holds times as INT96; name the other columns, or save it as numbers".into());
     }
@@ -54,7 +55,7 @@ pub(super) fn open(
             how,
             |_, _| {},
             |&x, how| match how {
-                Meaning::Unsigned => Cell::Unsigned((x as u32).into()),
+                LogicalKind::Unsigned => Cell::Unsigned((x as u32).into()),
                 _ => how.integer(x.into()),
             },
         ),
@@ -74,8 +75,8 @@ pub(super) fn open(
 }
 
 fn library_reader(
-    leaf: &Leaf,
-    group: &Group,
+    leaf: &LeafColumn,
+    group: &RowGroup,
     position: usize,
     pages: &Arc<Pages>,
 ) -> Result<ColumnReader, ParquetError> {
@@ -93,7 +94,8 @@ fn library_reader(
     };
     let stored =
         Type::primitive_type_builder("", leaf.physical).with_length(leaf.length).build()?;
-    let (definition, repetition) = (leaf.max_definition, leaf.max_repetition);
+    let definition = leaf.max_definition;
+    let repetition = leaf.max_repetition;
     let column = ColumnDescriptor::new(stored.into(), definition, repetition, ColumnPath::from(""));
     let (column, bytes) = (Arc::new(column), chunk.bytes());
     let metadata = ColumnChunkMetaData::builder(column.clone())
@@ -107,35 +109,35 @@ fn library_reader(
 }
 
 /// Replaces bytes that are not text with the text that stands for them.
-fn spell(value: &mut ByteArray, meaning: Meaning) {
+fn spell(value: &mut ByteArray, meaning: LogicalKind) {
     if let Some(text) = meaning.spelling(value.data()) {
         *value = text.into_bytes().into();
     }
 }
 
-struct Typed<T: DataType, P, C> {
+struct TypedDecoder<T: DataType, P, C> {
     reader: ColumnReaderImpl<T>,
     values: Vec<T::T>,
-    meaning: Meaning,
-    /// What is done to each value once it is decoded, and what then makes a cell of it.
+    meaning: LogicalKind,
+    /// The conversion of each decoded value, which `cell` then turns into a cell.
     prepare: P,
     cell: C,
 }
 
 fn typed<T: DataType>(
     reader: ColumnReaderImpl<T>,
-    meaning: Meaning,
-    prepare: impl Fn(&mut T::T, Meaning) + 'static,
-    cell: impl Fn(&T::T, Meaning) -> Cell<'_> + 'static,
-) -> Box<dyn Decoder> {
-    Box::new(Typed { reader, values: Vec::new(), meaning, prepare, cell })
+    meaning: LogicalKind,
+    prepare: impl Fn(&mut T::T, LogicalKind) + 'static,
+    cell: impl Fn(&T::T, LogicalKind) -> Cell<'_> + 'static,
+) -> Box<dyn ChunkDecoder> {
+    Box::new(TypedDecoder { reader, values: Vec::new(), meaning, prepare, cell })
 }
 
-impl<T, P, C> Decoder for Typed<T, P, C>
+impl<T, P, C> ChunkDecoder for TypedDecoder<T, P, C>
 where
     T: DataType,
-    P: Fn(&mut T::T, Meaning),
-    C: Fn(&T::T, Meaning) -> Cell<'_>,
+    P: Fn(&mut T::T, LogicalKind),
+    C: Fn(&T::T, LogicalKind) -> Cell<'_>,
 {
     fn read(&mut self, rows: usize, levels: &mut Levels) -> Result<(usize, usize), String> {
         let Levels { definition, repetition } = levels;

@@ -1,14 +1,15 @@
-//! One column's values as cells, with none missing and as many in each row.
+//! Reads one Parquet column as cells, and checks that none is null and that all rows are equally
+//! long.
 
 use std::{ops::Range, sync::Arc};
 
 use super::{
     Footer,
-    chunk::{self, Decoder, Levels},
-    groups::Group,
+    chunk::{self, ChunkDecoder, Levels},
+    groups::RowGroup,
     pages::Pages,
     pandas::RangeIndex,
-    schema::Leaf,
+    schema::LeafColumn,
 };
 use crate::{
     table::{
@@ -18,25 +19,25 @@ use crate::{
     text::quote,
 };
 
-/// What is wrong with some rows, and the number of good rows before it.
-pub(super) type Fault = (u64, String);
+/// The number of good rows before a bad one, and what is wrong with it.
+pub(super) type BadRows = (u64, String);
 
 /// The `type` of a dense vector of Spark's, and how many columns before the `values` it is stored.
 const DENSE_VECTOR: i128 = 1;
 const TYPE_BEFORE_VALUES: usize = 3;
 
-pub(super) enum Column {
-    Stored(Stored),
+pub(super) enum ColumnScan {
+    StoredColumn(StoredColumn),
     /// A Spark vector's `values`, which are the whole vector only where its `type` says so.
     Vector {
-        types: Stored,
-        values: Stored,
+        types: StoredColumn,
+        values: StoredColumn,
     },
     /// pandas's range index, and the rows that were last read.
     Range(RangeIndex, Range<u64>),
 }
 
-impl Column {
+impl ColumnScan {
     /// The column at `position` among a table's headings, if this file has it.
     pub fn new(footer: &Footer, position: usize, heading: &Heading) -> Option<Self> {
         if position == footer.leaves.len() {
@@ -44,21 +45,21 @@ impl Column {
         }
         let label = format!("column {}", quote(heading.name.as_deref().unwrap_or_default()));
         let stored = |position: usize, width| {
-            Some(Stored::new(*footer.leaves.get(position)?, position, label.clone(), width))
+            Some(StoredColumn::new(*footer.leaves.get(position)?, position, label.clone(), width))
         };
         let values = stored(position, heading.width)?;
         Some(match heading.content {
             Content::Vector => {
                 Self::Vector { types: stored(position - TYPE_BEFORE_VALUES, 1)?, values }
             }
-            _ => Self::Stored(values),
+            _ => Self::StoredColumn(values),
         })
     }
 
     /// Moves on to `group`.
-    pub fn begin(&mut self, group: &Group, pages: &Arc<Pages>) -> Result<(), String> {
+    pub fn begin(&mut self, group: &RowGroup, pages: &Arc<Pages>) -> Result<(), String> {
         match self {
-            Self::Stored(values) => values.begin(group, pages),
+            Self::StoredColumn(values) => values.begin(group, pages),
             Self::Vector { types, values } => {
                 types.begin(group, pages).and_then(|()| values.begin(group, pages))
             }
@@ -70,9 +71,9 @@ impl Column {
     }
 
     /// Decodes the next `count` rows.
-    pub fn read(&mut self, count: usize) -> Result<(), Fault> {
+    pub fn read(&mut self, count: usize) -> Result<(), BadRows> {
         match self {
-            Self::Stored(values) => values.read(count),
+            Self::StoredColumn(values) => values.read(count),
             Self::Vector { types, values } => {
                 types.read(count)?;
                 let is_sparse = |kind: &Cell<'_>| kind.integer() != Some(DENSE_VECTOR);
@@ -93,51 +94,52 @@ impl Column {
     /// The values that were last read.
     pub fn cells(&self) -> Vec<Cell<'_>> {
         match self {
-            Self::Stored(values) | Self::Vector { values, .. } => values.cells(),
+            Self::StoredColumn(values) | Self::Vector { values, .. } => values.cells(),
             Self::Range(index, rows) => {
                 rows.clone().map(|row| Cell::Signed(index.label(row))).collect()
             }
         }
     }
 
-    fn stored(&self) -> Option<&Stored> {
+    fn stored(&self) -> Option<&StoredColumn> {
         match self {
-            Self::Stored(values) | Self::Vector { values, .. } => Some(values),
+            Self::StoredColumn(values) | Self::Vector { values, .. } => Some(values),
             Self::Range(..) => None,
         }
     }
 
-    /// The values in a row.
+    /// The number of values in a row.
     pub fn width(&self) -> u64 {
         self.stored().map_or(1, |values| values.width)
     }
 
     /// What is wrong, if the rows that were read are not as long as the table's are on average.
     pub fn unevenness(&self) -> Option<String> {
-        let Stored { label, width, first, .. } = self.stored()?;
+        let StoredColumn { label, width, first, .. } = self.stored()?;
         let first = first.filter(|&first| first as u64 != *width)?;
         Some(format!("{label} has {first} values, unlike other rows; give every row as many"))
     }
 }
 
 /// A column that the file holds.
-pub(super) struct Stored {
-    leaf: Leaf,
+pub(super) struct StoredColumn {
+    leaf: LeafColumn,
     position: usize,
     label: String,
-    /// The values in a row: as the footer has them on average, and in the first row that was read.
+    /// The number of values in a row, on average according to the footer. `first` is the number in
+    /// the first row that was read.
     width: u64,
     first: Option<usize>,
-    decoder: Option<Box<dyn Decoder>>,
+    decoder: Option<Box<dyn ChunkDecoder>>,
     levels: Levels,
 }
 
-impl Stored {
-    fn new(leaf: Leaf, position: usize, label: String, width: u64) -> Self {
+impl StoredColumn {
+    fn new(leaf: LeafColumn, position: usize, label: String, width: u64) -> Self {
         Self { leaf, position, label, width, first: None, decoder: None, levels: Levels::default() }
     }
 
-    fn begin(&mut self, group: &Group, pages: &Arc<Pages>) -> Result<(), String> {
+    fn begin(&mut self, group: &RowGroup, pages: &Arc<Pages>) -> Result<(), String> {
         self.decoder = None;
         if self.leaf.max_repetition > 1 {
             return Err(format!("{} holds lists of lists; flatten them", self.label));
@@ -147,8 +149,9 @@ impl Stored {
         Ok(())
     }
 
-    fn read(&mut self, count: usize) -> Result<(), Fault> {
-        let (label, decoder) = (&self.label, self.decoder.as_mut().expect("a group is begun"));
+    fn read(&mut self, count: usize) -> Result<(), BadRows> {
+        let label = &self.label;
+        let decoder = self.decoder.as_mut().expect("a group is begun");
         let damaged = |why: &str| (0, format!("{label} is damaged ({why}); copy or save it again"));
         let (values, levels) =
             decoder.read(count, &mut self.levels).map_err(|why| damaged(&why))?;
@@ -161,7 +164,8 @@ impl Stored {
             (0..levels).filter(|&at| repetition.get(at).is_none_or(|&level| level == 0));
         let mut start = starts.next().unwrap_or(0);
         for (row, end) in (0..).zip(starts.chain([levels])) {
-            let (len, first) = (end - start, *self.first.get_or_insert(end - start));
+            let len = end - start;
+            let first = *self.first.get_or_insert(end - start);
             let is_missing = |&level: &i16| level < self.leaf.max_definition;
             if values < levels && definition[start..end].iter().any(is_missing) {
                 return Err((

@@ -1,4 +1,4 @@
-//! What a file says of itself, in its footer. Only the schema is kept in memory.
+//! The footer of a Parquet file. Only the schema is kept in memory.
 
 use std::{io, ops::Range, sync::Arc};
 
@@ -6,14 +6,14 @@ use spmill_matrix::Dtype;
 
 use super::{
     arrow,
-    groups::{Group, Groups},
-    pandas::{self, Level, RangeIndex},
-    schema::{self, Leaf},
+    groups::{RowGroup, RowGroups},
+    pandas::{self, IndexLevel, RangeIndex},
+    schema::{self, LeafColumn},
     thrift::{BINARY, LIST, Thrift, malformed},
 };
 use crate::{
-    Error, File, Result,
-    table::heading::{Content, Heading, Origin},
+    io::{Error, File, Result},
+    table::heading::{ColumnOrigin, Content, Heading},
 };
 
 /// The most columns in a file. A schema is read before the budget is known, so it must be small.
@@ -22,8 +22,8 @@ const MAX_COLUMNS: usize = 100_000;
 #[derive(Clone)]
 pub(crate) struct Footer {
     pub(super) file: File,
-    pub(super) leaves: Arc<Vec<Leaf>>,
-    /// The rows that it stands for: all of the file's, or one group's.
+    pub(super) leaves: Arc<Vec<LeafColumn>>,
+    /// The rows that the footer describes, which are all of the file's or those of one group.
     pub(super) rows: Range<u64>,
     /// The unpacked size of the largest column chunk.
     pub(super) largest_chunk: u64,
@@ -32,8 +32,8 @@ pub(crate) struct Footer {
     /// Where the list of row groups and the Arrow schema lie in the file.
     group_list: Range<u64>,
     arrow_schema: Option<Range<u64>>,
-    /// The group, if it stands for only one.
-    only: Option<Arc<Group>>,
+    /// The row group, if the footer describes only one.
+    only: Option<Arc<RowGroup>>,
 }
 
 impl Footer {
@@ -71,7 +71,9 @@ impl Footer {
         thrift: &mut Thrift,
         mut headings: Option<&mut Vec<Heading>>,
     ) -> io::Result<()> {
-        let (mut values, mut index, mut id) = (Vec::new(), Vec::new(), 0);
+        let mut values = Vec::new();
+        let mut index = Vec::new();
+        let mut id = 0;
         while let Some(field) = thrift.field(&mut id)? {
             match field {
                 (2, LIST) if self.leaves.is_empty() => self.read_schema(thrift, &mut headings)?,
@@ -83,7 +85,7 @@ impl Footer {
         if self.group_list.is_empty() {
             return Err(malformed("it lists no row groups"));
         }
-        if let [Level::Range(range)] = &index[..] {
+        if let [IndexLevel::Range(range)] = &index[..] {
             self.range_index = range.name().map(|_| range.clone());
         }
         let headings = headings.into_iter().flatten();
@@ -118,10 +120,11 @@ impl Footer {
         Ok(())
     }
 
-    /// Passes the row groups, and counts each column's values.
+    /// Skips over the row groups, and counts each column's values.
     fn read_groups(&mut self, thrift: &mut Thrift) -> io::Result<Vec<u64>> {
-        let (start, mut values) = (thrift.position(), vec![0u64; self.leaves.len()]);
-        let mut groups = Groups::begin(thrift, values.len())?;
+        let start = thrift.position();
+        let mut values = vec![0u64; self.leaves.len()];
+        let mut groups = RowGroups::begin(thrift, values.len())?;
         while let Some(group) = groups.next(thrift)? {
             self.rows.end = group.rows.end;
             for (values, chunk) in values.iter_mut().zip(&group.chunks) {
@@ -134,7 +137,7 @@ impl Footer {
     }
 
     /// Reads the writer's own keys and values, and returns the levels of pandas's index.
-    fn read_pairs(&mut self, thrift: &mut Thrift) -> io::Result<Vec<Level>> {
+    fn read_pairs(&mut self, thrift: &mut Thrift) -> io::Result<Vec<IndexLevel>> {
         let mut index = Vec::new();
         for _ in 0..thrift.list()?.0 {
             let (mut key, mut id) = (String::new(), 0);
@@ -150,7 +153,7 @@ impl Footer {
         Ok(index)
     }
 
-    /// Marks those of its `headings` that hold durations.
+    /// Marks the `headings` that hold durations.
     pub(super) fn mark_durations(&self, headings: &mut [Heading]) {
         let may_have = headings.iter().any(|heading| heading.dtype == Some(Dtype::I64));
         let bytes = self.arrow_schema.clone().filter(|_| may_have);
@@ -166,14 +169,14 @@ impl Footer {
         self.rows.end - self.rows.start
     }
 
-    /// Its row groups, in order.
-    pub(super) fn groups(&self) -> Box<dyn Iterator<Item = Result<Arc<Group>>>> {
+    /// The row groups, in order.
+    pub(super) fn groups(&self) -> Box<dyn Iterator<Item = Result<Arc<RowGroup>>>> {
         if let Some(only) = self.only.clone() {
             return Box::new(std::iter::once(Ok(only)));
         }
-        let (file, mut thrift) =
-            (self.file.clone(), Thrift::new(&self.file, self.group_list.clone()));
-        let mut groups = match Groups::begin(&mut thrift, self.leaves.len()) {
+        let file = self.file.clone();
+        let mut thrift = Thrift::new(&self.file, self.group_list.clone());
+        let mut groups = match RowGroups::begin(&mut thrift, self.leaves.len()) {
             Ok(groups) => groups,
             Err(error) => return Box::new(std::iter::once(Err(damaged(&file, error)))),
         };
@@ -185,7 +188,7 @@ impl Footer {
 
     /// A footer for each row group, over which any number of passes cost no more decoding.
     pub fn by_group(&self) -> impl Iterator<Item = Result<Self>> {
-        let narrowed = |group: Arc<Group>| Self {
+        let narrowed = |group: Arc<RowGroup>| Self {
             rows: group.rows.clone(),
             only: Some(group),
             ..self.clone()
@@ -217,9 +220,9 @@ fn damaged(file: &File, error: io::Error) -> Error {
 }
 
 /// Sets a column aside if it is a level of pandas's index.
-fn mark_index(heading: &mut Heading, index: &[Level]) {
+fn mark_index(heading: &mut Heading, index: &[IndexLevel]) {
     let name = heading.name.as_deref().unwrap_or_default();
-    let is_it = |level: &Level| matches!(level, Level::Stored(own) if own.as_bytes() == name);
+    let is_it = |level: &IndexLevel| matches!(level, IndexLevel::StoredColumn(own) if own.as_bytes() == name);
     let is_unnamed = pandas::is_placeholder(name);
     if is_unnamed || index.iter().any(is_it) {
         // A lone level of integers without a name is only the rows' numbers.
@@ -227,6 +230,6 @@ fn mark_index(heading: &mut Heading, index: &[Level]) {
             && index.len() < 2
             && (heading.dtype, heading.content) == (Some(Dtype::I64), Content::Plain);
         heading.aside = true;
-        heading.origin = if numbers_rows { Origin::Column } else { Origin::Index };
+        heading.origin = if numbers_rows { ColumnOrigin::Column } else { ColumnOrigin::Index };
     }
 }

@@ -6,17 +6,17 @@ use super::thrift::{I32, I64, LIST, STRUCT, Thrift, malformed};
 
 /// One column's pages in one row group.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Chunk {
+pub(super) struct ColumnChunk {
     start: u64,
     len: u64,
     pub unpacked: u64,
     pub values: u64,
-    /// The specification's number for its compression.
+    /// The code of the chunk's compression in Parquet's specification.
     pub codec: i64,
 }
 
-impl Chunk {
-    /// Where it lies in the file.
+impl ColumnChunk {
+    /// The chunk's byte range in the file.
     pub fn bytes(&self) -> Range<u64> {
         self.start..self.start + self.len
     }
@@ -35,7 +35,9 @@ impl Chunk {
 
     /// Reads a `ColumnMetaData`.
     fn read_metadata(thrift: &mut Thrift) -> Result<Self> {
-        let (mut chunk, mut dictionary, mut id) = (Self::default(), 0, 0);
+        let mut chunk = Self::default();
+        let mut dictionary = 0;
+        let mut id = 0;
         while let Some(field) = thrift.field(&mut id)? {
             match field {
                 (4, I32) => chunk.codec = thrift.integer()?,
@@ -55,28 +57,30 @@ impl Chunk {
 }
 
 /// Some rows of the file, with a chunk for each column.
-pub(super) struct Group {
+pub(super) struct RowGroup {
     pub rows: Range<u64>,
-    pub chunks: Vec<Chunk>,
+    pub chunks: Vec<ColumnChunk>,
 }
 
 /// How far a list of row groups has been read.
-pub(super) struct Groups {
+pub(super) struct RowGroups {
     columns: usize,
     left: u64,
     rows: u64,
 }
 
-impl Groups {
+impl RowGroups {
     /// Begins the list, in a file that has so many columns.
     pub fn begin(thrift: &mut Thrift, columns: usize) -> Result<Self> {
         Ok(Self { columns, left: thrift.list()?.0, rows: 0 })
     }
 
     /// Reads the next `RowGroup`.
-    pub fn next(&mut self, thrift: &mut Thrift) -> Result<Option<Group>> {
+    pub fn next(&mut self, thrift: &mut Thrift) -> Result<Option<RowGroup>> {
         let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
-        let (mut chunks, mut rows, mut id) = (Vec::with_capacity(self.columns), None, 0);
+        let mut chunks = Vec::with_capacity(self.columns);
+        let mut rows = None;
+        let mut id = 0;
         while let Some(field) = thrift.field(&mut id)? {
             match field {
                 (1, LIST) => {
@@ -84,7 +88,7 @@ impl Groups {
                         return Err(malformed("a row group has other columns than the schema"));
                     }
                     for _ in 0..self.columns {
-                        chunks.push(Chunk::read(thrift)?);
+                        chunks.push(ColumnChunk::read(thrift)?);
                     }
                 }
                 (3, I64) => rows = Some(thrift.count()?),
@@ -95,6 +99,6 @@ impl Groups {
         let end = end.filter(|_| chunks.len() == self.columns);
         let rows = self.rows..end.ok_or_else(|| malformed("a row group is incomplete"))?;
         (self.left, self.rows) = (left, rows.end);
-        Ok(Some(Group { rows, chunks }))
+        Ok(Some(RowGroup { rows, chunks }))
     }
 }

@@ -9,9 +9,9 @@ use crate::table::Cell;
 /// What starts an id that is written in hexadecimal, as in PostgreSQL.
 const HEX_PREFIX: &str = "\\x";
 
-/// What a column's annotation makes of its bits.
+/// How a column's logical type interprets its physical values.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Meaning {
+pub(super) enum LogicalKind {
     Plain,
     Unsigned,
     Half,
@@ -23,7 +23,7 @@ pub(super) enum Meaning {
     Binary,
 }
 
-impl Meaning {
+impl LogicalKind {
     #[inline]
     pub fn integer(self, value: i64) -> Cell<'static> {
         match self {

@@ -18,38 +18,42 @@ use std::sync::Arc;
 
 use spmill_matrix::{Bytes, Dtype};
 
-pub(super) use self::{checksums::verify, footer::Footer};
+pub(crate) use self::{checksums::verify, footer::Footer};
 use self::{chunk::Levels, pages::Pages};
 use super::{
-    Part,
-    heading::{Heading, Origin},
+    TablePart,
+    heading::{ColumnOrigin, Heading},
 };
-use crate::{File, Result, text::quote};
+use crate::{
+    io::{File, Result},
+    text::quote,
+};
 
 /// The memory that each of a file's columns takes during a pass, whether it is read or not.
 const COLUMN_BYTES: u64 = 192;
 
-/// The pages that writers make by default are read under any budget.
+/// Pages of up to this size, which covers writers' defaults, are read under any budget.
 const USUAL_PAGE: u64 = 3 << 19;
 
-/// Values that are decoded at once, unless a row has more.
+/// The number of values that are decoded at once, unless a row has more.
 const BATCH: u64 = 8 << 10;
 
 /// The most columns in any of a table's parts, and the size of its largest column chunk.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Extent {
+pub(crate) struct ParquetSizes {
     columns: u64,
     chunk: u64,
 }
 
-impl Extent {
-    pub fn appetite(&self, columns: usize) -> u64 {
+impl ParquetSizes {
+    pub fn memory_needed(&self, columns: usize) -> u64 {
         let pages = self.chunk.max(USUAL_PAGE).saturating_mul(resident_pages(columns));
         pages.saturating_add(COLUMN_BYTES * self.columns)
     }
 }
 
-/// Each column has a dictionary and a page, and one has its next page too, packed and unpacked.
+/// The pages in memory at once. Each column has a dictionary and a data page, and one column also
+/// has its next page, compressed and decompressed.
 fn resident_pages(columns: usize) -> u64 {
     2 * columns as u64 + 2
 }
@@ -69,10 +73,10 @@ fn page_limit(footer: &Footer, columns: usize, memory: Bytes) -> Result<u64> {
     Ok((room / resident_pages(columns)).max(USUAL_PAGE))
 }
 
-/// The columns and the number of rows of all the parts together.
-pub(super) fn survey(parts: &[Part]) -> Result<(Extent, Vec<Heading>, u64)> {
-    let (mut extent, mut rows) = (Extent::default(), 0u64);
-    // The first part that has rows stands for all.
+/// Reads the footers of all the parts, checks that their columns agree, and counts their rows.
+pub(super) fn survey(parts: &[TablePart]) -> Result<(ParquetSizes, Vec<Heading>, u64)> {
+    let (mut extent, mut rows) = (ParquetSizes::default(), 0u64);
+    // The first part that has rows gives the columns of all.
     let mut first: Option<(Footer, Vec<Heading>)> = None;
     let mut range_index_holds = true;
     let range_name = |footer: &Footer| footer.range_index.as_ref().and_then(|index| index.name());
@@ -97,7 +101,7 @@ pub(super) fn survey(parts: &[Part]) -> Result<(Extent, Vec<Heading>, u64)> {
     footer.mark_durations(&mut headings);
     let name = range_name(&footer).map(String::into_bytes);
     if name.is_some() && headings.iter().all(|heading| heading.name != name) {
-        let origin = if range_index_holds { Origin::Index } else { Origin::LostIndex };
+        let origin = if range_index_holds { ColumnOrigin::Index } else { ColumnOrigin::LostIndex };
         let dtype = Some(Dtype::I64);
         headings.push(Heading { name, aside: true, dtype, origin, ..Heading::default() });
     }

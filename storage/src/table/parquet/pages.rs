@@ -1,5 +1,5 @@
-//! A file as the Parquet library reads it. The library allocates whatever a page's header claims,
-//! so each header is looked at on its way there.
+//! Adapts a file for the Parquet library. The library allocates whatever size a page's header
+//! claims, so each header is checked against the budget first.
 
 use std::{
     io::{self, BufReader, Read},
@@ -9,14 +9,14 @@ use std::{
 use parquet::file::reader::{ChunkReader, Length};
 use spmill_matrix::Bytes;
 
-use crate::{Cursor, Error, File};
+use crate::io::{Cursor, Error, File};
 
 #[derive(Clone)]
 pub(super) struct Pages {
     pub file: File,
     /// The largest page that the budget holds.
     limit: u64,
-    /// Our own error, which the library would make its own.
+    /// The last of our own errors, which would lose its type on its way through the library.
     failure: Arc<Mutex<Option<Error>>>,
 }
 
@@ -54,10 +54,13 @@ impl Length for Pages {
 }
 
 impl ChunkReader for Pages {
-    type T = BufReader<Header>;
+    type T = BufReader<PageHeaderReader>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(BufReader::with_capacity(256, Header(self.file.reader(start), Some(self.clone()))))
+        Ok(BufReader::with_capacity(
+            256,
+            PageHeaderReader(self.file.reader(start), Some(self.clone())),
+        ))
     }
 
     fn get_bytes(&self, start: u64, len: usize) -> parquet::errors::Result<bytes::Bytes> {
@@ -68,10 +71,10 @@ impl ChunkReader for Pages {
     }
 }
 
-/// The bytes from a page's header on, and who checks the first of them.
-pub(super) struct Header(Cursor, Option<Pages>);
+/// A reader that starts at a page's header, and checks the page's size on its first read.
+pub(super) struct PageHeaderReader(Cursor, Option<Pages>);
 
-impl Read for Header {
+impl Read for PageHeaderReader {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let len = self.0.read(into)?;
         // In Thrift's compact form, the page's type and its unpacked size are the first two i32s.

@@ -8,14 +8,14 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::File;
+use crate::io::File;
 
 /// One level of an index.
 #[derive(Deserialize)]
 #[serde(untagged)]
-pub(super) enum Level {
+pub(super) enum IndexLevel {
     /// The name of the column that holds it.
-    Stored(String),
+    StoredColumn(String),
     Range(RangeIndex),
 }
 
@@ -42,7 +42,8 @@ impl RangeIndex {
     pub fn fits(&self, rows: u64) -> bool {
         let span =
             (i128::from(self.stop) - i128::from(self.start)) * i128::from(self.step.signum());
-        let (span, stride) = (span.max(0) as u128, u128::from(self.step.unsigned_abs()));
+        let span = span.max(0) as u128;
+        let stride = u128::from(self.step.unsigned_abs());
         stride > 0 && span.div_ceil(stride) == rows.into()
     }
 
@@ -52,13 +53,13 @@ impl RangeIndex {
 }
 
 /// The levels of the index that these bytes of `file` describe.
-pub(super) fn index(file: &File, bytes: Range<u64>) -> Vec<Level> {
+pub(super) fn index(file: &File, bytes: Range<u64>) -> Vec<IndexLevel> {
     #[derive(Deserialize)]
-    struct Metadata {
-        index_columns: Vec<Level>,
+    struct PandasMetadata {
+        index_columns: Vec<IndexLevel>,
     }
     let json = BufReader::new(file.reader(bytes.start).take(bytes.end - bytes.start));
-    serde_json::from_reader(json).map_or(Vec::new(), |found: Metadata| found.index_columns)
+    serde_json::from_reader(json).map_or(Vec::new(), |found: PandasMetadata| found.index_columns)
 }
 
 /// Whether pandas or Dask made up this name for a level that has none.

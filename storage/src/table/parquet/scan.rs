@@ -4,34 +4,36 @@ use std::sync::Arc;
 
 use super::{
     BATCH, Footer,
-    column::{Column, Fault},
-    groups::Group,
+    column::{BadRows, ColumnScan},
+    groups::RowGroup,
     page_limit,
     pages::Pages,
 };
 use crate::{
-    Error, IoContext, Result,
-    entries::Place,
-    table::{Heading, Rows, Scan},
+    checkpoint::IoContext,
+    entries::Position,
+    io::{Error, Result},
+    table::{Heading, PartScan, RowParser},
     text::Batch,
 };
 
 impl Footer {
     /// Begins a pass over one of the table's `headings`, or over several that are not lists, after
     /// the first `skipped` of its rows.
-    pub fn scan<'a, R: Rows + 'a>(
+    pub fn scan<'a, R: RowParser + 'a>(
         &self,
         headings: &[Heading],
         chosen: &[usize],
         rows: Arc<R>,
         skipped: u64,
         io: IoContext<'a>,
-    ) -> Result<Box<dyn Scan<R::Batch> + 'a>> {
+    ) -> Result<Box<dyn PartScan<R::Batch> + 'a>> {
         let limit = page_limit(self, chosen.len(), io.memory)?;
         // A part without rows need not have the table's columns.
         let chosen = chosen.iter().filter(|_| self.rows() > 0);
-        let columns: Option<_> = chosen.map(|&at| Column::new(self, at, &headings[at])).collect();
-        let mut reading = Reading {
+        let columns: Option<_> =
+            chosen.map(|&at| ColumnScan::new(self, at, &headings[at])).collect();
+        let mut reading = ParquetScan {
             groups: self.groups(),
             pages: Arc::new(Pages::new(self.file.clone(), limit)),
             columns: columns.ok_or_else(|| self.file.invalid("it changed while it was read"))?,
@@ -47,10 +49,10 @@ impl Footer {
     }
 }
 
-struct Reading<'a, R: Rows> {
-    groups: Box<dyn Iterator<Item = Result<Arc<Group>>>>,
+struct ParquetScan<'a, R: RowParser> {
+    groups: Box<dyn Iterator<Item = Result<Arc<RowGroup>>>>,
     pages: Arc<Pages>,
-    columns: Vec<Column>,
+    columns: Vec<ColumnScan>,
     rows: Arc<R>,
     io: IoContext<'a>,
     batch: R::Batch,
@@ -60,13 +62,13 @@ struct Reading<'a, R: Rows> {
     group_end: u64,
 }
 
-impl<R: Rows> Reading<'_, R> {
+impl<R: RowParser> ParquetScan<'_, R> {
     fn at_row(&self, row: u64, problem: &str) -> Error {
         let found = self.pages.failure();
         found.unwrap_or_else(|| self.pages.file.invalid(format!("row {row} (from 0): {problem}")))
     }
 
-    /// Moves on to `row`. Only the rows before it in its own group are decoded.
+    /// Skips to `row`. Only the earlier rows of its own row group are decoded.
     fn pass(&mut self, row: u64) -> Result<()> {
         self.enter_group_of(row)?;
         while self.next < row
@@ -92,25 +94,26 @@ impl<R: Rows> Reading<'_, R> {
         Ok(())
     }
 
-    /// Decodes the next rows of each column, and counts them.
+    /// Decodes the next rows of each column, and returns their number.
     fn decode(&mut self, most: u64) -> Result<usize> {
         if self.next == self.group_end {
             self.enter_group_of(self.next)?;
         }
-        let width: u64 = self.columns.iter().map(Column::width).sum();
+        let width: u64 = self.columns.iter().map(ColumnScan::width).sum();
         let count =
             (BATCH / width.max(1)).max(1).min(self.group_end - self.next).min(most) as usize;
         if count > 0 {
             let read = self.columns.iter_mut().try_for_each(|column| column.read(count));
-            read.map_err(|(row, problem): Fault| self.at_row(self.next + row, &problem))?;
+            read.map_err(|(row, problem): BadRows| self.at_row(self.next + row, &problem))?;
         }
         Ok(count)
     }
 
     /// Adds the `count` rows that were last decoded to the batch.
     fn fill(&mut self, count: usize) -> Result<()> {
-        let columns: Vec<_> = self.columns.iter().map(Column::cells).collect();
-        let (width, mut row) = (self.columns.first().map_or(1, Column::width) as usize, Vec::new());
+        let columns: Vec<_> = self.columns.iter().map(ColumnScan::cells).collect();
+        let width = self.columns.first().map_or(1, ColumnScan::width) as usize;
+        let mut row = Vec::new();
         for at in 0..count {
             let cells = if let [only] = &columns[..] {
                 &only[at * width..][..width]
@@ -127,13 +130,14 @@ impl<R: Rows> Reading<'_, R> {
     }
 }
 
-impl<R: Rows> Scan<R::Batch> for Reading<'_, R> {
+impl<R: RowParser> PartScan<R::Batch> for ParquetScan<'_, R> {
     fn advance(&mut self) -> Result<bool> {
         let count = self.decode(u64::MAX)?;
         self.batch.clear();
-        match self.columns.iter().find_map(Column::unevenness) {
+        match self.columns.iter().find_map(ColumnScan::unevenness) {
             Some(problem) if count == 0 => return Err(self.at_row(self.start, &problem)),
-            // The rows are passed over, in search of the one that differs.
+            // The rows are decoded but not used, until the one of another length is found and
+            // reported.
             Some(_) => {}
             None => self.fill(count)?,
         }
@@ -145,7 +149,7 @@ impl<R: Rows> Scan<R::Batch> for Reading<'_, R> {
         &mut self.batch
     }
 
-    fn place(&self) -> Place {
-        Place::at(self.next - self.start)
+    fn position(&self) -> Position {
+        Position::at(self.next - self.start)
     }
 }

@@ -6,7 +6,7 @@ use parquet::basic::Type;
 use spmill_matrix::Dtype;
 
 use super::{
-    meaning::Meaning,
+    meaning::LogicalKind,
     thrift::{BINARY, BYTE, FALSE, I32, MAX_DEPTH, STRUCT, TRUE, Thrift, malformed},
 };
 use crate::table::heading::{Content, Heading, TimeUnit};
@@ -16,11 +16,11 @@ const SPARK_VECTOR: [&str; 4] = ["type", "size", "indices", "values"];
 
 /// How one column is stored.
 #[derive(Clone, Copy)]
-pub(super) struct Leaf {
+pub(super) struct LeafColumn {
     pub physical: Type,
     /// The bytes in a value of fixed length.
     pub length: i32,
-    pub meaning: Meaning,
+    pub meaning: LogicalKind,
     /// The highest definition and repetition levels.
     pub max_definition: i16,
     pub max_repetition: i16,
@@ -29,15 +29,15 @@ pub(super) struct Leaf {
 /// Reads the list of a schema's elements, and shows `visit` each column in turn.
 pub(super) fn read(
     thrift: &mut Thrift,
-    mut visit: impl FnMut(Leaf, Heading) -> Result<()>,
+    mut visit: impl FnMut(LeafColumn, Heading) -> Result<()>,
 ) -> Result<()> {
     let (elements, _) = thrift.list()?;
     let mut tree = Tree { thrift, left: elements, columns: Vec::new() };
     for _ in 0..tree.element()?.children {
         tree.descend(&Ancestors::default())?;
         let alone = tree.columns.len() == 1;
-        for Found { leaf, mut heading, path, .. } in tree.columns.drain(..) {
-            // A list goes by its own name, and a member of a struct by its path.
+        for FieldColumn { leaf, mut heading, path, .. } in tree.columns.drain(..) {
+            // A list is named by its root, and a member of a struct by its path.
             let name = if alone { path[0].clone() } else { path.join(".") };
             heading.name = Some(name.into());
             visit(leaf, heading)?;
@@ -46,7 +46,7 @@ pub(super) fn read(
     if tree.left == 0 { Ok(()) } else { Err(malformed("its schema is not a tree")) }
 }
 
-/// What the groups above an element make of it.
+/// What an element inherits from the groups above it.
 #[derive(Clone, Default)]
 struct Ancestors {
     path: Vec<String>,
@@ -56,8 +56,8 @@ struct Ancestors {
 }
 
 /// A column of the top-level field that is being read.
-struct Found {
-    leaf: Leaf,
+struct FieldColumn {
+    leaf: LeafColumn,
     heading: Heading,
     path: Vec<String>,
 }
@@ -66,13 +66,13 @@ struct Tree<'t> {
     thrift: &'t mut Thrift,
     /// The elements that are not read yet.
     left: u64,
-    columns: Vec<Found>,
+    columns: Vec<FieldColumn>,
 }
 
 impl Tree<'_> {
-    fn element(&mut self) -> Result<Element> {
+    fn element(&mut self) -> Result<SchemaElement> {
         self.left = self.left.checked_sub(1).ok_or_else(|| malformed("its schema is cut off"))?;
-        Element::read(self.thrift)
+        SchemaElement::read(self.thrift)
     }
 
     /// Reads the next element and all that is below it.
@@ -92,16 +92,17 @@ impl Tree<'_> {
             if above.parent_repeats && own.path.len() > 3 {
                 own.path.truncate(own.path.len() - 2);
             }
-            let leaf = Leaf {
+            let leaf = LeafColumn {
                 physical,
                 length: element.length,
                 meaning: element.meaning(physical),
                 max_definition: own.definition,
                 max_repetition: own.repetition,
             };
-            let (dtype, content) = (element.dtype(physical), element.content());
+            let dtype = element.dtype(physical);
+            let content = element.content();
             let heading = Heading { dtype, content, ..Heading::default() };
-            self.columns.push(Found { leaf, heading, path: own.path });
+            self.columns.push(FieldColumn { leaf, heading, path: own.path });
             return Ok(());
         }
         let first = self.columns.len();
@@ -112,7 +113,7 @@ impl Tree<'_> {
 }
 
 /// Marks the `members` of a group whose values, put side by side, would not be what it stands for.
-fn mark_group(members: &mut [Found], group: &Ancestors) {
+fn mark_group(members: &mut [FieldColumn], group: &Ancestors) {
     let names = members.iter().map(|member| member.path.get(group.path.len()).map(String::as_str));
     let lists = || {
         let lists = members.iter().filter(|member| member.leaf.max_repetition > 0);
@@ -144,7 +145,7 @@ enum Annotation {
 
 /// A node of the tree. The numbers below are those of `SchemaElement` in Parquet's specification.
 #[derive(Default)]
-struct Element {
+struct SchemaElement {
     name: String,
     physical: Option<Type>,
     length: i32,
@@ -155,7 +156,7 @@ struct Element {
     scale: i32,
 }
 
-impl Element {
+impl SchemaElement {
     fn read(thrift: &mut Thrift) -> Result<Self> {
         let (mut element, mut id) = (Self::default(), 0);
         while let Some(field) = thrift.field(&mut id)? {
@@ -164,7 +165,8 @@ impl Element {
                 (2, I32) => element.length = thrift.integer()? as i32,
                 (3, I32) => {
                     let repetition = thrift.integer()?;
-                    (element.optional, element.repeated) = (repetition == 1, repetition == 2);
+                    element.optional = repetition == 1;
+                    element.repeated = repetition == 2;
                 }
                 (4, BINARY) => element.name = thrift.name()?,
                 (5, I32) => element.children = thrift.count()?,
@@ -184,7 +186,10 @@ impl Element {
             if kind != STRUCT {
                 return Err(malformed("a logical type is not a struct"));
             }
-            let (mut bits, mut signed, mut unit, mut id) = (0, true, TimeUnit::Nanoseconds, 0);
+            let mut bits = 0;
+            let mut signed = true;
+            let mut unit = TimeUnit::Nanoseconds;
+            let mut id = 0;
             while let Some(field) = thrift.field(&mut id)? {
                 match (variant, field) {
                     (5, (1, I32)) => self.scale = thrift.integer()? as i32,
@@ -209,15 +214,15 @@ impl Element {
         Ok(())
     }
 
-    fn meaning(&self, physical: Type) -> Meaning {
+    fn meaning(&self, physical: Type) -> LogicalKind {
         let is_bytes = matches!(physical, Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY);
         match self.annotation {
-            Annotation::Integer(Dtype::U32 | Dtype::U64) => Meaning::Unsigned,
-            Annotation::Decimal => Meaning::Decimal { scale: self.scale },
-            Annotation::Half => Meaning::Half,
-            Annotation::Uuid if is_bytes => Meaning::Uuid,
-            Annotation::None if is_bytes => Meaning::Binary,
-            _ => Meaning::Plain,
+            Annotation::Integer(Dtype::U32 | Dtype::U64) => LogicalKind::Unsigned,
+            Annotation::Decimal => LogicalKind::Decimal { scale: self.scale },
+            Annotation::Half => LogicalKind::Half,
+            Annotation::Uuid if is_bytes => LogicalKind::Uuid,
+            Annotation::None if is_bytes => LogicalKind::Binary,
+            _ => LogicalKind::Plain,
         }
     }
 

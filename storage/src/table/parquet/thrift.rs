@@ -8,7 +8,7 @@ use std::{
     ops::Range,
 };
 
-use crate::{Cursor, File};
+use crate::io::{Cursor, File};
 
 /// The types of fields. A boolean field has no value apart from its type.
 pub(super) const TRUE: u8 = 1;
@@ -107,7 +107,7 @@ impl Thrift {
         Ok(String::from_utf8_lossy(&name).into())
     }
 
-    /// Passes a string of any length, and returns where it lies in the file.
+    /// Skips a string of any length, and returns its byte range in the file.
     pub fn span(&mut self) -> Result<Range<u64>> {
         let len = self.varint()?;
         let start = self.position();
@@ -136,7 +136,7 @@ impl Thrift {
         Ok(Some((*id, header & 15)))
     }
 
-    /// Passes the value of a field of this type.
+    /// Skips the value of a field of this type.
     pub fn skip(&mut self, kind: u8) -> Result<()> {
         self.skip_nested(kind, 0)
     }

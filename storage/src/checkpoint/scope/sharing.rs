@@ -1,0 +1,130 @@
+//! Sharing of scopes between the shards of a job. In a job without shards, these methods do
+//! nothing.
+
+use std::{fs, path::Path};
+
+use super::CheckpointScope;
+use crate::{
+    checkpoint::{
+        IoContext,
+        journal::JournalInner,
+        manifest::{FileLocation, Manifest, ManifestItem},
+        shared::{self, SharedCheckpoints},
+    },
+    io::{Coverage, Error, File, Result, fingerprint, folder_of, publish},
+};
+
+/// An advisory lock on work that any shard could do. It only saves effort: where a file system's
+/// locks do not reach between machines, two shards may do the work, with the same result.
+#[derive(Debug)]
+pub struct Turn(#[expect(dead_code, reason = "closing it ends the turn")] Option<fs::File>);
+
+impl CheckpointScope {
+    /// Publishes what this run has saved in the scope to every shard, unless it is already shared.
+    /// The work must be complete.
+    pub fn share(&self) -> Result<()> {
+        let Some(journal) = self.journal.upgrade() else { return Ok(()) };
+        let Some(folder) = self.with_shared(|shared| shared.folder.clone()) else { return Ok(()) };
+        let mut manifest = Manifest { subject: self.name.clone(), ..Manifest::default() };
+        let state = journal.state();
+        let own = state.manifest.items.iter().filter(|(name, item)| {
+            // A file that this run has not opened has not been verified either.
+            let is_verified = item.location.is_some() == item.file.is_some();
+            name.starts_with(&self.name) && state.manifest.get(name).is_some() && is_verified
+        });
+        manifest.items.extend(own.map(|(name, item)| (name.clone(), item.clone())));
+        drop(state);
+        if manifest.items.is_empty() || self.is_shared() {
+            return Ok(());
+        }
+        shared::publish(&mut manifest, &journal.folder, &folder, &journal.disk)?;
+        self.refresh();
+        Ok(())
+    }
+
+    /// Whether the scope had been shared when this shard last looked.
+    pub fn is_shared(&self) -> bool {
+        self.with_shared(|shared| shared.has(&self.name)) == Some(true)
+    }
+
+    /// Looks again for what other shards have shared in this scope.
+    pub fn refresh(&self) {
+        self.with_shared(|shared| shared.refresh(&self.name));
+    }
+
+    /// Ignores what has been shared in this scope, so that this shard computes it again.
+    pub fn overlook(&self) {
+        self.with_shared(|shared| shared.overlook(&self.name));
+    }
+
+    /// Clears the scope for every shard.
+    pub fn withdraw(&self) {
+        self.with_shared(|shared| shared.withdraw(&self.name));
+        self.clear();
+    }
+
+    /// Tries to lock the scope's work. Returns `None` if another shard has the lock.
+    pub fn turn(&self) -> Result<Option<Turn>> {
+        let name = || format!("{:016x}.turn", fingerprint(self.name.as_bytes()));
+        let Some(path) = self.with_shared(|shared| shared.folder.join(name())) else {
+            return Ok(Some(Turn(None)));
+        };
+        fs::create_dir_all(folder_of(&path)).map_err(Error::io("lock", &path))?;
+        let lock = publish::lock(&path).map_err(Error::io("lock", &path))?;
+        Ok(lock.map(|file| Turn(Some(file))))
+    }
+
+    /// Opens the scope's file, if a shard has shared it and it is intact. A damaged one is
+    /// withdrawn.
+    pub(super) fn shared_file(
+        &self,
+        journal: &JournalInner,
+        io: IoContext<'_>,
+    ) -> Result<Option<File>> {
+        let found = self.with_shared(|shared| {
+            let folder = shared.folder.clone();
+            shared
+                .get(&self.name)
+                .map(|(checkpoint, item)| (folder, checkpoint.to_owned(), item.clone()))
+        });
+        let Some((
+            folder,
+            checkpoint,
+            ManifestItem { location: Some(FileLocation::InJournal(name)), claimed, file, .. },
+        )) = found.flatten()
+        else {
+            return Ok(None);
+        };
+        if file.is_some() {
+            return Ok(file);
+        }
+        let file = open_intact(journal, &folder.join(name), claimed, io)?;
+        self.with_shared(|shared| match shared.get(&self.name) {
+            Some((_, item)) if file.is_some() => item.file = file.clone(),
+            _ => shared.withdraw(&checkpoint),
+        });
+        Ok(file)
+    }
+
+    fn with_shared<T>(&self, act: impl FnOnce(&mut SharedCheckpoints) -> T) -> Option<T> {
+        self.journal.upgrade()?.state().shared.as_mut().map(act)
+    }
+}
+
+/// Opens a shared file, if it exists and all the ranges `claimed` for it match their checksums.
+fn open_intact(
+    journal: &JournalInner,
+    path: &Path,
+    claimed: Coverage,
+    io: IoContext<'_>,
+) -> Result<Option<File>> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let file = journal.disk.open(path)?;
+    if file.verify(&claimed, io.progress)?.bytes() != claimed.bytes() {
+        return Ok(None);
+    }
+    file.track_writes(claimed, None);
+    Ok(Some(file))
+}

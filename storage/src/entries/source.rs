@@ -1,0 +1,100 @@
+//! The interface between the formats, which list entries, and the import, which stores them.
+
+use spmill_matrix::{Bytes, Dtype, Duplicates};
+
+use super::{EntryStream, Position};
+use crate::{checkpoint::IoContext, io::Result};
+
+/// An input that can stream the entries of a sparse matrix.
+pub(crate) trait EntrySource: Send + Sync {
+    fn meta(&self) -> SourceMeta;
+
+    /// Begins a pass and its phase of progress. The pass stays within `io.memory`, which is at
+    /// least 2 MiB.
+    fn read<'a>(
+        &'a self,
+        wanted: ScanRequest,
+        io: IoContext<'a>,
+    ) -> Result<Box<dyn EntryStream + 'a>>;
+
+    /// The memory that a pass needs, if that is more than usual. An import grants up to half of its
+    /// budget.
+    fn memory_needed(&self) -> Bytes {
+        Bytes(0)
+    }
+
+    /// The least size of edges that have no shape, even if their last nodes have no edge.
+    fn least_nodes(&self) -> u64 {
+        0
+    }
+}
+
+/// The parameters of a pass over a source.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ScanRequest {
+    /// Whether weights are read. If not, every entry weighs 1.
+    pub weighted: bool,
+    /// Exclusive upper bounds on the rows and the columns, as the source lists them. They equal the
+    /// source's shape, if it has one.
+    pub bounds: [u64; 2],
+    /// The position at which the pass starts. What precedes it is reported as progress at once.
+    pub from: Position,
+}
+
+/// What is known of a source before its entries are read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SourceMeta {
+    /// Whether the source is a list of edges, which has no order and whose `nnz` is an estimate.
+    pub edges: bool,
+    /// Whether `shape` is the source's own, as opposed to an estimate.
+    pub shape_known: bool,
+    pub shape: [u64; 2],
+    pub nnz: u64,
+    pub weights: Weights,
+    /// What the format means by a repeated entry.
+    pub repeats: Duplicates,
+    /// Whether entries are sure to come by row, then by column.
+    pub sorted: bool,
+}
+
+/// The type in which weights are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Weights {
+    None,
+    Typed(Dtype),
+    /// The weights are f32 if that holds every one of them exactly, and otherwise f64.
+    Narrowest {
+        likely: Dtype,
+    },
+}
+
+impl Weights {
+    /// The choice for weights that the input stores as `dtype`.
+    pub fn of(dtype: Dtype) -> Self {
+        match dtype.size() {
+            _ if dtype.is_float() => Self::Typed(dtype.real()),
+            ..4 => Self::Narrowest { likely: Dtype::F32 },
+            _ => Self::Narrowest { likely: Dtype::F64 },
+        }
+    }
+
+    pub fn likely(self) -> Option<Dtype> {
+        match self {
+            Self::None => None,
+            Self::Typed(dtype) | Self::Narrowest { likely: dtype } => Some(dtype),
+        }
+    }
+
+    /// The type, once it is known whether all the weights [`fit_f32`].
+    pub fn settle(self, fit: bool) -> Option<Dtype> {
+        match self {
+            Self::Narrowest { .. } => Some(if fit { Dtype::F32 } else { Dtype::F64 }),
+            _ => self.likely(),
+        }
+    }
+}
+
+#[inline]
+pub fn fit_f32(weight: f64) -> bool {
+    f64::from(weight as f32) == weight || weight.is_nan()
+}

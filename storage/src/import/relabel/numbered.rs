@@ -1,0 +1,165 @@
+//! Edges whose ids have been given numbers, as a source of entries.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use spmill_matrix::Bytes;
+
+use super::numbering::Numbering;
+use crate::{
+    checkpoint::IoContext,
+    entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta},
+    ids::Ids,
+    io::{Buffer, Error, Progress, Result, Unit},
+};
+
+/// The node number for an id that its node table lacks. No axis is long enough to contain it.
+pub(super) const UNKNOWN: u32 = u32::MAX;
+
+/// A group of consecutive edges that share a dictionary, with the number of ids in that dictionary.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct EdgeChunk {
+    pub edges: u64,
+    pub ids: u32,
+}
+
+impl EdgeChunk {
+    /// Whether an import in `memory` can read chunks with these numbers of ids. A run with a larger
+    /// budget may have made them.
+    pub fn fit(mut sizes: impl Iterator<Item = u32>, memory: Bytes) -> bool {
+        sizes.all(|ids| memory_needed(ids as usize).0 <= memory.0 / 2)
+    }
+}
+
+/// The memory that a pass needs if its largest chunk has this many ids.
+fn memory_needed(ids: usize) -> Bytes {
+    Bytes(4 * ids as u64 + (1 << 20))
+}
+
+pub(crate) struct NumberedEdges {
+    pub(super) name: PathBuf,
+    pub(super) meta: SourceMeta,
+    pub(super) ends: Numbering,
+    /// The ids of the rows and of the columns.
+    pub ids: [Option<Ids>; 2],
+}
+
+impl NumberedEdges {
+    /// The lists of ids that relabelling sorted.
+    pub fn maps(&self) -> &[Ids] {
+        &self.ends.maps
+    }
+
+    fn largest(&self) -> usize {
+        self.ends.chunks.iter().map(|chunk| chunk.ids as usize).max().unwrap_or(0)
+    }
+}
+
+impl EntrySource for NumberedEdges {
+    fn meta(&self) -> SourceMeta {
+        self.meta
+    }
+
+    fn read<'a>(
+        &'a self,
+        wanted: ScanRequest,
+        io: IoContext<'a>,
+    ) -> Result<Box<dyn EntryStream + 'a>> {
+        let ids = self.meta.shape[0];
+        let nodes = wanted.bounds[0].min(wanted.bounds[1]);
+        if !self.meta.shape_known && ids > nodes {
+            return Err(Error::invalid(
+                &self.name,
+                format!(
+                    "it has {ids} distinct ids, which are more than its {nodes} nodes; that size comes \
+                 from --nodes or --shape, or else from the rows of the features, so give each id a row"
+                ),
+            ));
+        } else if !self.meta.shape_known && ids < nodes && nodes < spmill_matrix::MAX_AXIS / 2 {
+            io.progress.note(&format!(
+                "{}: its {ids} distinct ids, in sorted order, are the first of {nodes} nodes",
+                self.name.display()
+            ));
+        }
+        io.progress.begin("reading numbered edges", self.meta.nnz, Unit::Entries);
+        io.progress.advance(wanted.from.at)?;
+        Ok(Box::new(NumberedScan {
+            edges: self,
+            progress: io.progress,
+            weighted: wanted.weighted && self.ends.weights.size() > 0,
+            unread: &self.ends.chunks,
+            numbers: Buffer::new(4 * self.largest())?,
+            indices: vec![[0; 2]; BATCH],
+            weights: vec![1.0; BATCH],
+            batch: Vec::new(),
+            slots: 0,
+            end: 0,
+            done: wanted.from.at,
+            kept: wanted.from.count,
+        }))
+    }
+
+    fn memory_needed(&self) -> Bytes {
+        memory_needed(self.largest())
+    }
+}
+
+struct NumberedScan<'a> {
+    edges: &'a NumberedEdges,
+    progress: &'a dyn Progress,
+    weighted: bool,
+    unread: &'a [EdgeChunk],
+    numbers: Buffer,
+    indices: Vec<[u32; 2]>,
+    weights: Vec<f64>,
+    batch: Vec<Entry>,
+    /// The total number of ids in the chunks that have been begun. Those chunks' edges stop at
+    /// `end`.
+    slots: u64,
+    end: u64,
+    /// The number of edges that have been read, of which `kept` were not dropped.
+    done: u64,
+    kept: u64,
+}
+
+impl EntryStream for NumberedScan<'_> {
+    fn next(&mut self) -> Result<Option<&mut [Entry]>> {
+        let NumberedEdges { name, ends: Numbering { indices, weights, numbers, .. }, .. } =
+            self.edges;
+        while self.end <= self.done {
+            let Some(&EdgeChunk { edges, ids }) = self.unread.split_off_first() else {
+                if let (dropped @ 1.., all) = (self.done - self.kept, self.done) {
+                    let name = name.display();
+                    self.progress.note(&format!(
+                        "{name}: {dropped} of {all} edges have an unknown id, and are left out"
+                    ));
+                }
+                return Ok(None);
+            };
+            self.end += edges;
+            if self.end > self.done {
+                numbers.read_at(4 * self.slots, &mut self.numbers[..4 * ids as usize])?;
+            }
+            self.slots += u64::from(ids);
+        }
+        let len = (self.end - self.done).min(BATCH as u64) as usize;
+        indices.read_at(8 * self.done, bytemuck::cast_slice_mut(&mut self.indices[..len]))?;
+        if self.weighted {
+            weights.read_at(8 * self.done, bytemuck::cast_slice_mut(&mut self.weights[..len]))?;
+        }
+        let numbers: &[u32] = bytemuck::cast_slice(&self.numbers);
+        self.batch.clear();
+        self.batch.extend(self.indices[..len].iter().zip(&self.weights).map(|(ends, &weight)| {
+            let [column, row] = ends.map(|place| numbers[place as usize]);
+            Entry { row, column, weight }
+        }));
+        self.batch.retain(|entry| entry.row.max(entry.column) != UNKNOWN);
+        self.done += len as u64;
+        self.kept += self.batch.len() as u64;
+        self.progress.advance(len as u64).map(|()| Some(&mut self.batch[..]))
+    }
+
+    fn position(&self) -> Position {
+        Position { count: self.kept, ..Position::at(self.done) }
+    }
+}

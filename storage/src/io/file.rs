@@ -1,0 +1,267 @@
+//! Files that are read and written by position, and through mapped windows.
+
+mod window;
+mod write_once;
+
+use std::{
+    fs, io,
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use spmill_matrix::Bytes;
+
+pub use self::window::Window;
+pub(crate) use self::write_once::WriteObserver;
+use super::{Error, Result, cache::CacheClaim};
+use crate::sys;
+
+/// The size of the pieces in which data is copied to or from a file. It is also the most that one
+/// read or write of a dense matrix keeps resident.
+pub const TRANSIT: usize = 1 << 20;
+
+/// Opens a job's files, counts their traffic, and divides the job's page cache among them.
+#[derive(Debug)]
+pub struct Disk {
+    read: AtomicU64,
+    written: AtomicU64,
+    /// The bytes of page cache that no file has claimed yet.
+    unclaimed: Arc<AtomicU64>,
+    /// A suffix for the names of drafts, where other shards may be writing the same results.
+    pub(crate) tag: OnceLock<String>,
+}
+
+impl Disk {
+    /// Files claim `page_cache` in the order in which they are opened or grow. A file that does not
+    /// fit has its pages dropped after each use. Without a limit, the system decides.
+    pub fn new(page_cache: Option<Bytes>) -> Arc<Self> {
+        let unclaimed = Arc::new(page_cache.map_or(u64::MAX, |limit| limit.0).into());
+        Arc::new(Self { read: 0.into(), written: 0.into(), unclaimed, tag: OnceLock::new() })
+    }
+
+    /// Puts `tag` into the names of this job's drafts, so that they differ from those of runs with
+    /// other tags.
+    pub fn tag_drafts(&self, tag: &str) {
+        self.tag.get_or_init(|| format!(".{tag}"));
+    }
+
+    /// The bytes read or mapped so far.
+    pub fn bytes_read(&self) -> u64 {
+        self.read.load(Relaxed)
+    }
+
+    /// The bytes written so far.
+    pub fn bytes_written(&self) -> u64 {
+        self.written.load(Relaxed)
+    }
+
+    /// Opens an input.
+    pub fn open(self: &Arc<Self>, path: &Path) -> Result<File> {
+        // Opening a pipe would block until it has a writer, so the type is checked first.
+        let metadata = fs::metadata(path).map_err(Error::io("open", path))?;
+        if !metadata.is_file() {
+            return Err(Error::invalid(path, "this is a folder, pipe or device; name a file"));
+        }
+        let file = self.adopt(fs::File::open(path).map_err(Error::io("open", path))?, path, false);
+        file.grow_to(metadata.len());
+        Ok(file)
+    }
+
+    /// Creates an unnamed file in `folder`, which the system removes even if the process is killed.
+    pub fn scratch(self: &Arc<Self>, folder: &Path) -> Result<File> {
+        let file = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+        Ok(self.adopt(file.map_err(Error::io("make a scratch file in", folder))?, folder, false))
+    }
+
+    pub(crate) fn adopt(self: &Arc<Self>, file: fs::File, path: &Path, durable: bool) -> File {
+        File(Arc::new(FileInner {
+            file,
+            path: path.into(),
+            disk: self.clone(),
+            durable,
+            len: 0.into(),
+            write_once: OnceLock::new(),
+            write_error: OnceLock::new(),
+            syncing: Mutex::new(()),
+            cache: CacheClaim::new(self.unclaimed.clone()),
+        }))
+    }
+}
+
+/// An open file. Clones share it, and any thread may read or write any part.
+#[derive(Clone, Debug)]
+pub struct File(Arc<FileInner>);
+
+#[derive(Debug)]
+struct FileInner {
+    file: fs::File,
+    path: PathBuf,
+    disk: Arc<Disk>,
+    /// Whether the file will be synced, in which case write-back starts as soon as data is written.
+    durable: bool,
+    len: AtomicU64,
+    cache: CacheClaim,
+    write_once: OnceLock<write_once::WriteOnce>,
+    /// The error code of the first failed write-back. The system reports such a failure only once,
+    /// so it is remembered here.
+    write_error: OnceLock<i32>,
+    /// A sync holds this lock until it has recorded its outcome.
+    syncing: Mutex<()>,
+}
+
+impl File {
+    /// The path by which messages name the file.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// The file's length when it was opened, or the end of the furthest write since.
+    pub fn size(&self) -> u64 {
+        self.0.len.load(Relaxed)
+    }
+
+    /// The free space on the file's disk.
+    pub fn room(&self) -> Result<Bytes> {
+        sys::free_space(&self.0.file)
+            .map(Bytes)
+            .map_err(Error::io("measure the disk of", self.path()))
+    }
+
+    /// An error about the file's contents.
+    pub fn invalid(&self, problem: impl Into<String>) -> Error {
+        Error::invalid(self.path(), problem)
+    }
+
+    /// Fills `into` with the bytes from `at` on.
+    pub fn read_at(&self, at: u64, into: &mut [u8]) -> Result<()> {
+        let range = self.check_range(at..at.saturating_add(into.len() as u64))?;
+        self.0.cache.before_read(&self.0.file, &range);
+        self.0.file.read_exact_at(into, at).map_err(Error::io("read", self.path()))?;
+        self.0.disk.read.fetch_add(into.len() as u64, Relaxed);
+        self.0.cache.after_read(&self.0.file, &range);
+        Ok(())
+    }
+
+    /// Writes `bytes` at `at`. A checkpointed file skips the ranges that it already has.
+    pub fn write_at(&self, at: u64, bytes: &[u8]) -> Result<()> {
+        match self.0.write_once.get() {
+            Some(write_once) => write_once.fill(at, bytes, |at, bytes| self.write(at, bytes)),
+            None => self.write(at, bytes),
+        }
+    }
+
+    fn write(&self, at: u64, bytes: &[u8]) -> Result<()> {
+        let range = at..at + bytes.len() as u64;
+        self.0.file.write_all_at(bytes, at).map_err(Error::io("write", self.path()))?;
+        self.0.disk.written.fetch_add(bytes.len() as u64, Relaxed);
+        self.grow_to(range.end);
+        self.check_write_back(self.0.cache.after_write(&self.0.file, range, self.0.durable))
+    }
+
+    /// Empties a file that is being written, so that it can be begun again.
+    pub fn clear(&self) -> Result<()> {
+        self.truncate(0)
+    }
+
+    /// Discards everything from byte `len` on.
+    pub(crate) fn truncate(&self, len: u64) -> Result<()> {
+        self.forget(len..u64::MAX)?;
+        self.0.len.store(len, Relaxed);
+        // ext4 writes out a file that was truncated to nothing when it is closed, even a scratch
+        // file, so a needless truncation is avoided.
+        if self.metadata().is_ok_and(|metadata| metadata.len() == len) {
+            return Ok(());
+        }
+        self.0.file.set_len(len).map_err(Error::io("write", self.path()))
+    }
+
+    /// Reads from `at` on, in order. Wrap it in a buffer for small reads.
+    pub fn reader(&self, at: u64) -> Cursor {
+        Cursor { file: self.clone(), at }
+    }
+
+    /// Writes from `at` on, in order. Wrap it in a buffer for small writes.
+    pub fn writer(&self, at: u64) -> Cursor {
+        self.reader(at)
+    }
+
+    /// Copies the whole file to `to`.
+    pub(crate) fn copy_to(&self, to: &Self) -> Result<()> {
+        let mut from = io::BufReader::with_capacity(TRANSIT, self.reader(0));
+        io::copy(&mut from, &mut to.writer(0)).map(drop).map_err(Error::io("write", to.path()))
+    }
+
+    /// Waits until everything written is on the disk.
+    pub(crate) fn sync(&self) -> Result<fs::Metadata> {
+        let _turn = self.0.syncing.lock();
+        self.check_write_back(self.0.cache.before_sync().and_then(|()| self.0.file.sync_all()))?;
+        self.0.cache.after_read(&self.0.file, &(0..self.size()));
+        self.metadata().map_err(Error::io("inspect", self.path()))
+    }
+
+    pub(crate) fn metadata(&self) -> io::Result<fs::Metadata> {
+        self.0.file.metadata()
+    }
+
+    /// Records the outcome of a write-back, and fails if this or any earlier one failed.
+    fn check_write_back(&self, outcome: io::Result<()>) -> Result<()> {
+        if let Err(error) = outcome {
+            self.0.write_error.set(error.raw_os_error().unwrap_or(sys::DEVICE_ERROR)).ok();
+        }
+        let write_error = self.0.write_error.get().map(|&code| io::Error::from_raw_os_error(code));
+        write_error.map_or(Ok(()), |error| Err(Error::io("write", self.path())(error)))
+    }
+
+    fn check_range(&self, range: Range<u64>) -> Result<Range<u64>> {
+        self.check_write_back(Ok(()))?;
+        if range.start <= range.end && range.end <= self.size() {
+            return Ok(range);
+        }
+        Err(self.invalid(format!(
+            "the file ends at byte {}, but its contents run to byte {}; it was cut off, so copy \
+             or make it again",
+            self.size(),
+            range.end
+        )))
+    }
+
+    /// Records the file's growth, and claims page cache for it while there is any.
+    fn grow_to(&self, end: u64) {
+        self.0.cache.claim(&self.0.file, end.saturating_sub(self.0.len.fetch_max(end, Relaxed)));
+    }
+}
+
+/// A position in a [`File`], for libraries that want a stream. Its errors wrap an [`Error`].
+#[derive(Debug)]
+pub struct Cursor {
+    file: File,
+    at: u64,
+}
+
+impl io::Read for Cursor {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let len = self.file.size().saturating_sub(self.at).min(into.len() as u64) as usize;
+        if len > 0 {
+            self.file.read_at(self.at, &mut into[..len]).map_err(io::Error::other)?;
+        }
+        self.at += len as u64;
+        Ok(len)
+    }
+}
+
+impl io::Write for Cursor {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_at(self.at, bytes).map_err(io::Error::other)?;
+        self.at += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

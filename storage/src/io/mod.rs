@@ -1,0 +1,26 @@
+//! Files, buffers and threads: positioned reads and writes, the page-cache policy, atomic
+//! publication, and the errors and progress reports that all the layers above share.
+
+mod buffer;
+mod cache;
+mod coverage;
+pub(crate) mod envelope;
+mod error;
+mod file;
+mod listing;
+mod path;
+mod progress;
+pub(crate) mod publish;
+pub(crate) mod worker_pool;
+
+pub use self::{
+    buffer::{Buffer, reserve},
+    error::{Error, Result},
+    file::{Cursor, Disk, File, TRANSIT, Window},
+    path::{extension, fingerprint, folder_of, resolved},
+    progress::{NoProgress, Progress, Unit},
+    publish::Draft,
+};
+pub(crate) use self::{
+    coverage::Coverage, file::WriteObserver, listing::FolderListing, worker_pool::WorkerPool,
+};

@@ -1,0 +1,51 @@
+//! Checkpoints of whole intermediate stores, which a later run need not make again.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Store;
+use crate::{
+    checkpoint::{CheckpointScope, IoContext},
+    io::{Error, File, Result},
+};
+
+impl Store {
+    /// Returns the store in `file`, which belongs to `checkpoint`. Calls `make` to write it, unless
+    /// an earlier run completed it. `make` gets a scope of its own for its work.
+    pub fn once<E: From<Error>>(
+        checkpoint: &CheckpointScope,
+        file: File,
+        io: IoContext<'_>,
+        make: impl FnOnce(File, IoContext<'_>) -> std::result::Result<Self, E>,
+    ) -> std::result::Result<Self, E> {
+        let work = checkpoint.child("work");
+        let is_complete = checkpoint.state() == Some((file.reach(0), ()));
+        let store = if is_complete {
+            Self::open(file)?
+        } else {
+            make(file, IoContext { checkpoint: &work, ..io })?
+        };
+        store.remember(checkpoint, ());
+        work.clear();
+        Ok(store)
+    }
+
+    /// Records that this store, in the file of `checkpoint`, is complete, along with some `facts`
+    /// about it.
+    pub(crate) fn remember(&self, checkpoint: &CheckpointScope, facts: impl Serialize) {
+        checkpoint.set_state(&(self.file().size(), facts));
+    }
+
+    /// Opens the store that was remembered in `checkpoint`, with its facts, if all of it is still
+    /// there.
+    pub(crate) fn recall<T: DeserializeOwned>(
+        checkpoint: &CheckpointScope,
+        io: IoContext<'_>,
+    ) -> Result<Option<(Self, T)>> {
+        let Some((size, facts)) = checkpoint.state::<(u64, T)>() else { return Ok(None) };
+        let file = checkpoint.file(io)?;
+        if file.reach(0) != size {
+            return Ok(None);
+        }
+        Ok(Some((Self::open(file)?, facts)))
+    }
+}

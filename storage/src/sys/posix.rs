@@ -1,0 +1,37 @@
+//! Calls that every POSIX system has, but that the standard library lacks.
+
+use std::{fs::File, io, path::Path};
+
+use memmap2::{Advice, Mmap};
+use rustix::fs::{StatVfs, fstatvfs, statvfs};
+
+/// The error code for a failure of the device.
+pub const DEVICE_ERROR: i32 = libc::EIO;
+
+/// The free bytes on the file system that holds `file`.
+pub fn free_space(file: &File) -> io::Result<u64> {
+    Ok(free_bytes(&fstatvfs(file)?))
+}
+
+/// The free bytes on the file system that holds `path`.
+pub fn free_space_at(path: &Path) -> io::Result<u64> {
+    Ok(free_bytes(&statvfs(path)?))
+}
+
+/// The free bytes on a file system. One that reports no size is taken to have no limit.
+pub fn free_bytes(disk: &StatVfs) -> u64 {
+    if disk.f_blocks == 0 { u64::MAX } else { disk.f_bavail.saturating_mul(disk.f_frsize) }
+}
+
+/// Hints that a page fault in `map` should not read the pages around it.
+pub fn disable_read_around(map: &Mmap) {
+    map.advise(Advice::Random).ok();
+}
+
+/// Whether an error from a well-formed call means that the file system does not offer that call.
+pub fn is_unsupported(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EINVAL | libc::ENODEV | libc::ENOSYS | libc::EOPNOTSUPP)
+    )
+}
