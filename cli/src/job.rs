@@ -5,9 +5,9 @@ use std::{num::NonZero, path::PathBuf};
 use spmill::{Chunks, Indices, Input, Job, Op, Resources, Step, foreign::nearest};
 
 use crate::{
-    Failure,
     args::{Pair, Plan},
     common::{Budget, Common},
+    failure::Failure,
 };
 
 /// A job of one step, which is named after its operation.

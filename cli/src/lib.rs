@@ -7,6 +7,7 @@
 mod args;
 mod common;
 mod display;
+mod failure;
 mod job;
 mod reading;
 
@@ -21,31 +22,16 @@ use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
 use common::Common;
 use display::Display;
+use failure::Failure;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
-use spmill::{Add, Convert, ErrorKind, Generate, Input, Job, Matmul, Mul, Propagate, Report, Run};
+use spmill::{
+    Add, Convert, ErrorKind, Generate, Input, Job, Matmul, Mul, Propagate, Report, Run,
+    foreign::{self, Foreign, FrontEnd},
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::fmt::{format::FmtSpan, time::Uptime};
-
-/// Why the program did not do what it was asked.
-enum Failure {
-    Usage(String),
-    Job(spmill::Error),
-    System(io::Error),
-}
-
-impl From<spmill::Error> for Failure {
-    fn from(error: spmill::Error) -> Self {
-        Self::Job(error)
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self::System(error)
-    }
-}
 
 /// Runs the program, whose name is the first argument, and returns its exit status.
 #[doc(hidden)]
@@ -60,27 +46,27 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             .with_span_events(FmtSpan::CLOSE)
             .init();
     }
-    spmill::foreign::report_bus_errors();
-    spmill::foreign::claim_process();
+    foreign::report_bus_errors();
+    foreign::claim_process();
     // Each kept hop is an open file until its step ends.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
 
-    let (status, message) = match obey(command, Display::new(quiet, verbose > 0)) {
+    let (status, message) = match run_command(command, Display::new(quiet, verbose > 0)) {
         Ok(()) => return 0,
         Err(Failure::System(error)) if error.kind() == io::ErrorKind::BrokenPipe => return 0,
         Err(Failure::Usage(message)) => (2, message),
-        Err(Failure::Job(error)) if error.kind() == ErrorKind::Cancelled => {
-            (130, error.to_string())
+        Err(Failure::Job(error)) => {
+            let status = if error.kind() == ErrorKind::Cancelled { 130 } else { 1 };
+            (status, foreign::message(&error, FrontEnd::Program))
         }
-        Err(Failure::Job(error)) => (1, error.to_string()),
         Err(Failure::System(error)) => (1, error.to_string()),
     };
     writeln!(io::stderr(), "error: {message}").ok();
     status
 }
 
-fn obey(command: Command, display: Display) -> Result<(), Failure> {
+fn run_command(command: Command, display: Display) -> Result<(), Failure> {
     let (job, common) = match command {
         Command::Matmul { a, b, output, reduce, arg_output, rows, reading, common } => {
             let mut op = Matmul::new("a", "b");
@@ -138,12 +124,12 @@ fn obey(command: Command, display: Display) -> Result<(), Failure> {
             return print(&spmill::info(reading.input(path), &budget.resources())?, json);
         }
         Command::Verify { path, reading, budget } => {
-            spmill::foreign::verify_input(reading.input(path.clone()), &budget.resources())?;
+            foreign::verify_input(reading.input(path.clone()), &budget.resources())?;
             return print(&format!("{}: ok", path.display()), false);
         }
         Command::Devices { json } => return print(&spmill::devices(), json),
         Command::Calibrate { dir, json } => return print(&spmill::calibrate(dir)?, json),
-        Command::Schema => return print(&include_str!("../plan.schema.json").trim_end(), false),
+        Command::Schema => return print(&foreign::schema(), false),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "spmill", &mut script);
@@ -157,7 +143,7 @@ fn compute(job: Job, common: &Common, mut display: Display) -> Result<(), Failur
     if common.print_plan {
         return print(&spmill::plan_text(&job)?.trim_end(), false);
     }
-    let mut run = Run::new(job).overwrite(common.overwrite);
+    let mut run = Run::new(job).front_end(FrontEnd::Program).overwrite(common.overwrite);
     run = common.shard.into_iter().fold(run, Run::shard);
     run = common.report.iter().fold(run, Run::report_to);
     run = common.trace.iter().fold(run, Run::trace_to);

@@ -26,7 +26,7 @@ mod error;
 mod exec;
 mod observe;
 mod ops;
-mod shard;
+mod step;
 
 use std::ops::Range;
 
@@ -45,20 +45,21 @@ pub use api::run::{Run, Running};
 pub use error::{Error, ErrorKind, Result};
 pub use observe::events::{Canceller, Event, Progress};
 pub use observe::report::{Bottleneck, Report, StepForecast, StepReport};
-pub use shard::Shard;
+
 pub use spmill_matrix::{
     Bytes, Codec, Column, Distribution, Dtype, Duplicates, Element, Kind, Norm, Offset, Real,
     Reduce, SelfLoops, UnknownIds, f16,
 };
 pub use spmill_planner::job::{
     Add, Axis, Chunks, Concat, Convert, Device, Format, Forward, Generate, Gradient, HopWeights,
-    Indices, Input, Job, Keep, Map, Matmul, Mul, Op, Operand, Propagate, Recipe, Resources,
-    Scatter, Select, Side, Step,
+    Indices, Input, Job, JobError, Keep, Map, Matmul, Mul, Op, Operand, Propagate, Recipe,
+    Resources, Scatter, Select, Side, Step,
 };
 pub use spmill_planner::schedule::Busy;
 pub use spmill_storage::Unit;
+pub use step::shard::Shard;
 
-/// `whole`, in pieces of `step` and a last one of what is left.
+/// Cuts `whole` into pieces of `step` and a last one of what is left.
 fn ranges(whole: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> + Send {
     let end = whole.end;
     whole.step_by(step as usize).map(move |start| start..end.min(start + step))

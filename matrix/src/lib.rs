@@ -9,6 +9,7 @@ mod csr;
 mod element;
 pub mod footprint;
 mod formula;
+mod front_end;
 mod options;
 mod reading;
 mod slab;
@@ -26,6 +27,7 @@ pub use bytes::Bytes;
 pub use csr::{Csr, Offset, Offsets};
 pub use element::{Element, Number, Real};
 pub use formula::{Formula, Node, Register};
+pub use front_end::FrontEnd;
 pub use half::{bf16, f16};
 pub use options::{
     Codec, Distribution, Dtype, Duplicates, Norm, Reduce, SelfLoops, nearest, unknown,

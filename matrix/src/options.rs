@@ -33,6 +33,12 @@ macro_rules! named {
             $($(#[$variant_meta])* #[serde(rename(serialize = $name))] $Variant,)+
         }
 
+        impl $Name {
+            /// Every word that parses as one of its variants.
+            #[doc(hidden)]
+            pub const NAMES: &[&str] = &[$($name, $($alias,)?)+];
+        }
+
         impl std::fmt::Display for $Name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(match self { $(Self::$Variant => $name,)+ })

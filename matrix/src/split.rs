@@ -29,6 +29,15 @@ impl Split {
         Self { len, parts, grain, short: grains / parts * grain, long_parts: grains % parts }
     }
 
+    /// Returns the name under which a checkpoint keeps a matrix that is cut like this.
+    pub fn label(&self) -> String {
+        let Self { len, parts, grain, short, long_parts } = self;
+        format!(
+            "Split {{ len: {len}, parts: {parts}, grain: {grain}, short: {short}, \
+             long_parts: {long_parts} }}"
+        )
+    }
+
     /// The number of parts.
     pub fn parts(&self) -> u64 {
         self.parts

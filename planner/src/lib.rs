@@ -7,4 +7,6 @@
 pub mod cut;
 pub mod expression;
 pub mod job;
+mod operand;
 pub mod schedule;
+mod setters;

@@ -110,7 +110,11 @@ class Call:
         try:
             yield
         except ValueError as error:
-            raise ValueError(hide_path(str(error), self.temporary_path)) from None
+            hidden = ValueError(hide_path(str(error), self.temporary_path))
+            vars(hidden).update(vars(error))
+            if str(getattr(error, "path", "")) == self.temporary_path:
+                vars(hidden)["path"] = None
+            raise hidden from None
 
     def run(self, job: _native.Job, results: Mapping[str, Target], explain: bool = False) -> tuple[Report, list[Any]]:
         get = self.options.get

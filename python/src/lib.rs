@@ -10,20 +10,36 @@ mod run;
 use pyo3::{
     exceptions::{PyFileExistsError, PyMemoryError, PyOSError, PyValueError},
     prelude::*,
+    types::PyTuple,
 };
-use spmill::ErrorKind;
+use spmill::{
+    ErrorKind,
+    foreign::{self, FrontEnd},
+};
 
-/// Converts an error to the Python exception of its kind, with the program's own message.
+/// Converts an error to the Python exception of its kind, with the error's facts as attributes.
 fn to_exception(error: spmill::Error) -> PyErr {
-    let message = error.to_string();
+    let message = foreign::message(&error, FrontEnd::Python);
     let number = error.io_error().and_then(|cause| cause.raw_os_error());
-    match (error.kind(), number) {
+    let exception = match (error.kind(), number) {
         (ErrorKind::Job | ErrorKind::Data, _) => PyValueError::new_err(message),
         (ErrorKind::Memory, _) => PyMemoryError::new_err(message),
         (ErrorKind::Exists, _) => PyFileExistsError::new_err(message),
         (_, Some(number)) => PyOSError::new_err((number, message)),
         (_, None) => PyOSError::new_err(message),
-    }
+    };
+    Python::attach(|py| set_facts(exception.value(py), &error)).err().unwrap_or(exception)
+}
+
+/// Sets an attribute for each fact that an error can have, which is `None` if this one lacks it.
+fn set_facts(exception: &Bound<'_, PyAny>, error: &spmill::Error) -> PyResult<()> {
+    let shapes = error.shapes().map(|[one, other]| {
+        PyResult::Ok((PyTuple::new(exception.py(), one)?, PyTuple::new(exception.py(), other)?))
+    });
+    exception.setattr("shapes", shapes.transpose()?)?;
+    exception.setattr("path", error.path())?;
+    exception.setattr("needed_bytes", error.needed().map(|bytes| bytes.0))?;
+    exception.setattr("budget_bytes", error.budget().map(|bytes| bytes.0))
 }
 
 #[pymodule(name = "_native")]

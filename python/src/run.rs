@@ -7,7 +7,7 @@ use std::{ops::Range, path::PathBuf};
 use pyo3::{IntoPyObjectExt, exceptions::PyValueError, prelude::*, types::PyDict};
 use spmill::{
     Dtype, Real, Run, SparseMatrix,
-    foreign::{Allocator, Foreign},
+    foreign::{Allocator, Foreign, FrontEnd},
 };
 
 use crate::{
@@ -118,7 +118,7 @@ pub fn run(
     let mut targets = named(results, Target::new)?;
     let relay = &EventRelay::new(listener);
 
-    let mut run = Run::new(job.0.clone()).overwrite(overwrite);
+    let mut run = Run::new(job.0.clone()).front_end(FrontEnd::Python).overwrite(overwrite);
     let mut borrowed = Vec::new();
     if let Some((shard, prepares)) = shard {
         run = run.shard(shard.parse().map_err(to_exception)?);

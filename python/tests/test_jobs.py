@@ -211,7 +211,7 @@ def test_mistakes_raise_the_usual_exceptions(a, x):
         (TypeError, "`out`", {"out": [0]}),
         (TypeError, "memory", {"memory": object()}),
         (FileNotFoundError, "absent.npy", {"x": "absent.npy"}),
-        (MemoryError, "needs --memory", {"memory": "1MiB"}),
+        (MemoryError, "needs memory=", {"memory": "1MiB"}),
     ]:
         with pytest.raises(exception, match=words):
             spmill.matmul(a, **{"x": x, **given})

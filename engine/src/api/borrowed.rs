@@ -39,7 +39,7 @@ impl<'a> SparseView<'a> {
             .map_err(invalid)
     }
 
-    /// Gives it its transpose, which jobs then need not build. That is most of the time of a dense
+    /// Attaches the transpose, which jobs then need not build. That is most of the time of a dense
     /// operand's [`Gradient`](crate::Gradient), so a training loop makes it once. This checks every
     /// entry of both, so keep the view that it returns.
     pub fn with_transpose(self, transpose: SparseView<'a>) -> Result<Self> {

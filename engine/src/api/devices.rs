@@ -54,13 +54,13 @@ pub fn devices() -> Devices {
         instruction_sets,
         free_memory_bytes: system::free_memory(),
     };
-    let (cards, cuda_error) =
-        cuda::cards().map_or_else(|error| (vec![], Some(error.to_string())), |cards| (cards, None));
-    let cuda = cards.into_iter().map(|card| GpuInfo {
-        device: format!("cuda:{}", card.number),
-        name: card.name,
-        memory_bytes: card.memory,
-        compute_capability: format!("{}.{}", card.capability.0, card.capability.1),
+    let (gpus, cuda_error) = cuda::list_gpus()
+        .map_or_else(|error| (vec![], Some(error.to_string())), |gpus| (gpus, None));
+    let cuda = gpus.into_iter().map(|gpu| GpuInfo {
+        device: format!("cuda:{}", gpu.number),
+        name: gpu.name,
+        memory_bytes: gpu.memory,
+        compute_capability: format!("{}.{}", gpu.capability.0, gpu.capability.1),
     });
     Devices { cpu, cuda: cuda.collect(), cuda_error }
 }

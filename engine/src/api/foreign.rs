@@ -8,25 +8,32 @@ use std::{
 };
 
 use spmill_kernels::cpu::Isa;
-pub use spmill_matrix::nearest;
 use spmill_matrix::{Dtype, Real, Shape};
-use spmill_planner::job::{self, Input, Job, Op, Operand, Role};
+pub use spmill_matrix::{FrontEnd, nearest};
+pub use spmill_planner::job::schema;
+use spmill_planner::job::{self, Input, Job, Operand, Outputs, ResultName, Role};
 pub use spmill_storage::dense::Strided;
 use spmill_storage::{Disk, dense::Dense, input::Location};
 
-use super::calibrate;
 pub use super::inspect::verify_input;
-pub use crate::exec::{frugal::claim_process, mappings::report_bus_errors, system::prefer_disk};
 use crate::{
     DenseView, Error, Result, Run, SparseView,
-    driver::{self, Destination, Facts, Part, Room},
-    exec::{host::GUEST_BYTES, system},
+    data::{self, meta::ValueMeta},
+    driver,
+    exec::{
+        host::{GUEST_BYTES, rates},
+        system,
+    },
+    step::bound::{Destination, OutputBuffer},
+};
+pub use crate::{
+    exec::{frugal::claim_process, mappings::report_bus_errors, system::prefer_disk},
+    step::bound::Allocator,
 };
 
-/// Allocates a dense result, once its shape is known.
-pub trait Allocator: Send + Sync + 'static {
-    /// Returns a buffer for these axes and this type, or `None` if the allocation failed.
-    fn allocate(&mut self, axes: &[u64], dtype: Dtype) -> Option<&mut [u8]>;
+/// Returns an error's message, with options named as a front end spells them.
+pub fn message(error: &Error, front_end: FrontEnd) -> String {
+    front_end.spell(error.marked_message())
 }
 
 /// Reads a plan from a parsed TOML table. Its paths are relative to the working folder.
@@ -36,16 +43,15 @@ pub fn job(plan: &job::Plan) -> Result<Job> {
 
 /// Lists the results that the last step keeps: a hop by its number, and the step's own as `None`.
 pub fn kept(job: &Job) -> Result<Vec<Option<u32>>> {
-    let Some(Op::Propagate(op)) = job.steps.last().map(|step| &step.op) else {
-        return Ok(vec![None]);
-    };
-    let hop = |part| if let Part::Hop(hop) = part { Some(hop) } else { None };
-    Ok(driver::kept(op)?.into_iter().map(hop).collect())
+    let outputs = job.steps.last().map(|step| step.op.description().outputs()).transpose()?;
+    let Some(Outputs::Folder(kept)) = outputs else { return Ok(vec![None]) };
+    let hop = |name| if let ResultName::Hop(hop) = name { Some(hop) } else { None };
+    Ok(kept.into_iter().map(hop).collect())
 }
 
 /// Lists the files that a step writes, without the maps of relabelled ids.
 pub fn output_files(step: &job::Step) -> Result<Vec<PathBuf>> {
-    Ok(driver::files(step)?.into_values().collect())
+    driver::output_files(step)
 }
 
 /// Lists the files behind an input's path, which may name a folder or a member of an archive.
@@ -58,7 +64,7 @@ pub fn input_files(path: &Path) -> Result<Vec<PathBuf>> {
 pub fn initialise_globals() {
     Isa::available();
     system::cores();
-    calibrate::rates();
+    rates::calibrated();
 }
 
 /// Lists the operands whose first use is where a graph is expected.
@@ -83,11 +89,11 @@ pub struct Header {
 
 /// Reads a file's header. With `as_graph`, a file that could be either dense or sparse is a graph.
 pub fn read_header(input: &Input, as_graph: bool) -> Result<Header> {
-    let keys = driver::keys(input, if as_graph { Role::Graph } else { Role::Values })?;
+    let keys = data::input::keys(input, if as_graph { Role::Graph } else { Role::Values })?;
     let opened = spmill_storage::input::open(&input.path, &keys, &Disk::new(None))?;
-    Ok(match driver::value(opened, input)?.facts() {
-        Facts::Sparse(graph) => Header { is_sparse: true, is_unsized: !graph.shape_known },
-        Facts::Dense(_) => Header { is_sparse: false, is_unsized: false },
+    Ok(match data::input::value(opened, input)?.meta() {
+        ValueMeta::Sparse(graph) => Header { is_sparse: true, is_unsized: !graph.shape_known },
+        ValueMeta::Dense(_) => Header { is_sparse: false, is_unsized: false },
     })
 }
 
@@ -134,6 +140,9 @@ pub fn with_transpose<'a>(view: SparseView<'a>, transpose: SparseView<'a>) -> Sp
 
 /// More ways to join a run to its caller.
 pub trait Foreign<'a> {
+    /// Makes notes name options as this front end spells them.
+    fn front_end(self, front_end: FrontEnd) -> Self;
+
     /// Puts a dense result in `bytes`. It must have these axes.
     fn bytes_into(self, result: Operand, bytes: &'a mut [u8], dtype: Dtype, axes: Vec<u64>)
     -> Self;
@@ -149,6 +158,11 @@ pub trait Foreign<'a> {
 }
 
 impl<'a> Foreign<'a> for Run<'a> {
+    fn front_end(mut self, front_end: FrontEnd) -> Self {
+        self.monitor.front_end = front_end;
+        self
+    }
+
     fn bytes_into(
         mut self,
         result: Operand,
@@ -158,7 +172,7 @@ impl<'a> Foreign<'a> for Run<'a> {
     ) -> Self {
         self.bindings
             .results
-            .push((result, Destination::Memory(Room { bytes, dtype, axes: Some(axes) })));
+            .push((result, Destination::Memory(OutputBuffer { bytes, dtype, axes: Some(axes) })));
         self
     }
 

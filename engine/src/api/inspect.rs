@@ -13,7 +13,7 @@ use spmill_storage::{
 
 use crate::{
     Result,
-    driver::{self, Facts, Value},
+    data::{self, meta::ValueMeta, value::Value},
     exec::{frugal, host::Host, system},
 };
 
@@ -38,7 +38,7 @@ pub struct Info {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct SparseInfo {
-    /// How many are stored.
+    /// The number of stored entries.
     pub nnz: u64,
     /// Whether they have weights.
     pub weighted: bool,
@@ -87,7 +87,7 @@ fn inspect(input: &Input, resources: &Resources, thorough: bool) -> Result<Info>
         progress: &NoProgress,
     };
 
-    let keys = Keys { thorough, ..driver::keys(input, Role::Graph)? };
+    let keys = Keys { thorough, ..data::input::keys(input, Role::Graph)? };
     let opened = spmill_storage::input::open(&input.path, &keys, &disk)?;
     let format = match &opened {
         Opened::Store(store) if thorough => {
@@ -101,7 +101,7 @@ fn inspect(input: &Input, resources: &Resources, thorough: bool) -> Result<Info>
         Opened::Dense(_, format) => *format,
         Opened::Encoded(decoder) => decoder.sketch().format,
     };
-    let mut value = driver::value(opened, input)?;
+    let mut value = data::input::value(opened, input)?;
     if let Value::Encoded(encoded) = &value {
         if !encoded.decoder.sketch().exact {
             value = encoded.decode(io)?;
@@ -109,13 +109,13 @@ fn inspect(input: &Input, resources: &Resources, thorough: bool) -> Result<Info>
             encoded.decoder.check(io)?;
         }
     }
-    let Facts::Dense(x) = value.facts() else { unreachable!("it was opened as dense") };
+    let ValueMeta::Dense(x) = value.meta() else { unreachable!("it was opened as dense") };
     let (format, shape) = (format.into(), x.shape.axes().into());
     Ok(Info { kind: "dense", format, shape, dtype: x.nominal, sparse: None })
 }
 
 impl Info {
-    /// Of a store, or of what was imported to it from `format`.
+    /// Describes a store, or the file of another `format` that was imported to it.
     fn of(store: &Store, format: Option<&str>) -> Self {
         let stats = store.stats();
         let sparse = SparseInfo {

@@ -5,7 +5,7 @@ use spmill_storage::{Result, reserve};
 
 use crate::{
     SparseView,
-    compute::spgemm::{Arrays, Rows, Sink},
+    compute::spgemm::{CsrSink, EntrySink, RowBatch},
 };
 
 /// A sparse matrix in arrays of its own, as compressed rows, which
@@ -19,7 +19,7 @@ pub struct SparseMatrix<T> {
 }
 
 impl<T> Default for SparseMatrix<T> {
-    /// One of no rows and no columns.
+    /// A matrix of no rows and no columns.
     fn default() -> Self {
         Self { shape: [0; 2], offsets: vec![0], columns: Vec::new(), weights: Vec::new() }
     }
@@ -51,8 +51,8 @@ impl<T: Real> SparseMatrix<T> {
         (self.offsets, self.columns, self.weights)
     }
 
-    /// It as an operand. That takes a pass over it, so keep the view. It fails only if the run that
-    /// was to fill it did.
+    /// Borrows the matrix as an operand. That takes a pass over it, so keep the view. It fails only
+    /// if the run that was to fill the matrix failed.
     pub fn view(&self) -> crate::Result<SparseView<'_>> {
         SparseView::new(self.shape, &self.offsets, &self.columns, &self.weights)
     }
@@ -67,7 +67,7 @@ impl<T: Real> SparseMatrix<T> {
     }
 }
 
-impl<T: Real> Sink for SparseMatrix<T> {
+impl<T: Real> EntrySink for SparseMatrix<T> {
     fn push(&mut self, row: u32, column: u32, weight: f64) -> Result<()> {
         self.open(row.into(), 1)?;
         self.columns.push(column);
@@ -75,7 +75,7 @@ impl<T: Real> Sink for SparseMatrix<T> {
         Ok(())
     }
 
-    fn append(&mut self, rows: Rows<'_>) -> Result<()> {
+    fn append(&mut self, rows: RowBatch<'_>) -> Result<()> {
         if rows.dtype != T::DTYPE {
             return rows.push_to(self);
         }
@@ -89,7 +89,7 @@ impl<T: Real> Sink for SparseMatrix<T> {
     }
 }
 
-impl<T: Real> Arrays for SparseMatrix<T> {
+impl<T: Real> CsrSink for SparseMatrix<T> {
     fn dtype(&self) -> Dtype {
         T::DTYPE
     }
@@ -99,7 +99,7 @@ impl<T: Real> Arrays for SparseMatrix<T> {
         self.offsets.truncate(1);
         self.columns.clear();
         self.weights.clear();
-        // Room that is never touched costs nothing, and a guess that is too large is no error.
+        // Memory that is never touched costs nothing, so a guess that is too large is no error.
         reserve(&mut self.offsets, likely.rows as usize)
             .and_then(|()| self.open(0, likely.nnz as usize))
             .ok();

@@ -12,10 +12,11 @@ use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{
     Canceller, DenseView, Error, ErrorKind, Event, Report, Result, Shard, SparseMatrix, SparseView,
-    data::graph::Graph,
-    driver::{Bindings, Destination, Occasion, Reports, Room, Session, Value},
+    data::{graph::Graph, value::Value},
+    driver::{self, Bindings, Goal, ReportPaths},
     exec::{frugal, host},
     observe::events::Monitor,
+    step::bound::{Destination, OutputBuffer},
 };
 
 /// One run of a [`Job`].
@@ -30,23 +31,19 @@ pub struct Run<'a> {
     job: Job,
     pub(crate) bindings: Bindings<'a>,
     overwrite: bool,
-    reports: Reports,
+    reports: ReportPaths,
     pub(crate) monitor: Monitor<'a>,
 }
 
 impl<'a> Run<'a> {
     /// A run of `job`.
     pub fn new(job: Job) -> Self {
-        let mut monitor = Monitor::default();
-        let has_files =
-            !job.inputs.is_empty() || job.steps.iter().any(|step| step.output.is_some());
-        monitor.is_frugal = has_files && host::budget(&job.resources) <= frugal::SMALL_BUDGET;
         Self {
             job,
             bindings: Bindings::default(),
             overwrite: false,
-            reports: Reports::default(),
-            monitor,
+            reports: ReportPaths::default(),
+            monitor: Monitor::default(),
         }
     }
 
@@ -71,8 +68,9 @@ impl<'a> Run<'a> {
         result: impl Into<Operand>,
         values: &'a mut [T],
     ) -> Self {
-        let room = Room { bytes: bytemuck::cast_slice_mut(values), dtype: T::DTYPE, axes: None };
-        self.bindings.results.push((result.into(), Destination::Memory(room)));
+        let buffer =
+            OutputBuffer { bytes: bytemuck::cast_slice_mut(values), dtype: T::DTYPE, axes: None };
+        self.bindings.results.push((result.into(), Destination::Memory(buffer)));
         self
     }
 
@@ -85,16 +83,19 @@ impl<'a> Run<'a> {
     ) -> Self {
         self.bindings
             .results
-            .push((result.into(), Destination::Arrays { arrays: matrix, passed_on: false }));
+            .push((result.into(), Destination::Csr { arrays: matrix, passed_on: false }));
         self
     }
 
     /// Puts the arg of a step that takes a minimum or maximum in `positions`.
     pub fn arg_into(mut self, step: impl Into<Operand>, positions: &'a mut [i64]) -> Self {
-        let room =
-            Room { bytes: bytemuck::cast_slice_mut(positions), dtype: Dtype::I64, axes: None };
+        let buffer = OutputBuffer {
+            bytes: bytemuck::cast_slice_mut(positions),
+            dtype: Dtype::I64,
+            axes: None,
+        };
         let arg = format!("{}.arg", step.into());
-        self.bindings.results.push((arg.into(), Destination::Memory(room)));
+        self.bindings.results.push((arg.into(), Destination::Memory(buffer)));
         self
     }
 
@@ -142,25 +143,24 @@ impl<'a> Run<'a> {
     /// Checks the job and plans its steps, from the inputs' headers alone. An input that is not there
     /// yet is taken to be as its `shape`, `dtype` and `nnz` say.
     pub fn explain(self) -> Result<Report> {
-        self.session(Occasion::Explaining, |session| session.explain())
+        self.drive(Goal::Explain)
     }
 
     /// Runs the job, and returns when its results are complete and synced.
     pub fn run(self) -> Result<Report> {
         let overwrite = self.overwrite;
-        self.session(Occasion::Performing, |session| session.run(overwrite))
+        self.drive(Goal::Run { overwrite })
     }
 
-    fn session(
-        self,
-        occasion: Occasion,
-        work: impl FnOnce(Session<'_>) -> Result<Report>,
-    ) -> Result<Report> {
-        if self.monitor.is_frugal {
+    fn drive(mut self, goal: Goal) -> Result<Report> {
+        let job = &self.job;
+        let has_files =
+            !job.inputs.is_empty() || job.steps.iter().any(|step| step.output.is_some());
+        if has_files && host::budget(&job.resources) <= frugal::SMALL_BUDGET {
             frugal::economise();
+            self.monitor.before_long_phase = Some(frugal::shed_code);
         }
-        Session::new(&self.job, self.bindings, &self.monitor, occasion)
-            .and_then(|session| session.reporting(self.reports, work))
+        driver::drive(job, self.bindings, &self.monitor, goal, self.reports)
             .map_err(|error| error.in_plan(&self.job))
     }
 }

@@ -9,13 +9,13 @@ use spmill_storage::{
     Buffer, IoContext, NoProgress, Unit, checkpoint::CheckpointScope, dense::Dense,
 };
 
-use super::{
-    fetch::{fetch, is_crosswise, put},
-    spmm::RowValues,
-};
+use super::fetch::{fetch, is_column_major, put};
 use crate::{
     Result,
-    data::{graph::Graph, row_values::BUFFER},
+    data::{
+        graph::Graph,
+        row_values::{BUFFER, RowValues},
+    },
     exec::{
         backend::{Call, cpu::Idle},
         host::ExecContext,
@@ -65,7 +65,7 @@ pub fn copy_rows(
     (to, rows): (&Dense<'_>, Range<u64>),
 ) -> Result<()> {
     let (isa, demand) = (exec.cpu.isa, demand(to, rows.end - rows.start));
-    let tiles = Demand { crosswise: is_crosswise(from), ..demand }.cut(&exec.machine)?;
+    let tiles = Demand { crosswise: is_column_major(from), ..demand }.cut(&exec.machine)?;
     fill_tiles(exec, phase, tiles.below(rows.start), to, |tile, out, _| {
         fetch(isa, from, [row + tile.rows.start - rows.start, column + tile.columns.start], out)
     })
@@ -195,7 +195,11 @@ pub fn fill_tiles(
         (rows.end - rows.start) * columns.end * to.dtype().size() as u64,
         Unit::Bytes,
     );
-    Pipeline::new(Box::new(Idle), tiles.ring, progress)?.run(&Fill { tiles, to, make })
+    Pipeline::new(Box::new(Idle), tiles.ring, progress, exec.recorder)?.run(&Fill {
+        tiles,
+        to,
+        make,
+    })
 }
 
 struct Fill<'a, M> {

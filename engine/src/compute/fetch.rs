@@ -16,18 +16,18 @@ const PIECE: usize = 120 << 10;
 
 /// A piece of a matrix in Fortran order is at least this many columns, so that each cache line of
 /// the block is written once.
-const ABREAST: usize = 16;
+const LEAST_COLUMNS: usize = 16;
 
 /// Rows that are further apart than this are read one by one, and not mapped with what is between.
 const FAR_APART: usize = 32 << 10;
 
-/// Whether it is stored column by column.
-pub fn is_crosswise(matrix: &Dense<'_>) -> bool {
+pub fn is_column_major(matrix: &Dense<'_>) -> bool {
     let shape = matrix.shape();
     shape.axes().len() == 2 && shape.columns() > 1 && matrix.panels().parts() == shape.columns()
 }
 
-/// A rectangle as `dtype`: where it lies, if that is in memory and row by row, and else in the slot.
+/// Returns a rectangle as `dtype`. It is borrowed if the matrix is in memory, row by row and of that
+/// type, and is otherwise copied into the slot.
 pub fn bring<'s>(
     isa: Isa,
     from: &Dense<'s>,
@@ -35,8 +35,8 @@ pub fn bring<'s>(
     dtype: Dtype,
     slot: &mut Packer<'s>,
 ) -> Result<Block<View<'s>>> {
-    let lies = from.in_memory() && from.panels().parts() == 1 && from.dtype() == dtype;
-    if lies && !part.columns.is_empty() {
+    let is_in_place = from.in_memory() && from.panels().parts() == 1 && from.dtype() == dtype;
+    if is_in_place && !part.columns.is_empty() {
         return Ok(from.view(part.rows.clone(), part.columns.clone())?);
     }
     let shape = part.shape();
@@ -52,30 +52,31 @@ pub fn fetch(
     [row, column]: [u64; 2],
     mut into: BlockMut<'_>,
 ) -> Result<()> {
-    let (crosswise, converts) = (is_crosswise(from), from.dtype() != into.dtype());
+    let (column_major, converts) = (is_column_major(from), from.dtype() != into.dtype());
     let (rows, width) = (into.rows(), into.width());
-    if rows * width == 0 || !(crosswise || converts) {
+    if rows * width == 0 || !(column_major || converts) {
         return read(from, [row, column], into);
     }
     let size = from.dtype().size().max(into.dtype().size());
     let len = (PIECE / size).min(rows * width);
-    let height = if crosswise { len / width.min(ABREAST) } else { len / width }.clamp(1, rows);
+    let height =
+        if column_major { len / width.min(LEAST_COLUMNS) } else { len / width }.clamp(1, rows);
     let breadth = (len / height).min(width);
     let (mut raw, mut converted) = (Buffer::new(len * size)?, Buffer::new(len * size)?);
-    let stored = if crosswise { from.transposed() } else { from.clone() };
+    let stored = if column_major { from.transposed() } else { from.clone() };
 
     for top in (0..rows).step_by(height) {
         for left in (0..width).step_by(breadth) {
             let to = into.slice_mut(top..rows.min(top + height), left..width.min(left + breadth));
             let (mut corner, mut shape) =
                 ([row + top as u64, column + left as u64], [to.rows(), to.width()]);
-            if crosswise {
+            if column_major {
                 corner.reverse();
                 shape.reverse();
             }
             let mut piece = Block::packed(&mut raw[..], from.dtype(), shape);
             read(&stored, corner, piece.view_mut())?;
-            match (crosswise, converts) {
+            match (column_major, converts) {
                 (false, _) => convert(isa, piece.view(), &[], to),
                 (true, false) => transpose(piece.view(), to),
                 (true, true) => {

@@ -29,7 +29,7 @@ pub struct DenseProduct<'a> {
     pub out: Dense<'a>,
     /// The matrices of `x` and of `w` that make each of the result's.
     pub factors: &'a (dyn Fn(u64) -> [u64; 2] + Sync),
-    /// Where it keeps its work.
+    /// Where the product keeps its work.
     pub checkpoint: &'a CheckpointScope,
 }
 
@@ -43,7 +43,7 @@ impl DenseProduct<'_> {
         let (io, shape, panels) = (exec.io, self.out.shape(), schedule.panels);
         let out = match schedule.sent[2].filter(|_| schedule.assembles) {
             Some(dtype) => Dense::scratch(
-                self.checkpoint.only_child(format_args!("{panels:?} {dtype}")).file(io)?,
+                self.checkpoint.only_child(format_args!("{} {dtype}", panels.label())).file(io)?,
                 shape.clone(),
                 dtype,
                 panels,
@@ -58,7 +58,7 @@ impl DenseProduct<'_> {
             nnz: 0,
         };
         io.progress.begin("multiplying", shape.rows().saturating_mul(panels.parts()), Unit::Rows);
-        // No row is carried, so none needs room.
+        // A dense product carries no row from tile to tile, so the carry has a width of 0.
         let mut pipelines = exec.pipelines(&schedule.resident, &arithmetic(0), schedule.ring)?;
         for columns in panels.iter() {
             let chunks = (0..work.matrices)
@@ -67,7 +67,7 @@ impl DenseProduct<'_> {
                 !out.unwritten(of_matrix(*matrix, work.rows, rows), &columns).is_empty()
             });
             DeviceGroup(&mut pipelines).share(lacking.map(Ok), |pipeline, chunks| {
-                pipeline.run(&Panel {
+                pipeline.run(&GemmPass {
                     product: self,
                     work,
                     schedule,
@@ -88,7 +88,8 @@ impl DenseProduct<'_> {
     }
 }
 
-struct Panel<'a> {
+/// The pass that computes one panel of the result.
+struct GemmPass<'a> {
     product: &'a DenseProduct<'a>,
     work: &'a DenseWork,
     schedule: &'a DenseSchedule,
@@ -101,15 +102,16 @@ struct Panel<'a> {
     processor: Processor,
 }
 
-/// Some terms of one matrix's product: for some rows or, with none, to be placed in the panel.
-struct Task {
+/// One inner chunk of one matrix's product. A task with `rows` multiplies those rows, and a task
+/// without any places that chunk of W in the device's panel.
+struct GemmTask {
     matrix: u64,
     rows: Option<Range<u64>>,
     terms: Range<u64>,
 }
 
-impl Panel<'_> {
-    /// A rectangle where it lies or, if it is `sent`, in the slot.
+impl GemmPass<'_> {
+    /// Returns a rectangle in place or, if a type is given to be `sent`, copied into the slot.
     fn source<'d>(
         &self,
         from: &Dense<'d>,
@@ -133,11 +135,11 @@ fn of_matrix(matrix: u64, height: u64, rows: &Range<u64>) -> Range<u64> {
     matrix * height + rows.start..matrix * height + rows.end
 }
 
-impl Pass for Panel<'_> {
-    type Task = Task;
+impl Pass for GemmPass<'_> {
+    type Task = GemmTask;
     type Reader = ();
 
-    fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
+    fn tasks(&self) -> impl Iterator<Item = Result<GemmTask>> + Send {
         let (&DenseSchedule { inner, placed_rows, .. }, depth) = (self.schedule, self.work.depth);
         let mut resident = None;
         self.chunks.tasks(move |(matrix, rows)| {
@@ -147,14 +149,14 @@ impl Pass for Panel<'_> {
             placed
                 .map(|terms| (None, terms))
                 .chain(tiles)
-                .map(move |(rows, terms)| Ok(Task { matrix, rows, terms }))
+                .map(move |(rows, terms)| Ok(GemmTask { matrix, rows, terms }))
         })
     }
 
     fn reader(&self) {}
 
-    fn load(&self, task: &Task, (): &mut (), mut slot: Packer<'_>) -> Result<Call<'_>> {
-        let (Task { matrix, rows, terms }, arithmetic) = (task, self.arithmetic);
+    fn load(&self, task: &GemmTask, (): &mut (), mut slot: Packer<'_>) -> Result<Call<'_>> {
+        let (GemmTask { matrix, rows, terms }, arithmetic) = (task, self.arithmetic);
         let (&DenseWork { rows: height, depth, .. }, [x_sent, w_sent, out_sent]) =
             (self.work, self.schedule.sent);
         let [x_matrix, w_matrix] = (self.product.factors)(*matrix);
@@ -186,7 +188,7 @@ impl Pass for Panel<'_> {
         Ok(Call::Multiply(Multiply { arithmetic, depth: len, x, w, resumes: terms.start > 0, out }))
     }
 
-    fn store(&self, task: &Task, call: &Call<'_>, slot: &Slot) -> Result<u64> {
+    fn store(&self, task: &GemmTask, call: &Call<'_>, slot: &Slot) -> Result<u64> {
         let (Some(rows), Call::Multiply(Multiply { out: Some(out), .. })) = (&task.rows, call)
         else {
             return Ok(0);

@@ -1,4 +1,12 @@
-//! The operands and results that steps read and write.
+//! The values that steps read and write: inputs, results, their metadata and their ids.
 
+pub mod described;
 pub mod graph;
+pub mod ids;
+pub mod input;
+pub mod meta;
 pub mod row_values;
+pub mod saved_ids;
+pub mod stamps;
+pub mod table;
+pub mod value;

@@ -16,7 +16,7 @@ use crate::{
     exec::slot::{Packer, Part},
 };
 
-/// What a writer, or a reader that goes through them in order, keeps resident.
+/// The bytes that a writer of values, or a sequential reader, keeps resident.
 pub const BUFFER: usize = 128 << 10;
 
 #[derive(Clone)]
@@ -26,7 +26,7 @@ pub struct RowValues(Dense<'static>);
 #[derive(Clone)]
 pub enum Wanted<'a> {
     Range(Range<u64>),
-    /// They never fall.
+    /// Row numbers, in non-decreasing order.
     Picked(&'a [u32]),
 }
 
@@ -38,7 +38,7 @@ impl Wanted<'_> {
         }
     }
 
-    /// Copies them out of a matrix, from `column` on.
+    /// Copies the rows out of a matrix, from `column` on.
     pub fn read(&self, matrix: &Dense<'_>, column: u64, into: &mut BlockMut<'_>) -> Result<()> {
         Ok(match self {
             Self::Range(rows) => matrix.read([rows.start, column], into),
@@ -58,7 +58,7 @@ impl RowValues {
         self.0.shape().rows()
     }
 
-    /// Those of some rows.
+    /// Returns the values of some rows, without copying them.
     pub fn part(&self, rows: Range<u64>) -> Self {
         Self(self.0.rows(rows))
     }

@@ -1,270 +1,295 @@
-//! A job with its inputs open: it is checked as a whole, and then explained or run.
+//! Takes a job from its names to its report. It knows operations only by their traits.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | [`resolve`] | Binds each operand to a value, and each result to a destination |
+//! | [`inputs`] | Opens the inputs, and decodes them when they are needed |
+//! | [`estimate`] | Plans every step without running it, to check the job and to price it |
+//! | [`outputs`], [`disk_space`] | Decide whether the job may write its files, and whether they fit |
+//! | [`identity`], [`resume`] | Recognise an earlier run of the job, and take up its work |
+//! | [`execute`] | Runs the steps, and publishes their results |
+//! | [`ids`], [`id_files`] | Collect the ids of results, and save them beside sparse outputs |
+//! | [`shards`] | Keeps the folders through which shards share their work |
+//! | [`report`], [`report_files`] | Say what happened |
 
-mod alignment;
-mod claim;
-mod dense;
-mod described;
-mod drafts;
-mod footprint;
-mod foresee;
-mod guesses;
+mod disk_space;
+mod estimate;
+mod execute;
 mod id_files;
+mod identity;
 mod ids;
-mod input;
-mod output;
-mod reports;
+mod inputs;
+mod outputs;
+mod report;
+mod report_files;
+mod resolve;
 mod resume;
-mod room;
-mod scope;
-mod sharing;
-mod sparse;
-mod stamps;
-mod steps;
-mod task;
-mod value;
-mod wiring;
+mod shards;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{path::PathBuf, time::Instant};
 
-use id_files::SavedIds;
-pub use input::{keys, value};
-pub use reports::Reports;
-pub use room::Needs;
-use scope::Course;
-pub use scope::{Occasion, Outline, Scope};
-pub use sparse::Sketch;
-use spmill_matrix::{Bytes, Csr};
-use spmill_planner::job::{Job, Operand, Role, Step, Subject};
-use spmill_storage::{Disk, IoContext, Progress, checkpoint::CheckpointScope, record::JobRecords};
-use stamps::Stamps;
-use task::Form;
-pub use task::Task;
-pub use value::{DenseFacts, Facts, SparseFacts, Types, Value};
-pub use wiring::{Destination, Part, Room, files, kept};
-use wiring::{Key, Wired};
+use disk_space::SpaceCheck;
+use estimate::{Estimate, Estimator};
+use execute::Executor;
+use id_files::IdFilePolicy;
+use report_files::ReportFiles;
+pub use report_files::ReportPaths;
+use resolve::ResolvedJob;
+pub use resolve::{Bindings, output_files};
+use resume::JobJournal;
+use spmill_planner::{job::Job, schedule::step_cost};
+use spmill_storage::{Disk, checkpoint::CheckpointScope, record::JobRecords};
 
 use crate::{
-    Bottleneck, Error, Report, Result, Shard, StepReport,
-    api::calibrate,
-    data::graph::Graph,
-    exec::{host::Host, system},
-    observe::{report::Circumstances, timing::Recorder},
+    Error, ErrorKind, Report, Result,
+    data::{
+        stamps::InputStamps,
+        table::{ValueKey, ValueTable},
+    },
+    exec::{frugal, host::Host, system},
+    observe::events::Monitor,
+    ops,
+    step::{JobContext, PlanMode, shard::ShardProgress},
 };
 
-/// The share of the budget that holds small results between steps, and the least budget that has one.
-const HELD_SHARE: u64 = 16;
-const LEAST_TO_HOLD: u64 = 32 << 20;
+/// A job that is expected to take longer than this holds no result in memory, where a kill would
+/// lose it.
+const SHORT_JOB_SECONDS: f64 = 2.0;
 
-/// The caller's memory, by name, and its part in the job.
-#[derive(Default)]
-pub struct Bindings<'a> {
-    pub inputs: BTreeMap<String, Value<'a>>,
-    pub transposes: BTreeMap<String, Option<Csr<'a>>>,
-    pub results: Vec<(Operand, Destination<'a>)>,
-    pub shard: Option<Shard>,
-    /// Whether the shard does all but its share of a product.
-    pub prepares: bool,
+/// What the caller wants done with a job.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Explain,
+    Run { overwrite: bool },
 }
 
-pub struct Session<'a> {
+/// Explains or runs a job, and writes the files that report on it.
+pub fn drive<'a>(
     job: &'a Job,
-    steps: Vec<Wired<'a>>,
-    values: BTreeMap<Key, Value<'a>>,
-    /// The inputs that a forecast must do without.
-    described: BTreeMap<Key, Facts>,
-    /// Whether any operand or result is the caller's memory.
-    borrows: bool,
-    shard: Option<Shard>,
-    prepares: bool,
-    forms: BTreeMap<(Key, Form), Value<'a>>,
-    tables: input::Tables,
-    saved_ids: BTreeMap<String, SavedIds>,
-    /// The ids of results, which are tracked only if some step compares or writes them.
-    labels: BTreeMap<Key, ids::Labels>,
-    tracks_ids: bool,
-    /// The files that the job's steps and maps name, and whether they may replace others.
-    output_files: BTreeSet<PathBuf>,
-    overwrites: bool,
-    /// The steps that can be checked only once their operands exist.
-    unchecked: BTreeSet<usize>,
-    /// Where relabelled inputs' ids have still to be saved.
-    maps: BTreeMap<Key, Vec<PathBuf>>,
-    /// The most bytes of a result that stays in memory, if only later steps read it.
-    small: u64,
-    host: Host,
-    disk: Arc<Disk>,
-    inputs: Stamps<'a>,
-    records: JobRecords,
-    /// Where the job keeps its work, once it runs.
-    checkpoint: CheckpointScope,
-    scratch: PathBuf,
-    progress: &'a dyn Progress,
-    recorder: &'a Recorder,
+    bindings: Bindings<'a>,
+    monitor: &'a Monitor<'_>,
+    goal: Goal,
+    report_paths: ReportPaths,
+) -> Result<Report> {
+    let driver = Driver::open(job, bindings, monitor, goal)?;
+    let outputs = driver.resolved.outputs();
+    outputs::check_distinct(outputs.iter().chain(report_paths.iter()).map(PathBuf::as_path), job)?;
+    let report_files = ReportFiles::begin(report_paths, driver.context.shard, &monitor.recorder)?;
+    let budget = driver.context.host.budget();
+    let outcome = match goal {
+        Goal::Explain => driver.explain(),
+        Goal::Run { overwrite } => driver.run(outputs, overwrite),
+    };
+    let report = outcome.map_err(|error| error.under_budget(budget))?;
+    report_files.publish(&report, &monitor.recorder)?;
+    Ok(report)
+}
+
+/// A job whose names are resolved and whose inputs are open.
+struct Driver<'a> {
+    context: JobContext<'a>,
+    table: ValueTable<'a>,
+    resolved: ResolvedJob<'a>,
+    /// This run's progress, if it is a shard.
+    sharding: Option<ShardProgress>,
     began: Instant,
 }
 
-impl<'a> Session<'a> {
-    /// Checks the job's names, and opens its inputs.
-    pub fn new(
+impl<'a> Driver<'a> {
+    fn open(
         job: &'a Job,
-        mut bindings: Bindings<'a>,
-        progress: &'a dyn Progress,
-        occasion: Occasion,
+        bindings: Bindings<'a>,
+        monitor: &'a Monitor<'_>,
+        goal: Goal,
     ) -> Result<Self> {
-        let (began, explains) = (Instant::now(), occasion == Occasion::Explaining);
-        let borrows = !bindings.inputs.is_empty() || !bindings.results.is_empty();
-        let mut steps = wiring::wire(job, &mut bindings)?;
-        let inputs = Stamps::new(job, |name| {
-            let is_used = steps
-                .iter()
-                .flat_map(Wired::keys)
-                .any(|key| matches!(key, Key::Input(used) if used == name));
-            is_used && !bindings.inputs.contains_key(name)
+        let began = Instant::now();
+        let Bindings { inputs: borrowed, transposes, results, shard, prepares } = bindings;
+        let is_resumable = borrowed.is_empty() && results.is_empty();
+        let steps = resolve::bind_steps(job, borrowed.keys(), results)?;
+
+        // Files are stamped before they are opened, so that no change can pass unseen.
+        let stamps = InputStamps::new(job, |name| {
+            let is_named = |key: &ValueKey| matches!(key, ValueKey::Input(input) if input == name);
+            !borrowed.contains_key(name) && steps.iter().any(|bound| bound.keys().any(is_named))
         })?;
         let disk = Disk::new(job.resources.page_cache);
-        let mut values: BTreeMap<_, _> =
-            bindings.inputs.into_iter().map(|(name, value)| (Key::Input(name), value)).collect();
-        let transposes = bindings.transposes.into_iter().filter_map(|(name, transpose)| {
-            Some(((Key::Input(name), Form::Transposed(None)), Graph::Borrowed(transpose?).into()))
-        });
-        let (mut tables, mut described) = (input::Tables::new(), BTreeMap::new());
-        let operands = || steps.iter().flat_map(|wired| &wired.operands);
-        // Only a sparse matrix has loops or a norm, so one such view settles what a table is.
-        let viewed_as_sparse: BTreeSet<_> =
-            operands().filter(|(view, ..)| *view != view.bare()).map(|(.., key)| key).collect();
-        let mut saved_ids = BTreeMap::new();
-        for (_, role, key) in operands() {
-            let Key::Input(name) = key else { continue };
-            if values.contains_key(key) || described.contains_key(key) {
-                continue;
-            }
-            let about = |error: Error| error.about(Subject::Input(name.clone()));
-            if explains && let Some(facts) = described::facts(&job.inputs[name]).map_err(about)? {
-                described.insert(key.clone(), facts);
-            } else {
-                let role = if viewed_as_sparse.contains(key) { Role::Graph } else { *role };
-                let value =
-                    input::open(job, name, role, &mut tables, &disk, progress).map_err(about)?;
-                let saved = SavedIds::find(&job.inputs[name], &value);
-                saved_ids.extend(saved.map(|saved| (name.clone(), saved)));
-                values.insert(key.clone(), value);
-            }
+        let mut table = inputs::borrowed(borrowed, transposes);
+        inputs::open_files(job, &steps, goal == Goal::Explain, &mut table, &disk, monitor)?;
+        steps.iter().try_for_each(|bound| ids::refuse_choice_by_id(bound, &table))?;
+        let resolved = ResolvedJob::new(job, steps, &table);
+
+        let mut host = match goal {
+            Goal::Explain => Host::for_forecast(&job.resources)?,
+            Goal::Run { .. } => Host::new(&job.resources)?,
+        };
+        // A long plan takes memory of its own, which the steps cannot have.
+        let plan_bytes = resolved.size(table.values.len()).bytes_beyond_allowance();
+        if plan_bytes > 0 {
+            host.hold_plan(plan_bytes);
+            host.require_floor()?;
         }
-        steps.iter_mut().for_each(|wired| output::follow_bf16(wired, &values));
         let records =
             JobRecords { job: None, folder: job.resources.scratch.clone(), afresh: false };
-        let beside_output =
-            steps.iter().flat_map(Wired::files).next().map(|path| records.home(path));
-        let scratch = beside_output
-            .or_else(|| records.folder.clone())
-            .unwrap_or_else(system::temporary_folder);
-        let mut host = if explains { Host::foreseen } else { Host::new }(&job.resources)?;
-        footprint::account(&mut host, &steps, values.len())?;
-        let mut session = Self {
+        let context = JobContext {
             job,
-            tables,
-            labels: BTreeMap::new(),
-            saved_ids,
-            tracks_ids: false,
-            output_files: BTreeSet::new(),
-            overwrites: false,
-            unchecked: BTreeSet::new(),
-            maps: id_files::maps(&steps, &values),
-            steps,
-            values,
-            described,
-            borrows,
-            shard: bindings.shard,
-            prepares: bindings.prepares,
-            forms: transposes.collect(),
-            small: 0,
+            shard,
+            is_resumable,
             host,
+            held_result_bytes: 0,
             disk,
-            inputs,
+            scratch: scratch_folder(&records, &resolved),
+            stamps,
             records,
             checkpoint: CheckpointScope::NONE,
-            scratch,
-            progress,
-            recorder: Recorder::of(progress),
-            began,
+            progress: monitor,
+            recorder: &monitor.recorder,
         };
-        session.steps.iter().try_for_each(|wired| ids::refuse_choice_by_id(&session, wired))?;
-        session.tracks_ids = session.needs_ids();
-        session.reserve();
-        Ok(session)
+        let sharding = shard.map(|_| ShardProgress::new(prepares));
+        let mut driver = Self { context, table, resolved, sharding, began };
+        driver.reserve_for_held_results();
+        Ok(driver)
     }
 
-    /// Sets a share of the budget aside for small results, if any are passed on.
-    fn reserve(&mut self) {
-        let results = self.steps.iter().flat_map(|wired| wired.results.values());
-        let passed_on = results.filter(|to| matches!(to, Destination::Scratch)).count() as u64;
-        let spare = self.host.machine().spare();
-        if passed_on > 0 && self.shard.is_none() && spare >= LEAST_TO_HOLD {
-            self.host.reserved = spare / HELD_SHARE;
+    /// Sets a share of the budget aside for small results that only later steps read. A shard holds
+    /// none, because the other shards need them too.
+    fn reserve_for_held_results(&mut self) {
+        let (context, count) = (&mut self.context, self.resolved.intermediate_results());
+        if count > 0 && context.shard.is_none() {
+            context.host.reserved = step_cost::memory_for_held_results(&context.host.machine());
         }
-        self.small = self.host.reserved / passed_on.max(1);
+        context.held_result_bytes = context.host.reserved / count.max(1);
     }
 
-    pub fn run(mut self, overwrite: bool) -> Result<Report> {
-        let report = self.complete(overwrite)?;
-        let ([up, down], (mut busy, prints)) = (self.host.traffic(), self.recorder.totals());
-        busy.link = up.max(down) as f64 / self.host.machine().rates.link;
+    fn estimate(&self, mode: PlanMode) -> Result<Estimate> {
+        Estimator::new(&self.context, &self.table, &self.resolved, mode).estimate()
+    }
+
+    /// Checks the whole job, and returns its expected cost. Lists of rows are decoded first, because
+    /// their lengths are shapes. If the job makes no sense with sizes that were only estimated, those
+    /// inputs are decoded and it is checked again.
+    fn check(&mut self) -> Result<Estimate> {
+        inputs::decode(&self.context, &mut self.table, |key, _| {
+            self.resolved.reads_as_indices(key)
+        })?;
+        let outcome = self.estimate(PlanMode::Check);
+        let is_in_doubt = match &outcome {
+            Ok(estimate) => !estimate.unchecked.is_empty(),
+            Err(error) => error.kind() == ErrorKind::Job,
+        };
+        if is_in_doubt && inputs::decode(&self.context, &mut self.table, |_, exact| !exact)? {
+            return self.estimate(PlanMode::Check);
+        }
+        outcome
+    }
+
+    /// Returns the job's expected cost, with the cost under half and twice the budget.
+    fn explain(mut self) -> Result<Report> {
+        self.check()?;
+        let (report, budget) =
+            (self.estimate(PlanMode::Explain)?.report, self.context.host.budget());
+        let [half_budget, twice_budget] = [budget / 2, budget.saturating_mul(2)].map(|budget| {
+            self.context.host.suppose(budget, &self.context.job.resources);
+            self.reserve_for_held_results();
+            Some(Box::new(self.estimate(PlanMode::WhatIf).ok()?.report))
+        });
+        Ok(Report { half_budget, twice_budget, ..report })
+    }
+
+    /// Does what is left of the job, or a shard's share of that.
+    fn run(mut self, outputs: Vec<PathBuf>, overwrite: bool) -> Result<Report> {
+        let journal = JobJournal::open(&mut self.context, &outputs, overwrite)?;
+        let mut outcome = self.run_steps(&outputs, &journal, overwrite);
+        let mut missing_shards = self.sharding.take().and_then(|sharding| sharding.missing);
+
+        // Other shards may have finished the job meanwhile, and deleted what this one was using.
+        let is_unfinished = outcome.is_err() || missing_shards.is_some();
+        if self.context.shard.is_some()
+            && is_unfinished
+            && outputs::are_complete(&outputs, &self.context.records)
+        {
+            outcome = Ok(Report { up_to_date: true, ..Report::default() });
+            missing_shards = None;
+        }
+        // An input that has changed is the cause of whatever else went wrong.
+        let outcome = outcome.map_err(|error| self.context.stamps.check().err().unwrap_or(error));
+        let (resumed, complete) = (journal.resumed, missing_shards.is_none());
+        journal.close(
+            &self.context.records,
+            outcome.as_ref().err().map(Error::kind),
+            complete,
+            &outputs,
+        );
+
+        let report = outcome?;
         let report = Report {
-            seconds: self.began.elapsed().as_secs_f64(),
-            peak_memory_bytes: system::peak_resident_bytes(self.began.elapsed()),
-            bytes_read: self.disk.bytes_read(),
-            bytes_written: self.disk.bytes_written(),
-            bytes_uploaded: up,
-            bytes_downloaded: down,
-            busy_seconds: busy,
+            resumed: resumed && !report.up_to_date,
+            complete,
+            outputs: if complete { outputs } else { Vec::new() },
+            missing_shards: missing_shards.unwrap_or_default(),
             ..report
         };
-        Ok(self.concluded(report, prints))
+        Ok(report::measured(report, &self.context, self.began))
     }
 
-    /// Of a step that has just ended.
-    fn report(&self, step: &Step, course: &Course, seconds: f64) -> StepReport {
-        self.recorder.end_step(&step.name, Duration::from_secs_f64(seconds));
-        self.describe(step, course, seconds)
-    }
+    fn run_steps(
+        &mut self,
+        outputs: &[PathBuf],
+        journal: &JobJournal,
+        overwrite: bool,
+    ) -> Result<Report> {
+        let estimate = if outputs.is_empty() && self.is_one_self_checking_step() {
+            // A small product is over in the time that a separate check would take.
+            self.context.host.require_floor()?;
+            Estimate::default()
+        } else {
+            self.check()?
+        };
+        outputs::check_replaceable(outputs, &self.context.records, overwrite)?;
+        outputs::note_folders(&self.resolved.steps, outputs, self.context.progress);
 
-    /// With what a run and a forecast say alike.
-    fn concluded(&self, report: Report, prints: bool) -> Report {
-        let has_idle_cores = self.host.has_idle_cores();
-        let budget_bytes = self.host.budget();
-        let is_cramped = report.peak_memory_bytes > budget_bytes / 4;
-        let circumstances =
-            Circumstances { has_idle_cores, has_gpu: self.host.has_gpu(), is_cramped, prints };
-        let bottleneck = Bottleneck::of(&report, circumstances);
-        Report {
-            budget_bytes,
-            bottleneck: bottleneck.filter(|_| !report.up_to_date),
-            calibrated: calibrate::rates().is_some(),
-            ..report
+        let (context, is_long) = (&mut self.context, estimate.report.seconds > SHORT_JOB_SECONDS);
+        if (context.checkpoint.is_enabled() && is_long) || context.checkpoint.is_eager() {
+            (context.held_result_bytes, context.host.reserved) = (0, 0);
         }
-    }
-
-    fn outputs(&self) -> Vec<PathBuf> {
-        let results = self.steps.iter().flat_map(Wired::files).map(Into::into);
-        results.chain(self.maps.values().flatten().cloned()).collect()
-    }
-
-    /// A site with the whole budget.
-    fn io(&self) -> IoContext<'_> {
-        let (machine, progress) = (self.host.machine(), self.progress);
-        let (memory, threads) = (Bytes(machine.spare()), machine.threads);
-        IoContext {
-            disk: &self.disk,
-            scratch: &self.scratch,
-            checkpoint: const { &CheckpointScope::NONE },
-            memory,
-            threads,
-            progress,
+        let outstanding = resume::recover(context, &self.resolved, &mut self.table)?;
+        let up_to_date = !outstanding.contains(&true);
+        if !up_to_date {
+            let space = SpaceCheck { context, table: &self.table, outputs };
+            space.check(
+                &self.resolved.steps,
+                &estimate.disk_needs,
+                estimate.report.peak_memory_bytes,
+            )?;
+            journal.begin()?;
         }
+        frugal::trim_heap();
+
+        let ResolvedJob { steps, relabel_files, tracks_ids } = std::mem::take(&mut self.resolved);
+        let outputs = outputs.iter().map(PathBuf::as_path).collect();
+        let executor = Executor {
+            context,
+            table: &mut self.table,
+            sharding: self.sharding.as_mut(),
+            unchecked: &estimate.unchecked,
+            tracks_ids,
+            relabel_files,
+            id_file_policy: IdFilePolicy { context, outputs, overwrite },
+        };
+        let steps = executor.run(steps, &outstanding, &estimate.report.steps)?;
+        Ok(Report { up_to_date, steps, ..Report::default() })
+    }
+
+    fn is_one_self_checking_step(&self) -> bool {
+        let job = self.context.job;
+        job.inputs.is_empty()
+            && matches!(&job.steps[..], [only] if ops::of(&only.op).checks_itself())
+    }
+}
+
+/// Returns the folder that the job names, or one beside its first output, or the system's own.
+fn scratch_folder(records: &JobRecords, resolved: &ResolvedJob<'_>) -> PathBuf {
+    match resolved.files().next() {
+        Some(first) => records.home(first),
+        None => records.folder.clone().unwrap_or_else(system::temporary_folder),
     }
 }

@@ -1,235 +1,296 @@
-//! What a job keeps between its steps, and which steps a later run can leave out.
-//!
-//! ```text
-//! steps/N/PART           a result that only later steps read, or that is yet to be exported
-//! steps/N/PART/done      what it is once it is complete, and its ids
-//! steps/N/drafts/PART    a result that is filled under the name that it is published from
-//! steps/N/shards/I/PART  one shard's part of it
-//! steps/N/work           whatever the operation keeps until it ends
-//! forms/KEY              an operand, decoded, imported or transposed
-//! ```
+//! Opens a job's journal, records each complete result in it, and finds the steps that a later run
+//! can leave out.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
-use spmill_matrix::Shape;
+use spmill_matrix::{Dtype, Shape};
+use spmill_planner::job::ResultName;
 use spmill_storage::{
-    File, Ids, Store,
+    File, Ids, IoContext, Store,
     checkpoint::{CheckpointScope, Found, Journal},
     dense::Dense,
-    record::Standing,
+    record::{JobRecords, Standing},
 };
 
 use super::{
-    Session, claim,
-    ids::{Label, Labels, Origin},
-    value::Value,
-    wiring::{Destination, Key, Part, Wired},
+    identity::{identity, same_steps},
+    outputs,
+    resolve::ResolvedJob,
+    shards,
 };
-use crate::{Error, Result, data::graph::Graph};
+use crate::{
+    Error, ErrorKind, Result,
+    data::{
+        graph::Graph,
+        ids::{AxisIds, IdOrigin, ValueIds},
+        table::{ValueKey, ValueTable},
+        value::Value,
+    },
+    step::{
+        JobContext,
+        bound::{BoundStep, Destination},
+        checkpoints,
+    },
+};
 
-/// A result that is complete.
-#[derive(Serialize, Deserialize)]
-struct Done {
-    /// Whether its file is the published one, and not one on its shelf.
-    published: bool,
-    size: u64,
-    /// The axes, the type and the nominal type of a dense one, whose values end the file.
-    dense: Option<(Vec<u64>, [String; 2])>,
-    labelled: [bool; 2],
+/// The journal in which a run keeps its checkpoints.
+pub struct JobJournal {
+    /// A job on the caller's memory has none.
+    journal: Option<Journal>,
+    /// Whether the journal holds the work of an earlier run of this job.
+    pub resumed: bool,
 }
 
-impl Session<'_> {
-    /// Opens the journal of a job whose inputs and results are all files, and says whether it resumes.
-    pub(super) fn open_journal(
-        &mut self,
+impl JobJournal {
+    /// Opens the journal, and gives the `context` the job's identity and the root of its checkpoints.
+    pub fn open(
+        context: &mut JobContext<'_>,
         outputs: &[PathBuf],
         overwrite: bool,
-    ) -> Result<(Option<Journal>, bool)> {
-        let first = match outputs.first().filter(|_| !self.borrows) {
-            Some(first) => first,
-            None if self.shard.is_none() => return Ok((None, false)),
-            None => {
+    ) -> Result<Self> {
+        let Some(first) = outputs.first().filter(|_| context.is_resumable) else {
+            if context.shard.is_some() {
                 return Err(Error::job(
                     "shards share only files; give every input and result a path",
                 ));
             }
+
+            return Ok(Self { journal: None, resumed: false });
         };
-        let identity = claim::identity(self.job, &self.inputs)?;
+        let identity = identity(context.job, &context.stamps)?;
         // A shard that started afresh would undo the work of the others.
-        let afresh = overwrite && self.shard.is_none();
-        (self.records.job, self.records.afresh) = (Some(identity.clone()), afresh);
-        let (journal, found) = match self.shard {
-            None => Journal::open(&self.disk, self.records.journal_of(first), &identity, afresh)?,
+        let afresh = overwrite && context.shard.is_none();
+        (context.records.job, context.records.afresh) = (Some(identity.clone()), afresh);
+        let records = &context.records;
+        let (journal, found) = match context.shard {
+            None => Journal::open(&context.disk, records.journal_of(first), &identity, afresh)?,
             Some(shard) => {
-                // Joining clears away other jobs' parts, which a run that is refused must not do.
-                claim::free(outputs, &self.records, overwrite)?;
-                let depot = self.depot(shard, first, &identity)?;
-                self.shard_journal(shard, first, &identity)
-                    .inspect(|(journal, _)| journal.join(depot))?
+                // Joining deletes the shared work of other jobs, which a refused run must not do.
+                outputs::check_replaceable(outputs, records, overwrite)?;
+                shards::join(context, shard, records, first, &identity)?
             }
         };
-        let note = match &found {
-            Found::Ours => Some("resuming from a checkpoint".into()),
-            Found::Other(other) if claim::same_steps(other, &identity) => Some(
-                "an input has changed since the job was interrupted, so it starts afresh".into(),
-            ),
-            Found::Other(_) => Some(
-                "the checkpoint of this output is another job's, so this one starts afresh".into(),
-            ),
-            Found::Unreadable(problem) => Some(format!(
-                "the checkpoint is damaged or too old ({problem}), so the job starts afresh"
-            )),
-            Found::Nothing => None,
-        };
-        note.iter().filter(|_| !afresh).for_each(|note: &String| self.progress.note(note));
-        self.checkpoint = journal.checkpoint();
-        Ok((Some(journal), found == Found::Ours))
-    }
-
-    pub(super) fn step_checkpoint(&self, index: usize) -> CheckpointScope {
-        self.checkpoint.child("steps").child(index)
-    }
-
-    pub(super) fn forms_checkpoint(&self, key: &Key) -> CheckpointScope {
-        self.checkpoint.child("forms").child(format_args!("{key:?}"))
-    }
-
-    /// Says of each step whether it has to run, and takes up what those need of the others.
-    pub(super) fn outstanding(&mut self) -> Result<Vec<bool>> {
-        let (mut outstanding, mut needed) = (vec![true; self.steps.len()], BTreeSet::new());
-        let may_be_done = self.checkpoint.is_enabled() && !self.records.afresh;
-        for (index, wired) in self.steps.iter().enumerate().rev().filter(|_| may_be_done) {
-            let first_used = |key: &&Key| {
-                self.steps[..index].iter().flat_map(Wired::keys).all(|used| used != *key)
-            };
-            let maps =
-                wired.keys().filter(first_used).filter_map(|key| self.maps.get(key)).flatten();
-            let mut done = true;
-            for path in wired.files().chain(maps.map(|path| &**path)) {
-                done &= self.records.standing(path)? == Standing::Ours;
-            }
-            for (&part, to) in &wired.results {
-                let key = Key::Result(index, part);
-                if done && needed.contains(&key) {
-                    let found = self.recall(index, part, to)?;
-                    done = found.is_some();
-                    if let Some((value, labels)) = found {
-                        self.values.insert(key.clone(), value);
-                        self.labels.insert(key, labels);
-                    }
-                }
-            }
-            outstanding[index] = !done;
-            needed.extend(wired.keys().filter(|_| !done).cloned());
+        if let Some(note) = note_on(&found, &identity).filter(|_| !afresh) {
+            context.progress.note(&note);
         }
-        Ok(outstanding)
+        context.checkpoint = journal.checkpoint();
+        Ok(Self { journal: Some(journal), resumed: found == Found::Ours })
     }
 
-    /// Writes down that a result is complete. It is `published`, or about to be, in the same file.
-    pub(super) fn remember(
-        &self,
-        index: usize,
-        part: Part,
-        value: &Value<'_>,
-        labels: &Labels,
-        published: bool,
-    ) -> Result<()> {
-        let checkpoint = part.on(&self.step_checkpoint(index)).child("done");
-        let (file, dense) = match value {
-            Value::Graph(Graph::Stored(store)) => (Some(store.file()), None),
-            Value::Dense { matrix, nominal } => {
-                let types = [matrix.dtype(), *nominal].map(|dtype| dtype.to_string());
-                (matrix.file(), Some((matrix.shape().axes().into(), types)))
-            }
-            _ => (None, None),
-        };
-        let Some(file) = file.filter(|file| file.is_kept()) else { return Ok(()) };
-        for (axis, label) in labels.iter().enumerate() {
-            label
-                .iter()
-                .try_for_each(|label| label.ids.keep(&checkpoint.child(axis), self.io()))?;
-        }
-        if self.tracks_ids {
-            let origins = labels.each_ref().map(|label| label.as_ref().map(|label| &label.origin));
-            checkpoint.child("origins").set_state(&origins);
-        }
-        checkpoint.set_state(&Done {
-            published,
-            size: file.size(),
-            dense,
-            labelled: labels.each_ref().map(Option::is_some),
-        });
+    /// Starts to keep checkpoints, once the job is known to have work left.
+    pub fn begin(&self) -> Result<()> {
+        self.journal.as_ref().map(Journal::begin).transpose()?;
         Ok(())
     }
 
-    /// A result that an earlier run completed, if all of it is still there.
-    fn recall(
-        &self,
-        index: usize,
-        part: Part,
-        to: &Destination<'_>,
-    ) -> Result<Option<(Value<'static>, Labels)>> {
-        let (own, io) = (part.on(&self.step_checkpoint(index)), self.io());
-        let checkpoint = own.child("done");
-        let Some(Done { published, size, dense, labelled }) = checkpoint.state() else {
-            return Ok(None);
-        };
-        let (file, sound) = match to {
-            Destination::File(path) if published => {
-                self.disk.open(path).map(|file| (file.clone(), file.size()))?
-            }
-            _ => own.file(io).map(|file| (file.clone(), file.reach(0)))?,
-        };
-        let origins = checkpoint.child("origins").state::<[Option<Origin>; 2]>();
-        // A result that was kept without regard to its ids is made again, so that they are checked.
-        let lacks_ids = self.tracks_ids && origins.is_none();
-        let mut labels = Labels::default();
-        for (axis, origin) in origins.into_iter().flatten().enumerate() {
-            let ids = Ids::kept(&checkpoint.child(axis), io)?;
-            labels[axis] = ids.zip(origin).map(|(ids, origin)| Label { ids, origin });
+    /// Deletes the checkpoints, unless the run `failed` in a way that a later run may get past. Bad
+    /// data calls for another input, and so for another job. Once the job is `complete`, deletes what
+    /// its shards have left too.
+    pub fn close(
+        self,
+        records: &JobRecords,
+        failed: Option<ErrorKind>,
+        complete: bool,
+        outputs: &[PathBuf],
+    ) {
+        let Some(journal) = self.journal else { return };
+        if matches!(failed, None | Some(ErrorKind::Data)) {
+            journal.remove();
         }
-        if sound != size || lacks_ids || labels.each_ref().map(Option::is_some) != labelled {
-            return Ok(None);
+        if failed.is_none() && complete {
+            shards::clean_up(records, &outputs[0]);
         }
-        let value = match dense {
-            Some((axes, types)) => dense_value(file, &axes, &types),
-            None => Some(Graph::Stored(Store::open(file)?).into()),
-        };
-        Ok(value.map(|value| (value, labels)))
-    }
-
-    /// Lets go of every value but the `needed` ones, in memory and in the journal.
-    pub(super) fn retain(&mut self, needed: impl Fn(&Key) -> bool) {
-        for key in self.values.keys().filter(|key| !needed(key)) {
-            self.forms_checkpoint(key).withdraw();
-            if let &Key::Result(index, part) = key {
-                part.on(&self.step_checkpoint(index)).withdraw();
-            }
-        }
-        self.values.retain(|key, _| needed(key));
-        self.labels.retain(|key, _| needed(key));
-        self.forms.retain(|(key, _), _| needed(key));
     }
 }
 
-impl Part {
-    /// Its own shelf, on one that has a shelf for each.
-    pub fn on(self, checkpoint: &CheckpointScope) -> CheckpointScope {
-        checkpoint.child(format_args!("{self:?}"))
+/// Says of each step whether it has still to run. The results that those steps need from the
+/// others are loaded into `table`.
+pub fn recover(
+    context: &JobContext<'_>,
+    resolved: &ResolvedJob<'_>,
+    table: &mut ValueTable<'_>,
+) -> Result<Vec<bool>> {
+    let mut outstanding = vec![true; resolved.steps.len()];
+    if !context.checkpoint.is_enabled() || context.records.afresh {
+        return Ok(outstanding);
     }
+    let mut needed = BTreeSet::new();
+    for bound in resolved.steps.iter().rev() {
+        if has_published(context, bound, resolved)?
+            && load_needed(context, bound, resolved.tracks_ids, &needed, table)?
+        {
+            outstanding[bound.index] = false;
+        } else {
+            needed.extend(bound.keys().cloned());
+        }
+    }
+    Ok(outstanding)
 }
 
-pub(super) fn dense_value(
-    file: File,
-    axes: &[u64],
-    [dtype, nominal]: &[String; 2],
-) -> Option<Value<'static>> {
-    let (shape, dtype) = (Shape::new(axes).ok()?, dtype.parse::<spmill_matrix::Dtype>().ok()?);
-    let start = file.size().checked_sub(shape.count() * dtype.size() as u64)?;
-    let panels = shape.panels();
-    Some(Value::Dense {
-        matrix: Dense::in_file(file, start, shape, dtype, panels),
-        nominal: nominal.parse().ok()?,
+/// Returns whether all of a step's files are there, with the ids of the inputs that it reads first.
+fn has_published(
+    context: &JobContext<'_>,
+    bound: &BoundStep<'_>,
+    resolved: &ResolvedJob<'_>,
+) -> Result<bool> {
+    let earlier = &resolved.steps[..bound.index];
+    let read_first = bound.keys().filter(|key| !earlier.iter().any(|other| other.reads(key)));
+    let id_files = read_first.filter_map(|key| resolved.relabel_files.get(key)).flatten();
+    let mut published = true;
+    for path in bound.files().chain(id_files.map(PathBuf::as_path)) {
+        published &= context.records.standing(path)? == Standing::Ours;
+    }
+    Ok(published)
+}
+
+/// Returns what the user should hear about the journal that was found.
+fn note_on(found: &Found, identity: &str) -> Option<String> {
+    Some(match found {
+        Found::Nothing => return None,
+        Found::Ours => "resuming from a checkpoint".into(),
+        Found::Other(other) if same_steps(other, identity) => {
+            "an input has changed since the job was interrupted, so it starts afresh".into()
+        }
+        Found::Other(_) => {
+            "the checkpoint of this output is another job's, so this one starts afresh".into()
+        }
+        Found::Unreadable(problem) => {
+            format!("the checkpoint is damaged or too old ({problem}), so the job starts afresh")
+        }
     })
+}
+
+/// How to read a dense value from a file that ends with its values. Checkpoints store this.
+#[derive(Serialize, Deserialize)]
+pub struct DenseLayout {
+    axes: Vec<u64>,
+    dtype: String,
+    nominal: String,
+}
+
+impl DenseLayout {
+    pub fn of(matrix: &Dense<'_>, nominal: Dtype) -> Self {
+        let (axes, dtype) = (matrix.shape().axes().into(), matrix.dtype().to_string());
+        Self { axes, dtype, nominal: nominal.to_string() }
+    }
+
+    /// Returns `None` if the layout does not describe the file.
+    pub fn open(&self, file: File) -> Option<Value<'static>> {
+        let (shape, dtype) = (Shape::new(&self.axes).ok()?, self.dtype.parse::<Dtype>().ok()?);
+        let start = file.size().checked_sub(shape.count() * dtype.size() as u64)?;
+        let panels = shape.panels();
+        let matrix = Dense::in_file(file, start, shape, dtype, panels);
+        Some(Value::Dense { matrix, nominal: self.nominal.parse().ok()? })
+    }
+}
+
+/// What a checkpoint stores about a result that is complete.
+#[derive(Serialize, Deserialize)]
+struct SavedResult {
+    /// Whether the values are in the published file, rather than in a file of the journal.
+    published: bool,
+    size: u64,
+    /// The layout of a dense result. A sparse one is a store, which describes itself.
+    dense: Option<DenseLayout>,
+    /// Whether the rows, and whether the columns, have ids.
+    has_ids: [bool; 2],
+}
+
+/// Records in a result's `checkpoint` that it is complete. It is `published` if its file is about to
+/// become an output. It has `ids` only in a job that tracks them.
+pub fn save_result(
+    checkpoint: &CheckpointScope,
+    value: &Value<'_>,
+    ids: Option<&ValueIds>,
+    published: bool,
+    io: IoContext<'_>,
+) -> Result<()> {
+    let file = match value {
+        Value::Graph(Graph::Stored(store)) => Some(store.file()),
+        Value::Dense { matrix, .. } => matrix.file(),
+        _ => None,
+    };
+    let Some(file) = file.filter(|file| file.is_kept()) else { return Ok(()) };
+    let done = checkpoint.child("done");
+    if let Some(ids) = ids {
+        for (axis, own) in ids.iter().enumerate() {
+            own.iter().try_for_each(|own| own.ids.keep(&done.child(axis), io))?;
+        }
+        let origins = ids.each_ref().map(|own| own.as_ref().map(|own| &own.origin));
+        done.child("origins").set_state(&origins);
+    }
+    let dense = match value {
+        Value::Dense { matrix, nominal } => Some(DenseLayout::of(matrix, *nominal)),
+        _ => None,
+    };
+    let has_ids = ids.map_or([false; 2], |ids| ids.each_ref().map(Option::is_some));
+    done.set_state(&SavedResult { published, size: file.size(), dense, has_ids });
+    Ok(())
+}
+
+/// Drops any claim, this run's or another shard's, that a result of a `step` is complete.
+pub fn forget_result(step: &CheckpointScope, name: ResultName) {
+    let checkpoint = checkpoints::result(step, name);
+    checkpoint.overlook();
+    checkpoint.child("done").clear();
+}
+
+/// Loads those of a step's results that are `needed`. Returns false if one of them is lost.
+fn load_needed(
+    context: &JobContext<'_>,
+    bound: &BoundStep<'_>,
+    tracks_ids: bool,
+    needed: &BTreeSet<ValueKey>,
+    table: &mut ValueTable<'_>,
+) -> Result<bool> {
+    let step = checkpoints::step(&context.checkpoint, bound.index);
+    for (&name, to) in &bound.results {
+        let key = ValueKey::Result(bound.index, name);
+        if needed.contains(&key) {
+            let checkpoint = checkpoints::result(&step, name);
+            let Some((value, ids)) = load_result(&checkpoint, to, tracks_ids, context.io())? else {
+                return Ok(false);
+            };
+            table.values.insert(key.clone(), value);
+            table.result_ids.insert(key, ids);
+        }
+    }
+    Ok(true)
+}
+
+/// Opens a result that an earlier run completed, if all of it is still there.
+fn load_result(
+    checkpoint: &CheckpointScope,
+    to: &Destination<'_>,
+    tracks_ids: bool,
+    io: IoContext<'_>,
+) -> Result<Option<(Value<'static>, ValueIds)>> {
+    let done = checkpoint.child("done");
+    let Some(SavedResult { published, size, dense, has_ids }) = done.state() else {
+        return Ok(None);
+    };
+    let (sound_bytes, file) = match to {
+        Destination::File(path) if published => {
+            io.disk.open(path).map(|file| (file.size(), file))?
+        }
+        _ => checkpoint.file(io).map(|file| (file.reach(0), file))?,
+    };
+    let origins = done.child("origins").state::<[Option<IdOrigin>; 2]>();
+    // A result that was kept without regard to its ids is made again, so that they are checked.
+    let lacks_ids = tracks_ids && origins.is_none();
+    let mut ids = ValueIds::default();
+    for (axis, origin) in origins.into_iter().flatten().enumerate() {
+        ids[axis] = Ids::kept(&done.child(axis), io)?
+            .zip(origin)
+            .map(|(ids, origin)| AxisIds { ids, origin });
+    }
+    if lacks_ids || sound_bytes != size || ids.each_ref().map(Option::is_some) != has_ids {
+        return Ok(None);
+    }
+    let value = match dense {
+        Some(layout) => layout.open(file),
+        None => Some(Graph::Stored(Store::open(file)?).into()),
+    };
+    Ok(value.map(|value| (value, ids)))
 }

@@ -8,3 +8,4 @@ pub mod mappings;
 pub mod pipeline;
 pub mod slot;
 pub mod system;
+mod threads;

@@ -24,8 +24,8 @@ use tracing::debug_span;
 
 use super::{
     backend::{Backend, Call},
-    device_group,
     slot::{Packer, Slot},
+    system, threads,
 };
 use crate::{
     Error, Result,
@@ -62,6 +62,7 @@ pub struct Pipeline<'a> {
     backend: Box<dyn Backend + 'a>,
     ring: Ring,
     progress: &'a dyn Progress,
+    recorder: &'a Recorder,
 }
 
 /// A task on its way round. Whatever the call has mapped is released by a writer, off the path
@@ -73,15 +74,16 @@ impl<'a> Pipeline<'a> {
         mut backend: Box<dyn Backend + 'a>,
         ring: Ring,
         progress: &'a dyn Progress,
+        recorder: &'a Recorder,
     ) -> Result<Self> {
         let slots = (0..ring.slots).map(|id| backend.slot(id, ring.slot_bytes as usize));
-        Ok(Self { slots: slots.collect::<Result<_>>()?, backend, ring, progress })
+        Ok(Self { slots: slots.collect::<Result<_>>()?, backend, ring, progress, recorder })
     }
 
     /// Runs a pass until all of it is stored. After an error, the pipeline is spent.
     pub fn run<P: Pass>(&mut self, pass: &P) -> Result<()> {
-        let Self { slots, backend, ring, progress } = self;
-        let (recorder, computer) = (Recorder::of(*progress), backend.computer());
+        let Self { slots, backend, ring, progress, recorder } = self;
+        let computer = backend.computer();
         let worker = |track, number, staff| recorder.worker(computer, track, number, staff);
         if let [slot] = &mut slots[..] {
             // Nothing can overlap, so no thread need start.
@@ -116,7 +118,7 @@ impl<'a> Pipeline<'a> {
                 let call = worker.work(|| pass.load(&task, &mut reader, slot.pack()))?;
                 loaded.send((index, (task, call, slot))).ok();
             }
-            worker.retire();
+            worker.retire(system::runnable_time);
             Ok(())
         };
         let submit = |submitted: Sender<_>| {
@@ -210,7 +212,7 @@ impl Halt {
         name: &str,
         stage: impl FnOnce() -> Result<()> + Send + 'scope,
     ) {
-        self.guard(|| device_group::start(scope, name, move || self.guard(stage)).map(drop));
+        self.guard(|| threads::start(scope, name, move || self.guard(stage)).map(drop));
     }
 
     fn signal(&self) {
@@ -274,7 +276,7 @@ mod tests {
     fn run(slots: usize, visit: impl Fn(&str, usize) -> Result<()> + Sync) -> Result<()> {
         let ring = Ring { slots, slot_bytes: 64, window_bytes: 0, readers: 3, writers: 2 };
         let probe = Probe(visit);
-        Pipeline::new(Box::new(&probe), ring, &NoProgress)?.run(&probe)
+        Pipeline::new(Box::new(&probe), ring, &NoProgress, &Recorder::default())?.run(&probe)
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! What a running job tells its caller, and how the caller stops it.
 
 use std::{
-    any::Any,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -9,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use spmill_matrix::lock;
+use spmill_matrix::{FrontEnd, lock};
 use spmill_storage::Unit;
 
 use super::timing::Recorder;
@@ -17,7 +16,7 @@ use super::timing::Recorder;
 /// How often progress is reported.
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// A phase of fewer units fills no budget.
+/// A phase of fewer units than this is too short to fill any budget.
 const LONG_PHASE: u64 = 1 << 14;
 
 /// News from a running job.
@@ -72,15 +71,18 @@ impl Canceller {
 
 pub(crate) type Listener<'a> = Box<dyn Fn(Event) + Send + Sync + 'a>;
 
-/// Turns the work's reports into events.
+/// Turns what the work reports into events for the caller's listeners, and passes on a cancellation.
 #[derive(Default)]
 pub(crate) struct Monitor<'a> {
     pub listeners: Vec<Listener<'a>>,
     pub canceller: Canceller,
-    /// Whether the budget is so small that the size of the code matters.
-    pub is_frugal: bool,
+    /// How notes spell the names of options.
+    pub front_end: FrontEnd,
+    /// Called as each long phase begins.
+    pub before_long_phase: Option<fn()>,
+    /// Called whenever the work looks whether it is cancelled.
     pub pulse: Option<Box<dyn Fn() + Send + Sync + 'a>>,
-    recorder: Recorder,
+    pub recorder: Recorder,
     /// The phase as it was last reported, and when it began.
     phase: Mutex<Option<(Progress, Instant)>>,
 }
@@ -94,8 +96,8 @@ impl Monitor<'_> {
 impl spmill_storage::Progress for Monitor<'_> {
     fn begin(&self, phase: &str, total: u64, unit: Unit) {
         tracing::info!("{phase}");
-        if self.is_frugal && total >= LONG_PHASE {
-            crate::exec::frugal::shed_code();
+        if let Some(prepare) = self.before_long_phase.filter(|_| total >= LONG_PHASE) {
+            prepare();
         }
         self.recorder.begin_phase(phase);
         let progress =
@@ -119,10 +121,6 @@ impl spmill_storage::Progress for Monitor<'_> {
     }
 
     fn note(&self, text: &str) {
-        self.tell(&Event::Note(text.into()));
-    }
-
-    fn recorder(&self) -> Option<&dyn Any> {
-        Some(&self.recorder)
+        self.tell(&Event::Note(self.front_end.spell(text)));
     }
 }

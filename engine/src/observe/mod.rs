@@ -1,4 +1,4 @@
-//! What a job tells of itself: progress, timings, reports and pictures.
+//! What a job reports about itself: progress, timings, reports and pictures.
 
 pub mod events;
 pub mod picture;

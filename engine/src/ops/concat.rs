@@ -2,18 +2,21 @@
 
 use spmill_matrix::Shape;
 use spmill_planner::{
-    job::{Axis, Concat},
+    job::{Axis, Concat, ResultName},
     schedule::{Demand, Tiles},
 };
 
-use super::Operation;
 use crate::{
     Error, Result,
     compute::{copy::fill_tiles, fetch::fetch},
-    driver::{Outline, Part, Scope, Task, Types},
+    data::{
+        ids::{COLUMNS, ROWS, ValueIds, hidden},
+        meta::ResultTypes,
+    },
+    step::{Operation, PlanContext, StepContext, StepPlan, ids::common_ids},
 };
 
-/// The last two axes of a shape, with a vector as a column, and the axes before them.
+/// Splits a shape into its batch axes and its last two axes. A vector counts as a column.
 fn matrices(shape: &Shape) -> (&[u64], [u64; 2]) {
     match shape.axes() {
         [batch @ .., rows, columns] => (batch, [*rows, *columns]),
@@ -21,18 +24,18 @@ fn matrices(shape: &Shape) -> (&[u64], [u64; 2]) {
     }
 }
 
-/// A batch's matrices, one below the other.
+/// Returns the shape of a batch's matrices laid one below the other.
 fn stacked(shape: &Shape) -> Result<Shape> {
     Shape::new(&[shape.batch() * shape.rows(), matrices(shape).1[1]]).map_err(Error::job)
 }
 
-/// Which of the last two axes grows.
+/// Returns which of the last two axes grows: 0 for the rows, and 1 for the columns.
 fn along(op: &Concat) -> usize {
     usize::from(op.axis == Axis::Columns)
 }
 
-fn plan(op: &Concat, scope: &Scope<'_, '_>) -> Result<(Outline, Tiles)> {
-    let parts = op.parts.iter().map(|part| scope.dense(part)).collect::<Result<Vec<_>>>()?;
+fn schedule(op: &Concat, context: &PlanContext<'_, '_>) -> Result<(StepPlan, Tiles)> {
+    let parts = op.parts.iter().map(|part| context.dense(part)).collect::<Result<Vec<_>>>()?;
     let Some(first) = parts.first() else {
         return Err(Error::job("there is nothing to join; name some `parts`"));
     };
@@ -42,47 +45,47 @@ fn plan(op: &Concat, scope: &Scope<'_, '_>) -> Result<(Outline, Tiles)> {
         if own_batch != batch || own[1 - along] != joined[1 - along] {
             return Err(Error::job(format!(
                 "{} is {} and {} is {}, but parts that are joined by {} may differ only in their {4}",
-                scope.name(&op.parts[0]),
+                context.name(&op.parts[0]),
                 first.shape,
-                scope.name(name),
+                context.name(name),
                 part.shape,
                 op.axis
-            )));
+)).with_shapes(first.shape.axes(), part.shape.axes()));
         }
         joined[along] += own[along];
     }
     let vector = along == 0 && parts.iter().all(|part| part.shape.axes().len() == 1);
     let axes = [batch, &joined[..if vector { 1 } else { 2 }]].concat();
     let shape = Shape::new(&axes).map_err(Error::job)?;
-    let mut outline =
-        scope.dense_result(&shape, Types::joining(parts.iter().map(|x| x.types())))?;
+    let mut plan =
+        context.dense_result(&shape, ResultTypes::joining(parts.iter().map(|x| x.types())))?;
     let rows = stacked(&shape)?.rows();
     let demand = Demand {
         period: if along == 0 { joined[0] } else { rows },
-        crosswise: parts.iter().any(|part| part.is_crosswise()),
-        ..Demand::new([rows, joined[1]], outline.place())
+        crosswise: parts.iter().any(|part| part.is_column_major()),
+        ..Demand::new([rows, joined[1]], plan.place())
     };
-    let tiles = scope.cut(&mut outline, demand, &parts)?;
-    Ok((outline, tiles))
+    let tiles = context.schedule_tiles(&mut plan, demand, &parts)?;
+    Ok((plan, tiles))
 }
 
 impl Operation for Concat {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        plan(self, scope).map(|(outline, _)| outline)
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        schedule(self, context).map(|(plan, _)| plan)
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        // Each part, and the stretch of the axis that it takes.
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        // Each part is paired with the range that it takes of the axis that grows.
         let (mut parts, mut len, along) = (Vec::new(), 0, along(self));
         for part in &self.parts {
-            let part = task.dense(part)?;
+            let part = step.dense(part)?;
             let end = len + matrices(part.shape()).1[along];
             parts.push((part.reshaped(stacked(part.shape())?), len..end));
             len = end;
         }
-        let (outline, tiles) = plan(self, &task.scope())?;
-        let to = &task.draft(outline)?[&Part::ONLY];
-        let (to, exec) = (to.reshaped(stacked(to.shape())?), task.exec());
+        let (plan, tiles) = schedule(self, &step.planning())?;
+        let to = step.draft_dense(plan)?;
+        let (to, exec) = (to.reshaped(stacked(to.shape())?), step.exec());
         let isa = exec.cpu.isa;
         fill_tiles(&exec, "joining", tiles, &to, |tile, mut out, _| {
             // Joined by rows, the parts come round again for each matrix of a batch.
@@ -98,6 +101,20 @@ impl Operation for Concat {
                 fetch(isa, part, corner, out.slice_mut(rows, columns))?;
             }
             Ok(())
+        })
+    }
+
+    fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let (parts, shared) = (step.all_operand_ids(&self.parts)?, 1 - along(self));
+        step.check_same_ids(parts.iter().map(|part| part.along(shared)))
+    }
+
+    fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
+        let parts = step.all_operand_ids(&self.parts)?;
+        let [rows, columns] = common_ids(&parts);
+        Ok(match self.axis {
+            Axis::Rows => [step.joined_ids(&parts, ROWS)?, hidden(columns)],
+            _ => [rows, hidden(step.joined_ids(&parts, COLUMNS)?)],
         })
     }
 }

@@ -12,27 +12,28 @@ use spmill_planner::{
 use spmill_storage::checkpoint::CheckpointScope;
 use spmill_storage::dense::Dense;
 
-use super::Operation;
 use crate::{
     Error, Result,
     compute::{
         copy::{copy_rows, fill_zeros},
         gemm::DenseProduct,
-        select::{self, Selection},
-        spmm::{Operator, Product},
+        spmm::{Operator, Product, SpmmOutput},
     },
-    data::graph::Graph,
-    driver::{DenseFacts, Outline, Part, Scope, Task, Types},
+    data::{
+        graph::Graph,
+        meta::{DenseMeta, ResultTypes},
+    },
+    step::{Operation, PlanContext, StepContext, StepPlan},
 };
 
-/// By a dense right operand.
-pub struct ByDense<'j>(pub &'j Matmul);
+/// A GEMM.
+pub struct DenseTimesDense<'j>(pub &'j Matmul);
 
-/// By a sparse one.
-pub struct BySparse<'j>(pub &'j Matmul);
+/// A product with a sparse right operand, computed as the transpose of an SpMM, in blocks of rows.
+pub struct DenseTimesSparse<'j>(pub &'j Matmul);
 
-/// A step, and its schedule if there is anything to multiply.
-type Planned<S> = (Outline, Axes, Option<S>);
+/// A step's plan and axes, and its schedule if there is anything to multiply.
+type Planned<S> = (StepPlan, Axes, Option<S>);
 
 /// How the axes of a product go together.
 struct Axes {
@@ -47,8 +48,9 @@ struct Axes {
 
 impl Axes {
     /// Checks the step, and returns the left operand too, as it is once its rows are chosen.
-    fn of(op: &Matmul, right: &Shape, scope: &Scope<'_, '_>) -> Result<(Self, DenseFacts)> {
-        let (mut x, [a, b]) = (scope.dense(&op.a)?, [&op.a, &op.b].map(|side| scope.name(side)));
+    fn of(op: &Matmul, right: &Shape, context: &PlanContext<'_, '_>) -> Result<(Self, DenseMeta)> {
+        let (mut x, [a, b]) =
+            (context.dense(&op.a)?, [&op.a, &op.b].map(|side| context.name(side)));
         if let Some(reduce) = op.reduce.filter(|&reduce| reduce != Reduce::Sum) {
             return Err(Error::job(format!(
                 "{a} is dense, and only a sparse first operand has the reduction `{reduce}`"
@@ -59,9 +61,9 @@ impl Axes {
             if x.shape.axes().len() == 1 {
                 return Err(Error::job(format!("{both}, and a vector has no `rows` to choose")));
             }
-            let count = select::count(scope, rows, (x.shape.rows(), "row"))?;
+            let count = context.count(rows, (x.shape.rows(), "row"))?;
             let shape = x.shape.with_rows(count).map_err(Error::job)?;
-            x = DenseFacts { nominal: x.nominal, ..DenseFacts::in_scratch(shape, x.place.dtype) };
+            x = DenseMeta { nominal: x.nominal, ..DenseMeta::in_scratch(shape, x.place.dtype) };
         }
         let (left_batch, rows, depth) = match x.shape.axes() {
             [batch @ .., rows, depth] => (batch, Some(*rows), *depth),
@@ -72,15 +74,21 @@ impl Axes {
             _ => (&[][..], None),
         };
         if depth != right.rows() {
-            let turned = width == Some(depth);
-            let hint =
-                if turned { "; to turn it, give it `transpose = true` in a plan" } else { "" };
+            let is_transposed = width == Some(depth);
+            let hint = if is_transposed {
+                "; to turn it, give it `transpose = true` in a plan"
+            } else {
+                ""
+            };
             return Err(Error::job(format!(
                 "{both}, but it must have {depth} rows, one for each column of the first{hint}"
-            )));
+            ))
+            .with_shapes(x.shape.axes(), right.axes()));
         }
-        let batch = broadcast(left_batch, right_batch)
-            .ok_or_else(|| Error::job(format!("{both}, and their batches do not broadcast")))?;
+        let batch = broadcast(left_batch, right_batch).ok_or_else(|| {
+            Error::job(format!("{both}, and their batches do not broadcast"))
+                .with_shapes(x.shape.axes(), right.axes())
+        })?;
         // The product of two vectors is a vector of one, since a number alone is no array here.
         let last = width.or(rows.is_none().then_some(1).filter(|_| batch.is_empty()));
         let result: Vec<_> = batch.iter().copied().chain(rows).chain(last).collect();
@@ -111,95 +119,92 @@ impl Axes {
     }
 }
 
-/// The left operand, cut to the step's `rows`.
-fn left<'a>(op: &Matmul, task: &mut Task<'_, 'a>) -> Result<Dense<'a>> {
-    let x = task.dense(&op.a)?;
+/// Fetches the left operand, cut to the step's `rows`.
+fn left<'a>(op: &Matmul, step: &mut StepContext<'_, 'a>) -> Result<Dense<'a>> {
+    let x = step.dense(&op.a)?;
     let Some(rows) = &op.rows else { return Ok(x) };
-    let count = select::count(&task.scope(), rows, (x.shape().rows(), "row"))?;
-    let (rows, exec) = (Selection::new(task, rows, (x.shape().rows(), "row"))?, task.exec());
+    let count = step.planning().count(rows, (x.shape().rows(), "row"))?;
+    let (rows, exec) = (step.index_list(rows, (x.shape().rows(), "row"))?, step.exec());
     let chosen = exec.scratch(x.shape().with_rows(count).map_err(Error::job)?, x.dtype())?;
     rows.gather(&exec, &x, &chosen).map(|()| chosen)
 }
 
-impl ByDense<'_> {
-    fn plan(&self, scope: &Scope<'_, '_>) -> Result<Planned<(DenseWork, DenseSchedule)>> {
-        let w = scope.dense(&self.0.b)?;
-        let (axes, x) = Axes::of(self.0, &w.shape, scope)?;
-        let types = Types::computed_from([x.types(), w.types()].into_iter());
-        let mut outline = scope.dense_result(&axes.result, types)?;
+impl DenseTimesDense<'_> {
+    fn schedule(
+        &self,
+        context: &PlanContext<'_, '_>,
+    ) -> Result<Planned<(DenseWork, DenseSchedule)>> {
+        let w = context.dense(&self.0.b)?;
+        let (axes, x) = Axes::of(self.0, &w.shape, context)?;
+        let types = ResultTypes::computed_from([x.types(), w.types()].into_iter());
+        let mut plan = context.dense_result(&axes.result, types)?;
         if !axes.has_terms() {
-            return Ok((outline, axes, None));
+            return Ok((plan, axes, None));
         }
-        let [x, w] =
-            [x, w].map(|side| DenseLocation { in_memory: side.lies_ready(), ..side.place });
+        let [x, w] = [x, w]
+            .map(|side| DenseLocation { in_memory: side.is_readable_in_place(), ..side.place });
         let Axes { rows, depth, width, .. } = axes;
-        let work = DenseWork {
-            matrices: axes.matrices(2),
-            rows,
-            depth,
-            width,
-            x,
-            w,
-            out: outline.place(),
-        };
-        let placement = scope.place(&work, true)?;
-        outline.course = (&placement).into();
-        outline.course.sorts = self.0.rows.is_some();
-        Ok((outline, axes, Some((work, placement.schedule))))
+        let work =
+            DenseWork { matrices: axes.matrices(2), rows, depth, width, x, w, out: plan.place() };
+        let placement = context.place(&work, true)?;
+        plan.execution = (&placement).into();
+        plan.execution.sorts = self.0.rows.is_some();
+        Ok((plan, axes, Some((work, placement.schedule))))
     }
 }
 
-impl Operation for ByDense<'_> {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        self.plan(scope).map(|(outline, ..)| outline)
+impl Operation for DenseTimesDense<'_> {
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        self.schedule(context).map(|(plan, ..)| plan)
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        let (x, w) = (left(self.0, task)?, task.dense(&self.0.b)?);
-        let (outline, axes, planned) = self.plan(&task.scope())?;
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let (x, w) = (left(self.0, step)?, step.dense(&self.0.b)?);
+        let (plan, axes, planned) = self.schedule(&step.planning())?;
         let [x_shape, w_shape, shape] = axes.stacked()?;
-        let out = task.draft(outline)?[&Part::ONLY].reshaped(shape);
-        let Some((work, schedule)) = planned else { return fill_zeros(&task.exec(), &out) };
+        let out = step.draft_dense(plan)?.reshaped(shape);
+        let Some((work, schedule)) = planned else { return fill_zeros(&step.exec(), &out) };
         tracing::debug!("{schedule:?}");
         let factors =
             &|at| [0, 1].map(|side| broadcast_index(&axes.batches[side], &axes.batches[2], at));
         let (x, w) = (x.reshaped(x_shape), w.reshaped(w_shape));
-        DenseProduct { x, w, out, factors, checkpoint: &task.checkpoint }.run(
+        DenseProduct { x, w, out, factors, checkpoint: &step.checkpoint }.run(
             &work,
             &schedule,
-            &task.exec(),
+            &step.exec(),
         )
     }
 }
 
-impl BySparse<'_> {
-    /// `turned` has the figures of the right operand's transpose, once that exists.
-    fn plan(
+impl DenseTimesSparse<'_> {
+    /// `transposed` has the statistics of the right operand's transpose, once that exists.
+    fn schedule(
         &self,
-        scope: &Scope<'_, '_>,
-        turned: Option<SparseStats>,
+        context: &PlanContext<'_, '_>,
+        transposed: Option<SparseStats>,
     ) -> Result<Planned<DenseBySparseSchedule>> {
-        let graph = match turned {
+        let graph = match transposed {
             Some(stats) => stats,
             None => {
-                let (b, depth) = (scope.sparse(&self.0.b)?, depth(&scope.dense(&self.0.a)?.shape));
+                let (b, depth) =
+                    (context.sparse(&self.0.b)?, depth(&context.dense(&self.0.a)?.shape));
                 let SparseStats { rows, columns, nnz, weights, .. } = b.stats;
                 let [rows, columns] = if b.shape_known { [rows, columns] } else { [depth; 2] };
                 SparseStats::estimate(columns, rows, nnz, weights)
             }
         };
         let right = Shape::new(&[graph.columns, graph.rows]).map_err(Error::job)?;
-        let (axes, x) = Axes::of(self.0, &right, scope)?;
-        let mut outline = scope.dense_result(&axes.result, x.types().floating())?;
+        let (axes, x) = Axes::of(self.0, &right, context)?;
+        let mut plan = context.dense_result(&axes.result, x.types().floating())?;
         if !axes.has_terms() {
-            return Ok((outline, axes, None));
+            return Ok((plan, axes, None));
         }
         let in_scratch = |dtype: Dtype| DenseLocation {
             dtype: if dtype.is_element() { dtype } else { dtype.real() },
             in_memory: false,
         };
-        let out = match outline.place().dtype {
-            // Rounding once to bf16 takes all that was computed.
+        let out = match plan.place().dtype {
+            // bf16 is rounded once, from the type of the computation.
             Dtype::Bf16 => x.place.dtype.real(),
             dtype => dtype,
         };
@@ -222,10 +227,10 @@ impl BySparse<'_> {
             revisits_x: false,
             saves_hops: false,
         };
-        let placement = scope.place(&DenseBySparse(work), turned.is_some())?;
-        outline.course = (&placement).into();
-        outline.course.sorts = true;
-        Ok((outline, axes, Some(placement.schedule)))
+        let placement = context.place(&DenseBySparse(work), transposed.is_some())?;
+        plan.execution = (&placement).into();
+        plan.execution.sorts = true;
+        Ok((plan, axes, Some(placement.schedule)))
     }
 }
 
@@ -234,29 +239,29 @@ fn depth(left: &Shape) -> u64 {
     left.axes()[left.axes().len() - 1]
 }
 
-impl Operation for BySparse<'_> {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        self.plan(scope, None).map(|(outline, ..)| outline)
+impl Operation for DenseTimesSparse<'_> {
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        self.schedule(context, None).map(|(plan, ..)| plan)
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        let (x, b) = (left(self.0, task)?, &self.0.b);
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let (x, b) = (left(self.0, step)?, &self.0.b);
         let size = Some(depth(x.shape()));
         // A view's loops and scaling come after its own transpose, and so before this one.
         let graph = match *b == b.bare() {
-            true => task.graph(&b.bare().transpose(!b.transpose), size)?,
+            true => step.graph(&b.bare().transpose(!b.transpose), size)?,
             false => {
-                Graph::Stored(task.graph(b, size)?.transpose(task.io().scratch_file()?, task.io())?)
+                Graph::Stored(step.graph(b, size)?.transpose(step.io().scratch_file()?, step.io())?)
             }
         };
-        let (outline, axes, planned) = self.plan(&task.scope(), Some(*graph.stats()))?;
+        let (plan, axes, planned) = self.schedule(&step.planning(), Some(*graph.stats()))?;
         let [x_shape, _, shape] = axes.stacked()?;
-        let out = task.draft(outline)?[&Part::ONLY].reshaped(shape);
+        let out = step.draft_dense(plan)?.reshaped(shape);
         let Some(DenseBySparseSchedule { blocks, work, schedule, .. }) = planned else {
-            return fill_zeros(&task.exec(), &out);
+            return fill_zeros(&step.exec(), &out);
         };
         tracing::debug!("{blocks} blocks of {schedule:?}");
-        let (exec, x) = (task.exec(), x.reshaped(x_shape).transposed());
+        let (exec, x) = (step.exec(), x.reshaped(x_shape).transposed());
         let scratch = |rows, place: DenseLocation| {
             exec.scratch(Shape::new(&[rows, work.width]).map_err(Error::job)?, place.dtype)
         };
@@ -285,7 +290,7 @@ impl Operation for BySparse<'_> {
                 weights: None,
                 checkpoint: CheckpointScope::NONE,
             };
-            product.run([(Part::ONLY, result.clone())].into(), &work, &schedule, &exec)?;
+            product.run([(SpmmOutput::Hop(1), result.clone())], &work, &schedule, &exec)?;
             copy_rows(&exec, "turning the result", (&result.transposed(), [0, 0]), (&out, rows))?;
         }
         Ok(())

@@ -4,35 +4,37 @@ use spmill_kernels::cpu::sparse::{add, first_parallel, mul};
 use spmill_matrix::{Dtype, Slab, SparseStats};
 use spmill_planner::{
     job::{Add, Mul, Operand},
-    schedule::{Extent, SlabSchedule, SlabWork},
+    schedule::{Extent, SlabSchedule, SlabWork, sweep_cost},
 };
 
-use super::{Operation, map::Evaluation};
+use super::{SHAPE_ADVICE, map::Evaluation};
 use crate::{
     Error, ErrorKind, Result,
     compute::spgemm::{Sweep, with_real},
-    driver::{Facts, Outline, Scope, SparseFacts, Task},
+    data::meta::{SparseMeta, ValueMeta},
+    step::{Operation, PlanContext, StepContext, StepPlan},
 };
 
-/// Nanoseconds to merge an entry.
-const MERGE: u64 = 3;
-
+/// The union of two sparse patterns for `add`, or their intersection for `mul`.
 struct Merge<'j> {
     operands: [&'j Operand; 2],
     intersects: bool,
 }
 
-/// Two sparse operands, which must have one shape.
-pub fn alike(scope: &Scope<'_, '_>, operands: [&Operand; 2]) -> Result<[SparseFacts; 2]> {
-    let [a, b] = [scope.sparse(operands[0])?, scope.sparse(operands[1])?];
+/// Returns the metadata of two sparse operands, which must have the same shape.
+pub fn same_shape(
+    context: &PlanContext<'_, '_>,
+    operands: [&Operand; 2],
+) -> Result<[SparseMeta; 2]> {
+    let [a, b] = [context.sparse(operands[0])?, context.sparse(operands[1])?];
     if a.shape_known && b.shape_known && a.shape() != b.shape() {
-        let [left, right] = operands.map(|operand| scope.name(operand));
+        let [left, right] = operands.map(|operand| context.name(operand));
         return Err(Error::job(format!(
-            "{left} is {} and {right} is {}, but they must have the same shape; check that they \
-             belong together, and any --nodes or --transpose",
+            "{left} is {} and {right} is {}, but they must have the same shape; {SHAPE_ADVICE}",
             a.shape(),
             b.shape()
-        )));
+        ))
+        .with_shapes(&a.axes(), &b.axes()));
     }
     Ok([a, b])
 }
@@ -48,39 +50,39 @@ pub fn refuse_parallel(found: Option<(u64, u32)>, name: &str) -> Result<()> {
 }
 
 impl Merge<'_> {
-    fn plan(&self, scope: &Scope<'_, '_>) -> Result<(Outline, SlabSchedule, Dtype)> {
-        let [a, b] = alike(scope, self.operands)?;
+    fn schedule(&self, context: &PlanContext<'_, '_>) -> Result<(StepPlan, SlabSchedule, Dtype)> {
+        let [a, b] = same_shape(context, self.operands)?;
         let SparseStats { rows, columns, .. } = if a.shape_known { a.stats } else { b.stats };
         let both = a.stats.nnz.saturating_add(b.stats.nnz);
         let nnz = if self.intersects { a.stats.nnz.min(b.stats.nnz) } else { both };
-        let (mut outline, real) =
-            scope.rows_result(self.operands, SparseStats::estimate(rows, columns, nnz, None))?;
+        let (mut plan, real) =
+            context.rows_result(self.operands, SparseStats::estimate(rows, columns, nnz, None))?;
         let made = (4 + real.size() as u64) * if self.intersects { 1 } else { 2 };
         let streamed = Extent {
             rows,
             row_bytes: 3 * 8,
             entries: a.stats.nnz.max(b.stats.nnz),
             entry_bytes: a.entry_bytes(real) + b.entry_bytes(real) + made,
-            longest: a.run().max(b.run()),
+            longest: a.longest_run().max(b.longest_run()),
         };
-        let nanoseconds = both.saturating_add(rows).saturating_mul(MERGE);
+        let nanoseconds = sweep_cost::merge(rows, both);
         let work = SlabWork { streamed, files: 2, nanoseconds, ..SlabWork::default() };
         let read = a.file_bytes().saturating_add(b.file_bytes());
-        let schedule = scope.sweep(&mut outline, &work, a.exact && b.exact, read)?;
-        Ok((outline, schedule, real))
+        let schedule = context.schedule_sweep(&mut plan, &work, a.exact && b.exact, read)?;
+        Ok((plan, schedule, real))
     }
 }
 
 impl Operation for Merge<'_> {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        self.plan(scope).map(|(outline, ..)| outline)
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        self.schedule(context).map(|(plan, ..)| plan)
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        let [a, b] = task.graphs(self.operands)?;
-        let names = self.operands.map(|operand| task.scope().name(operand));
-        let (outline, schedule, real) = self.plan(&task.scope())?;
-        task.draft_rows(outline, |sink, exec| {
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let [a, b] = step.graphs(self.operands)?;
+        let names = self.operands.map(|operand| step.planning().name(operand));
+        let (plan, schedule, real) = self.schedule(&step.planning())?;
+        step.draft_rows(plan, |sink, exec| {
             let (isa, graphs) = (exec.cpu.isa, [&a, &b]);
             let sweep = Sweep::begin("merging", exec, &schedule, &graphs);
             let pieces = sweep.pieces().starting_at(sink.first_row())?.map(|piece| {
@@ -103,41 +105,45 @@ impl Operation for Merge<'_> {
     }
 }
 
-fn by_kind<'j>(
+fn implementation<'j>(
     operands: [&'j Operand; 2],
     intersects: bool,
-    scope: &Scope<'_, '_>,
+    context: &PlanContext<'_, '_>,
 ) -> Result<Box<dyn Operation + 'j>> {
-    let [sparse, dense] = match [scope.facts(operands[0])?, scope.facts(operands[1])?] {
-        [Facts::Sparse(_), Facts::Sparse(_)] => {
+    let [sparse, dense] = match [context.meta(operands[0])?, context.meta(operands[1])?] {
+        [ValueMeta::Sparse(_), ValueMeta::Sparse(_)] => {
             return Ok(Box::new(Merge { operands, intersects }));
         }
-        [Facts::Dense(_), Facts::Dense(_)] => {
+        [ValueMeta::Dense(_), ValueMeta::Dense(_)] => {
             return Ok(Box::new(Evaluation::binary(
                 if intersects { "a * b" } else { "a + b" },
                 operands,
             )));
         }
-        [Facts::Sparse(_), _] => operands,
+        [ValueMeta::Sparse(_), _] => operands,
         _ => [operands[1], operands[0]],
     };
     Err(Error::job(format!(
         "{} is sparse, but {} is dense. For a table of values, give `kind = \"dense\"`; to write out \
          a sparse matrix's zeros, use `map`",
-        scope.name(sparse),
-        scope.name(dense)
+        context.name(sparse),
+        context.name(dense)
     )))
 }
 
 macro_rules! entrywise {
     ($($Op:ty: intersects = $intersects:literal),+) => {$(
         impl Operation for $Op {
-            fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-                by_kind([&self.a, &self.b], $intersects, scope)?.outline(scope)
+            fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+                implementation([&self.a, &self.b], $intersects, context)?.plan(context)
             }
 
-            fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-                by_kind([&self.a, &self.b], $intersects, &task.scope())?.perform(task)
+            fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+                implementation([&self.a, &self.b], $intersects, &step.planning())?.execute(step)
+            }
+
+            fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+                step.check_both_axes(&step.entrywise_ids()?)
             }
         }
     )+};

@@ -1,100 +1,109 @@
 //! `convert` and `generate`.
 
-use spmill_matrix::{Codec, Distribution, Dtype, MAX_AXIS, Shape, SparseStats};
+use spmill_matrix::{Codec, Distribution, Dtype, MAX_AXIS, Shape, SparseStats, option};
 use spmill_planner::job::{Convert, Generate};
 use spmill_storage::{Unit, sparsify};
 
-use super::Operation;
 use crate::{
     Error, Result,
     compute::copy::{copy, densify, fill_normal},
-    data::graph::Graph,
-    driver::{Facts, Outline, Scope, SparseFacts, Task, Types},
+    data::{
+        graph::Graph,
+        meta::{ResultTypes, SparseMeta, ValueMeta},
+    },
+    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan},
 };
 
 impl Operation for Convert {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        if self.codec.is_some() && !scope.writes_store() {
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        if self.codec.is_some() && !context.writes_store() {
             return Err(Error::job("only an .spm store has a codec"));
         }
-        match scope.facts(&self.x)? {
-            Facts::Dense(x) if scope.wants_sparse() && x.shape.axes().len() <= 2 => {
+        match context.meta(&self.x)? {
+            ValueMeta::Dense(x) if context.wants_sparse() && x.shape.axes().len() <= 2 => {
                 let (shape, weights) = (&x.shape, Some(x.place.dtype.real()));
                 let stats =
                     SparseStats::estimate(shape.rows(), shape.columns(), shape.count(), weights);
-                scope.sparse_result(SparseFacts::estimated(stats))
+                context.sparse_result(SparseMeta::estimated(stats))
             }
-            Facts::Dense(x) => scope.dense_result(&x.shape, x.types()),
-            Facts::Sparse(a) if scope.wants_dense() => {
+            ValueMeta::Dense(x) => context.dense_result(&x.shape, x.types()),
+            ValueMeta::Sparse(a) if context.wants_dense() => {
                 let shape = Shape::new(&[a.stats.rows, a.stats.columns]).map_err(Error::job)?;
-                scope.dense_result(&shape, Types::of(a.stats.weights.unwrap_or(Dtype::F32)))
+                context.dense_result(&shape, ResultTypes::of(a.stats.weights.unwrap_or(Dtype::F32)))
             }
-            Facts::Sparse(a) => scope.sparse_result(a),
+            ValueMeta::Sparse(a) => context.sparse_result(a),
         }
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        let (codec, dtype) = (self.codec.unwrap_or_default(), task.scope().dtype());
-        if let Facts::Dense(_) = task.scope().facts(&self.x)? {
-            let x = task.dense(&self.x)?;
-            if task.scope().wants_sparse() {
-                let name = task.scope().name(&self.x);
-                task.scope().note(&format!(
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let (codec, dtype) = (self.codec.unwrap_or_default(), step.planning().dtype());
+        if let ValueMeta::Dense(_) = step.planning().meta(&self.x)? {
+            let x = step.dense(&self.x)?;
+            if step.planning().wants_sparse() {
+                let name = step.planning().name(&self.x);
+                step.planning().note(&format!(
                     "{name} is dense, and is written as a sparse matrix of its non-zeros"
                 ));
-                return task.draft_store(|to, io| Ok(sparsify(&x, to, codec, dtype, io)?));
+                return step.draft_store(|to, io| Ok(sparsify(&x, to, codec, dtype, io)?));
             }
-            let to = task.draft_one(self)?;
-            return copy(&task.exec(), "converting", &x, None, &to);
+            let to = step.draft_dense(self.plan(&step.planning())?)?;
+            return copy(&step.exec(), "converting", &x, None, &to);
         }
-        if task.scope().wants_dense() {
-            let graph = task.graph(&self.x, None)?;
-            let to = task.draft_one(self)?;
-            return densify(&task.exec(), &graph, &to);
+        if step.planning().wants_dense() {
+            let graph = step.graph(&self.x, None)?;
+            let to = step.draft_dense(self.plan(&step.planning())?)?;
+            return densify(&step.exec(), &graph, &to);
         }
-        if task.import_as_result(&self.x, codec)? {
+        if step.import_as_result(&self.x, codec)? {
             return Ok(());
         }
-        match task.graph(&self.x, None)? {
-            Graph::Stored(store) if dtype.is_none() && !task.scope().writes_store() => {
-                task.export(store)
+        match step.graph(&self.x, None)? {
+            Graph::Stored(store) if dtype.is_none() && !step.planning().writes_store() => {
+                step.export(store)
             }
-            graph => task.draft_store(|to, io| {
+            graph => step.draft_store(|to, io| {
                 io.progress.begin("converting", graph.stats().rows, Unit::Rows);
                 let weights = graph.stats().weights.map(|stored| dtype.unwrap_or(stored));
                 graph.write(to, codec, weights, |_, _| true, io.progress)
             }),
         }
     }
+
+    fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {
+        context.guesses_of_dense(|_| context.wants_dense())
+    }
 }
 
 impl Operation for Generate {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        let [nodes_key, edges_key, shape_key] =
+            [option!("nodes"), option!("edges"), option!("shape")];
         match (self.kind, self.nodes, self.edges, &self.shape) {
-            (Distribution::Normal, None, None, Some(shape)) => {
-                scope.dense_result(&Shape::new(shape).map_err(Error::job)?, Types::of(Dtype::F32))
-            }
-            (Distribution::Normal, ..) => {
-                Err(Error::job("`normal` takes --shape, and no --nodes or --edges"))
-            }
+            (Distribution::Normal, None, None, Some(shape)) => context
+                .dense_result(&Shape::new(shape).map_err(Error::job)?, ResultTypes::of(Dtype::F32)),
+            (Distribution::Normal, ..) => Err(Error::job(format!(
+                "`normal` takes {shape_key}, and no {nodes_key} or {edges_key}"
+            ))),
             (_, Some(nodes @ 1..=MAX_AXIS), Some(edges), None) => {
                 let stats = SparseStats::estimate(nodes, nodes, edges, None);
-                scope.sparse_result(SparseFacts::estimated(stats))
+                let mut plan = context.sparse_result(SparseMeta::estimated(stats))?;
+                plan.execution.knows_entries = true;
+                Ok(plan)
             }
             (kind, ..) => Err(Error::job(format!(
-                "`{kind}` takes --nodes, from 1 to {MAX_AXIS}, and --edges, and no --shape"
+                "`{kind}` takes {nodes_key}, from 1 to {MAX_AXIS}, and {edges_key}, and no {shape_key}"
             ))),
         }
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         let [nodes, edges, seed] =
             [self.nodes, self.edges, self.seed].map(Option::unwrap_or_default);
         if self.kind == Distribution::Normal {
-            let to = task.draft_one(self)?;
-            return fill_normal(&task.exec(), seed, &to);
+            let to = step.draft_dense(self.plan(&step.planning())?)?;
+            return fill_normal(&step.exec(), seed, &to);
         }
-        task.draft_store(|to, io| {
+        step.draft_store(|to, io| {
             Ok(spmill_storage::generate_graph(self.kind, nodes, edges, seed, to, Codec::Raw, io)?)
         })
     }

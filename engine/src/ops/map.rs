@@ -1,4 +1,4 @@
-//! `map`, and the `add` and `mul` of dense operands, which are the shortest of expressions.
+//! `map`, and the `add` and `mul` of dense operands, which are evaluated as expressions.
 
 use std::sync::Mutex;
 
@@ -6,16 +6,22 @@ use spmill_kernels::cpu::Evaluator;
 use spmill_matrix::{Block, Dtype, Node, Shape, lock};
 use spmill_planner::{
     expression::{Expression, Lowered},
-    job::{Map, Operand},
+    job::{Map, Operand, ResultName},
     schedule::{Demand, Tile, Tiles},
 };
 use spmill_storage::Buffer;
 
-use super::Operation;
 use crate::{
     Error, Result,
     compute::{copy::fill_tiles, fetch::bring},
-    driver::{Outline, Part, Scope, Task, Types},
+    data::{
+        ids::ValueIds,
+        meta::{DenseMeta, ResultTypes},
+    },
+    step::{
+        Operation, PlanContext, StepContext, StepPlan,
+        ids::{OperandIds, broadcast_ids, common_ids},
+    },
 };
 
 /// The whole numbers that an f32 holds without a gap.
@@ -25,11 +31,11 @@ const EXACT_IN_F32: usize = 1 << 24;
 pub struct Evaluation<'j> {
     expression: Expression<'j>,
     operands: Vec<Operand>,
-    /// The text, if it is the user's, in which to point at mistakes.
+    /// The user's text, in which errors point at mistakes. A built-in expression has none.
     text: Option<&'j str>,
 }
 
-struct Plan {
+struct MapSchedule {
     lowered: Lowered,
     real: Dtype,
     /// The bytes of all threads' registers.
@@ -44,88 +50,102 @@ impl<'j> Evaluation<'j> {
         Ok(Self { expression, operands, text: Some(&op.expr) })
     }
 
-    /// One of our own, over `a` and `b`.
+    /// Evaluates a built-in expression over `a` and `b`.
     pub fn binary(text: &'j str, operands: [&Operand; 2]) -> Self {
         let expression = Expression::parse(text).expect("it is our own");
         Self { expression, operands: operands.map(Clone::clone).into(), text: None }
     }
 
-    fn plan(&self, scope: &Scope<'_, '_>) -> Result<(Outline, Plan)> {
-        let facts = self.operands.iter().map(|operand| scope.dense(operand));
-        let facts = facts.collect::<Result<Vec<_>>>()?;
+    fn schedule(&self, context: &PlanContext<'_, '_>) -> Result<(StepPlan, MapSchedule)> {
+        let meta = self.operands.iter().map(|operand| context.dense(operand));
+        let meta = meta.collect::<Result<Vec<_>>>()?;
         let names = self.operands.iter().map(|operand| match self.text {
             Some(_) => format!("`{operand}`"),
-            None => scope.name(operand),
+            None => context.name(operand),
         });
-        let shapes: Vec<_> = names.zip(facts.iter().map(|x| x.shape.clone())).collect();
+        let shapes: Vec<_> = names.zip(meta.iter().map(|x| x.shape.clone())).collect();
         let lowered = self.expression.lower(&shapes).map_err(|mistake| match self.text {
             Some(text) => Error::job(mistake.shown_in(text)),
             None => Error::job(mistake.problem),
         })?;
-        lowered.warning.iter().for_each(|warning| scope.note(warning));
+        lowered.warning.iter().for_each(|warning| context.note(warning));
 
-        let floating = Types::computed_from(facts.iter().map(|x| x.types()));
-        let types = lowered.whole.map_or(floating, Types::of);
-        let mut outline = scope.dense_result(&lowered.shape, types)?;
-        let out = outline.place();
-        // A mask or a position is right or wrong, so the whole numbers behind it must be exact.
-        let registers = &lowered.formula.registers;
-        let counts_far = registers
-            .iter()
-            .any(|r| matches!(r.node, Node::RowArgmax(x) if registers[x].width > EXACT_IN_F32));
-        let long = |dtype: Dtype| !dtype.is_float() && dtype.size() > 2;
-        let exacting = lowered.whole.is_some() && facts.iter().any(|x| long(x.place.dtype));
-        let double = counts_far || exacting || out.dtype == Dtype::F64;
-        let real = if double { Dtype::F64 } else { floating.exact };
+        let floating = ResultTypes::computed_from(meta.iter().map(|x| x.types()));
+        let types = lowered.whole.map_or(floating, ResultTypes::of);
+        let mut plan = context.dense_result(&lowered.shape, types)?;
+        let out = plan.place();
+        let real = if out.dtype == Dtype::F64 || needs_f64(&lowered, &meta) {
+            Dtype::F64
+        } else {
+            floating.exact
+        };
 
         let (shape, whole_rows) = (flat(&lowered, None)?, lowered.formula.piece.is_none());
-        let mut operand_bytes = [0; 2];
-        for (index, x) in facts.iter().enumerate() {
-            let (width, size) =
-                (flat(&lowered, Some(index))?.columns(), x.place.dtype.size() as u64);
-            match x.lies_ready() {
-                true => {}
-                false if whole_rows || width == 1 => operand_bytes[1] += width * size,
-                false => operand_bytes[0] += size,
-            }
-        }
-        let threads = scope.host().machine().threads;
+        let operand_bytes = operand_bytes(&lowered, &meta)?;
+        let threads = context.host().machine().threads;
         let scratch = threads * lowered.formula.scratch_len() * real.size();
         let demand = Demand {
             period: lowered.period,
             whole_rows,
-            crosswise: facts.iter().any(|x| x.is_crosswise()),
+            crosswise: meta.iter().any(|x| x.is_column_major()),
             operand_bytes,
-            parts: facts.len() as u64,
+            parts: meta.len() as u64,
             scratch: scratch as u64,
             ..Demand::new([shape.rows(), shape.columns()], out)
         };
-        let tiles = scope.cut(&mut outline, demand, &facts)?;
-        Ok((outline, Plan { lowered, real, scratch, tiles }))
+        let tiles = context.schedule_tiles(&mut plan, demand, &meta)?;
+        Ok((plan, MapSchedule { lowered, real, scratch, tiles }))
     }
 }
 
-/// The shape of an operand, or of the result, as rows of its last axis.
+/// Returns whether f32 would round whole numbers that a mask or a position depends on.
+fn needs_f64(lowered: &Lowered, operands: &[DenseMeta]) -> bool {
+    let registers = &lowered.formula.registers;
+    let has_wide_argmax = registers.iter().any(
+        |register| matches!(register.node, Node::RowArgmax(x) if registers[x].width > EXACT_IN_F32),
+    );
+    let is_wide_integer = |x: &DenseMeta| !x.place.dtype.is_float() && x.place.dtype.size() > 2;
+    has_wide_argmax || (lowered.whole.is_some() && operands.iter().any(is_wide_integer))
+}
+
+/// Returns the bytes of a slot that the operands take for each value of a tile, and for each row.
+fn operand_bytes(lowered: &Lowered, operands: &[DenseMeta]) -> Result<[u64; 2]> {
+    let (mut per_value, mut per_row) = (0, 0);
+    for (index, x) in operands.iter().enumerate() {
+        let (width, size) = (flat(lowered, Some(index))?.columns(), x.place.dtype.size() as u64);
+        if x.is_readable_in_place() {
+            continue;
+        } else if lowered.formula.piece.is_none() || width == 1 {
+            per_row += width * size;
+        } else {
+            per_value += size;
+        }
+    }
+    Ok([per_value, per_row])
+}
+
+/// Returns the shape of an operand, or of the result, as rows of its last axis.
 fn flat(lowered: &Lowered, operand: Option<usize>) -> Result<Shape> {
     Shape::new(&lowered.flat(operand)).map_err(Error::job)
 }
 
 impl Operation for Evaluation<'_> {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        self.plan(scope).map(|(outline, _)| outline)
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        self.schedule(context).map(|(plan, _)| plan)
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        let operands = self.operands.iter().map(|operand| task.dense(operand));
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let operands = self.operands.iter().map(|operand| step.dense(operand));
         let mut operands = operands.collect::<Result<Vec<_>>>()?;
-        let (outline, Plan { lowered, real, scratch, tiles }) = self.plan(&task.scope())?;
-        let to = task.draft(outline)?[&Part::ONLY].reshaped(flat(&lowered, None)?);
+        let (plan, MapSchedule { lowered, real, scratch, tiles }) =
+            self.schedule(&step.planning())?;
+        let to = step.draft_dense(plan)?.reshaped(flat(&lowered, None)?);
         for (index, operand) in operands.iter_mut().enumerate() {
             *operand = operand.reshaped(flat(&lowered, Some(index))?);
         }
-        let exec = task.exec();
+        let exec = step.exec();
         let (isa, pool, formula) = (exec.cpu.isa, &exec.cpu.pool, &lowered.formula);
-        // Whichever reader has the scratch has the team too, while the others read.
+        // The reader that holds the registers evaluates on all threads, while the others read.
         let scratch = Mutex::new(Buffer::new(scratch)?);
         fill_tiles(&exec, "evaluating", tiles, &to, |tile, out, slot| {
             let slot = &mut slot.rest();
@@ -151,11 +171,26 @@ fn part_of(lowered: &Lowered, operand: usize, tile: &Tile) -> Tile {
 }
 
 impl Operation for Map {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        Evaluation::of(self)?.outline(scope)
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        Evaluation::of(self)?.plan(context)
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        Evaluation::of(self)?.perform(task)
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        Evaluation::of(self)?.execute(step)
     }
+
+    fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        step.check_both_axes(&leaf_ids(self, step)?)
+    }
+
+    fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
+        Ok(common_ids(&leaf_ids(self, step)?))
+    }
+}
+
+/// Returns the ids of each leaf of the expression, as it is broadcast.
+fn leaf_ids(op: &Map, step: &StepContext<'_, '_>) -> Result<Vec<OperandIds>> {
+    let leaves = op.parsed()?.leaves;
+    let operands = step.all_operand_ids(leaves.iter().map(|leaf| &leaf.operand))?;
+    Ok(broadcast_ids(operands, &Vec::from_iter(leaves.iter().map(|leaf| leaf.column))))
 }

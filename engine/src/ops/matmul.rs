@@ -1,48 +1,78 @@
 //! `matmul`, which is a different piece of work for each kind of operand.
 
 use spmill_matrix::Reduce;
-use spmill_planner::job::Matmul;
+use spmill_planner::job::{Matmul, ResultName, Role};
 
 use super::{
-    Operation,
-    dense_matmul::{ByDense, BySparse},
+    dense_matmul::{DenseTimesDense, DenseTimesSparse},
     series::Series,
-    sparse_matmul::BothSparse,
+    sparse_matmul::SparseTimesSparse,
 };
 use crate::{
     Result,
-    driver::{Facts, Outline, Scope, SparseFacts, Task},
+    data::{
+        ids::ValueIds,
+        meta::{SparseMeta, ValueMeta},
+    },
+    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan},
 };
 
 impl Operation for Matmul {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        by_kind(self, scope)?.outline(scope)
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        implementation(self, context)?.plan(context)
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        by_kind(self, &task.scope())?.perform(task)
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        implementation(self, &step.planning())?.execute(step)
     }
 
-    fn is_divisible(&self, scope: &Scope<'_, '_>) -> bool {
+    fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        step.check_product(&self.a, &self.b, &[&self.rows])
+    }
+
+    fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
+        step.product_ids(&self.a, &self.b, self.rows.as_ref())
+    }
+
+    fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {
+        let factors = [&self.a, &self.b];
+        // Chosen rows are checked against a size that neither factor may have yet.
+        let is_open =
+            self.rows.is_some() && factors.iter().all(|factor| context.is_unsized(factor));
+        SizeGuesses {
+            factors: is_open.then_some(factors),
+            ..context.guesses_of_dense(|role| role == Role::Indices)
+        }
+    }
+
+    fn checks_itself(&self) -> bool {
+        self.rows.is_none()
+    }
+
+    fn is_divisible(&self, context: &PlanContext<'_, '_>) -> bool {
         matches!(
-            (scope.facts(&self.a), scope.facts(&self.b)),
-            (Ok(Facts::Sparse(_)), Ok(Facts::Dense(_)))
+            (context.meta(&self.a), context.meta(&self.b)),
+            (Ok(ValueMeta::Sparse(_)), Ok(ValueMeta::Dense(_)))
         )
     }
 }
 
-fn by_kind<'j>(op: &'j Matmul, scope: &Scope<'_, '_>) -> Result<Box<dyn Operation + 'j>> {
+/// Chooses the algorithm by whether each operand is sparse or dense.
+fn implementation<'j>(
+    op: &'j Matmul,
+    context: &PlanContext<'_, '_>,
+) -> Result<Box<dyn Operation + 'j>> {
     let Matmul { a, b, .. } = op;
-    match (scope.facts(a)?, scope.facts(b)?) {
-        (Facts::Sparse(graph), Facts::Dense(_)) => Ok(Box::new(series(op, &graph))),
-        (Facts::Dense(_), Facts::Dense(_)) => Ok(Box::new(ByDense(op))),
-        (Facts::Dense(_), Facts::Sparse(_)) => Ok(Box::new(BySparse(op))),
-        (Facts::Sparse(_), Facts::Sparse(_)) => Ok(Box::new(BothSparse(op))),
+    match (context.meta(a)?, context.meta(b)?) {
+        (ValueMeta::Sparse(graph), ValueMeta::Dense(_)) => Ok(Box::new(series(op, &graph))),
+        (ValueMeta::Dense(_), ValueMeta::Dense(_)) => Ok(Box::new(DenseTimesDense(op))),
+        (ValueMeta::Dense(_), ValueMeta::Sparse(_)) => Ok(Box::new(DenseTimesSparse(op))),
+        (ValueMeta::Sparse(_), ValueMeta::Sparse(_)) => Ok(Box::new(SparseTimesSparse(op))),
     }
 }
 
 /// A sum applies a view's loops and scaling as it goes. Anything else needs the view written out.
-fn series<'j>(op: &'j Matmul, graph: &SparseFacts) -> Series<'j> {
+fn series<'j>(op: &'j Matmul, graph: &SparseMeta) -> Series<'j> {
     let mut series = Series::plain(op.a.clone(), &op.b, op.reduce.unwrap_or_default());
     let Series { graph: a, rule, reduce, .. } = &mut series;
     let square = graph.stats.rows == graph.stats.columns || !graph.shape_known;

@@ -14,39 +14,20 @@ mod select;
 mod series;
 mod sparse_matmul;
 
-use spmill_planner::job::Op;
+use spmill_matrix::option;
+use spmill_planner::{job::Op, with_op};
 
-use crate::{
-    Result,
-    driver::{Outline, Scope, Task},
-};
+use crate::step::Operation;
 
-pub trait Operation {
-    /// Checks the step, and says what it will make and how.
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline>;
-
-    /// Fetches its operands, drafts its results and fills them.
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()>;
-
-    /// Whether shards [divide](Task::divide) it among them.
-    fn is_divisible(&self, _: &Scope<'_, '_>) -> bool {
-        false
-    }
-}
-
+/// Returns the implementation of an operation.
 pub fn of(op: &Op) -> &dyn Operation {
-    match op {
-        Op::Matmul(op) => op,
-        Op::Propagate(op) => op,
-        Op::Add(op) => op,
-        Op::Mul(op) => op,
-        Op::Map(op) => op,
-        Op::Select(op) => op,
-        Op::Scatter(op) => op,
-        Op::Concat(op) => op,
-        Op::Convert(op) => op,
-        Op::Generate(op) => op,
-        Op::Gradient(op) => op,
-        _ => unreachable!("the planner and the engine are released together"),
-    }
+    with_op!(op, op => op)
 }
+
+/// What messages advise about operands whose shapes do not go together.
+const SHAPE_ADVICE: &str = concat!(
+    "check that they belong together, and any ",
+    option!("nodes"),
+    " or ",
+    option!("transpose")
+);

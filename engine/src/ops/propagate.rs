@@ -1,83 +1,107 @@
-//! `propagate`.
+//! `propagate`: hops of features over a graph. This module checks the keys, and a [`Series`] computes.
 
 use spmill_matrix::{Norm, Reduce, SelfLoops};
-use spmill_planner::job::{HopWeights, Propagate};
+use spmill_planner::job::{HopWeights, Propagate, ResultName, Rule};
 
-use super::{Operation, series::Series};
+use super::series::Series;
 use crate::{
     Error, Result,
-    driver::{Outline, Scope, Task},
+    data::ids::{COLUMNS, ROWS, ValueIds},
+    step::{Operation, PlanContext, StepContext, StepPlan},
 };
 
 impl Operation for Propagate {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        square(self, scope)?;
-        series(self)?.outline(scope)
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        check_square(self, context)?;
+        series(self)?.plan(context)
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        let features = task.dense(&self.x)?.shape().rows();
-        task.graph(&self.graph.bare(), Some(features))?;
-        square(self, &task.scope())?;
-        series(self)?.perform(task)
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let features = step.dense(&self.x)?.shape().rows();
+        step.graph(&self.graph.bare(), Some(features))?;
+        check_square(self, &step.planning())?;
+        series(self)?.execute(step)
     }
 
-    fn is_divisible(&self, _: &Scope<'_, '_>) -> bool {
+    fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let rule = self.rule();
+        // All but a single plain hop treat the graph's rows and its columns as the same nodes.
+        let reuses_x = rule.teleport != 0.0 || self.fixed.is_some() || self.weights.is_some();
+        if self.hops > 1 || reuses_x || rule.loops != SelfLoops::Keep {
+            let graph = step.operand_ids(&self.graph)?;
+            step.check_same_ids([graph.along(ROWS), graph.along(COLUMNS)])?;
+        }
+        step.check_product(&self.graph, &self.x, &[&self.rows, &self.fixed])
+    }
+
+    fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
+        step.product_ids(&self.graph, &self.x, self.rows.as_ref())
+    }
+
+    fn compares_graph_axes(&self) -> bool {
+        true
+    }
+
+    fn is_divisible(&self, _: &PlanContext<'_, '_>) -> bool {
         true
     }
 }
 
-fn square(op: &Propagate, scope: &Scope<'_, '_>) -> Result<()> {
-    let graph = scope.sparse(&op.graph.bare())?;
+fn check_square(op: &Propagate, context: &PlanContext<'_, '_>) -> Result<()> {
+    let graph = context.sparse(&op.graph.bare())?;
     match [graph.stats.rows, graph.stats.columns] {
         [rows, columns] if graph.shape_known && rows != columns => Err(Error::job(format!(
             "{} is {rows} x {columns}, but hops need a square graph; use matmul",
-            scope.name(&op.graph)
+            context.name(&op.graph)
         ))),
         _ => Ok(()),
     }
 }
 
+/// Checks the step's keys, and translates them into a series of products.
 fn series(op: &Propagate) -> Result<Series<'_>> {
-    let (rule, terms) = (op.rule(), op.hops as usize + 1);
-    let weights = op.weights.as_ref().map(|weights| match weights {
-        HopWeights::Each(weights) => weights.clone(),
-        _ => vec![1.0 / terms as f64; terms],
-    });
-    let overruled = op.graph.norm.is_some_and(|norm| ![rule.norm, Norm::None].contains(&norm))
-        || op.graph.self_loops.is_some_and(|loops| ![rule.loops, SelfLoops::Keep].contains(&loops));
-    let problem = match (&weights, rule.clamp) {
-        _ if overruled => {
-            "the step and its graph's view disagree on `norm` or `self_loops`; give each once"
-                .into()
-        }
-        _ if !(0.0..=1.0).contains(&rule.teleport) => {
-            format!("a teleport is from 0 to 1, not {}", rule.teleport)
-        }
-        (_, Some([low, high])) if !(low..=high).contains(&low) => {
-            format!("a clamp is [least, greatest], not [{low}, {high}]")
-        }
-        (Some(weights), _)
-            if weights.len() != terms || !weights.iter().all(|weight| weight.is_finite()) =>
-        {
-            format!(
-                "`weights` takes {terms} finite numbers, for hops 0 to {}, not {weights:?}",
-                op.hops
-            )
-        }
-        _ => {
-            let (rows, fixed) = (op.rows.as_ref(), op.fixed.as_ref());
-            return Ok(Series {
-                graph: op.graph.bare(),
-                x: &op.x,
-                rule,
-                mean_of: None,
-                reduce: Reduce::Sum,
-                rows,
-                fixed,
-                weights,
-            });
-        }
-    };
-    Err(Error::job(problem))
+    let rule = op.rule();
+    check_rule(op, &rule)?;
+    Ok(Series {
+        graph: op.graph.bare(),
+        x: &op.x,
+        rule,
+        mean_of: None,
+        reduce: Reduce::Sum,
+        rows: op.rows.as_ref(),
+        fixed: op.fixed.as_ref(),
+        weights: op.weights.as_ref().map(|weights| hop_weights(weights, op.hops)).transpose()?,
+    })
+}
+
+fn check_rule(op: &Propagate, rule: &Rule) -> Result<()> {
+    let view = &op.graph;
+    let norms_differ = view.norm.is_some_and(|norm| ![rule.norm, Norm::None].contains(&norm));
+    let loops_differ =
+        view.self_loops.is_some_and(|loops| ![rule.loops, SelfLoops::Keep].contains(&loops));
+    if norms_differ || loops_differ {
+        return Err(Error::job(
+            "the step and its graph's view disagree on `norm` or `self_loops`; give each once",
+        ));
+    }
+    if !(0.0..=1.0).contains(&rule.teleport) {
+        return Err(Error::job(format!("a teleport is from 0 to 1, not {}", rule.teleport)));
+    }
+    // The range is also empty if either bound is NaN.
+    if let Some([low, high]) = rule.clamp.filter(|&[low, high]| (low..=high).is_empty()) {
+        return Err(Error::job(format!("a clamp is [least, greatest], not [{low}, {high}]")));
+    }
+    Ok(())
+}
+
+/// Returns the weight of each hop from 0 to `hops`.
+fn hop_weights(given: &HopWeights, hops: u32) -> Result<Vec<f64>> {
+    let terms = hops as usize + 1;
+    let HopWeights::Each(weights) = given else { return Ok(vec![1.0 / terms as f64; terms]) };
+    if weights.len() != terms || !weights.iter().all(|weight| weight.is_finite()) {
+        return Err(Error::job(format!(
+            "`weights` takes {terms} finite numbers, for hops 0 to {hops}, not {weights:?}"
+        )));
+    }
+    Ok(weights.clone())
 }

@@ -1,62 +1,58 @@
-//! `select`.
+//! `select`: some rows and columns of a dense matrix.
 
 use spmill_matrix::{Block, BlockMut, Shape};
-use spmill_planner::job::Select;
+use spmill_planner::job::{ResultName, Select};
 use spmill_storage::{
     Buffer,
     dense::{Dense, TRANSIT},
 };
 
-use super::Operation;
 use crate::{
     Error, Result,
-    compute::{
-        copy::{copy, fill},
-        select::{self, Selection},
-    },
-    driver::{Outline, Scope, Task},
+    compute::copy::{copy, fill},
+    data::ids::{COLUMNS, ROWS, ValueIds, hidden},
     exec::host::ExecContext,
+    step::{Operation, PlanContext, StepContext, StepPlan},
 };
 
 impl Operation for Select {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        let x = scope.dense(&self.x)?;
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        let x = context.dense(&self.x)?;
         let mut shape = x.shape.clone();
         if let Some(rows) = &self.rows {
-            shape = shape
-                .with_rows(select::count(scope, rows, (shape.rows(), "row"))?)
-                .map_err(Error::job)?;
+            shape =
+                shape.with_rows(context.count(rows, (shape.rows(), "row"))?).map_err(Error::job)?;
         }
         if let Some(columns) = &self.columns {
             let &[rows, width] = shape.axes() else {
                 return Err(Error::job(format!(
                     "{} is {}, and only a matrix of two axes has `columns`",
-                    scope.name(&self.x),
+                    context.name(&self.x),
                     x.shape
                 )));
             };
-            let count = select::count(scope, columns, (width, "column"))?;
-            scope.host().machine().require(8 * count)?;
+            let count = context.count(columns, (width, "column"))?;
+            context.host().machine().require(8 * count)?;
             shape = Shape::new(&[rows, count]).map_err(Error::job)?;
         }
-        let mut outline = scope.dense_result(&shape, x.types())?;
-        outline.course.sorts = self.rows.is_some();
-        Ok(outline)
+        let mut plan = context.dense_result(&shape, x.types())?;
+        plan.execution.sorts = self.rows.is_some();
+        Ok(plan)
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        let x = task.dense(&self.x)?;
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let x = step.dense(&self.x)?;
         let rows = self
             .rows
             .as_ref()
-            .map(|rows| Selection::new(task, rows, (x.shape().rows(), "row")))
+            .map(|rows| step.index_list(rows, (x.shape().rows(), "row")))
             .transpose()?;
         let columns = self
             .columns
             .as_ref()
-            .map(|columns| Selection::new(task, columns, (x.shape().columns(), "column")))
+            .map(|columns| step.index_list(columns, (x.shape().columns(), "column")))
             .transpose()?;
-        let (to, exec) = (task.draft_one(self)?, task.exec());
+        let (to, exec) = (step.draft_dense(self.plan(&step.planning())?)?, step.exec());
         match (rows, columns) {
             (None, None) => copy(&exec, "copying", &x, None, &to),
             (Some(rows), None) => rows.gather(&exec, &x, &to),
@@ -68,6 +64,20 @@ impl Operation for Select {
                 pick_columns(exec, &whole_rows, &columns.to_vec()?, &to)
             }
         }
+    }
+
+    fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let x = step.operand_ids(&self.x)?;
+        step.check_choice(x.along(ROWS), &self.rows)?;
+        step.check_choice(x.along(COLUMNS), &self.columns)
+    }
+
+    fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
+        let x = step.operand_ids(&self.x)?;
+        let [rows, columns] = x.ids;
+        let rows = step.chosen_ids(rows, x.lengths[ROWS], self.rows.as_ref())?;
+        let columns = step.chosen_ids(columns, x.lengths[COLUMNS], self.columns.as_ref())?;
+        Ok([rows, hidden(columns)])
     }
 }
 

@@ -2,25 +2,27 @@
 //! one hop, `matmul`.
 
 use spmill_kernels::Blend;
-use spmill_matrix::{Dtype, Norm, Reduce, SelfLoops, Shape, SparseStats};
+use spmill_matrix::{Dtype, Norm, Reduce, SelfLoops, Shape, SparseStats, option};
 use spmill_planner::{
-    job::{Axis, Indices, Operand, Rule},
+    job::{ARG, Axis, HOP_SUM, Indices, Operand, ResultName, Rule},
     schedule::{DenseLocation, SpmmProblem},
 };
 use spmill_storage::dense::Dense;
 
-use super::Operation;
+use super::SHAPE_ADVICE;
 use crate::{
     Error, Result,
     compute::{
         copy::{copy, copy_rows, in_scratch},
-        select::{self, Selection},
-        spmm::{Operator, Product, with_loops},
+        select::IndexList,
+        spmm::{Operator, Product, SpmmOutput, with_loops},
     },
-    data::graph::Graph,
-    driver::{DenseFacts, Facts, Outline, Part, Scope, Task},
+    data::{
+        graph::Graph,
+        meta::{DenseMeta, ValueMeta},
+    },
     exec::host::Placement,
-    shard::Shard,
+    step::{Operation, PlanContext, StepContext, StepPlan, checkpoints, shard::Shard},
 };
 
 pub struct Series<'j> {
@@ -44,14 +46,28 @@ type Portion = Option<(Axis, u64)>;
 struct Operands<'a> {
     graph: Graph<'a>,
     x: Dense<'a>,
-    rows: Option<Selection>,
-    fixed: Option<Selection>,
+    rows: Option<IndexList>,
+    fixed: Option<IndexList>,
     mean_of: Option<Graph<'a>>,
 }
 
+/// Returns the output of a product that a step's result is.
+fn spmm_output(result: ResultName) -> SpmmOutput {
+    match result {
+        ResultName::Main => SpmmOutput::Hop(1),
+        ResultName::Hop(hop) => SpmmOutput::Hop(hop),
+        ARG => SpmmOutput::Arg,
+        ResultName::Named(_) => SpmmOutput::Sum,
+    }
+}
+
 /// A graph as it meets `x`, which must have a row for each of its columns.
-pub fn conforming(scope: &Scope<'_, '_>, graph: &Operand, x: &Operand) -> Result<SparseStats> {
-    let (a, shape) = (scope.sparse(graph)?, scope.dense(x)?.shape);
+pub fn conforming(
+    context: &PlanContext<'_, '_>,
+    graph: &Operand,
+    x: &Operand,
+) -> Result<SparseStats> {
+    let (a, shape) = (context.sparse(graph)?, context.dense(x)?.shape);
     let stats @ SparseStats { rows, columns, .. } = match a.shape_known {
         true => a.stats,
         false => SparseStats::estimate(shape.rows(), shape.rows(), a.stats.nnz, a.stats.weights),
@@ -59,10 +75,8 @@ pub fn conforming(scope: &Scope<'_, '_>, graph: &Operand, x: &Operand) -> Result
     if columns != shape.rows() {
         return Err(Error::job(format!(
             "{} is {rows} x {columns} and {} is {shape}, but it must have {columns} rows, one for each \
-             column of the first; check that they belong together, and any --nodes or --transpose",
-            scope.name(graph),
-            scope.name(x),
-        )));
+             column of the first; {SHAPE_ADVICE}",
+context.name(graph), context.name(x))).with_shapes(&[rows, columns], shape.axes()));
     }
     Ok(stats)
 }
@@ -74,56 +88,55 @@ impl<'j> Series<'j> {
         Self { graph, x, rule, reduce, rows: None, fixed: None, weights: None, mean_of: None }
     }
 
-    /// The outline of its results, or of a `portion` of them, and the features that those are made of.
+    /// The plan of its results, or of a `portion` of them, and the features that those are made of.
     fn results(
         &self,
-        scope: &Scope<'_, '_>,
+        context: &PlanContext<'_, '_>,
         portion: Portion,
-    ) -> Result<(Outline, DenseFacts, Option<u64>)> {
-        let (mut x, rows) = (scope.dense(self.x)?, conforming(scope, &self.graph, self.x)?.rows);
-        let count = |indices| select::count(scope, indices, (rows, "row"));
+    ) -> Result<(StepPlan, DenseMeta, Option<u64>)> {
+        let (mut x, rows) =
+            (context.dense(self.x)?, conforming(context, &self.graph, self.x)?.rows);
+        let count = |indices| context.count(indices, (rows, "row"));
         let (mut picked, _) =
             (self.rows.map(count).transpose()?, self.fixed.map(count).transpose()?);
         match portion {
             Some((Axis::Rows, len)) => picked = Some(len),
             Some((_, len)) => {
                 let shape = Shape::new(&[x.shape.rows(), len]).map_err(Error::job)?;
-                x = DenseFacts {
-                    nominal: x.nominal,
-                    ..DenseFacts::in_scratch(shape, x.place.dtype)
-                };
+                x = DenseMeta { nominal: x.nominal, ..DenseMeta::in_scratch(shape, x.place.dtype) };
             }
             None => {}
         }
         let shape = x.shape.with_rows(picked.unwrap_or(rows)).map_err(Error::job)?;
-        Ok((scope.dense_result(&shape, x.types().floating())?, x, picked))
+        Ok((context.dense_result(&shape, x.types().floating())?, x, picked))
     }
 
-    /// The outline and, if there is anything to multiply, its schedule. Rows that are listed out of
+    /// The plan and, if there is anything to multiply, its schedule. Rows that are listed out of
     /// order are computed in order, to scratch, and these are `reordered`.
-    fn plan(
+    fn schedule(
         &self,
-        scope: &Scope<'_, '_>,
+        context: &PlanContext<'_, '_>,
         portion: Portion,
         reordered: bool,
-    ) -> Result<(Outline, Option<(SpmmProblem, Placement)>)> {
+    ) -> Result<(StepPlan, Option<(SpmmProblem, Placement)>)> {
         let (a, graph @ SparseStats { rows, .. }) =
-            (scope.sparse(&self.graph)?, conforming(scope, &self.graph, self.x)?);
-        let (mut outline, x, picked) = self.results(scope, portion)?;
-        let computed = outline.results.iter().filter_map(|(&part, facts)| match facts {
-            Facts::Dense(facts) if part != Part::Hop(0) => Some((part, facts.place)),
+            (context.sparse(&self.graph)?, conforming(context, &self.graph, self.x)?);
+        let (mut plan, x, picked) = self.results(context, portion)?;
+        let computed = plan.results.iter().filter_map(|(&part, meta)| match meta {
+            ValueMeta::Dense(meta) if part != ResultName::Hop(0) => Some((part, meta.place)),
             _ => None,
         });
-        let valued = computed.clone().filter(|&(part, _)| part != Part::Arg);
+        let valued = computed.clone().filter(|&(part, _)| part != ARG);
         let hop = |(part, _)| match part {
-            Part::Hop(hop) => hop.into(),
+            ResultName::Main => 1,
+            ResultName::Hop(hop) => hop.into(),
             _ => self.weights.iter().flatten().skip(1).count() as u64,
         };
         if picked.unwrap_or(rows) == 0
             || x.shape.columns() == 0
             || computed.clone().next().is_none()
         {
-            return Ok((outline, None));
+            return Ok((plan, None));
         }
         let (scales_operand, adds_loops) = Operator::traits(self.rule.loops, self.rule.norm);
         let widest = valued
@@ -144,86 +157,87 @@ impl<'j> Series<'j> {
             hops: valued.clone().map(hop).max().unwrap_or(1),
             kept: valued.count() as u64,
             picked: picked.map(|count| count.min(rows)),
-            arg: outline.results.contains_key(&Part::Arg),
-            sums_hops: outline.results.contains_key(&Part::Sum),
+            arg: plan.results.contains_key(&ARG),
+            sums_hops: plan.results.contains_key(&HOP_SUM),
             scales_operand: scales_operand || self.mean_of.is_some(),
             scales_result: matches!(self.rule.norm, Norm::Sym | Norm::Row),
             adds_loops,
             revisits_x: self.rule.teleport != 0.0 || self.fixed.is_some(),
-            saves_hops: scope.is_resumable(),
+            saves_hops: context.is_resumable(),
         };
-        let placement = scope.place(&work, a.exact)?;
-        outline.course = (&placement).into();
-        outline.course.sorts |= picked.is_some() || self.fixed.is_some();
-        Ok((outline, Some((work, placement))))
+        let placement = context.place(&work, a.exact)?;
+        plan.execution = (&placement).into();
+        plan.execution.sorts |= picked.is_some() || self.fixed.is_some();
+        Ok((plan, Some((work, placement))))
     }
 
     /// Does a shard's part: some rows of one product, or some columns of several hops.
     fn divide<'a>(
         &self,
-        task: &mut Task<'_, 'a>,
+        step: &mut StepContext<'_, 'a>,
         shard: Shard,
         operands: Operands<'a>,
     ) -> Result<()> {
-        let (whole, ..) = self.results(&task.scope(), None)?;
+        let (whole, ..) = self.results(&step.planning(), None)?;
         let Operands { graph, x, rows, .. } = &operands;
         if self.axis(&whole) == Axis::Columns {
             let columns = shard.of(x.shape().columns());
             let len = columns.end - columns.start;
-            return task.divide(whole, (Axis::Columns, len), |task| {
+            return step.divide(whole, (Axis::Columns, len), |step| {
                 let (x, shape) = (
                     &operands.x,
                     Shape::new(&[operands.x.shape().rows(), len]).map_err(Error::job)?,
                 );
                 let own =
-                    in_scratch(&task.checkpoint.child("columns"), shape, x.dtype(), task.io())?;
+                    in_scratch(&step.checkpoint.child("columns"), shape, x.dtype(), step.io())?;
                 copy_rows(
-                    &task.exec(),
+                    &step.exec(),
                     "taking the shard's columns",
                     (x, [0, columns.start]),
                     (&own, 0..x.shape().rows()),
                 )?;
-                self.compute(task, Some((Axis::Columns, len)), Operands { x: own, ..operands })
+                self.compute(step, Some((Axis::Columns, len)), Operands { x: own, ..operands })
             });
         }
         let rows = match rows {
             Some(listed) => listed.part(shard.of(listed.count())),
             None => {
                 let rows = graph.rows_with(shard.of(graph.stats().rows + graph.stats().nnz))?;
-                Selection::new(task, &rows.into(), (graph.stats().rows, "row"))?
+                step.index_list(&rows.into(), (graph.stats().rows, "row"))?
             }
         };
         let portion = (Axis::Rows, rows.count());
-        task.divide(whole, portion, |task| {
-            self.compute(task, Some(portion), Operands { rows: Some(rows), ..operands })
+        step.divide(whole, portion, |step| {
+            self.compute(step, Some(portion), Operands { rows: Some(rows), ..operands })
         })
     }
 
     /// The axis along which shards divide it.
-    fn axis(&self, whole: &Outline) -> Axis {
+    fn axis(&self, whole: &StepPlan) -> Axis {
         let terms = self.weights.iter().flatten().count();
-        let hops = terms > 2 || whole.results.keys().any(|part| matches!(part, Part::Hop(2..)));
+        let hops =
+            terms > 2 || whole.results.keys().any(|part| matches!(part, ResultName::Hop(2..)));
         if hops { Axis::Columns } else { Axis::Rows }
     }
 
     fn compute<'a>(
         &self,
-        task: &mut Task<'_, 'a>,
+        step: &mut StepContext<'_, 'a>,
         portion: Portion,
         operands: Operands<'a>,
     ) -> Result<()> {
         let (Operands { graph, x, rows, fixed, mean_of }, name) =
-            (operands, task.scope().name(&self.graph));
+            (operands, step.planning().name(&self.graph));
         let (Rule { loops, norm, teleport, clamp }, nodes) = (self.rule, graph.stats().rows);
         let fixed =
-            fixed.map(|fixed| fixed.distinct(task.io())?.0.flags(nodes, task.io())).transpose()?;
+            fixed.map(|fixed| fixed.distinct(step.io())?.0.flags(nodes, step.io())).transpose()?;
         let (picks, order) =
-            rows.as_ref().map(|rows| rows.distinct(task.io())).transpose()?.unzip();
+            rows.as_ref().map(|rows| rows.distinct(step.io())).transpose()?.unzip();
         let order = order.flatten();
 
-        let (outline, placed) = self.plan(&task.scope(), portion, order.is_some())?;
-        let (mut drafts, exec) = (task.draft(outline)?, task.exec());
-        match (drafts.remove(&Part::Hop(0)), &rows) {
+        let (plan, placed) = self.schedule(&step.planning(), portion, order.is_some())?;
+        let (mut drafts, exec) = (step.draft(plan)?, step.exec());
+        match (drafts.remove(&ResultName::Hop(0)), &rows) {
             (Some(hop_0), Some(rows)) => rows.gather(&exec, &x, &hop_0)?,
             (Some(hop_0), None) => copy(&exec, "copying hop 0", &x, None, &hop_0)?,
             (None, _) => {}
@@ -236,7 +250,7 @@ impl<'j> Series<'j> {
             for (part, draft) in &mut drafts {
                 let shape = draft.shape().with_rows(picks.0.len()).map_err(Error::job)?;
                 let in_order = in_scratch(
-                    &part.on(&task.checkpoint.child("in order")),
+                    &checkpoints::result(&step.checkpoint.child("in order"), *part),
                     shape,
                     draft.dtype(),
                     exec.io,
@@ -256,8 +270,9 @@ impl<'j> Series<'j> {
             x,
             picks: picks.as_ref(),
             weights: self.weights.clone(),
-            checkpoint: task.checkpoint.child("product"),
+            checkpoint: step.checkpoint.child("product"),
         };
+        let drafts = drafts.into_iter().map(|(name, draft)| (spmm_output(name), draft));
         product.run(drafts, work, schedule, &exec)?;
         reorderings
             .into_iter()
@@ -266,47 +281,46 @@ impl<'j> Series<'j> {
 }
 
 impl Operation for Series<'_> {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
-        let Some(shard) = scope.shard() else {
-            return self.plan(scope, None, self.rows.is_some()).map(|(outline, _)| outline);
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        let Some(shard) = context.shard() else {
+            return self.schedule(context, None, self.rows.is_some()).map(|(plan, _)| plan);
         };
-        let (whole, x, picked) = self.results(scope, None)?;
-        let rows = picked.unwrap_or(conforming(scope, &self.graph, self.x)?.rows);
+        let (whole, x, picked) = self.results(context, None)?;
+        let rows = picked.unwrap_or(conforming(context, &self.graph, self.x)?.rows);
         let axis = self.axis(&whole);
         let own = shard.of(if axis == Axis::Rows { rows } else { x.shape.columns() });
-        let (Outline { mut course, .. }, _) =
-            self.plan(scope, Some((axis, own.end - own.start)), self.rows.is_some())?;
-        if let Some(forecast) = course.forecast.as_mut().filter(|_| axis == Axis::Columns) {
-            let taken = x.file_bytes() / u64::from(shard.count());
-            forecast.add_transfer(&course.machine, x.file_bytes(), taken, 0);
-            forecast.scratch_bytes += taken;
+        let (StepPlan { mut execution, .. }, _) =
+            self.schedule(context, Some((axis, own.end - own.start)), self.rows.is_some())?;
+        if let Some(forecast) = execution.forecast.as_mut().filter(|_| axis == Axis::Columns) {
+            forecast.add_shard_columns(&execution.machine, x.file_bytes(), shard.count().into());
         }
-        Ok(Outline { course, ..whole })
+        Ok(StepPlan { execution, ..whole })
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
-        let (Rule { loops, norm, .. }, name) = (self.rule, task.scope().name(&self.graph));
-        let x = task.dense(self.x)?;
-        let mut graph = task.graph(&self.graph, Some(x.shape().rows()))?;
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        let (Rule { loops, norm, .. }, name) = (self.rule, step.planning().name(&self.graph));
+        let x = step.dense(self.x)?;
+        let mut graph = step.graph(&self.graph, Some(x.shape().rows()))?;
         // Loops go before rows are cut into segments, so that they have no effect on the rounding.
         if matches!(loops, SelfLoops::Remove | SelfLoops::Replace) {
-            graph = with_loops(graph, SelfLoops::Remove, task.io())?;
-            task.substitute(&self.graph, graph.clone().into());
+            graph = with_loops(graph, SelfLoops::Remove, step.io())?;
+            step.substitute(&self.graph, graph.clone().into());
         }
         let SparseStats { rows: nodes, columns, symmetric, .. } = *graph.stats();
         if norm == Norm::Sym && nodes == columns && !symmetric {
-            task.scope().note(&format!(
-                "{name} is not symmetric, and is scaled as if it were; did you mean --undirected?"
+            step.planning().note(&format!(
+                "{name} is not symmetric, and is scaled as if it were; did you mean {}?",
+                option!("undirected" = true)
             ));
         }
-        let mean_of = self.mean_of.map(|of| task.graph(of, Some(x.shape().rows()))).transpose()?;
-        let mut select = |indices| Selection::new(task, indices, (nodes, "row"));
+        let mean_of = self.mean_of.map(|of| step.graph(of, Some(x.shape().rows()))).transpose()?;
+        let mut select = |indices| step.index_list(indices, (nodes, "row"));
         let (rows, fixed) =
             (self.rows.map(&mut select).transpose()?, self.fixed.map(select).transpose()?);
         let operands = Operands { graph, x, rows, fixed, mean_of };
-        match task.shard() {
-            Some(shard) => self.divide(task, shard, operands),
-            None => self.compute(task, None, operands),
+        match step.shard() {
+            Some(shard) => self.divide(step, shard, operands),
+            None => self.compute(step, None, operands),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 pub use lower::{Lowered, broadcast, broadcast_index};
 
-use crate::job::Operand;
+use crate::operand::Operand;
 
 /// The functions, and the arguments that each takes.
 const FUNCTIONS: &[(&str, &[&str])] = &[

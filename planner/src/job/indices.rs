@@ -4,7 +4,7 @@ use std::{fmt, ops::Range};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Operand;
+use crate::operand::Operand;
 
 /// Some rows or columns, in order and perhaps with repeats: lists of ids, masks and ranges, joined.
 ///
@@ -89,15 +89,15 @@ impl<'de> Deserialize<'de> for Indices {
             untagged,
             expecting = "expected an input's name, \"start:stop\", an id, or a list of these"
         )]
-        enum Written {
+        enum WrittenIndices {
             Id(u32),
             Text(String),
             List(Vec<Indices>),
         }
-        Ok(match Written::deserialize(deserializer)? {
-            Written::Id(id) => (u64::from(id)..u64::from(id) + 1).into(),
-            Written::Text(text) => text.as_str().into(),
-            Written::List(members) => members.into_iter().fold(Self(Vec::new()), Self::and),
+        Ok(match WrittenIndices::deserialize(deserializer)? {
+            WrittenIndices::Id(id) => (u64::from(id)..u64::from(id) + 1).into(),
+            WrittenIndices::Text(text) => text.as_str().into(),
+            WrittenIndices::List(members) => members.into_iter().fold(Self(Vec::new()), Self::and),
         })
     }
 }

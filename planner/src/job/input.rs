@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use spmill_matrix::{Column, Dtype, Duplicates, Fields, Kind, Reading, UnknownIds};
 
-use super::parse::{Fault, Table};
+use super::table::{ParseError, PlanTable};
 
 /// A file, and how it is read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -132,7 +132,7 @@ impl<P: Into<PathBuf>> From<P> for Input {
 }
 
 /// Reads an input's table in a plan.
-pub(super) fn parse(table: &mut Table<'_>) -> Result<Input, Fault> {
+pub(super) fn parse(table: &mut PlanTable<'_>) -> Result<Input, ParseError> {
     Ok(Input {
         path: table.folder.join(table.need::<PathBuf>("path")?),
         reading: Reading {

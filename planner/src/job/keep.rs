@@ -83,15 +83,15 @@ impl<'de> Deserialize<'de> for Keep {
             untagged,
             expecting = "expected \"all\", \"last\", or hops such as \"0-3\" or [1, 3]"
         )]
-        enum Written {
+        enum WrittenKeep {
             One(u32),
             List(Vec<u32>),
             Text(String),
         }
-        match Written::deserialize(deserializer)? {
-            Written::One(hop) => Ok(Self::from_iter([hop])),
-            Written::List(hops) => Ok(Self::from_iter(hops)),
-            Written::Text(text) => text.parse().map_err(de::Error::custom),
+        match WrittenKeep::deserialize(deserializer)? {
+            WrittenKeep::One(hop) => Ok(Self::from_iter([hop])),
+            WrittenKeep::List(hops) => Ok(Self::from_iter(hops)),
+            WrittenKeep::Text(text) => text.parse().map_err(de::Error::custom),
         }
     }
 }

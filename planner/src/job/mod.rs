@@ -1,39 +1,38 @@
 //! A job is data: named inputs, and steps that each name their operands. A plan file, the command
 //! line and Rust code all build this one value.
 
-mod arrange;
-mod gradient;
+mod description;
 mod indices;
 mod input;
 mod keep;
-mod make;
-mod map;
-mod operand;
+mod keys;
+mod ops;
 mod origin;
 mod parse;
-mod product;
 mod resources;
+mod schema;
 mod step;
+mod table;
 
 use std::collections::BTreeMap;
 
-pub use arrange::{Axis, Concat, Scatter, Select};
-pub use gradient::{Forward, Gradient, Side};
+pub use description::{Description, OperandList, Outputs, ResultName, Results};
 pub use indices::{Indices, Stretch};
 pub use input::Input;
 pub use keep::Keep;
-pub use make::{Convert, Generate};
-pub use map::{Add, Map, Mul};
-pub use operand::Operand;
+pub use ops::*;
 use origin::Origin;
 pub use origin::Subject;
 pub use parse::{from_table, from_toml};
-pub use product::{HopWeights, Matmul, Propagate, Recipe, Rule};
 pub use resources::{Chunks, Device, Resources};
+pub use schema::schema;
 use serde::Serialize;
 use spmill_matrix::Dtype;
-pub use step::{Format, Op, Role, Step};
+pub use spmill_matrix::Role;
+pub use step::{Format, Step};
 pub use toml::Table as Plan;
+
+pub use crate::operand::Operand;
 
 /// The version of the plan format.
 const VERSION: u32 = 1;
@@ -42,19 +41,6 @@ const VERSION: u32 = 1;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct JobError(String);
-
-/// Declares a method for each optional field, which sets it and returns `self`.
-macro_rules! setters {
-    ($($(#[$doc:meta])+ $field:ident: $Type:ty,)+) => {$(
-        $(#[$doc])+
-        #[must_use]
-        pub fn $field(mut self, $field: $Type) -> Self {
-            self.$field = Some($field.into());
-            self
-        }
-    )+};
-}
-use setters;
 
 /// Steps to run, in order, and what they may use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -108,8 +94,8 @@ impl Job {
         Self { chunks, ..self }
     }
 
-    /// Under a caller's own settings, which override it down to each step's counts. A type or a
-    /// format is that of the steps that write.
+    /// Returns the job with a front end's settings in place of its own, each step's chunk counts
+    /// included. A type or a format applies only to the steps that have an output.
     #[doc(hidden)]
     #[must_use]
     pub fn under(
@@ -131,7 +117,7 @@ impl Job {
     }
 }
 
-/// The job as a plan file.
+/// Returns the text of a plan file that describes the job.
 pub fn to_toml(job: &Job) -> Result<String, JobError> {
     let body =
         toml::to_string(job).map_err(|e| JobError(format!("a plan cannot say this: {e}")))?;

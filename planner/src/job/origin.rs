@@ -9,16 +9,16 @@ use toml::{
 
 use super::Job;
 
-/// A plan's file.
+/// A plan's text, and the file that it came from.
 #[derive(Debug)]
-pub(super) struct Source {
+pub(super) struct PlanText {
     pub file: PathBuf,
     pub text: String,
 }
 
-/// It is no part of what a job means, so all are equal.
+/// Where a job was read from. That is no part of what the job means, so all origins are equal.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Origin(Option<Arc<Source>>);
+pub(super) struct Origin(Option<Arc<PlanText>>);
 
 impl PartialEq for Origin {
     fn eq(&self, _: &Self) -> bool {
@@ -26,8 +26,8 @@ impl PartialEq for Origin {
     }
 }
 
-impl From<Source> for Origin {
-    fn from(source: Source) -> Self {
+impl From<PlanText> for Origin {
+    fn from(source: PlanText) -> Self {
         Self(Some(source.into()))
     }
 }
@@ -42,8 +42,8 @@ pub enum Subject {
 }
 
 impl Job {
-    /// A problem, above the line that has its subject or, within that, the `name`. Only a job that
-    /// came from a file has lines.
+    /// Formats a problem with the line of the plan that holds its `subject` or, within the subject,
+    /// the `name`. Returns `None` for a job that was not read from text.
     #[doc(hidden)]
     pub fn point_at(&self, subject: &Subject, name: Option<&str>, problem: &str) -> Option<String> {
         let source = self.origin.0.as_ref()?;
@@ -65,7 +65,7 @@ impl Job {
     }
 }
 
-/// The first value that names `name`, or the expression that may.
+/// Finds the first value that equals `name`, or else an expression, which may mention it.
 fn mention(value: &Spanned<DeValue<'_>>, name: &str) -> Option<Range<usize>> {
     match value.get_ref() {
         DeValue::String(text) => (text == name).then(|| value.span()),
@@ -79,8 +79,9 @@ fn mention(value: &Spanned<DeValue<'_>>, name: &str) -> Option<Range<usize>> {
     }
 }
 
-impl Source {
-    /// A problem of several lines quotes its own place, and gets only the line's number.
+impl PlanText {
+    /// Formats a problem above the line that `span` starts in. A problem of several lines already
+    /// quotes its own place, and gets only the line's number.
     pub fn point_at(&self, span: Range<usize>, problem: &str) -> String {
         let Self { file, text } = self;
         let before = text.get(..span.start).unwrap_or(text);

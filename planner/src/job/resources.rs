@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, path::PathBuf, str::FromStr};
 use serde::{Deserialize, Serialize};
 use spmill_matrix::Bytes;
 
-use super::setters;
+use crate::setters::setters;
 
 /// The memory, devices and threads that a job may use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

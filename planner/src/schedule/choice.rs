@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use spmill_matrix::{Bytes, first_where};
+use spmill_matrix::{Bytes, first_where, option};
 
-use super::{Forecast, Gpu, Machine};
+use super::{Forecast, GpuBudget, Machine};
 use crate::job::Chunks;
 
 /// Why nothing fits.
@@ -26,17 +26,19 @@ impl fmt::Display for BudgetError {
         match self {
             Self::Counts { fitting: [rows, columns, inner] } => write!(
                 f,
-                "the given chunk counts do not fit the budget; these do: --row-chunks {rows} \
-                 --col-chunks {columns} --inner-chunks {inner}. Or leave them unset, or raise the budget"
+                "the given chunk counts do not fit the budget; these do: {} {} {}. Or leave them \
+                 unset, or raise the budget",
+                option!("row_chunks" = rows),
+                option!("col_chunks" = columns),
+                option!("inner_chunks" = inner),
             ),
             Self::Memory(least) => {
-                write!(f, "the budget is too small; it needs --memory {least:#} or more")
+                let needed = option!("memory" = format_args!("{least:#}"));
+                write!(f, "the budget is too small; it needs {needed} or more")
             }
             Self::DeviceMemory(least) => {
-                write!(
-                    f,
-                    "the GPU's budget is too small; it needs --device-memory {least:#} or more"
-                )
+                let needed = option!("device_memory" = format_args!("{least:#}"));
+                write!(f, "the GPU's budget is too small; it needs {needed} or more")
             }
         }
     }
@@ -90,7 +92,7 @@ pub fn plan<P: Problem>(
         return Err(BudgetError::Counts { fitting: P::summary(&schedule).chunks });
     }
     let fits = |machine: Machine| work.fastest(&machine, Chunks::new()).is_some();
-    let with_device = |memory| machine.gpu.map(|gpu| Gpu { memory, ..gpu });
+    let with_device = |memory| machine.gpu.map(|gpu| GpuBudget { memory, ..gpu });
     Err(match fits(Machine { gpu: with_device(1 << 60), ..*machine }) {
         true => BudgetError::DeviceMemory(least(1 << 10, |size| {
             fits(Machine { gpu: with_device(size), ..*machine })

@@ -10,9 +10,12 @@ mod dense;
 mod dense_by_sparse;
 mod fit;
 mod forecast;
+pub mod gpus;
 mod rates;
 mod ring;
 mod slabs;
+pub mod step_cost;
+pub mod sweep_cost;
 #[cfg(test)]
 mod tests;
 mod tiles;
@@ -115,14 +118,14 @@ pub struct Machine {
     /// Threads that compute.
     pub threads: usize,
     /// The GPU that computes, if one does.
-    pub gpu: Option<Gpu>,
+    pub gpu: Option<GpuBudget>,
     /// How fast it is.
     pub rates: Rates,
 }
 
 /// A GPU, as far as planning goes.
 #[derive(Clone, Copy, Debug)]
-pub struct Gpu {
+pub struct GpuBudget {
     /// Bytes that may be allocated on it.
     pub memory: u64,
     /// Streams that run kernels.

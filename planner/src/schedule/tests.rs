@@ -58,8 +58,10 @@ fn papers100m_fits_the_smallest_budget_and_any_card() {
     let small = Machine { threads: 2, ..cpu(64 << 20) };
     assert!(plan(&papers100m(), &small, Chunks::new()).unwrap().forecast.host_bytes <= 64 << 20);
     for card in [2, 24, 80] {
-        let machine =
-            Machine { gpu: Some(Gpu { memory: card * GIB, streams: 4, cards: 1 }), ..cpu(2 * GIB) };
+        let machine = Machine {
+            gpu: Some(GpuBudget { memory: card * GIB, streams: 4, cards: 1 }),
+            ..cpu(2 * GIB)
+        };
         let Forecast { host_bytes, device_bytes, .. } =
             plan(&papers100m(), &machine, Chunks::new()).unwrap().forecast;
         assert!(host_bytes <= 2 * GIB && (card * GIB / 2..=card * GIB).contains(&device_bytes));
@@ -90,7 +92,7 @@ proptest! {
         given in prop::array::uniform3(prop::option::of(1..100u64)),
     ) {
         let work = sgc(1 << nodes, degree << nodes, width, hops);
-        let gpu = card.map(|card| Gpu { memory: 1 << card, streams: 2, cards: 1 });
+        let gpu = card.map(|card| GpuBudget { memory: 1 << card, streams: 2, cards: 1 });
         let machine = Machine { gpu, ..cpu(1 << memory) };
         let chunks = |[rows, columns, inner]: [Option<u64>; 3]| Chunks { rows, columns, inner };
         let (asked, schedule) = match plan(&work, &machine, chunks(given)) {

@@ -46,7 +46,7 @@ impl DenseFormat {
             "parquet" => Err("this build writes no Parquet; turn on spmill's feature `parquet`"),
             _ => Err(
                 "a dense result is written as .npy, .safetensors, .parquet, .csv or .mtx; name \
-                      it so, or use --format raw",
+                      it so, or use \0--format=raw\0",
             ),
         }
     }
@@ -65,7 +65,7 @@ impl DenseFormat {
     pub fn check(self, shape: &Shape, dtype: Dtype) -> std::result::Result<(), &'static str> {
         match self {
             Self::Npy if dtype == Dtype::Bf16 => Err(
-                "NumPy has no bf16; name the output .safetensors, or choose another type with --dtype",
+                "NumPy has no bf16; name the output .safetensors, or choose another type with \0--dtype\0",
             ),
             Self::Npy | Self::Safetensors | Self::Raw => Ok(()),
             _ if shape.axes().len() > 2 => {

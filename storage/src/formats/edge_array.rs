@@ -70,9 +70,9 @@ impl EdgeArray {
         let place =
             if self.by_rows { format!("[{end}, {edge}]") } else { format!("[{edge}, {end}]") };
         let problem = match self.value(id) {
-            ..0 => "is negative; number the nodes from 0, or use --relabel".into(),
+            ..0 => "is negative; number the nodes from 0, or use \0--relabel=true\0".into(),
             _ if bound == MAX_AXIS => {
-                format!("is past the limit of {}; use --relabel", MAX_AXIS - 1)
+                format!("is past the limit of {}; use \0--relabel=true\0", MAX_AXIS - 1)
             }
             _ => past_the_nodes(id, bound),
         };

@@ -41,7 +41,7 @@ pub(crate) fn one_way_note(folder: &Path, reading: &Reading) -> Option<String> {
     let data_set = data_set.to_string_lossy().to_lowercase().replace('-', "_");
     (!reading.undirected && !DIRECTED.contains(&&*data_set)).then(|| {
         "each edge is read in the one direction in which OGB lists it; OGB's loader adds the other \
-         for products, proteins, ppa, collab, ddi and the molecules, and so does --undirected"
+         for products, proteins, ppa, collab, ddi and the molecules, and so does \0--undirected=true\0"
             .into()
     })
 }

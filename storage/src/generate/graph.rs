@@ -32,7 +32,7 @@ pub fn generate_graph(
         other => return Err(to.invalid(format!("a graph is power-law or uniform, not {other}"))),
     };
     if nodes == 0 && edges > 0 {
-        return Err(to.invalid(format!("{edges} edges need a node; raise --nodes")));
+        return Err(to.invalid(format!("{edges} edges need a node; raise \0--nodes\0")));
     }
     let graph = RandomGraph { nodes, edges, random: Random::new(seed, b"edges   "), shuffle };
     let reading = Reading { nodes: Some(nodes), ..Reading::default() };

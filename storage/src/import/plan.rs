@@ -121,12 +121,12 @@ impl ImportPlan {
             (false, true) => format!("the edge from {column} to {row}"),
             (false, false) => format!("the entry ({row}, {column})"),
         };
-        let advice = "use --duplicates sum, max, first or keep";
+        let advice = "use \0--duplicates=sum\0, max, first or keep";
         match self.rule {
             Some(_) => format!("{place} is listed more than once; to allow that, {advice}"),
             None => format!(
-                "{place} is listed with the weights {:?} and {weight:?}, and --undirected needs one; \
-                 {advice}, or --unweighted",
+                "{place} is listed with the weights {:?} and {weight:?}, and \0--undirected=true\0 needs one; \
+                 {advice}, or \0--unweighted=true\0",
                 held.weight
             ),
         }
@@ -142,7 +142,7 @@ fn shape(
     let asked = match (reading.nodes, reading.shape) {
         (Some(nodes), Some(shape)) if shape != [nodes; 2] => {
             return Err(format!(
-                "--nodes {nodes} and --shape {shape:?} disagree; give one of them"
+                "\0--nodes={nodes}\0 and \0--shape\0 {shape:?} disagree; give one of them"
             ));
         }
         (nodes, shape) => shape.or(nodes.map(|nodes| [nodes; 2])),
@@ -162,13 +162,13 @@ fn shape(
         Some([height, width]) if may_grow => {
             return Err(format!(
                 "it reaches to {rows} x {columns}, which is past {height} x {width}; correct \
-                 --nodes, --shape or --offset"
+                 \0--nodes\0, \0--shape\0 or \0--offset\0"
             ));
         }
         Some([height, width]) => {
             return Err(format!(
                 "the matrix is {rows} x {columns}, not {height} x {width}; a matrix file has its \
-                 own shape, so drop --nodes and --shape, or place it in a larger one with --offset"
+                 own shape, so drop \0--nodes\0 and \0--shape\0, or place it in a larger one with \0--offset\0"
             ));
         }
     };
@@ -176,9 +176,9 @@ fn shape(
         Some([rows, columns]) if rows.max(columns) > MAX_AXIS => {
             Err(format!("{rows} x {columns} is past the limit of {MAX_AXIS} an axis"))
         }
-        Some([rows, columns]) if reading.undirected && rows != columns => {
-            Err(format!("--undirected needs a square matrix, and this is {rows} x {columns}"))
-        }
+        Some([rows, columns]) if reading.undirected && rows != columns => Err(format!(
+            "\0--undirected=true\0 needs a square matrix, and this is {rows} x {columns}"
+        )),
         shape => Ok(shape),
     }
 }

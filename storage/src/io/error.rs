@@ -24,7 +24,7 @@ pub enum Error {
     #[error("another run is writing {}; wait for that to end, or stop it", path.display())]
     Busy { path: PathBuf },
 
-    #[error("the system refused {size} of memory ({source}); lower --memory")]
+    #[error("the system refused {size} of memory ({source}); lower \0--memory\0")]
     Memory { size: Bytes, source: io::Error },
 
     #[error("interrupted")]

@@ -1,7 +1,5 @@
 //! Reports of progress, and cancellation.
 
-use std::any::Any;
-
 use super::Result;
 
 /// The unit in which a phase's progress is counted.
@@ -27,11 +25,6 @@ pub trait Progress: Sync {
 
     /// Tells the user something that they might not expect.
     fn note(&self, text: &str);
-
-    /// The engine's recorder of timings, whose type this crate does not know.
-    fn recorder(&self) -> Option<&dyn Any> {
-        None
-    }
 }
 
 /// A [`Progress`] that ignores all reports and never cancels.

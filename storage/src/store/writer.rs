@@ -226,7 +226,7 @@ impl StoreWriter {
         match weights {
             None | Some(Dtype::F32 | Dtype::F64) => Ok(()),
             Some(other) => Err(file.invalid(format!(
-                "a sparse matrix's weights are f32 or f64, not {other}; change --dtype"
+                "a sparse matrix's weights are f32 or f64, not {other}; change \0--dtype\0"
             ))),
         }
     }

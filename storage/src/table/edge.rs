@@ -18,7 +18,7 @@ pub(crate) fn node(cell: Cell<'_>, end: usize, bound: u64) -> Result<u32, String
 
 #[cold]
 fn not_a_node(cell: Cell<'_>, end: &str, bound: u64) -> String {
-    const RENUMBER: &str = "number the nodes 0, 1, 2 and so on, or use --relabel";
+    const RENUMBER: &str = "number the nodes 0, 1, 2 and so on, or use \0--relabel=true\0";
     let problem = match cell.number() {
         _ if cell.is_empty() => return format!("the {end} is missing; fill it in"),
         Err(doubt) => return doubt,
@@ -38,13 +38,13 @@ pub(crate) fn past_the_nodes(id: u64, bound: u64) -> String {
     let advice = match bound {
         0 => "so one of those is empty",
         _ if id == bound => {
-            "so correct it or, if the ids count from 1, subtract 1 or use --relabel"
+            "so correct it or, if the ids count from 1, subtract 1 or use \0--relabel=true\0"
         }
         _ => "so correct it or the ids",
     };
     format!(
         "is past the {bound} nodes that it may name, whose ids count from 0; that size comes from \
-         --nodes or --shape, or else from the rows of the features, {advice}"
+         \0--nodes\0 or \0--shape\0, or else from the rows of the features, {advice}"
     )
 }
 
@@ -58,6 +58,6 @@ pub(crate) fn weight(cells: &[Cell<'_>]) -> Result<f64, String> {
         } else {
             format!("{cell} is not a plain number")
         };
-        format!("the weight {problem}; correct it, or drop the weights with --unweighted")
+        format!("the weight {problem}; correct it, or drop the weights with \0--unweighted=true\0")
     })
 }

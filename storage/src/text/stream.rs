@@ -75,7 +75,7 @@ impl Compression {
         match self.footprint() {
             needed if needed <= memory.0.max(4 << 20) => Ok(memory.0.saturating_sub(needed)),
             needed => Err(file.invalid(format!(
-                "unpacking it takes {}, which the budget cannot spare; raise --memory, or unpack \
+                "unpacking it takes {}, which the budget cannot spare; raise \0--memory\0, or unpack \
                  it first",
                 Bytes(needed)
             ))),

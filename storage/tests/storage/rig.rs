@@ -134,6 +134,6 @@ pub fn triples(store: &Store) -> Vec<Triple> {
 /// Asserts that `result` is an error whose message has all of `words`.
 #[track_caller]
 pub fn assert_says<T: std::fmt::Debug>(result: Result<T>, words: &[&str]) {
-    let message = result.unwrap_err().to_string();
+    let message = spmill_matrix::FrontEnd::Program.spell(&result.unwrap_err().to_string());
     assert!(words.iter().all(|word| message.contains(word)), "{words:?} not all in: {message}");
 }

@@ -16,13 +16,13 @@ use spmill_storage::Buffer;
 use crate::{
     DenseView, Device, Job, Matmul, Resources, Result, Run, SparseView, Step,
     exec::{
-        backend::cuda::{self, Gpu},
+        backend::cuda::{self, CudaDevice},
         system,
     },
 };
 
 /// How long each measurement goes on for.
-const WHILE: Duration = Duration::from_millis(600);
+const MEASURING_TIME: Duration = Duration::from_millis(600);
 
 /// The bytes of one request, of what is written between syncs, and the most in all.
 const REQUEST: usize = 4 << 20;
@@ -37,7 +37,7 @@ const WIDTHS: [usize; 2] = [128, 16];
 const ROWS: usize = 128 << 10;
 const DEGREE: usize = 32;
 
-/// Reading and writing the disk, and then the file cache.
+/// Measures reading and writing the disk, and then reading and writing the file cache.
 pub fn disk(folder: &Path) -> Result<[f64; 4]> {
     let measure = || -> io::Result<_> {
         let file = tempfile::tempfile_in(folder)?;
@@ -48,7 +48,7 @@ pub fn disk(folder: &Path) -> Result<[f64; 4]> {
         let block: &mut [u8] = bytemuck::cast_slice_mut(&mut noise);
 
         let (mut size, mut copying, began) = (0, 0.0, Instant::now());
-        while size < most && began.elapsed() < 2 * WHILE {
+        while size < most && began.elapsed() < 2 * MEASURING_TIME {
             let round = size..(size + ROUND).min(most).next_multiple_of(REQUEST as u64);
             size = round.end;
             copying +=
@@ -66,7 +66,7 @@ pub fn disk(folder: &Path) -> Result<[f64; 4]> {
     Ok(measure().map_err(spmill_storage::Error::io("time the disk under", folder))?)
 }
 
-/// Touching fresh memory, and the kernel's gathers of wide and of narrow rows. All are for one core.
+/// Measures, for one core, touching fresh memory and the kernel's gathers of wide and narrow rows.
 pub fn memory() -> Result<[f64; 3]> {
     let size = OPERAND.min(system::free_memory() / 4).max(1).next_multiple_of(1 << 20);
     let (mut operand, began) = (Buffer::new(size as usize)?, Instant::now());
@@ -94,10 +94,10 @@ fn kernel(operand: &[f32], width: usize) -> Result<f64> {
     Ok(gathered as f64 / seconds / Rates::cores(system::cores()))
 }
 
-/// The first GPU's link, if there is one to be had.
+/// Measures the first GPU's link, if a GPU can be opened.
 pub fn link() -> Result<Option<f64>> {
-    let card = cuda::cards().ok().and_then(|cards| cards.into_iter().next());
-    let Some(gpu) = card.and_then(|card| Gpu::open(card).ok()) else { return Ok(None) };
+    let gpu = cuda::list_gpus().ok().and_then(|gpus| gpus.into_iter().next());
+    let Some(gpu) = gpu.and_then(|gpu| CudaDevice::open(gpu).ok()) else { return Ok(None) };
     let seconds = best(gpu.round_trip(4 * REQUEST)?)?;
     Ok(Some((2 * 4 * REQUEST) as f64 / seconds))
 }
@@ -107,10 +107,10 @@ fn time<E>(work: impl FnOnce() -> Result<(), E>) -> Result<f64, E> {
     work().map(|()| began.elapsed().as_secs_f64().max(1e-9))
 }
 
-/// The shortest time of as many tries as there is time for.
+/// Repeats `work` for the measuring time, and returns its shortest time.
 fn best(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     let (began, mut best) = (Instant::now(), time(&mut work)?);
-    while began.elapsed() < WHILE {
+    while began.elapsed() < MEASURING_TIME {
         best = best.min(time(&mut work)?);
     }
     Ok(best)

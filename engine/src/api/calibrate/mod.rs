@@ -3,9 +3,8 @@
 mod measure;
 
 use std::{
-    env, fmt, fs,
+    fmt,
     path::{Path, PathBuf},
-    sync::OnceLock,
 };
 
 use serde::{Deserialize, Serialize};
@@ -13,17 +12,13 @@ use spmill_matrix::Bytes;
 use spmill_planner::schedule::Rates;
 use spmill_storage::{Disk, Draft};
 
-use crate::{Error, ErrorKind, Result};
-
-const VERSION: u32 = 1;
+use crate::{Error, ErrorKind, Result, exec::host::rates::RatesFile};
 
 /// The rates that [`calibrate`] measured. It prints as a table, and serialises as the file that is kept.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Calibration {
-    version: u32,
-    /// Whether there was a GPU. Without one, the link's rate is the default.
-    link_measured: bool,
-    bytes_per_second: Rates,
+    #[serde(flatten)]
+    rates: RatesFile,
     #[serde(skip)]
     file: PathBuf,
 }
@@ -32,7 +27,7 @@ pub struct Calibration {
 /// Processes that start later plan with these rates.
 pub fn calibrate(folder: impl AsRef<Path>) -> Result<Calibration> {
     let homeless = "there is nowhere to keep the rates; set XDG_CACHE_HOME";
-    let file = file().ok_or_else(|| Error::new(ErrorKind::Io, homeless))?;
+    let file = RatesFile::path().ok_or_else(|| Error::new(ErrorKind::Io, homeless))?;
     let [disk_read, disk_write, cache_read, cache_write] = measure::disk(folder.as_ref())?;
     let ([fresh_memory, kernel, narrow_kernel], link) = (measure::memory()?, measure::link()?);
     let (link_measured, link) = (link.is_some(), link.unwrap_or(Rates::DEFAULT.link));
@@ -47,33 +42,17 @@ pub fn calibrate(folder: impl AsRef<Path>) -> Result<Calibration> {
         link,
     };
 
-    let staged = Draft::begin(&Disk::new(None), &file)?;
-    let calibration = Calibration { version: VERSION, link_measured, bytes_per_second, file };
+    let draft = Draft::begin(&Disk::new(None), &file)?;
+    let calibration = Calibration { rates: RatesFile::new(bytes_per_second, link_measured), file };
     let text = serde_json::to_string_pretty(&calibration).expect("it is plain data") + "\n";
-    staged.publish_bytes(text.as_bytes())?;
+    draft.publish_bytes(text.as_bytes())?;
     Ok(calibration)
-}
-
-/// The rates that were kept when this was first asked, unless their file is damaged or of another version.
-pub fn rates() -> Option<&'static Rates> {
-    static RATES: OnceLock<Option<Rates>> = OnceLock::new();
-    let read = || {
-        let kept: Calibration = serde_json::from_slice(&fs::read(file()?).ok()?).ok()?;
-        Some(kept.bytes_per_second).filter(|rates| kept.version == VERSION && rates.are_sound())
-    };
-    RATES.get_or_init(read).as_ref()
-}
-
-/// By the XDG base directory specification, which ignores a relative path.
-fn file() -> Option<PathBuf> {
-    let given = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(given.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("spmill/rates.json"))
 }
 
 impl fmt::Display for Calibration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rates = &self.bytes_per_second;
-        let link = self.link_measured.then_some(("GPU link", rates.link));
+        let rates = &self.rates.bytes_per_second;
+        let link = self.rates.link_measured.then_some(("GPU link", rates.link));
         let others = [
             ("disk, reading", rates.disk_read),
             ("disk, writing", rates.disk_write),

@@ -1,13 +1,13 @@
 //! Rows that are chosen by id, in any order and in any number.
 
-mod list;
 mod route;
 
 use std::ops::Range;
 
-pub use list::{count, each_number, mask_length};
 use route::Move;
-use spmill_matrix::{BlockMut, Bytes, Codec, Dtype, SEGMENT, try_first_where};
+use spmill_matrix::{
+    Block, BlockMut, Bytes, Codec, Dtype, Number, SEGMENT, try_first_where, with_number,
+};
 use spmill_storage::{IoContext, Sorter, StoreWriter, Unit, dense::Dense};
 
 use super::copy::fill;
@@ -20,18 +20,18 @@ use crate::{
     exec::host::ExecContext,
 };
 
-/// Ids, checked against their axis, as they were listed.
-pub struct Selection {
+/// Row or column numbers that are checked against their axis, in the order in which they were listed.
+pub struct IndexList {
     ids: RowValues,
-    /// Whether each is greater than the one before.
+    /// Whether each id is greater than the one before.
     rises: bool,
 }
 
 /// Distinct rows, in rising order.
-pub struct Picks(pub RowValues);
+pub struct RowSelection(pub RowValues);
 
-impl Picks {
-    /// The places in the list of those that are among `rows`.
+impl RowSelection {
+    /// Returns the positions in the selection of the selected rows that are among `rows`.
     pub fn within(&self, rows: Range<u64>) -> Result<Range<u64>> {
         let [start, end] = [rows.start, rows.end].map(|row| {
             let reaches = |at| self.0.get::<u32>(at..at + 1).map(|id| u64::from(id[0]) >= row);
@@ -40,7 +40,7 @@ impl Picks {
         Ok(start?..end?)
     }
 
-    /// For each of `axis` rows, whether it is picked.
+    /// Writes a flag for each of `axis` rows, which says whether it is selected.
     pub fn flags(&self, axis: u64, io: IoContext<'_>) -> Result<RowValues> {
         let (mut flags, mut row) = (RowWriter::new(Dtype::Bool, io)?, 0);
         for id in self.0.iter::<u32>() {
@@ -53,13 +53,18 @@ impl Picks {
     }
 }
 
-impl Selection {
-    /// The ids, for an axis that is resident anyway.
+impl IndexList {
+    /// Wraps ids that are checked already. `rises` says whether each is greater than the one before.
+    pub fn new(ids: RowValues, rises: bool) -> Self {
+        Self { ids, rises }
+    }
+
+    /// Reads all the ids into memory. Use it only for an axis that is resident anyway.
     pub fn to_vec(&self) -> Result<Vec<u32>> {
         self.ids.get(0..self.ids.len())
     }
 
-    /// Those at some places in the list.
+    /// Returns the ids at some positions in the list.
     pub fn part(&self, places: Range<u64>) -> Self {
         Self { ids: self.ids.part(places), rises: self.rises }
     }
@@ -89,7 +94,7 @@ impl Selection {
         fill(exec, "selecting rows", from.dtype(), source, None, to)
     }
 
-    /// Those rows of a graph, in scratch.
+    /// Copies the listed rows of a graph to a store in scratch.
     pub fn rows_of(&self, graph: &Graph<'_>, io: IoContext<'_>) -> Result<Graph<'static>> {
         let (stats, mut reader) = (graph.stats(), graph.reader());
         let shape = [self.ids.len(), stats.columns];
@@ -117,8 +122,8 @@ impl Selection {
         Ok(Graph::Stored(writer.finish()?))
     }
 
-    /// The reverse of [`gather`](Self::gather): row `i` of `from` goes to the `i`th id, where the last of several stays. Every
-    /// other value has the bytes of `blank`.
+    /// Reverses [`gather`](Self::gather): row `i` of `from` goes to the row of `to` that has the `i`th
+    /// id. The last of several rows with one id stays. Every other value has the bytes of `blank`.
     pub fn scatter(
         &self,
         exec: &ExecContext<'_>,
@@ -137,10 +142,11 @@ impl Selection {
         route::run(exec, from, moves, blank, to)
     }
 
-    /// The distinct ids and, unless that is the list itself, the list in terms of places among them.
-    pub fn distinct(&self, io: IoContext<'_>) -> Result<(Picks, Option<Self>)> {
+    /// Returns the distinct ids in rising order. Unless that is the list itself, also returns the
+    /// position of each listed id among them.
+    pub fn distinct(&self, io: IoContext<'_>) -> Result<(RowSelection, Option<Self>)> {
         if self.rises {
-            return Ok((Picks(self.ids.clone()), None));
+            return Ok((RowSelection(self.ids.clone()), None));
         }
         let (mut picks, mut places) = (RowWriter::new(Dtype::U32, io)?, sorter(io)?);
         let (mut last, mut count) = (None, 0);
@@ -155,10 +161,10 @@ impl Selection {
         })?;
         let mut ids = RowWriter::new(Dtype::U32, io)?;
         places.drain(|ranks| ranks.iter().try_for_each(|rank| ids.push(rank.to)))?;
-        Ok((Picks(picks.finish()?), Some(Self { ids: ids.finish()?, rises: false })))
+        Ok((RowSelection(picks.finish()?), Some(Self { ids: ids.finish()?, rises: false })))
     }
 
-    /// Each id, with its place in the list.
+    /// Returns a sorter that holds each id with its position in the list.
     fn sorted<'s>(&self, io: IoContext<'s>) -> Result<Sorter<'s, Move>> {
         let mut moves = sorter(io)?;
         for (to, id) in (0..).zip(self.ids.iter()) {
@@ -168,7 +174,28 @@ impl Selection {
     }
 }
 
-/// A sorter in a quarter of the memory.
+/// Makes a sorter in a quarter of the memory.
 fn sorter(io: IoContext<'_>) -> Result<Sorter<'_, Move>> {
     Ok(Sorter::new(IoContext { memory: Bytes(io.memory.0 / 4), ..io })?)
+}
+
+/// Visits some values of a matrix of one column, or of one row, with their positions.
+pub fn each_number(
+    values: &Dense<'_>,
+    places: Range<u64>,
+    mut visit: impl FnMut(u64, f64) -> Result<()>,
+) -> Result<()> {
+    let (dtype, down, step) = (values.dtype(), values.shape().columns() == 1, BUFFER as u64 / 8);
+    let mut buffer = vec![0u64; step.min(places.end - places.start) as usize];
+    for places in crate::ranges(places, step) {
+        let len = (places.end - places.start) as usize;
+        let (corner, shape) =
+            if down { ([places.start, 0], [len, 1]) } else { ([0, places.start], [1, len]) };
+        let mut block = Block::packed(bytemuck::cast_slice_mut(&mut buffer), dtype, shape);
+        values.read(corner, &mut block)?;
+        with_number!(dtype, T => {
+            places.zip(block.values_mut::<T>()).try_for_each(|(place, value)| visit(place, value.widen()))
+        })?;
+    }
+    Ok(())
 }

@@ -9,28 +9,28 @@ const ROWS: u64 = 256;
 const ENTRIES: u64 = 64;
 const TERMS: u64 = 64 << 10;
 
-/// So many of the longest among the rows that were tried may have been flukes.
-const FLUKES: usize = 4;
+/// This many of the longest sampled rows are left out of the lower bound, as possible outliers.
+const OUTLIERS: usize = 4;
 
 #[derive(Clone, Copy)]
-pub struct Estimate {
+pub struct NnzEstimate {
     pub likely: u64,
-    /// A count that it is all but sure to reach.
+    /// A count that the product is all but sure to reach.
     pub least: u64,
 }
 
-impl Estimate {
-    /// The multiplications, if the rows of B that A points at are of average length.
+impl NnzEstimate {
+    /// Counts the multiplications, assuming that the rows of B that A points at are of average length.
     pub fn terms(a: &SparseStats, b: &SparseStats) -> u64 {
         (a.nnz as f64 * b.nnz as f64 / b.rows.max(1) as f64) as u64
     }
 
-    /// A count that it cannot pass.
+    /// Returns an upper bound on the product's entries.
     pub fn most(a: &SparseStats, b: &SparseStats) -> u64 {
         a.nnz.saturating_mul(b.max_degree).min(a.rows * b.columns)
     }
 
-    /// If those terms fall on places at random.
+    /// Estimates from the statistics alone, assuming that the terms fall on random positions.
     pub fn of_counts(a: &SparseStats, b: &SparseStats) -> Self {
         Self {
             likely: filled(Self::terms(a, b) as f64, (a.rows * b.columns) as f64) as u64,
@@ -38,7 +38,7 @@ impl Estimate {
         }
     }
 
-    /// From one row in each stretch of A, which sees hubs and communities as counts cannot.
+    /// Estimates from one row in each stretch of A. Unlike counts, a sample sees hubs and communities.
     pub fn of_sample(a: &Graph<'_>, b: &Graph<'_>) -> Result<Self> {
         let (rows, width) = (a.stats().rows, b.stats().columns as f64);
         let (mut a, mut b, mut tried, mut seen) = (a.reader(), b.reader(), Vec::new(), Vec::new());
@@ -63,13 +63,13 @@ impl Estimate {
             let read = seen.len().max(1) as f64;
             seen.sort_unstable();
             let distinct = seen.chunk_by(u32::eq).count() as f64;
-            // As `read` terms made `distinct` entries, so do the others, short of chance meetings.
+            // The unread terms are assumed to collide at the same rate as the terms that were read.
             let likely = filled(terms as f64, width) * distinct / filled(read, width).max(1.0);
             let least = distinct.max(longest as f64).min(width);
             tried.push([least, likely.clamp(least, width)].map(|count| count * stands_for as f64));
         }
         tried.sort_by(|a, b| b[0].total_cmp(&a[0]));
-        let sure = tried.iter().skip(if rows > ROWS { FLUKES } else { 0 });
+        let sure = tried.iter().skip(if rows > ROWS { OUTLIERS } else { 0 });
         Ok(Self {
             likely: tried.iter().map(|counts| counts[1]).sum::<f64>() as u64,
             least: sure.map(|counts| counts[0]).sum::<f64>() as u64,
@@ -77,7 +77,7 @@ impl Estimate {
     }
 }
 
-/// How many of some places are hit by so many throws.
+/// Returns the expected number of `places` that are hit by so many uniformly random `throws`.
 fn filled(throws: f64, places: f64) -> f64 {
     -places * (-throws / places.max(1.0)).exp_m1()
 }

@@ -1,4 +1,4 @@
-//! What the operations between sparse matrices, and the gradients, are made of.
+//! The building blocks of SpGEMM, of the other operations between sparse matrices, and of gradients.
 //!
 //! Their rows are independent, and so they run as a [`Sweep`]: the matrices are cut into pieces at
 //! the same rows, the pipeline's readers each compute a piece, and its one writer keeps them in order.
@@ -9,11 +9,11 @@ mod sink;
 mod sorted;
 mod sweep;
 
-pub use estimate::Estimate;
-pub use pieces::{Hubs, Piece, Pieces, Source, each_block};
-pub use sink::{Arrays, Rows, Sink, Stored};
-pub use sorted::Sorted;
-pub use sweep::{Bench, Sweep};
+pub use estimate::NnzEstimate;
+pub use pieces::{Hubs, Piece, Pieces, SlabReader, each_block};
+pub use sink::{CsrSink, EntrySink, RowBatch, StoreSink};
+pub use sorted::SortedTerms;
+pub use sweep::{PieceInputs, Sweep};
 
 /// Runs `$body` with `$T` as the type of `$real`, which is f32 or f64.
 macro_rules! with_real {

@@ -3,7 +3,7 @@
 use std::{mem, ops::Range};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use spmill_matrix::{Dtype, Listing, Real, Slab};
+use spmill_matrix::{Dtype, Listing, Real, Slab, option};
 use spmill_planner::schedule::Quota;
 use spmill_storage::Buffer;
 
@@ -20,7 +20,7 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// The entries of the first matrix.
+    /// Counts the entries of the first matrix.
     pub fn len(&self) -> u64 {
         self.entries[0].end - self.entries[0].start
     }
@@ -29,24 +29,24 @@ impl Piece {
 /// What becomes of a row that has more entries than a piece may.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Hubs {
-    /// It is a piece all the same.
+    /// The row becomes one oversized piece.
     Whole,
-    /// It is cut, at the same column in every matrix.
+    /// The row is cut, at the same column in every matrix.
     Split,
 }
 
-/// A matrix's reader, for one thread.
-pub struct Source<'a> {
+/// Reads pieces of one matrix, for one thread.
+pub struct SlabReader<'a> {
     reader: GraphReader<'a>,
     weighted: bool,
 }
 
-impl<'a> Source<'a> {
+impl<'a> SlabReader<'a> {
     pub fn new(graph: &Graph<'a>) -> Self {
         Self { reader: graph.reader(), weighted: graph.stats().weights.is_some() }
     }
 
-    /// The entries stay where they are if they can.
+    /// Loads a piece. Entries in the caller's memory are borrowed, and others are copied into the slot.
     pub fn load<'s, T: Real>(
         &mut self,
         rows: &Range<u64>,
@@ -75,16 +75,16 @@ impl<'a> Source<'a> {
     }
 }
 
-/// The pieces, in order.
+/// An iterator that cuts matrices into pieces.
 pub struct Pieces<'a> {
-    tracks: Vec<Track<'a>>,
+    cursors: Vec<MatrixCursor<'a>>,
     rows: Range<u64>,
     quota: Quota,
     hubs: Hubs,
 }
 
 /// How far one matrix has been cut.
-struct Track<'a> {
+struct MatrixCursor<'a> {
     reader: GraphReader<'a>,
     entry: u64,
     /// Where the rows that come next end.
@@ -93,16 +93,19 @@ struct Track<'a> {
 
 impl<'a> Pieces<'a> {
     pub fn new(graphs: &[&Graph<'a>], quota: Quota, hubs: Hubs) -> Self {
-        let track =
-            |graph: &&Graph<'a>| Track { reader: graph.reader(), entry: 0, ends: Vec::new() };
-        let (tracks, rows) = (graphs.iter().map(track).collect(), 0..graphs[0].stats().rows);
-        Self { tracks, rows, quota, hubs }
+        let cursor = |graph: &&Graph<'a>| MatrixCursor {
+            reader: graph.reader(),
+            entry: 0,
+            ends: Vec::new(),
+        };
+        let (cursors, rows) = (graphs.iter().map(cursor).collect(), 0..graphs[0].stats().rows);
+        Self { cursors, rows, quota, hubs }
     }
 
     /// Leaves out the rows before `first`.
     pub fn starting_at(mut self, first: u64) -> Result<Self> {
         self.rows.start = first;
-        for Track { reader, entry, .. } in &mut self.tracks {
+        for MatrixCursor { reader, entry, .. } in &mut self.cursors {
             reader.offsets(first, std::slice::from_mut(entry))?;
         }
         Ok(self)
@@ -115,7 +118,7 @@ impl<'a> Pieces<'a> {
         let ends = loop {
             let len = (quota.rows.min(self.rows.end - first) - fitting).min(STEP) as usize;
             let mut more = len;
-            for Track { reader, entry, ends } in &mut self.tracks {
+            for MatrixCursor { reader, entry, ends } in &mut self.cursors {
                 ends.resize(len + 1, 0);
                 reader.offsets(first + fitting, ends)?;
                 more = more.min(ends[1..].partition_point(|end| end - *entry <= quota.entries));
@@ -127,25 +130,26 @@ impl<'a> Pieces<'a> {
             more = more.max(usize::from(fitting == 0));
             fitting += more as u64;
             if full {
-                break self.tracks.iter().map(|track| track.ends[more]).collect();
+                break self.cursors.iter().map(|cursor| cursor.ends[more]).collect();
             }
         };
         self.rows.start += fitting;
         let entries = self
-            .tracks
+            .cursors
             .iter_mut()
             .zip(ends)
-            .map(|(track, end)| mem::replace(&mut track.entry, end)..end);
+            .map(|(cursor, end)| mem::replace(&mut cursor.entry, end)..end);
         Ok(Piece { rows: first..first + fitting.max(1), entries: entries.collect() })
     }
 
-    /// Where each matrix reaches the first column that one of them has no room for.
+    /// Cuts inside a long row, at the first column that does not fit some matrix's quota. Returns
+    /// the entry at which each matrix reaches that column.
     fn split(&mut self) -> Result<Vec<u64>> {
         let most = self.quota.entries;
-        if let [only] = &self.tracks[..] {
+        if let [only] = &self.cursors[..] {
             return Ok(vec![only.entry + most]);
         }
-        let ahead = self.tracks.iter_mut().map(|Track { reader, entry, ends }| {
+        let ahead = self.cursors.iter_mut().map(|MatrixCursor { reader, entry, ends }| {
             let mut columns = vec![0; (ends[1] - *entry).min(most + 1) as usize];
             reader.entries(*entry, &mut columns, &mut [], Dtype::F32).map(|()| columns)
         });
@@ -156,16 +160,17 @@ impl<'a> Pieces<'a> {
         if before.clone().all(|count| count == 0) {
             let problem = format!(
                 "the entry ({}, {pivot}) is listed more than {most} times, which is more than the \
-                 budget holds; merge them with `duplicates = \"sum\"`, or raise --memory",
-                self.rows.start
+                 budget holds; merge them with `duplicates = \"sum\"`, or raise {}",
+                self.rows.start,
+                option!("memory"),
             );
             return Err(Error::new(ErrorKind::Memory, problem));
         }
         Ok(self
-            .tracks
+            .cursors
             .iter()
             .zip(before)
-            .map(|(track, count)| track.entry + count as u64)
+            .map(|(cursor, count)| cursor.entry + count as u64)
             .collect())
     }
 }
@@ -190,7 +195,7 @@ pub fn each_block<T: Real>(
     let mut memory = Slot::new(0, Buffer::new(quota.bytes as usize)?);
     Pieces::new(&[graph], quota, Hubs::Whole).try_for_each(|block| {
         let (Piece { rows, entries }, mut rest) = (block?, memory.pack());
-        let slab = Source::new(graph).load(&rows, &entries[0], &mut rest)?;
+        let slab = SlabReader::new(graph).load(&rows, &entries[0], &mut rest)?;
         visit(&slab, rest)
     })
 }

@@ -8,9 +8,9 @@ use super::with_real;
 
 /// Neighbouring rows of a result. The first may go on from those that came before.
 #[derive(Clone, Copy)]
-pub struct Rows<'a> {
+pub struct RowBatch<'a> {
     pub first: u64,
-    /// Where each ends among `columns`.
+    /// Where each row ends among `columns`.
     pub ends: &'a [u64],
     pub columns: &'a [u32],
     pub weights: &'a [u8],
@@ -18,19 +18,19 @@ pub struct Rows<'a> {
 }
 
 /// Takes entries by row, and then by column.
-pub trait Sink: Send {
+pub trait EntrySink: Send {
     fn push(&mut self, row: u32, column: u32, weight: f64) -> Result<()>;
 
-    fn append(&mut self, rows: Rows<'_>) -> Result<()> {
+    fn append(&mut self, rows: RowBatch<'_>) -> Result<()> {
         rows.push_to(self)
     }
 
-    /// The row from which it needs entries. An earlier run gave it those before.
+    /// Returns the first row whose entries the sink needs. An earlier run wrote the rows before it.
     fn first_row(&self) -> u64 {
         0
     }
 
-    /// It has all the entries before `row`, and none of that.
+    /// Tells the sink that it has every entry before `row` and none of `row`, so it may checkpoint.
     fn reach(&mut self, _row: u64) -> Result<()> {
         Ok(())
     }
@@ -42,18 +42,18 @@ pub trait Sink: Send {
 }
 
 /// A sink in the caller's memory.
-pub trait Arrays: Sink + Sync {
+pub trait CsrSink: EntrySink + Sync {
     fn dtype(&self) -> Dtype;
 
-    /// Empties it, for a matrix that is likely to be so large.
+    /// Empties the arrays, and reserves memory for a matrix of the `likely` size.
     fn begin(&mut self, likely: &SparseStats);
 
     fn end(&mut self, shape: [u64; 2]) -> Result<()>;
 }
 
-impl Rows<'_> {
-    /// Hands them over one by one.
-    pub fn push_to(self, sink: &mut (impl Sink + ?Sized)) -> Result<()> {
+impl RowBatch<'_> {
+    /// Pushes the entries one by one.
+    pub fn push_to(self, sink: &mut (impl EntrySink + ?Sized)) -> Result<()> {
         with_real!(self.dtype, T => {
             let mut entries = self.columns.iter().zip(cast_slice::<_, T>(self.weights));
             let mut start = 0;
@@ -65,14 +65,14 @@ impl Rows<'_> {
     }
 }
 
-/// A store, which a later run can take up at a row.
-pub struct Stored<'a> {
+/// A sink that writes a store, which a later run can resume at a row.
+pub struct StoreSink<'a> {
     pub writer: StoreWriter,
     pub first_row: u64,
     pub io: IoContext<'a>,
 }
 
-impl Sink for Stored<'_> {
+impl EntrySink for StoreSink<'_> {
     #[inline(always)]
     fn push(&mut self, row: u32, column: u32, weight: f64) -> Result<()> {
         self.writer.push(row, column, weight)

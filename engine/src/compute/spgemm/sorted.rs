@@ -10,7 +10,7 @@ use spmill_matrix::{Bytes, Dtype, Real, SparseStats, Split};
 use spmill_planner::schedule::{BudgetError, Extent, Machine, Quota};
 use spmill_storage::{Buffer, IoContext, NoProgress, Record, Sorter, StoreWriter, Unit};
 
-use super::{Hubs, Piece, Pieces, Sink, Source};
+use super::{EntrySink, Hubs, Piece, Pieces, SlabReader};
 use crate::{
     Result,
     data::graph::{Graph, WALK_BYTES},
@@ -19,9 +19,9 @@ use crate::{
 
 /// What is resident beside the block and the sorter: a walk of each operand, the cutting of B, and
 /// the result's writer.
-const BESIDE: u64 = 3 * WALK_BYTES + StoreWriter::FOOTPRINT.0;
+const FIXED_BYTES: u64 = 3 * WALK_BYTES + StoreWriter::FOOTPRINT.0;
 
-/// The least for the block, and for the sorter.
+/// The least memory for the held block, and the least for the sorter.
 const LEAST: u64 = 2 << 20;
 
 /// A chunk of rows has about this many terms for each entry of B, all of which it must read. That
@@ -30,39 +30,39 @@ const TERMS_FOR_ENTRY: u64 = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Term {
+struct SortTerm {
     /// `row << 32 | column`.
     place: u64,
     value: f64,
 }
 
-impl Record for Term {
+impl Record for SortTerm {
     fn key(&self) -> u64 {
         self.place
     }
 }
 
-/// The schedule.
+/// The schedule of a product by sorted terms.
 #[derive(Clone, Copy)]
-pub struct Sorted {
+pub struct SortedTerms {
     block: Quota,
     /// Chunks of the rows of A, and blocks of B.
     pub counts: [u64; 2],
 }
 
-impl Sorted {
+impl SortedTerms {
     pub fn plan(
         [a, b]: [&SparseStats; 2],
         (terms, real): (u64, Dtype),
         machine: &Machine,
         [rows, inner]: [Option<u64>; 2],
     ) -> Result<Self, BudgetError> {
-        machine.require(BESIDE + 2 * LEAST)?;
-        let room = (machine.spare() - BESIDE) / 2;
+        machine.require(FIXED_BYTES + 2 * LEAST)?;
+        let room = (machine.spare() - FIXED_BYTES) / 2;
         let entry_bytes = 4 + real.size() as u64;
         let held = Extent { rows: b.rows, row_bytes: 8, entries: b.nnz, entry_bytes, longest: 0 };
         let at_once =
-            (room / 2 / size_of::<Term>() as u64).max(b.nnz.saturating_mul(TERMS_FOR_ENTRY));
+            (room / 2 / size_of::<SortTerm>() as u64).max(b.nnz.saturating_mul(TERMS_FOR_ENTRY));
         let (rows, fewest) =
             (rows.unwrap_or(terms.div_ceil(at_once)).min(a.rows).max(1), held.fewest(room));
         match inner.map_or(fewest, |given| given.min(b.rows.max(fewest))) {
@@ -74,10 +74,10 @@ impl Sorted {
     pub fn multiply<T: Real>(
         &self,
         [a, b]: [&Graph<'_>; 2],
-        sink: &mut dyn Sink,
+        sink: &mut dyn EntrySink,
         io: IoContext<'_>,
     ) -> Result<()> {
-        let memory = Bytes(io.memory.0 - BESIDE - self.block.bytes);
+        let memory = Bytes(io.memory.0 - FIXED_BYTES - self.block.bytes);
         let mut terms = Sorter::new(IoContext { memory, ..io })?;
         let mut held = Slot::new(0, Buffer::new(self.block.bytes as usize)?);
         io.progress.begin("multiplying", a.stats().rows, Unit::Rows);
@@ -95,7 +95,7 @@ impl Sorted {
                 sink.push((place >> 32) as u32, place as u32, T::round_from(sum.widen()).widen())
             };
             terms.drain(|sorted| {
-                sorted.iter().try_for_each(|&Term { place, value }| {
+                sorted.iter().try_for_each(|&SortTerm { place, value }| {
                     let ended = open.take_if(|open| open.0 != place);
                     let (_, sum) = open.get_or_insert((place, T::ZERO));
                     *sum = *sum + T::round_from(value);
@@ -115,16 +115,18 @@ impl Sorted {
         (a, rows): (&Graph<'_>, &Range<u64>),
         (b, block): (&Graph<'_>, &Piece),
         held: &mut Slot,
-        terms: &mut Sorter<'_, Term>,
+        terms: &mut Sorter<'_, SortTerm>,
         io: IoContext<'_>,
     ) -> Result<()> {
         if block.len() == 0 {
             return Ok(());
         }
         let slab = match block.len() <= self.block.entries {
-            true => {
-                Some(Source::new(b).load::<T>(&block.rows, &block.entries[0], &mut held.pack())?)
-            }
+            true => Some(SlabReader::new(b).load::<T>(
+                &block.rows,
+                &block.entries[0],
+                &mut held.pack(),
+            )?),
             false => None,
         };
         a.walk_rows(rows.clone(), true, &NoProgress, |segment| {
@@ -133,7 +135,7 @@ impl Sorted {
             {
                 let (row, scale) = (segment.at.row << 32, T::round_from(scale));
                 let mut list = |column: u32, weight: T| {
-                    terms.push(Term {
+                    terms.push(SortTerm {
                         place: row | u64::from(column),
                         value: (scale * weight).widen(),
                     })

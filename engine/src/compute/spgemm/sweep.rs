@@ -11,7 +11,7 @@ use spmill_matrix::{Block, Real, Slab, lock};
 use spmill_planner::schedule::SlabSchedule;
 use spmill_storage::{Buffer, Progress, Unit, dense::Dense};
 
-use super::{Hubs, Piece, Pieces, Rows, Sink, Source};
+use super::{EntrySink, Hubs, Piece, Pieces, RowBatch, SlabReader};
 use crate::{
     Result,
     compute::{copy::write_rows, fetch::fetch},
@@ -22,18 +22,20 @@ use crate::{
         pipeline::{Pass, Pipeline},
         slot::{Packer, Slot},
     },
+    observe::timing::Recorder,
 };
 
-/// The matrices whose rows go by together.
+/// A pass over the rows of several sparse matrices of one height, piece by piece.
 pub struct Sweep<'a> {
     pub isa: Isa,
     progress: &'a dyn Progress,
+    recorder: &'a Recorder,
     pub schedule: &'a SlabSchedule,
     pub graphs: &'a [&'a Graph<'a>],
 }
 
-/// What a thread has, to compute a piece with.
-pub struct Bench<'b, 's, T> {
+/// What a thread is given to compute one piece.
+pub struct PieceInputs<'b, 's, T> {
     pub piece: &'b Piece,
     /// The piece of each matrix.
     pub slabs: &'b [Slab<'s, T>],
@@ -44,7 +46,7 @@ pub struct Bench<'b, 's, T> {
 }
 
 impl<'a> Sweep<'a> {
-    /// Begins a phase, of a sweep for each held block.
+    /// Begins a phase of the progress report that covers one sweep for each held block.
     pub fn begin(
         phase: &str,
         exec: &ExecContext<'a>,
@@ -57,7 +59,7 @@ impl<'a> Sweep<'a> {
             graphs[0].stats().nnz.saturating_mul(schedule.counts[1]),
             Unit::Entries,
         );
-        Self { isa, progress, schedule, graphs }
+        Self { isa, progress, recorder: exec.recorder, schedule, graphs }
     }
 
     pub fn pieces(&self) -> Pieces<'a> {
@@ -68,10 +70,11 @@ impl<'a> Sweep<'a> {
     pub fn fill_rows<T: Real>(
         &self,
         pieces: impl Iterator<Item = Result<(Piece, u64)>> + Send,
-        sink: &mut dyn Sink,
+        sink: &mut dyn EntrySink,
         make: impl Fn(&[Slab<'_, T>], &mut [u8], &mut Room<'_, T>) -> Result<()> + Sync,
     ) -> Result<()> {
-        let make = |Bench { slabs, scratch, mut slot, .. }: Bench<'_, '_, T>, &most: &u64| {
+        let make = |PieceInputs { slabs, scratch, mut slot, .. }: PieceInputs<'_, '_, T>,
+                    &most: &u64| {
             let (ends, columns, weights) =
                 (slot.input(slabs[0].rows()), slot.input(most as usize), slot.input(most as usize));
             make(
@@ -91,7 +94,7 @@ impl<'a> Sweep<'a> {
             let len = ends[ends.len() - 1] as usize;
             let (columns, weights) =
                 (&cast_slice(columns)[..len], &weights[..len * size_of::<T>()]);
-            Ok(sink.append(Rows {
+            Ok(sink.append(RowBatch {
                 first: piece.rows.start,
                 ends,
                 columns,
@@ -107,21 +110,21 @@ impl<'a> Sweep<'a> {
         &self,
         to: &Dense<'_>,
         resumes: bool,
-        make: impl Fn(Bench<'_, '_, T>, &mut [T]) -> Result<()> + Sync,
+        make: impl Fn(PieceInputs<'_, '_, T>, &mut [T]) -> Result<()> + Sync,
     ) -> Result<()> {
         let isa = self.isa;
         to.forget()?;
         let place = |piece: &Piece| ([piece.entries[0].start, 0], [piece.len() as usize, 1]);
-        let make = |mut bench: Bench<'_, '_, T>, (): &()| {
-            let (corner, shape) = place(bench.piece);
-            let (part, values) = bench.slot.input::<T>(shape[0]);
+        let make = |mut inputs: PieceInputs<'_, '_, T>, (): &()| {
+            let (corner, shape) = place(inputs.piece);
+            let (part, values) = inputs.slot.input::<T>(shape[0]);
             match resumes {
                 true => {
                     fetch(isa, to, corner, Block::packed(cast_slice_mut(values), T::DTYPE, shape))?
                 }
                 false => values.fill(T::ZERO),
             }
-            make(bench, values).map(|()| part)
+            make(inputs, values).map(|()| part)
         };
         let pieces =
             self.pieces().filter(|piece| !piece.as_ref().is_ok_and(|piece| piece.len() == 0));
@@ -134,29 +137,30 @@ impl<'a> Sweep<'a> {
     /// Visits the pieces in order, under a serial schedule.
     pub fn visit<T: Real>(
         &self,
-        visit: impl FnMut(Bench<'_, '_, T>) -> Result<()> + Send,
+        visit: impl FnMut(PieceInputs<'_, '_, T>) -> Result<()> + Send,
     ) -> Result<()> {
         assert_eq!(self.schedule.ring.slots, 1, "the sums depend on the order");
         let visit = Mutex::new(visit);
         let pieces = self.pieces().map(|piece| Ok((piece?, ())));
-        self.run(pieces, |bench, ()| lock(&visit)(bench), |_, (), _| Ok(()))
+        self.run(pieces, |inputs, ()| lock(&visit)(inputs), |_, (), _| Ok(()))
     }
 
     fn run<T: Real, X: Send, M: Send>(
         &self,
         pieces: impl Iterator<Item = Result<(Piece, X)>> + Send,
-        make: impl Fn(Bench<'_, '_, T>, &X) -> Result<M> + Sync,
+        make: impl Fn(PieceInputs<'_, '_, T>, &X) -> Result<M> + Sync,
         keep: impl FnMut(&Piece, &M, &Slot) -> Result<()> + Send,
     ) -> Result<()> {
         let (graphs, scratch) = (self.graphs, self.schedule.scratch as usize);
         let (pieces, keep) = (Mutex::new(pieces), Mutex::new(keep));
-        let relay = Relay { graphs, scratch, pieces, make, keep, types: PhantomData };
-        Pipeline::new(Box::new(Idle), self.schedule.ring, self.progress)?.run(&relay)
+        let pass = SweepPass { graphs, scratch, pieces, make, keep, types: PhantomData };
+        Pipeline::new(Box::new(Idle), self.schedule.ring, self.progress, self.recorder)?.run(&pass)
     }
 }
 
-/// With one writer, the pipeline stores its tasks in their order.
-struct Relay<'a, T, P, F, K> {
+/// Runs a sweep through the pipeline: readers `make` each piece, and the one writer gives them to
+/// `keep` in their order.
+struct SweepPass<'a, T, P, F, K> {
     graphs: &'a [&'a Graph<'a>],
     scratch: usize,
     pieces: Mutex<P>,
@@ -165,14 +169,14 @@ struct Relay<'a, T, P, F, K> {
     types: PhantomData<T>,
 }
 
-impl<'a, T: Real, X: Send, M: Send, P, F, K> Pass for Relay<'a, T, P, F, K>
+impl<'a, T: Real, X: Send, M: Send, P, F, K> Pass for SweepPass<'a, T, P, F, K>
 where
     P: Iterator<Item = Result<(Piece, X)>> + Send,
-    F: Fn(Bench<'_, '_, T>, &X) -> Result<M> + Sync,
+    F: Fn(PieceInputs<'_, '_, T>, &X) -> Result<M> + Sync,
     K: FnMut(&Piece, &M, &Slot) -> Result<()> + Send,
 {
     type Task = (Piece, X, OnceLock<M>);
-    type Reader = (Vec<Source<'a>>, Option<Buffer>);
+    type Reader = (Vec<SlabReader<'a>>, Option<Buffer>);
 
     fn tasks(&self) -> impl Iterator<Item = Result<Self::Task>> + Send {
         let pieces = std::iter::from_fn(|| lock(&self.pieces).next());
@@ -180,7 +184,7 @@ where
     }
 
     fn reader(&self) -> Self::Reader {
-        (self.graphs.iter().map(|graph| Source::new(graph)).collect(), None)
+        (self.graphs.iter().map(|graph| SlabReader::new(graph)).collect(), None)
     }
 
     fn load(
@@ -197,7 +201,7 @@ where
         let slabs = sources.iter_mut().zip(&piece.entries);
         let slabs = slabs.map(|(source, entries)| source.load(&piece.rows, entries, &mut slot));
         let slabs = slabs.collect::<Result<Vec<_>>>()?;
-        made.set((self.make)(Bench { piece, slabs: &slabs, scratch, slot }, extra)?).ok();
+        made.set((self.make)(PieceInputs { piece, slabs: &slabs, scratch, slot }, extra)?).ok();
         Ok(Call::Nothing)
     }
 

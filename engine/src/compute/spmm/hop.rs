@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Result,
-    compute::select::Picks,
+    compute::select::RowSelection,
     data::{
         graph::{Graph, GraphReader},
         row_values::{RowValues, Wanted},
@@ -70,7 +70,7 @@ pub enum Next<'a> {
 pub struct Hop<'a> {
     pub graph: &'a Graph<'a>,
     /// Which rows of the whole graph those of `graph` are, if not all.
-    pub picks: Option<&'a Picks>,
+    pub picks: Option<&'a RowSelection>,
     pub operator: &'a Operator,
     pub arithmetic: Arithmetic,
     pub processor: Processor,

@@ -8,7 +8,7 @@ use spmill_planner::schedule::{Schedule, SpmmProblem};
 use spmill_storage::{File, Unit, checkpoint::CheckpointScope, dense::Dense};
 
 use super::{
-    Product, RowValues,
+    Product, RowValues, SpmmOutput,
     hop::{Hop, Next, Operand, Strip},
     legs::{Leg, Saves, Targets, serves},
     outlet::{Outlet, Term},
@@ -17,7 +17,6 @@ use super::{
 };
 use crate::{
     Error, Result,
-    driver::Part,
     exec::{device_group::DeviceGroup, host::ExecContext},
 };
 
@@ -88,7 +87,7 @@ impl Hops<'_> {
         let lacking =
             |part| self.targets.get(&part).filter(|target| !target.unwritten(columns).is_empty());
         let strip_of = |part| lacking(part).and_then(|target| target.strip(columns));
-        let sum = product.weights.as_ref().zip(lacking(Part::Sum));
+        let sum = product.weights.as_ref().zip(lacking(SpmmOutput::Sum));
         let unsaved_sum = sum
             .map(|(_, sum)| in_scratch(exec.io.scratch_file()?, sum.draft().shape().rows()))
             .transpose()?;
@@ -109,7 +108,7 @@ impl Hops<'_> {
 
         for number in leg.after() + 1..=leg.last {
             let _span = tracing::info_span!("hop", number, ?columns).entered();
-            let (is_final, part) = (number == work.hops, Part::Hop(number as u32));
+            let (is_final, part) = (number == work.hops, SpmmOutput::Hop(number as u32));
             let is_due =
                 |pace: &Pace| saves.is_begun(number, columns) || pace.is_due(leg.last - number + 1);
             let due = number < leg.last && pace.as_ref().is_some_and(is_due);
@@ -132,7 +131,7 @@ impl Hops<'_> {
                 let from = from.unwrap_or_else(|| Strip::of(&self.origin, columns));
                 Some(Term { weight: weights[number as usize], first, from, to })
             });
-            let arg = strip_of(Part::Arg);
+            let arg = strip_of(SpmmOutput::Arg);
             let hop = Hop {
                 graph: &self.route(number).graph,
                 picks: product.picks.filter(|_| is_final),
@@ -189,7 +188,7 @@ impl Hops<'_> {
             Next::Panel(_) => 0,
             Next::Stored(strip) => unwritten(strip).start,
         };
-        let results = [Part::Hop(number as u32), Part::Arg]
+        let results = [SpmmOutput::Hop(number as u32), SpmmOutput::Arg]
             .map(|part| Some(self.targets.get(&part)?.unwritten(columns)));
         let places = results
             .into_iter()

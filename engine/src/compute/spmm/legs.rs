@@ -13,15 +13,14 @@ use spmill_matrix::{BlockMut, Shape, Split};
 use spmill_planner::schedule::{Schedule, SpmmProblem};
 use spmill_storage::{IoContext, checkpoint::CheckpointScope, dense::Dense};
 
-use super::{RowValues, hop::Strip, target::Target};
+use super::{RowValues, SpmmOutput, hop::Strip, target::Target};
 use crate::{
     Error, Result,
     compute::{copy::fill, fetch::fetch},
-    driver::Part,
     exec::host::ExecContext,
 };
 
-pub type Targets<'a> = BTreeMap<Part, Target<'a>>;
+pub type Targets<'a> = BTreeMap<SpmmOutput, Target<'a>>;
 
 pub struct Leg<'a> {
     pub columns: Range<u64>,
@@ -58,7 +57,7 @@ impl<'w> Saves<'w> {
         Self {
             checkpoint,
             work,
-            summed: targets.get(&Part::Sum).map(|sum| sum.draft().shape().rows()),
+            summed: targets.get(&SpmmOutput::Sum).map(|sum| sum.draft().shape().rows()),
         }
     }
 
@@ -159,7 +158,9 @@ pub fn legs<'a>(
     edges.extend(saved.iter().flat_map(|(columns, _)| [columns.start, columns.end]));
 
     let leg = |columns: Range<u64>| {
-        let hop_of = |part: &Part| if let &Part::Hop(hop) = part { hop.into() } else { work.hops };
+        let hop_of = |part: &SpmmOutput| {
+            if let &SpmmOutput::Hop(hop) = part { hop.into() } else { work.hops }
+        };
         let lacking = targets.iter().filter(|(_, target)| !target.unwritten(&columns).is_empty());
         let hops = lacking.map(|(part, _)| hop_of(part));
         let (first, last) = (hops.clone().min()?, hops.max()?);

@@ -10,6 +10,7 @@ mod inner;
 mod legs;
 mod operator;
 mod outlet;
+mod output;
 mod pace;
 mod panel;
 mod picked;
@@ -18,12 +19,11 @@ mod target;
 mod tiles;
 mod tiling;
 
-use std::collections::BTreeMap;
-
 pub use formed::{formed, with_loops};
 use hops::Hops;
 use legs::{Leg, Saves, Targets};
 pub use operator::Operator;
+pub use output::SpmmOutput;
 use picked::Subgraph;
 use route::Route;
 use spmill_kernels::Blend;
@@ -32,9 +32,9 @@ use spmill_planner::schedule::{Schedule, SpmmProblem};
 use spmill_storage::{IoContext, checkpoint::CheckpointScope, dense::Dense};
 use target::Target;
 
-use super::{copy::copy, select::Picks};
+use super::{copy::copy, select::RowSelection};
 pub use crate::data::row_values::RowValues;
-use crate::{Result, data::graph::Graph, driver::Part, exec::host::ExecContext};
+use crate::{Result, data::graph::Graph, exec::host::ExecContext};
 
 /// What is multiplied.
 pub struct Product<'a> {
@@ -46,7 +46,7 @@ pub struct Product<'a> {
     pub fixed: Option<RowValues>,
     pub x: Dense<'a>,
     /// The rows that results have, if not all.
-    pub picks: Option<&'a Picks>,
+    pub picks: Option<&'a RowSelection>,
     /// The weight of each hop from 0, if they are summed.
     pub weights: Option<Vec<f64>>,
     /// Where it keeps its work.
@@ -57,14 +57,14 @@ impl<'a> Product<'a> {
     /// Fills what the `results` lack: hops from 1, their sum, or an arg.
     pub fn run(
         &self,
-        results: BTreeMap<Part, Dense<'a>>,
+        results: impl IntoIterator<Item = (SpmmOutput, Dense<'a>)>,
         work: &SpmmProblem,
         schedule: &Schedule,
         exec: &ExecContext<'_>,
     ) -> Result<()> {
         let (io, mosaics) = (exec.io, self.checkpoint.child("mosaics"));
         let target =
-            |(part, draft): (Part, _)| Ok((part, Target::new(draft, part.on(&mosaics), io)?));
+            |(part, draft): (SpmmOutput, _)| Ok((part, Target::new(draft, part.on(&mosaics), io)?));
         let mut targets = results.into_iter().map(target).collect::<Result<Targets<'_>>>()?;
         let saves = Saves::new(self.checkpoint.child("hops"), work, &targets);
         let mut legs = legs::legs(schedule, &targets, &saves, io)?;

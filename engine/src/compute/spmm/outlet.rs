@@ -10,7 +10,7 @@ use spmill_storage::Buffer;
 use super::hop::Strip;
 use crate::{
     Result,
-    compute::{copy::write_rows, select::Picks},
+    compute::{copy::write_rows, select::RowSelection},
     data::row_values::{BUFFER, RowValues, Wanted},
 };
 
@@ -20,7 +20,7 @@ pub struct Outlet<'a> {
     pub out: Option<Strip<'a>>,
     pub term: Option<Term<'a>>,
     /// The rows that results have, if not all.
-    pub picks: Option<&'a Picks>,
+    pub picks: Option<&'a RowSelection>,
     /// Whether the hop computes the others too.
     pub sifts: bool,
 }

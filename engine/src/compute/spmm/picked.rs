@@ -5,7 +5,7 @@ use spmill_storage::{IoContext, StoreWriter, Unit};
 
 use crate::{
     Result,
-    compute::select::Picks,
+    compute::select::RowSelection,
     data::{
         graph::Graph,
         row_values::{RowValues, RowWriter},
@@ -22,7 +22,7 @@ pub struct Subgraph {
 impl Subgraph {
     pub fn new(
         whole: &Graph<'_>,
-        Picks(picks): &Picks,
+        RowSelection(picks): &RowSelection,
         arg: bool,
         io: IoContext<'_>,
     ) -> Result<Self> {

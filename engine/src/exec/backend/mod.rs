@@ -12,8 +12,9 @@ use spmill_storage::dense::{Claim, View};
 
 use super::slot::{Part, Slot};
 use crate::Result;
+pub use crate::observe::timing::Computer;
 
-/// Something that computes. It has the buffers of the schedule's `Resident`.
+/// A device that carries out calls. It owns the buffers of the schedule's `Resident`.
 pub trait Backend: Send {
     /// Who does the computing.
     fn computer(&self) -> Computer {
@@ -26,16 +27,6 @@ pub trait Backend: Send {
     /// Starts a call, which sees the effects of all calls before it. The slot's memory says when
     /// it is done.
     fn submit(&mut self, call: &mut Call<'_>, slot: &mut Slot) -> Result<()>;
-}
-
-/// Who does a pass's computing.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Computer {
-    /// The threads that fill its slots.
-    Readers,
-    Cores,
-    /// The GPU with this number.
-    Card(usize),
 }
 
 /// What is to be done with a slot. Only a CPU is given anything that lies outside it.
@@ -69,7 +60,7 @@ pub struct Finish<'a> {
     /// The rows' entries, with the runs of those that are long. Without them, every segment is in
     /// the resident sums.
     pub terms: Option<Terms<'a>>,
-    /// The rows that it has any part of.
+    /// The number of rows that the call has any part of.
     pub rows: usize,
     pub offsets: Data<'a>,
     pub sums_at: Part,

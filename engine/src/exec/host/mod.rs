@@ -1,9 +1,10 @@
 //! The machine that a job runs on: its budgets and its devices.
 
-mod cards;
 mod context;
+mod gpus;
 mod place;
-mod threads;
+pub mod rates;
+mod thread_count;
 
 use std::{
     cell::OnceCell,
@@ -12,14 +13,14 @@ use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use cards::{Card, Cards};
 pub use context::ExecContext;
+use gpus::{Gpu, GpuSet};
 pub use place::Placement;
 use spmill_kernels::cpu::{ForkJoinPool, Isa};
-use spmill_matrix::{Bytes, unknown};
+use spmill_matrix::{Bytes, option, unknown};
 use spmill_planner::{
     job::{Device, Resources},
-    schedule::{BudgetError, Machine, Rates},
+    schedule::{BudgetError, Machine, Rates, step_cost},
 };
 use spmill_storage::IoContext;
 
@@ -27,7 +28,7 @@ use super::{
     backend::cpu::Cpu,
     system::{cores, free_memory},
 };
-use crate::{Error, ErrorKind, Result, api::calibrate};
+use crate::{Error, ErrorKind, Result, observe::timing::Recorder};
 
 const DEFAULT_STREAMS: usize = 4;
 const MOST_STREAMS: usize = 64;
@@ -36,7 +37,7 @@ const MOST_THREADS: usize = 4096;
 /// What a GPU's driver puts in the file system, on Linux and under WSL.
 const GPU_DEVICE_FILES: [&str; 2] = ["/dev/nvidiactl", "/dev/dxg"];
 
-/// The resident memory of an interpreter in which the program is a guest.
+/// The resident memory of the Python interpreter, if the program runs inside one.
 pub static GUEST_BYTES: AtomicU64 = AtomicU64::new(0);
 
 pub struct Host {
@@ -44,9 +45,9 @@ pub struct Host {
     /// The threads that were asked for. The team has fewer if the budget is small.
     wanted_threads: usize,
     memory: u64,
-    /// The part of it that the description of a long plan takes.
+    /// The part of `memory` that the description of a long plan takes.
     plan_bytes: u64,
-    /// The part of it that holds results between steps.
+    /// The part of `memory` that holds results between steps.
     pub reserved: u64,
     page_cache: u64,
     device: Device,
@@ -55,7 +56,7 @@ pub struct Host {
     rates: Rates,
     /// The memory of a GPU that is only described.
     described: Option<u64>,
-    cards: OnceCell<Result<Cards>>,
+    gpus: OnceCell<Result<GpuSet>>,
 }
 
 impl Host {
@@ -63,8 +64,9 @@ impl Host {
         Self::with(resources, None)
     }
 
-    /// For a forecast, where a GPU's memory and link stand in for it.
-    pub fn foreseen(resources: &Resources) -> Result<Self> {
+    /// Makes a host for a forecast. If the resources give a GPU's memory and its link's rate, those
+    /// stand in for a real GPU.
+    pub fn for_forecast(resources: &Resources) -> Result<Self> {
         Self::with(resources, resources.link_rate.and(resources.device_memory))
     }
 
@@ -77,7 +79,7 @@ impl Host {
         };
         let wanted_threads = count("threads", resources.threads, cores(), MOST_THREADS)?;
         let (memory, free) = (budget(resources), free_memory());
-        let rates = *calibrate::rates().unwrap_or(&Rates::DEFAULT);
+        let rates = *rates::calibrated().unwrap_or(&Rates::DEFAULT);
         let link = resources.link_rate.map_or(rates.link, |rate| rate.0.max(1) as f64);
         let mut host = Self {
             cpu: Cpu { isa: isa()?, pool: ForkJoinPool::new(1) },
@@ -91,16 +93,17 @@ impl Host {
             streams: count("streams", resources.streams, DEFAULT_STREAMS, MOST_STREAMS)?,
             rates: Rates { link, ..rates },
             described: described.map(|memory| memory.0),
-            cards: OnceCell::new(),
+            gpus: OnceCell::new(),
         };
         if !matches!(host.device, Device::Auto | Device::Cpu) {
-            let unusable = |why| {
-                format!(
-                    "--device {} needs a usable GPU: {why}. Use --device cpu or auto",
-                    host.device
+            host.gpus().map_err(|why| {
+                let (asked, way_out) = (option!("device" = host.device), option!("device" = "cpu"));
+                let why = why.marked_message();
+                Error::new(
+                    ErrorKind::Device,
+                    format!("{asked} needs a usable GPU: {why}. Use {way_out} or auto"),
                 )
-            };
-            host.cards().map_err(|why| Error::new(ErrorKind::Device, unusable(why)))?;
+            })?;
         }
         host.size_team();
         Ok(host)
@@ -114,7 +117,7 @@ impl Host {
 
     fn size_team(&mut self) {
         let memory = self.memory.saturating_sub(self.context_bytes());
-        self.cpu.pool = ForkJoinPool::new(threads::affordable(self.wanted_threads, memory));
+        self.cpu.pool = ForkJoinPool::new(thread_count::affordable(self.wanted_threads, memory));
     }
 
     /// Whether asking for more threads would put more cores to work.
@@ -126,19 +129,19 @@ impl Host {
         self.memory
     }
 
-    /// Takes another budget, for a forecast. That is not worth loading a driver for.
+    /// Switches to another budget, for a forecast. No GPU driver is loaded for its sake.
     pub fn suppose(&mut self, memory: u64, resources: &Resources) {
         self.page_cache = page_cache(resources, free_memory().saturating_sub(memory));
         (self.memory, self.reserved) = (memory, 0);
         if self.described.is_none() {
-            self.cards.get_or_init(|| Err(Error::new(ErrorKind::Device, "no driver is loaded")));
+            self.gpus.get_or_init(|| Err(Error::new(ErrorKind::Device, "no driver is loaded")));
         } else if self.device == Device::Auto {
-            self.cards.take();
+            self.gpus.take();
         }
         self.size_team();
     }
 
-    /// The CPU, with the memory that is not reserved and that no GPU's context has taken.
+    /// Describes the CPU, with the memory that is not reserved and that no GPU's context has taken.
     pub fn machine(&self) -> Machine {
         let (memory, threads) = (
             self.memory.saturating_sub(self.context_bytes() + self.reserved),
@@ -149,7 +152,7 @@ impl Host {
 
     /// The resident memory of the GPU's context, of an interpreter and of a long plan, where they count.
     pub fn context_bytes(&self) -> u64 {
-        self.open_cards().map_or(0, |cards| cards.host_bytes)
+        self.open_gpus().map_or(0, |gpus| gpus.host_bytes)
             + GUEST_BYTES.load(Relaxed)
             + self.plan_bytes
     }
@@ -157,66 +160,71 @@ impl Host {
     /// Whether there is a GPU, as far as can be told without loading a driver for the purpose.
     pub fn has_gpu(&self) -> bool {
         let has_device_file = || GPU_DEVICE_FILES.iter().any(|path| Path::new(path).exists());
-        self.described.is_some() || self.cards.get().map_or_else(has_device_file, Result::is_ok)
+        self.described.is_some() || self.gpus.get().map_or_else(has_device_file, Result::is_ok)
     }
 
     /// The bytes uploaded to the GPU, and downloaded from it.
     pub fn traffic(&self) -> [u64; 2] {
-        self.open_cards().map_or([0; 2], Cards::traffic)
+        self.open_gpus().map_or([0; 2], GpuSet::traffic)
     }
 
     /// Fails unless there is memory enough to import, sort or export.
     pub fn require_floor(&self) -> Result<()> {
-        self.machine()
-            .require(IoContext::FLOOR.0)
-            .map_err(|budget_error| self.budget_error(budget_error))
+        self.machine().require(IoContext::FLOOR.0).map_err(|error| self.budget_error(error))
     }
 
-    /// An error for a budget that is too small, which counts the floor and the context.
-    pub fn budget_error(&self, budget_error: BudgetError) -> Error {
-        let BudgetError::Memory(Bytes(least)) = budget_error else { return budget_error.into() };
-        let least = least.max(self.machine().overhead() + IoContext::FLOOR.0);
-        let least = threads::enough_memory(least, self.cpu.pool.threads(), self.wanted_threads)
-            + self.context_bytes();
-        // A larger budget reserves more.
-        let least = least + if self.reserved > 0 { least / 8 } else { 0 };
-        BudgetError::Memory(Bytes(least.next_multiple_of(1 << 20))).into()
+    /// Turns the planner's error into the user's. The budget that it suggests also covers importing,
+    /// a GPU's context and the results that are held between steps.
+    pub fn budget_error(&self, error: BudgetError) -> Error {
+        let BudgetError::Memory(Bytes(planned)) = error else { return error.into() };
+        let floor = self.machine().overhead() + IoContext::FLOOR.0;
+        let (now, wanted) = (self.cpu.pool.threads(), self.wanted_threads);
+        let mut needed =
+            thread_count::enough_memory(planned.max(floor), now, wanted) + self.context_bytes();
+        if self.reserved > 0 {
+            needed = step_cost::budget_with_held_results(needed);
+        }
+        let error = Error::from(BudgetError::Memory(Bytes(needed.next_multiple_of(1 << 20))));
+        error.under_budget(self.memory)
     }
 
     /// The name in reports of the device that `machine` computes on.
     pub fn device_name(&self, machine: &Machine) -> String {
-        let mut numbers = Vec::from_iter(self.cards_of(machine).iter().map(|card| card.number));
+        let mut numbers = Vec::from_iter(self.gpus_of(machine).iter().map(|gpu| gpu.number));
         numbers.sort_unstable();
         if numbers.is_empty() { Device::Cpu } else { Device::CudaList(numbers) }.to_string()
     }
 
-    pub fn exec_context<'a>(&'a self, machine: Machine, io: IoContext<'a>) -> ExecContext<'a> {
+    pub fn exec_context<'a>(
+        &'a self,
+        machine: Machine,
+        io: IoContext<'a>,
+        recorder: &'a Recorder,
+    ) -> ExecContext<'a> {
         let gpus =
-            self.cards_of(&machine).into_iter().filter_map(|card| card.gpu.as_ref()).collect();
-        ExecContext { cpu: &self.cpu, gpus, machine, io }
+            self.gpus_of(&machine).into_iter().filter_map(|gpu| gpu.device.as_ref()).collect();
+        ExecContext { cpu: &self.cpu, gpus, machine, io, recorder }
     }
 
-    fn cards_of(&self, machine: &Machine) -> Vec<&Card> {
-        self.open_cards()
-            .zip(machine.gpu)
-            .map_or(Vec::new(), |(cards, gpu)| cards.roomiest(gpu.cards))
+    fn gpus_of(&self, machine: &Machine) -> Vec<&Gpu> {
+        self.open_gpus().zip(machine.gpu).map_or(Vec::new(), |(gpus, gpu)| gpus.largest(gpu.cards))
     }
 
-    fn open_cards(&self) -> Option<&Cards> {
-        self.cards.get()?.as_ref().ok()
+    fn open_gpus(&self) -> Option<&GpuSet> {
+        self.gpus.get()?.as_ref().ok()
     }
 
     /// Loads the driver and opens the GPUs, once.
-    fn cards(&self) -> Result<&Cards, &Error> {
+    fn gpus(&self) -> Result<&GpuSet, &Error> {
         let open = || match self.described {
-            Some(room) => Ok(Cards::described(&self.device, room)),
-            None => Cards::open(
+            Some(memory) => Ok(GpuSet::described(&self.device, memory)),
+            None => GpuSet::open(
                 &self.device,
                 self.memory,
                 self.device_memory.map_or(u64::MAX, |budget| budget.0),
             ),
         };
-        self.cards.get_or_init(open).as_ref()
+        self.gpus.get_or_init(open).as_ref()
     }
 }
 

@@ -1,70 +1,83 @@
 //! The choice of a device and a schedule for a step.
 
+use spmill_matrix::option;
 use spmill_planner::{
     job::{Chunks, Device},
-    schedule::{self, Machine, Problem, Rates, Schedule, Summary, Verdict},
+    schedule::{
+        self, Machine, Problem, Schedule, Summary, Verdict,
+        gpus::{LIKELY_GPU_BYTES, fits_a_context},
+    },
 };
 
-use super::{
-    Host,
-    cards::{Cards, LIKELY_CONTEXT},
-};
+use super::{Host, gpus::GpuSet};
 use crate::Result;
-
-/// The memory that `auto` expects a GPU to have, before it has loaded the driver.
-const LIKELY_GPU: u64 = 32 << 30;
 
 /// Where a step runs, and how.
 pub struct Placement<S = Schedule> {
     pub machine: Machine,
     pub schedule: S,
     pub summary: Summary,
-    /// Why `auto` chose as it did.
+    /// Why the device was chosen, if the job left that open.
     pub reason: Option<String>,
-    /// Why the schedule won, if anyone has asked.
+    /// Why the schedule won. This is worked out only when the job is explained.
     pub verdict: Option<Verdict>,
+}
+
+/// Returns a placement's expected time, which is infinite if nothing fits.
+fn seconds<S>(placement: &Result<Placement<S>>) -> f64 {
+    placement.as_ref().map_or(f64::INFINITY, |placement| placement.summary.forecast.seconds)
 }
 
 impl Host {
     /// Chooses the device and the schedule.
     pub fn place<P: Problem>(&self, work: &P, chunks: Chunks) -> Result<Placement<P::Schedule>> {
-        let on = |machine| self.plan(work, chunks, machine);
-        match (&self.device, self.open_cards()) {
-            (Device::Auto, _) => {}
-            (_, Some(cards)) => return self.on_cards(work, chunks, cards),
-            (_, None) => return on(self.machine()),
+        match (&self.device, self.open_gpus()) {
+            (Device::Auto, _) => self.place_on_faster(work, chunks),
+            (_, Some(gpus)) => self.place_on_gpus(work, chunks, gpus),
+            (_, None) => self.place_on(work, chunks, self.machine()),
         }
+    }
 
-        let seconds = |placement: &Result<Placement<_>>| {
-            placement.as_ref().map_or(f64::INFINITY, |p| p.summary.forecast.seconds)
-        };
-        let on_cpu = |why: String| {
-            Ok(Placement { reason: Some(format!("using the CPU: {why}")), ..on(self.machine())? })
-        };
-        let cpu_seconds = seconds(&on(self.machine()));
-        if self.cards.get().is_none() {
-            let room = self
-                .device_memory
-                .map_or(LIKELY_GPU, |budget| self.described.unwrap_or(budget.0.min(LIKELY_GPU)));
-            let memory = self.machine().memory.saturating_sub(LIKELY_CONTEXT);
-            let likely = on(Machine { memory, ..self.with_gpus(room, 1) });
-            if self.memory < LIKELY_CONTEXT + schedule::PROGRAM {
-                return on_cpu("a GPU's context would not fit --memory".into());
-            } else if seconds(&likely) >= cpu_seconds {
-                return on_cpu("this job would gain nothing from a GPU".into());
+    /// Returns whether a placement's GPUs have the memory that it needs. If they do not, the next
+    /// placement asks for less.
+    pub fn confirm<S>(&self, placement: &Placement<S>) -> Result<bool> {
+        let bytes = placement.summary.forecast.device_bytes;
+        self.gpus_of(&placement.machine)
+            .iter()
+            .try_fold(true, |all, gpu| Ok(gpu.confirm(bytes)? && all))
+    }
+
+    /// Chooses between the CPU and the GPU. The driver is loaded only if a GPU is likely to win.
+    fn place_on_faster<P: Problem>(
+        &self,
+        work: &P,
+        chunks: Chunks,
+    ) -> Result<Placement<P::Schedule>> {
+        let on_cpu = self.place_on(work, chunks, self.machine());
+        let cpu_seconds = seconds(&on_cpu);
+        let choose_cpu =
+            |why: &str| Ok(Placement { reason: Some(format!("using the CPU: {why}")), ..on_cpu? });
+
+        if self.gpus.get().is_none() {
+            if !fits_a_context(self.memory) {
+                return choose_cpu(concat!("a GPU's context would not fit ", option!("memory")));
+            }
+            let budget = self.device_memory.map_or(u64::MAX, |budget| budget.0);
+            let memory = self.described.unwrap_or(budget.min(LIKELY_GPU_BYTES));
+            let likely = self.machine().with_likely_gpu(memory, self.streams);
+            if seconds(&self.place_on(work, chunks, likely)) >= cpu_seconds {
+                return choose_cpu("this job would gain nothing from a GPU");
             }
         }
-        let cards = match self.cards() {
-            Ok(cards) => cards,
-            Err(why) => return on_cpu(why.to_string()),
+        let gpus = match self.gpus() {
+            Ok(gpus) => gpus,
+            Err(why) => return choose_cpu(why.marked_message()),
         };
-        let name = cards.roomiest(1)[0]
-            .gpu
-            .as_ref()
-            .map_or("the GPU that is described", |gpu| &gpu.card().name);
-        let placement = self.on_cards(work, chunks, cards);
-        let gain = cpu_seconds / seconds(&placement);
-        match placement {
+        let device = gpus.largest(1)[0].device.as_ref();
+        let name = device.map_or("the GPU that is described", |device| &device.properties().name);
+        let on_gpus = self.place_on_gpus(work, chunks, gpus);
+        let gain = cpu_seconds / seconds(&on_gpus);
+        match on_gpus {
             Ok(placement) if gain > 1.0 => {
                 let why = if gain.is_finite() {
                     format!("about {gain:.1} times as fast as the CPU")
@@ -76,60 +89,37 @@ impl Host {
                     ..placement
                 })
             }
-            _ => on_cpu(format!("{name} would be no faster")),
+            _ => choose_cpu(&format!("{name} would be no faster")),
         }
     }
 
-    /// Whether the cards of a placement have the memory that it needs. If not, the next needs less.
-    pub fn confirm<S>(&self, placement: &Placement<S>) -> Result<bool> {
-        let bytes = placement.summary.forecast.device_bytes;
-        self.cards_of(&placement.machine)
-            .iter()
-            .try_fold(true, |all, card| Ok(card.confirm(bytes)? && all))
+    /// Finds one schedule for as many of the GPUs as it fits.
+    fn place_on_gpus<P: Problem>(
+        &self,
+        work: &P,
+        chunks: Chunks,
+        gpus: &GpuSet,
+    ) -> Result<Placement<P::Schedule>> {
+        let on = |count: usize| {
+            let least_memory = gpus.largest(count)[count - 1].available.get();
+            let machine = self.machine().with_gpus(count, least_memory, self.streams);
+            let mut placement = self.place_on(work, chunks, machine)?;
+            placement.summary.forecast.add_rings(&machine, count);
+            Ok(placement)
+        };
+        (2..=gpus.count()).rev().find_map(|count| on(count).ok()).map_or_else(|| on(1), Ok)
     }
 
-    fn plan<P: Problem>(
+    fn place_on<P: Problem>(
         &self,
         work: &P,
         chunks: Chunks,
         machine: Machine,
     ) -> Result<Placement<P::Schedule>> {
-        let schedule = schedule::plan(work, &machine, chunks)
-            .map_err(|budget_error| self.budget_error(budget_error))?;
-        Ok(Placement {
-            machine,
-            summary: P::summary(&schedule),
-            schedule,
-            reason: None,
-            verdict: None,
-        })
-    }
-
-    /// One schedule for as many of the cards as it can fit.
-    fn on_cards<P: Problem>(
-        &self,
-        work: &P,
-        chunks: Chunks,
-        cards: &Cards,
-    ) -> Result<Placement<P::Schedule>> {
-        let on = |count: usize| {
-            let machine = self.with_gpus(cards.roomiest(count)[count - 1].room.get(), count);
-            let mut placement = self.plan(work, chunks, machine)?;
-            let host_bytes = &mut placement.summary.forecast.host_bytes;
-            *host_bytes += (count as u64 - 1) * host_bytes.saturating_sub(machine.overhead());
-            Ok(placement)
-        };
-        (2..=cards.count()).rev().find_map(|count| on(count).ok()).map_or_else(|| on(1), Ok)
-    }
-
-    /// Each card has a ring of its own in its share of the memory, and a link of its own.
-    fn with_gpus(&self, room: u64, cards: usize) -> Machine {
-        let machine = self.machine();
-        Machine {
-            memory: machine.memory - (machine.spare() - machine.spare() / cards as u64),
-            gpu: Some(schedule::Gpu { memory: room, streams: self.streams, cards }),
-            rates: Rates { link: self.rates.link * cards as f64, ..self.rates },
-            ..machine
-        }
+        let schedule = schedule::plan(work, &machine, chunks).map_err(|error| {
+            self.budget_error(error).under_gpu_budget(machine.gpu.map(|gpu| gpu.memory))
+        })?;
+        let summary = P::summary(&schedule);
+        Ok(Placement { machine, schedule, summary, reason: None, verdict: None })
     }
 }

@@ -24,7 +24,7 @@ impl Svg {
         ));
     }
 
-    /// As much of `text` as fits the `room`.
+    /// Draws as much of `text` as fits a width of `room`.
     pub fn text(&mut self, [x, y]: [f64; 2], anchor: Anchor, room: f64, text: &str) {
         let shown = match (room / LETTER) as usize {
             letters if text.chars().count() <= letters => text.into(),
@@ -36,7 +36,7 @@ impl Svg {
             .push(format!(r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{shown}</text>"#));
     }
 
-    /// Its `tip` shows under the pointer.
+    /// Draws a rectangle whose `tip` shows under the pointer.
     pub fn rect(&mut self, [x, y]: [f64; 2], [width, height]: [f64; 2], fill: &str, tip: &str) {
         self.0.push(format!(
             r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" fill="{fill}"><title>{}</title></rect>"#,
@@ -65,7 +65,7 @@ impl Svg {
     }
 }
 
-/// Text that stays text. XML has no way at all to write some characters.
+/// Escapes text for XML, and replaces the characters that XML cannot hold at all.
 fn escaped(text: &str) -> String {
     let forbidden = |letter: char| letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}');
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");

@@ -7,7 +7,7 @@ use super::{
 use crate::{StepReport, observe::report::Seconds};
 
 /// The steps in a row, and the height of each.
-const ABREAST: usize = 3;
+const STEPS_PER_ROW: usize = 3;
 const HEIGHT: f64 = 170.0;
 
 /// A matrix's side, and the room for a sign between two.
@@ -19,18 +19,20 @@ const MOST_CHUNKS: u64 = 20;
 
 /// Draws from `top` down, and returns the bottom.
 pub fn draw(svg: &mut Svg, top: f64, steps: &[StepReport]) -> f64 {
-    let width = (WIDTH - 2.0 * MARGIN) / ABREAST as f64;
+    let width = (WIDTH - 2.0 * MARGIN) / STEPS_PER_ROW as f64;
     for (index, step) in steps.iter().enumerate() {
         let StepReport { name, op, device, row_chunks, col_chunks, inner_chunks, .. } = step;
-        let (x, y) =
-            (MARGIN + (index % ABREAST) as f64 * width, top + (index / ABREAST) as f64 * HEIGHT);
-        let course = format!(
+        let (x, y) = (
+            MARGIN + (index % STEPS_PER_ROW) as f64 * width,
+            top + (index / STEPS_PER_ROW) as f64 * HEIGHT,
+        );
+        let summary = format!(
             "{}, {}",
             step.schedule.as_deref().unwrap_or("one pass"),
             Seconds(step.seconds)
         );
         svg.text([x, y + 14.0], Anchor::Start, width - GAP, &format!("{name}: {op} on {device}"));
-        svg.text([x, y + 30.0], Anchor::Start, width - GAP, &course);
+        svg.text([x, y + 30.0], Anchor::Start, width - GAP, &summary);
 
         let place = |nth: f64| [x + nth * (SIDE + GAP), y + 40.0];
         let is_product = step.schedule.is_some() && matches!(&**op, "matmul" | "propagate");
@@ -44,7 +46,7 @@ pub fn draw(svg: &mut Svg, top: f64, steps: &[StepReport]) -> f64 {
         }
         matrix(svg, place(2.0 * f64::from(is_product)), "Y", [*row_chunks, *col_chunks]);
     }
-    top + steps.len().div_ceil(ABREAST) as f64 * HEIGHT
+    top + steps.len().div_ceil(STEPS_PER_ROW) as f64 * HEIGHT
 }
 
 fn matrix(svg: &mut Svg, [x, y]: [f64; 2], name: &str, counts: [u64; 2]) {

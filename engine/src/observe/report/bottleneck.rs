@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Report;
 
-/// A link that carries this share of its rate for as long as a GPU is waited for, is the cause.
+/// The link is the bottleneck if it is busy for this share of the time spent waiting for a GPU.
 const FULL_LINK: f64 = 0.7;
 
 /// The resource that was busy for longest.
@@ -26,9 +26,9 @@ pub struct Bottleneck {
 pub struct Circumstances {
     pub has_idle_cores: bool,
     pub has_gpu: bool,
-    /// Whether the job took so much of its budget that more might change its course.
+    /// Whether the job used so much of its budget that a larger one might change its schedules.
     pub is_cramped: bool,
-    /// Whether the parsing is mostly the printing of results.
+    /// Whether the time counted as parsing went mostly into printing results.
     pub prints: bool,
 }
 

@@ -10,8 +10,6 @@ use serde::Serialize;
 use spmill_planner::schedule::{Busy, Forecast, Verdict};
 pub use text::Seconds;
 
-use crate::driver::Needs;
-
 /// What a job cost or, from [`Run::explain`](crate::Run::explain), what it is expected to.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -20,7 +18,7 @@ pub struct Report {
     pub seconds: f64,
     /// The peak resident memory of the whole process. In a forecast, the most that the job adds.
     pub peak_memory_bytes: u64,
-    /// The budget for that.
+    /// The budget for resident memory.
     pub budget_bytes: u64,
     /// In a forecast, the most scratch that the job holds.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,13 +29,13 @@ pub struct Report {
     pub bytes_written: u64,
     /// Bytes sent to a GPU.
     pub bytes_uploaded: u64,
-    /// Bytes fetched from it.
+    /// Bytes fetched from a GPU.
     pub bytes_downloaded: u64,
     /// The busy time of each stage.
     pub busy_seconds: Busy,
     /// What held the job back, if it did anything.
     pub bottleneck: Option<Bottleneck>,
-    /// Whether it was planned with rates from [`calibrate`](crate::api::calibrate()), and not the defaults.
+    /// Whether it was planned with rates from [`calibrate`](crate::calibrate()), and not the defaults.
     pub calibrated: bool,
     /// Whether the results were there already, so that nothing was done.
     pub up_to_date: bool,
@@ -59,15 +57,12 @@ pub struct Report {
     pub outputs: Vec<PathBuf>,
     /// The steps, in order.
     pub steps: Vec<StepReport>,
-    /// In a forecast, that for half the budget, if the job fits it.
+    /// In a forecast, the forecast for half the budget, if the job fits it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub half_budget: Option<Box<Report>>,
-    /// The same for twice the budget.
+    /// In a forecast, the forecast for twice the budget.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub twice_budget: Option<Box<Report>>,
-    /// In a forecast, each step's needs of the disks.
-    #[serde(skip)]
-    pub(crate) needs: Vec<Needs>,
 }
 
 /// How one step ran, or will run.
@@ -114,7 +109,7 @@ pub struct StepForecast {
     pub bytes_written: u64,
     /// Bytes sent to a GPU.
     pub bytes_uploaded: u64,
-    /// Bytes fetched from it.
+    /// Bytes fetched from a GPU.
     pub bytes_downloaded: u64,
     #[serde(skip)]
     pub(crate) phases: [(f64, Busy); Forecast::PHASES.len()],
@@ -141,9 +136,9 @@ impl Report {
     }
 
     /// Adds a step, and its expected cost.
-    pub(crate) fn add(&mut self, report: StepReport, step: &Forecast, needs: Needs) {
+    pub(crate) fn add(&mut self, report: StepReport, step: &Forecast) {
         self.steps.push(report);
-        self.needs.push(needs);
+
         self.seconds += step.seconds;
         self.peak_memory_bytes = self.peak_memory_bytes.max(step.host_bytes);
         self.scratch_bytes = self.scratch_bytes.max(Some(step.scratch_bytes));

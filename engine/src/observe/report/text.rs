@@ -21,7 +21,7 @@ impl fmt::Display for Seconds {
     }
 }
 
-/// Why a schedule was chosen, for a step that takes so many `seconds`.
+/// Says why a schedule was chosen, for a step that takes so many `seconds`.
 pub fn reason(verdict: Verdict, seconds: f64) -> String {
     match verdict {
         Verdict::Given => "the given chunk counts allow no other schedule".into(),
@@ -34,7 +34,7 @@ pub fn reason(verdict: Verdict, seconds: f64) -> String {
     }
 }
 
-/// The amounts that are not zero.
+/// Formats the amounts that are not zero.
 fn amounts([memory, scratch, read, written, up, down]: [u64; 6]) -> String {
     let all = [
         (memory, "of memory"),
@@ -68,7 +68,7 @@ impl fmt::Display for Report {
             writeln!(f, "{step}")?;
             let Some(forecast) = &step.forecast else { continue };
             forecast.reason.iter().try_for_each(|reason| writeln!(f, "  why: {reason}"))?;
-            // Those of a lone step are the totals.
+            // A single step's amounts would repeat the totals.
             if self.steps.len() > 1 {
                 writeln!(f, "  {}", forecast.amounts())?;
             }

@@ -2,16 +2,17 @@
 
 use std::fmt;
 
-/// Something that does one thing at a time. They sort in the order in which they are shown.
+/// A thread, a stream or a link, which does one thing at a time. Lanes sort in the order of display.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lane {
     /// The GPU that it is a part of, or works for.
-    pub card: Option<usize>,
+    pub gpu: Option<usize>,
     pub track: Track,
     /// Which of the track's threads or streams it is, if it may have several.
     pub number: Option<usize>,
 }
 
+/// The kind of work that a lane shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Track {
     Steps,
@@ -48,14 +49,14 @@ impl Track {
 
 impl From<Track> for Lane {
     fn from(track: Track) -> Self {
-        Self { card: None, track, number: None }
+        Self { gpu: None, track, number: None }
     }
 }
 
-/// Such as `cuda:0 stream 2`.
+/// A lane prints as, for example, `cuda:0 stream 2`.
 impl fmt::Display for Lane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.card.iter().try_for_each(|card| write!(f, "cuda:{card} "))?;
+        self.gpu.iter().try_for_each(|gpu| write!(f, "cuda:{gpu} "))?;
         f.write_str(self.track.name())?;
         self.number.iter().try_for_each(|number| write!(f, " {number}"))
     }

@@ -8,20 +8,21 @@ mod worker;
 
 use std::{
     ops::Range,
-    sync::{LazyLock, Mutex, OnceLock},
+    sync::{Mutex, OnceLock},
     time::{Duration, Instant},
 };
 
 pub use lane::{Lane, Track};
 use spmill_matrix::lock;
 use spmill_planner::schedule::{Busy, Forecast};
-use spmill_storage::Progress;
+
 pub use timeline::Timeline;
 pub use trace::Trace;
+pub use worker::Computer;
 
-use crate::Report;
+use super::report::Report;
 
-/// One job's record, which all its threads and pipelines share.
+/// Collects one job's timings, from all its threads and pipelines.
 #[derive(Default)]
 pub struct Recorder {
     tally: Mutex<Tally>,
@@ -38,21 +39,21 @@ pub struct Details {
 #[derive(Default)]
 struct Tally {
     busy: Busy,
-    /// The part of the parsing that is really printing.
+    /// The part of `busy.parse` that was spent printing results.
     printing: f64,
-    phase: Option<Phase>,
+    phase: Option<OpenPhase>,
 }
 
-struct Phase {
-    /// Empty, unless details are recorded.
+struct OpenPhase {
+    /// The name is empty unless details are recorded.
     name: String,
     work: Work,
     began: Instant,
-    /// When a pipeline last worked for it. Those count their own time.
+    /// When a pipeline last finished a task of this phase. Pipelines count their own time.
     piped: Option<Instant>,
 }
 
-/// What a phase does if it runs no pipeline.
+/// What the time of a phase counts as, if the phase runs no pipeline.
 #[derive(Clone, Copy)]
 enum Work {
     Parsing,
@@ -64,7 +65,7 @@ impl Work {
     fn of(phase: &str, before: Option<Self>) -> Self {
         match phase {
             "exporting" | "saving ids" => Self::Printing,
-            // It ends the sort that the phase before began.
+            // This phase ends the sort that the phase before it began.
             "writing the store" => before.unwrap_or(Self::Parsing),
             _ if phase.starts_with("reading ") || phase.ends_with(" ids") => Self::Parsing,
             _ => Self::Computing,
@@ -73,12 +74,6 @@ impl Work {
 }
 
 impl Recorder {
-    /// That of the job whose progress this is, or else one that nobody reads.
-    pub fn of(progress: &dyn Progress) -> &Self {
-        static UNREAD: LazyLock<Recorder> = LazyLock::new(Recorder::default);
-        progress.recorder().and_then(|any| any.downcast_ref::<Self>()).unwrap_or_else(|| &UNREAD)
-    }
-
     /// Records each task from now on.
     pub fn record_to(&self, details: Details) {
         self.details.get_or_init(|| (Instant::now(), details.into()));
@@ -102,7 +97,7 @@ impl Recorder {
         let (mut tally, began) = (lock(&self.tally), Instant::now());
         let work = Work::of(name, self.end_phase(&mut tally, began));
         let name = if self.is_detailed() { name.into() } else { String::new() };
-        tally.phase = Some(Phase { name, work, began, piped: None });
+        tally.phase = Some(OpenPhase { name, work, began, piped: None });
     }
 
     pub fn end_step(&self, name: &str, took: Duration) {
@@ -112,7 +107,7 @@ impl Recorder {
     }
 
     fn end_phase(&self, tally: &mut Tally, now: Instant) -> Option<Work> {
-        let Phase { name, work, began, piped } = tally.phase.take()?;
+        let OpenPhase { name, work, began, piped } = tally.phase.take()?;
         let (seconds, busy) = ((now - piped.unwrap_or(began)).as_secs_f64(), &mut tally.busy);
         match (piped, work) {
             // What follows the last pass is the sync.
@@ -127,7 +122,7 @@ impl Recorder {
         Some(work)
     }
 
-    /// Something that a lane did. Its slices must not overlap.
+    /// Records something that a lane did. The slices of one lane must not overlap.
     pub fn slice(&self, lane: Lane, name: &str, time: Range<Instant>) {
         if let Some((origin, details)) = self.details.get() {
             let [start, end] = [time.start, time.end].map(|at| (at - *origin).as_secs_f64());
@@ -137,7 +132,7 @@ impl Recorder {
 }
 
 impl Details {
-    /// Something that kept a lane busy for a `share` of these seconds.
+    /// Records something that kept a lane busy for a `share` of these seconds.
     fn add(&mut self, lane: Lane, name: &str, seconds: Range<f64>, share: f64) {
         let busy = seconds.start..seconds.end - (1.0 - share) * (seconds.end - seconds.start);
         self.trace.iter_mut().for_each(|trace| trace.add(lane, name, &busy));
@@ -145,7 +140,7 @@ impl Details {
     }
 
     /// Records what a forecast expects. A report of a run adds nothing.
-    pub fn foretell(&mut self, report: &Report) {
+    pub fn record_forecast(&mut self, report: &Report) {
         let mut now = 0.0;
         for step in &report.steps {
             let (Some(forecast), began) = (&step.forecast, now) else { continue };

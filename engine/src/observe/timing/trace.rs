@@ -13,7 +13,7 @@ use spmill_storage::{Cursor, File};
 use super::Lane;
 
 pub struct Trace {
-    /// After a failure, the error, which waits for the end: it is no reason to stop the job.
+    /// The writer or, after a failure, the error. That is reported at the end, and does not stop the job.
     out: io::Result<BufWriter<Cursor>>,
     named: BTreeSet<Lane>,
 }
@@ -30,7 +30,7 @@ impl Trace {
     pub fn add(&mut self, lane: Lane, name: &str, seconds: &Range<f64>) {
         // Viewers sort threads by their ids.
         let place = |index: Option<usize>| index.map_or(0, |index| index + 1);
-        let tid = (place(lane.card) * 100 + lane.track as usize) * 10_000 + place(lane.number) + 2;
+        let tid = (place(lane.gpu) * 100 + lane.track as usize) * 10_000 + place(lane.number) + 2;
         if self.named.insert(lane) {
             let args = json!({"name": lane.to_string()});
             let event =

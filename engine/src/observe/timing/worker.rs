@@ -3,40 +3,49 @@
 use std::time::{Duration, Instant};
 
 use super::{Lane, Recorder, Track, lock};
-use crate::exec::{backend::Computer, system};
 
-/// Dropping it adds its time to the job's totals.
+/// Who does a pass's computing.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Computer {
+    /// The threads that fill its slots.
+    Readers,
+    Cores,
+    /// The GPU with this number.
+    Gpu(usize),
+}
+
+/// Times one thread. Dropping it adds the thread's time to the job's totals.
 pub struct Worker<'r> {
     recorder: &'r Recorder,
     lane: Lane,
     /// The threads of its stage.
-    staff: usize,
+    threads: usize,
     /// The time at its own work, and the time for which it computed or waited for a GPU.
     working: Duration,
     computing: Duration,
     /// When it last ended a task.
     latest: Option<Instant>,
     /// Whether it is a reader that computes too.
-    mixes: bool,
+    also_computes: bool,
 }
 
 impl Recorder {
-    /// For thread `number` of a stage's `staff`.
-    pub fn worker(&self, on: Computer, track: Track, number: usize, staff: usize) -> Worker<'_> {
-        let card = if let Computer::Card(card) = on { Some(card) } else { None };
-        let lane = match (track, card) {
-            (Track::Compute, Some(_)) => Lane { card, track: Track::Submit, number: None },
+    /// Starts timing thread `number` of a stage that has so many `threads`.
+    pub fn worker(&self, on: Computer, track: Track, number: usize, threads: usize) -> Worker<'_> {
+        let gpu = if let Computer::Gpu(gpu) = on { Some(gpu) } else { None };
+        let lane = match (track, gpu) {
+            (Track::Compute, Some(_)) => Lane { gpu, track: Track::Submit, number: None },
             (Track::Compute, None) => track.into(),
-            _ => Lane { card, track, number: Some(number) },
+            _ => Lane { gpu, track, number: Some(number) },
         };
-        let (mixes, (working, computing)) =
+        let (also_computes, (working, computing)) =
             (track == Track::Read && on == Computer::Readers, Default::default());
-        Worker { recorder: self, lane, staff, working, computing, latest: None, mixes }
+        Worker { recorder: self, lane, threads, working, computing, latest: None, also_computes }
     }
 }
 
 impl Worker<'_> {
-    /// Does a task's share of the stage.
+    /// Does and times the stage's work on one task.
     pub fn work<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let (start, outcome, end) = (Instant::now(), work(), Instant::now());
         (self.working, self.latest) = (self.working + (end - start), Some(end));
@@ -46,17 +55,17 @@ impl Worker<'_> {
 
     /// Waits for the back end, which counts as computing.
     pub fn wait<T>(&mut self, wait: impl FnOnce() -> T) -> T {
-        let (start, outcome) = (self.lane.card.map(|_| Instant::now()), wait());
+        let (start, outcome) = (self.lane.gpu.map(|_| Instant::now()), wait());
         self.computing += start.map_or(Duration::ZERO, |start| start.elapsed());
         outcome
     }
 
-    /// Ends a thread that has done nothing else. Of a reader that computes, only the time for which
-    /// it was blocked is the disk's.
-    pub fn retire(mut self) {
-        if let Some(awake) = self.mixes.then(system::runnable_time).flatten() {
+    /// Ends the timing of a thread that has done nothing else. If it is a reader that computes too,
+    /// its `runnable_time` counts as computing, and only the time that it was blocked as reading.
+    pub fn retire(mut self, runnable_time: fn() -> Option<Duration>) {
+        if let Some(awake) = self.also_computes.then(runnable_time).flatten() {
             self.computing = awake.min(self.working);
-            (self.working, self.mixes) = (self.working - self.computing, false);
+            (self.working, self.also_computes) = (self.working - self.computing, false);
         }
     }
 }
@@ -64,11 +73,11 @@ impl Worker<'_> {
 impl Drop for Worker<'_> {
     fn drop(&mut self) {
         let [working, computing] =
-            [self.working, self.computing].map(|time| time.as_secs_f64() / self.staff as f64);
+            [self.working, self.computing].map(|time| time.as_secs_f64() / self.threads as f64);
         let tally = &mut *lock(&self.recorder.tally);
         tally.busy.compute += computing;
         *match self.lane.track {
-            Track::Read if !self.mixes => &mut tally.busy.read,
+            Track::Read if !self.also_computes => &mut tally.busy.read,
             Track::Write => &mut tally.busy.write,
             _ => &mut tally.busy.compute,
         } += working;

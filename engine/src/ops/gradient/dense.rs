@@ -7,53 +7,51 @@ use spmill_kernels::cpu::sparse::{BadArg, Upstream};
 use spmill_matrix::{Block, Dtype, Real, Reduce, SparseStats};
 use spmill_planner::{
     job::{Gradient, Side},
-    schedule::{Extent, SlabSchedule, SlabWork, Tile},
+    schedule::{Extent, SlabSchedule, SlabWork, Tile, sweep_cost},
 };
 use spmill_storage::{Buffer, dense::Dense};
 
-use super::{mismatch, per_entry};
+use super::shapes::{mismatch, per_entry};
 use crate::{
     Error, ErrorKind, Result,
     compute::{
         copy::write_rows,
         fetch::bring,
-        spgemm::{Bench, Sweep, with_real},
+        spgemm::{PieceInputs, Sweep, with_real},
     },
-    driver::{DenseFacts, Outline, Part, Scope, Task, Types},
+    data::meta::{DenseMeta, ResultTypes},
     exec::slot::Slot,
-    ops::{
-        Operation,
-        series::{Series, conforming},
-    },
+    ops::series::{Series, conforming},
+    step::{Operation, PlanContext, StepContext, StepPlan},
 };
 
-pub struct ByDense<'j>(pub &'j Gradient);
+pub struct SpmmGradient<'j>(pub &'j Gradient);
 
-impl<'j> ByDense<'j> {
-    /// A as it meets X, with X and G, whose shapes agree.
-    fn operands(&self, scope: &Scope<'_, '_>) -> Result<(SparseStats, [DenseFacts; 2])> {
+impl<'j> SpmmGradient<'j> {
+    /// Returns the statistics of A, and the metadata of X and G. Fails unless their shapes agree.
+    fn operands(&self, context: &PlanContext<'_, '_>) -> Result<(SparseStats, [DenseMeta; 2])> {
         let Gradient { a, b, upstream, arg, .. } = self.0;
-        let (stats, x) = (conforming(scope, a, b)?, scope.dense(b)?);
+        let (stats, x) = (conforming(context, a, b)?, context.dense(b)?);
         let wanted = x.shape.with_rows(stats.rows).map_err(Error::job)?;
         for operand in [upstream].into_iter().chain(arg) {
-            let found = scope.dense(operand)?.shape;
+            let found = context.dense(operand)?.shape;
             if found != wanted {
-                return Err(mismatch(scope, operand, &found.to_string(), &wanted.to_string()));
+                return Err(mismatch(context, operand, found.axes(), wanted.axes()));
             }
         }
         if let Some(arg) = arg
             .as_ref()
-            .filter(|arg| scope.dense(arg).is_ok_and(|arg| arg.place.dtype != Dtype::I64))
+            .filter(|arg| context.dense(arg).is_ok_and(|arg| arg.place.dtype != Dtype::I64))
         {
             return Err(Error::job(format!(
                 "{} must be int64, as `arg_output` writes it",
-                scope.name(arg)
+                context.name(arg)
             )));
         }
-        Ok((stats, [x, scope.dense(upstream)?]))
+        Ok((stats, [x, context.dense(upstream)?]))
     }
 
-    /// The product that this gradient is, if it is one.
+    /// Returns the gradient as a plain product with the transpose of A, if it can be computed so.
     fn as_product(&self) -> Option<Series<'j>> {
         let Gradient { a, wrt, upstream, reduce, arg, .. } = self.0;
         let series = Series::plain(a.clone().transpose(!a.transpose), upstream, Reduce::Sum);
@@ -61,18 +59,18 @@ impl<'j> ByDense<'j> {
         (*wrt == Side::B && arg.is_none()).then_some(Series { mean_of, ..series })
     }
 
-    fn plan(&self, scope: &Scope<'_, '_>) -> Result<(Outline, SlabSchedule, Dtype)> {
-        let (a, (stats, [x, g])) = (scope.sparse(&self.0.a)?, self.operands(scope)?);
+    fn schedule(&self, context: &PlanContext<'_, '_>) -> Result<(StepPlan, SlabSchedule, Dtype)> {
+        let (a, (stats, [x, g])) = (context.sparse(&self.0.a)?, self.operands(context)?);
         let (of_weights, types) =
-            (self.0.wrt == Side::A, Types::computed_from([x.types(), g.types()].into_iter()));
-        let shape = if of_weights { per_entry(scope, &a)? } else { x.shape.clone() };
-        let mut outline = scope.dense_result(&shape, types)?;
-        let real = if outline.place().dtype == Dtype::F64 { Dtype::F64 } else { types.exact };
+            (self.0.wrt == Side::A, ResultTypes::computed_from([x.types(), g.types()].into_iter()));
+        let shape = if of_weights { per_entry(context, &a)? } else { x.shape.clone() };
+        let mut plan = context.dense_result(&shape, types)?;
+        let real = if plan.place().dtype == Dtype::F64 { Dtype::F64 } else { types.exact };
 
         let (width, size) = (x.shape.columns(), real.size() as u64);
-        let arg = self.0.arg.as_ref().map(|arg| scope.dense(arg)).transpose()?;
+        let arg = self.0.arg.as_ref().map(|arg| context.dense(arg)).transpose()?;
         let arg_bytes = arg.as_ref().map_or(0, |arg| arg.row_bytes(Dtype::I64));
-        let terms = if arg.is_some() { 8 * stats.rows } else { stats.nnz };
+
         let work = SlabWork {
             streamed: Extent {
                 rows: stats.rows,
@@ -88,42 +86,42 @@ impl<'j> ByDense<'j> {
             },
             files: 2,
             scratch: 0,
-            nanoseconds: terms.saturating_mul(4 + width / 8),
+            nanoseconds: sweep_cost::spmm_gradient(stats.rows, stats.nnz, width, arg.is_some()),
             serial: !of_weights,
         };
         let read = a.file_bytes() + g.file_bytes() + arg.map_or(0, |arg| arg.file_bytes());
-        let schedule = scope.sweep(&mut outline, &work, a.shape_known, read)?;
-        Ok((outline, schedule, real))
+        let schedule = context.schedule_sweep(&mut plan, &work, a.shape_known, read)?;
+        Ok((plan, schedule, real))
     }
 }
 
-impl Operation for ByDense<'_> {
-    fn outline(&self, scope: &Scope<'_, '_>) -> Result<Outline> {
+impl Operation for SpmmGradient<'_> {
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
         match self.as_product() {
-            Some(product) => self.operands(scope).and_then(|_| product.outline(scope)),
-            None => self.plan(scope).map(|(outline, ..)| outline),
+            Some(product) => self.operands(context).and_then(|_| product.plan(context)),
+            None => self.schedule(context).map(|(plan, ..)| plan),
         }
     }
 
-    fn perform(&self, task: &mut Task<'_, '_>) -> Result<()> {
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         let Gradient { a, b, upstream, arg, wrt, reduce, .. } = self.0;
-        let (x, g) = (task.dense(b)?, task.dense(upstream)?);
-        let graph = task.graph(a, Some(x.shape().rows()))?;
+        let (x, g) = (step.dense(b)?, step.dense(upstream)?);
+        let graph = step.graph(a, Some(x.shape().rows()))?;
         if let Some(product) = self.as_product() {
-            self.operands(&task.scope())?;
-            return product.perform(task);
+            self.operands(&step.planning())?;
+            return product.execute(step);
         }
         let arg = arg
             .as_ref()
-            .map(|arg| Ok::<_, Error>((task.dense(arg)?, task.scope().name(arg))))
+            .map(|arg| Ok::<_, Error>((step.dense(arg)?, step.planning().name(arg))))
             .transpose()?;
-        let (outline, schedule, real) = self.plan(&task.scope())?;
-        let to = task.draft(outline)?.remove(&Part::ONLY).expect("an unwanted result is refused");
+        let (plan, schedule, real) = self.schedule(&step.planning())?;
+        let to = step.draft_dense(plan)?;
         if to.shape().count() == 0 {
             return Ok(());
         }
         let graphs = [&graph];
-        let sweep = Sweep::begin("taking the gradient", &task.exec(), &schedule, &graphs);
+        let sweep = Sweep::begin("taking the gradient", &step.exec(), &schedule, &graphs);
         let backward = Backward { sweep, g, arg };
         with_real!(real, T => match wrt {
             Side::A => backward.of_weights::<T>(&x, *reduce == Some(Reduce::Mean), &to),
@@ -135,7 +133,7 @@ impl Operation for ByDense<'_> {
 struct Backward<'a> {
     sweep: Sweep<'a>,
     g: Dense<'a>,
-    /// With its name.
+    /// The arg of a minimum or a maximum, and what messages call it.
     arg: Option<(Dense<'a>, String)>,
 }
 
@@ -147,8 +145,8 @@ impl Backward<'_> {
             let (first, tile) = (rows.start, Tile { rows, columns: 0..x.shape().columns() });
             let block = bring(isa, x, &tile, T::DTYPE, &mut memory.pack())?;
             let block = block.view();
-            self.sweep.fill_entries::<T>(to, first > 0, |bench, results| {
-                self.with_upstream(bench, first, |upstream, arg| match arg {
+            self.sweep.fill_entries::<T>(to, first > 0, |inputs, results| {
+                self.with_upstream(inputs, first, |upstream, arg| match arg {
                     Some(arg) => upstream.of_winners(arg, block, results),
                     None => {
                         upstream.of_weights(block, mean, results);
@@ -165,8 +163,8 @@ impl Backward<'_> {
         crate::ranges(0..to.shape().rows(), quota.rows).try_for_each(|rows| {
             let shape = [(rows.end - rows.start) as usize, width];
             let mut sums = Buffer::new(shape[0] * width * size_of::<T>())?;
-            self.sweep.visit::<T>(|bench| {
-                self.with_upstream(bench, rows.start, |upstream, arg| {
+            self.sweep.visit::<T>(|inputs| {
+                self.with_upstream(inputs, rows.start, |upstream, arg| {
                     upstream
                         .of_operand(arg.unwrap_or_default(), bytemuck::cast_slice_mut(&mut sums))
                 })
@@ -178,7 +176,7 @@ impl Backward<'_> {
     /// Brings a piece's rows of G and of the arg, for a kernel that has X from row `first` on.
     fn with_upstream<T: Real>(
         &self,
-        Bench { piece, slabs, slot, .. }: Bench<'_, '_, T>,
+        PieceInputs { piece, slabs, slot, .. }: PieceInputs<'_, '_, T>,
         first: u64,
         kernel: impl FnOnce(Upstream<'_, T>, Option<&[i64]>) -> Result<(), BadArg>,
     ) -> Result<()> {

@@ -89,7 +89,7 @@ pub(super) fn choose(table: &Table, fields: &Fields) -> Result<(Vec<usize>, Vec<
     let is_unweighted = sample.and_then(|sample| sample.konect).is_some_and(|file| !file.weighted);
     if is_named && !guesses.is_empty() {
         let guesses = guesses.join(", and ");
-        notes.push(format!("column {guesses}; --source and --target choose others"));
+        notes.push(format!("column {guesses}; \0--source\0 and \0--target\0 choose others"));
     } else if !is_named && found[WEIGHT].is_none() && !is_unweighted {
         // A weight is assumed only in a column after both ends.
         found[WEIGHT] =
@@ -101,7 +101,7 @@ pub(super) fn choose(table: &Table, fields: &Fields) -> Result<(Vec<usize>, Vec<
     let hint = if found[WEIGHT].is_some() {
         ""
     } else {
-        "; a column of weights is named `weight`, or given by --weight"
+        "; a column of weights is named `weight`, or given by \0--weight\0"
     };
     Ok((chosen.clone(), [table.notes(&chosen, hint), notes].concat()))
 }

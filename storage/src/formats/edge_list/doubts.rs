@@ -32,7 +32,7 @@ fn header_as_edge(sample: &Sample, rows: &[Vec<&[u8]>]) -> Option<String> {
         let (line, text) = (sample.rows[0].number, quote(&sample.rows[0].text));
         format!(
             "line {line}, {text}, is taken for an edge; if it is a header, name its columns with \
-             --source and --target"
+             \0--source\0 and \0--target\0"
         )
     })
 }
@@ -44,7 +44,7 @@ fn undirected_type(sample: &Sample, rows: &[Vec<&[u8]>]) -> Option<String> {
     let mut types = rows.iter().filter_map(|row| row.get(column));
     types.any(|kind| kind.eq_ignore_ascii_case(b"undirected")).then(|| {
         format!(
-            "column {} calls edges undirected, but each is read in one direction; --undirected \
+            "column {} calls edges undirected, but each is read in one direction; \0--undirected=true\0 \
              adds the other to all of them",
             quote(&names[column])
         )
@@ -71,7 +71,7 @@ fn times_as_weights(rows: &[Vec<&[u8]>], column: usize) -> Option<String> {
     (known().next().is_some() && TIMES.iter().any(fits)).then(|| {
         format!(
             "column {column} (from 0) is taken for the weight, but it looks like times; \
-             --unweighted leaves it out"
+             \0--unweighted=true\0 leaves it out"
         )
     })
 }
@@ -88,7 +88,7 @@ fn two_id_spaces(table: &Table, chosen: &[usize], keys: &Keys) -> Option<String>
     (sources != targets && !is_settled).then(|| {
         format!(
             "its sources are in the id space {} and its targets in {}, but equal ids are taken for \
-             one node; to keep the two apart, give a rectangular --shape, or a node table for each",
+             one node; to keep the two apart, give a rectangular \0--shape\0, or a node table for each",
             quote(sources.as_bytes()),
             quote(targets.as_bytes())
         )

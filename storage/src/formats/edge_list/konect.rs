@@ -15,7 +15,7 @@ pub(super) fn reading(file: &Konect, keys: &Keys) -> Result<(Reading, Vec<String
         Structure::Undirected if reading.undirected => {}
         Structure::Undirected if is_off_diagonal => {
             return Err("its first line says that it is symmetric, so it cannot be mirrored off \
-                        the diagonal; import it first, and give --offset to the store"
+                        the diagonal; import it first, and give \0--offset\0 to the store"
                 .into());
         }
         Structure::Undirected => {
@@ -24,7 +24,7 @@ pub(super) fn reading(file: &Konect, keys: &Keys) -> Result<(Reading, Vec<String
         }
         Structure::Bipartite if reading.undirected && !is_off_diagonal => {
             return Err("its first line says that it is bipartite, so source 1 and target 1 are \
-                        different nodes; drop --undirected, or set them apart with --offset"
+                        different nodes; drop \0--undirected=true\0, or set them apart with \0--offset\0"
                 .into());
         }
         Structure::Bipartite if !keys.names_nodes() && !is_placed(&reading) => match file.size {
@@ -34,8 +34,8 @@ pub(super) fn reading(file: &Konect, keys: &Keys) -> Result<(Reading, Vec<String
                 reading.shape = Some(shape);
             }
             None => notes.push(
-                "it is bipartite and does not give its size, so the matrix is square; --shape or \
-                 --relabel gives each side its own size"
+                "it is bipartite and does not give its size, so the matrix is square; \0--shape\0 or \
+                 \0--relabel=true\0 gives each side its own size"
                     .into(),
             ),
         },
@@ -43,7 +43,7 @@ pub(super) fn reading(file: &Konect, keys: &Keys) -> Result<(Reading, Vec<String
     }
     if file.dynamic {
         notes.push(
-            "its rows add and remove edges, with the weights 1 and -1; --duplicates sum gives the \
+            "its rows add and remove edges, with the weights 1 and -1; \0--duplicates=sum\0 gives the \
              weights that remain"
                 .into(),
         );

@@ -72,7 +72,7 @@ impl EntrySource for NumberedEdges {
                 &self.name,
                 format!(
                     "it has {ids} distinct ids, which are more than its {nodes} nodes; that size comes \
-                 from --nodes or --shape, or else from the rows of the features, so give each id a row"
+                 from \0--nodes\0 or \0--shape\0, or else from the rows of the features, so give each id a row"
                 ),
             ));
         } else if !self.meta.shape_known && ids < nodes && nodes < spmill_matrix::MAX_AXIS / 2 {

@@ -65,7 +65,7 @@ fn page_limit(footer: &Footer, columns: usize, memory: Bytes) -> Result<u64> {
         // A reader may get only half of what is added, and the budget keeps a reserve.
         let more = Bytes((3 * (schema - memory.0)).next_multiple_of(1 << 20));
         return Err(footer.file.invalid(format!(
-            "its {} columns do not fit the budget; raise --memory by {more:#}, or save each row as \
+            "its {} columns do not fit the budget; raise \0--memory\0 by {more:#}, or save each row as \
              a list",
             footer.leaves.len()
         )));

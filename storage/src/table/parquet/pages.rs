@@ -39,7 +39,7 @@ impl Pages {
             return Ok(());
         }
         Err(self.fail(self.file.invalid(format!(
-            "it has a page of {}, and the budget has room for {}; raise --memory, or save it in \
+            "it has a page of {}, and the budget has room for {}; raise \0--memory\0, or save it in \
              smaller pages, as pyarrow and Spark do",
             Bytes(page),
             Bytes(self.limit)

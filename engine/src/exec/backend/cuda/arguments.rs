@@ -1,4 +1,4 @@
-//! Turns a call into kernel arguments: every part and panel becomes an address on the card.
+//! Turns a call into kernel arguments: every part and panel becomes an address on the GPU.
 
 use bytemuck::Zeroable;
 use spmill_kernels::{Arithmetic, cuda, cuda::Address};

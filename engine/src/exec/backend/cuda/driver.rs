@@ -20,21 +20,24 @@ use cudarc::driver::{
 };
 use spmill_kernels::cuda::{Address, Launch};
 
+use spmill_matrix::option;
+
 use crate::{Error, ErrorKind, Result};
 
-/// The driver's version that first reads our PTX, and the oldest card that runs it.
+/// The driver's version that first reads our PTX, and the oldest GPU that runs it.
 const LEAST_DRIVER: c_int = 12_000;
 const LEAST_CAPABILITY: (i32, i32) = (7, 0);
 
-/// For `map_err`: the driver would not `action`.
+/// Returns a function for `map_err`, which says that the driver would not do `action`.
 fn failed(action: &'static str) -> impl Fn(DriverError) -> Error {
     move |error| {
         let text =
             error.error_string().map_or("unknown error".into(), |text| text.to_string_lossy());
         let (kind, way_out) = match error.0 {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                (ErrorKind::Memory, "lower --device-memory or --memory")
-            }
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => (
+                ErrorKind::Memory,
+                concat!("lower ", option!("device_memory"), " or ", option!("memory")),
+            ),
             CUresult::CUDA_ERROR_STUB_LIBRARY => {
                 (ErrorKind::Device, "take the toolkit's stubs off LD_LIBRARY_PATH")
             }
@@ -47,9 +50,9 @@ fn failed(action: &'static str) -> impl Fn(DriverError) -> Error {
     }
 }
 
-/// A card that the driver knows.
+/// A GPU that the driver knows.
 #[derive(Clone, Debug)]
-pub struct Card {
+pub struct DeviceProperties {
     pub number: usize,
     pub name: String,
     pub memory: u64,
@@ -57,8 +60,8 @@ pub struct Card {
     device: sys::CUdevice,
 }
 
-/// Loads the driver, and lists its cards.
-pub fn cards() -> Result<Vec<Card>> {
+/// Loads the driver, and lists its GPUs.
+pub fn list_gpus() -> Result<Vec<DeviceProperties>> {
     let unusable = |why: String| Err(Error::new(ErrorKind::Device, why));
     // SAFETY: this loads the system's own libcuda. Any other call would panic without it.
     if !unsafe { sys::is_culib_present() } {
@@ -91,15 +94,21 @@ pub fn cards() -> Result<Vec<Card>> {
             )
         };
         let name = result::device::get_name(device)?;
-        Ok(Card { number: number as usize, name, memory, capability: (major, minor), device })
+        Ok(DeviceProperties {
+            number: number as usize,
+            name,
+            memory,
+            capability: (major, minor),
+            device,
+        })
     };
-    let cards = result::device::get_count().and_then(|count| (0..count).map(card).collect());
-    cards.map_err(failed("list its devices"))
+    let gpus = result::device::get_count().and_then(|count| (0..count).map(card).collect());
+    gpus.map_err(failed("list its devices"))
 }
 
-/// A card's primary context, which we share with any other library in the process.
+/// A GPU's primary context, which we share with any other library in the process.
 pub struct Context {
-    pub card: Card,
+    pub properties: DeviceProperties,
     context: sys::CUcontext,
 }
 
@@ -115,14 +124,14 @@ macro_rules! thread_safe {
 thread_safe!(Context, Module, Stream, Event, Pinned);
 
 impl Context {
-    pub fn open(card: Card) -> Result<Arc<Self>> {
-        if card.capability < LEAST_CAPABILITY {
-            let why = format!("{} is older than compute capability 7.0", card.name);
+    pub fn open(properties: DeviceProperties) -> Result<Arc<Self>> {
+        if properties.capability < LEAST_CAPABILITY {
+            let why = format!("{} is older than compute capability 7.0", properties.name);
             return Err(Error::new(ErrorKind::Device, why));
         }
-        // SAFETY: the device came from `cards`.
-        let context = unsafe { result::primary_ctx::retain(card.device) };
-        Ok(Arc::new(Self { context: context.map_err(failed("open the GPU"))?, card }))
+        // SAFETY: the device came from `list_gpus`.
+        let context = unsafe { result::primary_ctx::retain(properties.device) };
+        Ok(Arc::new(Self { context: context.map_err(failed("open the GPU"))?, properties }))
     }
 
     pub fn free_memory(&self) -> Result<u64> {
@@ -141,7 +150,7 @@ impl Context {
             .map_err(failed(action))
     }
 
-    /// Lets go of something once nothing in flight can be using it. If the wait fails, the context
+    /// Frees a resource once nothing in flight can be using it. If the wait fails, the context
     /// is dead, and so is whatever was in flight.
     fn retire(&self, release: impl FnOnce() -> std::result::Result<(), DriverError>) {
         self.call("wait", result::ctx::synchronize).ok();
@@ -152,7 +161,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: every handle holds an `Arc` of the context, so none is left.
-        unsafe { result::primary_ctx::release(self.card.device) }.ok();
+        unsafe { result::primary_ctx::release(self.properties.device) }.ok();
     }
 }
 
@@ -178,7 +187,7 @@ handle!(Module(sys::CUmodule), result::module::unload);
 handle!(Stream(sys::CUstream), result::stream::destroy);
 handle!(Event(sys::CUevent), result::event::destroy);
 handle!(
-    /// Memory on the card.
+    /// Memory on the GPU.
     Allocation(Address, len: usize),
     result::free_sync
 );
@@ -227,7 +236,7 @@ impl Allocation {
         Ok(Self { context: context.clone(), raw, len })
     }
 
-    /// The address of a range of its bytes.
+    /// Returns the device address of a range of the allocation's bytes.
     pub fn at(&self, range: std::ops::Range<usize>) -> Address {
         assert!(range.start <= range.end && range.end <= self.len, "outside the allocation");
         self.raw + range.start as u64
@@ -262,12 +271,12 @@ impl DerefMut for Pinned {
 }
 
 impl Event {
-    /// An event whose waiter sleeps, since the cores have copying to do.
+    /// Makes an event whose waiter sleeps, since the cores have copying to do.
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         Self::with(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)
     }
 
-    /// One that also notes when it happens.
+    /// Makes an event that also records when it happens.
     pub fn timed(context: &Arc<Context>) -> Result<Self> {
         Self::with(context, CUevent_flags::CU_EVENT_DEFAULT)
     }
@@ -281,7 +290,7 @@ impl Event {
         Ok(Self { context: context.clone(), raw })
     }
 
-    /// The time since an earlier one. Both are timed, and have happened.
+    /// Returns the time since an earlier event. Both must be timed, and must have happened.
     pub fn since(&self, earlier: &Self) -> Result<Duration> {
         // SAFETY: both handles are live.
         let elapsed = || unsafe { result::event::elapsed(earlier.raw, self.raw) };

@@ -1,4 +1,4 @@
-//! The CUDA back end. Each slot is pinned, and has a twin on the card:
+//! The CUDA back end. Each slot is pinned, and has a twin on the GPU:
 //!
 //! ```text
 //! upload stream     inputs -> twin | uploaded
@@ -12,8 +12,8 @@
 #![allow(unsafe_code)]
 
 mod arguments;
+mod device;
 mod driver;
-mod gpu;
 mod stopwatch;
 
 use std::{
@@ -23,9 +23,9 @@ use std::{
 };
 
 use arguments::{Buffers, Launches};
-pub use driver::cards;
+pub use device::CudaDevice;
+pub use driver::list_gpus;
 use driver::{Allocation, Event, Pinned, Stream};
-pub use gpu::Gpu;
 use spmill_kernels::Arithmetic;
 use spmill_matrix::footprint;
 use spmill_planner::schedule::Resident;
@@ -39,15 +39,15 @@ use crate::{
 };
 
 /// A stream that runs kernels.
-struct Lane {
+struct KernelStream {
     stream: Stream,
-    /// Recorded after its latest kernels.
+    /// The event that is recorded after the stream's latest kernels.
     computed: Event,
     /// The sums of its current task's long rows.
     partials: Allocation,
 }
 
-/// The card's side of a slot.
+/// The GPU's side of a slot.
 struct Twin {
     memory: Allocation,
     uploaded: Event,
@@ -61,10 +61,10 @@ struct PinnedSlot {
 }
 
 pub struct CudaBackend<'a> {
-    gpu: &'a Gpu,
+    gpu: &'a CudaDevice,
     stopwatch: Option<Stopwatch<'a>>,
     upload: Stream,
-    lanes: Vec<Lane>,
+    lanes: Vec<KernelStream>,
     download: Stream,
     twins: Vec<Twin>,
     panels: Vec<Allocation>,
@@ -76,9 +76,9 @@ pub struct CudaBackend<'a> {
 }
 
 impl<'a> CudaBackend<'a> {
-    /// For panels no wider than `widest` says.
+    /// Allocates the resident buffers, for panels no wider than `widest` says.
     pub fn new(
-        gpu: &'a Gpu,
+        gpu: &'a CudaDevice,
         streams: usize,
         resident: &Resident,
         widest: &Arithmetic,
@@ -89,7 +89,7 @@ impl<'a> CudaBackend<'a> {
         let carry = || allocate(footprint::carry(widest.width) as u64);
         let lane = |_| {
             let (stream, computed) = (Stream::new(context)?, Event::new(context)?);
-            Ok(Lane { stream, computed, partials: allocate(resident.partial_bytes)? })
+            Ok(KernelStream { stream, computed, partials: allocate(resident.partial_bytes)? })
         };
         Ok(Self {
             gpu,
@@ -134,7 +134,7 @@ impl<'a> CudaBackend<'a> {
 
 impl Backend for CudaBackend<'_> {
     fn computer(&self) -> Computer {
-        Computer::Card(self.gpu.card().number)
+        Computer::Gpu(self.gpu.properties().number)
     }
 
     fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot> {

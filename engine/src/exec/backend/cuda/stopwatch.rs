@@ -1,4 +1,4 @@
-//! Times each task's copies and kernels by the card's own clock. It exists only while tracing, since
+//! Times each task's copies and kernels by the GPU's own clock. It exists only while tracing, since
 //! timed events slow a stream down.
 
 use std::{
@@ -24,7 +24,7 @@ pub struct Stopwatch<'r> {
     context: Arc<Context>,
     /// An event, and when it happened by the host's clock.
     origin: Option<(Event, Instant)>,
-    /// Oldest first.
+    /// The intervals that are yet to be read, oldest first.
     pending: VecDeque<(Lane, [Event; 2])>,
 }
 
@@ -48,12 +48,12 @@ impl<'r> Stopwatch<'r> {
             _ => [Event::timed(&self.context)?, Event::timed(&self.context)?],
         };
         stream.record(&start).and_then(|()| enqueue()).and_then(|()| stream.record(&end))?;
-        let lane = Lane { card: Some(self.context.card.number), track, number };
+        let lane = Lane { gpu: Some(self.context.properties.number), track, number };
         self.pending.push_back((lane, [start, end]));
         Ok(())
     }
 
-    /// Sets the two clocks side by side, once the card is idle.
+    /// Aligns the GPU's clock with the host's, once the GPU is idle.
     fn restart(&mut self, stream: &Stream) -> Result<()> {
         while self.read_oldest()?.is_some() {}
         let event = Event::timed(&self.context)?;

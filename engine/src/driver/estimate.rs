@@ -1,0 +1,299 @@
+//! Plans every step of a job without running any, so that a mistake in the last step costs no time.
+//! The same walk adds up the job's cost, with the planner's formulas.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use spmill_planner::schedule::{
+    Forecast,
+    step_cost::{DividedStep, Traffic},
+};
+use spmill_storage::IoContext;
+
+use super::{
+    disk_space::{DiskNeeds, DiskSize},
+    report,
+    resolve::ResolvedJob,
+};
+use crate::{
+    ErrorKind, Report, Result, StepForecast, StepReport,
+    data::{
+        meta::ValueMeta,
+        table::{ValueKey, ValueTable},
+        value::Value,
+    },
+    ops,
+    step::{
+        Execution, JobContext, PlanContext, PlanMode, StepPlan,
+        bound::{BoundStep, Destination},
+    },
+};
+
+/// A job's expected cost.
+#[derive(Default)]
+pub struct Estimate {
+    pub report: Report,
+    /// What each step needs of the disks.
+    pub disk_needs: Vec<DiskNeeds>,
+    /// The steps that are left out, because they can be checked only once their operands exist.
+    pub unchecked: BTreeSet<usize>,
+}
+
+/// One walk through a job's steps.
+pub struct Estimator<'s, 'a> {
+    context: &'s JobContext<'a>,
+    table: &'s ValueTable<'a>,
+    resolved: &'s ResolvedJob<'a>,
+    mode: PlanMode,
+    /// What is in scratch until its last use: each value, and whether that copy is transposed.
+    in_scratch: BTreeMap<(ValueKey, bool), DiskSize>,
+    /// The size of the results so far that are held in memory.
+    held_bytes: u64,
+    /// The steps so far whose results have estimated shapes.
+    guessed: BTreeSet<usize>,
+    estimate: Estimate,
+}
+
+impl<'s, 'a> Estimator<'s, 'a> {
+    pub fn new(
+        context: &'s JobContext<'a>,
+        table: &'s ValueTable<'a>,
+        resolved: &'s ResolvedJob<'a>,
+        mode: PlanMode,
+    ) -> Self {
+        let report = Report { outputs: resolved.outputs(), complete: true, ..Report::default() };
+        let estimate = Estimate { report, ..Estimate::default() };
+        Self {
+            context,
+            table,
+            resolved,
+            mode,
+            in_scratch: BTreeMap::new(),
+            held_bytes: 0,
+            guessed: BTreeSet::new(),
+            estimate,
+        }
+    }
+
+    pub fn estimate(mut self) -> Result<Estimate> {
+        let mut estimated = self.table.described.clone();
+        for bound in &self.resolved.steps {
+            let plan = self
+                .add_step(bound, &estimated)
+                .map_err(|error| error.in_step(&bound.step.name))?;
+            let results = plan.into_iter().flat_map(|plan| plan.results);
+            estimated
+                .extend(results.map(|(name, meta)| (ValueKey::Result(bound.index, name), meta)));
+        }
+        self.context.host.require_floor()?;
+        let report = report::concluded(self.estimate.report, &self.context.host, false);
+        Ok(Estimate { report, ..self.estimate })
+    }
+
+    /// Plans one step, given the `estimated` results of earlier steps, and adds its cost.
+    fn add_step(
+        &mut self,
+        bound: &BoundStep<'a>,
+        estimated: &BTreeMap<ValueKey, ValueMeta>,
+    ) -> Result<Option<StepPlan>> {
+        let (op, host) = (ops::of(&bound.step.op), &self.context.host);
+        let planning =
+            PlanContext::new(self.context, self.table, bound, self.mode).with_estimates(estimated);
+        let planning =
+            planning.for_shard(self.context.shard.filter(|_| op.is_divisible(&planning)));
+        let Some(plan) = self.plan_unless_in_doubt(bound, &planning)? else {
+            self.estimate.unchecked.insert(bound.index);
+            self.record(bound, &Execution::plain(host), &Forecast::default(), DiskNeeds::default());
+            return Ok(None);
+        };
+        let mut forecast = self.price(bound, &planning, &plan)?;
+        if self.context.shard.is_some() {
+            self.add_sharing(bound, &planning, &plan, &forecast)?;
+        }
+
+        let needs = self.track_scratch(bound, &plan, &forecast);
+        forecast.scratch_bytes = needs.scratch.likely;
+        forecast.host_bytes += host.context_bytes() + self.held_bytes.min(host.reserved);
+        self.record(bound, &plan.execution, &forecast, needs);
+        Ok(Some(plan))
+    }
+
+    /// Plans a step. Returns `None` if it makes no sense with sizes that are only estimated, or if it
+    /// reads the result of such a step, because an estimate must not refuse a job.
+    fn plan_unless_in_doubt(
+        &mut self,
+        bound: &BoundStep<'_>,
+        planning: &PlanContext<'_, '_>,
+    ) -> Result<Option<StepPlan>> {
+        let (op, name) = (ops::of(&bound.step.op), &bound.step.name);
+        let reads_any = |steps: &BTreeSet<usize>| {
+            bound.keys().any(|key| matches!(key, ValueKey::Result(step, _) if steps.contains(step)))
+        };
+        if reads_any(&self.estimate.unchecked) {
+            planning.note_in_forecast(&format!("the forecast leaves out step `{name}` too"));
+            return Ok(None);
+        }
+        let guesses = op.size_guesses(planning);
+        let rests_on_guess = guesses.any_operand() || reads_any(&self.guessed);
+        if rests_on_guess || guesses.result_shape {
+            self.guessed.insert(bound.index);
+        }
+        match op.plan(planning) {
+            Err(error) if rests_on_guess && error.kind() == ErrorKind::Job => {
+                planning.note_in_forecast(&format!(
+                    "the forecast leaves out step `{name}`, which is checked once its operands' \
+                     sizes are counted; by their estimates, {}",
+                    error.marked_message()
+                ));
+                Ok(None)
+            }
+            plan => plan.map(Some),
+        }
+    }
+
+    fn record(
+        &mut self,
+        bound: &BoundStep<'_>,
+        execution: &Execution,
+        forecast: &Forecast,
+        needs: DiskNeeds,
+    ) {
+        let detail = || StepForecast::new(forecast, execution.verdict);
+        let step = StepReport {
+            forecast: (self.mode != PlanMode::Check).then(detail),
+            ..report::of_step(bound.step, execution, &self.context.host, forecast.seconds)
+        };
+        self.estimate.report.add(step, forecast);
+        self.estimate.disk_needs.push(needs);
+    }
+
+    /// Prices a step's own work, and the importing and copying around it.
+    fn price(
+        &mut self,
+        bound: &BoundStep<'_>,
+        planning: &PlanContext<'_, '_>,
+        plan: &StepPlan,
+    ) -> Result<Forecast> {
+        let (machine, execution) = (self.context.host.machine(), &plan.execution);
+        let mut forecast = execution.forecast.unwrap_or_default();
+        let mut traffic = Traffic { read: 0, written: plan.result_bytes() };
+        let mut sorted_entries = 0;
+        for (operand, _, key) in &bound.operands {
+            let meta = planning.meta(operand)?;
+            traffic.read = traffic.read.saturating_add(meta.bytes());
+            if let ValueMeta::Sparse(a) = &meta
+                && (execution.sorts || a.listed.is_some())
+            {
+                sorted_entries = sorted_entries.max(a.stats.nnz);
+            }
+            let is_imported =
+                self.add_import(&mut forecast, (key.clone(), operand.transpose), &meta);
+            if is_imported && matches!((key, meta), (ValueKey::Input(_), ValueMeta::Sparse(_))) {
+                let name = planning.name(operand);
+                planning.note_in_forecast(&format!(
+                    "the figures for {name} are estimates, until it is imported"
+                ));
+            }
+        }
+        if execution.forecast.is_none() {
+            // A step that sorts, but has no sparse operand, sorts its results.
+            let mut sorted_here = 0;
+            if execution.sorts && sorted_entries == 0 {
+                sorted_here = plan.results.values().map(records).max().unwrap_or(0);
+                sorted_entries = sorted_here;
+            }
+            forecast.add_transfer(&machine, traffic.read, traffic.written, sorted_here);
+        }
+        forecast.allow_for_buffers(&machine, IoContext::FLOOR.0, traffic, sorted_entries);
+        Ok(forecast)
+    }
+
+    /// Adds the cost of importing, transposing or decoding an operand, and returns true. Does nothing
+    /// if the operand is ready, or if an earlier step has paid for this `form` of it.
+    fn add_import(
+        &mut self,
+        forecast: &mut Forecast,
+        form: (ValueKey, bool),
+        meta: &ValueMeta,
+    ) -> bool {
+        let source_bytes = match (meta, self.table.values.get(&form.0)) {
+            (ValueMeta::Sparse(a), _) => a.listed,
+            (_, Some(Value::Encoded(x))) => Some(x.decoder.sketch().bytes),
+            _ => None,
+        };
+        let Some(source_bytes) = source_bytes.filter(|_| !self.in_scratch.contains_key(&form))
+        else {
+            return false;
+        };
+        let machine = self.context.host.machine();
+        forecast.add_import(&machine, source_bytes, meta.bytes(), records(meta));
+        if let ValueMeta::Sparse(a) = meta {
+            forecast.add_sorted_runs(&machine, &a.stats);
+        }
+        self.in_scratch.insert(form, DiskSize { likely: meta.bytes(), sure: 0 });
+        true
+    }
+
+    /// Records where a step's results are held, and returns what the disks must hold while it runs.
+    /// Then forgets the values that no later step reads.
+    fn track_scratch(
+        &mut self,
+        bound: &BoundStep<'_>,
+        plan: &StepPlan,
+        forecast: &Forecast,
+    ) -> DiskNeeds {
+        for (&name, meta) in &plan.results {
+            if meta.bytes() <= self.context.held_result_bytes {
+                self.held_bytes += meta.bytes();
+            } else if matches!(bound.results.get(&name), Some(Destination::Scratch)) {
+                let form = (ValueKey::Result(bound.index, name), false);
+                self.in_scratch.insert(form, DiskSize::of(meta, &plan.execution));
+            }
+        }
+        let own = DiskSize { likely: forecast.scratch_bytes, sure: forecast.sure_scratch_bytes };
+        let needs = DiskNeeds::of(bound, plan, own + self.in_scratch.values().copied().sum());
+        let later = &self.resolved.steps[bound.index + 1..];
+        self.in_scratch.retain(|(key, _), _| later.iter().any(|bound| bound.reads(key)));
+        needs
+    }
+
+    /// Adds what a step moves over the shared file system, given one shard's `forecast`, and the time
+    /// that joining its parts takes.
+    fn add_sharing(
+        &mut self,
+        bound: &BoundStep<'_>,
+        planning: &PlanContext<'_, '_>,
+        plan: &StepPlan,
+        forecast: &Forecast,
+    ) -> Result<()> {
+        let shard_traffic = forecast.bytes_read.saturating_add(forecast.bytes_written);
+        let (mut bytes, mut joining_seconds) = (shard_traffic, 0.0);
+        if let Some(shard) = planning.shard() {
+            let operands = bound.operands.iter().map(|(operand, ..)| planning.meta(operand));
+            let operands = operands.collect::<Result<Vec<_>>>()?;
+            let graphs = operands.iter().filter(|meta| matches!(meta, ValueMeta::Sparse(_)));
+            let step = DividedStep {
+                shards: shard.count().into(),
+                shard_traffic,
+                operand_bytes: operands.iter().map(ValueMeta::bytes).fold(0, u64::saturating_add),
+                graph_bytes: graphs.map(ValueMeta::bytes).max().unwrap_or(0),
+                result_bytes: plan.result_bytes(),
+                has_own_scratch: self.context.job.resources.scratch.is_some(),
+            };
+            let machine = self.context.host.machine();
+            (bytes, joining_seconds) =
+                (step.shared_bytes(&machine), step.joining_seconds(&machine));
+        }
+        let report = &mut self.estimate.report;
+        report.shared_bytes = Some(report.shared_bytes.unwrap_or(0).saturating_add(bytes));
+        *report.joining_seconds.get_or_insert(0.0) += joining_seconds;
+        Ok(())
+    }
+}
+
+/// Counts what a sort or a parser handles one by one: a sparse value's entries, or a dense one's rows.
+fn records(meta: &ValueMeta) -> u64 {
+    match meta {
+        ValueMeta::Sparse(a) => a.stats.nnz,
+        ValueMeta::Dense(x) => x.shape.rows(),
+    }
+}

@@ -1,0 +1,103 @@
+//! Decides whether a job may write its files.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Component, Path, PathBuf},
+};
+
+use spmill_matrix::option;
+use spmill_planner::job::Job;
+use spmill_storage::{
+    Progress,
+    input::{Location, extension},
+    record::{JobRecords, Standing, resolved},
+};
+
+use crate::{Error, ErrorKind, Result, step::bound::BoundStep};
+
+/// Checks that no output is another output, an input, or among an input's parts.
+pub fn check_distinct<'p>(outputs: impl Iterator<Item = &'p Path>, job: &Job) -> Result<()> {
+    let file_id =
+        |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    let locations: Vec<_> = job.inputs.values().map(|input| Location::of(&input.path)).collect();
+    let files = locations.iter().flat_map(|location| location.files().unwrap_or_default());
+    let inputs: BTreeSet<_> = files.filter_map(|file| file_id(&file)).collect();
+    let folders: Vec<_> =
+        locations.iter().filter_map(|input| Some(resolved(&input.folder()?))).collect();
+    let mut seen = BTreeSet::new();
+    for path in outputs {
+        let problem = if resolved(path).components().any(|part| part == Component::ParentDir) {
+            "goes back out of a folder that does not exist; write the path without `..`"
+        } else if !seen.insert(resolved(path)) {
+            "is written twice; give each result a file of its own"
+        } else if file_id(path).is_some_and(|id| inputs.contains(&id)) {
+            "is an input of this job; write the result elsewhere"
+        } else if folders.iter().any(|folder| resolved(path).starts_with(folder)) {
+            "is in a folder that this job reads, and would become a part of it; write it elsewhere"
+        } else {
+            continue;
+        };
+        return Err(Error::job(format!("{} {problem}", path.display())).with_path(path));
+    }
+    Ok(())
+}
+
+/// Fails if anything but this job's own result is at an output's path, unless it may be overwritten.
+pub fn check_replaceable(outputs: &[PathBuf], records: &JobRecords, overwrite: bool) -> Result<()> {
+    for path in outputs {
+        if records.standing(path)? == Standing::Foreign && !overwrite {
+            let problem = format!(
+                "{} is in the way: it is another job's result, or it or an input has changed since. \
+                 Replace it with {}, or choose another output",
+                path.display(),
+                option!("overwrite" = true),
+            );
+            return Err(Error::new(ErrorKind::Exists, problem).with_path(path));
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether this job has published every output.
+pub fn are_complete(outputs: &[PathBuf], records: &JobRecords) -> bool {
+    outputs
+        .iter()
+        .all(|path| records.standing(path).is_ok_and(|standing| standing == Standing::Ours))
+}
+
+/// Tells the user what might surprise them about the folders that hops go to: a name that looks like a
+/// file's, and other hops there that could pass for this job's.
+pub fn note_folders(steps: &[BoundStep<'_>], outputs: &[PathBuf], progress: &dyn Progress) {
+    let with_hops =
+        steps.iter().filter(|bound| bound.step.op.description().results().hops.is_some());
+    for folder in with_hops.filter_map(|bound| bound.folder) {
+        if looks_like_file(folder) {
+            progress.note(&format!(
+                "{} is a folder, with an array in it for each result of the hops; for one file \
+                 in another format, pass such an array to `spmill export` or a `convert` step",
+                folder.display()
+            ));
+        }
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let others = entries.filter(|entry| !outputs.contains(&entry.path()));
+        let names = others.filter_map(|entry| entry.file_name().into_string().ok());
+        let mut hops = Vec::from_iter(names.filter(|name| name.starts_with("hop_")));
+        if !hops.is_empty() {
+            hops.sort();
+            let (folder, hops) = (folder.display(), hops.join(", "));
+            progress
+                .note(&format!("{folder} also holds hops that this job does not write: {hops}"));
+        }
+    }
+}
+
+/// Returns whether a folder is named as a file would be. An ending such as `.v2` or `.5` is no format's.
+fn looks_like_file(folder: &Path) -> bool {
+    let ending = extension(folder);
+    let is_word = ending.starts_with(|first: char| first.is_ascii_alphabetic())
+        && ending.chars().all(|letter| letter.is_ascii_alphanumeric());
+    let is_version = ending.strip_prefix('v').is_some_and(|rest| rest.parse::<u32>().is_ok());
+    is_word && !is_version && !folder.as_os_str().as_encoded_bytes().ends_with(b"/")
+}

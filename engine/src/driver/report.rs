@@ -1,0 +1,67 @@
+//! Fills in a job's report from its plans and its measurements.
+
+use std::time::Instant;
+
+use spmill_planner::job::Step;
+
+use crate::{
+    Bottleneck, Report, StepReport,
+    exec::{
+        host::{Host, rates},
+        system,
+    },
+    observe::report::Circumstances,
+    step::{Execution, JobContext},
+};
+
+/// Reports how a step ran, or will run.
+pub fn of_step(step: &Step, execution: &Execution, host: &Host, seconds: f64) -> StepReport {
+    let [row_chunks, col_chunks, inner_chunks] = execution.chunks;
+    StepReport {
+        name: step.name.clone(),
+        op: step.op.name().into(),
+        device: host.device_name(&execution.machine),
+        schedule: execution.schedule.map(Into::into),
+        row_chunks,
+        col_chunks,
+        inner_chunks,
+        device_memory_bytes: execution.forecast.map_or(0, |forecast| forecast.device_bytes),
+        seconds,
+        forecast: None,
+    }
+}
+
+/// Completes the report of a run with the time, the memory and the traffic that were measured.
+pub fn measured(report: Report, context: &JobContext<'_>, began: Instant) -> Report {
+    let [uploaded, downloaded] = context.host.traffic();
+    let (mut busy, mostly_prints) = context.recorder.totals();
+    busy.link = uploaded.max(downloaded) as f64 / context.host.machine().rates.link;
+    let report = Report {
+        seconds: began.elapsed().as_secs_f64(),
+        peak_memory_bytes: system::peak_resident_bytes(began.elapsed()),
+        bytes_read: context.disk.bytes_read(),
+        bytes_written: context.disk.bytes_written(),
+        bytes_uploaded: uploaded,
+        bytes_downloaded: downloaded,
+        busy_seconds: busy,
+        ..report
+    };
+    concluded(report, &context.host, mostly_prints)
+}
+
+/// Adds the budget and the bottleneck to the report of a run or of a forecast. `prints` says whether
+/// the time spent on text went mostly into printing results.
+pub fn concluded(report: Report, host: &Host, prints: bool) -> Report {
+    let circumstances = Circumstances {
+        has_idle_cores: host.has_idle_cores(),
+        has_gpu: host.has_gpu(),
+        is_cramped: report.peak_memory_bytes > host.budget() / 4,
+        prints,
+    };
+    Report {
+        budget_bytes: host.budget(),
+        bottleneck: Bottleneck::of(&report, circumstances).filter(|_| !report.up_to_date),
+        calibrated: rates::calibrated().is_some(),
+        ..report
+    }
+}

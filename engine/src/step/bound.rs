@@ -1,0 +1,82 @@
+//! A step whose names are resolved: each operand to a value, and each wanted result to a destination.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use spmill_matrix::Dtype;
+use spmill_planner::job::{Operand, ResultName, Role, Step};
+
+use crate::{compute::spgemm::CsrSink, data::table::ValueKey};
+
+/// The caller's memory for a dense result.
+pub struct OutputBuffer<'a> {
+    pub bytes: &'a mut [u8],
+    pub dtype: Dtype,
+    /// The axes that the result must have. A plain slice has none.
+    pub axes: Option<Vec<u64>>,
+}
+
+impl OutputBuffer<'_> {
+    /// Returns the number of values that it holds.
+    pub fn count(&self) -> u64 {
+        (self.bytes.len() / self.dtype.size()) as u64
+    }
+}
+
+/// Allocates the caller's memory for a dense result, once its shape is known.
+pub trait Allocator: Send + Sync + 'static {
+    /// Returns the bytes for these axes and this type, or `None` if there is not so much memory.
+    fn allocate(&mut self, axes: &[u64], dtype: Dtype) -> Option<&mut [u8]>;
+}
+
+/// Where a result goes.
+pub enum Destination<'a> {
+    File(PathBuf),
+    Memory(OutputBuffer<'a>),
+    Allocated(&'a mut dyn Allocator),
+    /// The caller's sparse matrix. It is `passed_on` if later steps read the result too.
+    Csr {
+        arrays: &'a mut (dyn CsrSink + 'static),
+        passed_on: bool,
+    },
+    /// Only later steps read the result.
+    Scratch,
+}
+
+pub struct BoundStep<'a> {
+    /// The step's position in the job.
+    pub index: usize,
+    pub step: &'a Step,
+    pub operands: Vec<(Operand, Role, ValueKey)>,
+    /// The results that are wanted. There is at least one.
+    pub results: BTreeMap<ResultName, Destination<'a>>,
+    /// The step's `output`, if that is a folder with a file for each result.
+    pub folder: Option<&'a Path>,
+}
+
+impl BoundStep<'_> {
+    /// Returns the value that one of the step's operands refers to, under any view.
+    pub fn key(&self, operand: &Operand) -> &ValueKey {
+        let found = self.operands.iter().find(|(own, ..)| own.parts() == operand.parts());
+        &found.expect("an operation's description lists all its operands").2
+    }
+
+    /// Lists the values that the step reads.
+    pub fn keys(&self) -> impl Iterator<Item = &ValueKey> {
+        self.operands.iter().map(|(.., key)| key)
+    }
+
+    pub fn reads(&self, key: &ValueKey) -> bool {
+        self.keys().any(|own| own == key)
+    }
+
+    /// Lists the files that the step writes.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.results.values().filter_map(|to| match to {
+            Destination::File(path) => Some(&**path),
+            _ => None,
+        })
+    }
+}

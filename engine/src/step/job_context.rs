@@ -1,0 +1,54 @@
+//! What all the steps of a job share.
+
+use std::{path::PathBuf, sync::Arc};
+
+use spmill_matrix::Bytes;
+use spmill_planner::{job::Job, schedule::Machine};
+use spmill_storage::{Disk, IoContext, Progress, checkpoint::CheckpointScope, record::JobRecords};
+
+use super::shard::Shard;
+use crate::{
+    data::stamps::InputStamps,
+    exec::host::{ExecContext, Host},
+    observe::timing::Recorder,
+};
+
+/// A job, and the machine, the folders and the listeners that it runs with.
+pub struct JobContext<'a> {
+    pub job: &'a Job,
+    pub shard: Option<Shard>,
+    /// Whether every operand and result is a file. A job on the caller's memory keeps no checkpoints.
+    pub is_resumable: bool,
+    pub host: Host,
+    /// The size up to which a result that only later steps read is held in memory.
+    pub held_result_bytes: u64,
+    pub disk: Arc<Disk>,
+    pub scratch: PathBuf,
+    pub stamps: InputStamps<'a>,
+    /// The records that say which job wrote each output.
+    pub records: JobRecords,
+    /// The root of the job's checkpoints. It keeps nothing until the job's journal is opened.
+    pub checkpoint: CheckpointScope,
+    pub progress: &'a dyn Progress,
+    pub recorder: &'a Recorder,
+}
+
+impl JobContext<'_> {
+    /// Returns a context for storage that has the whole budget and keeps no checkpoints.
+    pub fn io(&self) -> IoContext<'_> {
+        let machine = self.host.machine();
+        IoContext {
+            disk: &self.disk,
+            scratch: &self.scratch,
+            checkpoint: const { &CheckpointScope::NONE },
+            memory: Bytes(machine.spare()),
+            threads: machine.threads,
+            progress: self.progress,
+        }
+    }
+
+    /// Returns a context for computing on the devices of `machine`.
+    pub fn exec(&self, machine: Machine) -> ExecContext<'_> {
+        self.host.exec_context(machine, self.io(), self.recorder)
+    }
+}

@@ -1,0 +1,29 @@
+//! What an [`Operation`] is given: a [`PlanContext`] to plan its step in, and a [`StepContext`] to
+//! execute it in. Nothing here knows a particular operation, or the order of a job's steps.
+
+pub mod alignment;
+pub mod bound;
+pub mod checkpoints;
+mod context;
+mod divide;
+mod drafts;
+pub mod formats;
+mod guesses;
+pub mod ids;
+mod indices;
+mod job_context;
+mod operation;
+mod plan;
+mod plan_context;
+mod results;
+mod scheduling;
+pub mod shard;
+
+pub use context::StepContext;
+pub use drafts::Drafts;
+pub use guesses::SizeGuesses;
+pub use job_context::JobContext;
+pub use operation::Operation;
+pub use plan::{Execution, StepPlan};
+pub use plan_context::{PlanContext, PlanMode};
+pub use scheduling::SweepSummary;

@@ -1,0 +1,51 @@
+//! The trait that each operation implements.
+
+use spmill_planner::job::{ResultName, Role};
+
+use super::{
+    context::StepContext, guesses::SizeGuesses, ids::common_ids, plan::StepPlan,
+    plan_context::PlanContext,
+};
+use crate::{Result, data::ids::ValueIds};
+
+pub trait Operation {
+    /// Checks the step against its operands' metadata, and says what it will make and how. This is
+    /// called for every step before any step runs, and reads no more than lists of row numbers.
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan>;
+
+    /// Fetches the operands, drafts the results and fills them.
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()>;
+
+    /// Fails if the step would pair rows or columns that have different ids. This is called just
+    /// before `execute`, in a job that tracks ids.
+    fn check_ids(&self, _step: &mut StepContext<'_, '_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns the ids of one result. This is called just after `execute`, in a job that tracks ids,
+    /// and only once for all hops. By default each value stays in its row and its column.
+    fn result_ids(&self, _result: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
+        Ok(common_ids(&step.entrywise_ids()?))
+    }
+
+    /// Returns whether `check_ids` may compare a graph's rows with its own columns.
+    fn compares_graph_axes(&self) -> bool {
+        false
+    }
+
+    /// Says which sizes `plan` can only estimate. By default, all operands but graphs are read as dense.
+    fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {
+        context.guesses_of_dense(|role| role != Role::Graph)
+    }
+
+    /// Returns whether `execute` [divides](StepContext::divide) the step among shards.
+    fn is_divisible(&self, _context: &PlanContext<'_, '_>) -> bool {
+        false
+    }
+
+    /// Returns whether `execute` finds every mistake before it writes anything. A job that is only
+    /// this step, on the caller's memory, is then not planned twice.
+    fn checks_itself(&self) -> bool {
+        false
+    }
+}

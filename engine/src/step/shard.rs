@@ -1,0 +1,98 @@
+//! One of several processes that share a job.
+
+use std::{fmt, ops::Range, str::FromStr};
+
+use spmill_matrix::Split;
+use spmill_storage::checkpoint::{CheckpointScope, Turn};
+
+use crate::{Error, Result};
+
+/// A larger number of shards is surely a mistake.
+const MOST: u32 = 1 << 16;
+
+/// One of the processes that share a job through a file system. It parses from `I/N`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    index: u32,
+    count: u32,
+}
+
+impl Shard {
+    /// Shard `index` of `count`, counting from 0.
+    pub fn new(index: u32, count: u32) -> Result<Self> {
+        match count {
+            1..=MOST if index < count => Ok(Self { index, count }),
+            1..=MOST => Err(Error::job(format!(
+                "shards count from 0, so the last of {count} is {}/{count}",
+                count - 1
+            ))),
+            _ => Err(Error::job(format!("a job has from 1 to {MOST} shards, not {count}"))),
+        }
+    }
+
+    /// Its number, from 0.
+    pub fn index(self) -> u32 {
+        self.index
+    }
+
+    /// The number of shards.
+    pub fn count(self) -> u32 {
+        self.count
+    }
+
+    /// Returns the shard's even share of an axis, which is empty if there are more shards than `len`.
+    pub(crate) fn of(self, len: u64) -> Range<u64> {
+        let (split, index) = (Split::even(len, self.count.into()), self.index.into());
+        if index < split.parts() { split.part(index) } else { len..len }
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+impl FromStr for Shard {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers = text
+            .split_once('/')
+            .and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+        let (index, count) = numbers.ok_or_else(|| {
+            Error::job(format!("write a shard as I/N, such as 0/4, not `{text}`"))
+        })?;
+        Self::new(index, count)
+    }
+}
+
+/// How far one run of a shard has got.
+pub struct ShardProgress {
+    /// Whether the run has done its one stage, and so leaves its part of the next divided step to a
+    /// later run.
+    pub has_worked: bool,
+    /// Once the run has stopped, the shards whose parts the job needs next. The list is empty if
+    /// another shard is at work on a step that is not divided.
+    pub missing: Option<Vec<u32>>,
+    /// The lock that gives this run the sole right to complete the current step.
+    turn: Option<Turn>,
+}
+
+impl ShardProgress {
+    pub fn new(has_worked: bool) -> Self {
+        Self { has_worked, missing: None, turn: None }
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.missing.is_some()
+    }
+
+    /// Takes the right to complete a step, and returns true. Stops the run if another shard has it.
+    pub fn take_turn(&mut self, step: &CheckpointScope) -> Result<bool> {
+        self.turn = step.turn()?;
+        self.has_worked = true;
+        self.missing = self.turn.is_none().then(Vec::new);
+        Ok(self.turn.is_some())
+    }
+}

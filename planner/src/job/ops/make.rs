@@ -1,0 +1,81 @@
+//! The operations that make a matrix: from a file of another format, or from nothing.
+
+use spmill_matrix::{Codec, Distribution};
+
+use crate::{
+    job::{
+        JobError,
+        description::{Description, OperandList},
+        keys::operation,
+    },
+    operand::Operand,
+    setters::setters,
+};
+
+operation! {
+    /// The same matrix, in the format that the output's name says: an import or an export.
+    Convert {
+        /// The matrix.
+        x: Operand,
+        /// The codec of an `.spm` output.
+        codec: Option<Codec>,
+    }
+}
+
+impl Convert {
+    /// Converts `x`.
+    pub fn new(x: impl Into<Operand>) -> Self {
+        Self { x: x.into(), codec: None }
+    }
+
+    setters! {
+        /// Sets the codec of an `.spm` output.
+        codec: Codec,
+    }
+}
+
+impl Description for Convert {
+    fn operands(&self) -> Result<OperandList, JobError> {
+        Ok(OperandList::default().graphs([&self.x]))
+    }
+}
+
+operation! {
+    /// Random data, which depends on these fields alone.
+    Generate {
+        /// What it looks like.
+        kind: Distribution,
+        /// A graph's nodes.
+        nodes: Option<u64> { "minimum": 1 },
+        /// A graph's entries.
+        edges: Option<u64>,
+        /// A dense matrix's axes.
+        shape: Option<Vec<u64>> { "minItems": 1 },
+        /// The seed. The default is 0.
+        seed: Option<u64>,
+    }
+}
+
+impl Generate {
+    /// A graph needs `nodes` and `edges`, and a dense matrix its `shape`.
+    pub fn new(kind: Distribution) -> Self {
+        Self { kind, nodes: None, edges: None, shape: None, seed: None }
+    }
+
+    setters! {
+        /// Sets a graph's nodes.
+        nodes: u64,
+        /// Sets a graph's entries.
+        edges: u64,
+        /// Sets a dense matrix's axes.
+        shape: impl Into<Vec<u64>>,
+        /// Sets the seed.
+        seed: u64,
+    }
+}
+
+impl Description for Generate {
+    fn operands(&self) -> Result<OperandList, JobError> {
+        Ok(OperandList::default())
+    }
+}
