@@ -15,6 +15,8 @@ RACES = [
     "dlmc",
     "files",
     "disk",
+    "papers",
+    "deflated",
     "planner",
     "forecast",
     "kills",
@@ -38,6 +40,8 @@ def main() -> None:
     size.add_argument("--quick", action="store_const", const=8, dest="shrink", help="an eighth of the size")
     size.add_argument("--smoke", action="store_const", const=500, dest="shrink", help="only check the harness")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--against", metavar="COMMIT", help="race this commit, or this program, in the races on files")
+    parser.add_argument("--papers", type=int, default=16, metavar="N", help="take 1/N of papers100M's shape")
     parser.add_argument("--graphs", type=Path, help="a folder of real edge lists, plain or gzipped")
     parser.add_argument("--cora", type=Path, help="a folder with Cora's edges.txt and features.npz")
     parser.add_argument("--dlmc", type=Path, help="a folder of .smtx files, as the DLMC data set is laid out")
@@ -52,7 +56,7 @@ def main() -> None:
     # The peers read these as they load. Their threads must be asleep by the next runner's turn.
     os.environ.update(OMP_NUM_THREADS=str(args.threads), MKL_NUM_THREADS=str(args.threads), KMP_BLOCKTIME="5")
     os.environ.update(OPENBLAS_NUM_THREADS=str(args.threads), OPENBLAS_THREAD_TIMEOUT="20")
-    from . import algebra, backward, dense, dlmc, files, forecast, hops, importing, limits, memory, report, resilience
+    from . import algebra, backward, cold, dense, dlmc, earlier, files, forecast, hops, importing, limits, memory, report, resilience
     from .track import Track
 
     args.out.mkdir(parents=True, exist_ok=True)
@@ -60,6 +64,8 @@ def main() -> None:
         # The user's calibration neither steers a race nor is replaced by one.
         os.environ["XDG_CACHE_HOME"] = str(Path(work, "cache").resolve())
         track = Track(args.built, Path(work), args.threads, args.shrink or 1)
+        if args.against:
+            track.earlier[f"spmill {Path(args.against).name}"] = earlier.program(args.against, args.out)
         track.limits = limits.measure(track)
         races = {
             "kernel": lambda: memory.kernel(track),
@@ -70,7 +76,9 @@ def main() -> None:
             "backward": lambda: backward.graphs(track, memory.smaller_graphs(track, args.graphs)),
             "dlmc": lambda: dlmc.products(track, args.dlmc, args.sparsity, args.hidden_size),
             "files": lambda: files.product(track),
-            "disk": lambda: files.hops(track),
+            "disk": lambda: cold.hops(track),
+            "papers": lambda: cold.papers(track, args.papers),
+            "deflated": lambda: cold.papers_deflated(track, args.papers),
             "planner": lambda: files.planner(track),
             "forecast": lambda: forecast.hops(track),
             "import": lambda: importing.arrays(track),

@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,10 @@ def product(track: Track) -> Iterator[Result]:
         reports.append(track.spmill("matmul", store, x, "-o", y, *budget(track)))
         return y
 
+    def earlier(program: Path) -> Path:
+        track.spmill("matmul", store, x, "-o", y, *budget(track), program=program)
+        return y
+
     def slices() -> Path:
         torch, a, mapped = optional("torch"), as_sparse_tensor(sp.load_npz(npz), False), np.load(x, mmap_mode="r")
         out = np.lib.format.open_memmap(y, "w+", mapped.dtype, mapped.shape)
@@ -81,6 +86,7 @@ def product(track: Track) -> Iterator[Result]:
         return save(y, torch.cat([torch.cat([block @ panel for panel in panels], 1) for block in blocks]).numpy())
 
     runners: dict[str, Runner] = {OURS: ours}
+    runners |= {name: partial(earlier, program) for name, program in track.earlier.items()}
     if mkl := optional("sparse_dot_mkl"):
         runners["MKL, all in memory"] = lambda: save(y, mkl.dot_product_mkl(sp.load_npz(npz), np.load(x)))
     runners["SciPy, all in memory"] = lambda: save(y, sp.load_npz(npz) @ np.load(x))
@@ -115,21 +121,6 @@ def cold_hops(track: Track, files: tuple[Path, Path], hops: int, *options: str) 
     bits = digest(out / f"hop_{hops}.npy")
     shutil.rmtree(out)
     return seconds, report, bits
-
-
-def hops(track: Track) -> Iterator[Result]:
-    """Three hops with no file cache, against the time that the disk needs for the same bytes."""
-    files = inputs(track, 1, 128)
-    seconds, report, _ = cold_hops(track, files, 3)
-    needed = report["disk_read"] / track.limits["disk read"] + report["disk_written"] / track.limits["disk write"]
-    size = files[1].stat().st_size
-    figures = {
-        **summary(report),
-        "read, times X": report["disk_read"] / size,
-        "written, times X": report["disk_written"] / size,
-        "time, times the disk's": seconds / max(needed, 1e-9),
-    }
-    yield Result("disk", f"three hops, {' '.join(budget(track))} --page-cache 0", {OURS: seconds}, figures)
 
 
 def planner(track: Track) -> Iterator[Result]:

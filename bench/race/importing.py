@@ -20,16 +20,22 @@ PIECE = 4_000_000
 COLUMNS = ["source", "target", "weight"]
 
 
-def edge_array(track: Track, times: int) -> Path:
+def power_law_edges(track: Track, nodes: int, edges: int) -> Path:
     """A (2, E) array of int64 whose degrees have the exponent 2.5, with shuffled ids."""
-    nodes, edges = times * NODES // track.shrink, times * EDGES // track.shrink
+    nodes, edges = nodes // track.shrink, edges // track.shrink
     random, path = np.random.default_rng(0), track.work / f"edges-{edges}.npy"
+    if path.exists():
+        return path
     ids = random.permutation(nodes)
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<i8", "fortran_order": False, "shape": (2, edges)})
         for first in range(0, 2 * edges, PIECE):
             ids[(random.random(min(PIECE, 2 * edges - first)) ** 3 * nodes).astype(np.int64)].tofile(file)
     return sync(path)
+
+
+def edge_array(track: Track, times: int) -> Path:
+    return power_law_edges(track, times * NODES, times * EDGES)
 
 
 def undirected(track: Track, edges: Path, codec: str = "raw") -> dict[str, Any]:

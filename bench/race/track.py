@@ -1,5 +1,6 @@
 """What every race shares: the built program, a folder to work in, and one way to take turns."""
 
+import copy
 import ctypes
 import json
 import math
@@ -38,16 +39,26 @@ class Track:
         self.library = ctypes.CDLL(str(built / "libspmill_bench.so"))
         self.work, self.threads, self.shrink = work, threads, shrink
         self.limits: dict[str, float] = {}
+        #: Earlier builds of the program that take part, by their names.
+        self.earlier: dict[str, Path] = {}
 
-    def spmill(self, *arguments: object) -> dict[str, Any]:
-        """Runs the program. Returns its report, with the bytes that the kernel moved for it."""
-        command = [str(self.program), *map(str, arguments), "--json", "--quiet", "--overwrite"]
+    def without_earlier(self) -> "Track":
+        """The same track, for a job that earlier builds may not know."""
+        track = copy.copy(self)
+        track.earlier = {}
+        return track
+
+    def spmill(self, *arguments: object, program: Path | None = None) -> dict[str, Any]:
+        """Runs the program. Returns its report, with the bytes and the processor time that the kernel counted."""
+        command = [str(program or self.program), *map(str, arguments), "--json", "--quiet", "--overwrite"]
         command += ["--device", "cpu", "--threads", str(self.threads)]
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         report: dict[str, Any] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         report["disk_read"] = 512 * (after.ru_inblock - before.ru_inblock)
         report["disk_written"] = 512 * (after.ru_oublock - before.ru_oublock)
+        report["user_seconds"] = after.ru_utime - before.ru_utime
+        report["system_seconds"] = after.ru_stime - before.ru_stime
         return report
 
     def generate(self, name: str, *arguments: object) -> Path:
@@ -69,7 +80,7 @@ class Track:
         prepare: Callable[[], None] = lambda: None,
         rounds: int = 3,
     ) -> dict[str, float]:
-        """Each runner's best time. `check` sees each one's first result, ours first.
+        """Each runner's best time. `check` sees each one's first result, in their order.
 
         A short call is repeated throughout its turn. A peer that takes over a second, and half as
         long again as another peer, has lost, and is not run again.

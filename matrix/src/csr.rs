@@ -100,6 +100,16 @@ impl<'a> Csr<'a> {
         Ok(Self { offsets, columns, weights, stats })
     }
 
+    /// Takes arrays that were copied out of a store, whose reader has checked them against `stats`.
+    pub fn of_store(
+        stats: SparseStats,
+        offsets: &'a [u64],
+        columns: &'a [u32],
+        weights: &'a [u8],
+    ) -> Self {
+        Self { offsets: Offsets::Wide(offsets), columns, weights, stats }
+    }
+
     /// Returns the same pattern with other weights. The result is no longer known to be symmetric.
     pub fn reweighted<T: Real>(self, weights: &'a [T]) -> Result<Self, String> {
         if weights.len() != self.columns.len() {

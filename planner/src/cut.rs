@@ -67,12 +67,12 @@ impl Weights {
 /// Cuts a matrix `count` ways, and yields the chunks that are not empty. `read(first, into)` fills
 /// `into` with the offsets from that of row `first` on.
 pub fn chunks<E>(
-    stats: &SparseStats,
+    stats: SparseStats,
     weights: Weights,
     count: u64,
     mut read: impl FnMut(u64, &mut [u64]) -> Result<(), E>,
 ) -> impl Iterator<Item = Result<Chunk, E>> {
-    let (rows, nnz, total) = (stats.rows, stats.nnz, weights.total(stats));
+    let (rows, nnz, total) = (stats.rows, stats.nnz, weights.total(&stats));
     let (mut first, mut offsets) = (0, vec![0]);
 
     // The first cut that has at least `goal` work before it.
@@ -127,7 +127,7 @@ mod tests {
             into.copy_from_slice(&offsets[first as usize..][..into.len()]);
             Ok::<_, Infallible>(())
         };
-        chunks(&stats, weights, count, read).flatten().collect()
+        chunks(stats, weights, count, read).flatten().collect()
     }
 
     #[test]

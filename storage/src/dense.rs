@@ -18,7 +18,7 @@ use spmill_matrix::{Block, BlockMut, Dtype, LINE, Shape, Split};
 pub use strided::Strided;
 
 pub use crate::io::TRANSIT;
-use crate::io::{Buffer, File, Result, Window};
+use crate::io::{Buffer, Congruent, File, Result, Window};
 
 /// A dense matrix. Clones share its bytes.
 #[derive(Clone, Debug)]
@@ -184,6 +184,13 @@ impl<'a> Dense<'a> {
         if let Backing::File { file, .. } = &self.backing { Some(file) } else { None }
     }
 
+    /// Where the value at `[row, column]` lies in its file, if it is in one.
+    pub fn file_offset(&self, [row, column]: [u64; 2]) -> Option<u64> {
+        let Backing::File { start, .. } = &self.backing else { return None };
+        let piece = self.pieces(&(row..row + 1), &(column..column + 1)).next()?;
+        Some(start + piece.bytes.start)
+    }
+
     /// The part of `rows` that is still to be written in these columns. It starts at the first row
     /// that the file is not known to have.
     pub fn unwritten(&self, rows: Range<u64>, columns: &Range<u64>) -> Range<u64> {
@@ -306,7 +313,6 @@ impl<'a> Dense<'a> {
     pub fn write(&self, [row, column]: [u64; 2], from: Block<&[u8]>) -> Result<()> {
         let rows = row..row + from.rows() as u64;
         let columns = column..column + from.width() as u64;
-        let mut transit = Vec::new();
         for piece in self.pieces(&rows, &columns) {
             let from = from.slice(0..from.rows(), piece.columns.clone());
             if let Backing::SharedOutput(output) = &self.backing
@@ -337,7 +343,7 @@ impl<'a> Dense<'a> {
                 if packed || part.rows() == 1 {
                     file.write_at(at, part.bytes())?;
                 } else {
-                    transit.resize(part.rows() * row_bytes, 0);
+                    let mut transit = Congruent::new(at, part.rows() * row_bytes);
                     let shape = [part.rows(), part.width()];
                     Block::packed(&mut transit[..], self.dtype, shape).copy_from(part);
                     file.write_at(at, &transit)?;

@@ -44,7 +44,7 @@ pub use ids::{IdReader, IdWriter, Ids, Nodes, read_ids};
 pub use import::{Listed, sparsify, transpose};
 pub use io::{
     Buffer, Cursor, Disk, Draft, Error, File, NoProgress, Progress, Result, Unit, Window,
-    fingerprint, folder_of, reserve,
+    congruent_padding, fingerprint, folder_of, reserve,
 };
 pub use sort::{Record, Sorter};
 pub use store::{Store, StoreReader, StoreWriter};

@@ -198,17 +198,20 @@ pub fn fill_tiles(
     Pipeline::new(Box::new(Idle), tiles.ring, progress, exec.recorder)?.run(&Fill {
         tiles,
         to,
-        make,
+        make: &make,
     })
 }
 
-struct Fill<'a, M> {
+/// Fills a tile, and has the rest of a slot to use. It is a trait object so that the pipeline is compiled once.
+type MakeTile<'a> = dyn Fn(&Tile, BlockMut<'_>, &mut Packer<'_>) -> Result<()> + Sync + 'a;
+
+struct Fill<'a> {
     tiles: Tiles,
     to: &'a Dense<'a>,
-    make: M,
+    make: &'a MakeTile<'a>,
 }
 
-impl<M: Fn(&Tile, BlockMut<'_>, &mut Packer<'_>) -> Result<()> + Sync> Pass for Fill<'_, M> {
+impl Pass for Fill<'_> {
     type Task = Tile;
     type Reader = ();
 
@@ -222,13 +225,12 @@ impl<M: Fn(&Tile, BlockMut<'_>, &mut Packer<'_>) -> Result<()> + Sync> Pass for 
 
     fn reader(&self) {}
 
-    /// A tile that is not made in place is the slot's first part.
     fn load(&self, tile: &Tile, (): &mut (), mut slot: Packer<'_>) -> Result<Call<'_>> {
         let claim = || self.to.claim(tile.rows.clone(), tile.columns.clone());
         let mut place = self.tiles.in_place.then(|| claim().expect("it is one panel in memory"));
         let out = match &mut place {
             Some(place) => place.view_mut(),
-            None => slot.block(self.to.dtype(), tile.shape()),
+            None => slot.hand_on(self.to.dtype(), tile.shape(), self.to.file_offset(tile.corner())),
         };
         (self.make)(tile, out, &mut slot).map(|()| Call::Nothing)
     }
@@ -236,7 +238,7 @@ impl<M: Fn(&Tile, BlockMut<'_>, &mut Packer<'_>) -> Result<()> + Sync> Pass for 
     fn store(&self, tile: &Tile, _: &Call<'_>, slot: &Slot) -> Result<u64> {
         let (dtype, [rows, width]) = (self.to.dtype(), tile.shape());
         if !self.tiles.in_place {
-            put(self.to, tile.corner(), Block::packed(&slot.memory[..], dtype, [rows, width]))?;
+            put(self.to, tile.corner(), slot.handed_on(0, dtype, tile.shape()))?;
         }
         Ok((rows * width * dtype.size()) as u64)
     }

@@ -84,6 +84,17 @@ impl<'a> Graph<'a> {
         rows: Range<u64>,
         with_entries: bool,
         progress: &dyn Progress,
+        visit: impl FnMut(Segment<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.walk_where(rows, |_| with_entries, progress, visit)
+    }
+
+    /// As [`walk_rows`](Self::walk_rows), with the entries of only the rows that `wants_entries`.
+    pub fn walk_where(
+        &self,
+        rows: Range<u64>,
+        wants_entries: impl Fn(u64) -> bool,
+        progress: &dyn Progress,
         mut visit: impl FnMut(Segment<'_>) -> Result<()>,
     ) -> Result<()> {
         let (&SparseStats { nnz, weights: weighted, .. }, mut reader) =
@@ -95,6 +106,7 @@ impl<'a> Graph<'a> {
             offsets.resize((end - first) as usize + 1, 0);
             reader.offsets(first, &mut offsets)?;
             for (row, &[start, end]) in (first..).zip(offsets.array_windows()) {
+                let with_entries = wants_entries(row);
                 for entry in (start..end.max(start + 1)).step_by(SEGMENT) {
                     let stop = if with_entries { end.min(entry + SEGMENT as u64) } else { entry };
                     if stop > entry && stop > held.end {
@@ -207,6 +219,14 @@ impl<'a> GraphReader<'a> {
             }));
         }
         Ok(())
+    }
+
+    /// Where an entry's column lies in its file, if a congruent buffer would take it with no copy.
+    pub fn column_offset(&mut self, entry: u64) -> Result<Option<u64>> {
+        match self {
+            Self::Stored(reader) => Ok(reader.column_offset(entry)?),
+            Self::Borrowed(_) => Ok(None),
+        }
     }
 
     /// The bytes of some columns and of their weights as `dtype`, if they lie in memory like that.

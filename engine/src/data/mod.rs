@@ -1,5 +1,6 @@
 //! The values that steps read and write: inputs, results, their metadata and their ids.
 
+pub mod cached_graph;
 pub mod described;
 pub mod graph;
 pub mod ids;

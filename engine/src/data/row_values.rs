@@ -91,6 +91,20 @@ impl RowValues {
         )?)
     }
 
+    /// The values of the rows that `ids` lists, which never fall.
+    pub fn gather(&self, ids: &Self, io: IoContext<'_>) -> Result<Self> {
+        let (dtype, shape) = (self.0.dtype(), ids.0.shape().clone());
+        let gathered = Dense::scratch(io.scratch_file()?, shape, dtype, Split::even(1, 1));
+        let mut room = vec![0; BUFFER];
+        for places in crate::ranges(0..ids.len(), (BUFFER / size_of::<u64>()) as u64) {
+            let rows = ids.get(places.clone())?;
+            let mut values = Block::packed(&mut room[..], dtype, [rows.len(), 1]);
+            self.0.read_picked(&rows, 0, &mut values)?;
+            gathered.write([places.start, 0], values.view())?;
+        }
+        Ok(Self(gathered))
+    }
+
     /// All the values, in order.
     pub fn iter<T: Pod>(&self) -> impl Iterator<Item = Result<T>> {
         crate::ranges(0..self.len(), (BUFFER / size_of::<T>()) as u64).flat_map(|rows| {

@@ -1,6 +1,6 @@
 //! The pipelines of a step, one for each device, and how they share its work.
 
-use std::{sync::Mutex, thread};
+use std::sync::Mutex;
 
 use spmill_matrix::lock;
 
@@ -22,7 +22,7 @@ impl<'a> DeviceGroup<'_, 'a> {
         mut items: impl Iterator<Item = Result<T>> + Send,
         work: impl Fn(&mut Pipeline<'a>, &Share<'_, T>) -> Result<()> + Sync,
     ) -> Result<()> {
-        let mut dealt: Vec<_> = self.0.iter_mut().zip(&mut items).collect();
+        let dealt: Vec<_> = self.0.iter_mut().zip(&mut items).collect();
         // The queue is emptied once any pipeline fails.
         let queue = Mutex::new(Some(items));
         let rest = &|| lock(&queue).as_mut()?.next();
@@ -30,17 +30,7 @@ impl<'a> DeviceGroup<'_, 'a> {
             let outcome = work(pipeline, &Share { first: Mutex::new(Some(first)), rest });
             outcome.inspect_err(|_| *lock(&queue) = None)
         };
-        let Some(own) = dealt.pop() else { return Ok(()) };
-        if dealt.is_empty() {
-            return run(own);
-        }
-        thread::scope(|scope| {
-            let start = |dealt| threads::start(scope, "spmill-device", move || run(dealt));
-            let others = dealt.into_iter().map(start).collect::<Result<Vec<_>>>()?;
-            others.into_iter().fold(run(own), |outcome, other| {
-                outcome.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            })
-        })
+        threads::run_each("spmill-device", dealt, run)
     }
 }
 

@@ -23,8 +23,8 @@ use spmill_storage::Progress;
 use tracing::debug_span;
 
 use super::{
-    backend::{Backend, Call},
-    slot::{Packer, Slot},
+    backend::{Backend, Call, Computer},
+    slot::{Packer, SLACK, Slot},
     system, threads,
 };
 use crate::{
@@ -76,7 +76,14 @@ impl<'a> Pipeline<'a> {
         progress: &'a dyn Progress,
         recorder: &'a Recorder,
     ) -> Result<Self> {
-        let slots = (0..ring.slots).map(|id| backend.slot(id, ring.slot_bytes as usize));
+        let (bytes, on_gpu) =
+            (ring.slot_bytes as usize, matches!(backend.computer(), Computer::Gpu(_)));
+        let slack = if bytes >= 16 * SLACK && !on_gpu { SLACK } else { 0 };
+        let slots = (0..ring.slots).map(|id| {
+            let mut slot = backend.slot(id, bytes + slack)?;
+            slot.slack = slack;
+            Ok(slot)
+        });
         Ok(Self { slots: slots.collect::<Result<_>>()?, backend, ring, progress, recorder })
     }
 

@@ -16,3 +16,25 @@ pub fn start<'scope, T: Send + 'scope>(
     let started = thread.spawn_scoped(scope, move || span.in_scope(work));
     started.map_err(|e| Error::new(ErrorKind::Memory, format!("cannot start a thread: {e}")))
 }
+
+/// Has `work` take each item on a thread of its own, and the last on this one.
+pub fn run_each<T: Send>(
+    name: &str,
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
+    let mut items: Vec<T> = items.into_iter().collect();
+    let Some(own) = items.pop() else { return Ok(()) };
+    if items.is_empty() {
+        return work(own);
+    }
+    thread::scope(|scope| {
+        let (work, mut others) = (&work, Vec::new());
+        for item in items {
+            others.push(start(scope, name, move || work(item))?);
+        }
+        others.into_iter().fold(work(own), |outcome, other| {
+            outcome.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    })
+}

@@ -1,7 +1,7 @@
 //! `matmul` with a dense left operand, which takes vectors and batches as NumPy does.
 
 use spmill_kernels::Blend;
-use spmill_matrix::{Dtype, LINE, Norm, Reduce, SelfLoops, Shape, SparseStats};
+use spmill_matrix::{Dtype, LINE, Reduce, Shape, SparseStats};
 use spmill_planner::{
     expression::{broadcast, broadcast_index},
     job::Matmul,
@@ -17,7 +17,7 @@ use crate::{
     compute::{
         copy::{copy_rows, fill_zeros},
         gemm::DenseProduct,
-        spmm::{Operator, Product, SpmmOutput},
+        spmm::{Scaling, Spmm, SpmmOutput},
     },
     data::{
         graph::Graph,
@@ -272,15 +272,8 @@ impl Operation for DenseTimesSparse<'_> {
                 continue;
             }
             copy_rows(&exec, "turning the rows", (&x, [0, first]), (&block, 0..axes.depth))?;
-            let product = Product {
-                operator: Operator::new(
-                    &graph,
-                    "",
-                    SelfLoops::Keep,
-                    Norm::None,
-                    work.real(),
-                    exec.io,
-                )?,
+            let product = Spmm {
+                scaling: Scaling::NONE,
                 graph: graph.clone(),
                 reduce: Reduce::Sum,
                 blend: Blend { teleport: 0.0, clamp: None },
@@ -290,7 +283,7 @@ impl Operation for DenseTimesSparse<'_> {
                 weights: None,
                 checkpoint: CheckpointScope::NONE,
             };
-            product.run([(SpmmOutput::Hop(1), result.clone())], &work, &schedule, &exec)?;
+            product.run([(SpmmOutput::Hop(1), result.clone())].into(), &work, &schedule, &exec)?;
             copy_rows(&exec, "turning the result", (&result.transposed(), [0, 0]), (&out, rows))?;
         }
         Ok(())

@@ -15,7 +15,7 @@ use crate::{
     compute::{
         copy::{copy, copy_rows, in_scratch},
         select::IndexList,
-        spmm::{Operator, Product, SpmmOutput, with_loops},
+        spmm::{Scaling, Spmm, SpmmOutput, with_loops},
     },
     data::{
         graph::Graph,
@@ -138,7 +138,6 @@ impl<'j> Series<'j> {
         {
             return Ok((plan, None));
         }
-        let (scales_operand, adds_loops) = Operator::traits(self.rule.loops, self.rule.norm);
         let widest = valued
             .clone()
             .map(|(_, place)| place.dtype)
@@ -159,9 +158,9 @@ impl<'j> Series<'j> {
             picked: picked.map(|count| count.min(rows)),
             arg: plan.results.contains_key(&ARG),
             sums_hops: plan.results.contains_key(&HOP_SUM),
-            scales_operand: scales_operand || self.mean_of.is_some(),
-            scales_result: matches!(self.rule.norm, Norm::Sym | Norm::Row),
-            adds_loops,
+            scales_operand: Scaling::scales_operand(self.rule.norm) || self.mean_of.is_some(),
+            scales_result: Scaling::scales_result(self.rule.norm),
+            adds_loops: Scaling::adds_loops(self.rule.loops),
             revisits_x: self.rule.teleport != 0.0 || self.fixed.is_some(),
             saves_hops: context.is_resumable(),
         };
@@ -237,12 +236,13 @@ impl<'j> Series<'j> {
 
         let (plan, placed) = self.schedule(&step.planning(), portion, order.is_some())?;
         let (mut drafts, exec) = (step.draft(plan)?, step.exec());
-        match (drafts.remove(&ResultName::Hop(0)), &rows) {
-            (Some(hop_0), Some(rows)) => rows.gather(&exec, &x, &hop_0)?,
-            (Some(hop_0), None) => copy(&exec, "copying hop 0", &x, None, &hop_0)?,
-            (None, _) => {}
-        }
-        let Some((work, Placement { schedule, .. })) = &placed else { return Ok(()) };
+        let Some((work, Placement { schedule, .. })) = &placed else {
+            return match (drafts.get(&ResultName::Hop(0)), &rows) {
+                (Some(hop_0), Some(rows)) => rows.gather(&exec, &x, hop_0),
+                (Some(hop_0), None) => copy(&exec, "copying hop 0", &x, None, hop_0),
+                (None, _) => Ok(()),
+            };
+        };
         tracing::debug!("{schedule:?}");
 
         let mut reorderings = Vec::new();
@@ -258,11 +258,8 @@ impl<'j> Series<'j> {
                 reorderings.push((order, in_order.clone(), std::mem::replace(draft, in_order)));
             }
         }
-        let product = Product {
-            operator: match &mean_of {
-                Some(transpose) => Operator::averaging(transpose, work.real(), exec.io)?,
-                None => Operator::new(&graph, &name, loops, norm, work.real(), exec.io)?,
-            },
+        let product = Spmm {
+            scaling: mean_of.map_or(Scaling::View { name: &name, loops, norm }, Scaling::MeanOf),
             graph,
             reduce: self.reduce,
             blend: Blend { teleport, clamp },
@@ -272,7 +269,7 @@ impl<'j> Series<'j> {
             weights: self.weights.clone(),
             checkpoint: step.checkpoint.child("product"),
         };
-        let drafts = drafts.into_iter().map(|(name, draft)| (spmm_output(name), draft));
+        let drafts = drafts.into_iter().map(|(name, draft)| (spmm_output(name), draft)).collect();
         product.run(drafts, work, schedule, &exec)?;
         reorderings
             .into_iter()

@@ -23,7 +23,7 @@ use crate::{
     compute::{
         copy::{densify, in_scratch},
         spgemm::{EntrySink, StoreSink},
-        spmm::formed,
+        spmm::materialize,
     },
     data::{
         graph::Graph,
@@ -119,7 +119,7 @@ impl<'s, 'a> StepContext<'s, 'a> {
         }
         let loops = operand.self_loops.unwrap_or(SelfLoops::Keep);
         let norm = operand.norm.unwrap_or(Norm::None);
-        let graph = formed(graph, &self.planning().name(operand), loops, norm, self.io())?;
+        let graph = materialize(graph, &self.planning().name(operand), loops, norm, self.io())?;
         self.substitute(operand, graph.clone().into());
         Ok(graph)
     }

@@ -9,6 +9,10 @@ use super::{Machine, Rates};
 
 /// Seconds for a core to import an entry.
 const IMPORT_ENTRY: f64 = 80e-9;
+/// Bytes a second for a core that reads or writes past the page cache. It only starts the transfers,
+/// and checksums what it writes.
+const DIRECT_READ: f64 = 30e9;
+const DIRECT_WRITE: f64 = 6e9;
 /// Seconds for a task to go round the ring, and for a GPU to start.
 const TASK: f64 = 50e-6;
 pub(super) const GPU_START: f64 = 0.5;
@@ -169,13 +173,26 @@ impl<'m> Load<'m> {
         load
     }
 
-    pub fn read(&mut self, bytes: f64, cached: bool, core_rate: f64) {
+    /// Adds reads. A core takes `cached` bytes out of the page cache at `cache_rate`.
+    pub fn read(&mut self, bytes: f64, cached: bool, cache_rate: f64) {
+        let core_rate = if cached { cache_rate } else { DIRECT_READ };
         self.read.add(bytes, cached, [core_rate, self.machine.rates.disk_read]);
     }
 
     pub fn write(&mut self, bytes: f64, cached: bool) {
         let Rates { cache_write, disk_write, .. } = self.machine.rates;
-        self.written.add(bytes, cached, [cache_write, disk_write]);
+        self.written.add(
+            bytes,
+            cached,
+            [if cached { cache_write } else { DIRECT_WRITE }, disk_write],
+        );
+    }
+
+    /// The time that it takes.
+    pub fn seconds(self) -> f64 {
+        let mut forecast = Forecast::default();
+        self.add_to(&mut forecast, Phase::Work);
+        forecast.seconds
     }
 
     pub fn add_to(self, forecast: &mut Forecast, phase: Phase) {

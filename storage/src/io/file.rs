@@ -1,5 +1,6 @@
 //! Files that are read and written by position, and through mapped windows.
 
+mod direct;
 mod window;
 mod write_once;
 
@@ -16,10 +17,22 @@ use std::{
 
 use spmill_matrix::Bytes;
 
+pub(crate) use self::direct::Congruent;
+use self::direct::DirectFile;
+pub use self::direct::congruent_padding;
 pub use self::window::Window;
 pub(crate) use self::write_once::WriteObserver;
-use super::{Error, Result, cache::CacheClaim};
+use super::{
+    Error, Result,
+    cache::{CacheClaim, RESULT_DEPTH},
+};
 use crate::sys;
+
+/// A file smaller than this is not worth a second descriptor for direct I/O.
+const LEAST_DIRECT_FILE: u64 = 1 << 20;
+
+/// A write smaller than this is buffered, since a direct one would wait for the disk.
+const LEAST_DIRECT_WRITE: usize = 64 << 10;
 
 /// The size of the pieces in which data is copied to or from a file. It is also the most that one
 /// read or write of a dense matrix keeps resident.
@@ -85,6 +98,7 @@ impl Disk {
             disk: self.clone(),
             durable,
             len: 0.into(),
+            direct: OnceLock::new(),
             write_once: OnceLock::new(),
             write_error: OnceLock::new(),
             syncing: Mutex::new(()),
@@ -106,6 +120,8 @@ struct FileInner {
     durable: bool,
     len: AtomicU64,
     cache: CacheClaim,
+    /// This is opened when it is first of use.
+    direct: OnceLock<Option<DirectFile>>,
     write_once: OnceLock<write_once::WriteOnce>,
     /// The error code of the first failed write-back. The system reports such a failure only once,
     /// so it is remembered here.
@@ -140,11 +156,35 @@ impl File {
     /// Fills `into` with the bytes from `at` on.
     pub fn read_at(&self, at: u64, into: &mut [u8]) -> Result<()> {
         let range = self.check_range(at..at.saturating_add(into.len() as u64))?;
-        self.0.cache.before_read(&self.0.file, &range);
-        self.0.file.read_exact_at(into, at).map_err(Error::io("read", self.path()))?;
+        if !self.direct_reader().is_some_and(|direct| direct.try_read(at, into)) {
+            self.0.cache.before_read(&self.0.file, &range);
+            self.0.file.read_exact_at(into, at).map_err(Error::io("read", self.path()))?;
+            self.0.cache.after_read(&self.0.file, &range);
+        }
         self.0.disk.read.fetch_add(into.len() as u64, Relaxed);
-        self.0.cache.after_read(&self.0.file, &range);
         Ok(())
+    }
+
+    /// Whether reads come straight from the disk, as they do for a file that would not stay cached.
+    pub fn reads_directly(&self) -> bool {
+        self.direct_reader().is_some()
+    }
+
+    fn direct_reader(&self) -> Option<&DirectFile> {
+        let bypasses_cache = !self.0.cache.is_cached() && self.size() >= LEAST_DIRECT_FILE;
+        bypasses_cache.then(|| self.direct())?
+    }
+
+    /// Only the start of a large result would stay cached, so the rest is written directly too.
+    fn direct_writer(&self, at: u64, len: usize) -> Option<&DirectFile> {
+        let bypasses_cache = !self.0.cache.is_cached() || self.0.durable && at >= RESULT_DEPTH;
+        let is_large = len >= LEAST_DIRECT_WRITE && at + len as u64 >= LEAST_DIRECT_FILE;
+        (bypasses_cache && is_large).then(|| self.direct())?
+    }
+
+    fn direct(&self) -> Option<&DirectFile> {
+        let direct = self.0.direct.get_or_init(|| DirectFile::reopen(&self.0.file));
+        direct.as_ref().filter(|direct| !direct.is_refused())
     }
 
     /// Writes `bytes` at `at`. A checkpointed file skips the ranges that it already has.
@@ -157,7 +197,11 @@ impl File {
 
     fn write(&self, at: u64, bytes: &[u8]) -> Result<()> {
         let range = at..at + bytes.len() as u64;
-        self.0.file.write_all_at(bytes, at).map_err(Error::io("write", self.path()))?;
+        let written = match self.direct_writer(at, bytes.len()) {
+            Some(direct) => direct.write(at, bytes, &self.0.file),
+            None => self.0.file.write_all_at(bytes, at),
+        };
+        written.map_err(Error::io("write", self.path()))?;
         self.0.disk.written.fetch_add(bytes.len() as u64, Relaxed);
         self.grow_to(range.end);
         self.check_write_back(self.0.cache.after_write(&self.0.file, range, self.0.durable))

@@ -16,11 +16,14 @@ pub(crate) mod worker_pool;
 pub use self::{
     buffer::{Buffer, reserve},
     error::{Error, Result},
-    file::{Cursor, Disk, File, TRANSIT, Window},
+    file::{Cursor, Disk, File, TRANSIT, Window, congruent_padding},
     path::{extension, fingerprint, folder_of, resolved},
     progress::{NoProgress, Progress, Unit},
     publish::Draft,
 };
 pub(crate) use self::{
-    coverage::Coverage, file::WriteObserver, listing::FolderListing, worker_pool::WorkerPool,
+    coverage::Coverage,
+    file::{Congruent, WriteObserver},
+    listing::FolderListing,
+    worker_pool::WorkerPool,
 };

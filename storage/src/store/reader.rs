@@ -1,7 +1,7 @@
-//! Reads any range of a store's offsets or entries. They are copied out of mapped windows, and then
-//! checked.
+//! Reads any range of a store's offsets or entries. They are copied out of mapped windows or read
+//! straight from the disk, and then checked.
 
-use std::{fmt, ops::Range};
+use std::{fmt, mem, ops::Range};
 
 use spmill_matrix::{Bytes, Dtype};
 
@@ -10,10 +10,13 @@ use super::{
     codec::BlockDecompressor,
     layout::{BlockRef, PAGE_BLOCKS, Stream},
 };
-use crate::io::{Result, Window};
+use crate::io::{Error, Result, Window};
 
 /// The most bytes that are mapped at once.
 const WINDOW: u64 = 768 << 10;
+
+/// A stream that is read in order, straight from the disk, is read ahead by up to this much.
+const READ_AHEAD: u64 = WINDOW / 3;
 
 /// Reads one store, on one thread. Consecutive ranges decode each block only once.
 pub struct StoreReader {
@@ -26,7 +29,9 @@ pub struct StoreReader {
 struct BlockReader {
     store: Store,
     pages: [CachedBlock<BlockRef>; 3],
-    window: Option<(Range<u64>, Window)>,
+    /// For each stream, the part of the file that is in memory, and the block after the last one read.
+    windows: [Option<(Range<u64>, Window)>; 3],
+    next_blocks: [u64; 3],
     decompressor: Option<BlockDecompressor>,
 }
 
@@ -60,8 +65,8 @@ impl StoreReader {
     pub const FOOTPRINT: Bytes = Bytes::kib(1536);
 
     pub(super) fn new(store: Store) -> Self {
-        let blocks =
-            BlockReader { store, pages: Default::default(), window: None, decompressor: None };
+        let (pages, windows, next_blocks, decompressor) = Default::default();
+        let blocks = BlockReader { store, pages, windows, next_blocks, decompressor };
         Self { blocks, partial: Default::default() }
     }
 
@@ -132,6 +137,19 @@ impl StoreReader {
         self.read(Stream::Weights, first, weights, dtype.size(), convert, |_| {})
     }
 
+    /// Where the column of an entry lies in the file, if it will be read from there with no copy into
+    /// a buffer that is congruent with that place.
+    pub fn column_offset(&mut self, entry: u64) -> Result<Option<u64>> {
+        let BlockReader { store, pages, .. } = &mut self.blocks;
+        if entry >= store.stats().nnz || !store.file().reads_directly() {
+            return Ok(None);
+        }
+        let (stream, step) = (Stream::Columns, Stream::Columns.block() as u64);
+        let block_ref = block_refs(store, &mut pages[stream as usize], stream, entry / step)?[0];
+        Ok((block_ref.codec == BlockRef::RAW)
+            .then(|| block_ref.at.wrapping_add(4 * (entry % step))))
+    }
+
     /// The bytes that a stream's blocks and pages take in the file.
     pub(super) fn stored_bytes(&mut self, stream: Stream) -> Result<u64> {
         let BlockReader { store, pages, .. } = &mut self.blocks;
@@ -168,6 +186,14 @@ impl StoreReader {
             let held = step.min(len - wanted.start * step) as usize;
             let skip = (position % step) as usize;
             let count = (held - skip).min(rest.len() / size);
+            if skip == 0 && convert.is_none() {
+                let filled = self.blocks.read_directly(stream, wanted.start, rest, &mut inspect)?;
+                if filled > 0 {
+                    rest = &mut rest[filled..];
+                    position += (filled / size) as u64;
+                    continue;
+                }
+            }
             let to = rest.split_off_mut(..count * size).expect("the count fits");
             if count == held && convert.is_none() {
                 self.blocks.fetch(stream, wanted, to)?;
@@ -181,35 +207,75 @@ impl StoreReader {
             inspect(to);
             position += count as u64;
         }
-        self.blocks.window = None;
+        // Only a window that is short enough to leave room for the other streams' is kept.
+        let direct = self.blocks.store.file().reads_directly();
+        self.blocks.windows[stream as usize]
+            .take_if(|(span, _)| !direct || span.end - span.start > READ_AHEAD);
         Ok(())
     }
 }
 
 impl BlockReader {
-    /// Decodes the first of the `wanted` blocks. The window also covers those of the others that
-    /// follow it in the file.
+    /// Reads the raw blocks that lie side by side from `first` on straight into `into`, checks them
+    /// there, and returns the bytes that they fill. It declines a file that is cached, and a lone block.
+    fn read_directly(
+        &mut self,
+        stream: Stream,
+        first: u64,
+        into: &mut [u8],
+        inspect: &mut impl FnMut(&[u8]),
+    ) -> Result<usize> {
+        let store = &self.store;
+        let block_bytes = stream.block() * stream.width(store.stats().weights);
+        if into.len() < 2 * block_bytes || !store.file().reads_directly() {
+            return Ok(0);
+        }
+        let block_refs = block_refs(store, &mut self.pages[stream as usize], stream, first)?;
+        let follows_on = |&(index, block_ref): &(usize, &BlockRef)| {
+            let is_whole =
+                block_ref.codec == BlockRef::RAW && block_ref.len as usize == block_bytes;
+            is_whole && block_ref.at.wrapping_sub(block_refs[0].at) == (index * block_bytes) as u64
+        };
+        let fitting = block_refs.iter().take(into.len() / block_bytes);
+        let into = &mut into[..fitting.enumerate().take_while(follows_on).count() * block_bytes];
+        if !into.is_empty() {
+            store.file().read_at(block_refs[0].at, into)?;
+        }
+        for (number, (block_ref, block)) in
+            (first..).zip(block_refs.iter().zip(into.chunks(block_bytes)))
+        {
+            if !block_ref.holds(block) {
+                return Err(damaged_block(store, stream, number, block_ref, BAD_CHECKSUM));
+            }
+            inspect(block);
+        }
+        Ok(into.len())
+    }
+
+    /// Decodes the first of the `wanted` blocks. Those that follow it in the file share its window.
     fn fetch(&mut self, stream: Stream, wanted: Range<u64>, into: &mut [u8]) -> Result<()> {
         let (store, number) = (&self.store, wanted.start);
         let block_refs = block_refs(store, &mut self.pages[stream as usize], stream, number)?;
         let (block_ref, range) = (block_refs[0], block_refs[0].range());
-        let damaged = |how: &str| {
-            store.damaged(format_args!(
-                "block {number} of the {stream}, at byte {}, {how}",
-                block_ref.at
-            ))
-        };
+        let damaged = |how| damaged_block(store, stream, number, &block_ref, how);
         if block_ref.len as usize > into.len() {
             return Err(damaged("is too long"));
         }
 
-        self.window.take_if(|(mapped, _)| range.start < mapped.start || mapped.end < range.end);
-        let (mapped, window) = match &mut self.window {
+        let in_order = mem::replace(&mut self.next_blocks[stream as usize], number + 1) == number;
+        let (most_blocks, most_bytes) = match store.file().reads_directly() {
+            true if in_order => (usize::MAX, READ_AHEAD),
+            true => (wanted.count(), READ_AHEAD),
+            false => (wanted.count(), WINDOW),
+        };
+        let window = &mut self.windows[stream as usize];
+        window.take_if(|(mapped, _)| range.start < mapped.start || mapped.end < range.end);
+        let (mapped, window) = match window {
             Some(open) => open,
             closed => {
                 let mut span = range.clone();
-                for next in block_refs.iter().take(wanted.count()).skip(1).map(BlockRef::range) {
-                    if next.start != span.end || next.end - span.start > WINDOW {
+                for next in block_refs.iter().take(most_blocks).skip(1).map(BlockRef::range) {
+                    if next.start != span.end || next.end - span.start > most_bytes {
                         break;
                     }
                     span.end = next.end;
@@ -231,8 +297,20 @@ impl BlockReader {
             }
             _ => return Err(damaged("is in no known form")),
         };
-        if sound { Ok(()) } else { Err(damaged("does not match its checksum")) }
+        if sound { Ok(()) } else { Err(damaged(BAD_CHECKSUM)) }
     }
+}
+
+const BAD_CHECKSUM: &str = "does not match its checksum";
+
+fn damaged_block(
+    store: &Store,
+    stream: Stream,
+    number: u64,
+    block_ref: &BlockRef,
+    how: &str,
+) -> Error {
+    store.damaged(format_args!("block {number} of the {stream}, at byte {}, {how}", block_ref.at))
 }
 
 /// The references to `block` and to the later blocks on the same page.

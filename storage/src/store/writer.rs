@@ -144,6 +144,41 @@ impl StoreWriter {
         if self.columns.len() == BLOCK_ENTRIES { self.end_entry_block() } else { Ok(()) }
     }
 
+    /// Adds entries of one `row`. An unweighted store ignores `weights`, which are otherwise as many.
+    /// The store is not examined for loops or symmetry, so it must be one that nobody asks that of.
+    pub fn push_sorted(
+        &mut self,
+        row: u32,
+        mut columns: &[u32],
+        mut weights: &[f64],
+    ) -> Result<()> {
+        let (Some(&first), Some(&last)) = (columns.first(), columns.last()) else { return Ok(()) };
+        let key = |column: u32| u64::from(row) << 32 | u64::from(column);
+        let is_inside = u64::from(row) < self.shape[0] && u64::from(last) < self.shape[1];
+        if key(first) < self.last || !is_inside {
+            return Err(self.misplaced(row, first));
+        }
+        self.last = key(last);
+        self.end_rows(row.into())?;
+        while !columns.is_empty() {
+            let len = columns.len().min(BLOCK_ENTRIES - self.columns.len());
+            self.columns.extend_from_slice(columns.split_off(..len).expect("they are there"));
+            let taken = weights.split_off(..len).unwrap_or_default().iter();
+            match self.dtype {
+                None => {}
+                Some(Dtype::F32) => {
+                    self.weights.extend(taken.flat_map(|&weight| (weight as f32).to_le_bytes()))
+                }
+                Some(_) => self.weights.extend(taken.flat_map(|weight| weight.to_le_bytes())),
+            }
+            self.nnz += len as u64;
+            if self.columns.len() == BLOCK_ENTRIES {
+                self.end_entry_block()?;
+            }
+        }
+        Ok(())
+    }
+
     /// As [`push`](Self::push) for each of `entries`, but faster, because each step is a simple
     /// loop over a block.
     pub(crate) fn extend<T: Copy>(

@@ -35,3 +35,8 @@ pub fn is_unsupported(error: &io::Error) -> bool {
         Some(libc::EINVAL | libc::ENODEV | libc::ENOSYS | libc::EOPNOTSUPP)
     )
 }
+
+/// The bytes in a page of memory.
+pub fn page_size() -> usize {
+    rustix::param::page_size()
+}

@@ -5,9 +5,7 @@ mod route;
 use std::ops::Range;
 
 use route::Move;
-use spmill_matrix::{
-    Block, BlockMut, Bytes, Codec, Dtype, Number, SEGMENT, try_first_where, with_number,
-};
+use spmill_matrix::{Block, BlockMut, Bytes, Codec, Dtype, Number, SEGMENT, with_number};
 use spmill_storage::{IoContext, Sorter, StoreWriter, Unit, dense::Dense};
 
 use super::copy::fill;
@@ -28,16 +26,41 @@ pub struct IndexList {
 }
 
 /// Distinct rows, in rising order.
+#[derive(Clone)]
 pub struct RowSelection(pub RowValues);
 
 impl RowSelection {
-    /// Returns the positions in the selection of the selected rows that are among `rows`.
+    /// The row at a place in the list.
+    pub fn row_at(&self, place: u64) -> Result<u64> {
+        Ok(self.0.get::<u32>(place..place + 1)?[0].into())
+    }
+
+    /// The rows from its first to its last. It must not be empty.
+    pub fn span(&self) -> Result<Range<u64>> {
+        Ok(self.row_at(0)?..self.row_at(self.0.len() - 1)? + 1)
+    }
+
+    /// The same rows, as a list that may have any order.
+    pub fn listed(&self) -> IndexList {
+        IndexList { ids: self.0.clone(), rises: true }
+    }
+
+    /// The places in the list of those that are among `rows`.
     pub fn within(&self, rows: Range<u64>) -> Result<Range<u64>> {
-        let [start, end] = [rows.start, rows.end].map(|row| {
-            let reaches = |at| self.0.get::<u32>(at..at + 1).map(|id| u64::from(id[0]) >= row);
-            try_first_where(0..self.0.len(), reaches)
-        });
-        Ok(start?..end?)
+        let start = self.first_reaching(rows.start, 0..self.0.len())?;
+        let latest_end = self.0.len().min(start + (rows.end - rows.start));
+        Ok(start..self.first_reaching(rows.end, start..latest_end)?)
+    }
+
+    /// The first of these `places` that has `row` or a later one. Each probe may wait for the disk, so
+    /// the search ends with one read of all that is left.
+    fn first_reaching(&self, row: u64, mut places: Range<u64>) -> Result<u64> {
+        while places.end - places.start > (BUFFER / size_of::<u32>()) as u64 {
+            let middle = places.start.midpoint(places.end);
+            if self.row_at(middle)? < row { places.start = middle + 1 } else { places.end = middle }
+        }
+        let rows = self.0.get::<u32>(places.clone())?;
+        Ok(places.start + rows.partition_point(|&own| u64::from(own) < row) as u64)
     }
 
     /// Writes a flag for each of `axis` rows, which says whether it is selected.

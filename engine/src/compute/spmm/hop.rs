@@ -6,15 +6,14 @@ use std::ops::Range;
 use spmill_kernels::{Arithmetic, Blend, Seam};
 use spmill_matrix::{Block, Dtype, footprint::Processor};
 use spmill_planner::cut::Chunk;
-use spmill_storage::dense::Dense;
 
 use super::{
-    Operator,
-    outlet::{Outlet, write_args},
+    column_slice::ColumnSlice,
+    epilogue::{Epilogue, write_args},
+    hop_plan::HopPlan,
 };
 use crate::{
     Result,
-    compute::select::RowSelection,
     data::{
         graph::{Graph, GraphReader},
         row_values::{RowValues, Wanted},
@@ -25,101 +24,87 @@ use crate::{
     },
 };
 
-/// Some columns of a dense matrix.
-#[derive(Clone)]
-pub struct Strip<'a> {
-    pub matrix: Dense<'a>,
-    pub columns: Range<u64>,
-}
-
-impl<'a> Strip<'a> {
-    pub fn of(matrix: &Dense<'a>, columns: &Range<u64>) -> Self {
-        Self { matrix: matrix.clone(), columns: columns.clone() }
-    }
-
-    pub fn width(&self) -> usize {
-        (self.columns.end - self.columns.start) as usize
-    }
-}
-
 /// Where a hop's operand is.
+#[derive(Clone)]
 pub enum Operand<'a> {
-    /// In a file or in the caller's memory, perhaps still to be scaled.
-    Stored(Strip<'a>, Option<&'a RowValues>),
-    /// In one of the back end's panels, where the hop before left it.
+    /// It is in a file or in the host's memory, and still lacks any scales that come with it.
+    Stored(ColumnSlice<'a>, Option<&'a RowValues>),
+    /// It is in one of the back end's panels, where the hop before left it.
     Panel(usize),
 }
 
 impl<'a> Operand<'a> {
-    /// The rows of one that is not resident, which need nothing done to them.
-    pub fn ready(&self) -> &Strip<'a> {
-        let Self::Stored(strip, None) = self else {
+    /// The rows of an operand that streams past in windows.
+    pub fn ready(&self) -> &ColumnSlice<'a> {
+        let Self::Stored(slice, None) = self else {
             unreachable!("the planner stages an operand whose windows are not ready to use")
         };
-        strip
+        slice
     }
 }
 
 /// Where a hop leaves the operand of the next.
 pub enum Next<'a> {
     Nowhere,
-    Stored(Strip<'a>),
+    Stored(ColumnSlice<'a>),
     Panel(usize),
 }
 
 pub struct Hop<'a> {
-    pub graph: &'a Graph<'a>,
-    /// Which rows of the whole graph those of `graph` are, if not all.
-    pub picks: Option<&'a RowSelection>,
-    pub operator: &'a Operator,
+    pub graph: Graph<'a>,
+    pub plan: &'a HopPlan<'a>,
     pub arithmetic: Arithmetic,
     pub processor: Processor,
+    /// Whether the schedule has room to map a file's rows, rather than read them into a slot.
+    pub maps_windows: bool,
     pub operand: Operand<'a>,
+    pub adds_loops: bool,
     /// Hop 0, if the hop teleports to it or has fixed rows.
-    pub origin: Option<Strip<'a>>,
+    pub origin: Option<ColumnSlice<'a>>,
     pub blend: Blend,
-    pub fixed: Option<&'a RowValues>,
-    pub outlet: Outlet<'a>,
-    pub arg: Option<Strip<'a>>,
-    /// What makes each row's args count in the whole graph.
-    pub shifts: Option<&'a RowValues>,
+    pub epilogue: Epilogue<'a>,
+    pub arg: Option<ColumnSlice<'a>>,
     pub next: Next<'a>,
 }
 
+/// Gives some rows of an operand that the back end holds.
+pub type ResidentRows<'r, 'c> = &'r dyn Fn(Range<u64>) -> Source<'c>;
+
 impl<'a> Hop<'a> {
-    /// Whether `strip`'s rows can be handed to the back end where they lie.
-    pub fn views(&self, strip: &Strip<'_>) -> bool {
-        self.processor == Processor::Cpu && strip.matrix.is_viewable(&strip.columns)
+    /// Whether the rows of `slice` are handed to the back end where they lie.
+    pub fn views(&self, slice: &ColumnSlice<'_>) -> bool {
+        self.processor == Processor::Cpu
+            && (self.maps_windows || slice.matrix.in_memory())
+            && slice.matrix.is_viewable(&slice.columns)
     }
 
-    /// Some rows of `strip`, mapped or borrowed if they can be, and otherwise copied.
+    /// Some rows of `slice`, mapped or borrowed if they can be, and otherwise copied.
     pub fn fetch(
         &self,
-        strip: &Strip<'a>,
+        slice: &ColumnSlice<'a>,
         rows: Range<u64>,
         slot: &mut Packer<'_>,
     ) -> Result<Source<'a>> {
-        match self.views(strip) {
-            true => Ok(Source::View(strip.matrix.view(rows, strip.columns.clone())?)),
-            false => self.copy_in(strip, &Wanted::Range(rows), slot),
+        match self.views(slice) {
+            true => Ok(Source::View(slice.matrix.view(rows, slice.columns.clone())?)),
+            false => self.copy_in(slice, &Wanted::Range(rows), slot),
         }
     }
 
-    /// Some rows of `strip`, copied to the slot.
-    pub fn copy_in(
+    /// Some rows of `slice`, copied to the slot.
+    fn copy_in(
         &self,
-        strip: &Strip<'_>,
+        slice: &ColumnSlice<'_>,
         rows: &Wanted<'_>,
         slot: &mut Packer<'_>,
     ) -> Result<Source<'a>> {
-        let (count, width, dtype) = (rows.len(), strip.width(), strip.matrix.dtype());
+        let (count, width, dtype) = (rows.len(), slice.width(), slice.matrix.dtype());
         let stride = self.processor.padded(width);
-        let (part, bytes) = slot.input(count * stride * dtype.size());
-        rows.read(
-            &strip.matrix,
-            strip.columns.start,
-            &mut Block::new(bytes, dtype, [count, width], stride),
-        )?;
+        let offset =
+            if let Wanted::Range(rows) = rows { slice.file_offset(rows.start) } else { None };
+        let (part, bytes) = slot.input_from(count * stride * dtype.size(), offset);
+        let mut into = Block::new(bytes, dtype, [count, width], stride);
+        rows.read(&slice.matrix, slice.columns.start, &mut into)?;
         Ok(Source::Slot(SlotRows { part, dtype, rows: count }))
     }
 
@@ -134,17 +119,17 @@ impl<'a> Hop<'a> {
         'a: 'v,
     {
         let (rows, entries) = (chunk.rows(), chunk.entries());
-        if let (Graph::Borrowed(csr), Processor::Cpu) = (self.graph, self.processor)
-            && let Some(offsets) = csr
-                .narrow_offsets()
-                .filter(|_| rows == (0..csr.stats().rows) && entries == (0..csr.stats().nnz))
+        if let (Graph::Borrowed(csr), Processor::Cpu) = (&self.graph, self.processor)
+            && let Some(offsets) = csr.narrow_offsets()
+            && rows == (0..csr.stats().rows)
+            && entries == (0..csr.stats().nnz)
         {
             return Ok((Data::Host(bytemuck::cast_slice(offsets)), offsets));
         }
         let (part, values) = slot.input((rows.end - rows.start) as usize + 1);
         let mut wide = [0; 2048];
-        for (first, values) in (rows.start..).step_by(wide.len()).zip(values.chunks_mut(wide.len()))
-        {
+        let batches = (rows.start..).step_by(wide.len()).zip(values.chunks_mut(wide.len()));
+        for (first, values) in batches {
             reader.offsets(first, &mut wide[..values.len()])?;
             for (value, &offset) in values.iter_mut().zip(&wide) {
                 *value = (offset.max(entries.start).min(entries.end) - entries.start) as u32;
@@ -153,68 +138,47 @@ impl<'a> Hop<'a> {
         Ok((Data::Slot(part), values))
     }
 
-    /// The call that finishes a chunk. `resident` gives the operand's rows, if the back end has them.
+    /// The call that finishes a chunk.
     pub fn finish<'c>(
         &'c self,
         chunk: &Chunk,
         (offsets, sums_at): (Data<'c>, Part),
         terms: Option<Terms<'c>>,
-        resident: Option<&dyn Fn(Range<u64>) -> Source<'c>>,
+        resident: Option<ResidentRows<'_, 'c>>,
         mut slot: Packer<'_>,
     ) -> Result<Call<'c>> {
-        let (Chunk(start, end), rows, operator) = (chunk, chunk.finished_rows(), self.operator);
-        let (ids_part, ids) = RowValues::load(self.picks.map(|picks| &picks.0), &rows, &mut slot)?;
-        let nodes = if self.picks.is_some() {
-            Wanted::Picked(bytemuck::cast_slice(ids))
-        } else {
-            Wanted::from(&rows)
-        };
+        let (Chunk(start, end), rows, factors) = (chunk, chunk.finished_rows(), &self.plan.factors);
+        let (own, own_at) = self.load_own_rows(&rows, resident, &mut slot)?;
+        let origin = self.load_origin(&rows, &mut slot)?;
 
-        let (own, own_at) = match (resident, &self.operand) {
-            _ if !operator.adds_loops => (None, 0..0),
-            (Some(resident), _) if self.picks.is_some() => {
-                (Some(resident(0..self.graph.stats().columns)), ids_part)
-            }
-            (Some(resident), _) => (Some(resident(rows.clone())), 0..0),
-            (None, operand) => (Some(self.copy_in(operand.ready(), &nodes, &mut slot)?), 0..0),
+        let mut load = |values: &Option<RowValues>| {
+            RowValues::load(values.as_ref(), &rows, &mut slot).map(|(part, _)| part)
         };
-        let origin = self
-            .origin
-            .as_ref()
-            .map(|origin| self.copy_in(origin, &nodes, &mut slot))
-            .transpose()?;
-        let mut load =
-            |values| RowValues::load(values, nodes.clone(), &mut slot).map(|(part, _)| part);
-        let (has_loop, scales, fixed) = (
-            load(operator.has_loop.as_ref())?,
-            load(operator.result_scales.as_ref())?,
-            load(self.fixed)?,
-        );
+        let (has_loop, scales) = (load(&factors.has_loop)?, load(&factors.result_scales)?);
+        let fixed = load(&factors.fixed)?;
         let next_scales = match self.next {
             Next::Nowhere => 0..0,
-            // Where both sides of a square graph are scaled, they are scaled alike.
-            _ if operator.result_scales.is_some() && operator.operand_scales.is_some() => {
-                scales.clone()
-            }
-            _ => load(operator.operand_scales.as_ref())?,
+            _ if factors.scales_sides_alike() => scales.clone(),
+            _ => load(&factors.operand_scales)?,
         };
 
-        // Rows go straight to a strip that is in memory, and otherwise wait in the slot.
-        let mut sink = |direct: Option<&Strip<'a>>, dtype: Dtype| {
-            let in_place = direct
-                .filter(|_| self.processor == Processor::Cpu)
-                .and_then(|strip| strip.matrix.claim(rows.clone(), strip.columns.clone()));
-            in_place.map(Sink::Host).unwrap_or_else(|| {
-                let (rows, dtype) =
-                    (nodes.len(), direct.map_or(dtype, |strip| strip.matrix.dtype()));
-                Sink::Slot(SlotRows {
-                    part: slot.output(rows * self.arithmetic.width * dtype.size()),
-                    dtype,
-                    rows,
-                })
-            })
+        // The back end finds its outputs in the slot in this order.
+        let out = self
+            .epilogue
+            .is_wanted()
+            .then(|| self.sink(self.epilogue.direct(), self.arithmetic.real(), &rows, &mut slot));
+        let arg = self.arg.as_ref().map(|arg| {
+            self.sink(self.plan.shifts.is_none().then_some(arg), Dtype::I64, &rows, &mut slot)
+        });
+        let next = match &self.next {
+            Next::Nowhere => None,
+            Next::Stored(slice) => {
+                Some(self.sink(Some(slice), self.arithmetic.operand, &rows, &mut slot))
+            }
+            &Next::Panel(panel) => {
+                Some(Sink::Panel(PanelRows { panel, rows: rows.start as usize..rows.end as usize }))
+            }
         };
-        let real = self.arithmetic.real();
         Ok(Call::Finish(Finish {
             arithmetic: self.arithmetic,
             terms,
@@ -234,48 +198,97 @@ impl<'a> Hop<'a> {
             blend: self.blend,
             fixed,
             next_scales,
-            out: self.outlet.is_wanted().then(|| sink(self.outlet.direct(), real)),
-            arg: self
-                .arg
-                .as_ref()
-                .map(|arg| sink(self.shifts.is_none().then_some(arg), Dtype::I64)),
-            next: match &self.next {
-                Next::Nowhere => None,
-                Next::Stored(strip) => Some(sink(Some(strip), real)),
-                &Next::Panel(panel) => Some(Sink::Panel(PanelRows {
-                    panel,
-                    rows: rows.start as usize..rows.end as usize,
-                })),
-            },
+            out,
+            arg,
+            next,
         }))
+    }
+
+    /// The operand's rows that are added as unit loops and, unless they are in the order of `rows`,
+    /// which of them belongs to each.
+    fn load_own_rows<'c>(
+        &'c self,
+        rows: &Range<u64>,
+        resident: Option<ResidentRows<'_, 'c>>,
+        slot: &mut Packer<'_>,
+    ) -> Result<(Option<Source<'c>>, Part)> {
+        if !self.adds_loops {
+            return Ok((None, 0..0));
+        }
+        let (part, places) = load_places(self.plan.own_at.as_ref(), rows, slot)?;
+        Ok(match (resident, places) {
+            (Some(resident), Wanted::Range(rows)) => (Some(resident(rows)), 0..0),
+            (Some(resident), Wanted::Picked(_)) => {
+                (Some(resident(0..self.graph.stats().columns)), part)
+            }
+            (None, places) => (Some(self.copy_in(self.operand.ready(), &places, slot)?), 0..0),
+        })
+    }
+
+    fn load_origin(&self, rows: &Range<u64>, slot: &mut Packer<'_>) -> Result<Option<Source<'a>>> {
+        let Some(origin) = &self.origin else { return Ok(None) };
+        let (_, nodes) = load_places(self.plan.nodes.as_ref().map(|nodes| &nodes.0), rows, slot)?;
+        self.copy_in(origin, &nodes, slot).map(Some)
+    }
+
+    /// Rows that need no more work go straight to their slice if that is in memory, and otherwise wait
+    /// in the slot in its type. Without a slice, they wait there as `dtype`.
+    fn sink(
+        &self,
+        to: Option<&ColumnSlice<'a>>,
+        dtype: Dtype,
+        rows: &Range<u64>,
+        slot: &mut Packer<'_>,
+    ) -> Sink<'a> {
+        if let (Some(to), Processor::Cpu) = (to, self.processor)
+            && let Some(in_place) = to.matrix.claim(rows.clone(), to.columns.clone())
+        {
+            return Sink::Host(in_place);
+        }
+        let (count, dtype) =
+            ((rows.end - rows.start) as usize, to.map_or(dtype, |to| to.matrix.dtype()));
+        let offset = to.and_then(|to| to.file_offset(rows.start));
+        let part = slot.output_to(count * self.arithmetic.width * dtype.size(), offset);
+        Sink::Slot(SlotRows { part, dtype, rows: count })
     }
 
     /// Writes whatever a finished chunk left in its slot.
     pub fn store(&self, chunk: &Chunk, call: &Call<'_>, slot: &Slot) -> Result<()> {
         let Call::Finish(Finish { out, arg, next, .. }) = call else { return Ok(()) };
-        let left = |sink: &Option<Sink<'_>>| match sink {
+        let waiting = |sink: &Option<Sink<'_>>| match sink {
             Some(Sink::Slot(SlotRows { part, dtype, rows })) => {
                 Some(Block::packed(slot.bytes(part), *dtype, [*rows, self.arithmetic.width]))
             }
             _ => None,
         };
-        let write =
-            |strip: &Strip<'_>, rows| strip.matrix.write([chunk.0.row, strip.columns.start], rows);
-        match (left(out), self.outlet.direct()) {
-            (Some(rows), Some(strip)) => write(strip, rows)?,
-            (Some(rows), None) => self.outlet.take(chunk.0.row, rows)?,
-            (None, _) => {}
-        }
-        match (left(arg).zip(self.arg.as_ref()), self.shifts) {
-            (Some((rows, strip)), Some(shifts)) => {
-                write_args(shifts, chunk.finished_rows(), rows, strip)?
+        let first = chunk.0.row;
+        if let Some(rows) = waiting(out) {
+            match self.epilogue.direct() {
+                Some(slice) => slice.write(first, rows)?,
+                None => self.epilogue.take(first, rows)?,
             }
-            (Some((rows, strip)), None) => write(strip, rows)?,
-            (None, _) => {}
         }
-        if let (Some(rows), Next::Stored(strip)) = (left(next), &self.next) {
-            write(strip, rows)?;
+        if let (Some(rows), Some(slice)) = (waiting(arg), &self.arg) {
+            match &self.plan.shifts {
+                Some(shifts) => write_args(shifts, chunk.finished_rows(), rows, slice)?,
+                None => slice.write(first, rows)?,
+            }
+        }
+        if let (Some(rows), Next::Stored(slice)) = (waiting(next), &self.next) {
+            slice.write(first, rows)?;
         }
         Ok(())
     }
+}
+
+/// Where some of a hop's `rows` are in another matrix: where `places` says, or else in the same place.
+fn load_places<'s>(
+    places: Option<&RowValues>,
+    rows: &Range<u64>,
+    slot: &mut Packer<'s>,
+) -> Result<(Part, Wanted<'s>)> {
+    let (part, bytes) = RowValues::load(places, rows, slot)?;
+    let wanted =
+        if places.is_some() { Wanted::Picked(bytemuck::cast_slice(bytes)) } else { rows.into() };
+    Ok((part, wanted))
 }

@@ -1,130 +1,202 @@
-//! Runs the schedule of a sparse-by-dense product, or of a series of hops.
+//! SpMM: runs the schedule of a sparse-by-dense product, or of a series of hops.
 //!
-//! The phases come one after another, and each has the whole budget: the operator's scales, the
-//! tiles, the staged operand, the hops of each panel in turn, and the assembly of the results.
+//! 1. One pass over the graph sums its degrees ([`normalization`]) and takes the chosen rows ([`subgraph`]).
+//! 2. Each hop gets its graph, pruned and tiled ([`hop_plan`]), while X is laid out in panels ([`layout`]).
+//! 3. Each panel is taken through its hops ([`runner`]), from wherever an earlier run left it ([`panel_run`]).
+//! 4. The results' panels are put together ([`result`]).
 
-mod formed;
+mod checkpoint_policy;
+mod column_slice;
+mod epilogue;
 mod hop;
-mod hops;
-mod inner;
-mod legs;
-mod operator;
-mod outlet;
-mod output;
-mod pace;
-mod panel;
-mod picked;
-mod route;
-mod target;
+mod hop_plan;
+mod inner_pass;
+mod layout;
+mod normalization;
+mod panel_pass;
+mod panel_run;
+mod pruning;
+mod result;
+mod runner;
+mod saved_hops;
+mod staged;
+mod subgraph;
 mod tiles;
 mod tiling;
+mod view;
 
-pub use formed::{formed, with_loops};
-use hops::Hops;
-use legs::{Leg, Saves, Targets};
-pub use operator::Operator;
-pub use output::SpmmOutput;
-use picked::Subgraph;
-use route::Route;
+use std::{collections::BTreeMap, ops::Range};
+
+use hop_plan::HopPlans;
+use layout::Layout;
+pub use normalization::Scaling;
+use normalization::{Degrees, Normalization};
+use pruning::PrunedHop;
+pub use result::SpmmOutput;
+use result::{PanelledResult, Results};
+use runner::{HopRunner, HopSettings};
+use saved_hops::SavedHops;
 use spmill_kernels::Blend;
-use spmill_matrix::Reduce;
+use spmill_matrix::{Bytes, Reduce};
 use spmill_planner::schedule::{Schedule, SpmmProblem};
 use spmill_storage::{IoContext, checkpoint::CheckpointScope, dense::Dense};
-use target::Target;
+use staged::DenseOperand;
+use subgraph::Subgraph;
+pub use view::{materialize, with_loops};
 
-use super::{copy::copy, select::RowSelection};
-pub use crate::data::row_values::RowValues;
-use crate::{Result, data::graph::Graph, exec::host::ExecContext};
+use super::select::RowSelection;
+use crate::{
+    Result,
+    data::{graph::Graph, row_values::RowValues},
+    exec::{host::ExecContext, overlap::overlap},
+};
+
+/// Below this much memory, the graph is prepared before X is laid out, and not beside it.
+const LEAST_TO_OVERLAP: u64 = 96 << 20;
+
+/// The most memory that laying out X has use for.
+const MOST_FOR_LAYOUT: u64 = 64 << 20;
 
 /// What is multiplied.
-pub struct Product<'a> {
+pub struct Spmm<'a> {
     pub graph: Graph<'a>,
-    pub operator: Operator,
+    pub scaling: Scaling<'a>,
     pub reduce: Reduce,
     pub blend: Blend,
-    /// Whether each row is reset to `x` after each hop.
+    /// For each row, whether it is reset to `x` after each hop.
     pub fixed: Option<RowValues>,
     pub x: Dense<'a>,
     /// The rows that results have, if not all.
     pub picks: Option<&'a RowSelection>,
-    /// The weight of each hop from 0, if they are summed.
+    /// The weight of each hop from 0, if the hops are summed.
     pub weights: Option<Vec<f64>>,
-    /// Where it keeps its work.
+    /// Where the product keeps its work.
     pub checkpoint: CheckpointScope,
 }
 
-impl<'a> Product<'a> {
-    /// Fills what the `results` lack: hops from 1, their sum, or an arg.
+/// A product with the schedule that it runs under.
+struct Scheduled<'s, 'a> {
+    spmm: &'s Spmm<'a>,
+    problem: &'s SpmmProblem,
+    schedule: &'s Schedule,
+    exec: &'s ExecContext<'s>,
+}
+
+impl<'a> Spmm<'a> {
+    /// Fills whatever the `drafts` of its results still lack.
     pub fn run(
         &self,
-        results: impl IntoIterator<Item = (SpmmOutput, Dense<'a>)>,
-        work: &SpmmProblem,
+        mut drafts: BTreeMap<SpmmOutput, Dense<'a>>,
+        problem: &SpmmProblem,
         schedule: &Schedule,
         exec: &ExecContext<'_>,
     ) -> Result<()> {
-        let (io, mosaics) = (exec.io, self.checkpoint.child("mosaics"));
-        let target =
-            |(part, draft): (SpmmOutput, _)| Ok((part, Target::new(draft, part.on(&mosaics), io)?));
-        let mut targets = results.into_iter().map(target).collect::<Result<Targets<'_>>>()?;
-        let saves = Saves::new(self.checkpoint.child("hops"), work, &targets);
-        let mut legs = legs::legs(schedule, &targets, &saves, io)?;
-        if !legs.is_empty() {
-            legs::restage(&mut legs, self.operator.operand_scales.as_ref(), exec)?;
-            targets
-                .values_mut()
-                .try_for_each(|target| target.cut(legs.iter().map(|leg| &leg.columns), io))?;
-            self.multiply(&legs, &targets, &saves, (work, schedule), exec)?;
+        let hop_0 = drafts.remove(&SpmmOutput::Hop(0));
+        let mut results = Results::open(drafts, &self.checkpoint.child("mosaics"), exec.io)?;
+        let lacking: Vec<_> = schedule.panels.iter().filter(|panel| results.lack(panel)).collect();
+        if !lacking.is_empty() {
+            let scheduled = Scheduled { spmm: self, problem, schedule, exec };
+            scheduled.multiply(&lacking, hop_0.as_ref(), &mut results)?;
+        } else if let Some(hop_0) = &hop_0 {
+            layout::copy_hop_0(exec, &self.x, self.picks, hop_0)?;
         }
-        drop(legs);
-        ["hops", "staged", "tiles"].iter().for_each(|name| self.checkpoint.child(name).clear());
-        targets.into_values().try_for_each(|target| target.assemble(exec))
+        for name in ["hops", "staged", "tiles"] {
+            self.checkpoint.child(name).clear();
+        }
+        results.assemble(&exec.with_less_memory(schedule.cache.result_bytes))
     }
+}
 
+impl<'s, 'a> Scheduled<'s, 'a> {
+    /// Computes the `lacking` panels of the results.
     fn multiply(
         &self,
-        legs: &[Leg<'_>],
-        targets: &Targets<'_>,
-        saves: &Saves<'_>,
-        (work, schedule): (&SpmmProblem, &Schedule),
-        exec: &ExecContext<'_>,
+        lacking: &[Range<u64>],
+        hop_0: Option<&Dense<'a>>,
+        results: &mut Results<'a>,
     ) -> Result<()> {
-        let io = exec.io;
-        let route = |name, graph| {
-            Route::new(
-                graph,
-                work,
-                schedule,
-                IoContext { checkpoint: &self.checkpoint.child("tiles").child(name), ..io },
-            )
-        };
-        let whole = (self.picks.is_none() || work.hops > 1)
-            .then(|| route("whole", self.graph.clone()))
-            .transpose()?;
-        let picked = self.picks.map(|picks| -> Result<_> {
-            let Subgraph { graph, shifts } = Subgraph::new(&self.graph, picks, work.arg, io)?;
-            Ok((route("picked", graph)?, shifts))
-        });
-        let picked = picked.transpose()?;
+        let &Self { spmm, problem, schedule, exec } = self;
+        let (normalization, last_hop) = self.first_pass()?;
+        let (mut plans, operand) = self.prepare(&normalization, last_hop, lacking, hop_0)?;
 
-        let stage = |name, scales| -> Result<Dense<'_>> {
-            let file = self
-                .checkpoint
-                .child("staged")
-                .child(name)
-                .only_child(format_args!("{:?}", schedule.panels))
-                .file(io)?;
-            let staged =
-                Dense::scratch(file, self.x.shape().clone(), work.operand(), schedule.panels);
-            copy(exec, "laying out the features", &self.x, scales, &staged).map(|()| staged)
+        let sum_rows = results.get(SpmmOutput::Sum).map(PanelledResult::rows);
+        let saved = SavedHops::new(&spmm.checkpoint.child("hops"), problem, &plans, sum_rows);
+        let mut runs = panel_run::remaining(problem, schedule, results, &saved, exec.io)?;
+        let beside_panels = exec.with_less_memory(schedule.cache.panel_bytes);
+        panel_run::restage(&mut runs, normalization.operand_scales.as_ref(), &beside_panels)?;
+
+        // A fixed time between checkpoints asks for every finished panel to be kept.
+        let in_memory = schedule.cache.result_bytes > 0 && spmm.checkpoint.fixed_wait().is_none();
+        results.make_room(runs.iter().map(|run| &run.columns), in_memory, exec.io)?;
+        plans.cache_graphs(schedule.cache.graph_bytes, problem.real(), exec.io)?;
+
+        let settings = HopSettings {
+            reduce: spmm.reduce,
+            blend: spmm.blend,
+            adds_loops: normalization.adds_loops,
+            picks: spmm.picks,
+            sum_weights: spmm.weights.as_deref(),
         };
-        let scales = self.operator.operand_scales.as_ref();
-        let x = if schedule.stages { stage("operand", scales)? } else { self.x.clone() };
-        let origin = match (schedule.stages_origin, scales) {
-            (true, _) => stage("origin", None)?,
-            (false, Some(_)) => self.x.clone(),
-            (false, None) => x.clone(),
+        let (plans, operand, saved) = (&plans, &operand, &saved);
+        HopRunner { settings, problem, schedule, exec, plans, operand, results, saved }.run(&runs)
+    }
+
+    /// Sums the degrees and takes the subgraph of the chosen rows, in one pass over the graph.
+    fn first_pass(&self) -> Result<(Normalization, Option<Subgraph>)> {
+        let (Self { spmm, problem, .. }, io) = (self, self.exec.io);
+        let mut degrees = Degrees::new(&spmm.graph, &spmm.scaling, problem.real(), io)?;
+        let last_hop = match spmm.picks {
+            Some(picks) => {
+                let wanted = subgraph::Wanted { shifts: problem.arg, reads: problem.hops > 1 };
+                Some(Subgraph::extract(&spmm.graph, picks, wanted, Some(&mut degrees), io)?)
+            }
+            None => degrees.sum(io).map(|()| None)?,
         };
-        Hops { product: self, work, schedule, exec, whole, picked, x, origin, targets, saves }
-            .run(legs)
+        Ok((degrees.finish(io)?, last_hop))
+    }
+
+    /// Plans the hops and lays out X. The first keeps the cores busy and the second the disk, so they
+    /// run side by side where the memory allows.
+    fn prepare(
+        &self,
+        normalization: &Normalization,
+        last_hop: Option<Subgraph>,
+        lacking: &[Range<u64>],
+        hop_0: Option<&Dense<'a>>,
+    ) -> Result<(HopPlans<'a>, DenseOperand<'a>)> {
+        let &Self { spmm, problem, schedule, exec } = self;
+        let machine = exec.machine;
+        let plan_hops = |io: IoContext<'_>| {
+            let pays = |rows, entries| {
+                spmill_planner::schedule::pruning_pays(problem, &machine, schedule, rows, entries)
+            };
+            let pruned: Vec<PrunedHop> = match last_hop {
+                Some(last) => pruning::prune(&spmm.graph, last, problem.hops, pays, io)?,
+                None => Vec::new(),
+            };
+            let io = IoContext { checkpoint: &spmm.checkpoint.child("tiles"), ..io };
+            let factors = normalization.row_factors(spmm.fixed.clone());
+            HopPlans::new(&spmm.graph, factors, spmm.picks, pruned, (problem, schedule), io)
+        };
+        let layout = Layout {
+            x: &spmm.x,
+            scales: normalization.operand_scales.as_ref(),
+            picks: spmm.picks,
+            hop_0,
+            lacking,
+            problem,
+            schedule,
+            checkpoint: spmm.checkpoint.child("staged"),
+        };
+
+        let exec = exec.with_less_memory(schedule.cache.panel_bytes);
+        let memory = exec.io.memory.0.min(exec.machine.spare());
+        let for_layout = (memory / 3).min(MOST_FOR_LAYOUT);
+        if memory < LEAST_TO_OVERLAP || !layout.can_overlap(for_layout) {
+            return Ok((plan_hops(self.exec.io)?, layout.run(&exec)?));
+        }
+        let for_plans = IoContext { memory: Bytes(memory - for_layout), ..exec.io };
+        let lay_out = || layout.run(&exec.with_less_memory(exec.machine.spare() - for_layout));
+        overlap(for_plans, plan_hops, lay_out)
     }
 }

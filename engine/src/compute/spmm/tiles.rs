@@ -11,7 +11,6 @@ use spmill_matrix::{Dtype, Runs, Split};
 use spmill_planner::cut::{Chunk, Cut};
 use spmill_storage::{Cursor, Error, File, Record};
 
-use super::route::Stint;
 use crate::{
     Result,
     exec::{
@@ -25,9 +24,17 @@ pub const BUFFER: usize = 256 << 10;
 
 const TASK_BYTES: u64 = size_of::<[u64; 8]>() as u64;
 
+/// Tasks that compute some whole rows, and need nothing that other tasks leave on a device. So a hop
+/// can be taken up at any block, and any device can take any.
+pub struct RowBlock<T> {
+    /// The row after its last.
+    pub end_row: u64,
+    pub tasks: T,
+}
+
 pub enum Task {
     Accumulate(Tile),
-    /// The `last` of a row chunk is done with its sums.
+    /// Finishes a piece of a row chunk. After the `last` piece, the chunk's sums are free.
     Finish {
         chunk: Chunk,
         first_sum: u32,
@@ -38,6 +45,7 @@ pub enum Task {
 /// Entries of one row chunk and one window. In the file are the weights, the columns, the runs'
 /// bounds, their targets and their skips, in that order, so that each is aligned.
 pub struct Tile {
+    stripe: u64,
     at: u64,
     window: u64,
     runs: u64,
@@ -47,8 +55,8 @@ pub struct Tile {
 impl Task {
     fn encode(&self) -> [u64; 8] {
         match *self {
-            Self::Accumulate(Tile { at, window, runs, entries }) => {
-                [0, at, window, runs, entries, 0, 0, 0]
+            Self::Accumulate(Tile { stripe, at, window, runs, entries }) => {
+                [0, stripe, at, window, runs, entries, 0, 0]
             }
             Self::Finish { chunk: Chunk(a, b), first_sum, last } => [
                 1 + u64::from(last),
@@ -66,8 +74,8 @@ impl Task {
     fn decode(words: [u64; 8]) -> Self {
         let cut = |at: usize| Cut { row: words[at], within: words[at + 1], entry: words[at + 2] };
         match words {
-            [0, at, window, runs, entries, ..] => {
-                Self::Accumulate(Tile { at, window, runs, entries })
+            [0, stripe, at, window, runs, entries, ..] => {
+                Self::Accumulate(Tile { stripe, at, window, runs, entries })
             }
             _ => Self::Finish {
                 chunk: Chunk(cut(1), cut(4)),
@@ -78,9 +86,14 @@ impl Task {
     }
 }
 
-pub struct Tiles {
+/// The tiles of some neighbouring row chunks, and the list of their tasks.
+pub struct Stripe {
     pub tiles: File,
     pub tasks: File,
+}
+
+pub struct Tiles {
+    pub stripes: Vec<Stripe>,
     pub windows: Split,
     /// The type of the weights, if there are any.
     pub weights: Option<Dtype>,
@@ -88,29 +101,39 @@ pub struct Tiles {
 }
 
 impl Tiles {
-    /// The places of the tasks of each row chunk, or of several if they meet inside a row.
-    pub fn stints(&self) -> impl Iterator<Item = Result<Stint<Range<u64>>>> + Send {
-        let (mut place, mut start) = (0, (0, 0));
-        self.tasks(0..self.tasks.size() / TASK_BYTES).filter_map(move |task| {
-            place += 1;
+    /// The numbers of the tasks of each row chunk, or of several if they meet inside a row.
+    pub fn row_blocks(&self) -> impl Iterator<Item = Result<RowBlock<Range<u64>>>> + Send {
+        let (mut first, mut next) = (0, 0);
+        self.tasks(0..u64::MAX).filter_map(move |task| {
+            next += 1;
             match task {
                 Ok(Task::Finish { chunk: Chunk(_, end), last: true, .. }) if end.within == 0 => {
-                    let (row, first) = mem::replace(&mut start, (end.row, place));
-                    Some(Ok(Stint { rows: row..end.row, tasks: first..place }))
+                    Some(Ok(RowBlock {
+                        end_row: end.row,
+                        tasks: mem::replace(&mut first, next)..next,
+                    }))
                 }
                 task => task.err().map(Err),
             }
         })
     }
 
-    pub fn tasks(&self, places: Range<u64>) -> impl Iterator<Item = Result<Task>> + Send {
-        let mut reader = BufReader::new(self.tasks.reader(places.start * TASK_BYTES));
-        places.map(move |_| {
-            let mut words = [0; 8];
-            reader
-                .read_exact(bytes_of_mut(&mut words))
-                .map_err(Error::io("read", self.tasks.path()))?;
-            Ok(Task::decode(words))
+    /// The tasks with these `numbers`, which count through all the stripes.
+    pub fn tasks(&self, numbers: Range<u64>) -> impl Iterator<Item = Result<Task>> + Send {
+        let mut first = 0;
+        self.stripes.iter().flat_map(move |Stripe { tasks: file, .. }| {
+            let count = file.size() / TASK_BYTES;
+            let [start, end] =
+                [numbers.start, numbers.end].map(|at| at.saturating_sub(first).min(count));
+            first += count;
+            let mut reader = BufReader::new(file.reader(start * TASK_BYTES));
+            (start..end).map(move |_| {
+                let mut words = [0; 8];
+                reader
+                    .read_exact(bytes_of_mut(&mut words))
+                    .map_err(Error::io("read", file.path()))?;
+                Ok(Task::decode(words))
+            })
         })
     }
 
@@ -129,8 +152,9 @@ impl Tiles {
         let weights = entries * self.weights.map_or(0, Dtype::size);
         let lens =
             [weights, 4 * entries, 4 * (runs + 1), 4 * runs, if self.has_skips { runs } else { 0 }];
-        let (whole, bytes) = slot.input(lens.iter().sum());
-        self.tiles.read_at(tile.at, bytes)?;
+        // Tiles are padded to the widest of their types, so a congruent one is aligned too.
+        let (whole, bytes) = slot.input_from(lens.iter().sum(), Some(tile.at));
+        self.stripes[tile.stripe as usize].tiles.read_at(tile.at, bytes)?;
 
         let mut end = whole.start;
         let [weights, columns, bounds, targets, skips] = lens.map(|len| {
@@ -158,8 +182,9 @@ impl<const N: usize> Record for Entry<N> {
 }
 
 /// Collects sorted entries into tiles, and writes them and the tasks.
-pub struct Writer<'a> {
+pub struct TileWriter<'a> {
     format: &'a Tiles,
+    stripe: usize,
     tiles: BufWriter<Cursor>,
     tasks: BufWriter<Cursor>,
     written: u64,
@@ -172,14 +197,15 @@ pub struct Writer<'a> {
     skips: Vec<u8>,
 }
 
-impl<'a> Writer<'a> {
-    pub fn new(format: &'a Tiles, capacity: usize) -> Self {
-        let [tiles, tasks] = [&format.tiles, &format.tasks]
+impl<'a> TileWriter<'a> {
+    pub fn new(format: &'a Tiles, stripe: usize, capacity: usize) -> Self {
+        let [tiles, tasks] = [&format.stripes[stripe].tiles, &format.stripes[stripe].tasks]
             .map(|file| BufWriter::with_capacity(BUFFER, file.writer(0)));
         let [columns, bounds, targets] = [(); 3].map(|()| Vec::with_capacity(capacity + 1));
         let (weights, skips) = (Vec::with_capacity(8 * capacity), Vec::with_capacity(capacity));
         Self {
             format,
+            stripe,
             tiles,
             tasks,
             written: 0,
@@ -248,6 +274,7 @@ impl<'a> Writer<'a> {
             return Ok(());
         }
         self.list(&Task::Accumulate(Tile {
+            stripe: self.stripe as u64,
             at: self.written,
             window: self.window.into(),
             runs,
@@ -256,8 +283,13 @@ impl<'a> Writer<'a> {
         self.bounds.push(entries as u32);
         let [columns, bounds, targets] =
             [&self.columns, &self.bounds, &self.targets].map(|words| cast_slice(words));
-        for bytes in [&self.weights, columns, bounds, targets, &self.skips] {
-            self.tiles.write_all(bytes).map_err(Error::io("write", self.format.tiles.path()))?;
+        let parts = [&self.weights, columns, bounds, targets, &self.skips];
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        let padding = &[0; 8][..len.next_multiple_of(8) - len];
+        for bytes in parts.into_iter().chain([padding]) {
+            self.tiles
+                .write_all(bytes)
+                .map_err(Error::io("write", self.format.stripes[self.stripe].tiles.path()))?;
             self.written += bytes.len() as u64;
         }
         [&mut self.columns, &mut self.bounds, &mut self.targets].into_iter().for_each(Vec::clear);
@@ -268,11 +300,11 @@ impl<'a> Writer<'a> {
     pub fn list(&mut self, task: &Task) -> spmill_storage::Result<()> {
         self.tasks
             .write_all(bytes_of(&task.encode()))
-            .map_err(Error::io("write", self.format.tasks.path()))
+            .map_err(Error::io("write", self.format.stripes[self.stripe].tasks.path()))
     }
 
     pub fn finish(mut self) -> Result<()> {
         let flushed = self.tiles.flush().and_then(|()| self.tasks.flush());
-        Ok(flushed.map_err(Error::io("write", self.format.tiles.path()))?)
+        Ok(flushed.map_err(Error::io("write", self.format.stripes[self.stripe].tiles.path()))?)
     }
 }

@@ -1,7 +1,7 @@
 //! The devices, the budget and the storage that an algorithm runs with.
 
 use spmill_kernels::Arithmetic;
-use spmill_matrix::{Dtype, Shape};
+use spmill_matrix::{Bytes, Dtype, Shape};
 use spmill_planner::schedule::{Machine, Resident, Ring};
 use spmill_storage::{IoContext, dense::Dense};
 
@@ -28,6 +28,16 @@ pub struct ExecContext<'a> {
 }
 
 impl<'a> ExecContext<'a> {
+    /// The same context, for a phase that runs while `bytes` of the budget hold something else.
+    pub fn with_less_memory(&self, bytes: u64) -> Self {
+        Self {
+            gpus: self.gpus.clone(),
+            machine: Machine { memory: self.machine.memory - bytes, ..self.machine },
+            io: IoContext { memory: Bytes(self.io.memory.0 - bytes), ..self.io },
+            ..*self
+        }
+    }
+
     /// Makes a matrix in scratch, in C order.
     pub fn scratch(&self, shape: Shape, dtype: Dtype) -> Result<Dense<'static>> {
         let panels = shape.panels();

@@ -8,7 +8,7 @@ use std::{
 use memmap2::{Mmap, MmapOptions};
 use spmill_matrix::LINE;
 
-use super::File;
+use super::{Congruent, File, TRANSIT};
 use crate::{
     io::{Buffer, Error, Result},
     sys::{self, is_unsupported},
@@ -25,6 +25,8 @@ enum Contents {
         /// This is declared second, because pages cannot leave the cache while they are mapped.
         _release: EvictOnDrop,
     },
+    /// A short range of a file that bypasses the page cache is read into memory that is used again.
+    Read(Congruent),
     /// The bytes follow some padding, which aligns them as a mapping would.
     Copied { buffer: Buffer, padding: usize },
 }
@@ -34,6 +36,10 @@ impl File {
     pub fn window(&self, range: Range<u64>) -> Result<Window> {
         let range = self.check_range(range)?;
         let len = (range.end - range.start) as usize;
+        if len <= TRANSIT && self.reads_directly() {
+            let mut bytes = Congruent::new(range.start, len);
+            return self.read_at(range.start, &mut bytes).map(|()| Window(Contents::Read(bytes)));
+        }
         // SAFETY: a mapping is sound while nobody changes its bytes. Our own files are written
         // before they are mapped, and for inputs that is the documented duty of the caller. Indices
         // are copied out before they are checked, so a breach can spoil values but not memory.
@@ -74,6 +80,7 @@ impl Deref for Window {
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Contents::Mapped { map, .. } => map,
+            Contents::Read(bytes) => bytes,
             Contents::Copied { buffer, padding } => &buffer[*padding..],
         }
     }

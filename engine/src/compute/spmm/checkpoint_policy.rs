@@ -1,7 +1,7 @@
-//! Which of a leg's hops are worth saving.
+//! Which of a panel's hops are worth saving.
 //!
-//! A leg may spend a share of its time on saves. That sets their number, and they are spread evenly,
-//! since its end keeps everything anyway.
+//! A panel may spend a share of its time on saves. That sets their number, and they are spread evenly,
+//! since the panel's last hop keeps everything anyway.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ const SHARE: f64 = 0.035;
 /// A save is taken to cost at least this many seconds.
 const LEAST_COST: f64 = 0.008;
 
-pub struct Pace {
+pub struct CheckpointPolicy {
     /// The seconds that a save costs, and that a hop takes without one.
     cost: f64,
     hop: f64,
@@ -26,12 +26,12 @@ pub struct Pace {
     wait: Option<Duration>,
 }
 
-impl Pace {
-    /// For a leg whose hop takes `bytes` to save.
+impl CheckpointPolicy {
+    /// For a panel whose hop takes `bytes` to save.
     pub fn new(
         bytes: u64,
         wait: Option<Duration>,
-        work: &SpmmProblem,
+        problem: &SpmmProblem,
         schedule: &Schedule,
         machine: &Machine,
     ) -> Self {
@@ -43,13 +43,13 @@ impl Pace {
         };
         let cost = (extra * bytes as f64 / machine.rates.cache_write).max(LEAST_COST);
         let (hop, began) = (
-            schedule.forecast.seconds / (work.hops * schedule.panels.parts()) as f64,
+            schedule.forecast.seconds / (problem.hops * schedule.panels.parts()) as f64,
             Instant::now(),
         );
         Self { cost, hop, began, ended: None, safe: began, saves: 0.0, wait }
     }
 
-    /// Whether to save the next hop, of the `left` that the leg still has.
+    /// Whether to save the next hop, of the `left` that the panel still has.
     pub fn is_due(&self, left: u64) -> bool {
         if let Some(wait) = self.wait {
             return self.safe.elapsed() >= wait;
@@ -59,9 +59,9 @@ impl Pace {
     }
 
     /// A hop has ended. It may have been `saved`, or be `safe` because a result holds it.
-    pub fn ended(&mut self, saved: bool, safe: bool) {
+    pub fn hop_ended(&mut self, saved: bool, safe: bool) {
         let now = Instant::now();
-        // The first is slowed by touching its memory, and so does not count.
+        // The first hop is slowed by touching its memory, and so does not count.
         if let Some(before) = self.ended.replace(now) {
             self.hop = (now - before).as_secs_f64() - if saved { self.cost } else { 0.0 };
         }
@@ -69,7 +69,7 @@ impl Pace {
         self.safe = if safe { now } else { self.safe };
     }
 
-    /// For a leg that takes so long in the `whole`, and has so many seconds of work `at_stake`.
+    /// Whether a save suits a panel whose hops take `whole` seconds, of which `at_stake` are not yet safe.
     fn fits(&self, whole: f64, at_stake: f64) -> bool {
         let saves = (whole * SHARE / self.cost).floor();
         self.saves < saves && at_stake + 1.5 * self.hop >= whole / (saves + 1.0)
@@ -83,13 +83,21 @@ mod tests {
     /// Of `hops` that take a second each, those that are saved at this `cost`.
     fn saved(hops: u32, cost: f64) -> Vec<u32> {
         let now = Instant::now();
-        let (mut pace, mut last) = (
-            Pace { cost, hop: 1.0, began: now, ended: None, safe: now, saves: 0.0, wait: None },
+        let (mut policy, mut last) = (
+            CheckpointPolicy {
+                cost,
+                hop: 1.0,
+                began: now,
+                ended: None,
+                safe: now,
+                saves: 0.0,
+                wait: None,
+            },
             0,
         );
         let is_saved = |&hop: &u32| {
-            let due = pace.fits(hops.into(), (hop - 1 - last).into());
-            (pace.saves, last) = (pace.saves + f64::from(due), if due { hop } else { last });
+            let due = policy.fits(hops.into(), (hop - 1 - last).into());
+            (policy.saves, last) = (policy.saves + f64::from(due), if due { hop } else { last });
             due
         };
         (1..hops).filter(is_saved).collect()

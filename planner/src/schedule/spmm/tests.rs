@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use spmill_matrix::Bytes;
 
 use super::*;
+use crate::schedule::{BudgetError, GpuBudget, Rates, plan};
 
 const GIB: u64 = 1 << 30;
 

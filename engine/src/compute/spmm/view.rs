@@ -5,7 +5,7 @@ use std::ops::Range;
 use spmill_matrix::{Codec, Dtype, Norm, SelfLoops};
 use spmill_storage::{IoContext, StoreWriter, Unit};
 
-use super::Operator;
+use super::normalization::{Degrees, Normalization, Scaling};
 use crate::{
     Result,
     data::graph::{Graph, WALK_BYTES},
@@ -22,18 +22,18 @@ pub fn with_loops<'a>(graph: Graph<'a>, loops: SelfLoops, io: IoContext<'_>) -> 
     let weights = if merges { Some(Dtype::F64) } else { stats.weights };
     let mut writer =
         StoreWriter::new(io.scratch_file()?, [stats.rows, stats.columns], weights, Codec::Raw)?;
-    let mut owes = false;
+    let mut lacks_loop = false;
     graph.walk(true, io.progress, |segment| {
         let row = segment.at.row as u32;
         if segment.at.within == 0 {
-            owes = loops != SelfLoops::Remove && segment.at.row < stats.columns;
+            lacks_loop = loops != SelfLoops::Remove && segment.at.row < stats.columns;
         }
         for (column, mut weight) in segment.entries() {
             if column == row && matches!(loops, SelfLoops::Remove | SelfLoops::Replace) {
                 continue;
             }
-            if owes && column >= row {
-                owes = false;
+            if lacks_loop && column >= row {
+                lacks_loop = false;
                 match column == row {
                     true if merges => weight += 1.0,
                     true => {}
@@ -42,7 +42,7 @@ pub fn with_loops<'a>(graph: Graph<'a>, loops: SelfLoops, io: IoContext<'_>) -> 
             }
             writer.push(row, column, weight)?;
         }
-        if owes && segment.is_last() {
+        if lacks_loop && segment.is_last() {
             writer.push(row, row, 1.0)?;
         }
         Ok(())
@@ -51,7 +51,7 @@ pub fn with_loops<'a>(graph: Graph<'a>, loops: SelfLoops, io: IoContext<'_>) -> 
 }
 
 /// The graph with its loops and its scaling, in f64. `name` is what errors call it.
-pub fn formed<'a>(
+pub fn materialize<'a>(
     graph: Graph<'a>,
     name: &str,
     loops: SelfLoops,
@@ -62,8 +62,10 @@ pub fn formed<'a>(
     if norm == Norm::None {
         return Ok(graph);
     }
-    let Operator { result_scales, operand_scales, .. } =
-        Operator::new(&graph, name, SelfLoops::Keep, norm, Dtype::F64, io)?;
+    let scaling = Scaling::View { name, loops: SelfLoops::Keep, norm };
+    let mut degrees = Degrees::new(&graph, &scaling, Dtype::F64, io)?;
+    degrees.sum(io)?;
+    let Normalization { result_scales, operand_scales, .. } = degrees.finish(io)?;
     let stats = *graph.stats();
     // Each walk scales the entries of as many columns as have room for their scales.
     let at_once =

@@ -5,10 +5,12 @@ use spmill_matrix::{
     footprint::{self, Processor},
 };
 
-use super::{
-    Forecast, Grid, Machine, Resident, Ring, Schedule, SpmmProblem, Sweep, cost, ring::PADDING,
+use super::{Grid, HostCache, Schedule, SpmmProblem, Staging, Sweep, host_cache};
+use crate::{
+    cut::Weights,
+    job::Chunks,
+    schedule::{Forecast, Machine, Resident, Ring, ring::PADDING},
 };
-use crate::{cut::Weights, job::Chunks};
 
 /// What the device that computes holds on to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,43 +40,41 @@ const LONGEST_TASK: u64 = 512 << 20;
 
 /// A candidate, or nothing if it is pointless, impossible or too large.
 pub fn fit(
-    work: &SpmmProblem,
+    problem: &SpmmProblem,
     machine: &Machine,
     given: Chunks,
     panels: Split,
     residence: Residence,
     stages: bool,
 ) -> Option<Schedule> {
-    let several = panels.parts() > 1;
-    let mappable = work.is_ready() && (work.x.in_memory || !several);
-    let sensible = match residence {
-        Residence::InPlace => mappable && !stages && work.hops == 1 && machine.gpu.is_none(),
-        Residence::TwoPanels if work.hops == 1 => false,
-        _ if !work.x.dtype.is_element() && !stages => false,
-        Residence::OnePanel | Residence::TwoPanels => {
-            !stages || !work.x.dtype.is_element() || (several && !work.x.in_memory)
-        }
-        Residence::Sums => stages != mappable && work.graph.columns > 1,
-    };
-    let assembles = several && !work.out.in_memory;
-    let own_origin = match stages && !work.scales_operand {
-        true => true,
-        false => work.x_row_major && work.x.dtype == work.real() && (work.x.in_memory || !several),
-    };
-    let stages_origin = (work.revisits_x || work.sums_hops) && !own_origin;
-    let widest = work.real().size().max(work.x.dtype.size()).max(8 * usize::from(work.arg));
-    let whole_row = work.width * (2 * widest as u64) + 8;
-    if !sensible
-        || ((stages || stages_origin || assembles)
-            && Ring::for_copy(machine, whole_row, 0).is_err())
-    {
+    if !is_sensible(problem, machine, panels, residence, stages) {
         return None;
     }
+    let several = panels.parts() > 1;
+    let staging = stages.then(|| staging(problem, residence));
+    let x_is_origin = problem.x_row_major
+        && problem.x.dtype == problem.real()
+        && (problem.x.in_memory || !several);
+    let has_origin = x_is_origin || staging.is_some_and(|staging| !staging.scaled);
+    let stages_origin = problem.needs_origin() && !has_origin;
+    let assembles = several && !problem.out.in_memory;
+
+    // Laying out and assembling hold whole rows, before and after their conversion.
+    let widest =
+        problem.real().size().max(problem.x.dtype.size()).max(8 * usize::from(problem.arg));
+    let forms = 2 + u64::from(stages && stages_origin);
+    let row_bytes = problem.width * forms * widest as u64 + 8;
+    let copies = stages || stages_origin || assembles;
+    let copy_bytes = match copies {
+        true => Ring::for_copy(machine, row_bytes, 0).ok()?.footprint(),
+        false => 0,
+    };
 
     // Fewer slots overlap less, but a schedule that runs is better than none.
     let sharers =
-        if work.hops > 1 && panels.parts() >= machine.cards() { 1 } else { machine.cards() };
-    let sizer = Sizer { sharers, work, machine, given, width: panels.widest() as usize, residence };
+        if problem.hops > 1 && panels.parts() >= machine.cards() { 1 } else { machine.cards() };
+    let sizer =
+        Sizer { sharers, problem, machine, given, width: panels.widest() as usize, residence };
     let staffed = Ring::staffed(machine);
     let rings = [staffed, Ring { slots: 2, readers: 1, writers: 1, ..staffed }];
     let (row_chunks, sweep, ring, resident) =
@@ -88,23 +88,57 @@ pub fn fit(
         device_bytes: device,
         ..Forecast::default()
     };
-    let mut schedule = Schedule {
+    let schedule = Schedule {
         panels,
         row_chunks,
         sweep,
-        stages,
+        staging,
         stages_origin,
         assembles,
         ring,
         resident,
+        cache: HostCache::default(),
         forecast,
     };
-    schedule.forecast = cost::forecast(work, machine, &schedule);
-    Some(schedule)
+    Some(host_cache::spend(problem, machine, schedule, copy_bytes))
+}
+
+/// Whether these choices can problem together, and could beat the same without staging.
+fn is_sensible(
+    problem: &SpmmProblem,
+    machine: &Machine,
+    panels: Split,
+    residence: Residence,
+    stages: bool,
+) -> bool {
+    let is_sliced_from_file = panels.parts() > 1 && !problem.x.in_memory;
+    let is_usable_as_it_lies = problem.is_ready() && !is_sliced_from_file;
+    let must_convert = !problem.x.dtype.is_element();
+    match residence {
+        Residence::InPlace => {
+            is_usable_as_it_lies && !stages && problem.hops == 1 && machine.gpu.is_none()
+        }
+        Residence::TwoPanels if problem.hops == 1 => false,
+        Residence::OnePanel | Residence::TwoPanels if must_convert => stages,
+        Residence::OnePanel | Residence::TwoPanels => !stages || is_sliced_from_file,
+        Residence::Sums => stages != is_usable_as_it_lies && problem.graph.columns > 1,
+    }
+}
+
+/// Windows are gathered from as they are, so they are laid out ready. A resident panel is converted
+/// and scaled as it is placed, at no cost, so its rows are left as they are.
+fn staging(problem: &SpmmProblem, residence: Residence) -> Staging {
+    match residence {
+        Residence::Sums => Staging { dtype: problem.operand(), scaled: problem.scales_operand },
+        _ if problem.x.dtype.is_element() && !problem.needs_origin() => {
+            Staging { dtype: problem.x.dtype, scaled: false }
+        }
+        _ => Staging { dtype: problem.real(), scaled: false },
+    }
 }
 
 struct Sizer<'a> {
-    work: &'a SpmmProblem,
+    problem: &'a SpmmProblem,
     machine: &'a Machine,
     given: Chunks,
     /// Of the widest panel.
@@ -120,10 +154,10 @@ type Cutting = (u64, Sweep, Ring, Resident);
 impl Sizer<'_> {
     /// A panel stays, and each row chunk is one task.
     fn panel(&self, ring: Ring) -> Option<Cutting> {
-        let (work, processor) = (self.work, self.machine.processor());
-        let (graph, operand) = (&work.graph, work.operand());
-        let lends_entries =
-            self.lends(work.graph_in_memory) && graph.weights.is_none_or(|w| w == work.real());
+        let (problem, processor) = (self.problem, self.machine.processor());
+        let (graph, operand) = (&problem.graph, problem.operand());
+        let lends_entries = self.lends(problem.graph_in_memory)
+            && graph.weights.is_none_or(|w| w == problem.real());
         let entry_bytes = if lends_entries { 0 } else { 4 + self.weight_bytes() };
         // The extra byte more than pays for an entry's share of a run, if its row is long.
         let weights = Weights { row: self.finish_row_bytes(), entry: entry_bytes + 1 };
@@ -136,12 +170,12 @@ impl Sizer<'_> {
             _ => (2, bytes(graph.columns * stride, operand)),
         };
         // Rows on their way to a panel pass through the ring, however small the chunks are.
-        let passes_rows =
-            panels > 0 && (self.relays() || !self.lends(work.x.in_memory && work.x_row_major));
-        let placed_row = bytes(processor.padded(self.width) as u64, work.real()) + 8;
+        let passes_rows = panels > 0
+            && (self.relays() || !self.lends(problem.x.in_memory && problem.x_row_major));
+        let placed_row = bytes(processor.padded(self.width) as u64, problem.real()) + 8;
         let placed =
             if passes_rows { self.task_bytes().min(panel_bytes / 4) } else { 0 }.max(placed_row);
-        let window_bytes = if passes_rows && processor == Processor::Cpu { placed } else { 0 };
+        let window_bytes = if passes_rows && self.maps_operand() { placed } else { 0 };
 
         let sized = |count: u64| {
             let most = total.div_ceil(count) + weights.excess();
@@ -160,8 +194,8 @@ impl Sizer<'_> {
         // Several chunks let the stages overlap even when one would fit. With nothing to copy, they
         // only let a cancellation be seen.
         let preferred = match lends_entries
-            && self.lends(work.out.in_memory)
-            && !work.revisits_x
+            && self.lends(problem.out.in_memory)
+            && !problem.revisits_x
             && !self.relays()
         {
             true => {
@@ -180,10 +214,17 @@ impl Sizer<'_> {
         in_memory && self.machine.gpu.is_none()
     }
 
+    /// Whether the operand's rows are mapped from the page cache, and not read into slots.
+    fn maps_operand(&self) -> bool {
+        let problem = self.problem;
+        let operand = bytes(problem.graph.columns.saturating_mul(problem.width), problem.operand());
+        self.machine.processor() == Processor::Cpu && operand <= self.machine.page_cache
+    }
+
     /// A row chunk of sums stays, and each task is a window of the operand with one tile.
     fn inner(&self, ring: Ring) -> Option<Cutting> {
-        let (graph, processor) = (&self.work.graph, self.machine.processor());
-        let row_bytes = bytes(processor.padded(self.width) as u64, self.work.operand());
+        let (graph, processor) = (&self.problem.graph, self.machine.processor());
+        let row_bytes = bytes(processor.padded(self.width) as u64, self.problem.operand());
         let free = (graph.columns * row_bytes).div_ceil(self.task_bytes()).max(2);
         let windows = Split::even(graph.columns, self.given.inner.unwrap_or(free));
         let window_bytes = windows.widest() * row_bytes;
@@ -191,12 +232,13 @@ impl Sizer<'_> {
         // At worst each entry is a run of its own: a column, a start, a target and a skip.
         let entry_bytes = 13 + self.weight_bytes();
         let tile_entries = (self.task_bytes() / 2 / entry_bytes).min(graph.nnz).max(SEGMENT as u64);
-        let own_bytes = if self.work.adds_loops { row_bytes } else { 0 };
+        let own_bytes = if self.problem.adds_loops { row_bytes } else { 0 };
         let finish_row = self.finish_row_bytes() + own_bytes;
-        let lent = self.work.is_ready() && self.work.x.in_memory && self.work.hops == 1;
-        let (sent, mapped) = match processor {
-            Processor::Cpu => (0, if lent { 0 } else { window_bytes }),
-            Processor::Gpu => (window_bytes, 0),
+        let lent = self.problem.is_ready() && self.problem.x.in_memory && self.problem.hops == 1;
+        let (sent, mapped) = match self.lends(lent) {
+            true => (0, 0),
+            false if self.maps_operand() => (0, window_bytes),
+            false => (window_bytes, 0),
         };
         let room = (tile_entries * entry_bytes + sent).max(finish_row);
         let ring = Ring { slot_bytes: room + PADDING, window_bytes: mapped, ..ring };
@@ -222,7 +264,7 @@ impl Sizer<'_> {
         free: std::ops::RangeInclusive<u64>,
         sized: impl Fn(u64) -> Option<Cutting>,
     ) -> Option<Cutting> {
-        let rows = self.work.graph.rows.max(1);
+        let rows = self.problem.graph.rows.max(1);
         let (low, high) = match self.given.rows {
             Some(count) if count <= rows => (count, count),
             // The count is capped at the rows, unless long rows have to be cut too.
@@ -247,42 +289,43 @@ impl Sizer<'_> {
 
     /// Whether hops may go to scratch and come back.
     fn relays(&self) -> bool {
-        self.work.hops > 1 && (self.residence != Residence::TwoPanels || self.work.saves_hops)
+        self.problem.hops > 1 && (self.residence != Residence::TwoPanels || self.problem.saves_hops)
     }
 
     /// What a row that is finished takes in a slot: its offset and, where they are needed, its first
-    /// sum, its id, two flags, two scales, its origin and its results.
+    /// sum, its node, its place in the operand, two flags, two scales, its origin and its results.
     fn finish_row_bytes(&self) -> u64 {
-        let (work, width) = (self.work, self.width as u64);
-        let arg = if work.arg { bytes(width, Dtype::I64) } else { 0 };
-        let results = match self.lends(work.out.in_memory && work.x_row_major) {
-            _ if work.reworks_rows() => bytes(width, work.real()) + arg,
+        let (problem, width) = (self.problem, self.width as u64);
+        let arg = if problem.arg { bytes(width, Dtype::I64) } else { 0 };
+        let results = match self.lends(problem.out.in_memory && problem.x_row_major) {
+            _ if problem.reworks_rows() => bytes(width, problem.real()) + arg,
             true => 0,
-            false => bytes(width, work.out.dtype) + arg,
+            false => bytes(width, problem.out.dtype) + arg,
         };
-        let next = if self.relays() { bytes(width, work.real()) } else { 0 };
+        let next = if self.relays() { bytes(width, problem.real()) } else { 0 };
         let padded = self.machine.processor().padded(self.width) as u64;
-        let scales = u64::from(work.scales_result) + u64::from(work.scales_operand);
-        let words =
-            1 + u64::from(self.residence == Residence::Sums) + u64::from(work.picked.is_some());
-        let flags = u64::from(work.adds_loops) + u64::from(work.revisits_x);
-        let numbers = 4 * words + flags + bytes(scales, work.real());
-        let origin = if work.revisits_x { bytes(padded, work.real()) } else { 0 };
+        let scales = u64::from(problem.scales_result) + u64::from(problem.scales_operand);
+        let words = 1
+            + u64::from(self.residence == Residence::Sums)
+            + 2 * u64::from(problem.picked.is_some());
+        let flags = u64::from(problem.adds_loops) + u64::from(problem.revisits_x);
+        let numbers = 4 * words + flags + bytes(scales, problem.real());
+        let origin = if problem.revisits_x { bytes(padded, problem.real()) } else { 0 };
         numbers + origin + results + next
     }
 
     fn weight_bytes(&self) -> u64 {
-        bytes(self.work.graph.weights.is_some().into(), self.work.real())
+        bytes(self.problem.graph.weights.is_some().into(), self.problem.real())
     }
 
     fn sum_bytes(&self) -> u64 {
         let padded = self.machine.processor().padded(self.width);
-        bytes(footprint::sum_len(padded, self.work.arg) as u64, self.work.real())
+        bytes(footprint::sum_len(padded, self.problem.arg) as u64, self.problem.real())
     }
 
     /// The bytes needed on the host and on the GPU.
     fn needs(&self, ring: &Ring, resident: &Resident) -> (u64, u64) {
-        let (work, machine) = (self.work, self.machine);
+        let (problem, machine) = (self.problem, self.machine);
         let streams = machine.gpu.map_or(1, |gpu| gpu.streams) as u64;
         let sum = |parts: &[u64]| parts.iter().fold(0u64, |sum, &part| sum.saturating_add(part));
         let held = sum(&[
@@ -292,15 +335,16 @@ impl Sizer<'_> {
             2 * footprint::carry(self.width) as u64,
         ]);
         let reworked =
-            if work.reworks_rows() { bytes(3 * self.width as u64, Dtype::F64) } else { 0 };
+            if problem.reworks_rows() { bytes(3 * self.width as u64, Dtype::F64) } else { 0 };
         let stages = sum(&[ring.footprint(), ring.writers as u64 * reworked]);
         if machine.gpu.is_some() {
             return (stages, sum(&[held, ring.slot_bytes.saturating_mul(ring.slots as u64)]));
         }
         let scratch =
-            machine.threads * footprint::worker_scratch(self.width, work.arg, work.real());
-        let mapped = self.residence == Residence::InPlace && !work.x.in_memory;
-        let whole = if mapped { bytes(work.graph.columns * work.width, work.x.dtype) } else { 0 };
+            machine.threads * footprint::worker_scratch(self.width, problem.arg, problem.real());
+        let mapped = self.residence == Residence::InPlace && !problem.x.in_memory;
+        let whole =
+            if mapped { bytes(problem.graph.columns * problem.width, problem.x.dtype) } else { 0 };
         (sum(&[stages, held, scratch as u64, whole]), 0)
     }
 

@@ -10,13 +10,10 @@ use spmill_matrix::{
 use spmill_planner::{cut::Chunk, schedule::Schedule};
 use spmill_storage::dense::View;
 
-use super::{
-    RowValues,
-    hop::{Hop, Operand},
-};
+use super::hop::{Hop, Operand};
 use crate::{
     Result,
-    data::graph::GraphReader,
+    data::{graph::GraphReader, row_values::RowValues},
     exec::{
         backend::{Call, Data, PanelRows, Runs, Source, Terms},
         device_group::Share,
@@ -25,7 +22,7 @@ use crate::{
     },
 };
 
-/// The most of the caller's memory that one task places, so that a cancellation is soon seen.
+/// The most bytes in memory that one task places, so that a cancellation is soon seen.
 const LONGEST_VIEW: u64 = 256 << 20;
 
 pub struct PanelPass<'a> {
@@ -48,8 +45,8 @@ impl<'a> PanelPass<'a> {
         chunks: &'a Share<'a, Vec<Chunk>>,
     ) -> Result<Self> {
         let in_place = match &hop.operand {
-            Operand::Stored(strip, _) if schedule.resident.panels == 0 => {
-                Some(strip.matrix.view(0..hop.graph.stats().columns, strip.columns.clone())?)
+            Operand::Stored(slice, _) if schedule.resident.panels == 0 => {
+                Some(slice.matrix.view(0..hop.graph.stats().columns, slice.columns.clone())?)
             }
             _ => None,
         };
@@ -59,19 +56,19 @@ impl<'a> PanelPass<'a> {
     /// The rows that must be placed, in pieces that fit a slot, and a window if they are mapped.
     fn placements(&self) -> impl Iterator<Item = Range<u64>> + Send {
         let (hop, ring) = (self.hop, self.schedule.ring);
-        let (Operand::Stored(strip, scales), None) = (&hop.operand, &self.in_place) else {
+        let (Operand::Stored(slice, scales), None) = (&hop.operand, &self.in_place) else {
             return crate::ranges(0..0, 1);
         };
         let (size, scale) =
-            (strip.matrix.dtype().size() as u64, hop.arithmetic.real().size() as u64);
-        let (room, views) = (ring.slot_bytes - 2 * ALIGN as u64, hop.views(strip));
+            (slice.matrix.dtype().size() as u64, hop.arithmetic.real().size() as u64);
+        let (room, views) = (ring.slot_bytes - 2 * ALIGN as u64, hop.views(slice));
         let copied =
             if views { 0 } else { hop.processor.padded(hop.arithmetic.width) as u64 * size };
         let mut step =
             room.checked_div(copied + scale * u64::from(scales.is_some())).unwrap_or(u64::MAX);
         if views {
-            let window = if strip.matrix.in_memory() { LONGEST_VIEW } else { ring.window_bytes };
-            step = step.min(window / (strip.matrix.panels().widest() * size)).max(1);
+            let window = if slice.matrix.in_memory() { LONGEST_VIEW } else { ring.window_bytes };
+            step = step.min(window / (slice.matrix.panels().widest() * size)).max(1);
         }
         crate::ranges(0..hop.graph.stats().columns, step)
     }
@@ -98,7 +95,7 @@ impl<'a> PanelPass<'a> {
         if let Some((columns, weights)) = lent {
             return Ok([Data::Host(columns), Data::Host(weights)]);
         }
-        let (columns_part, columns) = slot.input(len);
+        let (columns_part, columns) = slot.input_from(len, reader.column_offset(entries.start)?);
         let (weights_part, weights) =
             slot.input(hop.graph.stats().weights.map_or(0, |_| len * real.size()));
         reader.entries(entries.start, columns, weights, real)?;
@@ -144,9 +141,9 @@ impl<'a> Pass for PanelPass<'a> {
     ) -> Result<Call<'_>> {
         let hop = self.hop;
         match (task, &hop.operand) {
-            (Task::Place(rows), Operand::Stored(strip, scales)) => Ok(Call::Place {
+            (Task::Place(rows), Operand::Stored(slice, scales)) => Ok(Call::Place {
                 arithmetic: hop.arithmetic,
-                from: hop.fetch(strip, rows.clone(), &mut slot)?,
+                from: hop.fetch(slice, rows.clone(), &mut slot)?,
                 scales: RowValues::load(*scales, rows, &mut slot)?.0,
                 to: PanelRows { panel: 0, rows: rows.start as usize..rows.end as usize },
             }),

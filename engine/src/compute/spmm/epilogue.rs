@@ -4,10 +4,10 @@
 use std::ops::Range;
 
 use spmill_kernels::cpu::Isa;
-use spmill_matrix::{Block, BlockMut, Dtype, Real};
+use spmill_matrix::{Block, Dtype, Real};
 use spmill_storage::Buffer;
 
-use super::hop::Strip;
+use super::column_slice::ColumnSlice;
 use crate::{
     Result,
     compute::{copy::write_rows, select::RowSelection},
@@ -15,61 +15,52 @@ use crate::{
 };
 
 /// Where one hop's rows go.
-pub struct Outlet<'a> {
+pub struct Epilogue<'a> {
     pub isa: Isa,
-    pub out: Option<Strip<'a>>,
-    pub term: Option<Term<'a>>,
+    pub out: Option<ColumnSlice<'a>>,
+    pub term: Option<SumTerm<'a>>,
     /// The rows that results have, if not all.
     pub picks: Option<&'a RowSelection>,
-    /// Whether the hop computes the others too.
-    pub sifts: bool,
+    /// Where those are among the rows that the hop computes, if it computes others too.
+    pub sieve: Option<&'a RowSelection>,
 }
 
 /// A hop's part in the weighted sum.
-pub struct Term<'a> {
+pub struct SumTerm<'a> {
     pub weight: f64,
     /// The weight of hop 0, if that is what it is added to.
     pub first: Option<f64>,
     /// The sum before it and after it, which is unrounded until the last hop.
-    pub from: Strip<'a>,
-    pub to: Strip<'a>,
+    pub from: ColumnSlice<'a>,
+    pub to: ColumnSlice<'a>,
 }
 
-impl<'a> Outlet<'a> {
+impl<'a> Epilogue<'a> {
     /// The one place for the rows, if a kernel can write them as they are wanted there.
-    pub fn direct(&self) -> Option<&Strip<'a>> {
-        self.out
-            .as_ref()
-            .filter(|out| !self.sifts && self.term.is_none() && out.matrix.dtype().is_element())
+    pub fn direct(&self) -> Option<&ColumnSlice<'a>> {
+        self.out.as_ref().filter(|out| {
+            self.sieve.is_none() && self.term.is_none() && out.matrix.dtype().is_element()
+        })
     }
 
     pub fn is_wanted(&self) -> bool {
         self.out.is_some() || self.term.is_some()
     }
 
-    /// Takes the hop's rows from `first` on, in the type of the computation.
+    /// Takes the hop's rows from `first` on, unrounded.
     pub fn take(&self, first: u64, rows: Block<&[u8]>) -> Result<()> {
         let (computed, width) = (first..first + rows.rows() as u64, rows.width());
-        let places = match self.picks.filter(|_| self.sifts) {
-            Some(picks) => picks.within(computed)?,
+        let places = match self.sieve {
+            Some(sieve) => sieve.within(computed)?,
             None => computed,
         };
+        // Each row of a batch takes its values, or its node's number, in each buffer.
         let row_bytes = width * rows.dtype().size();
-        let step = (BUFFER / row_bytes).max(1);
-        let [mut sifted, mut sums] =
-            [Buffer::new(step * row_bytes)?, Buffer::new(step * row_bytes)?];
+        let step = (BUFFER / row_bytes.max(16)).max(1);
+        let mut sifted = Vec::new();
         for places in crate::ranges(places, step as u64) {
-            let shape = [(places.end - places.start) as usize, width];
-            let ids = self.picks.map(|picks| picks.0.get::<u32>(places.clone())).transpose()?;
-            let mut sifted = Block::packed(&mut sifted[..], rows.dtype(), shape);
-            let kept = match ids.as_ref().filter(|_| self.sifts) {
-                Some(ids) => {
-                    sifted.copy_rows(
-                        rows,
-                        ids.iter().map(|&id| (u64::from(id) - first) as usize).enumerate(),
-                    );
-                    sifted.view()
-                }
+            let kept = match self.sieve {
+                Some(sieve) => sift(rows, first, &sieve.0.get(places.clone())?, &mut sifted),
                 None => rows.slice(
                     (places.start - first) as usize..(places.end - first) as usize,
                     0..width,
@@ -79,32 +70,45 @@ impl<'a> Outlet<'a> {
                 write_rows(self.isa, kept, &out.matrix, [places.start, out.columns.start])?;
             }
             if let Some(term) = &self.term {
-                let nodes = ids.as_deref().map_or((&places).into(), Wanted::Picked);
-                term.add(
-                    self.isa,
-                    places.start,
-                    nodes,
-                    kept,
-                    Block::packed(&mut sums[..], rows.dtype(), shape),
-                )?;
+                term.add(self.isa, places, self.picks, kept)?;
             }
         }
         Ok(())
     }
 }
 
-impl Term<'_> {
+/// Copies the `wanted` rows into `room`. Those in `rows` count from `first`.
+fn sift<'r>(
+    rows: Block<&[u8]>,
+    first: u64,
+    wanted: &[u32],
+    room: &'r mut Vec<u64>,
+) -> Block<&'r [u8]> {
+    let (dtype, shape) = (rows.dtype(), [wanted.len(), rows.width()]);
+    room.resize((shape[0] * shape[1] * dtype.size()).div_ceil(size_of::<u64>()), 0);
+    let moves = wanted.iter().map(|&row| (u64::from(row) - first) as usize).enumerate();
+    Block::packed(bytemuck::cast_slice_mut(room), dtype, shape).copy_rows(rows, moves);
+    Block::packed(bytemuck::cast_slice(room), dtype, shape)
+}
+
+impl SumTerm<'_> {
+    /// Adds `rows`, which have these `places` in the result, to the sum.
     fn add(
         &self,
         isa: Isa,
-        place: u64,
-        nodes: Wanted<'_>,
+        places: Range<u64>,
+        picks: Option<&RowSelection>,
         rows: Block<&[u8]>,
-        mut sums: BlockMut<'_>,
     ) -> Result<()> {
-        let Strip { matrix, columns } = &self.from;
-        match self.first {
-            Some(_) => nodes.read(matrix, columns.start, &mut sums)?,
+        let (place, shape) = (places.start, [rows.rows(), rows.width()]);
+        let mut room = Buffer::new(shape[0] * shape[1] * rows.dtype().size())?;
+        let mut sums = Block::packed(&mut room[..], rows.dtype(), shape);
+        let ColumnSlice { matrix, columns } = &self.from;
+        // Hop 0 has every node's row, and a running sum only the result's.
+        match picks.filter(|_| self.first.is_some()) {
+            Some(picks) => {
+                Wanted::Picked(&picks.0.get(places)?).read(matrix, columns.start, &mut sums)?
+            }
             None => matrix.read([place, columns.start], &mut sums)?,
         }
         let weights = [self.first.unwrap_or(1.0), self.weight];
@@ -129,7 +133,7 @@ pub fn write_args(
     shifts: &RowValues,
     rows: Range<u64>,
     args: Block<&[u8]>,
-    to: &Strip<'_>,
+    to: &ColumnSlice<'_>,
 ) -> Result<()> {
     let (width, mut rest) = (args.width(), args.values::<i64>());
     for rows in crate::ranges(rows, (BUFFER / 8 / width).max(1) as u64) {

@@ -23,7 +23,7 @@ use crate::{
 pub struct InnerPass<'a> {
     pub hop: &'a Hop<'a>,
     pub tiles: &'a Tiles,
-    pub stints: &'a Share<'a, Range<u64>>,
+    pub row_blocks: &'a Share<'a, Range<u64>>,
 }
 
 impl<'a> Pass for InnerPass<'a> {
@@ -31,7 +31,7 @@ impl<'a> Pass for InnerPass<'a> {
     type Reader = GraphReader<'a>;
 
     fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
-        self.stints.tasks(|places| self.tiles.tasks(places))
+        self.row_blocks.tasks(|numbers| self.tiles.tasks(numbers))
     }
 
     fn reader(&self) -> GraphReader<'a> {

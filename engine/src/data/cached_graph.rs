@@ -1,0 +1,55 @@
+//! A store that has been read into memory, so that it is checked once however often it is used.
+
+use spmill_matrix::{Csr, Dtype, SparseStats};
+use spmill_storage::{Buffer, Progress, Store, Unit};
+
+use super::graph::Graph;
+use crate::Result;
+
+/// The values that are read between two looks at whether to go on.
+const BATCH: usize = 1 << 20;
+
+pub struct CachedGraph {
+    stats: SparseStats,
+    offsets: Buffer,
+    columns: Buffer,
+    weights: Buffer,
+}
+
+impl CachedGraph {
+    /// The memory that a graph takes, with any weights as `real`.
+    pub fn bytes(stats: &SparseStats, real: Dtype) -> u64 {
+        8 * (stats.rows + 1) + stats.nnz * (4 + stats.weights.map_or(0, |_| real.size() as u64))
+    }
+
+    pub fn read(store: &Store, real: Dtype, progress: &dyn Progress) -> Result<Self> {
+        let stats = SparseStats { weights: store.stats().weights.map(|_| real), ..*store.stats() };
+        let (nnz, weight_bytes) = (stats.nnz as usize, stats.weights.map_or(0, Dtype::size));
+        progress.begin("reading the graph", stats.nnz, Unit::Entries);
+        let mut reader = store.reader();
+
+        let mut offsets = Buffer::new(8 * (stats.rows as usize + 1))?;
+        let all_offsets: &mut [u64] = bytemuck::cast_slice_mut(&mut offsets);
+        // Each batch starts with the last offset of the one before, so that every row is checked.
+        for first in (0..stats.rows.max(1) as usize).step_by(BATCH) {
+            let end = all_offsets.len().min(first + BATCH + 1);
+            reader.offsets(first as u64, &mut all_offsets[first..end])?;
+            progress.advance(0)?;
+        }
+
+        let (mut columns, mut weights) = (Buffer::new(4 * nnz)?, Buffer::new(weight_bytes * nnz)?);
+        let batches = bytemuck::cast_slice_mut::<_, u32>(&mut columns).chunks_mut(BATCH);
+        for (first, columns) in (0..).step_by(BATCH).zip(batches) {
+            let weights = &mut weights[first * weight_bytes..][..columns.len() * weight_bytes];
+            reader.entries(first as u64, columns, weights, real)?;
+            progress.advance(columns.len() as u64)?;
+        }
+        Ok(Self { stats, offsets, columns, weights })
+    }
+
+    pub fn graph(&self) -> Graph<'_> {
+        let (offsets, columns) =
+            (bytemuck::cast_slice(&self.offsets), bytemuck::cast_slice(&self.columns));
+        Graph::Borrowed(Csr::of_store(self.stats, offsets, columns, &self.weights))
+    }
+}
