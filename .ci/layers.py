@@ -1,7 +1,8 @@
 """Fails if modules import each other in a circle, and names the imports that make it.
 
 It checks the top modules of every Rust crate in the workspace, and all the modules of the Python package.
-In the engine, it also checks that each layer imports only those below it.
+In the engine, it also checks that each layer imports only those below it, and that files are reached only
+through storage.
 """
 
 from __future__ import annotations
@@ -145,6 +146,12 @@ def upward(imports: Imports, layers: list[str]) -> list[str]:
     ]
 
 
+def file_calls(source: Path) -> list[str]:
+    """Names the files under `source` that use the standard library's file system, or its calls for one OS."""
+    files = sorted(source.rglob("*.rs"))
+    return [str(file.relative_to(ROOT)) for file in files if re.search(r"\b(fs|os)::", rust_code(file))]
+
+
 def main() -> int:
     members = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["members"]
     sources = [source for member in members if (source := ROOT / member / "src").is_dir()]
@@ -153,6 +160,7 @@ def main() -> int:
 
     problems = {f"{name} has a circle": circle(imports) for name, imports in graphs.items()}
     problems["engine/src breaks the order of its layers"] = upward(graphs["engine/src"], ENGINE_LAYERS)
+    problems["the engine reaches files without storage"] = file_calls(ROOT / "engine/src")
     for headline, lines in problems.items():
         if lines:
             print(f"{headline}:", *lines, sep="\n  ", file=sys.stderr)

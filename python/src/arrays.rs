@@ -14,7 +14,6 @@ use pyo3::{
     prelude::*,
     types::PyDict,
 };
-use rustix::mm::{Advice, madvise};
 use spmill::{
     DenseView, Dtype, Offset, SparseView,
     foreign::{self, Strided},
@@ -127,10 +126,8 @@ impl Array {
 
 /// Unmaps the pages under some bytes of a shared mapping. The next touch brings them back.
 fn release(bytes: &[u8]) {
-    let before = bytes.as_ptr().addr() % rustix::param::page_size();
-    let start = bytes.as_ptr().wrapping_sub(before).cast_mut().cast();
-    // SAFETY: a shared mapping's contents are its file's, which this leaves as they are.
-    unsafe { madvise(start, before + bytes.len(), Advice::LinuxDontNeed) }.ok();
+    // SAFETY: this is handed only to views of shared mappings.
+    unsafe { foreign::release_shared_pages(bytes) }
 }
 
 /// A CSR matrix whose arrays have been validated.

@@ -48,4 +48,3 @@ pub use io::{
 };
 pub use sort::{Record, Sorter};
 pub use store::{Store, StoreReader, StoreWriter};
-pub use sys::free_bytes;

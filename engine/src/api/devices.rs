@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 use spmill_matrix::Bytes;
+use spmill_storage::sys;
 
-use crate::exec::{backend::cuda, system};
+use crate::exec::backend::cuda;
 
 /// What this machine can compute on.
 #[derive(Clone, Debug, Serialize)]
@@ -49,11 +50,8 @@ pub struct GpuInfo {
 pub fn devices() -> Devices {
     let instruction_sets =
         spmill_kernels::cpu::Isa::available().iter().map(|isa| isa.name()).collect();
-    let cpu = CpuInfo {
-        threads: system::cores(),
-        instruction_sets,
-        free_memory_bytes: system::free_memory(),
-    };
+    let cpu =
+        CpuInfo { threads: sys::cores(), instruction_sets, free_memory_bytes: sys::free_memory() };
     let (gpus, cuda_error) = cuda::list_gpus()
         .map_or_else(|error| (vec![], Some(error.to_string())), |gpus| (gpus, None));
     let cuda = gpus.into_iter().map(|gpu| GpuInfo {

@@ -12,23 +12,20 @@ use spmill_matrix::{Dtype, Real, Shape};
 pub use spmill_matrix::{FrontEnd, nearest};
 pub use spmill_planner::job::schema;
 use spmill_planner::job::{self, Input, Job, Operand, Outputs, ResultName, Role};
-pub use spmill_storage::dense::Strided;
-use spmill_storage::{Disk, dense::Dense, input::Location};
+use spmill_storage::{Disk, dense::Dense, input::Location, sys};
+pub use spmill_storage::{
+    dense::Strided,
+    sys::{frugal::claim_process, prefer_disk, release_shared_pages, report_bus_errors},
+};
 
 pub use super::inspect::verify_input;
+pub use crate::step::bound::Allocator;
 use crate::{
     DenseView, Error, Result, Run, SparseView,
     data::{self, meta::ValueMeta},
     driver,
-    exec::{
-        host::{GUEST_BYTES, rates},
-        system,
-    },
+    exec::host::{GUEST_BYTES, rates},
     step::bound::{Destination, OutputBuffer},
-};
-pub use crate::{
-    exec::{frugal::claim_process, mappings::report_bus_errors, system::prefer_disk},
-    step::bound::Allocator,
 };
 
 /// Returns an error's message, with options named as a front end spells them.
@@ -63,7 +60,7 @@ pub fn input_files(path: &Path) -> Result<Vec<PathBuf>> {
 /// wait for ever for an initialisation that another thread of its parent had only begun.
 pub fn initialise_globals() {
     Isa::available();
-    system::cores();
+    sys::cores();
     rates::calibrated();
 }
 
@@ -100,7 +97,7 @@ pub fn read_header(input: &Input, as_graph: bool) -> Result<Header> {
 /// Counts the memory that the process holds now against every later budget. This is for an
 /// interpreter that was started only to run the program.
 pub fn count_interpreter() {
-    GUEST_BYTES.store(system::resident_bytes(), Relaxed);
+    GUEST_BYTES.store(sys::resident_bytes(), Relaxed);
 }
 
 /// An array is used where it lies if it is in C or Fortran order, and is otherwise gathered.

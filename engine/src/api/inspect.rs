@@ -9,12 +9,13 @@ use spmill_storage::{
     Disk, IoContext, NoProgress, Store,
     checkpoint::CheckpointScope,
     input::{Keys, Opened},
+    sys::{self, frugal},
 };
 
 use crate::{
     Result,
     data::{self, meta::ValueMeta, value::Value},
-    exec::{frugal, host::Host, system},
+    exec::host::Host,
 };
 
 /// What a file holds.
@@ -76,7 +77,7 @@ fn inspect(input: &Input, resources: &Resources, thorough: bool) -> Result<Info>
         frugal::economise();
     }
     let (machine, scratch) =
-        (host.machine(), resources.scratch.clone().unwrap_or_else(system::temporary_folder));
+        (host.machine(), resources.scratch.clone().unwrap_or_else(sys::temporary_folder));
     let (memory, threads) = (Bytes(machine.spare()), machine.threads);
     let io = IoContext {
         disk: &disk,

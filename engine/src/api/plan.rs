@@ -1,20 +1,16 @@
 //! Jobs as TOML files.
 
-use std::{fs, io::Read, path::Path};
-
-use encoding_rs_io::DecodeReaderBytes;
+use std::path::Path;
 
 use spmill_planner::job::{self, Job};
+use spmill_storage::io::tree;
 
 use crate::Result;
 
 /// Reads a plan. Paths in it are relative to its file.
 pub fn read_plan(path: impl AsRef<Path>) -> Result<Job> {
     let path = path.as_ref();
-    let mut text = String::new();
-    let read = fs::File::open(path)
-        .and_then(|file| DecodeReaderBytes::new(file).read_to_string(&mut text));
-    read.map_err(spmill_storage::Error::io("read the plan", path))?;
+    let text = tree::read_text(path, "read the plan")?;
     Ok(job::from_toml(&text, path)?)
 }
 

@@ -8,13 +8,14 @@ use std::{
 
 use spmill_matrix::{Dtype, Element, Real};
 use spmill_planner::job::{Job, Operand};
+use spmill_storage::sys::frugal;
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{
     Canceller, DenseView, Error, ErrorKind, Event, Report, Result, Shard, SparseMatrix, SparseView,
     data::{graph::Graph, value::Value},
     driver::{self, Bindings, Goal, ReportPaths},
-    exec::{frugal, host},
+    exec::host,
     observe::events::Monitor,
     step::bound::{Destination, OutputBuffer},
 };

@@ -1,13 +1,14 @@
 //! Inputs that are not there yet, as a plan describes them for a forecast.
 
-use std::{fs, io};
-
 use spmill_matrix::{MAX_AXIS, Reading, Shape, SparseStats};
 use spmill_planner::{
     job::{Input, Operand},
     schedule::step_cost,
 };
-use spmill_storage::input::{Location, extension};
+use spmill_storage::{
+    input::{Location, extension},
+    io::tree,
+};
 
 use super::meta::{DenseMeta, SparseMeta, ValueMeta};
 use crate::{Error, Result};
@@ -17,8 +18,7 @@ const MOST_ENTRIES: u64 = 1 << 48;
 
 /// Returns what the plan says about an input whose file is missing, or `None` if the file exists.
 pub fn meta(input: &Input) -> Result<Option<ValueMeta>> {
-    let missing = fs::metadata(Location::of(&input.path).path).err();
-    let Some(missing) = missing.filter(|error| error.kind() == io::ErrorKind::NotFound) else {
+    let Some(missing) = tree::absence(&Location::of(&input.path).path) else {
         return Ok(None);
     };
     let refuse = |problem: &str| Error::job(format!("{}: {problem}", input.path.display()));

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs, io,
+    io,
     path::{Path, PathBuf},
 };
 
@@ -42,8 +42,7 @@ fn files(inputs: &BTreeMap<&str, &Input>) -> Result<BTreeSet<(PathBuf, Stamp)>> 
     let mut files = BTreeSet::new();
     for input in inputs.values() {
         for path in unless_absent(Location::of(&input.path).files())?.unwrap_or_default() {
-            let metadata = fs::metadata(&path).map_err(storage::Error::io("open", &path));
-            files.extend(unless_absent(metadata)?.map(|metadata| (path, (&metadata).into())));
+            files.extend(unless_absent(Stamp::of(&path))?.map(|stamp| (path, stamp)));
         }
     }
     Ok(files)
@@ -70,6 +69,8 @@ fn changed(path: &Path) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

@@ -5,18 +5,18 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
     iter::Sum,
     ops::Add,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use spmill_matrix::{Bytes, option};
 use spmill_planner::schedule::step_cost;
 use spmill_storage::{
-    DenseFormat, Draft, folder_of, free_bytes,
-    record::{Standing, resolved},
+    DenseFormat, Draft, folder_of,
+    io::tree::{self, Volume, allocated_bytes},
+    record::Standing,
+    sys,
 };
 
 use crate::{
@@ -26,7 +26,6 @@ use crate::{
         table::{ValueKey, ValueTable},
         value::Value,
     },
-    exec::system,
     step::{
         Execution, JobContext, StepPlan,
         bound::{BoundStep, Destination},
@@ -155,7 +154,7 @@ impl SpaceCheck<'_, '_> {
         let JobContext { job, host, scratch: folder, progress, .. } = self.context;
         let scratch = steps.iter().map(|step| step.scratch.likely).max().unwrap_or(0);
         let passes_budget = scratch > host.budget().saturating_sub(peak_memory);
-        if passes_budget && job.resources.scratch.is_none() && system::is_in_memory(folder) {
+        if passes_budget && job.resources.scratch.is_none() && sys::is_in_memory(folder) {
             progress.note(&format!(
                 "{} is in memory (tmpfs), so about {} of scratch will take RAM outside the budget; \
                  name a folder on disk with {}",
@@ -190,9 +189,8 @@ impl SpaceCheck<'_, '_> {
         let has_scratch = is_here(&self.context.scratch);
         // What an earlier run left is either taken up or deleted.
         let journal = self.outputs.first().map(|path| self.context.records.journal_of(path));
-        let kept = journal.filter(|_| has_scratch).and_then(|folder| fs::read_dir(folder).ok());
-        let mut held: u64 =
-            kept.into_iter().flatten().flatten().map(|file| allocated_bytes(&file.path())).sum();
+        let kept = journal.filter(|_| has_scratch).map(|folder| tree::entries(&folder));
+        let mut held: u64 = kept.into_iter().flatten().map(|file| allocated_bytes(&file)).sum();
         let (mut written, mut peak) = (DiskSize::default(), DiskSize::default());
         for step in steps {
             let files =
@@ -209,25 +207,4 @@ impl SpaceCheck<'_, '_> {
         }
         peak
     }
-}
-
-/// A file system.
-struct Volume {
-    id: u64,
-    free: u64,
-}
-
-impl Volume {
-    /// Finds the file system that a folder is on, or will be on once it is made.
-    fn of(folder: &Path) -> Option<Self> {
-        let folder = resolved(folder);
-        let (known, found) =
-            folder.ancestors().find_map(|path| Some((path, fs::metadata(path).ok()?)))?;
-        Some(Self { id: found.dev(), free: free_bytes(&rustix::fs::statvfs(known).ok()?) })
-    }
-}
-
-/// Returns the space that a file takes on its disk. Holes take none.
-fn allocated_bytes(path: &Path) -> u64 {
-    fs::symlink_metadata(path).map_or(0, |found| 512 * found.blocks())
 }

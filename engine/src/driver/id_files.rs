@@ -2,12 +2,13 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
     path::{Path, PathBuf},
 };
 
 use spmill_matrix::option;
-use spmill_storage::{IdWriter, Ids, IoContext, input::extension, read_ids, record::resolved};
+use spmill_storage::{
+    IdWriter, Ids, IoContext, input::extension, io::tree, read_ids, record::resolved,
+};
 
 use crate::{
     Error, ErrorKind, Result,
@@ -32,15 +33,9 @@ impl IdFileChanges {
     /// Deletes the lists of the matrix that has just been replaced.
     pub fn remove_stale(&self, io: IoContext<'_>) -> Result<()> {
         for path in &self.stale {
-            match fs::remove_file(path) {
-                Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-                    return Err(spmill_storage::Error::io("delete", path)(error).into());
-                }
-                _ => io.progress.note(&format!(
-                    "{} held the ids of an earlier matrix, and is deleted",
-                    path.display()
-                )),
-            }
+            tree::remove_file(path)?;
+            let path = path.display();
+            io.progress.note(&format!("{path} held the ids of an earlier matrix, and is deleted"));
         }
         Ok(())
     }

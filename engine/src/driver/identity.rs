@@ -5,7 +5,6 @@
 
 use std::{
     fmt::Write,
-    fs,
     path::{Path, PathBuf},
 };
 
@@ -40,8 +39,7 @@ fn canonical_input(input: &Input, stamps: &mut String) -> Result<Input> {
     location.path =
         location.path.canonicalize().map_err(spmill_storage::Error::io("open", &input.path))?;
     for file in location.files()? {
-        let metadata = fs::metadata(&file).map_err(spmill_storage::Error::io("open", &file))?;
-        let Stamp { size, modified: (seconds, nanoseconds) } = (&metadata).into();
+        let Stamp { size, modified: (seconds, nanoseconds) } = Stamp::of(&file)?;
         let part = as_text(file.strip_prefix(&location.path).unwrap_or(&file));
         let label = part.to_string_lossy() + if file == location.path { "" } else { ": " };
         writeln!(stamps, "# {label}{size} bytes at {seconds}.{nanoseconds:09}").ok();

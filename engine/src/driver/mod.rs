@@ -38,7 +38,12 @@ use resolve::ResolvedJob;
 pub use resolve::{Bindings, output_files};
 use resume::JobJournal;
 use spmill_planner::{job::Job, schedule::step_cost};
-use spmill_storage::{Disk, checkpoint::CheckpointScope, record::JobRecords};
+use spmill_storage::{
+    Disk,
+    checkpoint::CheckpointScope,
+    record::JobRecords,
+    sys::{self, frugal},
+};
 
 use crate::{
     Error, ErrorKind, Report, Result,
@@ -46,7 +51,7 @@ use crate::{
         stamps::InputStamps,
         table::{ValueKey, ValueTable},
     },
-    exec::{frugal, host::Host, system},
+    exec::host::Host,
     observe::events::Monitor,
     ops,
     step::{JobContext, PlanMode, shard::ShardProgress},
@@ -290,6 +295,6 @@ impl<'a> Driver<'a> {
 fn scratch_folder(records: &JobRecords, resolved: &ResolvedJob<'_>) -> PathBuf {
     match resolved.files().next() {
         Some(first) => records.home(first),
-        None => records.folder.clone().unwrap_or_else(system::temporary_folder),
+        None => records.folder.clone().unwrap_or_else(sys::temporary_folder),
     }
 }

@@ -2,8 +2,6 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
-    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
 };
 
@@ -12,6 +10,7 @@ use spmill_planner::job::Job;
 use spmill_storage::{
     Progress,
     input::{Location, extension},
+    io::tree::{self, file_id},
     record::{JobRecords, Standing, resolved},
 };
 
@@ -19,8 +18,6 @@ use crate::{Error, ErrorKind, Result, step::bound::BoundStep};
 
 /// Checks that no output is another output, an input, or among an input's parts.
 pub fn check_distinct<'p>(outputs: impl Iterator<Item = &'p Path>, job: &Job) -> Result<()> {
-    let file_id =
-        |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
     let locations: Vec<_> = job.inputs.values().map(|input| Location::of(&input.path)).collect();
     let files = locations.iter().flat_map(|location| location.files().unwrap_or_default());
     let inputs: BTreeSet<_> = files.filter_map(|file| file_id(&file)).collect();
@@ -80,9 +77,8 @@ pub fn note_folders(steps: &[BoundStep<'_>], outputs: &[PathBuf], progress: &dyn
                 folder.display()
             ));
         }
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let others = entries.filter(|entry| !outputs.contains(&entry.path()));
-        let names = others.filter_map(|entry| entry.file_name().into_string().ok());
+        let others = tree::entries(folder).filter(|path| !outputs.contains(path));
+        let names = others.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
         let mut hops = Vec::from_iter(names.filter(|name| name.starts_with("hop_")));
         if !hops.is_empty() {
             hops.sort();

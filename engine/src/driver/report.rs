@@ -3,13 +3,11 @@
 use std::time::Instant;
 
 use spmill_planner::job::Step;
+use spmill_storage::sys;
 
 use crate::{
     Bottleneck, Report, StepReport,
-    exec::{
-        host::{Host, rates},
-        system,
-    },
+    exec::host::{Host, rates},
     observe::report::Circumstances,
     step::{Execution, JobContext},
 };
@@ -38,7 +36,7 @@ pub fn measured(report: Report, context: &JobContext<'_>, began: Instant) -> Rep
     busy.link = uploaded.max(downloaded) as f64 / context.host.machine().rates.link;
     let report = Report {
         seconds: began.elapsed().as_secs_f64(),
-        peak_memory_bytes: system::peak_resident_bytes(began.elapsed()),
+        peak_memory_bytes: sys::peak_resident_bytes_after(began.elapsed()),
         bytes_read: context.disk.bytes_read(),
         bytes_written: context.disk.bytes_written(),
         bytes_uploaded: uploaded,

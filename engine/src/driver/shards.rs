@@ -6,15 +6,13 @@
 //!
 //! Each run has a journal of its own, and shares finished work through one folder that all can see.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use spmill_matrix::option;
 use spmill_storage::{
     checkpoint::{Found, Journal},
     fingerprint,
+    io::tree::{self, entries},
     record::JobRecords,
 };
 
@@ -78,16 +76,16 @@ fn shared_folder(
         context
             .progress
             .note("the job or an input has changed since other shards ran, so it starts afresh");
-        fs::remove_dir_all(other).ok();
+        tree::remove_folder(&other).ok();
     }
-    fs::create_dir_all(&own).map_err(spmill_storage::Error::io("make", &own))?;
+    tree::make_folder(&own)?;
     Ok(own)
 }
 
 /// Deletes what shards have left of a complete job, but for the journals of those that still run.
 pub fn clean_up(records: &JobRecords, first: &Path) {
     let shared = records.depots_of(first);
-    let had_no_shards = fs::remove_dir_all(&shared).is_err() && !shared.exists();
+    let had_no_shards = tree::remove_folder(&shared).is_err() && !shared.exists();
     if had_no_shards {
         return;
     }
@@ -97,8 +95,4 @@ pub fn clean_up(records: &JobRecords, first: &Path) {
     for folder in entries(spmill_storage::folder_of(&own)).filter(is_journal) {
         Journal::discard(folder);
     }
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

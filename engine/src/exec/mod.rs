@@ -2,11 +2,8 @@
 
 pub mod backend;
 pub mod device_group;
-pub mod frugal;
 pub mod host;
-pub mod mappings;
 pub mod overlap;
 pub mod pipeline;
 pub mod slot;
-pub mod system;
 pub mod threads;

@@ -19,13 +19,13 @@ use std::{
 use crossbeam::channel::{Receiver, Sender, TryRecvError, bounded, select_biased};
 use spmill_matrix::lock;
 use spmill_planner::schedule::Ring;
-use spmill_storage::Progress;
+use spmill_storage::{Progress, sys};
 use tracing::debug_span;
 
 use super::{
     backend::{Backend, Call, Computer},
     slot::{Packer, SLACK, Slot},
-    system, threads,
+    threads,
 };
 use crate::{
     Error, Result,
@@ -125,7 +125,7 @@ impl<'a> Pipeline<'a> {
                 let call = worker.work(|| pass.load(&task, &mut reader, slot.pack()))?;
                 loaded.send((index, (task, call, slot))).ok();
             }
-            worker.retire(system::runnable_time);
+            worker.retire(sys::runnable_time);
             Ok(())
         };
         let submit = |submitted: Sender<_>| {

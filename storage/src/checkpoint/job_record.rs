@@ -34,6 +34,13 @@ pub struct Stamp {
     pub modified: (i64, i64),
 }
 
+impl Stamp {
+    /// Stamps the file at `path`.
+    pub fn of(path: &Path) -> Result<Self> {
+        Ok((&fs::metadata(path).map_err(Error::io("open", path))?).into())
+    }
+}
+
 impl From<&fs::Metadata> for Stamp {
     fn from(metadata: &fs::Metadata) -> Self {
         Self { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }

@@ -4,6 +4,7 @@
 mod buffer;
 mod cache;
 mod coverage;
+mod disk_rates;
 pub(crate) mod envelope;
 mod error;
 mod file;
@@ -11,10 +12,12 @@ mod listing;
 mod path;
 mod progress;
 pub(crate) mod publish;
+pub mod tree;
 pub(crate) mod worker_pool;
 
 pub use self::{
     buffer::{Buffer, reserve},
+    disk_rates::FileRates,
     error::{Error, Result},
     file::{Cursor, Disk, File, TRANSIT, Window, congruent_padding},
     path::{extension, fingerprint, folder_of, resolved},

@@ -19,7 +19,7 @@ pub fn free_space_at(path: &Path) -> io::Result<u64> {
 }
 
 /// The free bytes on a file system. One that reports no size is taken to have no limit.
-pub fn free_bytes(disk: &StatVfs) -> u64 {
+fn free_bytes(disk: &StatVfs) -> u64 {
     if disk.f_blocks == 0 { u64::MAX } else { disk.f_bavail.saturating_mul(disk.f_frsize) }
 }
 

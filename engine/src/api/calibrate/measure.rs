@@ -2,32 +2,24 @@
 
 use std::{
     hint::black_box,
-    io,
-    os::unix::fs::FileExt,
     path::Path,
     time::{Duration, Instant},
 };
 
-use rustix::fs::{Advice, fadvise, fstatvfs};
 use spmill_matrix::mix;
 use spmill_planner::schedule::Rates;
-use spmill_storage::Buffer;
+use spmill_storage::{Buffer, io::FileRates, sys};
 
 use crate::{
     DenseView, Device, Job, Matmul, Resources, Result, Run, SparseView, Step,
-    exec::{
-        backend::cuda::{self, CudaDevice},
-        system,
-    },
+    exec::backend::cuda::{self, CudaDevice},
 };
 
 /// How long each measurement goes on for.
 const MEASURING_TIME: Duration = Duration::from_millis(600);
 
-/// The bytes of one request, of what is written between syncs, and the most in all.
-const REQUEST: usize = 4 << 20;
-const ROUND: u64 = 64 << 20;
-const MOST_WRITTEN: u64 = 2 << 30;
+/// The bytes of one copy to a GPU and back.
+const ROUND_TRIP: usize = 16 << 20;
 
 /// The bytes of the kernel's operand, which no cache holds, and its columns: many, or a cache line.
 const OPERAND: u64 = 512 << 20;
@@ -39,36 +31,14 @@ const DEGREE: usize = 32;
 
 /// Measures reading and writing the disk, and then reading and writing the file cache.
 pub fn disk(folder: &Path) -> Result<[f64; 4]> {
-    let measure = || -> io::Result<_> {
-        let file = tempfile::tempfile_in(folder)?;
-        let free = spmill_storage::free_bytes(&fstatvfs(&file)?);
-        let most = MOST_WRITTEN.min(free / 4).min(system::free_memory() / 4).max(REQUEST as u64);
-        // Some file systems would compress anything but noise.
-        let mut noise = Vec::from_iter((0..REQUEST as u64 / 8).map(mix));
-        let block: &mut [u8] = bytemuck::cast_slice_mut(&mut noise);
-
-        let (mut size, mut copying, began) = (0, 0.0, Instant::now());
-        while size < most && began.elapsed() < 2 * MEASURING_TIME {
-            let round = size..(size + ROUND).min(most).next_multiple_of(REQUEST as u64);
-            size = round.end;
-            copying +=
-                time(|| round.step_by(REQUEST).try_for_each(|at| file.write_all_at(block, at)))?;
-            file.sync_data()?;
-        }
-        // A job copies and waits for the disk at once, so only the slower of the two shows.
-        let syncing = (began.elapsed().as_secs_f64() - copying).max(copying / 8.0);
-        let mut read =
-            || time(|| (0..size).step_by(REQUEST).try_for_each(|at| file.read_exact_at(block, at)));
-        let cached = read()?;
-        fadvise(&file, 0, None, Advice::DontNeed)?;
-        Ok([read()?, syncing, cached, copying].map(|seconds| size as f64 / seconds))
-    };
-    Ok(measure().map_err(spmill_storage::Error::io("time the disk under", folder))?)
+    let disk = FileRates::of_disk(folder, MEASURING_TIME)?;
+    let cache = FileRates::of_cache(folder, MEASURING_TIME)?;
+    Ok([disk.read, disk.write, cache.read, cache.write])
 }
 
 /// Measures, for one core, touching fresh memory and the kernel's gathers of wide and narrow rows.
 pub fn memory() -> Result<[f64; 3]> {
-    let size = OPERAND.min(system::free_memory() / 4).max(1).next_multiple_of(1 << 20);
+    let size = OPERAND.min(sys::free_memory() / 4).max(1).next_multiple_of(1 << 20);
     let (mut operand, began) = (Buffer::new(size as usize)?, Instant::now());
     black_box(&mut operand[..]).fill(0x3c);
     let fresh = size as f64 / began.elapsed().as_secs_f64();
@@ -91,15 +61,15 @@ fn kernel(operand: &[f32], width: usize) -> Result<f64> {
         run.result_into("y", &mut y).run().map(drop)
     })?;
     let gathered = size_of::<f32>() * width * (columns.len() + ROWS);
-    Ok(gathered as f64 / seconds / Rates::cores(system::cores()))
+    Ok(gathered as f64 / seconds / Rates::cores(sys::cores()))
 }
 
 /// Measures the first GPU's link, if a GPU can be opened.
 pub fn link() -> Result<Option<f64>> {
     let gpu = cuda::list_gpus().ok().and_then(|gpus| gpus.into_iter().next());
     let Some(gpu) = gpu.and_then(|gpu| CudaDevice::open(gpu).ok()) else { return Ok(None) };
-    let seconds = best(gpu.round_trip(4 * REQUEST)?)?;
-    Ok(Some((2 * 4 * REQUEST) as f64 / seconds))
+    let seconds = best(gpu.round_trip(ROUND_TRIP)?)?;
+    Ok(Some((2 * ROUND_TRIP) as f64 / seconds))
 }
 
 fn time<E>(work: impl FnOnce() -> Result<(), E>) -> Result<f64, E> {

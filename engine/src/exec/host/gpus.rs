@@ -3,13 +3,11 @@
 use std::{cell::Cell, cmp::Reverse};
 
 use spmill_planner::{job::Device, schedule::gpus::LIKELY_CONTEXT_BYTES};
+use spmill_storage::sys::resident_bytes;
 
 use crate::{
     Error, ErrorKind, Result,
-    exec::{
-        backend::cuda::{self, CudaDevice},
-        system::resident_bytes,
-    },
+    exec::backend::cuda::{self, CudaDevice},
 };
 
 /// Host memory that the driver may take after a context is measured.

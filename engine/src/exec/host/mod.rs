@@ -22,12 +22,12 @@ use spmill_planner::{
     job::{Device, Resources},
     schedule::{BudgetError, Machine, Rates, step_cost},
 };
-use spmill_storage::IoContext;
-
-use super::{
-    backend::cpu::Cpu,
-    system::{cores, free_memory},
+use spmill_storage::{
+    IoContext,
+    sys::{cores, free_memory},
 };
+
+use super::backend::cpu::Cpu;
 use crate::{Error, ErrorKind, Result, observe::timing::Recorder};
 
 const DEFAULT_STREAMS: usize = 4;

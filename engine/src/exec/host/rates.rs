@@ -1,9 +1,10 @@
 //! The file in the user's cache that holds this machine's measured rates.
 
-use std::{env, fs, path::PathBuf, sync::OnceLock};
+use std::{env, path::PathBuf, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
 use spmill_planner::schedule::Rates;
+use spmill_storage::io::tree;
 
 const VERSION: u32 = 1;
 
@@ -34,7 +35,8 @@ impl RatesFile {
 pub fn calibrated() -> Option<&'static Rates> {
     static RATES: OnceLock<Option<Rates>> = OnceLock::new();
     let read = || {
-        let file: RatesFile = serde_json::from_slice(&fs::read(RatesFile::path()?).ok()?).ok()?;
+        let text = tree::read_text(&RatesFile::path()?, "read").ok()?;
+        let file: RatesFile = serde_json::from_str(&text).ok()?;
         Some(file.bytes_per_second).filter(|rates| file.version == VERSION && rates.are_sound())
     };
     RATES.get_or_init(read).as_ref()

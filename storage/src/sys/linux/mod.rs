@@ -1,7 +1,12 @@
 //! The Linux implementation of the calls that differ between systems.
 
+mod cgroup;
 mod direct;
+pub mod frugal;
+mod mappings;
 mod memory;
 mod page_cache;
+mod process;
+mod tmpfs;
 
-pub use self::{direct::*, memory::*, page_cache::*};
+pub use self::{cgroup::*, direct::*, mappings::*, memory::*, page_cache::*, process::*, tmpfs::*};

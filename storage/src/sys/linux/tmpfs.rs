@@ -2,11 +2,10 @@
 
 use std::{
     env,
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
 };
 
 use rustix::fs::{Access, access, statfs};
-use spmill_storage::record::resolved;
 
 /// The numbers by which `statfs` identifies tmpfs and ramfs.
 const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
@@ -29,7 +28,7 @@ pub fn prefer_disk(folder: PathBuf) -> PathBuf {
 
 /// Whether a folder is on a file system in memory, or will be once it is made.
 pub fn is_in_memory(folder: &Path) -> bool {
-    let nearest = || resolved(folder).ancestors().find_map(|path| statfs(path).ok());
+    let nearest = || path::absolute(folder).ok()?.ancestors().find_map(|path| statfs(path).ok());
     let file_system = statfs(folder).ok().or_else(nearest);
     file_system.is_some_and(|found| IN_MEMORY.contains(&(found.f_type as u32)))
 }

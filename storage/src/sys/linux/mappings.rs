@@ -13,7 +13,7 @@ use std::{
 };
 
 /// The addresses and the path of the file that is mapped at `address`.
-pub fn file_at(address: usize) -> Option<(Range<usize>, String)> {
+pub(super) fn file_at(address: usize) -> Option<(Range<usize>, String)> {
     String::from_utf8_lossy(&fs::read("/proc/self/maps").ok()?).lines().find_map(|line| {
         let (start, end) = line.split_once(' ')?.0.split_once('-')?;
         let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;

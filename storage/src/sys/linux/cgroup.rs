@@ -29,9 +29,14 @@ const VERSIONS: [Version; 2] = [
     },
 ];
 
+/// The memory that the process's container has left, if it has a limit.
+pub fn container_free_memory() -> Option<u64> {
+    free_memory(Path::new("/"))
+}
+
 /// The least memory that is free in the process's group and in its ancestors, if any has a limit.
 /// `root` is the folder that holds `proc` and `sys`.
-pub fn free_memory(root: &Path) -> Option<u64> {
+fn free_memory(root: &Path) -> Option<u64> {
     let memberships = fs::read_to_string(root.join("proc/self/cgroup")).ok()?;
     let free_under = |version: &Version| {
         let (mount, group) = (root.join(version.mount), version.group(&memberships)?);
