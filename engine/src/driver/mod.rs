@@ -37,7 +37,10 @@ pub use report_files::ReportPaths;
 use resolve::ResolvedJob;
 pub use resolve::{Bindings, output_files};
 use resume::JobJournal;
-use spmill_planner::{job::Job, schedule::step_cost};
+use spmill_planner::{
+    job::Job,
+    schedule::{SHORT_JOB_SECONDS, step_cost},
+};
 use spmill_storage::{
     Disk,
     checkpoint::CheckpointScope,
@@ -56,10 +59,6 @@ use crate::{
     ops,
     step::{JobContext, PlanMode, shard::ShardProgress},
 };
-
-/// A job that is expected to take longer than this holds no result in memory, where a kill would
-/// lose it.
-const SHORT_JOB_SECONDS: f64 = 2.0;
 
 /// What the caller wants done with a job.
 #[derive(Clone, Copy, PartialEq)]

@@ -23,7 +23,8 @@ pub use ring::{PROGRAM, READER, Ring, WRITER};
 pub use slabs::{Extent, Quota, SlabSchedule, SlabWork};
 use spmill_matrix::{Dtype, Split, footprint::Processor};
 pub use spmm::{
-    Grid, HostCache, MOST_PRUNED_HOPS, Schedule, SpmmProblem, Staging, Sweep, pruning_pays,
+    Grid, HostCache, MOST_PRUNED_HOPS, SHORT_JOB_SECONDS, Schedule, SpmmProblem, Staging, Sweep,
+    pruning_pays,
 };
 pub use tiles::{Demand, Tile, Tiles};
 

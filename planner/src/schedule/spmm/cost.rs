@@ -390,19 +390,19 @@ struct TileCounts {
 }
 
 /// The bytes of whole cache lines that reading one row of an average panel brings in.
-fn row_span(work: &SpmmProblem, machine: &Machine, schedule: &Schedule) -> f64 {
-    let width = work.width.div_ceil(schedule.panels.parts()) as usize;
+fn row_span(problem: &SpmmProblem, machine: &Machine, schedule: &Schedule) -> f64 {
+    let width = problem.width.div_ceil(schedule.panels.parts()) as usize;
     let (stride, alignment, line) = match machine.processor() {
         Processor::Cpu if schedule.resident.panels > 0 => {
-            (Processor::Cpu.panel_stride(width, work.operand()), LINE, LINE)
+            (Processor::Cpu.panel_stride(width, problem.operand()), LINE, LINE)
         }
         Processor::Cpu => {
-            (width, if schedule.staging.is_some() { LINE } else { work.x_alignment }, LINE)
+            (width, if schedule.staging.is_some() { LINE } else { problem.x_alignment }, LINE)
         }
         Processor::Gpu => (Processor::Gpu.padded(width), LINE, LINE / 2),
     };
     // Rows start at every multiple of `step` within a line, or else always at the same odd place.
-    let bytes = stride.max(1) * work.operand().size();
+    let bytes = stride.max(1) * problem.operand().size();
     let step = 1 << bytes.trailing_zeros().min(line.ilog2());
     (bytes + line - if alignment < step { 0 } else { step }) as f64
 }

@@ -103,7 +103,7 @@ pub fn fit(
     Some(host_cache::spend(problem, machine, schedule, copy_bytes))
 }
 
-/// Whether these choices can problem together, and could beat the same without staging.
+/// Whether these choices can work together, and could beat the same without staging.
 fn is_sensible(
     problem: &SpmmProblem,
     machine: &Machine,

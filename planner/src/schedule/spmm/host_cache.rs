@@ -4,7 +4,7 @@ use super::{Schedule, SpmmProblem, Sweep, cost};
 use crate::schedule::{Machine, quickest};
 
 /// A job that is expected to take longer holds no result in memory, where a kill would lose it.
-pub const SHORT_SECONDS: f64 = 2.0;
+pub const SHORT_JOB_SECONDS: f64 = 2.0;
 
 /// The memory that is always left for the phases around the hops.
 const LEAST_FOR_OTHER_PHASES: u64 = 16 << 20;
@@ -71,7 +71,7 @@ pub fn spend(
     let may_be_lost = |schedule: &Schedule| {
         problem.saves_hops
             && schedule.cache.result_bytes > 0
-            && schedule.forecast.seconds > SHORT_SECONDS
+            && schedule.forecast.seconds > SHORT_JOB_SECONDS
     };
     quickest(priced.filter(|schedule| !may_be_lost(schedule)), |schedule| &schedule.forecast)
         .expect("caching nothing is always a choice")

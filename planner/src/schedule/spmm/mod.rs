@@ -12,7 +12,7 @@ mod pruning;
 mod tests;
 
 use fit::Residence;
-pub use host_cache::HostCache;
+pub use host_cache::{HostCache, SHORT_JOB_SECONDS};
 pub use pruning::{MOST_PRUNED_HOPS, pruning_pays};
 use spmill_matrix::{Dtype, LINE, SparseStats, Split};
 

@@ -92,15 +92,15 @@ proptest! {
         (memory, card) in (25..38u32, prop::option::of(20..37u32)),
         given in prop::array::uniform3(prop::option::of(1..100u64)),
     ) {
-        let work = sgc(1 << nodes, degree << nodes, width, hops);
+        let problem = sgc(1 << nodes, degree << nodes, width, hops);
         let gpu = card.map(|card| GpuBudget { memory: 1 << card, streams: 2, cards: 1 });
         let machine = Machine { gpu, ..cpu(1 << memory) };
         let chunks = |[rows, columns, inner]: [Option<u64>; 3]| Chunks { rows, columns, inner };
-        let (asked, schedule) = match plan(&work, &machine, chunks(given)) {
+        let (asked, schedule) = match plan(&problem, &machine, chunks(given)) {
             Ok(schedule) => (given, schedule),
             Err(BudgetError::Counts { fitting }) => {
                 let fitting = fitting.map(Some);
-                (fitting, plan(&work, &machine, chunks(fitting)).unwrap())
+                (fitting, plan(&problem, &machine, chunks(fitting)).unwrap())
             }
             Err(budget_error) => panic!("{budget_error}"),
         };
