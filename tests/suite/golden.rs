@@ -60,7 +60,7 @@ fn a_job_has_the_identity_that_the_first_release_gave_it() {
     let folder = sandbox.path("").canonicalize().unwrap();
     let identity = include_str!("golden/identity.txt").replace("DIR", folder.to_str().unwrap());
     // A record stores the length of the identity before it, so nothing can be added at either end.
-    let length = u16::try_from(identity.len()).unwrap().to_le_bytes();
+    let length = (identity.len() as u64).to_le_bytes();
     let expected = [&length, identity.as_bytes()].concat();
     let records = Vec::from_iter(fs::read_dir(sandbox.path("out/.spmill")).unwrap());
     assert_eq!(records.len(), 2);

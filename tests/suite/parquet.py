@@ -36,6 +36,7 @@ def refused(command, *words):
 
 
 def is_graph(source, edges=EDGES):
+    Path("a.npz.ids.csv").unlink(missing_ok=True)
     said = run(f"export {source} -o a.npz")
     found = sp.load_npz("a.npz").toarray()
     if "--relabel" in source:

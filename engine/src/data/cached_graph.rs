@@ -25,7 +25,7 @@ impl CachedGraph {
     pub fn read(store: &Store, real: Dtype, progress: &dyn Progress) -> Result<Self> {
         let stats = SparseStats { weights: store.stats().weights.map(|_| real), ..*store.stats() };
         let (nnz, weight_bytes) = (stats.nnz as usize, stats.weights.map_or(0, Dtype::size));
-        progress.begin("reading the graph", stats.nnz, Unit::Entries);
+        progress.begin("bringing the graph into memory", stats.nnz, Unit::Entries);
         let mut reader = store.reader();
 
         let mut offsets = Buffer::new(8 * (stats.rows as usize + 1))?;

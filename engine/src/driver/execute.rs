@@ -91,8 +91,10 @@ impl<'a> Executor<'_, 'a> {
             return Ok(Execution::plain(&context.host));
         }
 
+        if let Some(operands) = op.graph_and_features() {
+            inputs::decode_beside_import(context, self.table, &bound, operands)?;
+        }
         inputs::decode(context, self.table, |key, _| bound.reads(key))?;
-
         bound.results.keys().for_each(|&name| resume::forget_result(&checkpoint, name));
 
         let sharding = self.sharding.as_deref_mut().filter(|_| is_divided);

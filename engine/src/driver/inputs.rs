@@ -5,8 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use spmill_matrix::Csr;
-use spmill_planner::job::{Job, Role, Subject};
+use spmill_matrix::{Bytes, Codec, Csr};
+use spmill_planner::job::{Job, Operand, Role, Subject};
 use spmill_storage::{Disk, IoContext, Progress};
 
 use super::resume::DenseLayout;
@@ -21,7 +21,8 @@ use crate::{
         table::{GraphForm, ValueKey, ValueTable},
         value::{Encoded, Value},
     },
-    step::{JobContext, bound::BoundStep, checkpoints},
+    exec::overlap::{LEAST_TO_OVERLAP, overlap},
+    step::{JobContext, PlanContext, PlanMode, bound::BoundStep, checkpoints},
 };
 
 /// Makes a table of the inputs in the caller's memory.
@@ -98,6 +99,47 @@ pub fn decode(
         }
     }
     Ok(any_changed)
+}
+
+/// Decodes a step's `features` while it imports its `graph`, if both are still to be done. Inflating an
+/// archive's member keeps only one core busy, and would otherwise leave the rest idle.
+pub fn decode_beside_import(
+    context: &JobContext<'_>,
+    table: &mut ValueTable<'_>,
+    bound: &BoundStep<'_>,
+    [graph, features]: [&Operand; 2],
+) -> Result<()> {
+    let io = context.io();
+    let keys = [graph, features].map(|operand| bound.key(operand));
+    let [Value::Listed(_), Value::Encoded(encoded)] = keys.map(|key| &table.values[key]) else {
+        return Ok(());
+    };
+    if !encoded.decoder.is_serial() || io.memory < LEAST_TO_OVERLAP || context.shard.is_some() {
+        return Ok(());
+    }
+    let ([graph_key, features_key], encoded) = (keys, encoded.clone());
+    let rows =
+        PlanContext::new(context, table, bound, PlanMode::Execute).dense(features)?.shape.rows();
+    decode(context, table, |key, _| key == graph_key)?;
+    let Value::Listed(listed) = &table.values[graph_key] else { return Ok(()) };
+    let nodes = (!listed.shape_known()).then_some(rows);
+    let form = GraphForm::Imported(nodes);
+    if table.graph_forms.contains_key(&(graph_key.clone(), form)) {
+        return Ok(());
+    }
+
+    let checkpoint = checkpoints::forms(&context.checkpoint, features_key).child("decoded");
+    let for_decoding = IoContext { checkpoint: &checkpoint, memory: IoContext::FLOOR, ..io };
+    let for_import = IoContext { memory: Bytes(io.memory.0 - IoContext::FLOOR.0), ..io };
+    let import = |to, io: IoContext<'_>| Ok(listed.import(nodes, to, Codec::Raw, None, io)?);
+    let (decoded, imported) = overlap(
+        for_decoding,
+        |io| encoded.decode(io),
+        || context.make_graph_form(graph_key, form, for_import, import),
+    )?;
+    table.values.insert(features_key.clone(), decoded);
+    table.graph_forms.insert((graph_key.clone(), form), imported);
+    Ok(())
 }
 
 /// Decodes a dense input. Among shards only the first to need it does that, and shares the values.

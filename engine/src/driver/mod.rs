@@ -42,7 +42,6 @@ use spmill_planner::{
     schedule::{SHORT_JOB_SECONDS, step_cost},
 };
 use spmill_storage::{
-    Disk,
     checkpoint::CheckpointScope,
     record::JobRecords,
     sys::{self, frugal},
@@ -54,7 +53,7 @@ use crate::{
         stamps::InputStamps,
         table::{ValueKey, ValueTable},
     },
-    exec::host::Host,
+    exec::host::{self, Host},
     observe::events::Monitor,
     ops,
     step::{JobContext, PlanMode, shard::ShardProgress},
@@ -116,7 +115,7 @@ impl<'a> Driver<'a> {
             let is_named = |key: &ValueKey| matches!(key, ValueKey::Input(input) if input == name);
             !borrowed.contains_key(name) && steps.iter().any(|bound| bound.keys().any(is_named))
         })?;
-        let disk = Disk::new(job.resources.page_cache);
+        let disk = host::disk(&job.resources);
         let mut table = inputs::borrowed(borrowed, transposes);
         inputs::open_files(job, &steps, goal == Goal::Explain, &mut table, &disk, monitor)?;
         steps.iter().try_for_each(|bound| ids::refuse_choice_by_id(bound, &table))?;

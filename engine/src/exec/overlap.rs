@@ -2,11 +2,14 @@
 
 use std::{panic, sync::Mutex, thread};
 
-use spmill_matrix::lock;
+use spmill_matrix::{Bytes, lock};
 use spmill_storage::{IoContext, Progress, Unit};
 
 use super::threads::start;
 use crate::Result;
+
+/// With less memory than this, phases run in turn, since each needs all of it.
+pub const LEAST_TO_OVERLAP: Bytes = Bytes::mib(96);
 
 /// Runs `background` on a thread of its own, within `io`, and `foreground` on this one. The user sees
 /// the foreground's progress while that lasts, and then the background's.

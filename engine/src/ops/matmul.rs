@@ -1,7 +1,7 @@
 //! `matmul`, which is a different piece of work for each kind of operand.
 
 use spmill_matrix::Reduce;
-use spmill_planner::job::{Matmul, ResultName, Role};
+use spmill_planner::job::{Matmul, Operand, ResultName, Role};
 
 use super::{
     dense_matmul::{DenseTimesDense, DenseTimesSparse},
@@ -47,6 +47,10 @@ impl Operation for Matmul {
 
     fn checks_itself(&self) -> bool {
         self.rows.is_none()
+    }
+
+    fn graph_and_features(&self) -> Option<[&Operand; 2]> {
+        Some([&self.a, &self.b])
     }
 
     fn is_divisible(&self, context: &PlanContext<'_, '_>) -> bool {

@@ -1,7 +1,7 @@
 //! `propagate`: hops of features over a graph. This module checks the keys, and a [`Series`] computes.
 
 use spmill_matrix::{Norm, Reduce, SelfLoops};
-use spmill_planner::job::{HopWeights, Propagate, ResultName, Rule};
+use spmill_planner::job::{HopWeights, Operand, Propagate, ResultName, Rule};
 
 use super::series::Series;
 use crate::{
@@ -40,6 +40,10 @@ impl Operation for Propagate {
 
     fn compares_graph_axes(&self) -> bool {
         true
+    }
+
+    fn graph_and_features(&self) -> Option<[&Operand; 2]> {
+        Some([&self.graph, &self.x])
     }
 
     fn is_divisible(&self, _: &PlanContext<'_, '_>) -> bool {

@@ -219,11 +219,7 @@ impl<'s, 'a> StepContext<'s, 'a> {
         if let Some(graph) = self.table.graph_forms.get(&(key.clone(), form)) {
             return Ok(graph.clone());
         }
-        let (checkpoint, io) =
-            (checkpoints::graph_form(&self.job.checkpoint, key, form), self.io());
-        let graph = Graph::Stored(Store::once(&checkpoint, checkpoint.file(io)?, io, make)?);
-        self.job.stamps.check()?;
-        checkpoint.share()?;
+        let graph = self.job.make_graph_form(key, form, self.io(), make)?;
         self.table.graph_forms.insert((key.clone(), form), graph.clone());
         Ok(graph)
     }

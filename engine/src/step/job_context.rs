@@ -4,11 +4,18 @@ use std::{path::PathBuf, sync::Arc};
 
 use spmill_matrix::Bytes;
 use spmill_planner::{job::Job, schedule::Machine};
-use spmill_storage::{Disk, IoContext, Progress, checkpoint::CheckpointScope, record::JobRecords};
+use spmill_storage::{
+    Disk, File, IoContext, Progress, Store, checkpoint::CheckpointScope, record::JobRecords,
+};
 
-use super::shard::Shard;
+use super::{checkpoints, shard::Shard};
 use crate::{
-    data::stamps::InputStamps,
+    Result,
+    data::{
+        graph::Graph,
+        stamps::InputStamps,
+        table::{GraphForm, ValueKey},
+    },
     exec::host::{ExecContext, Host},
     observe::timing::Recorder,
 };
@@ -45,6 +52,21 @@ impl JobContext<'_> {
             threads: machine.threads,
             progress: self.progress,
         }
+    }
+
+    /// Has `make` write a form of a sparse value, unless an earlier run or another shard has.
+    pub fn make_graph_form(
+        &self,
+        key: &ValueKey,
+        form: GraphForm,
+        io: IoContext<'_>,
+        make: impl FnOnce(File, IoContext<'_>) -> Result<Store>,
+    ) -> Result<Graph<'static>> {
+        let checkpoint = checkpoints::graph_form(&self.checkpoint, key, form);
+        let store = Store::once(&checkpoint, checkpoint.file(io)?, io, make)?;
+        self.stamps.check()?;
+        checkpoint.share()?;
+        Ok(Graph::Stored(store))
     }
 
     /// Returns a context for computing on the devices of `machine`.

@@ -1,6 +1,6 @@
 //! The trait that each operation implements.
 
-use spmill_planner::job::{ResultName, Role};
+use spmill_planner::job::{Operand, ResultName, Role};
 
 use super::{
     context::StepContext, guesses::SizeGuesses, ids::common_ids, plan::StepPlan,
@@ -36,6 +36,12 @@ pub trait Operation {
     /// Says which sizes `plan` can only estimate. By default, all operands but graphs are read as dense.
     fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {
         context.guesses_of_dense(|role| role != Role::Graph)
+    }
+
+    /// Returns a graph that `execute` imports, and the features whose rows give its size. The driver
+    /// may then import the one while it decodes the other.
+    fn graph_and_features(&self) -> Option<[&Operand; 2]> {
+        None
     }
 
     /// Returns whether `execute` [divides](StepContext::divide) the step among shards.

@@ -13,6 +13,12 @@ pub trait Decoder: Send + Sync {
     /// Decodes the whole matrix into scratch.
     fn decode(&self, io: IoContext<'_>) -> Result<Decoded>;
 
+    /// Whether decoding is the work of one thread within [`IoContext::FLOOR`], as inflating is. Other
+    /// work may then go on beside it.
+    fn is_serial(&self) -> bool {
+        false
+    }
+
     /// Reads the whole input, only to find any damage.
     fn check(&self, io: IoContext<'_>) -> Result<()> {
         self.decode(io).map(drop)

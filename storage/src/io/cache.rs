@@ -1,8 +1,8 @@
 //! The page-cache policy, which keeps a job's files within the job's limit.
 //!
 //! Files claim page cache as they are opened and as they grow. A file whose claims succeed is
-//! *cached*, and is left to the system. Any other is treated as if there were no cache: only the
-//! requested ranges are read, and their pages are dropped after use.
+//! *cached*, and is left to the system. Any other is treated as if there were no cache. It uses direct
+//! I/O or, where it cannot, reads only the requested ranges and drops their pages after use.
 
 use std::{
     collections::VecDeque,
@@ -38,6 +38,15 @@ const READ_AHEAD: u64 = 2 << 20;
 const PAGE: u64 = 4 << 10;
 const FOLIO: u64 = 2 << 20;
 
+/// How much of the page cache a job's files may claim.
+#[derive(Debug)]
+pub enum CacheLimit {
+    /// All of them draw on these bytes.
+    Shared(Arc<AtomicU64>),
+    /// Each may have so many bytes, whatever the others have.
+    EachFile(u64),
+}
+
 /// One file's claim on the page cache, and the state of its write-back.
 #[derive(Debug)]
 pub struct CacheClaim {
@@ -52,7 +61,11 @@ pub struct CacheClaim {
 }
 
 impl CacheClaim {
-    pub fn new(unclaimed: Arc<AtomicU64>) -> Self {
+    pub fn new(limit: &CacheLimit) -> Self {
+        let unclaimed = match limit {
+            CacheLimit::Shared(unclaimed) => unclaimed.clone(),
+            &CacheLimit::EachFile(bytes) => Arc::new(bytes.into()),
+        };
         let (writing, flushing) = Default::default();
         Self { unclaimed, claimed: 0.into(), refused: false.into(), writing, flushing }
     }

@@ -7,7 +7,7 @@ use std::{
 
 use spmill_matrix::{Bytes, mix};
 
-use super::{Buffer, Disk, File, Result};
+use super::{Buffer, Disk, Error, File, Result};
 use crate::sys;
 
 /// The bytes of one request, and the most that are written to one file.
@@ -26,6 +26,8 @@ pub struct FileRates {
 impl FileRates {
     /// Times the disk under `folder`, with a file that is written for about `duration`.
     pub fn of_disk(folder: &Path, duration: Duration) -> Result<Self> {
+        // A mistyped name must not be created, and have some other disk timed.
+        folder.metadata().map_err(Error::io("time the disk under", folder))?;
         let file = Disk::new(Some(Bytes(0))).scratch(folder)?;
         Self::measure(&file, duration, |file| file.sync().map(drop))
     }

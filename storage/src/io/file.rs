@@ -24,7 +24,7 @@ pub use self::window::Window;
 pub(crate) use self::write_once::WriteObserver;
 use super::{
     Error, Result,
-    cache::{CacheClaim, RESULT_DEPTH},
+    cache::{CacheClaim, CacheLimit, RESULT_DEPTH},
 };
 use crate::sys;
 
@@ -43,18 +43,28 @@ pub const TRANSIT: usize = 1 << 20;
 pub struct Disk {
     read: AtomicU64,
     written: AtomicU64,
-    /// The bytes of page cache that no file has claimed yet.
-    unclaimed: Arc<AtomicU64>,
+    page_cache: CacheLimit,
     /// A suffix for the names of drafts, where other shards may be writing the same results.
     pub(crate) tag: OnceLock<String>,
 }
 
 impl Disk {
     /// Files claim `page_cache` in the order in which they are opened or grow. A file that does not
-    /// fit has its pages dropped after each use. Without a limit, the system decides.
+    /// fit bypasses the cache. Without a limit, the system decides.
     pub fn new(page_cache: Option<Bytes>) -> Arc<Self> {
-        let unclaimed = Arc::new(page_cache.map_or(u64::MAX, |limit| limit.0).into());
-        Arc::new(Self { read: 0.into(), written: 0.into(), unclaimed, tag: OnceLock::new() })
+        Self::with(CacheLimit::Shared(Arc::new(
+            page_cache.map_or(u64::MAX, |limit| limit.0).into(),
+        )))
+    }
+
+    /// Leaves the page cache to the system, except that a file larger than all of the `free` cache
+    /// bypasses it. Such a file could only push the others out.
+    pub fn with_free_cache(free: Bytes) -> Arc<Self> {
+        Self::with(CacheLimit::EachFile(free.0))
+    }
+
+    fn with(page_cache: CacheLimit) -> Arc<Self> {
+        Arc::new(Self { read: 0.into(), written: 0.into(), page_cache, tag: OnceLock::new() })
     }
 
     /// Puts `tag` into the names of this job's drafts, so that they differ from those of runs with
@@ -102,7 +112,7 @@ impl Disk {
             write_once: OnceLock::new(),
             write_error: OnceLock::new(),
             syncing: Mutex::new(()),
-            cache: CacheClaim::new(self.unclaimed.clone()),
+            cache: CacheClaim::new(&self.page_cache),
         }))
     }
 }

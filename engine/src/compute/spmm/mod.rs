@@ -48,11 +48,11 @@ use super::select::RowSelection;
 use crate::{
     Result,
     data::{graph::Graph, row_values::RowValues},
-    exec::{host::ExecContext, overlap::overlap},
+    exec::{
+        host::ExecContext,
+        overlap::{LEAST_TO_OVERLAP, overlap},
+    },
 };
-
-/// Below this much memory, the graph is prepared before X is laid out, and not beside it.
-const LEAST_TO_OVERLAP: u64 = 96 << 20;
 
 /// The most memory that laying out X has use for.
 const MOST_FOR_LAYOUT: u64 = 64 << 20;
@@ -192,7 +192,7 @@ impl<'s, 'a> Scheduled<'s, 'a> {
         let exec = exec.with_less_memory(schedule.cache.panel_bytes);
         let memory = exec.io.memory.0.min(exec.machine.spare());
         let for_layout = (memory / 3).min(MOST_FOR_LAYOUT);
-        if memory < LEAST_TO_OVERLAP || !layout.can_overlap(for_layout) {
+        if memory < LEAST_TO_OVERLAP.0 || !layout.can_overlap(for_layout) {
             return Ok((plan_hops(self.exec.io)?, layout.run(&exec)?));
         }
         let for_plans = IoContext { memory: Bytes(memory - for_layout), ..exec.io };

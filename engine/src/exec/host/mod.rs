@@ -10,7 +10,10 @@ use std::{
     cell::OnceCell,
     env,
     path::Path,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 pub use context::ExecContext;
@@ -23,7 +26,7 @@ use spmill_planner::{
     schedule::{BudgetError, Machine, Rates, step_cost},
 };
 use spmill_storage::{
-    IoContext,
+    Disk, IoContext,
     sys::{cores, free_memory},
 };
 
@@ -249,4 +252,14 @@ fn isa() -> Result<Isa> {
         ))
     };
     available.iter().copied().find(|isa| isa.name() == wanted).ok_or_else(missing)
+}
+
+/// Returns the disk through which a job with these resources reaches its files.
+pub fn disk(resources: &Resources) -> Arc<Disk> {
+    if resources.page_cache.is_some() {
+        return Disk::new(resources.page_cache);
+    }
+    // A generous budget is seldom used up, so it is taken to leave half of the free memory at least.
+    let free = free_memory();
+    Disk::with_free_cache(Bytes(free - budget(resources).min(free / 2)))
 }

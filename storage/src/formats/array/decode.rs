@@ -144,6 +144,10 @@ impl Decoder for ArrayDecoder {
         Ok(Decoded { matrix: self.stored_in(to, 0), nominal: dtype })
     }
 
+    fn is_serial(&self) -> bool {
+        true
+    }
+
     fn check(&self, io: IoContext<'_>) -> Result<()> {
         self.each_round(0, io, |_| ROUND, |_, _| Ok(()))
     }
