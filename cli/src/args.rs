@@ -5,7 +5,7 @@ use std::{num::NonZero, path::PathBuf};
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use clap_complete::Shell;
-use spmill::{Codec, Distribution, HopWeights, Keep, Norm, Recipe, Reduce, SelfLoops};
+use spmill::{Codec, Distribution, Dtype, HopWeights, Keep, Norm, Recipe, Reduce, SelfLoops};
 
 use crate::{
     common::{Budget, Common},
@@ -96,6 +96,9 @@ pub enum Command {
         /// Write sum.npy, the sum of hops 0 to K with these weights, or their `mean`
         #[arg(long, value_name = "W0,W1,...", allow_hyphen_values = true, value_parser = hop_weights)]
         weights: Option<HopWeights>,
+        /// f16 or bf16: round each hop's operand to it, which halves what is held and moved
+        #[arg(long, value_name = "TYPE")]
+        hop_dtype: Option<Dtype>,
         /// Keep only these rows, in this order: a file of ids or a mask, or START:STOP
         #[arg(long, value_name = "FILE")]
         rows: Vec<PathBuf>,

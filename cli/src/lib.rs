@@ -88,6 +88,7 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
             clamp,
             fixed,
             weights,
+            hop_dtype,
             rows,
             reading,
             common,
@@ -95,6 +96,7 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
             let mut op = Propagate::new("graph", "x", hops.get());
             (op.recipe, op.keep, op.norm, op.self_loops) = (recipe, keep, norm, self_loops);
             (op.teleport, op.clamp, op.weights) = (teleport, clamp, weights);
+            op.hop_dtype = hop_dtype;
             let mut inputs =
                 vec![("graph".into(), reading.input(graph)), ("x".into(), Input::new(x))];
             op.rows = job::indices("rows", rows, &mut inputs);

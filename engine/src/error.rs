@@ -5,7 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use spmill_matrix::{Bytes, FrontEnd};
+use spmill_kernels::Overflow;
+use spmill_matrix::{Bytes, FrontEnd, option};
 
 use spmill_planner::{
     job::{Job, JobError, Subject},
@@ -205,6 +206,17 @@ impl From<JobError> for Error {
 }
 
 #[doc(hidden)]
+impl From<Overflow> for Error {
+    fn from(_: Overflow) -> Self {
+        let way_out = option!("hop_dtype" = "bf16");
+        let message = format!(
+            "the features, or a hop of them, have a value beyond ±65504 once scaled, which f16 cannot \
+             hold; use {way_out}"
+        );
+        Self::new(ErrorKind::Data, message)
+    }
+}
+
 impl From<BudgetError> for Error {
     fn from(error: BudgetError) -> Self {
         let (needed, is_on_gpu) = match error {

@@ -10,16 +10,18 @@ typedef unsigned long long u64;
 constexpr u32 SEGMENT = 256;  // terms summed before a row's total takes them
 constexpr u32 BLOCK = 256;    // most threads in a block
 
-enum Dtype : u32 { F16, F32, F64 };
+enum Dtype : u32 { F16, F32, F64, BF16 };
 
 #define DEVICE __device__ __forceinline__
 #define EACH(i) _Pragma("unroll") for (int i = 0; i < 4; i++)
 
 struct Half { u16 bits; };
+struct Bfloat { u16 bits; };
 
 template <class T> struct alignas(sizeof(T) < 4 ? 8 : 16) Quad { T at[4]; };
 
 DEVICE float widen(Half h) { float f; asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(h.bits)); return f; }
+DEVICE float widen(Bfloat b) { return __uint_as_float(u32(b.bits) << 16); }
 DEVICE float widen(float v) { return v; }
 DEVICE double widen(double v) { return v; }
 
@@ -27,6 +29,10 @@ DEVICE double widen(double v) { return v; }
 DEVICE Quad<float> fetch(const Quad<Half>* p) {
   const ushort4 v = __ldg((const ushort4*)p);
   return {{widen(Half{v.x}), widen(Half{v.y}), widen(Half{v.z}), widen(Half{v.w})}};
+}
+DEVICE Quad<float> fetch(const Quad<Bfloat>* p) {
+  const ushort4 v = __ldg((const ushort4*)p);
+  return {{widen(Bfloat{v.x}), widen(Bfloat{v.y}), widen(Bfloat{v.z}), widen(Bfloat{v.w})}};
 }
 DEVICE Quad<float> fetch(const Quad<float>* p) {
   const float4 v = __ldg((const float4*)p);
@@ -45,6 +51,11 @@ DEVICE void narrow(float v, Half& to) {
 DEVICE void narrow(double v, Half& to) {
   asm("cvt.rn.f16.f64 %0, %1;" : "=h"(to.bits) : "d"(v));
   if (v != v) to.bits = 0x7e00;
+}
+// Compute capability 7.0 has no instruction for this. The carry rounds to nearest, and ties to even.
+DEVICE void narrow(float v, Bfloat& to) {
+  const u32 bits = __float_as_uint(v);
+  to.bits = v != v ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 template <class T> DEVICE void narrow(T v, float& to) { to = v != v ? __int_as_float(0x7fc00000) : float(v); }
 template <class T> DEVICE void narrow(T v, double& to) { to = v != v ? __longlong_as_double(0x7ff8ull << 48) : double(v); }

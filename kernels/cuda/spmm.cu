@@ -2,7 +2,7 @@
 // `docs/architecture.md` gives the order of arithmetic that these kernels share with the CPU's.
 //
 // A thread owns a quad: four neighbouring columns of one row. No sum crosses threads, so there are
-// no atomics, shuffles or barriers, and the bits cannot depend on the launch. threadIdx.x runs
+// no shuffles, barriers or atomic sums, and the bits cannot depend on the launch. threadIdx.x runs
 // along a row, which coalesces each gather; threadIdx.y and blockIdx.x run down the rows.
 
 #include "numbers.cuh"
@@ -84,6 +84,19 @@ DEVICE void gather(const Terms& terms, u32 q, u32 p, u32 end, u32 position, Segm
   for (; p < end; p++, position++) s.take(weight(p), row(p), position);
 }
 
+// Writes a quad of an operand's row, whose padding is 0. A finite value that becomes an infinite
+// f16 sets `overflow`.
+template <class X, class T> DEVICE void write_operand(X* row, u32 q, u32 width, Quad<T> v, u32*) {
+  write(row, q, width, v);
+}
+DEVICE void write_operand(Half* row, u32 q, u32 width, Quad<float> v, u32* overflow) {
+  EACH(i) {
+    const float size = fabsf(v.at[i]);
+    if (size >= 65520.0f && size < __int_as_float(0x7f800000)) asm volatile("red.or.b32 [%0], 1;" ::"l"(overflow));
+  }
+  write(row, q, width, v);
+}
+
 #define ROW (blockIdx.x * blockDim.y + threadIdx.y)
 #define EACH_QUAD(q, quads) _Pragma("unroll 1") for (u32 q = threadIdx.x; q < (quads); q += blockDim.x)
 
@@ -133,6 +146,7 @@ struct Finish {
   void* out;              // unpadded rows of `out_dtype`
   u64* arg;
   void* next;             // the next hop's operand, in rows of `next_stride`
+  u32* overflow;
   u64 rows;
   u64 resumed;            // entries of the first row that earlier tiles held
   u64 first_entry;        // position of the tile's first entry in the matrix
@@ -206,11 +220,12 @@ template <class X, class T, Fold fold> DEVICE void finish(const Finish& f) {
 
     if (f.out && f.out_dtype == F16) write((Half*)f.out + at, q, f.width, v);
     else if (f.out && f.out_dtype == F32) write((float*)f.out + at, q, f.width, v);
-    else if (f.out) write((T*)f.out + at, q, f.width, v);
+    else if (f.out) write((double*)f.out + at, q, f.width, v);
 
     if (fold == SUM && f.next) {
       if (f.next_scales) EACH(i) v.at[i] *= ((const T*)f.next_scales)[row];
-      write((T*)f.next + u64(row) * f.next_stride, q, f.next_stride, v);
+      EACH(i) if (4 * q + i >= f.width) v.at[i] = 0;
+      write_operand((X*)f.next + u64(row) * f.next_stride, q, f.next_stride, v, f.overflow);
     }
   }
 }
@@ -218,11 +233,12 @@ template <class X, class T, Fold fold> DEVICE void finish(const Finish& f) {
 // ---- place: rows that came over the link take their place in a panel ----
 
 struct Place {
-  const void* from;  // rows of `quads` quads of `from_dtype`
+  const void* from;  // rows of whole quads of `from_dtype`
   const void* scales;
   void* to;
+  u32* overflow;
   u64 rows;
-  u32 quads, from_dtype;
+  u32 width, from_dtype;
 };
 
 template <class T, class X> DEVICE Quad<T> fetch_as(const void* quads, u64 index) {
@@ -231,15 +247,17 @@ template <class T, class X> DEVICE Quad<T> fetch_as(const void* quads, u64 index
 }
 
 template <class X, class T> DEVICE void place(const Place& p) {
-  const u32 row = ROW;
+  const u32 row = ROW, quads = (p.width + 3) / 4;
   if (row >= p.rows) return;
-  EACH_QUAD(q, p.quads) {
-    const u64 at = u64(row) * p.quads + q;
-    Quad<T> v = p.from_dtype == F16   ? fetch_as<T, Half>(p.from, at)
-                : p.from_dtype == F32 ? fetch_as<T, float>(p.from, at)
-                                      : fetch_as<T, T>(p.from, at);
+  EACH_QUAD(q, quads) {
+    const u64 at = u64(row) * quads + q;
+    Quad<T> v = p.from_dtype == F16    ? fetch_as<T, Half>(p.from, at)
+                : p.from_dtype == BF16 ? fetch_as<T, Bfloat>(p.from, at)
+                : p.from_dtype == F32  ? fetch_as<T, float>(p.from, at)
+                                       : fetch_as<T, double>(p.from, at);
     if (p.scales) EACH(i) v.at[i] *= ((const T*)p.scales)[row];
-    write((X*)p.to + 4 * at, 0, 4, v);
+    EACH(i) if (4 * q + i >= p.width) v.at[i] = 0;
+    write_operand((X*)p.to + 4 * at, 0, 4, v, p.overflow);
   }
 }
 
@@ -255,5 +273,6 @@ template <class X, class T> DEVICE void place(const Place& p) {
   KERNEL(finish_max_##dtype, Finish) { finish<X, T, MAX>(args); }
 
 KERNELS(f16, Half, float)
+KERNELS(bf16, Bfloat, float)
 KERNELS(f32, float, float)
 KERNELS(f64, double, double)

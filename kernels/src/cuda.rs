@@ -41,7 +41,13 @@ pub fn geometry(rows: usize, width: usize, block: usize) -> (u32, [u32; 2]) {
 
 /// The value of `dtype` in the CUDA source's `enum Dtype`.
 pub fn code(dtype: Dtype) -> u32 {
-    dtype.size().ilog2() - 1
+    match dtype {
+        Dtype::F16 => 0,
+        Dtype::F32 => 1,
+        Dtype::F64 => 2,
+        Dtype::Bf16 => 3,
+        other => unreachable!("no kernel reads or writes {other}"),
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -94,6 +100,7 @@ pub struct Finish {
     pub out: Address,
     pub arg: Address,
     pub next: Address,
+    pub overflow: Address,
     pub rows: u64,
     pub resumed: u64,
     pub first_entry: u64,
@@ -114,8 +121,9 @@ pub struct Place {
     pub from: Address,
     pub scales: Address,
     pub to: Address,
+    pub overflow: Address,
     pub rows: u64,
-    pub quads: u32,
+    pub width: u32,
     pub from_dtype: u32,
 }
 
@@ -182,7 +190,7 @@ mod tests {
             let parameter = format!("{}_param_0[{}]", L::kernel(arithmetic), size_of::<L>());
             assert!([PTX, DENSE_PTX].concat().contains(&parameter), "the PTX has no {parameter}");
         }
-        for operand in [Dtype::F16, Dtype::F32, Dtype::F64] {
+        for operand in [Dtype::F16, Dtype::Bf16, Dtype::F32, Dtype::F64] {
             for reduce in [Reduce::Sum, Reduce::Min] {
                 let arithmetic = Arithmetic { reduce, arg: false, operand, width: 1, nnz: 0 };
                 check::<Place>(&arithmetic);

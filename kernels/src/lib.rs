@@ -2,7 +2,7 @@
 //!
 //! Both back ends have the same three kernels for SpMM, and get the same bits from them:
 //!
-//! - **place** converts and scales rows of the dense operand;
+//! - **place** converts, scales and rounds rows of the dense operand;
 //! - **accumulate** adds each run of entries to its segment's sum, in any order;
 //! - **finish** joins each row's segments in order, scales the row and writes it. Given the tile's
 //!   entries, it gathers rows of one segment itself, so most rows never wait in memory.
@@ -24,7 +24,7 @@ pub struct Arithmetic {
     pub reduce: Reduce,
     /// Whether a minimum or maximum also says which entry won.
     pub arg: bool,
-    /// The type of the dense operand. f16 is computed in f32.
+    /// The type of the dense operand. f16 and bf16 are computed in f32.
     pub operand: Dtype,
     /// The number of columns in the panel.
     pub width: usize,
@@ -43,6 +43,10 @@ impl Arithmetic {
         matches!(self.reduce, Reduce::Min | Reduce::Max)
     }
 }
+
+/// A finite value was too large for an f16 operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Overflow;
 
 /// The teleport and the clamp that a hop applies to a sum after scaling it.
 #[derive(Clone, Copy, Debug, Default)]

@@ -40,6 +40,13 @@ def take(options: Keys, names: Collection[str]) -> Keys:
     return {name: value for name, value in taken.items() if value is not None and value is not False}
 
 
+def dtype_name(dtype: Any) -> str | None:
+    """Returns the name of a type that is given as a name, or as a type of NumPy or torch."""
+    if dtype is None or isinstance(dtype, str):
+        return dtype
+    return str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else np.dtype(dtype).name
+
+
 @functools.lru_cache(256, typed=True)
 def cached_job(step_keys: tuple[str, ...], option_names: tuple[str, ...], *values: Any) -> _native.Job:
     """Parses a job of one step. The values are separate arguments, so that the cache tells 1 from `True`."""
@@ -89,11 +96,7 @@ class Call:
         return {"resources": resources, "chunks": {key: self.options.get(name) for name, key in CHUNKS.items()}}
 
     def dtype(self) -> str | None:
-        """Returns the name of the option `dtype`, which may be a name or a type of NumPy or torch."""
-        dtype = self.options.get("dtype")
-        if dtype is None or isinstance(dtype, str):
-            return dtype
-        return str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else np.dtype(dtype).name
+        return dtype_name(self.options.get("dtype"))
 
     def resources(self) -> Keys:
         """Returns the options that auxiliary jobs, such as an import, inherit."""

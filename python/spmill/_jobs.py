@@ -12,12 +12,12 @@ import numpy as np
 
 from . import _native
 from ._arrays import PATHS, allocate, like
-from ._call import READING, Call, Keys, take
+from ._call import READING, Call, Keys, dtype_name, take
 from ._operands import File, bind, grown_to_features, operand, refuse_gradients, row_selection
 from ._product import multiply, open_result, refuse_shard
 from ._sparse import SparseMatrix
 
-PROPAGATION = ("recipe", "norm", "self_loops", "teleport", "clamp", "weights", "keep")
+PROPAGATION = ("recipe", "norm", "self_loops", "teleport", "clamp", "weights", "keep", "hop_dtype")
 
 
 def matmul(a: Any, x: Any, reduce: str | None = None, *, out: Any = None, rows: Any = None, **options: Any) -> Any:
@@ -53,7 +53,7 @@ def propagate(
         rows: The rows to keep: ids, a mask, a range, a path, or a list of those.
         fixed: Rows that are reset to `x` after each hop.
         **options: The command line's, such as `recipe`, `norm`, `self_loops`, `teleport`, `clamp`,
-            `weights`, `keep` and `memory`. Those such as `undirected` say how `graph` is read.
+            `weights`, `keep`, `hop_dtype` and `memory`. Those such as `undirected` say how `graph` is read.
 
     Returns:
         Each kept hop by its number and, with `weights`, their weighted sum as `"sum"`. They are tensors if
@@ -64,6 +64,7 @@ def propagate(
     reading, step = take(options, READING), {name: options.pop(name, None) for name in PROPAGATION}
     if not isinstance(step["keep"], (str, type(None))):
         step["keep"] = ",".join(map(str, np.atleast_1d(step["keep"])))
+    step["hop_dtype"] = dtype_name(step["hop_dtype"])
     call = Call(options)
     features = operand(call, x, {}, as_graph=False)
     adjacency = operand(call, graph, reading, as_graph=True)

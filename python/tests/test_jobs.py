@@ -155,6 +155,15 @@ def test_relabelled_ids_are_kept():
     assert matrix.id_files[0].read_text().split()[-2:] == ["apple", "pear"]
 
 
+def test_hops_in_sixteen_bits():
+    edge = np.array([[0], [0]])
+    x = np.array([1 + 2.0**-10 + 2.0**-12], np.float32)
+    for hop_dtype, want in [("f16", 1 + 2.0**-10), (np.float16, 1 + 2.0**-10), ("bf16", 1), (None, x[0])]:
+        assert spmill.propagate(edge, x, 2, hop_dtype=hop_dtype)[2] == want
+    with pytest.raises(ValueError, match='hop_dtype="bf16"'):
+        spmill.propagate(edge, x * 1e5, 2, hop_dtype="f16")
+
+
 def test_propagate():
     sgc = [[4.582483, 44.56641, 54.082478, 1000], [20.485401, 38.805336, 45.235397, 1000]]
     hops = spmill.propagate(PATH, PATH_X, hops=2, undirected=True)

@@ -18,6 +18,7 @@ mod faults;
 mod golden;
 mod gradients;
 mod help;
+mod hop_dtype;
 mod ids;
 mod manual;
 mod map;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spmill_kernels::cpu::{Isa, convert};
+use spmill_kernels::cpu::{Isa, convert, make_operand};
 use spmill_matrix::{Block, BlockMut, Dtype, Shape};
 use spmill_planner::schedule::{Demand, DenseLocation, Tile, Tiles};
 use spmill_storage::{
@@ -167,8 +167,10 @@ pub fn fill(
         }
         let mut raw = slot.block(dtype, tile.shape());
         source(tile.rows.start, raw.view_mut())?;
-        let (_, scales) = RowValues::load(scales, &tile.rows, slot)?;
-        convert(isa, raw.view(), scales, out);
+        match RowValues::load(scales, &tile.rows, slot)? {
+            (_, []) => convert(isa, raw.view(), &[], out),
+            (_, scales) => make_operand(isa, raw.view(), scales, out)?,
+        }
         Ok(())
     })
 }

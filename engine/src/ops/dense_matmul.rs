@@ -217,6 +217,7 @@ impl DenseTimesSparse<'_> {
             x_alignment: LINE,
             out: in_scratch(out),
             hops: 1,
+            hop_dtype: None,
             kept: 1,
             picked: None,
             sums_hops: false,

@@ -1,6 +1,6 @@
 //! `propagate`: hops of features over a graph. This module checks the keys, and a [`Series`] computes.
 
-use spmill_matrix::{Norm, Reduce, SelfLoops};
+use spmill_matrix::{Dtype, Norm, Reduce, SelfLoops, option};
 use spmill_planner::job::{HopWeights, Operand, Propagate, ResultName, Rule};
 
 use super::series::Series;
@@ -70,6 +70,7 @@ fn series(op: &Propagate) -> Result<Series<'_>> {
         graph: op.graph.bare(),
         x: &op.x,
         rule,
+        hop_dtype: op.hop_dtype,
         mean_of: None,
         reduce: Reduce::Sum,
         rows: op.rows.as_ref(),
@@ -90,6 +91,9 @@ fn check_rule(op: &Propagate, rule: &Rule) -> Result<()> {
     }
     if !(0.0..=1.0).contains(&rule.teleport) {
         return Err(Error::job(format!("a teleport is from 0 to 1, not {}", rule.teleport)));
+    }
+    if let Some(dtype) = op.hop_dtype.filter(|dtype| ![Dtype::F16, Dtype::Bf16].contains(dtype)) {
+        return Err(Error::job(format!("{} is f16 or bf16, not {dtype}", option!("hop_dtype"))));
     }
     // The range is also empty if either bound is NaN.
     if let Some([low, high]) = rule.clamp.filter(|&[low, high]| (low..=high).is_empty()) {

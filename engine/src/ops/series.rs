@@ -35,6 +35,8 @@ pub struct Series<'j> {
     pub fixed: Option<&'j Indices>,
     /// The weight of each hop from 0, if they are summed.
     pub weights: Option<Vec<f64>>,
+    /// The type to which each hop's operand is rounded, if any.
+    pub hop_dtype: Option<Dtype>,
     /// The graph's transpose, if this is the gradient of a mean over its rows.
     pub mean_of: Option<&'j Operand>,
 }
@@ -85,7 +87,17 @@ impl<'j> Series<'j> {
     /// One product, with the graph as it stands.
     pub fn plain(graph: Operand, x: &'j Operand, reduce: Reduce) -> Self {
         let rule = Rule { loops: SelfLoops::Keep, norm: Norm::None, teleport: 0.0, clamp: None };
-        Self { graph, x, rule, reduce, rows: None, fixed: None, weights: None, mean_of: None }
+        Self {
+            graph,
+            x,
+            rule,
+            reduce,
+            rows: None,
+            fixed: None,
+            weights: None,
+            hop_dtype: None,
+            mean_of: None,
+        }
     }
 
     /// The plan of its results, or of a `portion` of them, and the features that those are made of.
@@ -154,6 +166,7 @@ impl<'j> Series<'j> {
                 in_memory: !reordered && computed.clone().all(|(_, place)| place.in_memory),
             },
             hops: valued.clone().map(hop).max().unwrap_or(1),
+            hop_dtype: self.hop_dtype,
             kept: valued.count() as u64,
             picked: picked.map(|count| count.min(rows)),
             arg: plan.results.contains_key(&ARG),

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use fearless_simd::Simd;
 use spmill_matrix::{
     Block, BlockMut, Element, LINE, Number, Real, Reduce, Runs, SEGMENT, footprint, long_rows,
 };
@@ -15,10 +16,11 @@ use super::{
     convert::{canonicalise, convert_inline, scale_rows},
     gather::{Gather, GatherTarget},
     isa::vectorised,
+    operand::narrow_in_place,
     values,
     vector::{DenseElement, Streamer, beats},
 };
-use crate::{Arithmetic, Seam};
+use crate::{Arithmetic, Overflow, Seam};
 
 /// The rows of a tile, and those of their segments that have been accumulated.
 #[derive(Clone, Copy, Debug)]
@@ -88,7 +90,12 @@ impl<'a, X: DenseElement> Finisher<'a, X> {
     }
 
     /// Finishes one thread's share of the rows.
-    pub fn run(&self, share: Range<usize>, mut outputs: Outputs<'_>, scratch: &mut [u8]) {
+    pub fn run(
+        &self,
+        share: Range<usize>,
+        mut outputs: Outputs<'_>,
+        scratch: &mut [u8],
+    ) -> Result<(), Overflow> {
         let (Rows { offsets, seam, .. }, Arithmetic { width, arg, reduce, .. }) =
             (self.rows, self.arithmetic);
         let sum_len = footprint::sum_len(width, arg);
@@ -136,15 +143,17 @@ impl<'a, X: DenseElement> Finisher<'a, X> {
                     streamer: streams.then_some(&streamer),
                 });
             }
-            vectorised!(self.isa, _ => {
+            vectorised!(self.isa, simd => {
                 self.join(rows, batch, &mut outputs);
-                if !streams {
-                    let batch = &mut batch[..written.len() * sum_len];
-                    self.factors.apply::<X>(&self.arithmetic, &self.rows, written.clone(), batch);
-                    self.write(written, batch, outputs, &streamer);
+                if streams {
+                    return Ok(());
                 }
-            });
+                let batch = &mut batch[..written.len() * sum_len];
+                self.factors.apply::<X>(&self.arithmetic, &self.rows, written.clone(), batch);
+                self.write(simd, written, batch, outputs, &streamer)
+            })?;
         }
+        Ok(())
     }
 
     /// Leaves each row's total in `batch` and writes its arg. A row that continues in the next tile
@@ -244,13 +253,14 @@ impl<'a, X: DenseElement> Finisher<'a, X> {
     }
 
     #[inline(always)]
-    fn write(
+    fn write<S: Simd>(
         &self,
+        simd: S,
         rows: Range<usize>,
         batch: &mut [X::Real],
         outputs: Outputs<'_>,
         streamer: &Streamer,
-    ) {
+    ) -> Result<(), Overflow> {
         let Arithmetic { width, arg, .. } = self.arithmetic;
         let (shape, stride) = ([rows.len(), width], footprint::sum_len(width, arg));
         canonicalise(batch);
@@ -262,9 +272,14 @@ impl<'a, X: DenseElement> Finisher<'a, X> {
             if let Some(scales) = values(self.factors.next_scales).get(rows) {
                 scale_rows(batch, width, stride, scales);
             }
-            let from = Block::new(bytemuck::cast_slice(batch), X::Real::DTYPE, shape, stride);
+            let operand = match size_of::<X>() < size_of::<X::Real>() {
+                true => narrow_in_place(simd, bytemuck::cast_slice_mut(batch), X::DTYPE)?,
+                false => bytemuck::cast_slice(batch),
+            };
+            let from = Block::new(operand, X::DTYPE, shape, stride);
             emit(from, next, outputs.far_next.then_some(streamer));
         }
+        Ok(())
     }
 }
 

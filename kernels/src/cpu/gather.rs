@@ -9,7 +9,7 @@
 use std::{array, ops::Range};
 
 use fearless_simd::Simd;
-use spmill_matrix::{LINE, Real, Reduce, Runs, SEGMENT, Split, footprint};
+use spmill_matrix::{Dtype, LINE, Real, Reduce, Runs, SEGMENT, Split, footprint};
 
 use super::{
     Isa, Terms,
@@ -113,8 +113,16 @@ impl<'a, X: DenseElement> Gather<'a, X> {
                 }
             }
             (false, _) => strips!(Sum),
-            (true, false) => strips!(Max),
-            (true, true) => strips!(ArgMax),
+            (true, arg) => {
+                // Only hops, which are sums, have a bf16 operand. This leaves its other loops out.
+                if const { matches!(X::DTYPE, Dtype::Bf16) } {
+                    unreachable!("bf16 is not compared")
+                } else if arg {
+                    strips!(ArgMax)
+                } else {
+                    strips!(Max)
+                }
+            }
         }
     }
 

@@ -9,12 +9,13 @@ mod finish;
 mod gather;
 mod isa;
 mod multiply;
+mod operand;
 mod pool;
 pub mod sparse;
 mod transpose;
 mod vector;
 
-use std::{iter, mem, ops::Range};
+use std::{iter, mem, ops::Range, sync::OnceLock};
 
 pub use convert::convert;
 pub use evaluate::Evaluator;
@@ -22,14 +23,13 @@ pub use factors::Factors;
 pub use finish::{Outputs, Rows};
 pub use isa::Isa;
 pub use multiply::Multiplier;
+pub use operand::make_operand;
 pub use pool::ForkJoinPool;
-use spmill_matrix::{
-    Block, BlockMut, Entries, LINE, Runs, SEGMENT, first_where, footprint, with_element,
-};
+use spmill_matrix::{Block, BlockMut, Entries, LINE, Runs, SEGMENT, first_where, footprint};
 pub use transpose::transpose;
-use vector::DenseElement;
+use vector::{DenseElement, with_operand};
 
-use crate::Arithmetic;
+use crate::{Arithmetic, Overflow};
 
 /// A tile's entries, and the rows of the dense operand that they point at.
 #[derive(Clone, Copy, Debug)]
@@ -53,20 +53,25 @@ pub struct Kernels<'a> {
 
 impl Kernels<'_> {
     /// Converts `from` into `to`, and multiplies each row by its scale if there are `scales`.
-    pub fn place(&self, from: Block<&[u8]>, scales: &[u8], mut to: BlockMut<'_>) {
-        let (rows, size) = (from.rows(), to.dtype().size());
+    pub fn place(
+        &self,
+        from: Block<&[u8]>,
+        scales: &[u8],
+        mut to: BlockMut<'_>,
+    ) -> Result<(), Overflow> {
+        let (rows, size) = (from.rows(), to.dtype().real().size());
         let shares = self.shares(rows, |row| row).map(|share| {
             let scales = scales.get(share.start * size..share.end * size).unwrap_or_default();
             (from.slice(share.clone(), 0..from.width()), scales, to.take_rows(share.len()))
         });
-        self.pool.share(shares, rows > self.least_share(), &mut [], |(from, scales, to), _| {
-            convert(self.isa, from, scales, to);
-        });
+        self.try_share(shares, rows > self.least_share(), &mut [], |(from, scales, to), _| {
+            make_operand(self.isa, from, scales, to)
+        })
     }
 
     /// Adds each run to its segment in `sums`, whose rows are [`footprint::sum_len`] values long.
     pub fn accumulate(&self, terms: Terms<'_>, runs: Runs<'_>, sums: &mut [u8]) {
-        with_element!(self.arithmetic.operand, X => self.accumulate_as::<X>(terms, runs, sums));
+        with_operand!(self.arithmetic.operand, X => self.accumulate_as::<X>(terms, runs, sums));
     }
 
     fn accumulate_as<X: DenseElement>(&self, terms: Terms<'_>, runs: Runs<'_>, sums: &mut [u8]) {
@@ -107,7 +112,7 @@ impl Kernels<'_> {
         factors: Factors<'_>,
         mut outputs: Outputs<'_>,
         scratch: &mut [u8],
-    ) {
+    ) -> Result<(), Overflow> {
         // A row costs about as much to write as an entry does to gather.
         let offsets = rows.offsets;
         let count = offsets.len() - 1;
@@ -117,12 +122,29 @@ impl Kernels<'_> {
             (share, outputs)
         });
         let several = work(count) > self.least_share();
-        with_element!(self.arithmetic.operand, X => {
+        with_operand!(self.arithmetic.operand, X => {
             let finisher = finish::Finisher::<X>::new(self, rows, terms, factors);
-            self.pool.share(shares, several, scratch, |(share, outputs), scratch| {
-                finisher.run(share, outputs, scratch);
-            });
+            self.try_share(shares, several, scratch, |(share, outputs), scratch| {
+                finisher.run(share, outputs, scratch)
+            })
+        })
+    }
+
+    /// As [`ForkJoinPool::share`], for work that may overflow.
+    fn try_share<T: Send>(
+        &self,
+        shares: impl Iterator<Item = T> + Send,
+        several: bool,
+        scratch: &mut [u8],
+        work: impl Fn(T, &mut [u8]) -> Result<(), Overflow> + Sync,
+    ) -> Result<(), Overflow> {
+        let failure = OnceLock::new();
+        self.pool.share(shares, several, scratch, |share, scratch| {
+            if let Err(overflow) = work(share, scratch) {
+                failure.get_or_init(|| overflow);
+            }
         });
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     /// Cuts `0..count` into shares, where `work(i)` is the number of rows that are gathered or

@@ -7,9 +7,9 @@
 
 use std::convert::identity;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{cast, cast_slice, cast_slice_mut};
 use fearless_simd::{Simd, f32x4, f32x8, f32x16, f64x2, f64x4, f64x8, prelude::*};
-use spmill_matrix::{Element, Real, SEGMENT, f16};
+use spmill_matrix::{Dtype, Number, Real, SEGMENT, bf16, f16};
 
 /// Neighbouring columns of one row.
 pub trait Vector<S: Simd>: Copy {
@@ -140,7 +140,8 @@ impl<S: Simd, T: Real> Vector<S> for Scalar<T> {
 }
 
 /// A type that the dense operand can have.
-pub trait DenseElement: Element {
+pub trait DenseElement: Number {
+    const DTYPE: Dtype;
     /// The type in which it is computed.
     type Real: Real;
     /// Vectors of 64 bytes of that type. `Half` and `Quarter` have 32 and 16.
@@ -159,8 +160,9 @@ pub trait DenseElement: Element {
 }
 
 macro_rules! source {
-    ($X:ty => $T:ty: $Line:ident, $Half:ident, $Quarter:ident; $real:path, $fetch:path) => {
+    ($X:ty as $dtype:ident => $T:ty: $Line:ident, $Half:ident, $Quarter:ident; $real:path, $fetch:path) => {
         impl DenseElement for $X {
+            const DTYPE: Dtype = Dtype::$dtype;
             type Real = $T;
             type Line<S: Simd> = $Line<S>;
             type Half<S: Simd> = $Half<S>;
@@ -179,16 +181,65 @@ macro_rules! source {
         }
     };
 }
-source!(f16 => f32: f32x16, f32x8, f32x4; widen, fetch_f16);
-source!(f32 => f32: f32x16, f32x8, f32x4; identity, V::load);
-source!(f64 => f64: f64x8, f64x4, f64x2; identity, V::load);
+source!(bf16 as Bf16 => f32: f32x16, f32x8, f32x4; shift_up, fetch_bf16);
+source!(f16 as F16 => f32: f32x16, f32x8, f32x4; widen, fetch_f16);
+source!(f32 as F32 => f32: f32x16, f32x8, f32x4; identity, V::load);
+source!(f64 as F64 => f64: f64x8, f64x4, f64x2; identity, V::load);
+
+/// Runs `$body` with `$X` as the [`DenseElement`] type of `$dtype`.
+macro_rules! with_operand {
+    ($dtype:expr, $X:ident => $body:expr) => {
+        spmill_matrix::with_type!(
+            $dtype, $X => $body,
+            F16: spmill_matrix::f16, Bf16: spmill_matrix::bf16, F32: f32, F64: f64
+        )
+    };
+}
+pub(super) use with_operand;
 
 #[inline(always)]
 fn fetch_f16<S: Simd, V: Vector<S, Real = f32>>(simd: S, from: &[f16]) -> V {
-    let mut halves = [f16::ZERO; 16];
-    halves[..V::LANES].copy_from_slice(&from[..V::LANES]);
-    let [low, high]: [[f16; 8]; 2] = bytemuck::cast(halves);
-    V::load(simd, [widen_f16(simd, low), widen_f16(simd, high)].as_flattened())
+    let [low, high] = groups_of_eight(from, V::LANES);
+    V::load(simd, &cast::<_, [f32; 16]>([widen_f16(simd, low), widen_f16(simd, high)]))
+}
+
+#[inline(always)]
+fn fetch_bf16<S: Simd, V: Vector<S, Real = f32>>(simd: S, from: &[bf16]) -> V {
+    let [low, high] = groups_of_eight(from, V::LANES);
+    V::load(simd, &cast::<_, [f32; 16]>([widen_bf16(simd, low), widen_bf16(simd, high)]))
+}
+
+/// The first `count` of up to sixteen values, and then zeros.
+#[inline(always)]
+fn groups_of_eight<H: Number>(from: &[H], count: usize) -> [[H; 8]; 2] {
+    let (groups, _) = from[..count].as_chunks();
+    let mut padded = [H::zeroed(); 8];
+    match *groups {
+        [low, high] => [low, high],
+        [low] => [low, padded],
+        _ => {
+            padded[..count].copy_from_slice(&from[..count]);
+            [padded, [H::zeroed(); 8]]
+        }
+    }
+}
+
+#[inline(always)]
+fn widen_bf16<S: Simd>(_simd: S, halves: [bf16; 8]) -> [f32; 8] {
+    #[cfg(target_arch = "x86_64")]
+    if _simd.level().as_avx2().is_some() {
+        use std::arch::x86_64::{_mm256_cvtepu16_epi32, _mm256_slli_epi32};
+        // SAFETY: the processor has AVX2.
+        return cast(unsafe { _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(cast(halves))) });
+    }
+    let mut wide = [0.0; 8];
+    wide.iter_mut().zip(halves).for_each(|(wide, half)| *wide = shift_up(half));
+    wide
+}
+
+#[inline(always)]
+fn shift_up(half: bf16) -> f32 {
+    f32::from_bits(u32::from(half.to_bits()) << 16)
 }
 
 #[inline(always)]
@@ -196,9 +247,7 @@ fn widen_f16<S: Simd>(_simd: S, halves: [f16; 8]) -> [f32; 8] {
     #[cfg(target_arch = "x86_64")]
     if _simd.level().as_avx2().is_some() {
         // SAFETY: the AVX2 level includes F16C.
-        return bytemuck::cast(unsafe {
-            std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(halves))
-        });
+        return cast(unsafe { std::arch::x86_64::_mm256_cvtph_ps(cast(halves)) });
     }
     let mut wide = [0.0; 8];
     wide.iter_mut().zip(halves).for_each(|(wide, half)| *wide = widen(half));
@@ -264,7 +313,7 @@ impl Streamer {
             for (to, from) in to.iter_mut().zip(from.as_chunks::<16>().0) {
                 // SAFETY: `to` is an aligned, exclusive reference, SSE2 is part of x86-64, and the
                 // caller does not look at the bytes again before the fence.
-                unsafe { std::arch::x86_64::_mm_stream_si128(to, bytemuck::cast(*from)) }
+                unsafe { std::arch::x86_64::_mm_stream_si128(to, cast(*from)) }
             }
             return;
         }

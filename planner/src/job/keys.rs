@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value as Json, json};
-use spmill_matrix::{Codec, Distribution, Norm, Reduce, SelfLoops};
+use spmill_matrix::{Codec, Distribution, Dtype, Norm, Reduce, SelfLoops};
 use toml::de::DeValue;
 
 use super::{
@@ -170,6 +170,7 @@ key_values! {
     Keep => { "type": ["string", "integer", "array"] },
     Codec,
     Distribution,
+    Dtype,
     Norm,
     Reduce,
     SelfLoops,

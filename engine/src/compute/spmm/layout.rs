@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use spmill_kernels::cpu::{Isa, convert};
+use spmill_kernels::cpu::{Isa, make_operand};
 use spmill_matrix::Dtype;
 use spmill_planner::schedule::{
     Demand, DenseLocation, Schedule, SpmmProblem, Staging, Tile, Tiles,
@@ -205,7 +205,12 @@ impl Pass for LayoutPass<'_> {
         fetch(self.isa, self.x, tile.corner(), rows.view_mut())?;
         for copy in self.copies.iter().filter(|copy| copy.converts(self.x)) {
             let (_, scales) = RowValues::load(copy.scales, &tile.rows, &mut slot)?;
-            convert(self.isa, rows.view(), scales, slot.hand_on(copy.dtype, tile.shape(), None));
+            make_operand(
+                self.isa,
+                rows.view(),
+                scales,
+                slot.hand_on(copy.dtype, tile.shape(), None),
+            )?;
         }
         Ok(Call::Nothing)
     }

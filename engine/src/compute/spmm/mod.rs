@@ -123,7 +123,8 @@ impl<'s, 'a> Scheduled<'s, 'a> {
         let saved = SavedHops::new(&spmm.checkpoint.child("hops"), problem, &plans, sum_rows);
         let mut runs = panel_run::remaining(problem, schedule, results, &saved, exec.io)?;
         let beside_panels = exec.with_less_memory(schedule.cache.panel_bytes);
-        panel_run::restage(&mut runs, normalization.operand_scales.as_ref(), &beside_panels)?;
+        let scales = normalization.operand_scales.as_ref();
+        panel_run::restage(&mut runs, scales, problem.operand(), &beside_panels)?;
 
         // A fixed time between checkpoints asks for every finished panel to be kept.
         let in_memory = schedule.cache.result_bytes > 0 && spmm.checkpoint.fixed_wait().is_none();

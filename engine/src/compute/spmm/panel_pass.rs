@@ -61,7 +61,8 @@ impl<'a> PanelPass<'a> {
         };
         let (size, scale) =
             (slice.matrix.dtype().size() as u64, hop.arithmetic.real().size() as u64);
-        let (room, views) = (ring.slot_bytes - 2 * ALIGN as u64, hop.views(slice));
+        // The rows and the scales are each padded, and the end of the slot is the back end's.
+        let (room, views) = (ring.slot_bytes - 4 * ALIGN as u64, hop.views(slice));
         let copied =
             if views { 0 } else { hop.processor.padded(hop.arithmetic.width) as u64 * size };
         let mut step =

@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use spmill_matrix::{BlockMut, Shape, Split};
+use spmill_matrix::{BlockMut, Dtype, Shape, Split};
 use spmill_planner::schedule::{Schedule, SpmmProblem};
 use spmill_storage::{IoContext, checkpoint::CheckpointScope, dense::Dense};
 
@@ -101,10 +101,12 @@ fn run_of<'a>(
     Some(PanelRun { columns, start, last })
 }
 
-/// Gives each run that goes on from an earlier one an operand that is scaled, and is a panel of its own.
+/// Gives each run that goes on from an earlier one an operand that is scaled, is of `dtype`, and is a
+/// panel of its own.
 pub fn restage(
     runs: &mut [PanelRun<'_>],
     scales: Option<&RowValues>,
+    dtype: Dtype,
     exec: &ExecContext<'_>,
 ) -> Result<()> {
     for neighbours in runs.chunk_by_mut(can_share_a_pass) {
@@ -115,12 +117,12 @@ pub fn restage(
             (&operand.matrix, operand.width() as u64, neighbours.len() as u64);
         let scales = scales.filter(|_| is_result);
         let is_a_panel = from.panels().parts() == 1 && width == from.shape().columns();
-        if scales.is_none() && is_a_panel {
+        if scales.is_none() && from.dtype() == dtype && is_a_panel {
             continue;
         }
         let shape = Shape::new(&[from.shape().rows(), count * width]).map_err(Error::job)?;
         let panels = Split::even(count * width, count);
-        let staged = Dense::scratch(exec.io.scratch_file()?, shape, from.dtype(), panels);
+        let staged = Dense::scratch(exec.io.scratch_file()?, shape, dtype, panels);
         let source =
             |row, rows: BlockMut<'_>| fetch(exec.cpu.isa, from, [row, operand.columns.start], rows);
         fill(exec, "laying out a saved hop", from.dtype(), source, scales, &staged)?;

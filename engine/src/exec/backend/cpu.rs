@@ -55,7 +55,7 @@ impl<'a> CpuBackend<'a> {
         })
     }
 
-    fn finish(&mut self, call: &mut Finish<'_>, slot: &mut Slot) {
+    fn finish(&mut self, call: &mut Finish<'_>, slot: &mut Slot) -> Result<()> {
         let Finish { arithmetic, seam, .. } = *call;
         let kernels = self.cpu.kernels(arithmetic);
         let (inputs, outputs) = slot.memory.split_at_mut(slot.split);
@@ -112,10 +112,11 @@ impl<'a> CpuBackend<'a> {
             })
         });
         let outputs = Outputs { out, arg, next, carry: carry_out, far_out, far_next };
-        kernels.finish(rows, terms, factors, outputs, &mut self.scratch);
+        kernels.finish(rows, terms, factors, outputs, &mut self.scratch)?;
         if seam.suspends {
             self.carries.reverse();
         }
+        Ok(())
     }
 
     fn multiply(&mut self, call: &mut Multiply<'_>, slot: &mut Slot) {
@@ -156,7 +157,7 @@ impl Backend for CpuBackend<'_> {
             Call::Place { arithmetic, from, scales, to } => {
                 let (view, to) =
                     (inputs(*arithmetic), panel_rows(&mut self.panels[to.panel], to, arithmetic));
-                self.cpu.kernels(*arithmetic).place(view.source(from), view.part(scales), to);
+                self.cpu.kernels(*arithmetic).place(view.source(from), view.part(scales), to)?;
             }
             Call::Accumulate { arithmetic, terms } => {
                 let view = inputs(*arithmetic);
@@ -166,7 +167,7 @@ impl Backend for CpuBackend<'_> {
                     &mut self.sums,
                 );
             }
-            Call::Finish(finish) => self.finish(finish, slot),
+            Call::Finish(finish) => self.finish(finish, slot)?,
             Call::Multiply(multiply) => self.multiply(multiply, slot),
         }
         Ok(())

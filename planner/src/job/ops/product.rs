@@ -15,6 +15,7 @@ use crate::{
         indices::Indices,
         keep::Keep,
         keys::{key_values, operation},
+        table::{ParseError, PlanTable},
     },
     operand::Operand,
     setters::setters,
@@ -135,7 +136,29 @@ operation! {
         weights: Option<HopWeights>,
         /// The rows of the results that are wanted.
         rows: Option<Indices>,
+        /// The 16-bit type to which each hop's operand is rounded, after its scale. Sums are f32.
+        hop_dtype: Option<Dtype> { "enum": ["f16", "float16", "bf16", "bfloat16"] } => read_hop_dtype,
     }
+}
+
+named! {
+    /// The types that `hop_dtype` takes in a plan.
+    HopDtype as "type for hops" {
+        /// Half precision.
+        F16 = "f16" | "float16",
+        /// The upper half of an f32.
+        Bf16 = "bf16" | "bfloat16",
+    }
+}
+
+fn read_hop_dtype(
+    table: &mut PlanTable<'_>,
+    key: &'static str,
+) -> Result<Option<Dtype>, ParseError> {
+    Ok(table.get(key)?.map(|given| match given {
+        HopDtype::F16 => Dtype::F16,
+        HopDtype::Bf16 => Dtype::Bf16,
+    }))
 }
 
 impl Propagate {
@@ -155,6 +178,7 @@ impl Propagate {
             fixed: None,
             weights: None,
             rows: None,
+            hop_dtype: None,
         }
     }
 
@@ -177,6 +201,8 @@ impl Propagate {
         weights: impl Into<HopWeights>,
         /// Keeps only these rows of the results.
         rows: impl Into<Indices>,
+        /// Rounds each hop's operand to f16 or bf16, which halves what is held and moved.
+        hop_dtype: Dtype,
     }
 
     /// Combines the recipe with the keys that override it, and with the view of the graph.

@@ -60,6 +60,8 @@ pub struct CostModel<'a> {
     /// The dense operand as it is stored, and as kernels read it.
     x_bytes: f64,
     operand_bytes: f64,
+    /// A hop in the type that is computed in.
+    real_bytes: f64,
     result_bytes: f64,
 }
 
@@ -77,6 +79,7 @@ impl<'a> CostModel<'a> {
             graph_bytes: problem.graph_bytes(),
             x_bytes: values * problem.x.dtype.size() as f64,
             operand_bytes: values * problem.operand().size() as f64,
+            real_bytes: values * problem.real().size() as f64,
             result_bytes: problem.result_bytes() as f64,
         }
     }
@@ -202,10 +205,10 @@ impl<'a> CostModel<'a> {
 
         let two_panels_are_cached = self.is_cached(2.0 * self.panel_bytes());
         if problem.sums_hops {
-            let sum_bytes = pruned.first().map_or(1.0, |last| last.rows) * self.operand_bytes;
+            let sum_bytes = pruned.first().map_or(1.0, |last| last.rows) * self.real_bytes;
             load.read(self.hops * sum_bytes, two_panels_are_cached, cache_read);
             load.write((self.hops - 1.0) * sum_bytes, two_panels_are_cached);
-            load.downloaded += (self.hops - 1.0) * self.operand_bytes;
+            load.downloaded += (self.hops - 1.0) * self.real_bytes;
         }
         let relayed = self.relayed_bytes(pruned);
         load.write(relayed, two_panels_are_cached);
@@ -259,7 +262,7 @@ impl<'a> CostModel<'a> {
             }
         }
         if problem.revisits_x {
-            let origin = times * share.rows * self.operand_bytes;
+            let origin = times * share.rows * self.real_bytes;
             if !problem.x.in_memory {
                 load.read(origin, self.is_cached(2.0 * self.panel_bytes()), cache_read);
             }
@@ -301,7 +304,8 @@ impl<'a> CostModel<'a> {
 
         let saved_hops = f64::from(problem.saves_hops) * (self.hops - 1.0).min(2.0) * panel;
         let result_share = pruned.first().map_or(1.0, |last| last.rows);
-        let running_sum = f64::from(problem.sums_hops) * result_share * panel;
+        let running_sum =
+            f64::from(problem.sums_hops) * result_share * self.real_bytes / self.panels;
         let subgraphs: f64 = pruned.iter().map(|&share| self.bytes_of(share)).sum();
 
         // By the time that results are assembled, the rest has gone, and each one's panels go in turn.
@@ -333,7 +337,7 @@ impl<'a> CostModel<'a> {
     }
 
     fn origin_bytes(&self) -> f64 {
-        f64::from(self.schedule.stages_origin) * self.values() * self.problem.real().size() as f64
+        f64::from(self.schedule.stages_origin) * self.real_bytes
     }
 
     fn values(&self) -> f64 {

@@ -126,9 +126,11 @@ fn is_sensible(
 }
 
 /// Windows are gathered from as they are, so they are laid out ready. A resident panel is converted
-/// and scaled as it is placed, at no cost, so its rows are left as they are.
+/// and scaled as it is placed, at no cost, so its rows are left as they are, unless rounding
+/// them makes them smaller.
 fn staging(problem: &SpmmProblem, residence: Residence) -> Staging {
     match residence {
+        _ if problem.hop_dtype.is_some() => Staging { dtype: problem.operand(), scaled: true },
         Residence::Sums => Staging { dtype: problem.operand(), scaled: problem.scales_operand },
         _ if problem.x.dtype.is_element() && !problem.needs_origin() => {
             Staging { dtype: problem.x.dtype, scaled: false }
@@ -172,7 +174,8 @@ impl Sizer<'_> {
         // Rows on their way to a panel pass through the ring, however small the chunks are.
         let passes_rows = panels > 0
             && (self.relays() || !self.lends(problem.x.in_memory && problem.x_row_major));
-        let placed_row = bytes(processor.padded(self.width) as u64, problem.real()) + 8;
+        let placed_size = problem.real().size().max(problem.x.dtype.size());
+        let placed_row = (processor.padded(self.width) * placed_size) as u64 + 8;
         let placed =
             if passes_rows { self.task_bytes().min(panel_bytes / 4) } else { 0 }.max(placed_row);
         let window_bytes = if passes_rows && self.maps_operand() { placed } else { 0 };
@@ -302,7 +305,7 @@ impl Sizer<'_> {
             true => 0,
             false => bytes(width, problem.out.dtype) + arg,
         };
-        let next = if self.relays() { bytes(width, problem.real()) } else { 0 };
+        let next = if self.relays() { bytes(width, problem.operand()) } else { 0 };
         let padded = self.machine.processor().padded(self.width) as u64;
         let scales = u64::from(problem.scales_result) + u64::from(problem.scales_operand);
         let words = 1

@@ -41,6 +41,8 @@ pub struct SpmmProblem {
     pub out: DenseLocation,
     /// The number of products.
     pub hops: u64,
+    /// The 16-bit type to which their operands are rounded, if any. They are then computed in f32.
+    pub hop_dtype: Option<Dtype>,
     /// How many of them are results.
     pub kept: u64,
     /// The rows that results have, if not all. The last product computes only these.
@@ -64,14 +66,18 @@ pub struct SpmmProblem {
 impl SpmmProblem {
     /// The type that is computed in.
     pub fn real(&self) -> Dtype {
-        if self.out.dtype == Dtype::F64 { Dtype::F64 } else { self.x.dtype.real() }
+        match self.hop_dtype {
+            Some(dtype) => dtype.real(),
+            None if self.out.dtype == Dtype::F64 => Dtype::F64,
+            None => self.x.dtype.real(),
+        }
     }
 
     /// The type in which kernels read the operand. f16 stays as it is where nothing would round it.
     pub fn operand(&self) -> Dtype {
         let alone = self.hops == 1 && !self.scales_operand && !self.revisits_x && !self.sums_hops;
         let untouched = alone && self.x.dtype.is_element() && self.real() == self.x.dtype.real();
-        if untouched { self.x.dtype } else { self.real() }
+        self.hop_dtype.unwrap_or(if untouched { self.x.dtype } else { self.real() })
     }
 
     /// Whether the first hop can gather from the operand as it is stored.
@@ -138,7 +144,7 @@ pub struct Schedule {
 pub struct Staging {
     /// The type of its values.
     pub dtype: Dtype,
-    /// Whether its rows are scaled already. If not, they are scaled as they are placed in a panel.
+    /// Whether its rows are scaled and rounded already. If not, that is done as they are placed in a panel.
     pub scaled: bool,
 }
 

@@ -17,6 +17,7 @@ fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> SpmmProblem {
         x_alignment: 64,
         out: file,
         hops,
+        hop_dtype: None,
         kept: hops,
         picked: None,
         sums_hops: false,
@@ -52,6 +53,17 @@ fn papers100m_gets_each_schedule_in_turn_as_memory_shrinks() {
 
     let seconds = [1, 4, 16, 64, 128].map(|gib| at(gib).forecast.seconds);
     assert!(seconds.is_sorted_by(|less_memory, more| less_memory >= more), "{seconds:?}");
+}
+
+#[test]
+fn halves_need_half_the_memory_for_a_schedule_and_less_time_under_a_budget() {
+    let halves = SpmmProblem { hop_dtype: Some(Dtype::F16), ..papers100m() };
+    let at = |problem, gib| plan(problem, &cpu(gib * GIB), Chunks::new()).unwrap();
+    let whole = papers100m();
+    assert_eq!(at(&halves, 64).resident.panels, 2);
+    assert_eq!(2 * at(&halves, 64).resident.panel_bytes, at(&whole, 128).resident.panel_bytes);
+    assert!(at(&halves, 16).panels.parts() < at(&whole, 16).panels.parts());
+    assert!(at(&halves, 16).forecast.seconds < at(&whole, 16).forecast.seconds);
 }
 
 #[test]

@@ -115,8 +115,15 @@ impl Memory {
     pub fn run(&mut self, launch: &Launch, operation: &Arc<Operation>, settled: &Clock) -> Result {
         let footprints = self.allocations.iter().map(|_| None).collect();
         let device = operation.device;
-        let mut view = View { memory: self, device, threads: Vec::new(), running: 0, footprints };
-        let outcome = launch.run(&mut view);
+        let mut view = View {
+            memory: self,
+            device,
+            threads: Vec::new(),
+            running: 0,
+            atomic: Vec::new(),
+            footprints,
+        };
+        let outcome = launch.run(&mut view).and_then(|()| view.end_atomics());
 
         // A kernel that runs ahead of its input tends to fault on what it finds there. The race is
         // the cause, so it is looked for first, among the accesses made up to the fault.
@@ -170,6 +177,8 @@ struct View<'a> {
     /// The accesses of each thread that has not ended, kept apart because they may overlap each other.
     threads: Vec<Vec<(Span, Access)>>,
     running: usize,
+    /// The words that atomics have written.
+    atomic: Vec<(Span, Access)>,
     /// The finished threads' accesses, by allocation.
     footprints: Vec<Option<Footprint>>,
 }
@@ -193,6 +202,13 @@ impl View<'_> {
         Ok(())
     }
 
+    /// Checks the atomics against all other accesses, as if one more thread had made them.
+    fn end_atomics(&mut self) -> Result {
+        self.switch_to(0);
+        self.threads[0] = mem::take(&mut self.atomic);
+        self.end_thread()
+    }
+
     fn retire(&mut self, thread: usize) {
         for (Span { number, bytes }, access) in self.threads[thread].drain(..) {
             let empty = || Footprint::new(self.memory.allocations[number].len);
@@ -213,6 +229,14 @@ impl Global for View<'_> {
     fn store(&mut self, address: u64, len: usize, value: u128) -> Result {
         let span = self.touch(address, len, Access::Write)?;
         self.memory.write(&span, &value.to_le_bytes());
+        Ok(())
+    }
+
+    fn set_bits(&mut self, address: u64, bits: u32) -> Result {
+        let span = self.memory.span(address, size_of::<u32>(), self.device)?;
+        let old = u32::from_le_bytes(self.memory.read(&span).try_into().expect("it is a word"));
+        self.memory.write(&span, &(old | bits).to_le_bytes());
+        self.atomic.push((span, Access::Write));
         Ok(())
     }
 

@@ -132,6 +132,9 @@ impl<'a> Decoder<'a> {
             (["st", "global", form @ ..] | ["st", form @ ..], [address, values]) => {
                 Action::Store(self.transfer(form, values, address)?.ok_or_else(unknown)?)
             }
+            (["red", "or", "b32"] | ["red", "global", "or", "b32"], [address, bits]) => {
+                Action::SetBits(self.transfer(&["b32"], bits, address)?.ok_or_else(unknown)?)
+            }
             (["cvt", modifiers @ ..], [to, from]) => {
                 let conversion = Conversion::parse(modifiers).ok_or_else(unknown)?;
                 Action::Convert { conversion, to: self.slot(to)?, from: self.slot(from)? }

@@ -17,6 +17,8 @@ pub trait Global {
     /// The result holds the `len` bytes at its low end, and anything above them.
     fn load(&mut self, address: u64, len: usize) -> Result<u128>;
     fn store(&mut self, address: u64, len: usize, value: u128) -> Result;
+    /// Sets bits of a 32-bit word atomically, so that threads which do only this to it do not race.
+    fn set_bits(&mut self, address: u64, bits: u32) -> Result;
     /// Later accesses come from this thread of the block.
     fn switch_to(&mut self, thread: usize);
     /// That thread makes no more.
@@ -150,6 +152,9 @@ impl Launch {
                 Action::Store(transfer) => {
                     let (address, len) = words.locate(transfer)?;
                     global.store(address, len, words.gather(transfer))?;
+                }
+                Action::SetBits(transfer) => {
+                    global.set_bits(words.locate(transfer)?.0, words.gather(transfer) as u32)?;
                 }
                 Action::LoadShared(transfer) => {
                     let (address, len) = words.locate(transfer)?;

@@ -48,15 +48,27 @@ struct Instruction {
 }
 
 enum Action {
-    Compute { function: arithmetic::Function, to: Slot, from: [Slot; 3] },
-    Convert { conversion: Conversion, to: Slot, from: Slot },
+    Compute {
+        function: arithmetic::Function,
+        to: Slot,
+        from: [Slot; 3],
+    },
+    Convert {
+        conversion: Conversion,
+        to: Slot,
+        from: Slot,
+    },
     LoadParameter(Transfer),
     Load(Transfer),
     Store(Transfer),
+    /// An atomic `or` into global memory, whose outcome no order of threads can change.
+    SetBits(Transfer),
     LoadShared(Transfer),
     StoreShared(Transfer),
     Barrier,
-    Branch { target: usize },
+    Branch {
+        target: usize,
+    },
     Return,
 }
 

@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 use spmill_kernels::{Arithmetic, cuda, cuda::Address};
-use spmill_matrix::{Reduce, footprint::Processor};
+use spmill_matrix::{Dtype, Reduce, footprint::Processor};
 
 use super::driver::Allocation;
 use crate::exec::{
@@ -22,6 +22,18 @@ pub enum Launches {
     Multiply(cuda::Multiply),
 }
 
+impl Launches {
+    /// Whether the kernels write an f16 operand, which may overflow.
+    pub fn may_overflow(&self, arithmetic: &Arithmetic) -> bool {
+        let writes_operand = match self {
+            Self::Place(_) => true,
+            Self::Finish { finish, .. } => finish.next != 0,
+            Self::Accumulate(_) | Self::Multiply(_) => false,
+        };
+        writes_operand && arithmetic.operand == Dtype::F16
+    }
+}
+
 /// The device memory that one call may use.
 pub struct Buffers<'a> {
     pub slot: &'a Allocation,
@@ -29,6 +41,8 @@ pub struct Buffers<'a> {
     pub sums: &'a Allocation,
     pub partials: &'a Allocation,
     pub carries: &'a [Allocation; 2],
+    /// The word that a kernel sets if an f16 operand overflows.
+    pub overflow: Address,
 }
 
 impl Buffers<'_> {
@@ -40,8 +54,9 @@ impl Buffers<'_> {
                     from: self.part(&from.part),
                     scales: self.part(scales),
                     to: self.panel(to, arithmetic),
+                    overflow: self.overflow,
                     rows: from.rows as u64,
-                    quads: cuda::quads(arithmetic.width) as u32,
+                    width: arithmetic.width as u32,
                     from_dtype: cuda::code(from.dtype),
                 };
                 (*arithmetic, Launches::Place(place))
@@ -139,6 +154,7 @@ impl Buffers<'_> {
             out: sink(&call.out),
             arg: sink(&call.arg),
             next: sink(&call.next),
+            overflow: self.overflow,
             rows: call.rows as u64,
             resumed: seam.resumed,
             first_entry: seam.first_entry,

@@ -18,7 +18,7 @@ mod stopwatch;
 
 use std::{
     mem::{self, Discriminant},
-    ops::{Deref, DerefMut},
+    ops::{Deref, DerefMut, Range},
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -26,8 +26,8 @@ use arguments::{Buffers, Launches};
 pub use device::CudaDevice;
 pub use driver::list_gpus;
 use driver::{Allocation, Event, Pinned, Stream};
-use spmill_kernels::Arithmetic;
-use spmill_matrix::footprint;
+use spmill_kernels::{Arithmetic, Overflow};
+use spmill_matrix::{Dtype, footprint};
 use spmill_planner::schedule::Resident;
 use stopwatch::Stopwatch;
 
@@ -37,6 +37,13 @@ use crate::{
     exec::slot::{Memory, Slot},
     observe::timing::{Recorder, Track},
 };
+
+/// The last bytes of a slot whose kernels write f16 operands, which they set if one overflows. The
+/// planner leaves them free.
+fn overflow_flag(slot_bytes: usize) -> Range<usize> {
+    let end = slot_bytes / size_of::<u32>() * size_of::<u32>();
+    end - size_of::<u32>()..end
+}
 
 /// A stream that runs kernels.
 struct KernelStream {
@@ -57,6 +64,7 @@ struct Twin {
 /// The host's side of a slot.
 struct PinnedSlot {
     memory: Pinned,
+    has_flag: bool,
     done: Arc<Event>,
 }
 
@@ -71,6 +79,8 @@ pub struct CudaBackend<'a> {
     sums: Allocation,
     /// The carry that the next call reads, and the one that it writes.
     carries: [Allocation; 2],
+    /// Whether slots end in an [`overflow_flag`].
+    has_flags: bool,
     submitted: usize,
     previous: Option<Discriminant<Launches>>,
 }
@@ -103,6 +113,7 @@ impl<'a> CudaBackend<'a> {
                 .collect::<Result<_>>()?,
             sums: allocate(resident.sums_bytes)?,
             carries: [carry()?, carry()?],
+            has_flags: widest.operand == Dtype::F16,
             submitted: 0,
             previous: None,
         })
@@ -145,17 +156,22 @@ impl Backend for CudaBackend<'_> {
             uploaded,
             done: done.clone(),
         });
-        Ok(Slot::new(id, PinnedSlot { memory: Pinned::new(context, bytes)?, done }))
+        Ok(Slot::new(
+            id,
+            PinnedSlot { memory: Pinned::new(context, bytes)?, has_flag: self.has_flags, done },
+        ))
     }
 
     fn submit(&mut self, call: &mut Call<'_>, slot: &mut Slot) -> Result<()> {
         let lane_index = self.submitted % self.lanes.len();
+        let flag = overflow_flag(slot.memory.len());
         let buffers = Buffers {
             slot: &self.twins[slot.id].memory,
             panels: &self.panels,
             sums: &self.sums,
             partials: &self.lanes[lane_index].partials,
             carries: &self.carries,
+            overflow: self.twins[slot.id].memory.at(flag.clone()),
         };
         let Some((arithmetic, launches)) = buffers.launches(call) else { return Ok(()) };
         if self.depends_on_earlier(&launches) {
@@ -163,6 +179,8 @@ impl Backend for CudaBackend<'_> {
         }
         let (lane, twin) = (&self.lanes[lane_index], &self.twins[slot.id]);
         let (inputs, outputs) = (0..slot.split, slot.split..slot.end);
+        let flag = launches.may_overflow(&arithmetic).then_some(flag);
+        assert!(flag.as_ref().is_none_or(|flag| slot.end <= flag.start), "the flag is not free");
         for (total, more) in self.gpu.traffic.iter().zip([&inputs, &outputs]) {
             total.fetch_add(more.len() as u64, Relaxed);
         }
@@ -180,7 +198,9 @@ impl Backend for CudaBackend<'_> {
         // arguments' extents, and the readers checked the columns and targets.
         unsafe {
             timed(&self.upload, (Track::Upload, None), &mut || {
-                self.upload.upload(&slot.memory[inputs.clone()], twin.memory.at(inputs.clone()))
+                [&inputs].into_iter().chain(&flag).try_for_each(|part| {
+                    self.upload.upload(&slot.memory[part.clone()], twin.memory.at(part.clone()))
+                })
             })?;
             self.upload.record(&twin.uploaded)?;
             lane.stream.after(&twin.uploaded)?;
@@ -188,13 +208,17 @@ impl Backend for CudaBackend<'_> {
                 self.gpu.launch_all(&lane.stream, &arithmetic, &launches)
             })?;
             lane.stream.record(&lane.computed)?;
-            if outputs.is_empty() {
+            if outputs.is_empty() && flag.is_none() {
                 lane.stream.record(&twin.done)?;
             } else {
                 self.download.after(&lane.computed)?;
                 timed(&self.download, (Track::Download, None), &mut || {
-                    let from = twin.memory.at(outputs.clone());
-                    self.download.download(from, &mut slot.memory[outputs.clone()])
+                    let mut parts =
+                        [&outputs].into_iter().chain(&flag).filter(|part| !part.is_empty());
+                    parts.try_for_each(|part| {
+                        let from = twin.memory.at(part.clone());
+                        self.download.download(from, &mut slot.memory[part.clone()])
+                    })
                 })?;
                 self.download.record(&twin.done)?;
             }
@@ -209,7 +233,11 @@ impl Backend for CudaBackend<'_> {
 
 impl Memory for PinnedSlot {
     fn wait(&mut self) -> Result<()> {
-        self.done.wait()
+        self.done.wait()?;
+        match self.has_flag && self[overflow_flag(self.len())] != [0; 4] {
+            true => Err(Overflow.into()),
+            false => Ok(()),
+        }
     }
 }
 
