@@ -6,7 +6,7 @@ use super::array::{Array, ValueReader};
 use crate::{
     checkpoint::IoContext,
     entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta, Weights},
-    io::{Error, NoProgress, Progress, Result, Unit},
+    io::{Error, NoProgress, Progress, ReadAhead, Result, Unit},
     table::edge::past_the_nodes,
 };
 
@@ -135,7 +135,11 @@ impl EntrySource for EdgeArray {
         io: IoContext<'a>,
     ) -> Result<Box<dyn EntryStream + 'a>> {
         let ([rows, columns], done) = (wanted.bounds, wanted.from.at);
-        let ids = self.ids(done, io.progress)?;
+        let mut ids = self.ids(done, io.progress)?;
+        if io.memory.0 >= 3 * ReadAhead::FOOTPRINT {
+            ids.sources.read_ahead();
+            ids.targets.iter_mut().for_each(ValueReader::read_ahead);
+        }
         Ok(Box::new(EdgeArrayScan {
             pairs: self,
             ids,

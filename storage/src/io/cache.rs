@@ -22,7 +22,7 @@ const WRITE_BACK_DEPTH: u64 = 16 << 20;
 
 /// The same limit for a cached result. Without it, a large result would evict data that is read
 /// again.
-pub const RESULT_DEPTH: u64 = 128 << 20;
+const RESULT_DEPTH: u64 = 128 << 20;
 
 /// A result is flushed in the background after this many bytes, unless the previous flush is still
 /// running.

@@ -24,7 +24,7 @@ pub use self::window::Window;
 pub(crate) use self::write_once::WriteObserver;
 use super::{
     Error, Result,
-    cache::{CacheClaim, CacheLimit, RESULT_DEPTH},
+    cache::{CacheClaim, CacheLimit},
 };
 use crate::sys;
 
@@ -185,11 +185,10 @@ impl File {
         bypasses_cache.then(|| self.direct())?
     }
 
-    /// Only the start of a large result would stay cached, so the rest is written directly too.
+    /// A file with room in the cache is written there, since write-back then overlaps the work that follows.
     fn direct_writer(&self, at: u64, len: usize) -> Option<&DirectFile> {
-        let bypasses_cache = !self.0.cache.is_cached() || self.0.durable && at >= RESULT_DEPTH;
         let is_large = len >= LEAST_DIRECT_WRITE && at + len as u64 >= LEAST_DIRECT_FILE;
-        (bypasses_cache && is_large).then(|| self.direct())?
+        (!self.0.cache.is_cached() && is_large).then(|| self.direct())?
     }
 
     fn direct(&self) -> Option<&DirectFile> {

@@ -12,6 +12,7 @@ mod listing;
 mod path;
 mod progress;
 pub(crate) mod publish;
+mod read_ahead;
 pub mod tree;
 pub(crate) mod worker_pool;
 
@@ -28,5 +29,6 @@ pub(crate) use self::{
     coverage::Coverage,
     file::{Congruent, WriteObserver},
     listing::FolderListing,
+    read_ahead::ReadAhead,
     worker_pool::WorkerPool,
 };

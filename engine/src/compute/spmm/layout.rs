@@ -31,6 +31,7 @@ const LONGEST_CARRIED_ROW: u64 = 64 << 10;
 
 pub struct Layout<'l, 'a> {
     pub x: &'l Dense<'a>,
+    /// The scales that the schedule's staging applies, if it applies any.
     pub scales: Option<&'l RowValues>,
     /// The rows that hop 0 has, if not all, and its draft, if it is a result.
     pub picks: Option<&'l RowSelection>,
@@ -81,8 +82,7 @@ impl<'l, 'a> Layout<'l, 'a> {
         if let Some(hop_0) = self.hop_0.filter(|_| !carries_hop_0) {
             copy_hop_0(exec, self.x, self.picks, hop_0)?;
         }
-        let scales = self.scales.filter(|_| !is_scaled).cloned();
-        Ok(DenseOperand { x: self.x.clone(), staged, scales, origin })
+        Ok(DenseOperand { x: self.x.clone(), staged, scales: None, origin })
     }
 
     /// Makes room for the panels, in memory for the first few, and adds the copy that fills it.
@@ -112,8 +112,7 @@ impl<'l, 'a> Layout<'l, 'a> {
             let columns = neighbours[0].start..neighbours[neighbours.len() - 1].end;
             slices.push((columns.start, ColumnSlice::of(&file, &columns)));
         }
-        let scales = self.scales.filter(|_| staging.scaled);
-        copies.push(Copy { dtype: staging.dtype, scales, slices });
+        copies.push(Copy { dtype: staging.dtype, scales: self.scales, slices });
         Ok(StagedPanels::new(file, held, spilled.iter().map(number)))
     }
 

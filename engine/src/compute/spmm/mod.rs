@@ -1,7 +1,7 @@
 //! SpMM: runs the schedule of a sparse-by-dense product, or of a series of hops.
 //!
 //! 1. One pass over the graph sums its degrees ([`normalization`]) and takes the chosen rows ([`subgraph`]).
-//! 2. Each hop gets its graph, pruned and tiled ([`hop_plan`]), while X is laid out in panels ([`layout`]).
+//! 2. Each hop gets its graph, pruned and tiled ([`hop_plan`]). Meanwhile X is laid out in panels ([`layout`]).
 //! 3. Each panel is taken through its hops ([`runner`]), from wherever an earlier run left it ([`panel_run`]).
 //! 4. The results' panels are put together ([`result`]).
 
@@ -31,14 +31,13 @@ use hop_plan::HopPlans;
 use layout::Layout;
 pub use normalization::Scaling;
 use normalization::{Degrees, Normalization};
-use pruning::PrunedHop;
 pub use result::SpmmOutput;
 use result::{PanelledResult, Results};
 use runner::{HopRunner, HopSettings};
 use saved_hops::SavedHops;
 use spmill_kernels::Blend;
 use spmill_matrix::{Bytes, Reduce};
-use spmill_planner::schedule::{Schedule, SpmmProblem};
+use spmill_planner::schedule::{Schedule, SpmmProblem, pruning_pays};
 use spmill_storage::{IoContext, checkpoint::CheckpointScope, dense::Dense};
 use staged::DenseOperand;
 use subgraph::Subgraph;
@@ -82,6 +81,13 @@ struct Scheduled<'s, 'a> {
     exec: &'s ExecContext<'s>,
 }
 
+/// What one pass over the whole graph finds.
+struct FirstPass {
+    normalization: Normalization,
+    /// The chosen rows, if there are any.
+    last_hop: Option<Subgraph>,
+}
+
 impl<'a> Spmm<'a> {
     /// Fills whatever the `drafts` of its results still lack.
     pub fn run(
@@ -116,8 +122,7 @@ impl<'s, 'a> Scheduled<'s, 'a> {
         results: &mut Results<'a>,
     ) -> Result<()> {
         let &Self { spmm, problem, schedule, exec } = self;
-        let (normalization, last_hop) = self.first_pass()?;
-        let (mut plans, operand) = self.prepare(&normalization, last_hop, lacking, hop_0)?;
+        let (normalization, mut plans, operand) = self.prepare(lacking, hop_0)?;
 
         let sum_rows = results.get(SpmmOutput::Sum).map(PanelledResult::rows);
         let saved = SavedHops::new(&spmm.checkpoint.child("hops"), problem, &plans, sum_rows);
@@ -143,8 +148,8 @@ impl<'s, 'a> Scheduled<'s, 'a> {
     }
 
     /// Sums the degrees and takes the subgraph of the chosen rows, in one pass over the graph.
-    fn first_pass(&self) -> Result<(Normalization, Option<Subgraph>)> {
-        let (Self { spmm, problem, .. }, io) = (self, self.exec.io);
+    fn first_pass(&self, io: IoContext<'_>) -> Result<FirstPass> {
+        let Self { spmm, problem, .. } = self;
         let mut degrees = Degrees::new(&spmm.graph, &spmm.scaling, problem.real(), io)?;
         let last_hop = match spmm.picks {
             Some(picks) => {
@@ -153,35 +158,47 @@ impl<'s, 'a> Scheduled<'s, 'a> {
             }
             None => degrees.sum(io).map(|()| None)?,
         };
-        Ok((degrees.finish(io)?, last_hop))
+        Ok(FirstPass { normalization: degrees.finish(io)?, last_hop })
     }
 
-    /// Plans the hops and lays out X. The first keeps the cores busy and the second the disk, so they
+    /// Gives each hop its graph, pruned as far as that pays, and its tasks.
+    fn plan_hops(
+        &self,
+        first: FirstPass,
+        io: IoContext<'_>,
+    ) -> Result<(Normalization, HopPlans<'a>)> {
+        let (&Self { spmm, problem, schedule, exec }, normalization) = (self, first.normalization);
+        let pays = |rows, entries| pruning_pays(problem, &exec.machine, schedule, rows, entries);
+        let pruned = match first.last_hop {
+            Some(last) => pruning::prune(&spmm.graph, last, problem.hops, pays, io)?,
+            None => Vec::new(),
+        };
+        let io = IoContext { checkpoint: &spmm.checkpoint.child("tiles"), ..io };
+        let factors = normalization.row_factors(spmm.fixed.clone());
+        let plans =
+            HopPlans::new(&spmm.graph, factors, spmm.picks, pruned, (problem, schedule), io)?;
+        Ok((normalization, plans))
+    }
+
+    /// Prepares the graph and lays out X. The first keeps a core busy and the second the disk, so they
     /// run side by side where the memory allows.
     fn prepare(
         &self,
-        normalization: &Normalization,
-        last_hop: Option<Subgraph>,
         lacking: &[Range<u64>],
         hop_0: Option<&Dense<'a>>,
-    ) -> Result<(HopPlans<'a>, DenseOperand<'a>)> {
+    ) -> Result<(Normalization, HopPlans<'a>, DenseOperand<'a>)> {
         let &Self { spmm, problem, schedule, exec } = self;
-        let machine = exec.machine;
-        let plan_hops = |io: IoContext<'_>| {
-            let pays = |rows, entries| {
-                spmill_planner::schedule::pruning_pays(problem, &machine, schedule, rows, entries)
-            };
-            let pruned: Vec<PrunedHop> = match last_hop {
-                Some(last) => pruning::prune(&spmm.graph, last, problem.hops, pays, io)?,
-                None => Vec::new(),
-            };
-            let io = IoContext { checkpoint: &spmm.checkpoint.child("tiles"), ..io };
-            let factors = normalization.row_factors(spmm.fixed.clone());
-            HopPlans::new(&spmm.graph, factors, spmm.picks, pruned, (problem, schedule), io)
+        // A layout that scales the rows of X has to wait for the degrees.
+        let is_scaled = schedule.staging.is_some_and(|staging| staging.scaled);
+        let early = is_scaled.then(|| self.first_pass(exec.io)).transpose()?;
+        let scales = early.as_ref().and_then(|first| first.normalization.operand_scales.clone());
+        let prepare_graph = |io: IoContext<'_>| {
+            let first = early.map_or_else(|| self.first_pass(io), Ok)?;
+            self.plan_hops(first, io)
         };
         let layout = Layout {
             x: &spmm.x,
-            scales: normalization.operand_scales.as_ref(),
+            scales: scales.as_ref(),
             picks: spmm.picks,
             hop_0,
             lacking,
@@ -190,14 +207,19 @@ impl<'s, 'a> Scheduled<'s, 'a> {
             checkpoint: spmm.checkpoint.child("staged"),
         };
 
-        let exec = exec.with_less_memory(schedule.cache.panel_bytes);
-        let memory = exec.io.memory.0.min(exec.machine.spare());
+        let beside_panels = exec.with_less_memory(schedule.cache.panel_bytes);
+        let spare = beside_panels.machine.spare();
+        let memory = beside_panels.io.memory.0.min(spare);
         let for_layout = (memory / 3).min(MOST_FOR_LAYOUT);
-        if memory < LEAST_TO_OVERLAP.0 || !layout.can_overlap(for_layout) {
-            return Ok((plan_hops(self.exec.io)?, layout.run(&exec)?));
-        }
-        let for_plans = IoContext { memory: Bytes(memory - for_layout), ..exec.io };
-        let lay_out = || layout.run(&exec.with_less_memory(exec.machine.spare() - for_layout));
-        overlap(for_plans, plan_hops, lay_out)
+        let ((normalization, plans), mut operand) =
+            if memory >= LEAST_TO_OVERLAP.0 && layout.can_overlap(for_layout) {
+                let for_graph = IoContext { memory: Bytes(memory - for_layout), ..exec.io };
+                let lay_out = || layout.run(&beside_panels.with_less_memory(spare - for_layout));
+                overlap(for_graph, prepare_graph, lay_out)?
+            } else {
+                (prepare_graph(exec.io)?, layout.run(&beside_panels)?)
+            };
+        operand.scales = normalization.operand_scales.clone().filter(|_| !is_scaled);
+        Ok((normalization, plans, operand))
     }
 }

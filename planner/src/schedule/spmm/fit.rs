@@ -38,6 +38,9 @@ const LEAST_TASK: u64 = 16 << 10;
 /// The most bytes that a thread gathers in a task, when nothing else bounds it: about 50 ms.
 const LONGEST_TASK: u64 = 512 << 20;
 
+/// The size of a row chunk that is read straight from the disk, where the budget allows.
+const DIRECT_TASK: u64 = 16 << 20;
+
 /// A candidate, or nothing if it is pointless, impossible or too large.
 pub fn fit(
     problem: &SpmmProblem,
@@ -205,7 +208,7 @@ impl Sizer<'_> {
                 graph.nnz.saturating_mul(self.sum_bytes().max(LINE as u64))
                     / (self.machine.threads as u64 * LONGEST_TASK)
             }
-            false => (total >> 20).min(8).max(total.div_ceil(self.task_bytes())),
+            false => (total >> 20).min(8).max(total.div_ceil(self.row_chunk_bytes())),
         };
         // Cards that share the rows take a chunk at a time.
         let preferred = preferred.max(4 * self.sharers - 3);
@@ -282,11 +285,24 @@ impl Sizer<'_> {
 
     /// A good size for a task: long enough to hide its overhead, and a small part of the budget.
     fn task_bytes(&self) -> u64 {
-        let Machine { threads, gpu, .. } = *self.machine;
-        let (ideal, budget) = match gpu {
-            None => (threads.max(2) as u64 * (2 << 20), self.machine.spare()),
-            Some(gpu) => (16 << 20, gpu.memory.min(self.machine.spare())),
-        };
+        self.affordable(match self.machine.gpu {
+            None => self.machine.threads.max(2) as u64 * (2 << 20),
+            Some(_) => 16 << 20,
+        })
+    }
+
+    /// The same for a row chunk. Its offsets, entries and scales are separate requests, and from the
+    /// disk each should be long.
+    fn row_chunk_bytes(&self) -> u64 {
+        let is_cached = self.problem.graph_in_memory
+            || self.problem.graph_bytes() <= self.machine.page_cache as f64;
+        self.task_bytes().max(if is_cached { 0 } else { self.affordable(DIRECT_TASK) })
+    }
+
+    /// As much of an `ideal` task as leaves the ring a small part of the budget.
+    fn affordable(&self, ideal: u64) -> u64 {
+        let spare = self.machine.spare();
+        let budget = self.machine.gpu.map_or(spare, |gpu| gpu.memory.min(spare));
         ideal.min(budget / (6 * Ring::staffed(self.machine).slots as u64)).max(1 << 10)
     }
 

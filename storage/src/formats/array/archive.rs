@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The number of deflated bytes that are read at a time.
-const BUFFER: usize = 64 << 10;
+const BUFFER: usize = 256 << 10;
 
 /// The highest compression ratio that deflate can reach.
 const MOST_INFLATION: u64 = 1032;

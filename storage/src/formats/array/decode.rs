@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The number of values that are decoded at a time.
-const ROUND: u64 = 64 << 10;
+const ROUND: u64 = 128 << 10;
 
 /// An uncompressed member of up to this size is copied, which checks its CRC. A larger one is used
 /// in place and, like an `.npy` file, is not verified.
@@ -78,6 +78,7 @@ impl ArrayDecoder {
         let phase = format!("reading {}", self.array.name.display());
         io.progress.begin(&phase, count * size, Unit::Bytes);
         let mut values = self.array.values(done, io.progress)?;
+        values.read_ahead();
         io.progress.advance(done * size)?;
         while done < count {
             let len = round(done).min(count - done);

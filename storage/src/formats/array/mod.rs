@@ -8,6 +8,7 @@ mod scalar;
 
 use std::{
     io::{self, Read},
+    mem,
     path::{Path, PathBuf},
 };
 
@@ -20,7 +21,7 @@ pub(crate) use self::{
 };
 use super::npy::Header;
 use crate::{
-    io::{Error, File, Progress, Result},
+    io::{Error, File, Progress, ReadAhead, Result},
     text::quote,
 };
 
@@ -146,6 +147,17 @@ pub(crate) struct ValueReader {
 }
 
 impl ValueReader {
+    /// Reads on another thread from here on, if there is a disk or an inflater to wait for. That takes
+    /// [`ReadAhead::FOOTPRINT`].
+    pub fn read_ahead(&mut self) {
+        let Array { file, member, .. } = &self.array;
+        let waits = file.reads_directly() || member.is_some_and(|member| member.deflated);
+        if waits && self.array.bytes() > ReadAhead::FOOTPRINT {
+            let stream = mem::replace(&mut self.stream, Box::new(io::empty()));
+            self.stream = Box::new(ReadAhead::new(stream));
+        }
+    }
+
     /// The bytes of the next `count` values, as the array's `dtype`.
     pub fn native(&mut self, count: usize) -> Result<&[u8]> {
         let scalar = self.array.scalar;
