@@ -22,6 +22,7 @@ mod hop_dtype;
 mod ids;
 mod manual;
 mod map;
+mod out_of_core;
 mod parquet;
 mod plans;
 mod public_data;

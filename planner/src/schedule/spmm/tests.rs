@@ -99,6 +99,21 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(2), cases: 2000, ..Default::default() })]
 
     #[test]
+    fn twice_the_budget_is_never_forecast_to_be_slower(
+        (nodes, degree, width, hops) in (12..28u32, 1..100u64, 1..300u64, 1..4u64),
+        (memory, is_cached, is_picked) in (25..37u32, any::<bool>(), any::<bool>()),
+    ) {
+        let picked = is_picked.then_some(1 << (nodes - 6));
+        let problem = SpmmProblem { picked, ..sgc(1 << nodes, degree << nodes, width, hops) };
+        let [less, more] = [memory, memory + 1].map(|memory| {
+            let page_cache = if is_cached { u64::MAX } else { 0 };
+            let machine = Machine { page_cache, threads: 2, ..cpu(1 << memory) };
+            plan(&problem, &machine, Chunks::new()).unwrap().forecast.seconds
+        });
+        prop_assert!(more <= 1.02 * less, "{more} s, against {less} s");
+    }
+
+    #[test]
     fn given_counts_are_obeyed_or_answered_with_counts_that_fit(
         (nodes, degree, width, hops) in (7..32u32, 0..100u64, 1..600u64, 1..4u64),
         (memory, card) in (25..38u32, prop::option::of(20..37u32)),
