@@ -95,6 +95,11 @@ impl SpmmProblem {
         8.0 * self.graph.rows as f64 + self.entry_bytes() * self.graph.nnz as f64
     }
 
+    /// The bytes of the dense operand as it is stored.
+    fn x_bytes(&self) -> u64 {
+        self.graph.columns.saturating_mul(self.width).saturating_mul(self.x.dtype.size() as u64)
+    }
+
     fn entry_bytes(&self) -> f64 {
         4.0 + self.graph.weights.map_or(0.0, |dtype| dtype.size() as f64)
     }
@@ -190,8 +195,11 @@ impl Problem for SpmmProblem {
     type Schedule = Schedule;
 
     fn fastest(&self, machine: &Machine, given: Chunks) -> Option<Schedule> {
-        // For one product, cutting an operand that fits can only add work.
-        if self.hops == 1 && given.columns.or(given.inner).is_none() {
+        // For one product, cutting an operand that fits can only add work. A file that cannot be used
+        // where it lies is different, since it may be cheaper to stream than to hold.
+        let is_at_hand =
+            self.x.in_memory || self.is_ready() && self.x_bytes() <= machine.page_cache;
+        if self.hops == 1 && is_at_hand && given.columns.or(given.inner).is_none() {
             let whole = self.fastest(machine, given.columns(1).inner(1));
             if whole.is_some() {
                 return whole;
