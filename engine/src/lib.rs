@@ -51,7 +51,7 @@ pub use spmill_matrix::{
     Reduce, SelfLoops, UnknownIds, f16,
 };
 pub use spmill_planner::job::{
-    Add, Axis, Chunks, Concat, Convert, Device, Format, Forward, Generate, Gradient, HopWeights,
+    Add, Axis, Chunks, Concat, Convert, Device, Diagonal, Format, Forward, Generate, Gradient, HopWeights,
     Indices, Input, Job, JobError, Keep, Map, Matmul, Mul, Op, Operand, Propagate, Recipe,
     Resources, Scatter, Select, Side, Step,
 };

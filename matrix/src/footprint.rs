@@ -66,3 +66,28 @@ pub fn dense_scratch(depth: usize, width: usize, real: Dtype) -> [usize; 3] {
     let segment = (rows * depth * real.size()).next_multiple_of(ALIGN);
     [strip, segment, rows * total]
 }
+
+/// The keys that a row's search for its `top_k` largest entries holds, if it has so many
+/// `candidates` at most. With twice `top_k`, each quickselect is paid for by as many candidates.
+pub fn ranking_capacity(top_k: u64, candidates: u64) -> u64 {
+    top_k.saturating_mul(2).saturating_add(24).min(candidates.saturating_add(1))
+}
+
+/// The bytes of one key in such a search: a value and its column, padded.
+pub const fn ranking_key(real: Dtype) -> u64 {
+    2 * real.size() as u64
+}
+
+/// The bytes of scratch in which one thread selects from a panel of a sparse product: a sum for each
+/// column, a list of the columns in use, and one row's keys.
+pub fn sparse_selection(width: u64, capacity: u64, real: Dtype) -> u64 {
+    let parts = [width * real.size() as u64, 4 * (width + 1), capacity * ranking_key(real)];
+    parts.iter().map(|bytes| bytes.next_multiple_of(ALIGN as u64)).sum()
+}
+
+/// The bytes of scratch in which one thread selects from so many `rows` of a dense product: the keys
+/// of each row in a block.
+pub fn dense_selection(rows: u64, capacity: u64, real: Dtype) -> u64 {
+    let keys = rows.min(DENSE_BLOCK[0] as u64) * capacity;
+    (keys * ranking_key(real)).next_multiple_of(ALIGN as u64)
+}

@@ -146,7 +146,7 @@ named! {
 }
 
 named! {
-    /// How a graph is scaled by its degrees, D. A zero degree scales by 0.
+    /// How a graph is scaled, mostly by its degrees, D. A zero degree or length scales by 0.
     Norm as "norm" {
         /// A as it is.
         None = "none",
@@ -156,6 +156,18 @@ named! {
         Row = "row",
         /// A D^-1, with D the column sums.
         Col = "col",
+        /// Each row is divided by the root of the sum of its stored entries' squares.
+        L2 = "l2",
+        /// Each row's stored entries become their softmax.
+        Softmax = "softmax",
+    }
+}
+
+impl Norm {
+    /// Whether it only scales by degrees, which a product can do as it goes.
+    #[doc(hidden)]
+    pub const fn is_by_degree(self) -> bool {
+        !matches!(self, Self::L2 | Self::Softmax)
     }
 }
 

@@ -4,5 +4,6 @@ pub mod copy;
 pub mod fetch;
 pub mod gemm;
 pub mod select;
+pub mod selective;
 pub mod spgemm;
 pub mod spmm;

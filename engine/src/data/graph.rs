@@ -190,7 +190,7 @@ impl Graph<'_> {
 
 impl<'a> GraphReader<'a> {
     /// Fills `into` with the offsets from that of row `first` on.
-    pub fn offsets(&mut self, first: u64, into: &mut [u64]) -> Result<()> {
+    pub fn offsets(&mut self, first: u64, into: &mut [u64]) -> spmill_storage::Result<()> {
         match self {
             Self::Stored(reader) => reader.offsets(first, into)?,
             Self::Borrowed(csr) => csr.copy_offsets(first, into),
@@ -205,9 +205,9 @@ impl<'a> GraphReader<'a> {
         columns: &mut [u32],
         weights: &mut [u8],
         dtype: Dtype,
-    ) -> Result<()> {
+    ) -> spmill_storage::Result<()> {
         let csr = match self {
-            Self::Stored(reader) => return Ok(reader.entries(first, columns, weights, dtype)?),
+            Self::Stored(reader) => return reader.entries(first, columns, weights, dtype),
             Self::Borrowed(csr) => csr,
         };
         let (from_columns, from_weights) = csr.entries(first..first + columns.len() as u64);

@@ -1,6 +1,7 @@
 //! The values that steps read and write: inputs, results, their metadata and their ids.
 
 pub mod cached_graph;
+pub mod cursor;
 pub mod described;
 pub mod graph;
 pub mod ids;

@@ -119,8 +119,18 @@ impl Axes {
     }
 }
 
+/// Checks a product whose right operand has this shape, and returns the left one as it is once its
+/// rows are chosen.
+pub fn conforming_left(
+    op: &Matmul,
+    right: &Shape,
+    context: &PlanContext<'_, '_>,
+) -> Result<DenseMeta> {
+    Axes::of(op, right, context).map(|(_, x)| x)
+}
+
 /// Fetches the left operand, cut to the step's `rows`.
-fn left<'a>(op: &Matmul, step: &mut StepContext<'_, 'a>) -> Result<Dense<'a>> {
+pub fn left<'a>(op: &Matmul, step: &mut StepContext<'_, 'a>) -> Result<Dense<'a>> {
     let x = step.dense(&op.a)?;
     let Some(rows) = &op.rows else { return Ok(x) };
     let count = step.planning().count(rows, (x.shape().rows(), "row"))?;

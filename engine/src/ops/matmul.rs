@@ -1,10 +1,11 @@
 //! `matmul`, which is a different piece of work for each kind of operand.
 
-use spmill_matrix::Reduce;
-use spmill_planner::job::{Matmul, Operand, ResultName, Role};
+use spmill_matrix::{Norm, Reduce};
+use spmill_planner::job::{Diagonal, Matmul, Operand, ResultName, Role};
 
 use super::{
     dense_matmul::{DenseTimesDense, DenseTimesSparse},
+    selective,
     series::Series,
     sparse_matmul::SparseTimesSparse,
 };
@@ -27,18 +28,20 @@ impl Operation for Matmul {
     }
 
     fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
-        step.check_product(&self.a, &self.b, &[&self.rows])
+        step.check_product(&self.a, &self.b, &[&self.rows])?;
+        selective::check_ids(self, step)
     }
 
     fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
-        step.product_ids(&self.a, &self.b, self.rows.as_ref())
+        let [rows, columns] = step.product_ids(&self.a, &self.b, self.rows.as_ref())?;
+        Ok([rows, columns.filter(|_| self.diagonal != Some(Diagonal::Only))])
     }
 
     fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {
         let factors = [&self.a, &self.b];
-        // Chosen rows are checked against a size that neither factor may have yet.
-        let is_open =
-            self.rows.is_some() && factors.iter().all(|factor| context.is_unsized(factor));
+        // Chosen rows and a dense diagonal depend on a size that neither factor may have yet.
+        let needs_size = self.rows.is_some() || self.diagonal == Some(Diagonal::Only);
+        let is_open = needs_size && factors.iter().all(|factor| context.is_unsized(factor));
         SizeGuesses {
             factors: is_open.then_some(factors),
             ..context.guesses_of_dense(|role| role == Role::Indices)
@@ -46,7 +49,7 @@ impl Operation for Matmul {
     }
 
     fn checks_itself(&self) -> bool {
-        self.rows.is_none()
+        self.rows.is_none() && !self.is_selective()
     }
 
     fn graph_and_features(&self) -> Option<[&Operand; 2]> {
@@ -66,6 +69,9 @@ fn implementation<'j>(
     op: &'j Matmul,
     context: &PlanContext<'_, '_>,
 ) -> Result<Box<dyn Operation + 'j>> {
+    if op.is_selective() {
+        return selective::implementation(op, context);
+    }
     let Matmul { a, b, .. } = op;
     match (context.meta(a)?, context.meta(b)?) {
         (ValueMeta::Sparse(graph), ValueMeta::Dense(_)) => Ok(Box::new(series(op, &graph))),
@@ -75,12 +81,13 @@ fn implementation<'j>(
     }
 }
 
-/// A sum applies a view's loops and scaling as it goes. Anything else needs the view written out.
+/// A sum applies a view's loops and its scaling by degrees as it goes. Anything else needs the view written out.
 fn series<'j>(op: &'j Matmul, graph: &SparseMeta) -> Series<'j> {
     let mut series = Series::plain(op.a.clone(), &op.b, op.reduce.unwrap_or_default());
     let Series { graph: a, rule, reduce, .. } = &mut series;
     let square = graph.stats.rows == graph.stats.columns || !graph.shape_known;
-    if *reduce == Reduce::Sum && (square || a.self_loops.is_none()) {
+    let is_by_degree = a.norm.is_none_or(Norm::is_by_degree);
+    if *reduce == Reduce::Sum && is_by_degree && (square || a.self_loops.is_none()) {
         (rule.loops, rule.norm) =
             (a.self_loops.take().unwrap_or(rule.loops), a.norm.take().unwrap_or(rule.norm));
     }

@@ -11,6 +11,7 @@ mod matmul;
 mod propagate;
 mod scatter;
 mod select;
+mod selective;
 mod series;
 mod sparse_matmul;
 

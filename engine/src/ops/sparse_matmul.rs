@@ -146,19 +146,23 @@ impl SpgemmSchedule {
                 read: (2 * a.file_bytes()).saturating_add(b.file_bytes()),
                 nanoseconds: sweep_cost::accumulated_product(terms),
             },
-            // A is read for each block of B, and B for each chunk of A.
-            Self::Sorted(SortedTerms { counts: counts @ [chunks, blocks], .. }) => SweepSummary {
-                name: "sorted terms",
-                counts,
-                host_bytes: budget,
-                read: a
-                    .file_bytes()
-                    .saturating_mul(blocks)
-                    .saturating_add(b.file_bytes().saturating_mul(chunks)),
-                nanoseconds: sweep_cost::sorted_product(terms),
-            },
+            Self::Sorted(ref sorted) => sorted_summary(sorted, [a, b], terms, budget),
         }
     }
+}
+
+/// Describes a product by sorted terms, in which A is read for each block of B, and B for each chunk of A.
+pub fn sorted_summary(
+    sorted: &SortedTerms,
+    [a, b]: [&SparseMeta; 2],
+    terms: u64,
+    budget: u64,
+) -> SweepSummary {
+    let counts @ [chunks, blocks] = sorted.counts;
+    let read =
+        a.file_bytes().saturating_mul(blocks).saturating_add(b.file_bytes().saturating_mul(chunks));
+    let nanoseconds = sweep_cost::sorted_product(terms);
+    SweepSummary { name: "sorted terms", counts, host_bytes: budget, read, nanoseconds }
 }
 
 impl Operation for SparseTimesSparse<'_> {

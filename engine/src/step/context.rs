@@ -124,6 +124,16 @@ impl<'s, 'a> StepContext<'s, 'a> {
         Ok(graph)
     }
 
+    /// Fetches a sparse operand at its own size, and says whether it is an edge list that has none.
+    /// Planning goes on seeing the size at which the step may have fetched the same value before.
+    pub fn graph_apart(&mut self, operand: &Operand) -> Result<(Graph<'a>, bool)> {
+        let fetched = std::mem::take(&mut self.fetched);
+        let is_unsized = self.planning().is_unsized(operand);
+        let graph = self.graph(operand, None);
+        self.fetched = fetched;
+        Ok((graph?, is_unsized))
+    }
+
     /// Fetches two sparse operands. An edge list that has no size of its own takes the other
     /// operand's, and two such lists take the larger.
     pub fn graphs(&mut self, [a, b]: [&Operand; 2]) -> Result<[Graph<'a>; 2]> {

@@ -102,14 +102,23 @@ impl PlanContext<'_, '_> {
         operands: [&Operand; 2],
         stats: SparseStats,
     ) -> Result<(StepPlan, Dtype)> {
+        let shape_known =
+            self.sparse(operands[0])?.shape_known || self.sparse(operands[1])?.shape_known;
+        self.weighted_result(stats, self.widest_weights(&operands)?, shape_known)
+    }
+
+    /// As [`rows_result`](Self::rows_result), from any operands whose `widest` type is f32 or f64.
+    pub fn weighted_result(
+        &self,
+        stats: SparseStats,
+        widest: Dtype,
+        shape_known: bool,
+    ) -> Result<(StepPlan, Dtype)> {
         let callers_dtype = self.bound.results.values().find_map(|to| match to {
             Destination::Csr { arrays, .. } => Some(arrays.dtype()),
             _ => None,
         });
-        let widest = self.widest_weights(&operands)?;
         let dtype = self.dtype().or(callers_dtype).unwrap_or(widest);
-        let shape_known =
-            self.sparse(operands[0])?.shape_known || self.sparse(operands[1])?.shape_known;
         let meta = SparseMeta::estimated(SparseStats { weights: Some(dtype), ..stats });
         let mut plan = self.sparse_result(SparseMeta { shape_known, ..meta })?;
         plan.execution.sorts = false;

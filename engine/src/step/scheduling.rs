@@ -57,6 +57,14 @@ impl PlanContext<'_, '_> {
         Ok(placement)
     }
 
+    /// Chooses the schedule of a product that only a CPU computes.
+    pub fn place_on_cpu<P: Problem>(&self, work: &P) -> Result<Placement<P::Schedule>> {
+        let (machine, given) = (self.host().machine(), self.chunks()?);
+        let placement = self.host().place_on(work, given, machine)?;
+        let verdict = || schedule::verdict(work, &machine, given, &placement.summary);
+        Ok(Placement { verdict: self.is_explaining().then(verdict), ..placement })
+    }
+
     /// Cuts the one pass that makes a plan's dense result into tiles, and records their counts and
     /// cost in the plan. A given number of row chunks is only a minimum here, because the job's count
     /// may be meant for its products.

@@ -1,4 +1,4 @@
-//! `exp`, `log` and `pow`, from additions, multiplications and moves of bits alone. They have no
+//! `exp`, `log`, `pow` and their relatives, from arithmetic and moves of bits alone. They have no
 //! branch, table or fused step, so loops over them vectorise, and give the same bits everywhere.
 //! An f32 is computed in f64 with a shorter series, and so is nearly always rounded correctly.
 
@@ -20,6 +20,15 @@ pub fn exp<const TERMS: usize>(x: f64) -> f64 {
     let x = x.clamp(-760.0, 720.0);
     let power = (x * LOG2_E + ROUNDER) - ROUNDER;
     let rest = (x - power * LN_2[0]) - power * LN_2[1];
+    let near_one = 1.0 + small_expm1::<TERMS>(rest);
+    // The power is applied in two steps, since 2^power itself may be out of range.
+    let half = (0.5 * power + ROUNDER) - ROUNDER;
+    near_one * two_to_the(half) * two_to_the(power - half)
+}
+
+/// Sums the series of e^x - 1, for an x of at most half of ln 2 in size.
+#[inline(always)]
+fn small_expm1<const TERMS: usize>(x: f64) -> f64 {
     let inverse_factorials = const {
         let (mut all, mut n, mut factorial) = ([0.0; TERMS], 0, 1.0);
         while n < TERMS {
@@ -29,10 +38,30 @@ pub fn exp<const TERMS: usize>(x: f64) -> f64 {
         }
         all
     };
-    let near_one = 1.0 + (rest + rest * rest * polynomial(inverse_factorials, rest));
-    // The power is applied in two steps, since 2^power itself may be out of range.
-    let half = (0.5 * power + ROUNDER) - ROUNDER;
-    near_one * two_to_the(half) * two_to_the(power - half)
+    x + x * x * polynomial(inverse_factorials, x)
+}
+
+/// e^x - 1, which keeps its precision near 0.
+#[inline(always)]
+pub fn expm1<const TERMS: usize>(x: f64) -> f64 {
+    let (small, large) = (small_expm1::<TERMS>(x), exp::<TERMS>(x) - 1.0);
+    if x.abs() < 0.5 * LN_2[0] { small } else { large }
+}
+
+/// tanh x, as t / (t + 2) with t = e^2x - 1.
+#[inline(always)]
+pub fn tanh<const TERMS: usize>(x: f64) -> f64 {
+    // From here on the result is 1 anyway.
+    let t = expm1::<TERMS>(2.0 * x.abs().clamp(0.0, 20.0));
+    (t / (t + 2.0)).copysign(x)
+}
+
+/// ln(1 + x). The factor after the logarithm undoes the rounding of 1 + x.
+#[inline(always)]
+pub fn log1p<const TERMS: usize>(x: f64) -> f64 {
+    let sum = 1.0 + x;
+    let corrected = log::<TERMS>(sum) * (x / (sum - 1.0));
+    if (sum == 1.0) | (x == f64::INFINITY) { x } else { corrected }
 }
 
 /// ln x. With x = 2^k (1 + f) and s = f / (2 + f), ln(1 + f) is 2 artanh s.
@@ -112,7 +141,7 @@ mod tests {
         macro_rules! check {
             ($ours:expr, $theirs:expr, $($given:expr),+) => {{
                 let (ours, theirs) = ($ours, $theirs);
-                let close = ours.to_bits().abs_diff(theirs.to_bits()) <= 1;
+                let close = ours == theirs || ours.to_bits().abs_diff(theirs.to_bits()) <= 1;
                 assert!(close || ours.is_nan() && theirs.is_nan(), "{:?}: {ours}, not {theirs}", [$($given),+]);
             }};
         }
@@ -121,6 +150,17 @@ mod tests {
             check!(Float::log(x), x.ln(), x);
             check!(Float::exp(single), single.exp(), single);
             check!(Float::log(single), single.ln(), single);
+            check!(Float::expm1(single), f64::from(single).exp_m1() as f32, single);
+            check!(Float::log1p(single), f64::from(single).ln_1p() as f32, single);
+            check!(Float::tanh(single), f64::from(single).tanh() as f32, single);
+            for (ours, theirs) in [
+                (Float::expm1(x), x.exp_m1()),
+                (Float::log1p(x), x.ln_1p()),
+                (Float::tanh(x), x.tanh()),
+            ] {
+                let close = ours == theirs || ours.to_bits().abs_diff(theirs.to_bits()) <= 8;
+                assert!(close || ours.is_nan() && theirs.is_nan(), "{x}: {ours}, not {theirs}");
+            }
         }
         let singles = samples(300).map(|x| x as f32).chain([16_777_215.0, -16_777_215.0]);
         for (x, y) in singles.clone().flat_map(|x| singles.clone().map(move |y| (x, y))) {

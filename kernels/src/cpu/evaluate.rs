@@ -24,10 +24,14 @@ pub(super) trait Float: Real + Sub<Output = Self> {
     fn exp(self) -> Self;
     fn log(self) -> Self;
     fn pow(self, power: Self) -> Self;
+    fn expm1(self) -> Self;
+    fn log1p(self) -> Self;
+    fn tanh(self) -> Self;
+    fn erfc(self) -> Self;
 }
 
 macro_rules! value {
-    ($T:ty: exp = $exp:literal, log = $log:literal, pow = $pow:path) => {
+    ($T:ty: exp = $exp:literal, log = $log:literal, pow = $pow:path, erfc = $erfc:path) => {
         impl Float for $T {
             #[inline(always)]
             fn abs(self) -> Self {
@@ -53,11 +57,36 @@ macro_rules! value {
             fn pow(self, power: Self) -> Self {
                 $pow(self, power)
             }
+
+            #[inline(always)]
+            fn expm1(self) -> Self {
+                elementary::expm1::<$exp>(self.into()) as Self
+            }
+
+            #[inline(always)]
+            fn log1p(self) -> Self {
+                elementary::log1p::<$log>(self.into()) as Self
+            }
+
+            #[inline(always)]
+            fn tanh(self) -> Self {
+                elementary::tanh::<$exp>(self.into()) as Self
+            }
+
+            #[inline(always)]
+            fn erfc(self) -> Self {
+                $erfc(self)
+            }
         }
     };
 }
-value!(f32: exp = 7, log = 4, pow = elementary::pow);
-value!(f64: exp = 12, log = 10, pow = libm::pow);
+value!(f32: exp = 7, log = 4, pow = elementary::pow, erfc = libm::erfcf);
+value!(f64: exp = 12, log = 10, pow = libm::pow, erfc = libm::erfc);
+
+/// Returns e^x, with the bits that a formula gives on every processor.
+pub fn exp(x: f64) -> f64 {
+    Float::exp(x)
+}
 
 /// A formula, with the instruction set and the threads that evaluate it.
 #[derive(Clone, Copy, Debug)]
@@ -210,6 +239,10 @@ impl<'a> OperandBlock<'a> {
             Node::Sqrt(x) => each!(x => x.sqrt()),
             Node::Exp(x) => each!(x => x.exp()),
             Node::Log(x) => each!(x => x.log()),
+            Node::Expm1(x) => each!(x => x.expm1()),
+            Node::Log1p(x) => each!(x => x.log1p()),
+            Node::Tanh(x) => each!(x => x.tanh()),
+            Node::Erfc(x) => each!(x => x.erfc()),
             Node::Add(x, y) => each!(x, y => x + y),
             Node::Subtract(x, y) => each!(x, y => x - y),
             Node::Multiply(x, y) => each!(x, y => x * y),

@@ -8,7 +8,7 @@
 use std::{array, ops::Range};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use fearless_simd::{Simd, SimdFloat, f32x16, f64x8};
+use fearless_simd::{Simd, f32x16, f64x8, prelude::*};
 use spmill_matrix::{
     Block, BlockMut, Dtype, LINE, Real, SEGMENT,
     footprint::{self, DENSE_BLOCK},
@@ -19,17 +19,21 @@ use super::{ForkJoinPool, Isa, convert, isa::vectorised, vector::Vector};
 
 /// The number of rows whose sums are in registers. A cache line of each takes 12 of AVX2's 16
 /// registers.
-const ABREAST: usize = 6;
+pub(super) const ABREAST: usize = 6;
 
 /// The fewest multiply-adds that are worth sharing among threads.
 const LEAST_SHARED: usize = 1 << 20;
 
 /// A type that is multiplied, a cache line at a time.
-trait Fused: Real {
+pub trait Fused: Real {
+    /// A cache line of values.
     type Line<S: Simd>: Vector<S, Real = Self>;
 
     /// `x * w + sum`, rounded once on any processor that can.
     fn fuse<S: Simd>(x: Self::Line<S>, w: Self::Line<S>, sum: Self::Line<S>) -> Self::Line<S>;
+
+    /// Returns a bit for each lane of `values` that is not below `bar`, as NaN never is.
+    fn not_below<S: Simd>(values: Self::Line<S>, bar: Self::Line<S>) -> u64;
 }
 
 macro_rules! fused {
@@ -40,6 +44,11 @@ macro_rules! fused {
             #[inline(always)]
             fn fuse<S: Simd>(x: $Line<S>, w: $Line<S>, sum: $Line<S>) -> $Line<S> {
                 x.mul_add(w, sum)
+            }
+
+            #[inline(always)]
+            fn not_below<S: Simd>(values: $Line<S>, bar: $Line<S>) -> u64 {
+                values.simd_lt(bar).to_bitmask() ^ ((1 << (LINE / size_of::<$T>())) - 1)
             }
         }
     )+};
@@ -182,8 +191,9 @@ impl GemmSegment<'_> {
     }
 }
 
+/// Multiplies some rows of one segment by a strip.
 #[inline(always)]
-fn chains<S: Simd, T: Fused, const LINES: usize>(
+pub(super) fn chains<S: Simd, T: Fused, const LINES: usize>(
     simd: S,
     rows: [&[T]; ABREAST],
     strip: &[T],

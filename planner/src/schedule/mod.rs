@@ -7,6 +7,7 @@ mod forecast;
 pub mod gpus;
 mod rates;
 mod ring;
+mod selective;
 mod slabs;
 mod spmm;
 pub mod step_cost;
@@ -20,6 +21,7 @@ pub use dense_by_sparse::{DenseBySparse, DenseBySparseSchedule};
 pub use forecast::{Busy, Forecast};
 pub use rates::Rates;
 pub use ring::{PROGRAM, READER, Ring, WRITER};
+pub use selective::{STRIPS_AT_ONCE, SelectiveFactors, SelectiveSchedule, SelectiveWork};
 pub use slabs::{Extent, Quota, SlabSchedule, SlabWork};
 use spmill_matrix::{Dtype, Split, footprint::Processor};
 pub use spmm::{

@@ -51,6 +51,20 @@ impl Machine {
         self.gpu.map_or(1, |gpu| gpu.cards) as u64
     }
 
+    /// Calls a planner with what is left beside `bytes` that hold something else. The budget that
+    /// an error asks for includes them.
+    pub fn beside<S>(
+        &self,
+        bytes: u64,
+        planner: impl FnOnce(&Self) -> Result<S, BudgetError>,
+    ) -> Result<S, BudgetError> {
+        let rest = Self { memory: self.memory.saturating_sub(bytes), ..*self };
+        planner(&rest).map_err(|error| match error {
+            BudgetError::Memory(least) => BudgetError::Memory(Bytes(least.0.saturating_add(bytes))),
+            other => other,
+        })
+    }
+
     /// Fails unless [`spare`](Self::spare) is at least `bytes`.
     pub fn require(&self, bytes: u64) -> Result<(), BudgetError> {
         let least = (bytes + self.overhead()).next_multiple_of(1 << 20);

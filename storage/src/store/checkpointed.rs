@@ -31,13 +31,13 @@ impl Store {
 
     /// Records that this store, in the file of `checkpoint`, is complete, along with some `facts`
     /// about it.
-    pub(crate) fn remember(&self, checkpoint: &CheckpointScope, facts: impl Serialize) {
+    pub fn remember(&self, checkpoint: &CheckpointScope, facts: impl Serialize) {
         checkpoint.set_state(&(self.file().size(), facts));
     }
 
     /// Opens the store that was remembered in `checkpoint`, with its facts, if all of it is still
     /// there.
-    pub(crate) fn recall<T: DeserializeOwned>(
+    pub fn recall<T: DeserializeOwned>(
         checkpoint: &CheckpointScope,
         io: IoContext<'_>,
     ) -> Result<Option<(Self, T)>> {

@@ -46,6 +46,26 @@ impl<'a> SlabReader<'a> {
         Self { reader: graph.reader(), weighted: graph.stats().weights.is_some() }
     }
 
+    /// Reads only the positions of a matrix's entries.
+    pub fn of_pattern(graph: &Graph<'a>) -> Self {
+        Self { reader: graph.reader(), weighted: false }
+    }
+
+    /// Loads some whole rows.
+    pub fn load_rows<'s, T: Real>(
+        &mut self,
+        rows: &Range<u64>,
+        slot: &mut Packer<'s>,
+    ) -> Result<Slab<'s, T>>
+    where
+        'a: 's,
+    {
+        let (mut start, mut end) = ([0], [0]);
+        self.reader.offsets(rows.start, &mut start)?;
+        self.reader.offsets(rows.end, &mut end)?;
+        self.load(rows, &(start[0]..end[0]), slot)
+    }
+
     /// Loads a piece. Entries in the caller's memory are borrowed, and others are copied into the slot.
     pub fn load<'s, T: Real>(
         &mut self,

@@ -110,7 +110,8 @@ impl Host {
         (2..=gpus.count()).rev().find_map(|count| on(count).ok()).map_or_else(|| on(1), Ok)
     }
 
-    fn place_on<P: Problem>(
+    /// Chooses the schedule on one machine.
+    pub fn place_on<P: Problem>(
         &self,
         work: &P,
         chunks: Chunks,

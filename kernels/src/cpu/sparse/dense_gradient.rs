@@ -53,9 +53,7 @@ impl<T: Real> Upstream<'_, T> {
             let divisor = T::from_count(if mean { a.degree(row) } else { 1 });
             for entry in a.span(row) {
                 if let Some(later) = columns.get(entry + AHEAD).copied().and_then(place) {
-                    let start = values.as_ptr().wrapping_add(later * x.stride()).cast::<u8>();
-                    let len = size_of_val(gradient).min(16 * LINE);
-                    (0..len + LINE - 1).step_by(LINE).for_each(|at| prefetch(start.wrapping_add(at), Cache::Second));
+                    prefetch_row(&values[later * x.stride()..][..gradient.len()]);
                 }
                 if let Some(at) = place(columns[entry]) {
                     let sum = dot(gradient, &values[at * x.stride()..][..gradient.len()]);
@@ -122,11 +120,20 @@ fn row_of<'a, T: Real>(block: &Block<&'a [u8]>, row: usize) -> &'a [T] {
     &block.values()[row * block.stride()..][..block.width()]
 }
 
+/// Prefetches a row, or the start of a long one.
+#[inline(always)]
+pub fn prefetch_row<T>(row: &[T]) {
+    let (start, len) = (row.as_ptr().cast::<u8>(), size_of_val(row).min(16 * LINE));
+    for at in (0..len + LINE - 1).step_by(LINE) {
+        prefetch(start.wrapping_add(at), Cache::Second);
+    }
+}
+
 /// A dot product with the same bits on every instruction set. Sixteen partial sums run side by
 /// side, and are then folded in halves. The row's remainder is added as soon as it is as wide as
 /// the partial sums.
 #[inline(always)]
-fn dot<T: Real>(mut a: &[T], mut b: &[T]) -> T {
+pub fn dot<T: Real>(mut a: &[T], mut b: &[T]) -> T {
     let sums = absorb([T::ZERO; 16], &mut a, &mut b);
     let sums = absorb::<T, 8>(array::from_fn(|lane| sums[lane] + sums[lane + 8]), &mut a, &mut b);
     let sums = absorb::<T, 4>(array::from_fn(|lane| sums[lane] + sums[lane + 4]), &mut a, &mut b);

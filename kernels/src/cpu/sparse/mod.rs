@@ -9,8 +9,10 @@ mod product;
 mod sparse_gradient;
 
 pub use dense_gradient::{BadArg, Upstream};
+pub(super) use dense_gradient::{dot, prefetch_row};
 pub use merge::{add, first_parallel, mul};
 pub use product::Accumulator;
+pub(super) use product::terms_of;
 pub use sparse_gradient::{Lookup, sample};
 use spmill_matrix::Real;
 

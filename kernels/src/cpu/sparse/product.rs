@@ -144,7 +144,7 @@ impl<'a, T: Real> Accumulator<'a, T> {
 
 /// Returns the number of terms that one entry of A makes, and prefetches for later entries.
 #[inline(always)]
-fn terms_of<T: Real>(columns: &[u32], entry: usize, b: &Slab<'_, T>) -> usize {
+pub fn terms_of<T: Real>(columns: &[u32], entry: usize, b: &Slab<'_, T>) -> usize {
     if let Some(&[near, .., far]) = columns.get(entry + AHEAD..=entry + 2 * AHEAD) {
         // Both ends of the row are prefetched. The hardware follows a long row from its start, and
         // a short one may span two cache lines.

@@ -12,7 +12,7 @@ pub use arrange::{Axis, Concat, Scatter, Select};
 pub use gradient::{Forward, Gradient, Side};
 pub use make::{Convert, Generate};
 pub use map::{Add, Map, Mul};
-pub use product::{ARG, HOP_SUM, HopWeights, Matmul, Propagate, Recipe, Rule};
+pub use product::{ARG, Diagonal, HOP_SUM, HopWeights, Matmul, Propagate, Recipe, Rule};
 use serde::Serialize;
 use spmill_matrix::{Role, unknown};
 use toml::Spanned;

@@ -32,7 +32,8 @@ const MOST_HOPS: u32 = 100_000;
 
 operation! {
     /// `Y[i, :]` = the reduction, over the entries of row `i`, of `A[i, j] * B[j, :]`. Only a sparse `a`
-    /// by a dense `b` has reductions other than the sum.
+    /// by a dense `b` has reductions other than the sum. If both are sparse or both are dense, `mask`,
+    /// `exclude`, `diagonal`, `threshold` and `top_k` keep a part of the product, in that order.
     Matmul {
         /// The left operand.
         a: Operand,
@@ -44,13 +45,33 @@ operation! {
         arg_output: Option<PathBuf>,
         /// The rows of the result that are wanted.
         rows: Option<Indices>,
+        /// A sparse matrix, exactly whose entries are computed. Its weights are ignored.
+        mask: Option<Operand>,
+        /// A sparse matrix whose positions are left out.
+        exclude: Option<Operand>,
+        /// Whether the diagonal is left out, or is all that is computed.
+        diagonal: Option<Diagonal>,
+        /// The least value that is kept. NaN is kept too.
+        threshold: Option<f64>,
+        /// The number of largest entries that each row keeps. The lower column wins a tie.
+        top_k: Option<u64> { "minimum": 1 },
+    }
+}
+
+named! {
+    /// What a product does with its diagonal.
+    Diagonal as "rule for the diagonal" {
+        /// The diagonal is left out.
+        Drop = "drop",
+        /// The result is the diagonal alone, as a dense vector.
+        Only = "only",
     }
 }
 
 impl Matmul {
     /// The product of `a` and `b`.
     pub fn new(a: impl Into<Operand>, b: impl Into<Operand>) -> Self {
-        Self { a: a.into(), b: b.into(), reduce: None, arg_output: None, rows: None }
+        Self { a: a.into(), b: b.into(), reduce: None, arg_output: None, rows: None, mask: None, exclude: None, diagonal: None, threshold: None, top_k: None }
     }
 
     setters! {
@@ -60,12 +81,30 @@ impl Matmul {
         arg_output: impl Into<PathBuf>,
         /// Computes only these rows.
         rows: impl Into<Indices>,
+        /// Computes only the entries of this sparse matrix.
+        mask: impl Into<Operand>,
+        /// Leaves out the positions of this sparse matrix.
+        exclude: impl Into<Operand>,
+        /// Leaves out the diagonal, or computes only that.
+        diagonal: Diagonal,
+        /// Keeps only the values that reach this one, and NaN.
+        threshold: f64,
+        /// Keeps only so many of each row's largest entries.
+        top_k: u64,
+    }
+
+    /// Returns whether any key keeps only a part of the product.
+    #[doc(hidden)]
+    pub fn is_selective(&self) -> bool {
+        let by_position = self.mask.is_some() || self.exclude.is_some() || self.diagonal.is_some();
+        by_position || self.threshold.is_some() || self.top_k.is_some()
     }
 }
 
 impl Description for Matmul {
     fn operands(&self) -> Result<OperandList, JobError> {
-        Ok(OperandList::default().graphs([&self.a]).values([&self.b]).indices(&self.rows))
+        let factors = OperandList::default().graphs([&self.a]).values([&self.b]);
+        Ok(factors.indices(&self.rows).graphs(&self.mask).graphs(&self.exclude))
     }
 
     fn results(&self) -> Results {
@@ -297,6 +336,7 @@ impl<W: Into<Vec<f64>>> From<W> for HopWeights {
 }
 
 key_values! {
+    Diagonal,
     Recipe,
     HopWeights => { "anyOf": [{ "const": "mean" }, { "type": "array", "items": { "type": "number" } }] },
 }
