@@ -10,6 +10,7 @@ use spmill::{Codec, Distribution, Dtype, HopWeights, Keep, Norm, Recipe, Reduce,
 use crate::{
     common::{Budget, Common},
     reading::Reading,
+    selecting::{MapEntriesArgs, SelectArgs, Selecting},
 };
 
 /// Multiplies graphs that fit neither GPU memory nor RAM, within a stated memory budget.
@@ -32,14 +33,15 @@ pub struct Cli {
 pub enum Command {
     /// Multiply two matrices, each of them sparse or dense
     #[command(
-        after_help = "Example: spmill matmul edges.txt x.npy -o y.npy --reduce mean --memory 2GiB"
+        after_help = "Examples: spmill matmul edges.txt x.npy -o y.npy --reduce mean --memory 2GiB\n          \
+                      spmill matmul users.npy items.npy --transpose-b --top-k 10 --exclude seen.spm -o best.csv"
     )]
     Matmul {
         /// The left matrix: edges, or any readable sparse or dense file
         a: PathBuf,
         /// The right matrix
         b: PathBuf,
-        /// The result: .npy, .safetensors, .parquet or .csv; if both are sparse, .spm, .npz or .mtx
+        /// The result: .npy, .safetensors, .parquet or .csv; if it is sparse, .spm, .npz or .mtx
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
         /// sum (or add), mean, min or max [default: sum]
@@ -51,6 +53,11 @@ pub enum Command {
         /// Keep only these rows, in this order: a file of ids or a mask, or START:STOP
         #[arg(long, value_name = "FILE")]
         rows: Vec<PathBuf>,
+        /// Multiply by the transpose of B, which compares the rows of A with the rows of B
+        #[arg(long)]
+        transpose_b: bool,
+        #[command(flatten)]
+        selecting: Selecting,
         #[command(flatten)]
         reading: Reading,
         #[command(flatten)]
@@ -78,7 +85,7 @@ pub enum Command {
         /// The hops to write: all, last, or a list such as 0-3 or 1,3 [default: all; last with a teleport]
         #[arg(long, value_name = "HOPS")]
         keep: Option<Keep>,
-        /// none, sym, row or col; overrides the recipe
+        /// none, sym, row, col, l2 or softmax; overrides the recipe
         #[arg(long)]
         norm: Option<Norm>,
         /// keep, add, fill, replace or remove; overrides the recipe
@@ -115,6 +122,18 @@ pub enum Command {
     /// Multiply two sparse or two dense matrices value by value
     #[command(after_help = "Example: spmill mul x.npy scales.npy -o y.npy")]
     Mul(Pair),
+
+    /// Give a sparse matrix's entries new weights, and keep some of them
+    #[command(
+        after_help = "Example: spmill map-entries graph.spm --expr 'value*scale[col]' --input scale=s.npy --top-k 32 -o scaled.spm"
+    )]
+    MapEntries(MapEntriesArgs),
+
+    /// Take some rows and columns of a matrix
+    #[command(
+        after_help = "Example: spmill select graph.spm --sparse --rows train.npy --cols train.npy -o subgraph.spm"
+    )]
+    Select(SelectArgs),
 
     /// Run a TOML plan
     #[command(after_help = "Example: spmill run plan.toml --memory 8GiB")]
@@ -280,7 +299,7 @@ fn hop_weights(text: &str) -> Result<HopWeights, &'static str> {
         .ok_or("write `mean`, or a number for each hop from 0")
 }
 
-fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
+pub fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
     text.split_once('=')
         .map(|(name, path)| (name.into(), path.into()))
         .ok_or("write it as NAME=PATH")

@@ -10,6 +10,7 @@ mod display;
 mod failure;
 mod job;
 mod reading;
+mod selecting;
 
 use std::{
     ffi::OsString,
@@ -26,7 +27,7 @@ use failure::Failure;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use spmill::{
-    Add, Convert, ErrorKind, Generate, Input, Job, Matmul, Mul, Propagate, Report, Run,
+    Add, Convert, ErrorKind, Generate, Input, Job, Matmul, Mul, Operand, Propagate, Report, Run,
     foreign::{self, Foreign, FrontEnd},
 };
 use tokio::signal::unix::{SignalKind, signal};
@@ -68,11 +69,23 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 
 fn run_command(command: Command, display: Display) -> Result<(), Failure> {
     let (job, common) = match command {
-        Command::Matmul { a, b, output, reduce, arg_output, rows, reading, common } => {
-            let mut op = Matmul::new("a", "b");
+        Command::Matmul {
+            a,
+            b,
+            output,
+            reduce,
+            arg_output,
+            rows,
+            transpose_b,
+            selecting,
+            reading,
+            common,
+        } => {
+            let mut op = Matmul::new("a", Operand::new("b").transpose(transpose_b));
             (op.reduce, op.arg_output) = (reduce, arg_output);
             let mut inputs = vec![("a".into(), reading.input(a)), ("b".into(), Input::new(b))];
             op.rows = job::indices("rows", rows, &mut inputs);
+            selecting.apply(&mut op, &mut inputs);
             (job::single(op, inputs, output), common)
         }
         Command::Propagate {
@@ -120,6 +133,8 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
         }
         Command::Add(pair) => pair.job(Add::new("a", "b")),
         Command::Mul(pair) => pair.job(Mul::new("a", "b")),
+        Command::MapEntries(args) => args.job(),
+        Command::Select(args) => args.job(),
         Command::Run(plan) => (plan.read()?, plan.common),
         Command::Explain(plan) => (plan.read()?, Common { explain: true, ..plan.common }),
         Command::Info { path, json, reading, budget } => {

@@ -51,9 +51,9 @@ pub use spmill_matrix::{
     Reduce, SelfLoops, UnknownIds, f16,
 };
 pub use spmill_planner::job::{
-    Add, Axis, Chunks, Concat, Convert, Device, Diagonal, Format, Forward, Generate, Gradient, HopWeights,
-    Indices, Input, Job, JobError, Keep, Map, Matmul, Mul, Op, Operand, Propagate, Recipe,
-    Resources, Scatter, Select, Side, Step,
+    Add, Axis, Chunks, Concat, Convert, Device, Diagonal, Format, Forward, Generate, Gradient,
+    HopWeights, Indices, Input, Job, JobError, Keep, Map, MapEntries, Matmul, Mul, Op, Operand,
+    Propagate, Recipe, Resources, Scatter, Select, Side, Step,
 };
 pub use spmill_planner::schedule::Busy;
 pub use spmill_storage::Unit;

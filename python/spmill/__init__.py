@@ -15,10 +15,10 @@ from ._forking import FORK_LOCK
 from ._native import VERSION
 
 __version__: str = VERSION
-__all__ = ["SparseMatrix", "explain", "matmul", "propagate", "run", "sparse"]
+__all__ = ["SparseMatrix", "explain", "map_entries", "matmul", "propagate", "run", "sparse"]
 
 if TYPE_CHECKING:
-    from ._jobs import explain, matmul, propagate, run
+    from ._jobs import explain, map_entries, matmul, propagate, run
     from ._sparse import SparseMatrix, sparse
 else:
     # Names load on first use: the `spmill` command comes through here, and NumPy would use up its budget.

@@ -27,6 +27,8 @@ READING = frozenset(
     ["undirected", "transpose", "nodes", "shape", "offset", "relabel", "unweighted", "duplicates", "kind"]
     + ["source", "target", "weight", "columns"]
 )
+#: The keys of `matmul` that keep a part of the product.
+SELECTING = frozenset(["mask", "exclude", "diagonal", "threshold", "top_k"])
 
 # Only values of these types may be part of a cache's key. A tensor is hashable too, but it can change.
 IMMUTABLE = frozenset([str, int, float, bool, type(None), type])
@@ -88,7 +90,7 @@ class Call:
     def settings(self) -> Keys:
         """Returns the `resources` and `chunks` of its plan. An unknown option is an error."""
         for name in self.options.keys() - OPTIONS:
-            near = difflib.get_close_matches(name, OPTIONS | READING, 1, 0.75)
+            near = difflib.get_close_matches(name, OPTIONS | READING | SELECTING, 1, 0.75)
             hint = f"; did you mean `{near[0]}`?" if near and near[0] != name else ""
             raise TypeError(f"unexpected keyword argument `{name}`{hint}")
         resources = {name: self.options.get(name) for name in RESOURCES}

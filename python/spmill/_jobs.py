@@ -1,4 +1,4 @@
-"""`matmul`, `propagate`, `run` and `explain`."""
+"""`matmul`, `map_entries`, `propagate`, `run` and `explain`."""
 
 from __future__ import annotations
 
@@ -31,13 +31,23 @@ def matmul(a: Any, x: Any, reduce: str | None = None, *, out: Any = None, rows: 
         rows: The rows to compute: ids, a mask, a range, a path, or a list of those.
         **options: The command line's, such as `memory`, `device`, `threads`, `dtype`, `row_chunks`,
             `arg_output`, `overwrite` and `quiet`. Those such as `undirected` say how `a` is read.
+            If both operands are sparse or both are dense, these keep a part of the product, in this order:
+            `mask` and `exclude`, which are sparse matrices; `diagonal`, which is `"drop"` or `"only"`;
+            `threshold`; and `top_k`.
 
     Returns:
         A dense result is a tensor if the dense operand is, and else an array. A sparse one has the class of
-        `a`. With `out`: that array, a read-only memmap of an `.npy`, a `SparseMatrix` of an `.spm`, or the path.
+        `a`, or is a `SparseMatrix` if `a` is dense. With `out`: that array, a read-only memmap of an `.npy`, a
+        `SparseMatrix` of an `.spm`, or the path.
     """
     options["out"], options["rows"] = out, rows
     return multiply(a, x, reduce, options, SparseMatrix)
+
+
+def map_entries(a: Any, expr: str | None = None, **options: Any) -> Any:
+    """Returns `spmill.sparse(a).map_entries(expr, ...)`. Options such as `undirected` say how `a` is read."""
+    reading = take(options, READING) | Call(options).resources()
+    return SparseMatrix._convert(a, reading).map_entries(expr, **options)
 
 
 def propagate(

@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from ._arrays import PATHS, allocate, like
-from ._call import READING, Call, Keys, take
+from ._call import READING, SELECTING, Call, Keys, take
 from ._interop import is_foreign, to_class_of
 from ._matrix import Matrix, combine
 from ._operands import File, bind, grown_to_features, has_gradient, is_sparse, operand, row_selection
+from ._selective import bind_patterns, run_to_sparse
 
 
 def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: type[Matrix]) -> Any:
     """Does the work of `spmill.matmul`. A sparse result that has no other class gets `matrix_class`."""
     out, rows = options.pop("out", None), options.pop("rows", None)
     refuse_shard(options)
+    if options and (selection := take(options, SELECTING)):
+        return multiply_selectively(a, x, {**selection, "reduce": reduce, "rows": rows}, out, options, matrix_class)
     if "torch" in sys.modules and (has_gradient(x) or has_gradient(a)):
         if out is not None or rows is not None or not (isinstance(a, Matrix) or is_foreign(a)):
             raise ValueError("gradients flow only through a sparse `a`, with no `out` or `rows`; detach the tensors")
@@ -48,6 +51,37 @@ def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: ty
     _, [result] = call.run(call.job(step), {"matmul": allocate if out is None else call.output(out)})
     dense_operand = x if type(right) is tuple else a
     return like(dense_operand, result) if out is None else out
+
+
+def multiply_selectively(a: Any, x: Any, keys: Keys, out: Any, options: Keys, matrix_class: type[Matrix]) -> Any:
+    """As `multiply`, for a step whose `keys` keep a part of the product."""
+    if "torch" in sys.modules and (has_gradient(x) or has_gradient(a)):
+        if out is not None or keys["rows"] is not None or keys.get("diagonal") == "only":
+            raise ValueError('no gradient flows under `out`, `rows` or diagonal="only"; detach the tensors')
+        from .torch._products import masked_product
+
+        # The choice of entries has no gradient, so it is made first, and is then a mask.
+        mask = keys.get("mask")
+        if keys.keys() != {"mask", "reduce", "rows"}:
+            with sys.modules["torch"].no_grad():
+                mask = multiply_selectively(a, x, keys, None, dict(options), matrix_class)
+        return masked_product(a, x, mask, keys["reduce"], options)
+
+    reading, call = take(options, READING), Call(options)
+    left, right = operand(call, a, reading, as_graph=True), operand(call, x, {}, as_graph=False)
+    if is_sparse(left) and is_sparse(right) and (out is None or not isinstance(left, File) or not isinstance(right, File)):
+        left, right = as_matrix(call, left), as_matrix(call, right)
+        left, right = left._grown_to(right.shape[0]), right._grown_to(left.shape[1])
+    bind(call, "a", left)
+    bind(call, "x", right)
+    step = bind_patterns(call, keys, left, right)
+    step.update(name="matmul", op="matmul", a="a", b="x", rows=row_selection(call, "rows", keys["rows"]))
+    if keys.get("diagonal") == "only" and not isinstance(out, PATHS):
+        _, [vector] = call.run(call.job(step), {"matmul": allocate if out is None else call.output(out)})
+        return like(a, vector) if out is None else out
+    if (result := run_to_sparse(call, step, [left, right], out)) is None:
+        return open_result(out, options, matrix_class)
+    return to_class_of(a, result) if is_foreign(a) else matrix_class(result)
 
 
 def refuse_shard(options: Keys) -> None:

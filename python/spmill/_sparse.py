@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from ._call import Call
 from ._compressed import Compressed
 from ._interop import is_foreign, to_scipy, to_tensor
 from ._matrix import Matrix, Stored, combine
-from ._product import multiply
+from ._operands import refuse_gradients, row_selection
+from ._product import multiply, open_result
+from ._selective import bind_vectors, run_to_sparse
 
 
 class SparseMatrix(Matrix):
@@ -46,6 +49,44 @@ class SparseMatrix(Matrix):
     def mul(self, other: Any, **options: Any) -> SparseMatrix:
         """Multiplies entry by entry, on the intersection of their patterns. `a * b` does the same."""
         return SparseMatrix(combine("mul", self, sparse(other), Call(options)))
+
+    def map_entries(
+        self,
+        expr: str | None = None,
+        *,
+        where: str | None = None,
+        top_k: int | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        out: Any = None,
+        **options: Any,
+    ) -> Any:
+        """Gives the entries new weights, and keeps some of them.
+
+        Args:
+            expr: The new weight, such as `"value * scale[col]"`. The default is `value`.
+            where: The condition on which an entry stays. It sees the old weight.
+            top_k: The number of entries with the largest new weights that each row keeps.
+            inputs: The vectors that the expressions read, by name: arrays, tensors or paths.
+            out: A path for the result, which is otherwise in memory.
+            **options: The command line's, such as `memory` and `dtype`.
+
+        Returns:
+            A `SparseMatrix`, or `out` if that is not an `.spm`.
+        """
+        refuse_gradients((inputs or {}).values())
+        call = Call(options)
+        name, operands = bind_vectors(call, self, inputs or {})
+        step = {"name": "map_entries", "op": "map_entries", "a": name, "expr": expr, "where": where, "top_k": top_k}
+        result = run_to_sparse(call, step, operands, out)
+        return open_result(out, options, SparseMatrix) if result is None else SparseMatrix(result)
+
+    def select(self, rows: Any = None, columns: Any = None, *, out: Any = None, **options: Any) -> Any:
+        """Returns some rows and columns, as a sparse matrix. Each choice is ids, a mask, a range or a path."""
+        call = Call(options)
+        self._bind(call, "x")
+        chosen = {"rows": row_selection(call, "rows", rows), "columns": row_selection(call, "columns", columns)}
+        result = run_to_sparse(call, {"name": "select", "op": "select", "x": "x", "sparse": True, **chosen}, [self], out)
+        return open_result(out, options, SparseMatrix) if result is None else SparseMatrix(result)
 
     def __add__(self, other: Any) -> SparseMatrix:
         return self.add(other) if isinstance(other, SparseMatrix) else NotImplemented

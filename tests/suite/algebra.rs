@@ -47,7 +47,7 @@ fn compute<T: Real>(op: &str, a: &Matrix, b: &Matrix, chunks: Chunks) -> SparseM
     c
 }
 
-fn entries<T: Real>(matrix: &SparseMatrix<T>) -> Vec<((usize, u32), f64)> {
+pub fn entries<T: Real>(matrix: &SparseMatrix<T>) -> Vec<((usize, u32), f64)> {
     assert_eq!(matrix.offsets().len(), matrix.shape()[0] + 1);
     let spans = matrix.offsets().array_windows().enumerate();
     let places = spans

@@ -1,8 +1,10 @@
 //! The algorithms, each of which runs a schedule through the pipeline.
 
 pub mod copy;
+pub mod entries;
 pub mod fetch;
 pub mod gemm;
+pub mod reduce;
 pub mod select;
 pub mod selective;
 pub mod spgemm;

@@ -133,6 +133,7 @@ impl<'s, 'a> Estimator<'s, 'a> {
             return Ok(None);
         }
         let guesses = op.size_guesses(planning);
+        guesses.made_dense.iter().for_each(|operand| planning.note_densifying(operand));
         let rests_on_guess = guesses.any_operand() || reads_any(&self.guessed);
         if rests_on_guess || guesses.result_shape {
             self.guessed.insert(bound.index);

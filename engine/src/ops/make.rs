@@ -51,6 +51,7 @@ impl Operation for Convert {
         }
         if step.planning().wants_dense() {
             let graph = step.graph(&self.x, None)?;
+            step.planning().note_densifying(&self.x);
             let to = step.draft_dense(self.plan(&step.planning())?)?;
             return densify(&step.exec(), &graph, &to);
         }

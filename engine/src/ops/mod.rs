@@ -7,6 +7,7 @@ mod entrywise;
 mod gradient;
 mod make;
 mod map;
+mod map_entries;
 mod matmul;
 mod propagate;
 mod scatter;
@@ -14,6 +15,7 @@ mod select;
 mod selective;
 mod series;
 mod sparse_matmul;
+mod sparse_select;
 
 use spmill_matrix::option;
 use spmill_planner::{job::Op, with_op};

@@ -64,10 +64,15 @@ fn check_square(op: &Propagate, context: &PlanContext<'_, '_>) -> Result<()> {
 
 /// Checks the step's keys, and translates them into a series of products.
 fn series(op: &Propagate) -> Result<Series<'_>> {
-    let rule = op.rule();
+    let (mut rule, mut graph) = (op.rule(), op.graph.bare());
     check_rule(op, &rule)?;
+    // A hop can scale only by degrees as it goes. Any other norm is written out first, as a view.
+    if !rule.norm.is_by_degree() {
+        graph = graph.self_loops(rule.loops).norm(rule.norm);
+        (rule.loops, rule.norm) = (SelfLoops::Keep, Norm::None);
+    }
     Ok(Series {
-        graph: op.graph.bare(),
+        graph,
         x: &op.x,
         rule,
         hop_dtype: op.hop_dtype,

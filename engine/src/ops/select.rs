@@ -1,22 +1,26 @@
 //! `select`: some rows and columns of a dense matrix.
 
 use spmill_matrix::{Block, BlockMut, Shape};
-use spmill_planner::job::{ResultName, Select};
+use spmill_planner::job::{ResultName, Role, Select};
 use spmill_storage::{
     Buffer,
     dense::{Dense, TRANSIT},
 };
 
+use super::sparse_select::SparseSelect;
 use crate::{
     Error, Result,
     compute::copy::{copy, fill},
     data::ids::{COLUMNS, ROWS, ValueIds, hidden},
     exec::host::ExecContext,
-    step::{Operation, PlanContext, StepContext, StepPlan},
+    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan},
 };
 
 impl Operation for Select {
     fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        if self.sparse == Some(true) {
+            return SparseSelect(self).plan(context);
+        }
         let x = context.dense(&self.x)?;
         let mut shape = x.shape.clone();
         if let Some(rows) = &self.rows {
@@ -41,6 +45,9 @@ impl Operation for Select {
     }
 
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        if self.sparse == Some(true) {
+            return SparseSelect(self).execute(step);
+        }
         let x = step.dense(&self.x)?;
         let rows = self
             .rows
@@ -77,7 +84,13 @@ impl Operation for Select {
         let [rows, columns] = x.ids;
         let rows = step.chosen_ids(rows, x.lengths[ROWS], self.rows.as_ref())?;
         let columns = step.chosen_ids(columns, x.lengths[COLUMNS], self.columns.as_ref())?;
-        Ok([rows, hidden(columns)])
+        Ok([rows, if self.sparse == Some(true) { columns } else { hidden(columns) }])
+    }
+
+    fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {
+        // Even a sparse choice depends on the operand's size.
+        let made_dense = context.guesses_of_dense(|role| role != Role::Graph).made_dense;
+        SizeGuesses { made_dense, ..context.guesses_of_dense(|_| true) }
     }
 }
 

@@ -210,6 +210,7 @@ impl<'s, 'a> StepContext<'s, 'a> {
             return Ok(matrix.clone());
         }
         let (graph, exec) = (self.graph(operand, None)?, self.exec());
+        self.planning().note_densifying(operand);
         let shape = Shape::new(&[graph.stats().rows, graph.stats().columns]).map_err(Error::job)?;
         let matrix = exec.scratch(shape, graph.stats().weights.unwrap_or(Dtype::F32))?;
         densify(&exec, &graph, &matrix)?;

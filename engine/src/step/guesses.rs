@@ -11,6 +11,8 @@ use crate::data::meta::ValueMeta;
 pub struct SizeGuesses<'j> {
     /// The unsized edge lists that the step reads as dense values. No other operand gives their size.
     pub densified: Vec<Operand>,
+    /// All the sparse operands, of any size, whose zeros the step writes out.
+    pub made_dense: Vec<Operand>,
     /// Two unsized edge lists that take their size from each other, if the plan depends on that size.
     pub factors: Option<[&'j Operand; 2]>,
     /// Whether the shape of a result is an estimate, even though the step itself can be checked.
@@ -32,12 +34,13 @@ impl PlanContext<'_, '_> {
 
     /// Returns the guesses of a step that reads an operand as dense if `is_dense` says so of its role.
     pub fn guesses_of_dense(&self, is_dense: impl Fn(Role) -> bool) -> SizeGuesses<'static> {
-        let operands = self.bound.operands.iter();
-        let edges =
-            operands.filter(|(operand, role, _)| is_dense(*role) && self.is_unsized(operand));
-        SizeGuesses {
-            densified: edges.map(|(operand, ..)| operand.clone()).collect(),
-            ..Default::default()
+        let mut made_dense = Vec::new();
+        for (operand, role, _) in &self.bound.operands {
+            if is_dense(*role) && self.sparse(operand).is_ok() && !made_dense.contains(operand) {
+                made_dense.push(operand.clone());
+            }
         }
+        let densified = made_dense.iter().filter(|edges| self.is_unsized(edges)).cloned().collect();
+        SizeGuesses { densified, made_dense, ..Default::default() }
     }
 }

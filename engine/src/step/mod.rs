@@ -5,6 +5,7 @@ pub mod alignment;
 pub mod bound;
 pub mod checkpoints;
 mod context;
+mod densifying;
 mod divide;
 mod drafts;
 pub mod formats;

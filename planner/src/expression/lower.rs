@@ -1,7 +1,7 @@
 //! From terms and shapes to a formula. Broadcasting becomes explicit, functions become the few
 //! operations that kernels have, and what is written twice is computed once.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, f64::consts::FRAC_1_SQRT_2};
 
 use spmill_matrix::{Dtype, Formula, Node, Register, Shape};
 
@@ -82,7 +82,7 @@ impl Expression<'_> {
         }
         let (result, warning) = self.shapes(&axes, operands)?;
         let shape = Shape::new(&result).map_err(|why| Mistake::new(0..self.text.len(), why))?;
-        let folds = |term: &Term| matches!(term.kind, Kind::Call(name, _) if folds_rows(name));
+        let folds = |term: &Term| matches!(term.kind, Kind::Call(name, _) if needs_rows(name));
         let upright = result.len() == 1 && !self.terms.iter().any(folds);
         axes.insert(0, result);
         let rank = axes[0].len().max(2);
@@ -96,28 +96,33 @@ impl Expression<'_> {
         let moves = leading.peek().map_or(vec![false; operands.len()], |&axis| moving(axis));
         let period = leading.take_while(|&axis| moving(axis) == moves).map(|axis| axes[0][axis]);
 
+        let formula = self.formula(|leaf| (axes[leaf + 1][rank - 1] as usize, !moves[leaf]));
+        let whole = match self.terms[self.terms.len() - 1].kind {
+            Kind::Call("row_argmax", _) => Some(Dtype::I64),
+            Kind::Call(name, _) if COMPARISONS.contains(&name) => Some(Dtype::Bool),
+            _ => None,
+        };
+        let period = period.product();
+        Ok(Lowered { shape, whole, formula, period, warning, axes })
+    }
+
+    /// Compiles the terms. `leaf` gives each leaf's width, and whether all its rows are equal.
+    pub(super) fn formula(&self, leaf: impl Fn(usize) -> (usize, bool)) -> Formula {
         let mut builder = Builder::default();
         let mut registers: Vec<usize> = Vec::new();
         for term in &self.terms {
             registers.push(match &term.kind {
-                &Kind::Leaf(leaf) => builder.push(
-                    Node::Operand(leaf),
-                    axes[leaf + 1][rank - 1] as usize,
-                    !moves[leaf],
-                ),
+                &Kind::Leaf(index) => {
+                    let (width, steady) = leaf(index);
+                    builder.push(Node::Operand(index), width, steady)
+                }
                 Kind::Number(number) => builder.number(*number),
                 Kind::Call(name, given) => {
                     builder.call(name, &given.iter().map(|&at| registers[at]).collect::<Vec<_>>())
                 }
             });
         }
-        let whole = match self.terms[self.terms.len() - 1].kind {
-            Kind::Call("row_argmax", _) => Some(Dtype::I64),
-            Kind::Call(name, _) if COMPARISONS.contains(&name) => Some(Dtype::Bool),
-            _ => None,
-        };
-        let (formula, period) = (Formula::new(builder.registers), period.product());
-        Ok(Lowered { shape, whole, formula, period, warning, axes })
+        Formula::new(builder.registers)
     }
 
     /// Broadcasts term by term, for the axes of the last and any warning.
@@ -165,9 +170,10 @@ impl Expression<'_> {
             let axes = given.iter().try_fold(Vec::new(), |all, &at| broadcast(&all, &shapes[at]));
             let mut axes = axes.expect("each pair broadcasts");
             if let Some(width) = axes.last_mut().filter(|_| folds_rows(name)) {
-                if *width == 0 && name.ends_with("max") {
+                if *width == 0 && (name.ends_with("max") || name == "row_min") {
+                    let extreme = if name == "row_min" { "minimum" } else { "maximum" };
                     let problem =
-                        format!("{}, and an empty row has no maximum", describe(given[0]));
+                        format!("{}, and an empty row has no {extreme}", describe(given[0]));
                     return Err(Mistake::new(span.clone(), problem));
                 }
                 *width = 1;
@@ -180,6 +186,11 @@ impl Expression<'_> {
 
 fn folds_rows(function: &str) -> bool {
     function.starts_with("row_")
+}
+
+/// Returns whether a function reads whole rows.
+pub(super) fn needs_rows(function: &str) -> bool {
+    folds_rows(function) || function == "softmax"
 }
 
 #[derive(Default)]
@@ -197,6 +208,8 @@ impl Builder {
             ("sqrt", &[x]) => self.each([x], |[x]| Node::Sqrt(x)),
             ("exp", &[x]) => self.each([x], |[x]| Node::Exp(x)),
             ("log", &[x]) => self.each([x], |[x]| Node::Log(x)),
+            ("log1p", &[x]) => self.each([x], |[x]| Node::Log1p(x)),
+            ("tanh", &[x]) => self.each([x], |[x]| Node::Tanh(x)),
             ("+", &[x, y]) => self.each([x, y], |[x, y]| Node::Add(x, y)),
             ("-", &[x, y]) => self.each([x, y], |[x, y]| Node::Subtract(x, y)),
             ("*", &[x, y]) => self.each([x, y], |[x, y]| Node::Multiply(x, y)),
@@ -217,6 +230,34 @@ impl Builder {
                 let zero = self.number(0.0);
                 self.call("max", &[x, zero])
             }
+            ("leaky_relu", &[x, slope]) => {
+                let below = self.call("*", &[x, slope]);
+                self.rectified(x, below)
+            }
+            ("elu", &[x]) => {
+                let below = self.each([x], |[x]| Node::Expm1(x));
+                self.rectified(x, below)
+            }
+            ("sigmoid", &[x]) => {
+                let (one, decay) = (self.number(1.0), self.through(x, &["-", "exp"]));
+                let divisor = self.call("+", &[one, decay]);
+                self.call("/", &[one, divisor])
+            }
+            // The normal distribution's function is erfc(-x / √2) / 2.
+            ("gelu", &[x]) => {
+                let [half, scale] = [0.5, -FRAC_1_SQRT_2].map(|number| self.number(number));
+                let [half, scaled] = [half, scale].map(|factor| self.call("*", &[x, factor]));
+                let tail = self.each([scaled], |[x]| Node::Erfc(x));
+                self.call("*", &[half, tail])
+            }
+            ("softmax", &[x]) => {
+                let peak = self.call("row_max", &[x]);
+                let lowered = self.call("-", &[x, peak]);
+                let powers = self.call("exp", &[lowered]);
+                let sum = self.call("row_sum", &[powers]);
+                self.call("/", &[powers, sum])
+            }
+            ("row_min", &[x]) => self.through(x, &["-", "row_max", "-"]),
             ("clamp", &[x, low, high]) => {
                 let raised = self.call("max", &[x, low]);
                 self.call("min", &[raised, high])
@@ -236,6 +277,13 @@ impl Builder {
             ("square", &[x]) => self.call("*", &[x, x]),
             _ => unreachable!("`{name}` was parsed with its arguments"),
         }
+    }
+
+    /// Gives `x` where that is positive, and `below` elsewhere.
+    fn rectified(&mut self, x: usize, below: usize) -> usize {
+        let zero = self.number(0.0);
+        let is_positive = self.call(">", &[x, zero]);
+        self.call("where", &[is_positive, x, below])
     }
 
     fn through(&mut self, x: usize, functions: &[&str]) -> usize {

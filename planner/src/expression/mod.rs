@@ -1,12 +1,17 @@
 //! The expressions of `map`. [`parse`] reads one into terms, and [`lower`] holds the terms to the
-//! operands' shapes and turns them into a kernel's formula.
+//! operands' shapes and turns them into a kernel's formula. Between the two, [`stages`] takes out what
+//! needs a pass of its own. `map_entries` has the same language, with the leaves in [`entries`].
 
+mod entries;
 mod lower;
 mod parse;
+mod stages;
 
 use std::ops::Range;
 
+pub use entries::{EntryExpression, EntryInput};
 pub use lower::{Lowered, broadcast, broadcast_index};
+pub use stages::{Fold, Reduction, Stage};
 
 use crate::operand::Operand;
 
@@ -16,7 +21,13 @@ const FUNCTIONS: &[(&str, &[&str])] = &[
     ("sqrt", &["x"]),
     ("exp", &["x"]),
     ("log", &["x"]),
+    ("log1p", &["x"]),
+    ("sigmoid", &["x"]),
+    ("tanh", &["x"]),
     ("relu", &["x"]),
+    ("leaky_relu", &["x", "slope"]),
+    ("elu", &["x"]),
+    ("gelu", &["x"]),
     ("pow", &["x", "power"]),
     ("min", &["x", "y"]),
     ("max", &["x", "y"]),
@@ -25,10 +36,17 @@ const FUNCTIONS: &[(&str, &[&str])] = &[
     ("row_sum", &["x"]),
     ("row_mean", &["x"]),
     ("row_std", &["x"]),
+    ("row_min", &["x"]),
     ("row_max", &["x"]),
     ("row_argmax", &["x"]),
     ("row_l1", &["x"]),
     ("row_l2", &["x"]),
+    ("softmax", &["x"]),
+    ("col_sum", &["x"]),
+    ("col_mean", &["x"]),
+    ("col_std", &["x"]),
+    ("col_min", &["x"]),
+    ("col_max", &["x"]),
     ("column", &["vector"]),
 ];
 
@@ -49,7 +67,7 @@ pub struct Expression<'t> {
 }
 
 /// A value that an expression reads.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Leaf {
     /// Its name.
     pub operand: Operand,
@@ -65,7 +83,7 @@ struct Term {
     span: Range<usize>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Kind {
     Leaf(usize),
     Number(f64),

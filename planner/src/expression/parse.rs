@@ -8,10 +8,17 @@
 //! atom       = number | name ["[" hop "]"] | function "(" comparison {"," comparison} ")"
 //!            | "(" comparison ")"
 //! ```
+//!
+//! Over entries, a name is `value`, `row` or `col`, or else ends in `[row]` or `[col]`.
+
+use std::ops::Range;
 
 use spmill_matrix::unknown;
 
-use super::{COMPARISONS, Expression, FUNCTIONS, Kind, Leaf, Mistake, Term};
+use super::{
+    COMPARISONS, EntryExpression, EntryInput, Expression, FUNCTIONS, Kind, Leaf, Mistake, Term,
+    lower::needs_rows,
+};
 
 /// Only nesting recurses, and this much of it fits any stack.
 const DEEPEST: usize = 64;
@@ -25,12 +32,7 @@ type Parsed = Result<usize, Mistake>;
 impl<'t> Expression<'t> {
     /// Reads `text`.
     pub fn parse(text: &'t str) -> Result<Self, Mistake> {
-        let made = Self { text, leaves: Vec::new(), terms: Vec::new() };
-        let mut parser = Parser { made, at: 0, depth: 0 };
-        parser.comparison()?;
-        if !parser.ahead().is_empty() {
-            return Err(parser.expected("an operator"));
-        }
+        let parser = Parser::read(text, None)?;
         if parser.made.leaves.is_empty() {
             return Err(Mistake::new(
                 0..text.len(),
@@ -41,14 +43,34 @@ impl<'t> Expression<'t> {
     }
 }
 
+impl EntryExpression {
+    /// Reads `text`.
+    pub fn parse(text: &str) -> Result<Self, Mistake> {
+        let Parser { made, entry_inputs, .. } = Parser::read(text, Some(Vec::new()))?;
+        Ok(Self { inputs: entry_inputs.unwrap_or_default(), formula: made.formula(|_| (1, false)) })
+    }
+}
+
+/// What an expression over entries reads, and where each is first written.
+type EntryInputs = Vec<(EntryInput, Range<usize>)>;
+
 struct Parser<'t> {
     made: Expression<'t>,
+    /// What stands in for the leaves, if the expression is over entries.
+    entry_inputs: Option<EntryInputs>,
     /// The end of what has been read.
     at: usize,
     depth: usize,
 }
 
 impl<'t> Parser<'t> {
+    fn read(text: &'t str, entry_inputs: Option<EntryInputs>) -> Result<Self, Mistake> {
+        let made = Expression { text, leaves: Vec::new(), terms: Vec::new() };
+        let mut parser = Self { made, entry_inputs, at: 0, depth: 0 };
+        parser.comparison()?;
+        if parser.ahead().is_empty() { Ok(parser) } else { Err(parser.expected("an operator")) }
+    }
+
     fn comparison(&mut self) -> Parsed {
         let start = self.start();
         let left = self.sum()?;
@@ -111,10 +133,13 @@ impl<'t> Parser<'t> {
             return self.number();
         }
         let quoted = self.ahead().starts_with('`');
+        let over_entries = self.entry_inputs.is_some();
         match self.name()? {
+            "random" if over_entries && !quoted && self.take("(") => self.random(start),
             name if !quoted && self.ahead().starts_with('(') => self.call(name, start),
             "inf" if !quoted => self.push(Kind::Number(f64::INFINITY), start),
             "nan" if !quoted => self.push(Kind::Number(f64::NAN), start),
+            name if over_entries => self.entry_leaf(name, quoted, start),
             name => self.leaf(name, false, start),
         }
     }
@@ -171,6 +196,60 @@ impl<'t> Parser<'t> {
         self.push(Kind::Leaf(index), start)
     }
 
+    /// What an entry has under the name that has just been read.
+    fn entry_leaf(&mut self, name: &str, quoted: bool, start: usize) -> Parsed {
+        let mut vector = name.to_owned();
+        while self.take("[") {
+            let bracket = self.at - 1;
+            let index = self.take_while(|c| c != ']').trim();
+            match (self.take("]"), index, index.parse::<u32>()) {
+                (true, "row", _) => {
+                    return self.entry_input(EntryInput::AtRow(vector.into()), start);
+                }
+                (true, "col", _) => {
+                    return self.entry_input(EntryInput::AtColumn(vector.into()), start);
+                }
+                (true, _, Ok(hop)) if vector == name => vector = format!("{name}[{hop}]"),
+                _ => {
+                    let problem = "brackets hold `row` or `col`, after the number of any hop";
+                    return Err(Mistake::new(bracket..self.at, problem));
+                }
+            }
+        }
+        match &*vector {
+            "value" if !quoted => self.entry_input(EntryInput::Value, start),
+            "row" if !quoted => self.entry_input(EntryInput::Row, start),
+            "col" if !quoted => self.entry_input(EntryInput::Column, start),
+            _ => {
+                let problem = format!(
+                    "an entry has `value`, `row` and `col`; a vector is read as `{vector}[row]` or \
+                     `{vector}[col]`"
+                );
+                Err(Mistake::new(start..self.at, problem))
+            }
+        }
+    }
+
+    /// The rest of `random(seed)`.
+    fn random(&mut self, start: usize) -> Parsed {
+        match self.take_while(|c| c != ')').trim().parse() {
+            Ok(seed) if self.take(")") => self.entry_input(EntryInput::Random(seed), start),
+            _ => {
+                let problem = "`random(seed)` takes one whole number, such as `random(0)`";
+                Err(Mistake::new(start..self.at, problem))
+            }
+        }
+    }
+
+    fn entry_input(&mut self, input: EntryInput, start: usize) -> Parsed {
+        let inputs = self.entry_inputs.get_or_insert_default();
+        let index = inputs.iter().position(|(known, _)| *known == input).unwrap_or_else(|| {
+            inputs.push((input, start..self.at));
+            inputs.len() - 1
+        });
+        self.push(Kind::Leaf(index), start)
+    }
+
     fn call(&mut self, name: &str, start: usize) -> Parsed {
         let Some(&(name, wanted)) = FUNCTIONS.iter().find(|(known, _)| *known == name) else {
             let names: Vec<_> = FUNCTIONS.iter().map(|&(name, _)| name).collect();
@@ -182,6 +261,13 @@ impl<'t> Parser<'t> {
             };
             return Err(Mistake::new(start..self.at, problem));
         };
+        if self.entry_inputs.is_some() && (needs_rows(name) || name.starts_with("col")) {
+            let problem = format!(
+                "`{name}` is for `map`, and not for single entries. Compute a vector in an earlier \
+                 step and read it as `v[row]`, or give the operand a view with a `norm`"
+            );
+            return Err(Mistake::new(start..self.at, problem));
+        }
         let open = self.start();
         self.take("(");
         if name == "column" {
@@ -300,6 +386,21 @@ mod tests {
             ("1 + 2", "1 + 2", "names no input"),
         ] {
             let mistake = Expression::parse(text).unwrap_err();
+            assert!(mistake.problem.contains(problem), "{text}: {}", mistake.problem);
+            assert_eq!(&text[mistake.span], marked, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_over_entries_is_pointed_at() {
+        for (text, marked, problem) in [
+            ("value * degree", "degree", "`degree[row]`"),
+            ("v[column]", "[column]", "`row` or `col`"),
+            ("hops[2][3][row]", "[3]", "`row` or `col`"),
+            ("random(-1) < 0.5", "random(-1", "whole number"),
+            ("value / row_sum(value)", "row_sum", "is for `map`"),
+        ] {
+            let mistake = EntryExpression::parse(text).unwrap_err();
             assert!(mistake.problem.contains(problem), "{text}: {}", mistake.problem);
             assert_eq!(&text[mistake.span], marked, "{text}");
         }

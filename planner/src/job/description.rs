@@ -106,6 +106,11 @@ pub trait Description {
         None
     }
 
+    /// Says how to do without a dense copy of a large sparse operand.
+    fn sparse_way(&self) -> &'static str {
+        "`map_entries`, `matmul`, `add`, `mul` and `select` with `sparse = true` keep a matrix sparse"
+    }
+
     /// Adds to a problem with an operand's name the place where that name is written.
     fn point_at(&self, _operand: &Operand, problem: String) -> String {
         problem

@@ -110,13 +110,13 @@ macro_rules! operation {
 
             impl Keys for $Op {
                 fn read(table: &mut PlanTable<'_>) -> Result<Self, ParseError> {
-                    $(table.accept(stringify!($key));)+
-                    Ok(Self { $($key: operation!(@reader $($read)?)(table, stringify!($key))?,)+ })
+                    $(table.accept(operation!(@name $key));)+
+                    Ok(Self { $($key: operation!(@reader $($read)?)(table, operation!(@name $key))?,)+ })
                 }
 
                 fn schema() -> Vec<KeySchema> {
                     vec![$(KeySchema {
-                        name: stringify!($key),
+                        name: operation!(@name $key),
                         description: concat!($($key_doc),+),
                         is_required: <$Type as Key>::IS_REQUIRED,
                         value: <$Type as Key>::Value::schema(),
@@ -131,6 +131,8 @@ macro_rules! operation {
             }
         };
     };
+    // A key that is a word of Rust, such as `where`, is a raw identifier.
+    (@name $key:ident) => { stringify!($key).trim_start_matches("r#") };
     (@reader) => { Key::take };
     (@reader $read:path) => { $read };
 }

@@ -3,6 +3,7 @@
 mod choice;
 mod dense;
 mod dense_by_sparse;
+mod entries;
 mod forecast;
 pub mod gpus;
 mod rates;
@@ -18,6 +19,7 @@ use choice::quickest;
 pub use choice::{BudgetError, Problem, Summary, Verdict, plan, verdict};
 pub use dense::{DenseSchedule, DenseWork};
 pub use dense_by_sparse::{DenseBySparse, DenseBySparseSchedule};
+pub use entries::{EntrySchedule, EntryWork};
 pub use forecast::{Busy, Forecast};
 pub use rates::Rates;
 pub use ring::{PROGRAM, READER, Ring, WRITER};

@@ -233,8 +233,12 @@ impl SelectiveWork {
             SelectiveFactors::Sparse { b, .. } => {
                 // Panels are uneven, and each must hold at least its first column.
                 let share = (b.entries / panels.parts()).saturating_mul(5) / 4;
-                let copied =
-                    Extent { entry_bytes: self.entry_bytes(), longest: b.rows, entries: share, ..b };
+                let copied = Extent {
+                    entry_bytes: self.entry_bytes(),
+                    longest: b.rows,
+                    entries: share,
+                    ..b
+                };
                 let Quota { entries, bytes, .. } = copied.part(1);
                 (entries, bytes)
             }

@@ -66,6 +66,14 @@ impl Forecast {
         forecast
     }
 
+    /// Adds an earlier pass that reduces so many bytes to a `vector` in scratch. Its running
+    /// totals take up to four times that vector's bytes.
+    pub fn add_reduction(&mut self, machine: &Machine, read: u64, vector: u64) {
+        self.add_transfer(machine, read, vector, 0);
+        self.scratch_bytes += vector;
+        self.host_bytes = self.host_bytes.saturating_add(4 * vector).min(machine.memory);
+    }
+
     /// Prices a sweep over sparse rows, whose arithmetic takes one core so many `nanoseconds`.
     pub fn of_sweep(
         machine: &Machine,

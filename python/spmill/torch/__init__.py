@@ -11,6 +11,7 @@ from ._padded import padded_index, padded_index_select
 from ._products import (
     chunked_sp_matmul,
     matmul,
+    sampled_matmul,
     sp_add,
     sp_mul,
     spmm,
@@ -33,6 +34,7 @@ __all__ = [
     "matmul",
     "padded_index",
     "padded_index_select",
+    "sampled_matmul",
     "sp_add",
     "sp_mul",
     "spmm",

@@ -47,8 +47,8 @@ def run_dense_step(call: Call, step: Keys, model: Tensor) -> Tensor:
     return result
 
 
-def run_sparse_step(call: Call, op: str, dtype: torch.dtype) -> Compressed:
-    [result] = run_step(call, {"op": op}, {"y": "f64" if dtype == torch.float64 else "f32"})
+def run_sparse_step(call: Call, op: str, dtype: torch.dtype, **keys: Any) -> Compressed:
+    [result] = run_step(call, {"op": op, **keys}, {"y": "f64" if dtype == torch.float64 else "f32"})
     return Compressed.from_result(result)
 
 
@@ -166,6 +166,8 @@ class SparseOperation:
     patterns: tuple[Pattern, Pattern]
     dtype: torch.dtype
     options: Keys
+    #: The only entries of a product that are computed.
+    mask: Pattern | None = None
     #: The pattern of the result, which the forward pass sets.
     result: Compressed = field(init=False)
 
@@ -175,11 +177,18 @@ class SparseOperation:
         self.patterns[B].bind(call, "b", right)
         return call
 
+    def compute(self, left: Tensor | None, right: Tensor | None) -> Compressed:
+        call = self.bind(left, right)
+        if self.mask is None:
+            return run_sparse_step(call, self.op, self.dtype)
+        self.mask.bind(call, "mask", None)
+        return run_sparse_step(call, self.op, self.dtype, mask="mask")
+
     def partial(self, position: int, operands: Sequence[Any]) -> Tensor:
         left, right, upstream = operands
-        call = self.bind(left, right)
         if position == UPSTREAM:
-            return torch.from_numpy(run_sparse_step(call, self.op, self.dtype).weights)
+            return torch.from_numpy(self.compute(left, right).weights)
+        call = self.bind(left, right)
         call.operands["upstream"] = self.result.checked.reweighted(describe(upstream.contiguous()))
         return run_dense_step(call, gradient_step(self.op, position), operands[position])
 
@@ -208,7 +217,7 @@ class SparseValues(Function):
 
     @staticmethod
     def forward(ctx: Any, left: Tensor | None, right: Tensor | None, operation: SparseOperation) -> Tensor:
-        result = run_sparse_step(operation.bind(left, right), operation.op, operation.dtype)
+        result = operation.compute(left, right)
         operation.result = result.with_weights(None)
         ctx.save_for_backward(left, right)
         ctx.operation = operation

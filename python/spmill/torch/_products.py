@@ -11,13 +11,16 @@ from torch import Tensor
 
 from .._arrays import is_tensor
 from .._call import Keys
+from .._compressed import Compressed
 from .._interop import is_foreign, is_sparse_tensor, is_torch_sparse, to_class_of, to_torch_sparse
 from .._matrix import Matrix
 from .._operands import row_count
 from .._overlap import overlap
+from .._selective import with_shape
 from ._autograd import SparseOperation, SparseValues, Spmm
 from ._chunked import check_shape
-from ._patterns import Operand, sparse_operand
+from ._patterns import Operand, Pattern, sparse_operand
+from ._sampled import SampledForm, SampledValues
 from ._values import BuildTensor
 
 
@@ -77,20 +80,38 @@ def result_type(operands: list[Operand]) -> torch.dtype:
     return dtype
 
 
-def by_sparse(op: str, a: Any, b: Any, options: Keys) -> Any:
+def mask_pattern(mask: Any, rows: int, columns: int) -> Pattern:
+    """Returns the pattern, in memory, of the mask of a product that has this shape."""
+    pattern = sparse_operand(mask).pattern
+    matrix = with_shape(pattern.matrix, rows, columns, "mask") if pattern.matrix._grows else pattern.matrix
+    return pattern if matrix._data is pattern.matrix._in_memory() else Pattern(Matrix(matrix._in_memory()))
+
+
+def as_tensor(values: Tensor, pattern: Compressed, layout: torch.layout) -> Any:
+    """Builds a sparse tensor at the entries of a mask, which another library may list more than once."""
+    if np.any((np.diff(pattern.columns) == 0) & (np.diff(pattern.rows()) == 0)):
+        raise ValueError("`mask` has an entry more than once, which a sparse tensor cannot hold; coalesce it")
+    return BuildTensor.apply(values, pattern, layout)
+
+
+def by_sparse(op: str, a: Any, b: Any, options: Keys, mask: Any = None) -> Any:
     """Returns the `matmul`, `add` or `mul` of two sparse matrices, in the class of the first."""
     left, right = sparse_operand(a), sparse_operand(b)
     left, right = left.grown_to(right.pattern.matrix.shape[0]), right.grown_to(left.pattern.matrix.shape[1])
     dtype = result_type([left, right])
     operation = SparseOperation(op, (left.pattern, right.pattern), working_type(dtype), options)
+    if mask is not None:
+        operation.mask = mask_pattern(mask, left.pattern.matrix.shape[0], right.pattern.matrix.shape[1])
     operands = [None if each.values is None else each.values.to(operation.dtype) for each in (left, right)]
     values = SparseValues.apply(*operands, operation)
 
     if is_sparse_tensor(a):
-        return BuildTensor.apply(as_type(values, dtype).to(a.device), operation.result, a.layout)
+        build = BuildTensor.apply if mask is None else as_tensor
+        return build(as_type(values, dtype).to(a.device), operation.result, a.layout)
     if is_torch_sparse(a):
         # As in torch_sparse, the product of two matrices that have no values has none.
         has_no_values = op == "matmul" and is_torch_sparse(b) and left.values is None and right.values is None
+        has_no_values = has_no_values and mask is None
         return to_torch_sparse(operation.result, None if has_no_values else as_type(values, dtype), a)
     if values.requires_grad:
         raise TypeError(f"the result would be a {type(a).__name__}, which has no gradient; make that a sparse tensor")
@@ -112,8 +133,42 @@ def product(src: Any, other: Any, reduce: str | None, options: Keys) -> Any:
     return by_dense(src, other, reduce, options)[0]
 
 
-def matmul(src: Any, other: Any, reduce: str | None = "sum") -> Any:
-    """Returns `src @ other`, for a dense or a sparse `other`. `reduce` is `sum` (or `add`), `mean`, `min` or `max`."""
+def is_dense(value: Any) -> bool:
+    return is_tensor(value) and value.layout == torch.strided
+
+
+def masked_product(a: Any, b: Any, mask: Any, reduce: str | None, options: Keys) -> Any:
+    if reduction(reduce) != "sum":
+        raise NotImplementedError(f"a product with a `mask` has only the sum, not the {reduce}")
+    if not is_dense(a) and not is_dense(b):
+        return by_sparse("matmul", a, b, options, mask)
+    if not (is_dense(a) and is_dense(b) and a.dim() == b.dim() == 2):
+        raise ValueError("`mask` is for a product of two sparse matrices, or of two dense tensors of two axes")
+    pattern, dtype = mask_pattern(mask, a.shape[0], b.shape[1]), torch.promote_types(a.dtype, b.dtype)
+    factors = (factor.to("cpu", working_type(dtype)) for factor in (a, b))
+    values = as_type(SampledValues.apply(*factors, SampledForm(pattern, options)), dtype)
+    entries = pattern.matrix._in_memory().with_weights(None)
+    if is_torch_sparse(mask):
+        return to_torch_sparse(entries, values, mask)
+    return as_tensor(values.to(a.device), entries, mask.layout if is_sparse_tensor(mask) else torch.sparse_coo)
+
+
+def sampled_matmul(a: Any, b: Any, mask: Any) -> Any:
+    """Returns `a @ b` at exactly the entries of the sparse `mask`, whose values are ignored.
+
+    The factors are both dense or both sparse. The result of dense ones has the class and the layout of `mask`, or
+    is a COO tensor if `mask` is not of torch.
+    """
+    return masked_product(a, b, mask, None, {})
+
+
+def matmul(src: Any, other: Any, reduce: str | None = "sum", *, mask: Any = None) -> Any:
+    """Returns `src @ other`, for a dense or a sparse `other`. `reduce` is `sum` (or `add`), `mean`, `min` or `max`.
+
+    With a `mask`, it is `sampled_matmul`.
+    """
+    if mask is not None:
+        return masked_product(src, other, mask, reduce, {})
     return product(src, other, reduce, {})
 
 

@@ -92,6 +92,11 @@ impl IndexList {
         Self { ids: self.ids.part(places), rises: self.rises }
     }
 
+    /// Returns whether each id is greater than the one before.
+    pub fn rises(&self) -> bool {
+        self.rises
+    }
+
     pub fn count(&self) -> u64 {
         self.ids.len()
     }

@@ -46,7 +46,8 @@ impl SelectiveProduct<'_> {
             let scope = self.checkpoint.child(format_args!("{end} columns"));
             let store = resumable_store(&scope, [work.rows, work.width], work.real, io, join)?;
             store.remember(&scope, end);
-            if let Some(outdated) = saved.replace(Saved { kept: Graph::Stored(store), end, scope }) {
+            if let Some(outdated) = saved.replace(Saved { kept: Graph::Stored(store), end, scope })
+            {
                 outdated.scope.clear();
             }
         }

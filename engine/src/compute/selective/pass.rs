@@ -66,7 +66,9 @@ impl<'a> SelectiveProduct<'a> {
         let sized =
             move |rows: Range<u64>| RowRange { most_kept: (rows.end - rows.start) * each, rows };
         if graphs.is_empty() {
-            return Ok(Box::new(crate::ranges(first..self.work.rows, quota.rows).map(sized).map(Ok)));
+            return Ok(Box::new(
+                crate::ranges(first..self.work.rows, quota.rows).map(sized).map(Ok),
+            ));
         }
         let pieces = Pieces::new(&graphs, quota, Hubs::Whole).starting_at(first)?;
         Ok(Box::new(pieces.map(move |piece| Ok(sized(piece?.rows)))))

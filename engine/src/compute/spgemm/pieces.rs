@@ -173,7 +173,7 @@ impl<'a> Pieces<'a> {
             let mut columns = vec![0; (ends[1] - *entry).min(most + 1) as usize];
             reader.entries(*entry, &mut columns, &mut [], Dtype::F32).map(|()| columns)
         });
-        let ahead = ahead.collect::<Result<Vec<_>>>()?;
+        let ahead = ahead.collect::<Result<Vec<_>, _>>()?;
         let pivot = ahead.iter().filter_map(|columns| columns.get(most as usize)).min();
         let pivot = *pivot.expect("one has too many");
         let before = ahead.iter().map(|columns| columns.partition_point(|&column| column < pivot));

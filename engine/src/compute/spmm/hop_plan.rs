@@ -171,7 +171,7 @@ pub fn chunks<'a>(
     count: u64,
 ) -> impl Iterator<Item = Result<Chunk>> + Send + use<'a> {
     let mut reader = graph.reader();
-    cut::chunks(*graph.stats(), weights, count, move |first, into| reader.offsets(first, into))
+    cut::chunks(*graph.stats(), weights, count, move |first, into| Ok(reader.offsets(first, into)?))
 }
 
 /// Makes a block of each chunk, or of several that meet inside a row.

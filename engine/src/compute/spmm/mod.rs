@@ -17,6 +17,7 @@ mod panel_pass;
 mod panel_run;
 mod pruning;
 mod result;
+mod row_norms;
 mod runner;
 mod saved_hops;
 mod staged;

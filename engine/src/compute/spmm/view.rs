@@ -5,7 +5,10 @@ use std::ops::Range;
 use spmill_matrix::{Codec, Dtype, Norm, SelfLoops};
 use spmill_storage::{IoContext, StoreWriter, Unit};
 
-use super::normalization::{Degrees, Normalization, Scaling};
+use super::{
+    normalization::{Degrees, Normalization, Scaling},
+    row_norms::with_row_norm,
+};
 use crate::{
     Result,
     data::graph::{Graph, WALK_BYTES},
@@ -61,6 +64,8 @@ pub fn materialize<'a>(
     let mut graph = with_loops(graph, loops, io)?;
     if norm == Norm::None {
         return Ok(graph);
+    } else if !norm.is_by_degree() {
+        return with_row_norm(&graph, norm, io);
     }
     let scaling = Scaling::View { name, loops: SelfLoops::Keep, norm };
     let mut degrees = Degrees::new(&graph, &scaling, Dtype::F64, io)?;

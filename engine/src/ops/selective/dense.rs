@@ -86,7 +86,8 @@ impl Operation for OfDense<'_> {
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         let op = self.0;
         let (x, w) = (left(op, step)?, step.dense(&op.b)?);
-        let (FullProduct { all_rows, shape: [_, width], .. }, _) = self.operands(&step.planning())?;
+        let (FullProduct { all_rows, shape: [_, width], .. }, _) =
+            self.operands(&step.planning())?;
         let chosen = op.rows.as_ref().map(|rows| step.index_list(rows, (all_rows, "row")));
         let filter = &fetch_filter(op, step, [all_rows, width], chosen.transpose()?.as_ref())?;
         let (kept, work, schedule) = self.schedule(&step.planning(), Some(filter))?;

@@ -112,20 +112,20 @@ fn fetch_pattern<'a>(
         return check_shape(&name, own, shape).map(|()| graph);
     }
     io.progress.begin("shaping the pattern", own[0], Unit::Rows);
-        let mut writer = StoreWriter::new(io.scratch_file()?, shape, None, Codec::Raw)?;
-        graph.walk(true, io.progress, |segment| {
-            let (row, [height, width]) = (segment.at.row, shape);
-            segment.columns.iter().try_for_each(|&column| {
-                if row < height && u64::from(column) < width {
-                    return Ok(writer.push(row as u32, column, 1.0)?);
-                }
-                Err(Error::job(format!(
-                    "{name} has an entry in row {row} and column {column}, but the product is \
+    let mut writer = StoreWriter::new(io.scratch_file()?, shape, None, Codec::Raw)?;
+    graph.walk(true, io.progress, |segment| {
+        let (row, [height, width]) = (segment.at.row, shape);
+        segment.columns.iter().try_for_each(|&column| {
+            if row < height && u64::from(column) < width {
+                return Ok(writer.push(row as u32, column, 1.0)?);
+            }
+            Err(Error::job(format!(
+                "{name} has an entry in row {row} and column {column}, but the product is \
                      {height} x {width}; an edge's target is its row, unless it is read with {}",
-                    option!("transpose" = true)
-                )))
-            })
-        })?;
+                option!("transpose" = true)
+            )))
+        })
+    })?;
     Ok(Graph::Stored(writer.finish()?))
 }
 

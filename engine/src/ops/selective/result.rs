@@ -97,6 +97,13 @@ impl Kept {
                 Ok(())
             })
         };
-        fill(&step.job.exec(step.job.host.machine()), "writing the diagonal", Dtype::F64, source, None, &to)
+        fill(
+            &step.job.exec(step.job.host.machine()),
+            "writing the diagonal",
+            Dtype::F64,
+            source,
+            None,
+            &to,
+        )
     }
 }

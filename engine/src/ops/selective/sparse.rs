@@ -87,7 +87,8 @@ impl OfSparse<'_> {
         plan: &mut StepPlan,
     ) -> Result<Method> {
         // Each panel copies what the earlier ones kept, which is too much if little is dropped.
-        let drops_little = work.mask.is_none() && work.top_k.is_none() && self.0.threshold.is_none();
+        let drops_little =
+            work.mask.is_none() && work.top_k.is_none() && self.0.threshold.is_none();
         match context.place_on_cpu(work) {
             Ok(placement) if placement.schedule.panels.parts() == 1 || !drops_little => {
                 plan.execution = (&placement).into();

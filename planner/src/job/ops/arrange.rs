@@ -14,7 +14,7 @@ use crate::{
 };
 
 operation! {
-    /// Some rows and columns of a dense matrix. Integers stay integers.
+    /// Some rows and columns of a matrix. Integers stay integers.
     Select {
         /// The matrix.
         x: Operand,
@@ -22,13 +22,15 @@ operation! {
         rows: Option<Indices>,
         /// The columns. The default is all.
         columns: Option<Indices>,
+        /// Whether a sparse `x` gives a sparse result. The default is to write its zeros out.
+        sparse: Option<bool>,
     }
 }
 
 impl Select {
     /// All of `x`.
     pub fn new(x: impl Into<Operand>) -> Self {
-        Self { x: x.into(), rows: None, columns: None }
+        Self { x: x.into(), rows: None, columns: None, sparse: None }
     }
 
     setters! {
@@ -36,12 +38,22 @@ impl Select {
         rows: impl Into<Indices>,
         /// Takes only these columns.
         columns: impl Into<Indices>,
+        /// Keeps a sparse operand sparse.
+        sparse: bool,
     }
 }
 
 impl Description for Select {
     fn operands(&self) -> Result<OperandList, JobError> {
-        Ok(OperandList::default().values([&self.x]).indices(&self.rows).indices(&self.columns))
+        let x = match self.sparse {
+            Some(true) => OperandList::default().graphs([&self.x]),
+            _ => OperandList::default().values([&self.x]),
+        };
+        Ok(x.indices(&self.rows).indices(&self.columns))
+    }
+
+    fn sparse_way(&self) -> &'static str {
+        "With `sparse = true`, `select` keeps it sparse"
     }
 }
 

@@ -38,6 +38,10 @@ impl Description for Convert {
     fn operands(&self) -> Result<OperandList, JobError> {
         Ok(OperandList::default().graphs([&self.x]))
     }
+
+    fn sparse_way(&self) -> &'static str {
+        "An output such as .spm or .npz keeps it sparse"
+    }
 }
 
 operation! {

@@ -3,7 +3,7 @@
 use toml::Spanned;
 
 use crate::{
-    expression::{Expression, Mistake},
+    expression::{EntryExpression, Expression, Mistake},
     job::{
         JobError,
         description::{Description, OperandList},
@@ -11,6 +11,7 @@ use crate::{
         table::{ParseError, PlanTable},
     },
     operand::Operand,
+    setters::setters,
 };
 
 macro_rules! binary {
@@ -75,6 +76,10 @@ impl Description for Map {
         Ok(OperandList::default().values(self.parsed()?.leaves.iter().map(|leaf| &leaf.operand)))
     }
 
+    fn sparse_way(&self) -> &'static str {
+        "`map_entries` works on its entries alone, and so do `row_sum` and `col_sum` of its bare name"
+    }
+
     fn point_at(&self, operand: &Operand, problem: String) -> String {
         let leaves = self.parsed().map_or(Vec::new(), |expression| expression.leaves);
         let span = leaves.into_iter().find(|leaf| leaf.operand == *operand).map(|leaf| leaf.span);
@@ -82,11 +87,86 @@ impl Description for Map {
     }
 }
 
-/// Reads and checks an expression. An error points into the string, unless that has escapes.
+operation! {
+    /// New weights for the entries of a sparse matrix, and a choice of those that stay.
+    MapEntries {
+        /// The matrix.
+        a: Operand,
+        /// The new weight, such as `value * scale[col]`. The default is `value`.
+        expr: Option<String> => read_entry_expression,
+        /// The condition on which an entry stays, such as `value > 0.1`. It sees the old weight.
+        r#where: Option<String> => read_entry_expression,
+        /// The number of entries with the largest new weights that each row keeps.
+        top_k: Option<u64> { "minimum": 1 },
+    }
+}
+
+impl MapEntries {
+    /// All the entries of `a`, as they are.
+    pub fn new(a: impl Into<Operand>) -> Self {
+        Self { a: a.into(), expr: None, r#where: None, top_k: None }
+    }
+
+    setters! {
+        /// Sets the new weight.
+        expr: impl Into<String>,
+        /// Keeps only the entries for which this is not 0.
+        r#where: impl Into<String>,
+        /// Keeps only so many of each row's largest entries.
+        top_k: u64,
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        [self.expr.as_deref().unwrap_or("value")].into_iter().chain(self.r#where.as_deref())
+    }
+
+    /// Parses the new weight, and then any condition.
+    #[doc(hidden)]
+    pub fn parsed(&self) -> Result<Vec<EntryExpression>, JobError> {
+        let parse = |text| EntryExpression::parse(text).map_err(|wrong| wrong.shown_in(text));
+        self.texts().map(parse).collect::<Result<_, _>>().map_err(JobError)
+    }
+}
+
+impl Description for MapEntries {
+    fn operands(&self) -> Result<OperandList, JobError> {
+        let parsed = self.parsed()?;
+        let inputs = parsed.iter().flat_map(|expression| &expression.inputs);
+        let vectors = inputs.filter_map(|(input, _)| input.vector());
+        Ok(OperandList::default().graphs([&self.a]).values(vectors))
+    }
+
+    fn point_at(&self, operand: &Operand, problem: String) -> String {
+        let place = self.texts().find_map(|text| {
+            let mut inputs = EntryExpression::parse(text).ok()?.inputs.into_iter();
+            Some((text, inputs.find(|(input, _)| input.vector() == Some(operand))?.1))
+        });
+        match place {
+            Some((text, span)) => Mistake { span, problem }.shown_in(text),
+            None => problem,
+        }
+    }
+}
+
 fn read_expression(table: &mut PlanTable<'_>, key: &'static str) -> Result<String, ParseError> {
-    let expr = table.need::<Spanned<String>>(key)?;
+    checked(table.need(key)?, |text| Expression::parse(text).map(drop))
+}
+
+fn read_entry_expression(
+    table: &mut PlanTable<'_>,
+    key: &'static str,
+) -> Result<Option<String>, ParseError> {
+    let check = |expr| checked(expr, |text| EntryExpression::parse(text).map(drop));
+    table.get(key)?.map(check).transpose()
+}
+
+/// Checks an expression. An error points into the string, unless that has escapes.
+fn checked(
+    expr: Spanned<String>,
+    parse: fn(&str) -> Result<(), Mistake>,
+) -> Result<String, ParseError> {
     let (written, text) = (expr.span(), expr.get_ref());
-    let Err(mistake) = Expression::parse(text) else { return Ok(text.clone()) };
+    let Err(mistake) = parse(text) else { return Ok(text.clone()) };
     // The string stands between single quotes or triple ones, which a line end may follow.
     let closing = match written.len() - text.len() {
         2 => 1,

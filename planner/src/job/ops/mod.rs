@@ -11,7 +11,7 @@ use std::path::PathBuf;
 pub use arrange::{Axis, Concat, Scatter, Select};
 pub use gradient::{Forward, Gradient, Side};
 pub use make::{Convert, Generate};
-pub use map::{Add, Map, Mul};
+pub use map::{Add, Map, MapEntries, Mul};
 pub use product::{ARG, Diagonal, HOP_SUM, HopWeights, Matmul, Propagate, Recipe, Rule};
 use serde::Serialize;
 use spmill_matrix::{Role, unknown};
@@ -115,6 +115,8 @@ operations! {
     Generate = "generate",
     /// A backward pass.
     Gradient = "gradient",
+    /// An expression over a sparse matrix's entries.
+    MapEntries = "map_entries",
 }
 
 impl Op {

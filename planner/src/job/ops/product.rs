@@ -71,7 +71,18 @@ named! {
 impl Matmul {
     /// The product of `a` and `b`.
     pub fn new(a: impl Into<Operand>, b: impl Into<Operand>) -> Self {
-        Self { a: a.into(), b: b.into(), reduce: None, arg_output: None, rows: None, mask: None, exclude: None, diagonal: None, threshold: None, top_k: None }
+        Self {
+            a: a.into(),
+            b: b.into(),
+            reduce: None,
+            arg_output: None,
+            rows: None,
+            mask: None,
+            exclude: None,
+            diagonal: None,
+            threshold: None,
+            top_k: None,
+        }
     }
 
     setters! {

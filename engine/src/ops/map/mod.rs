@@ -1,0 +1,253 @@
+//! `map`, and the `add` and `mul` of dense operands, which are evaluated as expressions.
+//!
+//! An expression is one pass, after one for each of its reductions along a whole axis. The step's
+//! *values* are the expression's leaves, followed by the results of those reductions.
+
+mod pass;
+
+use pass::MapPass;
+use spmill_matrix::{Dtype, Node, Shape};
+use spmill_planner::{
+    expression::{Expression, Lowered, Mistake, Reduction, Stage},
+    job::{Map, Operand, ResultName, Role},
+    schedule::Tiles,
+};
+
+use crate::{
+    Error, Result,
+    compute::reduce::{column_sums, row_sums},
+    data::{
+        ids::{ROWS, ValueIds},
+        meta::{DenseMeta, ResultTypes, ValueMeta},
+    },
+    step::{
+        Operation, PlanContext, SizeGuesses, StepContext, StepPlan,
+        ids::{OperandIds, broadcast_ids, common_ids},
+    },
+};
+
+/// The whole numbers that an f32 holds without a gap.
+pub const EXACT_IN_F32: u64 = 1 << 24;
+
+/// An expression, and the operand that each of its leaves stands for.
+pub struct Evaluation<'j> {
+    expression: Expression<'j>,
+    operands: Vec<Operand>,
+    /// The user's text, in which errors point at mistakes. A built-in expression has none.
+    text: Option<&'j str>,
+}
+
+struct MapSchedule {
+    real: Dtype,
+    /// The shape of each reduction and, unless it is of a sparse operand, its pass.
+    reductions: Vec<(Shape, Option<(MapPass, Tiles)>)>,
+    last: (MapPass, Tiles),
+}
+
+impl<'j> Evaluation<'j> {
+    fn of(op: &'j Map) -> Result<Self> {
+        let expression = op.parsed()?;
+        let operands = expression.leaves.iter().map(|leaf| leaf.operand.clone()).collect();
+        Ok(Self { expression, operands, text: Some(&op.expr) })
+    }
+
+    /// Evaluates a built-in expression over `a` and `b`.
+    pub fn binary(text: &'j str, operands: [&Operand; 2]) -> Self {
+        let expression = Expression::parse(text).expect("it is our own");
+        Self { expression, operands: operands.map(Clone::clone).into(), text: None }
+    }
+
+    fn stages(&self, context: &PlanContext<'_, '_>) -> (Vec<Reduction<'j>>, Stage<'j>) {
+        let is_sparse = |operand| matches!(context.meta(operand), Ok(ValueMeta::Sparse(_)));
+        self.expression.stages(&Vec::from_iter(self.operands.iter().map(is_sparse)))
+    }
+
+    /// Returns whether any pass reads a leaf's values one by one, so that it has to be dense.
+    fn reads_densely((reductions, last): &(Vec<Reduction<'_>>, Stage<'_>), leaf: usize) -> bool {
+        let folded = reductions.iter().filter_map(|reduction| match reduction {
+            Reduction::Columns { of, .. } => Some(of),
+            Reduction::SparseSums { .. } => None,
+        });
+        folded.chain([last]).any(|stage| stage.inputs.contains(&leaf))
+    }
+
+    fn error(&self, mistake: Mistake) -> Error {
+        match self.text {
+            Some(text) => Error::job(mistake.shown_in(text)),
+            None => Error::job(mistake.problem),
+        }
+    }
+
+    /// Holds a stage to the shapes of the step's `values`.
+    fn lower(
+        &self,
+        stage: &Stage<'_>,
+        values: &[DenseMeta],
+        context: &PlanContext<'_, '_>,
+    ) -> Result<Lowered> {
+        let leaves = stage.inputs.iter().zip(&stage.expression.leaves);
+        let shapes = leaves.map(|(&input, leaf)| match self.text {
+            Some(_) => (format!("`{}`", leaf.operand), values[input].shape.clone()),
+            None => (context.name(&self.operands[input]), values[input].shape.clone()),
+        });
+        let lowered = stage.expression.lower(&Vec::from_iter(shapes));
+        let lowered = lowered.map_err(|mistake| self.error(mistake))?;
+        lowered.warning.iter().for_each(|warning| context.note(warning));
+        Ok(lowered)
+    }
+
+    fn schedule(&self, context: &PlanContext<'_, '_>) -> Result<(StepPlan, MapSchedule)> {
+        let values = self.operands.iter().map(|operand| context.dense(operand));
+        let mut values = values.collect::<Result<Vec<_>>>()?;
+        let floating = ResultTypes::computed_from(values.iter().map(|x| x.types()));
+        let (leaves, (reductions, last)) = (values.len(), self.stages(context));
+
+        let mut folded = Vec::new();
+        for reduction in &reductions {
+            let (shape, stage) = match reduction {
+                Reduction::Columns { of, fold, span } => {
+                    let lowered = self.lower(of, &values, context)?;
+                    let shape = fold.shape(&lowered.shape, lowered.flat(None)[1], span);
+                    (shape.map_err(|mistake| self.error(mistake))?, Some((of, lowered)))
+                }
+                &Reduction::SparseSums { leaf, of_rows, .. } => {
+                    let whole = &values[leaf].shape;
+                    let axes = if of_rows { [whole.rows(), 1] } else { [1, whole.columns()] };
+                    (Shape::new(&axes).map_err(Error::job)?, None)
+                }
+            };
+            values.push(DenseMeta::in_scratch(shape, floating.exact));
+            folded.push(stage);
+        }
+        let lowered = self.lower(&last, &values, context)?;
+        let types = lowered.whole.map_or(floating, ResultTypes::of);
+        let mut plan = context.dense_result(&lowered.shape, types)?;
+        let is_wide = plan.place().dtype == Dtype::F64 || needs_f64(&lowered, &values);
+        let real = if is_wide { Dtype::F64 } else { floating.exact };
+        values[leaves..].iter_mut().for_each(|reduced| reduced.place.dtype = real);
+
+        let (host, machine) = (context.host(), context.host().machine());
+        let pass = |stage: &Stage<'_>, lowered| MapPass {
+            lowered,
+            inputs: stage.inputs.clone(),
+            operands: stage.inputs.iter().map(|&input| values[input].clone()).collect(),
+        };
+        let last = pass(&last, lowered);
+        let demand = last.demand(plan.place(), real, &machine);
+        let tiles = context.schedule_tiles(&mut plan, demand, &last.operands)?;
+
+        let mut schedule = MapSchedule { real, reductions: Vec::new(), last: (last, tiles) };
+        for ((reduction, stage), result) in reductions.iter().zip(folded).zip(&values[leaves..]) {
+            let pass = stage.map(|(stage, lowered)| pass(stage, lowered));
+            let read = match reduction {
+                &Reduction::SparseSums { leaf, .. } => context.meta(&self.operands[leaf])?.bytes(),
+                _ => pass.iter().flat_map(|pass| &pass.operands).map(DenseMeta::file_bytes).sum(),
+            };
+            if let Some(forecast) = &mut plan.execution.forecast {
+                forecast.add_reduction(&machine, read, result.file_bytes());
+            }
+            let cut = |pass: MapPass| pass.tiles_to_fold(real, &machine).map(|tiles| (pass, tiles));
+            let pass = pass.map(cut).transpose().map_err(|error| host.budget_error(error))?;
+            schedule.reductions.push((result.shape.clone(), pass));
+        }
+        Ok((plan, schedule))
+    }
+}
+
+/// Returns whether f32 would round whole numbers that a mask or a position depends on.
+fn needs_f64(lowered: &Lowered, operands: &[DenseMeta]) -> bool {
+    let registers = &lowered.formula.registers;
+    let has_wide_argmax = registers.iter().any(|register| {
+        matches!(register.node, Node::RowArgmax(x) if registers[x].width as u64 > EXACT_IN_F32)
+    });
+    has_wide_argmax || (lowered.whole.is_some() && operands.iter().any(has_wide_integers))
+}
+
+/// Returns whether an operand may hold whole numbers that f32 would round.
+pub fn has_wide_integers(x: &DenseMeta) -> bool {
+    !x.place.dtype.is_float() && x.place.dtype.size() > 2
+}
+
+impl Operation for Evaluation<'_> {
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        self.schedule(context).map(|(plan, _)| plan)
+    }
+
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        // Stages depend on which operands are sparse, so those stay so in planning's eyes.
+        let stages = self.stages(&step.planning());
+        let (mut values, mut graphs) = (Vec::new(), Vec::new());
+        for operand in &self.operands {
+            let is_sparse = step.planning().sparse(operand).is_ok();
+            let graph = is_sparse.then(|| step.graph(operand, None)).transpose()?;
+            let is_read = Self::reads_densely(&stages, values.len());
+            values.push(is_read.then(|| step.dense(operand)).transpose()?);
+            graph.iter().for_each(|graph| step.substitute(operand, graph.clone().into()));
+            graphs.push(graph);
+        }
+        let (plan, MapSchedule { real, reductions, last: (last, tiles) }) =
+            self.schedule(&step.planning())?;
+        let (to, exec) = (step.draft_dense(plan)?.reshaped(last.flat(None)?), step.exec());
+
+        for (reduction, (shape, pass)) in stages.0.iter().zip(reductions) {
+            let vector = exec.scratch(Shape::new(&[shape.count()]).map_err(Error::job)?, real)?;
+            match (reduction, pass) {
+                (&Reduction::Columns { fold, .. }, Some((pass, tiles))) => {
+                    pass.bind(&values, real, &exec)?.fold(fold, tiles, &vector)?;
+                }
+                (&Reduction::SparseSums { leaf, of_rows, mean }, _) => {
+                    let graph = graphs[leaf].as_ref().expect("it is sparse");
+                    let count = if of_rows { graph.stats().columns } else { graph.stats().rows };
+                    let sums = if of_rows { row_sums } else { column_sums };
+                    sums(&exec, graph, if mean { count as f64 } else { 1.0 }, &vector)?;
+                }
+                (Reduction::Columns { .. }, None) => unreachable!("each fold has its pass"),
+            }
+            values.push(Some(vector.reshaped(shape)));
+        }
+        last.bind(&values, real, &exec)?.fill(tiles, &to)
+    }
+}
+
+impl Operation for Map {
+    fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
+        Evaluation::of(self)?.plan(context)
+    }
+
+    fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        Evaluation::of(self)?.execute(step)
+    }
+
+    fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        step.check_both_axes(&leaf_ids(self, step)?)
+    }
+
+    fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
+        Ok(common_ids(&leaf_ids(self, step)?))
+    }
+
+    fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {
+        let mut guesses = context.guesses_of_dense(|role| role != Role::Graph);
+        if let Ok(evaluation) = Evaluation::of(self) {
+            let (stages, leaves) = (evaluation.stages(context), evaluation.operands.iter());
+            let read =
+                leaves.enumerate().filter(|(leaf, _)| Evaluation::reads_densely(&stages, *leaf));
+            let read = Vec::from_iter(read.map(|(_, operand)| operand));
+            guesses.made_dense.retain(|operand| read.contains(&operand));
+        }
+        guesses
+    }
+}
+
+/// Returns the ids of each leaf of the expression, as it is broadcast. A leaf whose rows are all folded
+/// away counts as one row.
+fn leaf_ids(op: &Map, step: &StepContext<'_, '_>) -> Result<Vec<OperandIds>> {
+    let expression = op.parsed()?;
+    let leaves = &expression.leaves;
+    let mut operands = step.all_operand_ids(leaves.iter().map(|leaf| &leaf.operand))?;
+    let (_, last) = expression.stages(&vec![false; leaves.len()]);
+    for (_, folded) in operands.iter_mut().enumerate().filter(|(at, _)| !last.inputs.contains(at)) {
+        (folded.ids[ROWS], folded.lengths[ROWS]) = (None, 1);
+    }
+    Ok(broadcast_ids(operands, &Vec::from_iter(leaves.iter().map(|leaf| leaf.column))))
+}
