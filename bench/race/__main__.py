@@ -11,6 +11,8 @@ RACES = [
     "call",
     "variants",
     "algebra",
+    "selective",
+    "top-k",
     "backward",
     "dlmc",
     "files",
@@ -56,7 +58,7 @@ def main() -> None:
     # The peers read these as they load. Their threads must be asleep by the next runner's turn.
     os.environ.update(OMP_NUM_THREADS=str(args.threads), MKL_NUM_THREADS=str(args.threads), KMP_BLOCKTIME="5")
     os.environ.update(OPENBLAS_NUM_THREADS=str(args.threads), OPENBLAS_THREAD_TIMEOUT="20")
-    from . import algebra, backward, cold, dense, dlmc, earlier, files, forecast, hops, importing, limits, memory, report, resilience
+    from . import algebra, backward, cold, dense, dlmc, earlier, files, forecast, hops, importing, limits, memory, report, resilience, selective
     from .track import Track
 
     args.out.mkdir(parents=True, exist_ok=True)
@@ -73,6 +75,8 @@ def main() -> None:
             "call": lambda: memory.call(track, args.cora),
             "variants": lambda: memory.variants(track),
             "algebra": lambda: algebra.graphs(track, memory.smaller_graphs(track, args.graphs)),
+            "selective": lambda: selective.graphs(track, memory.smaller_graphs(track, args.graphs)),
+            "top-k": lambda: selective.embeddings(track),
             "backward": lambda: backward.graphs(track, memory.smaller_graphs(track, args.graphs)),
             "dlmc": lambda: dlmc.products(track, args.dlmc, args.sparsity, args.hidden_size),
             "files": lambda: files.product(track),

@@ -206,6 +206,97 @@ def graphsage() -> Callable[[], None]:
     return check
 
 
+def entries(name: str) -> np.ndarray:
+    """The columns of a sparse result's table."""
+    return np.loadtxt(f"out/{name}.csv", delimiter=",", skiprows=1, ndmin=2).T
+
+
+def check_ranked(table: list[np.ndarray], rows: np.ndarray, scores: np.ndarray, top_k: int) -> None:
+    """Holds some `rows` of a top-k table to all their `scores`, in which -inf is no candidate."""
+    for row, candidates in zip(rows, scores, strict=True):
+        columns, values, ranks = (column[table[0] == row] for column in table[1:])
+        best = np.sort(candidates[candidates > -np.inf])[::-1][:top_k]
+        np.testing.assert_allclose(values, best, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(candidates[columns.astype(int)], best, rtol=1e-4, atol=1e-5)
+        assert ranks.tolist() == list(range(1, len(best) + 1)) and len(set(columns)) == len(best)
+
+
+def similar_items() -> Callable[[], None]:
+    users, items = BYTES // 1000, BYTES // 2000
+    pairs = edges(items, users)
+    chosen = matrix(np.append(pairs, [[items - 1], [users - 1]], 1), users, items).sign()
+    lines = (" ".join(map(str, [user, *listed])) + "\n" for user, listed in enumerate(chosen.tolil().rows))
+    save("chosen.txt", lambda path: path.write_text("".join(lines)))
+
+    def check() -> None:
+        unit, rows = scales(chosen.T, 0.5) @ chosen.T, np.arange(0, items, items // 40)
+        cosines = (unit[rows] @ unit.T).toarray()
+        cosines[np.arange(len(rows)), rows] = 0
+        check_ranked(list(entries("nearest")), rows, np.where(cosines > 0, cosines, -np.inf), 20)
+
+    return check
+
+
+def recommend() -> Callable[[], None]:
+    x = random.standard_normal((min(BYTES // 512, 20_000), 64), np.float32)
+    y, seen = features(64), edges(len(x), len(x))
+    for name, vectors in [("users", x), ("items", y)]:
+        ids = [f"{name[0]}{number}" for number in range(len(vectors))]
+        table = pa.table({"id": ids, "embedding": pa.FixedSizeListArray.from_arrays(vectors.ravel(), 64)})
+        save(f"{name}.parquet", lambda path, table=table: pq.write_table(table, path))
+    pairs = {"item": [f"i{item}" for item in seen[0]], "user": [f"u{user}" for user in seen[1]]}
+    save("interactions.parquet", lambda path: pq.write_table(pa.table(pairs), path))
+
+    def check() -> None:
+        table, rows = pq.read_table("out/best.parquet").to_pydict(), np.arange(0, len(x), len(x) // 40)
+        assert list(table) == ["row", "col", "value", "rank"]
+        scores = x[rows].astype(np.float64) @ y.T
+        scores[matrix(seen, len(x), len(y))[rows].nonzero()] = -np.inf
+        ends = [np.array([int(name[1:]) for name in table[end]]) for end in ("row", "col")]
+        check_ranked([*ends, np.array(table["value"]), np.array(table["rank"])], rows, scores, 10)
+
+    return check
+
+
+def link_scores() -> Callable[[], None]:
+    n = BYTES // 1000
+    links, pairs = np.append(edges(n, n), [[0], [n - 1]], 1), np.unique(edges(n, n), axis=1)
+    pairs = pairs[:, pairs[0] != pairs[1]]
+    for name, table in [("edges", links), ("pairs", pairs)]:
+        save(f"{name}.csv", lambda path, table=table: np.savetxt(path, table.T, "%d", ","))
+
+    def check() -> None:
+        neighbours = [set(listed) for listed in undirected(links, n).tolil().rows]
+        for name, weight in [("common", lambda _: 1), ("adamic_adar", lambda degree: 1 / np.log(degree))]:
+            sources, targets, scores = entries(name)
+            assert sorted(zip(sources, targets, strict=True)) == list(zip(*pairs, strict=True))
+            shared = (neighbours[int(u)] & neighbours[int(v)] for u, v in zip(sources, targets, strict=True))
+            want = [sum(weight(len(neighbours[node])) for node in nodes) for nodes in shared]
+            np.testing.assert_allclose(scores, want, rtol=1e-5)
+
+    return check
+
+
+def metapath() -> Callable[[], None]:
+    """Where the real files are in `data`, as for DBLP, they are used in place of random ones."""
+    authors, papers, conferences = 4_057, 14_328, 20
+    if not Path("data/pa.txt").exists():
+        venues = np.stack([np.arange(papers), random.integers(0, conferences, papers)])
+        for name, pairs in [("pa", np.unique(edges(papers, authors), axis=1)), ("pc", venues)]:
+            save(f"{name}.txt", lambda path, pairs=pairs: np.savetxt(path, pairs.T, "%d"))
+        save("labels.npy", lambda path: np.save(path, random.integers(0, 4, authors)))
+
+    def check() -> None:
+        wrote = matrix(np.loadtxt("data/pa.txt", int).T, authors, papers)
+        appeared = matrix(np.loadtxt("data/pc.txt", int).T, conferences, papers)
+        rows = np.arange(0, authors, 7)
+        paths = (mean(wrote)[rows] @ mean(appeared.T)).toarray() @ (mean(appeared) @ mean(wrote.T))
+        paths[np.arange(len(rows)), rows] = 0
+        agree(result("from_others")[rows], paths @ np.eye(4)[np.load("data/labels.npy")])
+
+    return check
+
+
 checker = globals()[NAME]()
 if ACTION == "check":
     checker()
