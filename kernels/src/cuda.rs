@@ -13,6 +13,12 @@ pub const PTX: &str = include_str!("../cuda/spmm.ptx");
 /// The GEMM kernels.
 pub const DENSE_PTX: &str = include_str!("../cuda/dense.ptx");
 
+/// The kernels of selective products.
+pub const SELECT_PTX: &str = include_str!("../cuda/select.ptx");
+
+/// The column that [`TopK`] gives for a rank that its row has no entry of.
+pub const NO_COLUMN: u32 = u32::MAX;
+
 /// The most threads in a block.
 pub const BLOCK: usize = 256;
 
@@ -155,6 +161,56 @@ impl Launch for Multiply {
     }
 }
 
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct TopK {
+    pub scores: Address,
+    pub excluded: [[Address; 2]; 2],
+    pub columns: Address,
+    pub values: Address,
+    pub width: u32,
+    pub first_column: u32,
+    pub top_k: u64,
+}
+
+impl TopK {
+    /// The launch geometry, as from [`geometry`]. Each of the `rows` gets a block.
+    pub fn geometry(rows: u32) -> (u32, [u32; 2]) {
+        (rows, [128, 1])
+    }
+}
+
+impl Launch for TopK {
+    fn kernel(arithmetic: &Arithmetic) -> String {
+        format!("top_k_{}", arithmetic.real())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    pub x: Address,
+    pub w: Address,
+    pub rows: Address,
+    pub columns: Address,
+    pub values: Address,
+    pub entries: u32,
+    pub depth: u32,
+}
+
+impl Sample {
+    /// The launch geometry, as from [`geometry`]. Each entry gets a thread.
+    pub fn geometry(&self) -> (u32, [u32; 2]) {
+        (self.entries.div_ceil(BLOCK as u32), [BLOCK as u32, 1])
+    }
+}
+
+impl Launch for Sample {
+    fn kernel(arithmetic: &Arithmetic) -> String {
+        format!("sample_{}", arithmetic.real())
+    }
+}
+
 fn fold(arithmetic: &Arithmetic) -> &'static str {
     if arithmetic.compares() { "max" } else { "sum" }
 }
@@ -188,7 +244,7 @@ mod tests {
     fn each_kernel_takes_a_struct_of_our_size() {
         fn check<L: Launch>(arithmetic: &Arithmetic) {
             let parameter = format!("{}_param_0[{}]", L::kernel(arithmetic), size_of::<L>());
-            assert!([PTX, DENSE_PTX].concat().contains(&parameter), "the PTX has no {parameter}");
+            assert!([PTX, DENSE_PTX, SELECT_PTX].concat().contains(&parameter), "the PTX has no {parameter}");
         }
         for operand in [Dtype::F16, Dtype::Bf16, Dtype::F32, Dtype::F64] {
             for reduce in [Reduce::Sum, Reduce::Min] {
@@ -197,6 +253,8 @@ mod tests {
                 check::<Accumulate>(&arithmetic);
                 check::<Finish>(&arithmetic);
                 check::<Multiply>(&arithmetic);
+                check::<TopK>(&arithmetic);
+                check::<Sample>(&arithmetic);
             }
         }
     }

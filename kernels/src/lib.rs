@@ -7,7 +7,8 @@
 //! - **finish** joins each row's segments in order, scales the row and writes it. Given the tile's
 //!   entries, it gathers rows of one segment itself, so most rows never wait in memory.
 //!
-//! Both also **multiply** dense tiles. A CPU also **evaluates** expressions, **transposes** blocks,
+//! Both also **multiply** dense tiles, and **select** from such products.
+//! A CPU also **evaluates** expressions, **transposes** blocks,
 //! and has the kernels with sparse results.
 //!
 //! This crate is a part of `spmill`, and only what that crate re-exports is stable.

@@ -350,3 +350,27 @@ fn a_product_resumes_under_other_panels() {
         sandbox = trial.sandbox;
     }
 }
+
+#[test]
+fn a_gpu_keeps_the_same_entries() {
+    let sandbox = Sandbox::new();
+    let value = |at: usize| if at == 40 { f64::NAN } else { (at * at % 7) as f64 - 3.0 };
+    sandbox.write("x.npy", Array::f32(&[9, 5], (0..45).map(value)).to_npy());
+    sandbox.write("w.npy", Array::new("<f2", &[5, 150], (100..850).map(value)).to_npy());
+    let pairs = (0..400).map(|at| format!("{} {}\n", at * 7 % 150, at % 8));
+    sandbox.write("m.txt", String::from_iter(pairs));
+    for (seed, keys) in (1..).zip([
+        "--top-k 3",
+        "--top-k 2 --exclude m.txt --diagonal drop --threshold 3 --col-chunks 3 --row-chunks 2",
+        "--top-k 60 --exclude m.txt --col-chunks 2 --rows 0:2 --dtype f64",
+        "--mask m.txt",
+        "--mask m.txt --diagonal drop --top-k 4 --col-chunks 4 --row-chunks 3 --dtype f64",
+        "--diagonal only --col-chunks 2",
+    ]) {
+        let job = format!("matmul x.npy w.npy {keys} --overwrite --report r.json");
+        sandbox.run(&format!("{job} -o cpu.mtx --device cpu"));
+        sandbox.spmill(&format!("{job} -o gpu.mtx")).on_gpu(seed).succeeds();
+        assert_ne!(sandbox.json("r.json")["steps"][0]["device"], "cpu");
+        assert!(sandbox.read("cpu.mtx") == sandbox.read("gpu.mtx"), "{keys}");
+    }
+}

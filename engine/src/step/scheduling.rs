@@ -32,6 +32,20 @@ impl PlanContext<'_, '_> {
     /// Chooses the device and the schedule of a product, and tells the user what was chosen.
     /// `exact` says whether the problem's statistics were counted.
     pub fn place<P: Problem>(&self, work: &P, exact: bool) -> Result<Placement<P::Schedule>> {
+        let placement = self.choose_device(work, exact)?;
+        let given = if self.enforces_counts(exact) { self.chunks()? } else { Chunks::new() };
+        for (axis, given, used) in given_and_used(given, placement.summary.chunks) {
+            if given != used {
+                self.note(&format!(
+                    "{given} {axis} chunks are more than the axis holds; capped at {used}"
+                ));
+            }
+        }
+        Ok(placement)
+    }
+
+    /// As [`place`](Self::place), for a product that takes the given counts only as minimums.
+    pub fn choose_device<P: Problem>(&self, work: &P, exact: bool) -> Result<Placement<P::Schedule>> {
         let asked = self.chunks()?;
         let given = if self.enforces_counts(exact) { asked } else { Chunks::new() };
         let mut placement = self.host().place(work, given)?;
@@ -47,13 +61,6 @@ impl PlanContext<'_, '_> {
             *sure = if given == asked { *sure / 2 } else { 0 };
         }
         placement.reason.iter().for_each(|reason| self.note(reason));
-        for (axis, given, used) in given_and_used(given, placement.summary.chunks) {
-            if given != used {
-                self.note(&format!(
-                    "{given} {axis} chunks are more than the axis holds; capped at {used}"
-                ));
-            }
-        }
         Ok(placement)
     }
 

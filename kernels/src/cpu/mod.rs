@@ -23,7 +23,7 @@ pub use evaluate::{Evaluator, exp};
 pub use factors::Factors;
 pub use finish::{Outputs, Rows};
 pub use isa::Isa;
-pub use multiply::{Fused, Multiplier};
+pub use multiply::Multiplier;
 pub use operand::make_operand;
 pub use pool::ForkJoinPool;
 use spmill_matrix::{Block, BlockMut, Entries, LINE, Runs, SEGMENT, first_where, footprint};

@@ -25,8 +25,7 @@ pub(super) const ABREAST: usize = 6;
 const LEAST_SHARED: usize = 1 << 20;
 
 /// A type that is multiplied, a cache line at a time.
-pub trait Fused: Real {
-    /// A cache line of values.
+pub(super) trait Fused: Real {
     type Line<S: Simd>: Vector<S, Real = Self>;
 
     /// `x * w + sum`, rounded once on any processor that can.

@@ -21,7 +21,7 @@ use crate::job::Chunks;
 /// f32 multiply-adds a second, for a core and for a GPU. f64 runs at half that, or on most cards
 /// far less.
 pub(super) const CORE_TERMS: f64 = 40e9;
-const GPU_TERMS: f64 = 5e12;
+pub(super) const GPU_TERMS: f64 = 5e12;
 
 /// Seconds for a core to read or write a part of one row of a file.
 const PART_ROW: f64 = 2e-6;

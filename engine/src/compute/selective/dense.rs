@@ -3,8 +3,7 @@
 use std::{marker::PhantomData, ops::Range};
 
 use spmill_kernels::cpu::{
-    Fused,
-    selective::{Ranked, Strips, sample_dense, select_dense},
+    selective::{PanelProduct, Selective, Strips},
 };
 use spmill_matrix::Block;
 use spmill_planner::schedule::{STRIPS_AT_ONCE, Tile};
@@ -22,11 +21,14 @@ use crate::{
 
 impl SelectiveProduct<'_> {
     /// Pushes the kept entries of `x` times `w`.
-    pub fn of_dense<T: Ranked + Fused>(
+    pub fn of_dense<T: Selective>(
         &self,
         [x, w]: [&Dense<'_>; 2],
         sink: &mut dyn EntrySink,
     ) -> Result<()> {
+        if self.exec.machine.gpu.is_some() {
+            return self.on_gpu::<T>([x, w], sink);
+        }
         let memory = Slot::new(0, Buffer::new(self.schedule.panel_bytes as usize)?);
         self.run(&mut DensePanels::<T> { product: *self, x, w, memory, real: PhantomData }, sink)
     }
@@ -40,7 +42,7 @@ struct DensePanels<'a, T> {
     real: PhantomData<T>,
 }
 
-impl<T: Ranked + Fused> Panels for DensePanels<'_, T> {
+impl<T: Selective> Panels for DensePanels<'_, T> {
     fn hold(&mut self, wanted: Range<u64>) -> Result<u64> {
         Ok(wanted.end)
     }
@@ -54,7 +56,7 @@ impl<T: Ranked + Fused> Panels for DensePanels<'_, T> {
             return product.sweep::<T>(pieces, &columns, sink, &|inputs, room| {
                 let KernelInputs { rows, selection, scratch, slot, .. } = inputs;
                 let x = bring(isa, x, &Tile { rows, columns: 0..depth }, T::DTYPE, &mut { slot })?;
-                select_dense(isa, (x.view(), strips), &selection, scratch, room);
+                T::select(isa, PanelProduct::Dense(x.view(), strips), &selection, scratch, room);
                 Ok(())
             });
         }
@@ -70,14 +72,14 @@ impl<T: Ranked + Fused> Panels for DensePanels<'_, T> {
                 return Ok(());
             }
             let x = bring(isa, x, &Tile { rows, columns: 0..depth }, T::DTYPE, &mut { slot })?;
-            sample_dense(isa, [x.view(), panel], &selection, scratch, room);
+            T::select(isa, PanelProduct::Sampled([x.view(), panel]), &selection, scratch, room);
             Ok(())
         })
     }
 }
 
 /// Copies some columns of `w` into the strips that the kernel reads.
-fn load_strips<'m, T: Ranked>(
+fn load_strips<'m, T: Selective>(
     product: &SelectiveProduct<'_>,
     w: &Dense<'_>,
     columns: &Range<u64>,

@@ -6,6 +6,7 @@
 
 mod dense;
 mod filters;
+mod gpu;
 mod panels;
 mod pass;
 mod sparse;

@@ -2,7 +2,7 @@
 
 use std::{mem, ops::Range};
 
-use spmill_kernels::cpu::selective::{Ranked, select_sparse};
+use spmill_kernels::cpu::selective::{PanelProduct, Selective};
 use spmill_matrix::{Listing, Real, Slab, option};
 use spmill_storage::{Buffer, IoContext, Unit};
 
@@ -20,7 +20,7 @@ use crate::{
 
 impl<'a> SelectiveProduct<'a> {
     /// Pushes the kept entries of `a` times `b`.
-    pub fn of_sparse<T: Ranked>(
+    pub fn of_sparse<T: Selective>(
         &self,
         [a, b]: [&'a Graph<'a>; 2],
         sink: &mut dyn EntrySink,
@@ -42,7 +42,7 @@ impl<'a> SelectiveProduct<'a> {
     }
 
     /// Sweeps `a` past `b`, which has only the entries in these `columns`.
-    fn sweep_sparse<T: Ranked>(
+    fn sweep_sparse<T: Selective>(
         &self,
         a: &'a Graph<'a>,
         b: &Slab<'_, T>,
@@ -56,7 +56,8 @@ impl<'a> SelectiveProduct<'a> {
         }
         self.sweep::<T>((Some(a), pieces), columns, sink, &|inputs, room| {
             let KernelInputs { a, selection, scratch, .. } = inputs;
-            select_sparse(isa, [&a.expect("A is sparse"), b], &selection, scratch, room);
+            let a = a.expect("A is sparse");
+T::select(isa, PanelProduct::Sparse([&a, b]), &selection, scratch, room);
             Ok(())
         })
     }
@@ -104,7 +105,7 @@ struct SparsePanels<'a, 'm, T> {
     panel: ColumnPanel<'m, T>,
 }
 
-impl<T: Ranked> Panels for SparsePanels<'_, '_, T> {
+impl<T: Selective> Panels for SparsePanels<'_, '_, T> {
     fn hold(&mut self, wanted: Range<u64>) -> Result<u64> {
         self.panel.load(self.b, wanted, self.product.exec.io)
     }

@@ -169,6 +169,7 @@ impl Backend for CpuBackend<'_> {
             }
             Call::Finish(finish) => self.finish(finish, slot)?,
             Call::Multiply(multiply) => self.multiply(multiply, slot),
+            Call::TopK(_) | Call::Sample(_) => unreachable!("a CPU selects in a sweep's readers"),
         }
         Ok(())
     }

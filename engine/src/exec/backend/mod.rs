@@ -42,6 +42,10 @@ pub enum Call<'a> {
     Finish(Finish<'a>),
     /// Multiplies dense tiles.
     Multiply(Multiply<'a>),
+    /// Multiplies dense tiles on a GPU, and keeps each row's largest values.
+    TopK(TopK),
+    /// Computes single values of a dense product on a GPU.
+    Sample(Sample),
 }
 
 /// `x w`, added to the resident sums if it `resumes`. Without an `out`, it becomes those sums.
@@ -53,6 +57,31 @@ pub struct Multiply<'a> {
     pub w: Source<'a>,
     pub resumes: bool,
     pub out: Option<Sink<'a>>,
+}
+
+/// The `top_k` largest values in each row of `x w`, best first, with their columns.
+pub struct TopK {
+    pub arithmetic: Arithmetic,
+    pub x: SlotRows,
+    pub w: PanelRows,
+    /// The offsets and the columns of up to two patterns, whose positions do not compete.
+    pub excluded: Vec<[Part; 2]>,
+    /// The number of the panel's first column.
+    pub first_column: u32,
+    pub top_k: usize,
+    pub columns: Part,
+    pub values: Part,
+}
+
+/// The dot products of some pairs of a row of `x` and a row of `w`.
+pub struct Sample {
+    pub arithmetic: Arithmetic,
+    pub x: SlotRows,
+    pub w: PanelRows,
+    /// Each pair's row of `x`, and its row of `w`.
+    pub rows: Part,
+    pub columns: Part,
+    pub values: Part,
 }
 
 pub struct Finish<'a> {

@@ -71,7 +71,10 @@ impl OfDense<'_> {
         let (real, top_k) = (kept.real, op.top_k);
         let work =
             SelectiveWork { rows, width, real, factors, mask, excluded, top_k, kept: kept.entries };
-        let placement = context.place_on_cpu(&work)?;
+        let placement = match work.suits_gpu() {
+            true => context.choose_device(&work, filter.is_some())?,
+            false => context.place_on_cpu(&work)?,
+        };
         kept.plan.execution = (&placement).into();
         kept.plan.execution.sorts = op.rows.is_some();
         Ok((kept, work, placement.schedule))

@@ -33,8 +33,7 @@ impl Strips<'_> {
 }
 
 /// Multiplies the rows of `x`, which are of `T`, by a panel. Each value has the GEMM's bits.
-/// `scratch` has [`dense_selection`](spmill_matrix::footprint::dense_selection) bytes.
-pub fn select_dense<T: Ranked + Fused>(
+pub(super) fn select<T: Ranked + Fused>(
     isa: Isa,
     (x, w): (Block<&[u8]>, Strips<'_>),
     selection: &Selection<'_, T>,
@@ -141,8 +140,8 @@ fn totals<S: Simd, T: Fused, const LINES: usize>(
 }
 
 /// Computes the entries of the selection's mask, each as one dot product. This is SDDMM. `columns`
-/// has a row for each column of the panel, and `scratch` is as for [`select_dense`].
-pub fn sample_dense<T: Ranked>(
+/// has a row for each column of the panel.
+pub(super) fn sample<T: Ranked>(
     isa: Isa,
     [x, columns]: [Block<&[u8]>; 2],
     selection: &Selection<'_, T>,

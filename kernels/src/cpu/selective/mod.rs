@@ -12,9 +12,61 @@ use std::ops::Range;
 
 pub use best::{Best, Ranked};
 use bytemuck::{Pod, cast_slice_mut};
-pub use dense::{Strips, sample_dense, select_dense};
-pub use sparse::select_sparse;
-use spmill_matrix::{Slab, footprint::ALIGN};
+pub use dense::Strips;
+use spmill_matrix::{Block, Slab, footprint::ALIGN};
+
+use super::{Isa, sparse::Room};
+
+/// Some rows of a product's left operand, and one panel of its right operand.
+#[derive(Clone, Copy, Debug)]
+pub enum PanelProduct<'a, T> {
+    /// Rows of A, and B with only the panel's entries.
+    Sparse([&'a Slab<'a, T>; 2]),
+    /// Rows of X, as `T`, and a panel of W. There is no mask.
+    Dense(Block<&'a [u8]>, Strips<'a>),
+    /// Rows of X, and a row for each column of the panel, both as `T`. There is a mask.
+    Sampled([Block<&'a [u8]>; 2]),
+}
+
+/// A type in which selective products are computed. The kernels are compiled once for each, here.
+pub trait Selective: Ranked {
+    /// Fills `room` with the entries that the `selection` keeps.
+    ///
+    /// `scratch` has the bytes that [`footprint`](spmill_matrix::footprint) gives for a sparse or a
+    /// dense selection. They are zeros before the first call, and are left alone between calls.
+    fn select(
+        isa: Isa,
+        product: PanelProduct<'_, Self>,
+        selection: &Selection<'_, Self>,
+        scratch: &mut [u8],
+        room: &mut Room<'_, Self>,
+    );
+}
+
+macro_rules! selective {
+    ($($T:ty),+) => {$(
+        impl Selective for $T {
+            fn select(
+                isa: Isa,
+                product: PanelProduct<'_, Self>,
+                selection: &Selection<'_, Self>,
+                scratch: &mut [u8],
+                room: &mut Room<'_, Self>,
+            ) {
+                match product {
+                    PanelProduct::Sparse(factors) => {
+                        sparse::select(isa, factors, selection, scratch, room)
+                    }
+                    PanelProduct::Dense(x, w) => dense::select(isa, (x, w), selection, scratch, room),
+                    PanelProduct::Sampled(factors) => {
+                        dense::sample(isa, factors, selection, scratch, room)
+                    }
+                }
+            }
+        }
+    )+};
+}
+selective!(f32, f64);
 
 /// The entries that are kept of some rows of a product.
 #[derive(Clone, Debug)]
@@ -34,6 +86,15 @@ pub struct Selection<'a, T> {
 }
 
 impl<'a, T: Ranked> Selection<'a, T> {
+    /// Lists the row and the column of each entry of the mask that is in the panel and not excluded.
+    pub fn sampled(&self) -> impl Iterator<Item = (usize, u32)> {
+        let entries = self.mask.iter().flat_map(|mask| {
+            let columns = |row| self.within_panel(mask, row).iter().map(move |&own| (row, own));
+            (0..mask.rows()).flat_map(columns)
+        });
+        entries.filter(|&(row, column)| !self.excludes(row, column))
+    }
+
     /// Returns the columns that a row of a pattern has within the panel.
     #[inline(always)]
     fn within_panel(&self, pattern: &Slab<'a, T>, row: usize) -> &'a [u32] {

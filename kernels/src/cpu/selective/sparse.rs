@@ -19,10 +19,7 @@ use crate::cpu::{
 const SEARCHED: usize = 24;
 
 /// Multiplies the rows of `a` by `b`, which has only the entries in the selection's panel.
-///
-/// `scratch` has [`sparse_selection`](spmill_matrix::footprint::sparse_selection) bytes. They are
-/// zeros before the first call, and are then left alone between calls.
-pub fn select_sparse<T: Ranked>(
+pub(super) fn select<T: Ranked>(
     isa: Isa,
     [a, b]: [&Slab<'_, T>; 2],
     selection: &Selection<'_, T>,

@@ -6,7 +6,7 @@ use spmill_matrix::{Dtype, Reduce, footprint::Processor};
 
 use super::driver::Allocation;
 use crate::exec::{
-    backend::{Call, Data, Finish, Multiply, PanelRows, Sink, Source, Terms},
+    backend::{Call, Data, Finish, Multiply, PanelRows, Sample, Sink, Source, Terms, TopK},
     slot::Part,
 };
 
@@ -20,6 +20,8 @@ pub enum Launches {
     Accumulate(cuda::Accumulate),
     Finish { long_rows: cuda::Accumulate, finish: cuda::Finish },
     Multiply(cuda::Multiply),
+    TopK { multiply: cuda::Multiply, top_k: cuda::TopK },
+    Sample(cuda::Sample),
 }
 
 impl Launches {
@@ -28,7 +30,7 @@ impl Launches {
         let writes_operand = match self {
             Self::Place(_) => true,
             Self::Finish { finish, .. } => finish.next != 0,
-            Self::Accumulate(_) | Self::Multiply(_) => false,
+            Self::Accumulate(_) | Self::Multiply(_) | Self::TopK { .. } | Self::Sample(_) => false,
         };
         writes_operand && arithmetic.operand == Dtype::F16
     }
@@ -68,7 +70,49 @@ impl Buffers<'_> {
             ),
             Call::Finish(call) => (call.arithmetic, self.finish(call)),
             Call::Multiply(call) => (call.arithmetic, Launches::Multiply(self.multiply(call))),
+            Call::TopK(call) => (call.arithmetic, self.top_k(call)),
+            Call::Sample(call) => (call.arithmetic, Launches::Sample(self.sample(call))),
         })
+    }
+
+    /// The product goes to the stream's own partial sums, and is ranked from there.
+    fn top_k(&self, call: &TopK) -> Launches {
+        let TopK { arithmetic, x, w, .. } = call;
+        let scores = self.partials.at(0..x.rows * arithmetic.width * arithmetic.real().size());
+        let multiply = cuda::Multiply {
+            x: self.part(&x.part),
+            w: self.panel(w, arithmetic),
+            out: scores,
+            rows: x.rows as u32,
+            depth: w.rows.len() as u32,
+            width: arithmetic.width as u32,
+            x_dtype: cuda::code(x.dtype),
+            out_dtype: cuda::code(arithmetic.real()),
+            ..Zeroable::zeroed()
+        };
+        let addresses = |parts: &[Part; 2]| parts.each_ref().map(|part| self.part(part));
+        let top_k = cuda::TopK {
+            scores,
+            excluded: [0, 1].map(|index| call.excluded.get(index).map_or([0; 2], addresses)),
+            columns: self.part(&call.columns),
+            values: self.part(&call.values),
+            width: arithmetic.width as u32,
+            first_column: call.first_column,
+            top_k: call.top_k as u64,
+        };
+        Launches::TopK { multiply, top_k }
+    }
+
+    fn sample(&self, call: &Sample) -> cuda::Sample {
+        cuda::Sample {
+            x: self.part(&call.x.part),
+            w: self.panel(&call.w, &call.arithmetic),
+            rows: self.part(&call.rows),
+            columns: self.part(&call.columns),
+            values: self.part(&call.values),
+            entries: (call.rows.len() / size_of::<u32>()) as u32,
+            depth: call.arithmetic.width as u32,
+        }
     }
 
     fn multiply(&self, call: &Multiply<'_>) -> cuda::Multiply {

@@ -19,6 +19,7 @@ use crate::Result;
 pub struct CudaDevice {
     module: Module,
     dense: Module,
+    select: Module,
     pub(super) context: Arc<Context>,
     pub(super) traffic: [AtomicU64; 2],
 }
@@ -28,7 +29,8 @@ impl CudaDevice {
         let context = Context::open(properties)?;
         let (module, dense) =
             (Module::load(&context, cuda::PTX)?, Module::load(&context, cuda::DENSE_PTX)?);
-        Ok(Self { module, dense, context, traffic: Default::default() })
+        let select = Module::load(&context, cuda::SELECT_PTX)?;
+        Ok(Self { module, dense, select, context, traffic: Default::default() })
     }
 
     pub fn properties(&self) -> &DeviceProperties {
@@ -85,6 +87,15 @@ impl CudaDevice {
                 Launches::Multiply(multiply) => {
                     let kernel = cuda::Multiply::kernel(arithmetic);
                     stream.launch(&self.dense, kernel, multiply.geometry(), multiply)
+                }
+                Launches::TopK { multiply, top_k } => {
+                    self.launch_all(stream, arithmetic, &Launches::Multiply(multiply))?;
+                    let (kernel, rows) = (cuda::TopK::kernel(arithmetic), multiply.rows);
+                    stream.launch(&self.select, kernel, cuda::TopK::geometry(rows), top_k)
+                }
+                Launches::Sample(sample) => {
+                    let kernel = cuda::Sample::kernel(arithmetic);
+                    stream.launch(&self.select, kernel, sample.geometry(), sample)
                 }
             }
         }

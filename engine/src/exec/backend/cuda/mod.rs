@@ -50,7 +50,7 @@ struct KernelStream {
     stream: Stream,
     /// The event that is recorded after the stream's latest kernels.
     computed: Event,
-    /// The sums of its current task's long rows.
+    /// The sums of its current task's long rows, or the scores that the task ranks.
     partials: Allocation,
 }
 
@@ -126,7 +126,7 @@ impl<'a> CudaBackend<'a> {
         let kind = mem::discriminant(launches);
         let changed = self.previous.replace(kind).is_some_and(|previous| previous != kind);
         match launches {
-            Launches::Place(_) => changed,
+            Launches::Place(_) | Launches::TopK { .. } | Launches::Sample(_) => changed,
             Launches::Accumulate(_) => true,
             Launches::Finish { finish, .. } => changed || finish.resumed > 0,
             Launches::Multiply(multiply) => changed || multiply.sums != 0,

@@ -4,6 +4,8 @@
 //! judged at once. Rows of the left operand, and of any patterns, sweep past each panel. What they
 //! keep is joined to what the earlier panels kept, which waits in scratch.
 
+mod gpu;
+
 use std::iter::successors;
 
 use spmill_matrix::{
@@ -12,7 +14,7 @@ use spmill_matrix::{
 };
 
 use super::{
-    DenseLocation, Extent, Forecast, Machine, Problem, Quota, READER, Ring, Summary,
+    DenseLocation, Extent, Forecast, Machine, Problem, Quota, READER, Resident, Ring, Summary,
     dense::CORE_TERMS,
     forecast::{Load, Phase},
     name, quickest,
@@ -110,6 +112,10 @@ pub struct SelectiveSchedule {
     pub panel_bytes: u64,
     /// The bytes of each thread's scratch.
     pub scratch: u64,
+    /// A GPU's own buffers.
+    pub resident: Resident,
+    /// The rows of a GPU's panel that one task places there.
+    pub placed_rows: u64,
     /// What it will cost.
     pub forecast: Forecast,
 }
@@ -134,10 +140,11 @@ impl Problem for SelectiveWork {
         let useful = (self.arithmetic_seconds() / LEAST_FOR_THREAD) as u64;
         let fewer = |&threads: &u64| (threads > 1).then_some(threads * 3 / 4);
         let teams = successors(Some(useful.clamp(1, machine.threads as u64)), fewer);
-        let on_cpu = successors(Some(fewest), more).filter(|_| machine.gpu.is_none());
-        on_cpu.flat_map(move |count| {
+        successors(Some(fewest), more).flat_map(move |count| {
             let panels = Split::even(self.width, count);
-            teams.clone().filter_map(move |threads| self.fit(machine, given.rows, panels, threads))
+            let teams = teams.clone().filter(|_| machine.gpu.is_none());
+            let on_cpu = teams.filter_map(move |threads| self.fit(machine, given.rows, panels, threads));
+            on_cpu.chain(self.fit_gpu(machine, given.rows, panels))
         })
     }
 
@@ -198,14 +205,13 @@ impl SelectiveWork {
     }
 
     /// Describes what goes through the slots beside a panel of `width` columns. That includes the
-    /// result, where its size follows from the rows or from a mask.
-    fn streamed(&self, width: u64) -> Extent {
+    /// result, where its size follows from the rows or from a mask. A row of a dense left operand takes
+    /// `x_row_bytes`.
+    fn streamed(&self, width: u64, x_row_bytes: u64) -> Extent {
         let mut all = match self.factors {
             SelectiveFactors::Sparse { a, .. } => a,
-            SelectiveFactors::Dense { depth, x, .. } => {
-                let is_in_place = x.in_memory && x.dtype == self.real;
-                let row_bytes = if is_in_place { 0 } else { depth * self.real.size() as u64 };
-                Extent { rows: self.rows, row_bytes, ..Extent::default() }
+            SelectiveFactors::Dense { .. } => {
+                Extent { rows: self.rows, row_bytes: x_row_bytes, ..Extent::default() }
             }
         };
         for pattern in self.patterns() {
@@ -264,7 +270,13 @@ impl SelectiveWork {
         threads: u64,
     ) -> Option<SelectiveSchedule> {
         let (width, (panel_entries, panel_bytes)) = (panels.widest(), self.panel(panels));
-        let (streamed, capacity) = (self.streamed(width), self.capacity_in(width));
+        let x_row_bytes = match self.factors {
+            SelectiveFactors::Dense { depth, x, .. } if !x.in_memory || x.dtype != self.real => {
+                depth * self.real.size() as u64
+            }
+            _ => 0,
+        };
+        let (streamed, capacity) = (self.streamed(width, x_row_bytes), self.capacity_in(width));
         let slots = if threads > 1 { threads + 2 } else { 1 };
 
         // Each thread reads each streamed file, and so does the cutting of pieces.
@@ -317,6 +329,8 @@ impl SelectiveWork {
                     panel_entries,
                     panel_bytes,
                     scratch,
+                    resident: Resident::default(),
+                    placed_rows: 0,
                     forecast: Forecast { host_bytes, ..Forecast::default() },
                 };
                 schedule.forecast = self.forecast(machine, &schedule);
