@@ -244,7 +244,10 @@ mod tests {
     fn each_kernel_takes_a_struct_of_our_size() {
         fn check<L: Launch>(arithmetic: &Arithmetic) {
             let parameter = format!("{}_param_0[{}]", L::kernel(arithmetic), size_of::<L>());
-            assert!([PTX, DENSE_PTX, SELECT_PTX].concat().contains(&parameter), "the PTX has no {parameter}");
+            assert!(
+                [PTX, DENSE_PTX, SELECT_PTX].concat().contains(&parameter),
+                "the PTX has no {parameter}"
+            );
         }
         for operand in [Dtype::F16, Dtype::Bf16, Dtype::F32, Dtype::F64] {
             for reduce in [Reduce::Sum, Reduce::Min] {

@@ -45,7 +45,11 @@ impl PlanContext<'_, '_> {
     }
 
     /// As [`place`](Self::place), for a product that takes the given counts only as minimums.
-    pub fn choose_device<P: Problem>(&self, work: &P, exact: bool) -> Result<Placement<P::Schedule>> {
+    pub fn choose_device<P: Problem>(
+        &self,
+        work: &P,
+        exact: bool,
+    ) -> Result<Placement<P::Schedule>> {
         let asked = self.chunks()?;
         let given = if self.enforces_counts(exact) { asked } else { Chunks::new() };
         let mut placement = self.host().place(work, given)?;

@@ -2,9 +2,7 @@
 
 use std::{marker::PhantomData, ops::Range};
 
-use spmill_kernels::cpu::{
-    selective::{PanelProduct, Selective, Strips},
-};
+use spmill_kernels::cpu::selective::{PanelProduct, Selective, Strips};
 use spmill_matrix::Block;
 use spmill_planner::schedule::{STRIPS_AT_ONCE, Tile};
 use spmill_storage::{Buffer, dense::Dense};

@@ -123,7 +123,8 @@ impl<T: Ranked> GpuPass<'_, '_, '_, T> {
     ) -> Result<Call<'static>> {
         let ((arithmetic, w), x) = (self.whole_panel(), self.send_x(rows, slot)?);
         let excluded = Vec::from_iter(excluded.iter().map(|pattern| {
-            let offsets = pattern.offsets.iter().map(|offset| (offset - pattern.first_entry) as u32);
+            let offsets =
+                pattern.offsets.iter().map(|offset| (offset - pattern.first_entry) as u32);
             let columns = pattern.entries.columns.iter().copied();
             [listed(offsets.len(), offsets, slot), listed(columns.len(), columns, slot)]
         }));
@@ -223,7 +224,8 @@ impl<'a, T: Ranked> Pass for GpuPass<'a, '_, '_, T> {
         };
         match call {
             Call::TopK(call) => {
-                let winners = values::<u32>(slot, &call.columns).iter().zip(values(slot, &call.values));
+                let winners =
+                    values::<u32>(slot, &call.columns).iter().zip(values(slot, &call.values));
                 for (place, (&column, &value)) in winners.enumerate() {
                     if column != NO_COLUMN {
                         push((place / call.top_k) as u32, column, value)?;
@@ -231,7 +233,8 @@ impl<'a, T: Ranked> Pass for GpuPass<'a, '_, '_, T> {
                 }
             }
             Call::Sample(call) => {
-                let places = values::<u32>(slot, &call.rows).iter().zip(values::<u32>(slot, &call.columns));
+                let places =
+                    values::<u32>(slot, &call.rows).iter().zip(values::<u32>(slot, &call.columns));
                 for ((&row, &column), &value) in places.zip(values(slot, &call.values)) {
                     push(row, self.columns.start as u32 + column, value)?;
                 }

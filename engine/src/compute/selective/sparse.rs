@@ -57,7 +57,7 @@ impl<'a> SelectiveProduct<'a> {
         self.sweep::<T>((Some(a), pieces), columns, sink, &|inputs, room| {
             let KernelInputs { a, selection, scratch, .. } = inputs;
             let a = a.expect("A is sparse");
-T::select(isa, PanelProduct::Sparse([&a, b]), &selection, scratch, room);
+            T::select(isa, PanelProduct::Sparse([&a, b]), &selection, scratch, room);
             Ok(())
         })
     }

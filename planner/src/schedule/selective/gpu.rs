@@ -73,7 +73,8 @@ impl SelectiveWork {
             let partial_bytes = piece.rows.checked_mul(scores_row)?;
             let twins = ring.slot_bytes.checked_mul(ring.slots as u64)?;
             let scores = partial_bytes.checked_mul(gpu.streams as u64)?;
-            let device_bytes = [twins, scores, PADDING].into_iter().try_fold(panel_bytes, u64::checked_add)?;
+            let device_bytes =
+                [twins, scores, PADDING].into_iter().try_fold(panel_bytes, u64::checked_add)?;
 
             let readers = ring.readers as u64;
             let patterns = self.patterns().count() as u64 * (readers + 1) * READER / 2;
@@ -90,7 +91,12 @@ impl SelectiveWork {
                     panel_entries: 0,
                     panel_bytes: 0,
                     scratch: 0,
-                    resident: Resident { panels: 1, panel_bytes, partial_bytes, ..Resident::default() },
+                    resident: Resident {
+                        panels: 1,
+                        panel_bytes,
+                        partial_bytes,
+                        ..Resident::default()
+                    },
                     placed_rows: (ring.slot_bytes - PADDING) / panel_row_bytes,
                     forecast: Forecast { host_bytes, device_bytes, ..Forecast::default() },
                 };
@@ -100,7 +106,12 @@ impl SelectiveWork {
         })
     }
 
-    fn forecast_on_gpu(&self, machine: &Machine, depth: u64, schedule: &SelectiveSchedule) -> Forecast {
+    fn forecast_on_gpu(
+        &self,
+        machine: &Machine,
+        depth: u64,
+        schedule: &SelectiveSchedule,
+    ) -> Forecast {
         let (mut forecast, panels) = (schedule.forecast, schedule.panels.parts());
         let mut load = self.traffic(machine, panels, &mut forecast);
         let [rows, width, passes] = [self.rows, self.width, panels].map(|count| count as f64);
@@ -112,7 +123,8 @@ impl SelectiveWork {
             }
             None => {
                 let winners = rows * passes * self.kept_in(schedule.panels.widest()) as f64;
-                let padded_rows = schedule.pieces * schedule.piece.rows.next_multiple_of(BLOCK_ROWS);
+                let padded_rows =
+                    schedule.pieces * schedule.piece.rows.next_multiple_of(BLOCK_ROWS);
                 let multiplying = padded_rows as f64 * width * vector / 4.0 / GPU_TERMS;
                 let scanning = (2.0 * rows + winners / passes / BLOCK_ROWS as f64) * width * size;
                 load.gpu_seconds = multiplying + scanning / GATHER_RATE + winners * TOURNAMENT;
@@ -122,7 +134,8 @@ impl SelectiveWork {
         let listed = self.patterns().map(|pattern| pattern.entries as f64).sum::<f64>() * passes;
         load.uploaded = (rows * passes + width) * vector + 8.0 * listed;
         load.downloaded = returned * (4.0 + size);
-        load.core_seconds += (listed + returned) * HAND_OVER + load.uploaded / machine.rates.cache_read;
+        load.core_seconds +=
+            (listed + returned) * HAND_OVER + load.uploaded / machine.rates.cache_read;
         load.tasks = schedule.pieces as f64 * passes;
         forecast.spend(Phase::Work, GPU_START, &Busy::default());
         load.add_to(&mut forecast, Phase::Work);

@@ -143,7 +143,8 @@ impl Problem for SelectiveWork {
         successors(Some(fewest), more).flat_map(move |count| {
             let panels = Split::even(self.width, count);
             let teams = teams.clone().filter(|_| machine.gpu.is_none());
-            let on_cpu = teams.filter_map(move |threads| self.fit(machine, given.rows, panels, threads));
+            let on_cpu =
+                teams.filter_map(move |threads| self.fit(machine, given.rows, panels, threads));
             on_cpu.chain(self.fit_gpu(machine, given.rows, panels))
         })
     }
