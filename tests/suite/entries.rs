@@ -69,7 +69,7 @@ proptest! {
         top_k in option::of(1..4u64),
         rows in 1..9u64,
     ) {
-        // Of parallel entries that are equal in nothing but position, any may come first.
+        // The order of parallel entries that are ranked is left open.
         let top_k = top_k.filter(|_| a.sparse.rows.iter().all(|row| row.is_sorted_by(|x, y| x.0 < y.0)));
         let vector = |len: usize| Vec::from_iter((0..len).map(|at| (at * 5 % 4) as f32 - 1.0));
         let (u, v) = (vector(a.sparse.rows.len()), vector(a.sparse.columns));
@@ -77,7 +77,7 @@ proptest! {
             let given = [value, row as f64, column.into(), u[row].into(), v[column as usize].into()];
             condition.is_none_or(|(_, holds)| holds(given) != 0.0).then(|| (place, weight.1(given)))
         });
-        let want = largest(want.collect(), top_k.unwrap_or(u64::MAX));
+        let want = top_k.into_iter().fold(want.collect(), largest);
 
         let mut op = MapEntries::new("a").expr(weight.0);
         (op.r#where, op.top_k) = (condition.map(|(text, _)| text.into()), top_k);

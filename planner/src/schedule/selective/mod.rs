@@ -44,6 +44,9 @@ const PANEL_RATE: f64 = 10e9;
 /// What joining panels keeps resident: a reader of the earlier entries, and a second writer.
 const JOINING: u64 = 5 << 20;
 
+/// The parallel entries that a column of a sparse panel may have under any budget.
+const PARALLEL: u64 = 32 << 10;
+
 /// The bytes of a dense panel that are rearranged into strips at a time, unless one strip is larger.
 pub const STRIPS_AT_ONCE: u64 = 256 << 10;
 
@@ -242,7 +245,7 @@ impl SelectiveWork {
                 let share = (b.entries / panels.parts()).saturating_mul(5) / 4;
                 let copied = Extent {
                     entry_bytes: self.entry_bytes(),
-                    longest: b.rows,
+                    longest: b.entries.min(b.rows + PARALLEL),
                     entries: share,
                     ..b
                 };
