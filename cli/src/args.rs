@@ -8,7 +8,7 @@ use clap_complete::Shell;
 use spmill::{Codec, Distribution, Dtype, HopWeights, Keep, Norm, Recipe, Reduce, SelfLoops};
 
 use crate::{
-    common::{Budget, Common},
+    common::{Budget, Common, named_path},
     reading::Reading,
     selecting::{MapEntriesArgs, SelectArgs, Selecting},
 };
@@ -297,10 +297,4 @@ fn hop_weights(text: &str) -> Result<HopWeights, &'static str> {
     let mean = (text == "mean").then_some(HopWeights::Mean);
     mean.or_else(|| numbers(text).map(Into::into))
         .ok_or("write `mean`, or a number for each hop from 0")
-}
-
-pub fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
-    text.split_once('=')
-        .map(|(name, path)| (name.into(), path.into()))
-        .ok_or("write it as NAME=PATH")
 }

@@ -86,3 +86,10 @@ fn rate(text: &str) -> Result<Bytes, &'static str> {
     let rate = text.trim_end_matches("/s").parse().ok();
     rate.filter(|&Bytes(rate)| rate > 0).ok_or("write a rate such as 25GB/s")
 }
+
+/// Reads `NAME=PATH`.
+pub fn named_path(text: &str) -> Result<(String, PathBuf), &'static str> {
+    text.split_once('=')
+        .map(|(name, path)| (name.into(), path.into()))
+        .ok_or("write it as NAME=PATH")
+}

@@ -2,12 +2,15 @@
 
 use std::{num::NonZero, path::PathBuf};
 
-use spmill::{Chunks, Indices, Input, Job, Op, Resources, Step, foreign::nearest};
+use spmill::{
+    Chunks, Indices, Input, Job, MapEntries, Op, Resources, Select, Step, foreign::nearest,
+};
 
 use crate::{
     args::{Pair, Plan},
     common::{Budget, Common},
     failure::Failure,
+    selecting::{MapEntriesArgs, SelectArgs},
 };
 
 /// A job of one step, which is named after its operation.
@@ -44,6 +47,31 @@ impl Pair {
     /// The job of an operation on `a` and `b`.
     pub fn job(self, op: impl Into<Op>) -> (Job, Common) {
         let inputs = [("a", self.reading.input(self.a)), ("b", Input::new(self.b))];
+        (single(op, inputs, self.output), self.common)
+    }
+}
+
+impl MapEntriesArgs {
+    pub fn job(self) -> (Job, Common) {
+        let mut name = String::from("a");
+        while self.vectors.iter().any(|(taken, _)| *taken == name) {
+            name.push('_');
+        }
+        let mut op = MapEntries::new(&*name);
+        (op.expr, op.r#where, op.top_k) = (self.expr, self.condition, self.top_k);
+        let vectors = self.vectors.into_iter().map(|(name, path)| (name, Input::new(path)));
+        let inputs = vectors.chain([(name, self.reading.input(self.a))]);
+        (single(op, inputs, self.output), self.common)
+    }
+}
+
+impl SelectArgs {
+    pub fn job(self) -> (Job, Common) {
+        let mut inputs = vec![("x".into(), self.reading.input(self.x))];
+        let mut op = Select::new("x");
+        op.rows = indices("rows", self.rows, &mut inputs);
+        op.columns = indices("columns", self.cols, &mut inputs);
+        op.sparse = self.sparse.then_some(true);
         (single(op, inputs, self.output), self.common)
     }
 }

@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use spmill::{Diagonal, Input, Job, MapEntries, Matmul, Operand, Select};
+use spmill::{Diagonal, Input, Matmul, Operand};
 
-use crate::{args::named_path, common::Common, job, reading::Reading};
+use crate::{
+    common::{Common, named_path},
+    reading::Reading,
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Keeping a part of a product of two sparse or two dense matrices")]
@@ -43,71 +46,46 @@ impl Selecting {
 #[derive(Args)]
 pub struct MapEntriesArgs {
     /// The sparse matrix
-    a: PathBuf,
+    pub a: PathBuf,
     /// The result: .spm, or any sparse format that `export` writes
     #[arg(short, long, value_name = "OUT")]
-    output: PathBuf,
+    pub output: PathBuf,
     /// The new weight, from `value`, `row`, `col`, `NAME[row]` and `NAME[col]` [default: value]
     #[arg(long, allow_hyphen_values = true)]
-    expr: Option<String>,
+    pub expr: Option<String>,
     /// Keep only the entries for which this holds. It sees the old weight
     #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
-    condition: Option<String>,
+    pub condition: Option<String>,
     /// Keep only each row's K largest new weights
     #[arg(long, value_name = "K")]
-    top_k: Option<u64>,
+    pub top_k: Option<u64>,
     /// A vector that the expressions read
     #[arg(long = "input", value_name = "NAME=PATH", value_parser = named_path)]
-    vectors: Vec<(String, PathBuf)>,
+    pub vectors: Vec<(String, PathBuf)>,
     #[command(flatten)]
-    reading: Reading,
+    pub reading: Reading,
     #[command(flatten)]
-    common: Common,
-}
-
-impl MapEntriesArgs {
-    pub fn job(self) -> (Job, Common) {
-        let mut name = String::from("a");
-        while self.vectors.iter().any(|(taken, _)| *taken == name) {
-            name.push('_');
-        }
-        let mut op = MapEntries::new(&*name);
-        (op.expr, op.r#where, op.top_k) = (self.expr, self.condition, self.top_k);
-        let vectors = self.vectors.into_iter().map(|(name, path)| (name, Input::new(path)));
-        let inputs = vectors.chain([(name, self.reading.input(self.a))]);
-        (job::single(op, inputs, self.output), self.common)
-    }
+    pub common: Common,
 }
 
 #[derive(Args)]
 pub struct SelectArgs {
     /// The matrix
-    x: PathBuf,
+    pub x: PathBuf,
     /// The result
     #[arg(short, long, value_name = "OUT")]
-    output: PathBuf,
+    pub output: PathBuf,
     /// Keep only these rows, in this order: a file of ids or a mask, or START:STOP
     #[arg(long, value_name = "FILE")]
-    rows: Vec<PathBuf>,
+    pub rows: Vec<PathBuf>,
     /// Keep only these columns of the matrix, likewise
     #[arg(long, value_name = "FILE")]
-    cols: Vec<PathBuf>,
+    pub cols: Vec<PathBuf>,
     /// Keep a sparse matrix sparse
     #[arg(long)]
-    sparse: bool,
+    pub sparse: bool,
     #[command(flatten)]
-    reading: Reading,
+    pub reading: Reading,
     #[command(flatten)]
-    common: Common,
-}
-
-impl SelectArgs {
-    pub fn job(self) -> (Job, Common) {
-        let mut inputs = vec![("x".into(), self.reading.input(self.x))];
-        let mut op = Select::new("x");
-        op.rows = job::indices("rows", self.rows, &mut inputs);
-        op.columns = job::indices("columns", self.cols, &mut inputs);
-        op.sparse = self.sparse.then_some(true);
-        (job::single(op, inputs, self.output), self.common)
-    }
+    pub common: Common,
 }

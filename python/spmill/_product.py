@@ -69,7 +69,11 @@ def multiply_selectively(a: Any, x: Any, keys: Keys, out: Any, options: Keys, ma
 
     reading, call = take(options, READING), Call(options)
     left, right = operand(call, a, reading, as_graph=True), operand(call, x, {}, as_graph=False)
-    if is_sparse(left) and is_sparse(right) and (out is None or not isinstance(left, File) or not isinstance(right, File)):
+    if (
+        is_sparse(left)
+        and is_sparse(right)
+        and (out is None or not isinstance(left, File) or not isinstance(right, File))
+    ):
         left, right = as_matrix(call, left), as_matrix(call, right)
         left, right = left._grown_to(right.shape[0]), right._grown_to(left.shape[1])
     bind(call, "a", left)

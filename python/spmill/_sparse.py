@@ -85,7 +85,9 @@ class SparseMatrix(Matrix):
         call = Call(options)
         self._bind(call, "x")
         chosen = {"rows": row_selection(call, "rows", rows), "columns": row_selection(call, "columns", columns)}
-        result = run_to_sparse(call, {"name": "select", "op": "select", "x": "x", "sparse": True, **chosen}, [self], out)
+        result = run_to_sparse(
+            call, {"name": "select", "op": "select", "x": "x", "sparse": True, **chosen}, [self], out
+        )
         return open_result(out, options, SparseMatrix) if result is None else SparseMatrix(result)
 
     def __add__(self, other: Any) -> SparseMatrix:

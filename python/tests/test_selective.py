@@ -64,7 +64,11 @@ def test_entries_are_mapped_and_selected():
     a, scale = spmill.sparse(sp.csr_array(A)), np.array([1, 10, 100], np.float32)
     mapped = a.map_entries("value * a[col]", where="row != col", inputs={"a": scale})
     assert np.array_equal(dense(mapped), (A - np.eye(3)) * scale)
-    assert dense(spmill.map_entries(sp.csr_array(A), top_k=1, out="m.spm")).tolist() == [[0, 2, 0], [0, 1, 0], [3, 0, 0]]
+    assert dense(spmill.map_entries(sp.csr_array(A), top_k=1, out="m.spm")).tolist() == [
+        [0, 2, 0],
+        [0, 1, 0],
+        [3, 0, 0],
+    ]
     assert np.array_equal(dense(a.select([2, 0], columns=[2, 2, 0])), A[[2, 0]][:, [2, 2, 0]])
 
 
