@@ -34,6 +34,7 @@ mod rows;
 mod same_bits;
 mod samples;
 mod selective;
+mod shard_bands;
 mod shards;
 mod stand_in;
 mod support;

@@ -8,7 +8,7 @@ use crate::{
     faults::sandbox,
     resume::hops_in,
     support::{
-        Array, NEVER,
+        Array, NEVER, Sandbox,
         faults::{Trial, one_in},
     },
 };
@@ -244,7 +244,30 @@ fn explain_gives_one_workers_cost_and_the_file_systems() {
     for key in ["seconds", "bytes_written", "peak_memory_bytes"] {
         assert!(own[key].as_f64().unwrap() < 0.6 * whole[key].as_f64().unwrap(), "{key}: {own}");
     }
+    // X is read, written in panels and read again. The result is written, read and written again.
     let (x, graph) = (512_000_000_u64, 88_000_000);
-    assert_eq!(own["shared_bytes"], 4 * (x + graph) + 3 * x);
+    assert_eq!(own["shared_bytes"], 4 * graph + 3 * x + 3 * x);
     assert!(whole["shared_bytes"].is_null() && own["joining_seconds"].as_f64().unwrap() > 0.0);
+}
+
+/// The job of docs/clusters.md.
+#[test]
+fn eight_workers_are_forecast_to_be_five_times_as_fast_as_one() {
+    let sandbox = Sandbox::new();
+    let plan = r#"
+        version = 1
+        inputs.g = { path = "later.spm", shape = [1_000_000_000, 1_000_000_000], nnz = 100_000_000_000 }
+        inputs.x = { path = "later.npy", shape = [1_000_000_000, 128], dtype = "f32" }
+        step = [{ name = "hops", op = "propagate", graph = "g", x = "x", hops = 3, keep = "last", output = "out" }]
+    "#;
+    sandbox.write("plan.toml", plan);
+    let seconds = |shard: &str| {
+        let worker =
+            "--threads 32 --memory 192GiB --page-cache 512GiB --scratch local --device cpu";
+        let job = format!("explain plan.toml --json {worker} {shard}");
+        let forecast: Value = serde_json::from_str(&sandbox.run(&job).out).unwrap();
+        forecast["seconds"].as_f64().unwrap() + forecast["joining_seconds"].as_f64().unwrap_or(0.0)
+    };
+    let (one, eight) = (seconds(""), seconds("--shard 0/8"));
+    assert!(one >= 5.0 * eight, "{one} s against {eight} s");
 }

@@ -57,7 +57,7 @@ pub fn copy(
     copy_rows(exec, phase, (from, [0, 0]), (to, 0..to.shape().rows()))
 }
 
-/// Fills some rows of `to`, which is one panel, from the rectangle at a corner of `from`.
+/// Fills some rows of `to` from the rectangle at a corner of `from`.
 pub fn copy_rows(
     exec: &ExecContext<'_>,
     phase: &str,
@@ -65,7 +65,8 @@ pub fn copy_rows(
     (to, rows): (&Dense<'_>, Range<u64>),
 ) -> Result<()> {
     let (isa, demand) = (exec.cpu.isa, demand(to, rows.end - rows.start));
-    let tiles = Demand { crosswise: is_column_major(from), ..demand }.cut(&exec.machine)?;
+    let (crosswise, whole_rows) = (is_column_major(from), to.panels().parts() > 1);
+    let tiles = Demand { crosswise, whole_rows, ..demand }.cut(&exec.machine)?;
     fill_tiles(exec, phase, tiles.below(rows.start), to, |tile, out, _| {
         fetch(isa, from, [row + tile.rows.start - rows.start, column + tile.columns.start], out)
     })

@@ -3,10 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spmill_planner::schedule::{
-    Forecast,
-    step_cost::{DividedStep, Traffic},
-};
+use spmill_planner::schedule::{Forecast, shards::DividedStep, step_cost::Traffic};
 use spmill_storage::IoContext;
 
 use super::{
@@ -25,6 +22,7 @@ use crate::{
     step::{
         Execution, JobContext, PlanContext, PlanMode, StepPlan,
         bound::{BoundStep, Destination},
+        join::joined_bytes,
     },
 };
 
@@ -274,10 +272,11 @@ impl<'s, 'a> Estimator<'s, 'a> {
             let graphs = operands.iter().filter(|meta| matches!(meta, ValueMeta::Sparse(_)));
             let step = DividedStep {
                 shards: shard.count().into(),
-                shard_traffic,
+                part: forecast,
                 operand_bytes: operands.iter().map(ValueMeta::bytes).fold(0, u64::saturating_add),
                 graph_bytes: graphs.map(ValueMeta::bytes).max().unwrap_or(0),
                 result_bytes: plan.result_bytes(),
+                joined_bytes: joined_bytes(bound, plan, shard),
                 has_own_scratch: self.context.job.resources.scratch.is_some(),
             };
             let machine = self.context.host.machine();

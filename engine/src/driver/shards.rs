@@ -1,7 +1,7 @@
-//! The folders of a job that several processes share, none of which ever waits for another.
+//! The folders of a job that several processes share, none of which needs another to be running.
 //!
 //! Such a job advances one *stage* at a time. In a divided step, each shard makes a part of the
-//! results, and whichever sees all the parts joins them. Any other step is done whole, by the first
+//! results, and those that see all the parts join them. Any other step is done whole, by the first
 //! shard to reach it. A run does no more than one stage, so that all begin the next together.
 //!
 //! Each run has a journal of its own, and shares finished work through one folder that all can see.

@@ -5,7 +5,7 @@ use spmill_kernels::Blend;
 use spmill_matrix::{Dtype, Norm, Reduce, SelfLoops, Shape, SparseStats, option};
 use spmill_planner::{
     job::{ARG, Axis, HOP_SUM, Indices, Operand, ResultName, Rule},
-    schedule::{DenseLocation, SpmmProblem},
+    schedule::{DenseLocation, SpmmProblem, shards::JointLayout},
 };
 use spmill_storage::dense::Dense;
 
@@ -13,7 +13,7 @@ use super::SHAPE_ADVICE;
 use crate::{
     Error, Result,
     compute::{
-        copy::{copy, copy_rows, in_scratch},
+        copy::{copy, in_scratch},
         select::IndexList,
         spmm::{Scaling, Spmm, SpmmOutput, with_loops},
     },
@@ -196,19 +196,8 @@ impl<'j> Series<'j> {
             let columns = shard.of(x.shape().columns());
             let len = columns.end - columns.start;
             return step.divide(whole, (Axis::Columns, len), |step| {
-                let (x, shape) = (
-                    &operands.x,
-                    Shape::new(&[operands.x.shape().rows(), len]).map_err(Error::job)?,
-                );
-                let own =
-                    in_scratch(&step.checkpoint.child("columns"), shape, x.dtype(), step.io())?;
-                copy_rows(
-                    &step.exec(),
-                    "taking the shard's columns",
-                    (x, [0, columns.start]),
-                    (&own, 0..x.shape().rows()),
-                )?;
-                self.compute(step, Some((Axis::Columns, len)), Operands { x: own, ..operands })
+                let x = step.shard_columns(shard, &operands.x)?;
+                self.compute(step, Some((Axis::Columns, len)), Operands { x, ..operands })
             });
         }
         let rows = match rows {
@@ -302,7 +291,10 @@ impl Operation for Series<'_> {
         let (StepPlan { mut execution, .. }, _) =
             self.schedule(context, Some((axis, own.end - own.start)), self.rows.is_some())?;
         if let Some(forecast) = execution.forecast.as_mut().filter(|_| axis == Axis::Columns) {
-            forecast.add_shard_columns(&execution.machine, x.file_bytes(), shard.count().into());
+            let (size, shards) = (x.place.dtype.size() as u64, shard.count().into());
+            let layout = JointLayout::plan([x.shape.rows(), x.shape.columns()], size, shards);
+            let layout = layout.filter(|_| x.row_major);
+            forecast.add_shard_columns(&execution.machine, x.file_bytes(), shards, layout);
         }
         Ok(StepPlan { execution, ..whole })
     }

@@ -2,12 +2,14 @@
 //! under the same names, so each is spelled out here, and a golden test pins them.
 //!
 //! ```text
-//! steps/N/RESULT           a result that only later steps read, or that is yet to be exported
-//! steps/N/RESULT/done      what the result is once it is complete, and its ids
-//! steps/N/drafts/RESULT    a result that is filled in the file that is then published
-//! steps/N/shards/I/RESULT  one shard's part of a result
-//! steps/N/work             whatever the operation keeps until it ends
-//! forms/VALUE/FORM         an operand that is decoded, imported or transposed
+//! steps/N/RESULT                  a result that only later steps read, or that is yet to be exported
+//! steps/N/RESULT/done             what the result is once it is complete, and its ids
+//! steps/N/drafts/RESULT           a result that is filled in the file that is then published
+//! steps/N/panels/B                the receipt for a band of X, which shards lay out together
+//! steps/N/shards/I/RESULT         one shard's part of a result
+//! steps/N/shards/joined/RESULT/B  the receipt for a band of a result, which shards join together
+//! steps/N/work                    whatever the operation keeps until it ends
+//! forms/VALUE/FORM                an operand that is decoded, imported or transposed
 //! ```
 
 use std::fmt;

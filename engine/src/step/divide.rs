@@ -1,25 +1,22 @@
-//! Divides a step among shards. Each shard makes a part of every result, and whichever shard finds
-//! all the parts there joins them.
+//! Divides a step among shards. Each shard makes a part of every result, and those that find all the
+//! parts there [join](super::join) them.
 
-use std::collections::BTreeMap;
+use spmill_planner::{job::Axis, schedule::shards::copying_seconds};
+use spmill_storage::checkpoint::CheckpointScope;
 
-use spmill_matrix::Shape;
-use spmill_planner::job::{Axis, ResultName};
-use spmill_storage::{IoContext, checkpoint::CheckpointScope, dense::Dense};
-
-use super::{checkpoints, context::StepContext, plan::StepPlan, shard::ShardProgress};
-use crate::{
-    Error, Result,
-    compute::copy::{assemble, in_scratch},
-    data::meta::ValueMeta,
+use super::{
+    checkpoints,
+    context::StepContext,
+    join::{JointResult, Parts},
+    plan::StepPlan,
+    shard::{Patience, ShardProgress},
 };
-
-/// One shard's part of a result: the row and column at which it starts, and its values.
-type ShardPart = ([u64; 2], Dense<'static>);
+use crate::Result;
 
 impl StepContext<'_, '_> {
     /// Has `make` draft and fill this shard's part of each result, which is `len` long on `axis`. Then
-    /// joins the parts of all shards into the results of `whole`, or stops the run if any is missing.
+    /// joins the parts of all shards into the results of `whole`, or stops the run if any is missing,
+    /// or if another shard is to publish them.
     pub fn divide(
         &mut self,
         whole: StepPlan,
@@ -27,30 +24,30 @@ impl StepContext<'_, '_> {
         make: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let shard = self.shard().expect("the step is divided");
-        let step = checkpoints::step(&self.job.checkpoint, self.bound.index);
-        let all = step.child("shards");
-        let own = all.child(shard.index());
-        if own.state::<u64>().is_none() && !self.shard_progress().has_worked {
+        let step = self.step_checkpoint();
+        let parts = Parts::new(&step, shard.count(), axis);
+        let own = parts.of(shard.index());
+        if !own.is_shared() && !self.shard_progress().has_worked {
             self.make_part(&own, len, make)?;
         }
 
-        all.refresh();
-        let shards = Vec::from_iter((0..shard.count()).map(|index| all.child(index)));
-        if missing(&shards).is_empty() && self.shard_progress().take_turn(&step)? {
-            let mut parts = BTreeMap::new();
-            for (&name, meta) in &whole.results {
-                parts.insert(name, open_parts(&shards, name, meta, axis, self.io())?);
-            }
-            // Opening a part checks it, and withdraws it if it is damaged.
-            if missing(&shards).is_empty() {
-                let drafts = self.draft(StepPlan { execution: self.execution, ..whole })?;
-                return drafts
-                    .iter()
-                    .try_for_each(|(name, to)| assemble(&self.exec(), &parts[name], to));
+        let joint = self.joint_results(&whole, &parts);
+        self.wait_to_join(&joint, &parts)?;
+        if parts.missing().is_empty() {
+            self.remove_joint_layout();
+            if self.write_bands(&joint, &parts)?
+                && self.shard_progress().take_turn(&step)?
+                && self.draft_joined(whole, joint, &parts)?
+            {
+                return Ok(());
             }
         }
-        self.shard_progress().missing = Some(missing(&shards));
+        self.shard_progress().missing = Some(parts.missing());
         Ok(())
+    }
+
+    pub(super) fn step_checkpoint(&self) -> CheckpointScope {
+        checkpoints::step(&self.job.checkpoint, self.bound.index)
     }
 
     fn shard_progress(&mut self) -> &mut ShardProgress {
@@ -64,6 +61,8 @@ impl StepContext<'_, '_> {
         len: u64,
         make: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
+        // The lock shows the others that this part is on its way. A twin goes on without it.
+        let _at_work = own.turn()?;
         if len > 0 {
             self.shard_part = Some(own.clone());
             make(self)?;
@@ -75,32 +74,27 @@ impl StepContext<'_, '_> {
         self.checkpoint.clear();
         Ok(())
     }
-}
 
-/// Lists the shards that have not shared their parts.
-fn missing(shards: &[CheckpointScope]) -> Vec<u32> {
-    (0..).zip(shards).filter(|(_, part)| !part.is_shared()).map(|(index, _)| index).collect()
-}
-
-/// Opens each shard's part of one result, but for the empty parts.
-fn open_parts(
-    shards: &[CheckpointScope],
-    name: ResultName,
-    whole: &ValueMeta,
-    axis: Axis,
-    io: IoContext<'_>,
-) -> Result<Vec<ShardPart>> {
-    let ValueMeta::Dense(whole) = whole else { unreachable!("only dense results are divided") };
-    let (mut parts, mut start) = (Vec::new(), 0);
-    for shard in shards {
-        let Some(len) = shard.state::<u64>().filter(|&len| len > 0) else { continue };
-        let (corner, shape) = match axis {
-            Axis::Rows => ([start, 0], whole.shape.with_rows(len)),
-            _ => ([0, start], Shape::new(&[whole.shape.rows(), len])),
-        };
-        let (checkpoint, shape) = (checkpoints::result(shard, name), shape.map_err(Error::job)?);
-        parts.push((corner, in_scratch(&checkpoint, shape, whole.place.dtype, io)?));
-        start += len;
+    /// Waits for the missing parts, so as to share in joining them, but only while every one of them
+    /// is being made. A shard that has not started may need this one's machine.
+    fn wait_to_join(&self, joint: &[JointResult], parts: &Parts) -> Result<()> {
+        if joint.is_empty() {
+            return Ok(());
+        }
+        let bytes = joint.iter().map(JointResult::bytes).sum();
+        let mut patience = Patience::new(copying_seconds(&self.execution.machine, bytes));
+        let mut missing = parts.missing();
+        while !missing.is_empty() {
+            let idle = missing.iter().find(|&&shard| !parts.of(shard).is_taken()).copied();
+            if idle.is_none() && !patience.wait(self.job.progress)? {
+                break;
+            }
+            // A shard lets go of its lock once it has shared its part.
+            missing = parts.missing();
+            if idle.is_some_and(|shard| missing.contains(&shard)) {
+                break;
+            }
+        }
+        Ok(())
     }
-    Ok(parts)
 }

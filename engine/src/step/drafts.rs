@@ -79,6 +79,24 @@ impl<'a> Drafts<'a> {
         Ok(matrix)
     }
 
+    /// Takes a dense result that is already complete, in a format that is filled in place.
+    pub fn adopt_dense(
+        &mut self,
+        step: &Step,
+        name: ResultName,
+        draft: Draft,
+        meta: DenseMeta,
+    ) -> Result<()> {
+        let file = self.files.push_mut(draft).file();
+        // The file has its header, so nothing is written.
+        let format = dense_format(step, file.path())?;
+        let matrix = format.begin(file, &step.name, &meta.shape, meta.place.dtype)?;
+        let matrix = matrix.expect("the format is filled in place");
+        self.in_place.push(name);
+        self.values.insert(name, Value::Dense { matrix, nominal: meta.nominal });
+        Ok(())
+    }
+
     /// Has `make` write a store: the result itself, or scratch from which the result is exported.
     pub fn store(
         &mut self,

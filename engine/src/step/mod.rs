@@ -13,12 +13,14 @@ mod guesses;
 pub mod ids;
 mod indices;
 mod job_context;
+pub mod join;
 mod operation;
 mod plan;
 mod plan_context;
 mod results;
 mod scheduling;
 pub mod shard;
+mod shard_columns;
 
 pub use context::StepContext;
 pub use drafts::Drafts;

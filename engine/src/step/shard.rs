@@ -1,9 +1,12 @@
 //! One of several processes that share a job.
 
-use std::{fmt, ops::Range, str::FromStr};
+use std::{fmt, ops::Range, str::FromStr, thread, time::Duration};
 
 use spmill_matrix::Split;
-use spmill_storage::checkpoint::{CheckpointScope, Turn};
+use spmill_storage::{
+    Progress, Unit,
+    checkpoint::{CheckpointScope, Turn},
+};
 
 use crate::{Error, Result};
 
@@ -73,7 +76,7 @@ pub struct ShardProgress {
     /// later run.
     pub has_worked: bool,
     /// Once the run has stopped, the shards whose parts the job needs next. The list is empty if
-    /// another shard is at work on a step that is not divided.
+    /// another shard is at work on a step that is not divided, or on joining the parts.
     pub missing: Option<Vec<u32>>,
     /// The lock that gives this run the sole right to complete the current step.
     turn: Option<Turn>,
@@ -94,5 +97,41 @@ impl ShardProgress {
         self.has_worked = true;
         self.missing = self.turn.is_none().then(Vec::new);
         Ok(self.turn.is_some())
+    }
+}
+
+/// How much longer a shard will wait for others that are at work.
+pub struct Patience {
+    limit: Duration,
+    waited: Duration,
+}
+
+impl Patience {
+    /// A shard sleeps in steps of this length, so that it sees a cancellation soon.
+    const STEP: Duration = Duration::from_millis(5);
+
+    /// Each pause is the time waited so far divided by this, which spares the file system.
+    const BACK_OFF: u32 = 32;
+
+    pub fn new(seconds: f64) -> Self {
+        let limit = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+        Self { limit, waited: Duration::ZERO }
+    }
+
+    /// Pauses before the caller looks again, and returns true. Returns false once the time is up.
+    pub fn wait(&mut self, progress: &dyn Progress) -> Result<bool> {
+        if self.waited >= self.limit {
+            return Ok(false);
+        }
+        if self.waited.is_zero() {
+            progress.begin("waiting for other shards", 0, Unit::Bytes);
+        }
+        let until = self.waited + self.waited / Self::BACK_OFF;
+        while self.waited <= until {
+            thread::sleep(Self::STEP);
+            self.waited += Self::STEP;
+            progress.advance(0)?;
+        }
+        Ok(true)
     }
 }

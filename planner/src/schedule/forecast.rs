@@ -81,6 +81,8 @@ pub struct Forecast {
     pub bytes_uploaded: u64,
     /// Bytes fetched from it.
     pub bytes_downloaded: u64,
+    /// In a shard's forecast, the size of any operand that all the shards lay out together.
+    pub jointly_laid_out: u64,
 }
 
 impl Forecast {

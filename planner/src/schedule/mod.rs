@@ -9,6 +9,7 @@ pub mod gpus;
 mod rates;
 mod ring;
 mod selective;
+pub mod shards;
 mod slabs;
 mod spmm;
 pub mod step_cost;

@@ -1,5 +1,5 @@
-//! The cost of steps that are not products, and of the work around any step: importing, sorting,
-//! printing, and sharing among shards.
+//! The cost of steps that are not products, and of the work around any step: importing, sorting
+//! and printing.
 
 use spmill_matrix::{MAX_AXIS, SparseStats};
 
@@ -110,49 +110,6 @@ impl Forecast {
         let buffers = floor + moved.saturating_mul(8).min(MOST_BUFFER_BYTES);
         let phase = buffers.saturating_add(sorted.saturating_mul(SORT_BYTES_PER_ENTRY));
         self.host_bytes = self.host_bytes.max(machine.overhead() + phase.min(machine.spare()));
-    }
-
-    /// Adds the copy in which one of so many `shards` takes its columns from a file of `bytes`.
-    pub fn add_shard_columns(&mut self, machine: &Machine, bytes: u64, shards: u64) {
-        let taken = bytes / shards;
-        self.add_transfer(machine, bytes, taken, 0);
-        self.scratch_bytes += taken;
-    }
-}
-
-/// A step that is divided among shards.
-#[derive(Clone, Copy, Debug)]
-pub struct DividedStep {
-    /// The number of shards.
-    pub shards: u64,
-    /// The bytes that one shard reads and writes in all.
-    pub shard_traffic: u64,
-    /// The size of all the operands.
-    pub operand_bytes: u64,
-    /// The size of the largest sparse operand.
-    pub graph_bytes: u64,
-    /// The size of all the results.
-    pub result_bytes: u64,
-    /// Whether each shard's scratch is off the shared file system.
-    pub has_own_scratch: bool,
-}
-
-impl DividedStep {
-    /// Returns the bytes that the shared file system serves to all the shards, the join included.
-    pub fn shared_bytes(&self, machine: &Machine) -> u64 {
-        // A shard with its own scratch reads each operand once, if its cache can hold the graph.
-        let each = match self.has_own_scratch && self.graph_bytes <= machine.page_cache {
-            true => self.operand_bytes + self.result_bytes / self.shards,
-            false => self.shard_traffic,
-        };
-        each.saturating_mul(self.shards).saturating_add(2 * self.result_bytes)
-    }
-
-    /// Returns the time that the last shard takes to join the parts.
-    pub fn joining_seconds(&self, machine: &Machine) -> f64 {
-        let mut joining = Forecast::default();
-        joining.add_transfer(machine, self.result_bytes, self.result_bytes, 0);
-        joining.seconds
     }
 }
 

@@ -21,6 +21,6 @@ mod value;
 pub use self::{
     context::IoContext,
     journal::{Found, Journal},
-    scope::{CheckpointScope, Turn},
+    scope::{Band, CheckpointScope, JointFile, Turn},
 };
 pub(crate) use self::{prefix::FilePrefix, resume_log::ResumeLog};

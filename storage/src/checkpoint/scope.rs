@@ -1,5 +1,6 @@
 //! Checkpoint scopes, the tree of names under which work saves its state.
 
+mod joint;
 mod sharing;
 
 use std::{
@@ -12,7 +13,10 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use self::sharing::Turn;
+pub use self::{
+    joint::{Band, JointFile},
+    sharing::Turn,
+};
 use super::{IoContext, journal::JournalInner, manifest::FileLocation};
 use crate::io::{Draft, Error, File, Result, envelope};
 
@@ -108,7 +112,7 @@ impl CheckpointScope {
     /// count as written, and the caller writes the rest.
     pub fn file(&self, io: IoContext<'_>) -> Result<File> {
         let Some(journal) = self.journal.upgrade() else { return io.scratch_file() };
-        if let Some(shared) = self.shared_file(&journal, io)? {
+        if let Some(shared) = self.shared_file(io)? {
             return Ok(shared);
         }
         let item = journal.ensure_begun()?.manifest.get(&self.name).cloned().unwrap_or_default();

@@ -1,6 +1,6 @@
 //! The folder through which the shards of a job share completed checkpoint scopes.
 //!
-//! Nothing here is written twice or needs a lock. Each data file has a unique name, and is synced
+//! No scope is written twice or needs a lock. Each data file has a unique name, and is synced
 //! before a manifest lists it. Two shards that do the same work publish equivalent manifests, and
 //! the later one replaces the earlier.
 
@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::manifest::{FileLocation, Manifest, ManifestItem};
-use crate::io::{Disk, Draft, Error, Result, fingerprint, publish};
+use crate::io::{Disk, Draft, Error, Result, fingerprint, publish, tree};
 
 const MANIFEST: &str = "manifest";
 
@@ -62,12 +62,15 @@ impl SharedCheckpoints {
     }
 
     /// Deletes the scopes whose names start with `prefix`, for every shard.
-    pub fn withdraw(&mut self, prefix: &str) {
+    pub fn withdraw(&mut self, prefix: &str) -> Result<()> {
+        let mut outcome = Ok(());
         for manifest in self.overlook(prefix) {
-            fs::remove_file(manifest_path(&self.folder, &manifest.subject)).ok();
+            let path = manifest_path(&self.folder, &manifest.subject);
+            outcome = outcome.and(tree::remove_file(&path));
             let locations = manifest.items.values().filter_map(|item| item.location.as_ref());
             locations.for_each(|location| location.delete(&self.folder, None));
         }
+        outcome
     }
 }
 

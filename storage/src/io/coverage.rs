@@ -27,6 +27,13 @@ impl Coverage {
         self.extents().map(|(range, _)| range.end - range.start).sum()
     }
 
+    /// The extents that have the bytes of `range`, if all of those have been written.
+    pub fn covering(&self, range: &Range<u64>) -> Option<Self> {
+        let overlap = self.0.range(..range.end).filter(|(_, (end, _))| *end > range.start);
+        let extents = overlap.map(|(&start, &extent)| (start, extent));
+        self.gap(range.clone()).is_none().then(|| Self(extents.collect()))
+    }
+
     /// The offset of the first unwritten byte at or after `at`.
     pub fn reach(&self, mut at: u64) -> u64 {
         while let Some((_, &(end, _))) = self.0.range(..=at).next_back()
@@ -72,6 +79,13 @@ impl Coverage {
             (*left_end, *left_crc) = (end, both.finalize());
             self.0.remove(&seam);
         }
+    }
+}
+
+/// The union of coverages that do not overlap.
+impl FromIterator<Self> for Coverage {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        Self(parts.into_iter().flat_map(|part| part.0).collect())
     }
 }
 

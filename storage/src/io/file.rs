@@ -85,13 +85,19 @@ impl Disk {
 
     /// Opens an input.
     pub fn open(self: &Arc<Self>, path: &Path) -> Result<File> {
+        self.open_part(path, u64::MAX)
+    }
+
+    /// Opens an input of which only so many `bytes` will be read, and so need page cache.
+    pub(crate) fn open_part(self: &Arc<Self>, path: &Path, bytes: u64) -> Result<File> {
         // Opening a pipe would block until it has a writer, so the type is checked first.
         let metadata = fs::metadata(path).map_err(Error::io("open", path))?;
         if !metadata.is_file() {
             return Err(Error::invalid(path, "this is a folder, pipe or device; name a file"));
         }
         let file = self.adopt(fs::File::open(path).map_err(Error::io("open", path))?, path, false);
-        file.grow_to(metadata.len());
+        file.0.len.store(metadata.len(), Relaxed);
+        file.0.cache.claim(&file.0.file, metadata.len().min(bytes));
         Ok(file)
     }
 
@@ -284,7 +290,7 @@ impl File {
     }
 
     /// Records the file's growth, and claims page cache for it while there is any.
-    fn grow_to(&self, end: u64) {
+    pub(crate) fn grow_to(&self, end: u64) {
         self.0.cache.claim(&self.0.file, end.saturating_sub(self.0.len.fetch_max(end, Relaxed)));
     }
 }

@@ -36,17 +36,17 @@ impl Draft {
     pub(crate) fn resume(disk: &Arc<Disk>, path: &Path) -> Result<Self> {
         let partial =
             Self::place(disk, path).ok_or_else(|| Error::invalid(path, "name a file to write"))?;
-        // Renaming would replace the link or the device itself.
-        if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
-            return Err(Error::invalid(
-                path,
-                "this is a folder, link or device; name a file to write",
-            ));
-        }
+        check_replaceable(path)?;
         fs::create_dir_all(folder_of(path)).map_err(Error::io("make the folder of", path))?;
         let file = lock(&partial).map_err(Error::io("create", path))?;
         let file = file.ok_or_else(|| Error::Busy { path: path.into() })?;
         Ok(Self { file: disk.adopt(file, path, true), partial, stays: true })
+    }
+
+    /// Makes a draft of a complete `file`, which lies at `partial` and stays there if it is dropped.
+    pub(crate) fn over(file: File, partial: PathBuf) -> Result<Self> {
+        check_replaceable(file.path())?;
+        Ok(Self { file, partial, stays: true })
     }
 
     /// The file to write. Messages call it by its final name.
@@ -103,6 +103,14 @@ impl Drop for Draft {
     }
 }
 
+/// Fails if a link or a device is at `path`, because renaming would replace that itself.
+fn check_replaceable(path: &Path) -> Result<()> {
+    if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
+        return Err(Error::invalid(path, "this is a folder, link or device; name a file to write"));
+    }
+    Ok(())
+}
+
 /// Makes the names in a folder durable, where that can be done. Some file systems, such as CIFS, cannot
 /// sync a folder, and none can sync one that we may write but not read.
 pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
@@ -124,7 +132,8 @@ pub(crate) fn lock(path: &Path) -> io::Result<Option<fs::File>> {
     Ok((!busy && is_at(file.metadata(), path)).then_some(file))
 }
 
-fn is_at(file: io::Result<fs::Metadata>, path: &Path) -> bool {
+/// Whether `path` still names the file that has this metadata.
+pub(crate) fn is_at(file: io::Result<fs::Metadata>, path: &Path) -> bool {
     file.is_ok_and(|file| fs::symlink_metadata(path).is_ok_and(|found| found.ino() == file.ino()))
 }
 

@@ -44,12 +44,12 @@ pub struct Report {
     /// Whether the results are there. Only a shard can end without them.
     pub complete: bool,
     /// The shards whose parts the job then needs next. There are none if another is at work on a step
-    /// that is not divided.
+    /// that is not divided, or on joining the parts.
     pub missing_shards: Vec<u32>,
     /// In a shard's forecast, the bytes that the shared file system serves to all the shards.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shared_bytes: Option<u64>,
-    /// In a shard's forecast, the further time that the last to finish takes to join the parts.
+    /// In a shard's forecast, the further time that joining the parts takes, if all run at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub joining_seconds: Option<f64>,
     /// The files that hold the results.

@@ -78,14 +78,14 @@ impl fmt::Display for Report {
         if !self.is_forecast() {
             return match &Vec::from_iter(self.missing_shards.iter().map(u32::to_string))[..] {
                 _ if self.complete => Ok(()),
-                [] => write!(f, "\nnot complete: another shard is at work on the next step"),
+                [] => write!(f, "\nnot complete: another shard is at work on what is left"),
                 [only] => write!(f, "\nnot complete: shard {only} is missing"),
                 several => write!(f, "\nnot complete: shards {} are missing", several.join(", ")),
             };
         }
         if let Some((bytes, joining)) = self.shared_bytes.zip(self.joining_seconds) {
             let (bytes, joining) = (Bytes(bytes), Seconds(joining));
-            write!(f, "\nthat is one shard; the last takes {joining} more to join the parts")?;
+            write!(f, "\nthat is one shard; joining the parts takes {joining} more")?;
             write!(f, "\nthe shared file system serves {bytes} to them all")?;
         }
         for (which, other) in [("half", &self.half_budget), ("twice", &self.twice_budget)] {

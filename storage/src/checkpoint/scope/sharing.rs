@@ -1,17 +1,18 @@
 //! Sharing of scopes between the shards of a job. In a job without shards, these methods do
 //! nothing.
 
-use std::{fs, path::Path};
+use std::{fs, ops::Range, path::Path};
+
+use serde::Serialize;
 
 use super::CheckpointScope;
 use crate::{
     checkpoint::{
         IoContext,
-        journal::JournalInner,
         manifest::{FileLocation, Manifest, ManifestItem},
         shared::{self, SharedCheckpoints},
     },
-    io::{Coverage, Error, File, Result, fingerprint, folder_of, publish},
+    io::{Coverage, Error, File, Result, envelope, fingerprint, folder_of, publish},
 };
 
 /// An advisory lock on work that any shard could do. It only saves effort: where a file system's
@@ -42,6 +43,15 @@ impl CheckpointScope {
         Ok(())
     }
 
+    /// Publishes a state for the scope to every shard, and keeps nothing in this run's own journal.
+    pub(super) fn share_state<T: Serialize>(&self, value: &T) -> Result<()> {
+        let Some(journal) = self.journal.upgrade() else { return Ok(()) };
+        let Some(folder) = self.with_shared(|shared| shared.folder.clone()) else { return Ok(()) };
+        let mut manifest = Manifest { subject: self.name.clone(), ..Manifest::default() };
+        manifest.entry(&self.name).state = envelope::encode(value);
+        shared::publish(&mut manifest, &journal.folder, &folder, &journal.disk)
+    }
+
     /// Whether the scope had been shared when this shard last looked.
     pub fn is_shared(&self) -> bool {
         self.with_shared(|shared| shared.has(&self.name)) == Some(true)
@@ -59,8 +69,14 @@ impl CheckpointScope {
 
     /// Clears the scope for every shard.
     pub fn withdraw(&self) {
-        self.with_shared(|shared| shared.withdraw(&self.name));
+        // What cannot be deleted only takes up room, until the job is complete.
+        self.try_withdraw().ok();
+    }
+
+    /// As [`withdraw`](Self::withdraw), where it matters that no shard finds the scope again.
+    pub(super) fn try_withdraw(&self) -> Result<()> {
         self.clear();
+        self.with_shared(|shared| shared.withdraw(&self.name)).unwrap_or(Ok(()))
     }
 
     /// Tries to lock the scope's work. Returns `None` if another shard has the lock.
@@ -74,13 +90,25 @@ impl CheckpointScope {
         Ok(lock.map(|file| Turn(Some(file))))
     }
 
+    /// Whether another shard has locked the scope's work.
+    pub fn is_taken(&self) -> bool {
+        matches!(self.turn(), Ok(None))
+    }
+
+    /// Opens the scope's shared file, to read one `range` of it. Returns `None` unless that is intact.
+    pub fn shared_range(&self, range: &Range<u64>, io: IoContext<'_>) -> Result<Option<File>> {
+        let found = self.with_shared(|shared| {
+            let folder = shared.folder.clone();
+            let (_, item) = shared.get(&self.name)?;
+            let Some(FileLocation::InJournal(name)) = &item.location else { return None };
+            Some((folder.join(name), item.claimed.covering(range)?))
+        });
+        found.flatten().map_or(Ok(None), |(path, claimed)| open_intact(&path, claimed, io))
+    }
+
     /// Opens the scope's file, if a shard has shared it and it is intact. A damaged one is
     /// withdrawn.
-    pub(super) fn shared_file(
-        &self,
-        journal: &JournalInner,
-        io: IoContext<'_>,
-    ) -> Result<Option<File>> {
+    pub(super) fn shared_file(&self, io: IoContext<'_>) -> Result<Option<File>> {
         let found = self.with_shared(|shared| {
             let folder = shared.folder.clone();
             shared
@@ -98,22 +126,24 @@ impl CheckpointScope {
         if file.is_some() {
             return Ok(file);
         }
-        let file = open_intact(journal, &folder.join(name), claimed, io)?;
+        let file = open_intact(&folder.join(name), claimed, io)?;
         self.with_shared(|shared| match shared.get(&self.name) {
             Some((_, item)) if file.is_some() => item.file = file.clone(),
-            _ => shared.withdraw(&checkpoint),
+            _ => drop(shared.withdraw(&checkpoint)),
         });
         Ok(file)
     }
 
-    fn with_shared<T>(&self, act: impl FnOnce(&mut SharedCheckpoints) -> T) -> Option<T> {
+    pub(super) fn with_shared<T>(
+        &self,
+        act: impl FnOnce(&mut SharedCheckpoints) -> T,
+    ) -> Option<T> {
         self.journal.upgrade()?.state().shared.as_mut().map(act)
     }
 }
 
 /// Opens a shared file, if it exists and all the ranges `claimed` for it match their checksums.
-fn open_intact(
-    journal: &JournalInner,
+pub(super) fn open_intact(
     path: &Path,
     claimed: Coverage,
     io: IoContext<'_>,
@@ -121,7 +151,7 @@ fn open_intact(
     if !path.exists() {
         return Ok(None);
     }
-    let file = journal.disk.open(path)?;
+    let file = io.disk.open_part(path, claimed.bytes())?;
     if file.verify(&claimed, io.progress)?.bytes() != claimed.bytes() {
         return Ok(None);
     }

@@ -25,6 +25,8 @@ pub(crate) trait WriteObserver: Send + Sync {
 #[derive(Debug)]
 pub(super) struct WriteOnce {
     coverage: Mutex<Coverage>,
+    /// The bytes that this run may write. The others are other shards' to write.
+    within: Range<u64>,
     observer: Option<Weak<dyn WriteObserver>>,
 }
 
@@ -40,7 +42,8 @@ impl WriteOnce {
         bytes: &[u8],
         write: impl Fn(u64, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let gap = || self.coverage().gap(at..at + bytes.len() as u64);
+        let own = at.max(self.within.start)..(at + bytes.len() as u64).min(self.within.end);
+        let gap = || self.coverage().gap(own.clone());
         while let Some(gap) = gap() {
             let part = &bytes[(gap.start - at) as usize..(gap.end - at) as usize];
             write(gap.start, part)?;
@@ -83,10 +86,16 @@ impl File {
         coverage: Coverage,
         observer: Option<Weak<dyn WriteObserver>>,
     ) {
-        self.0
-            .write_once
-            .set(WriteOnce { coverage: coverage.into(), observer })
-            .expect("a file is kept once");
+        self.track(WriteOnce { coverage: coverage.into(), within: 0..u64::MAX, observer });
+    }
+
+    /// Tracks the file's writes from nothing, and leaves out whatever they have outside `within`.
+    pub(crate) fn track_writes_within(&self, within: Range<u64>) {
+        self.track(WriteOnce { coverage: Mutex::default(), within, observer: None });
+    }
+
+    fn track(&self, write_once: WriteOnce) {
+        self.0.write_once.set(write_once).expect("a file is kept once");
     }
 
     pub(crate) fn coverage(&self) -> Coverage {
