@@ -7,7 +7,7 @@
 //! | `sys` | Every call that is particular to an operating system |
 //! | `io` | Files, buffers, the page-cache policy, atomic publication, errors and progress |
 //! | `checkpoint` | The journal, its scopes, and the records of finished jobs |
-//! | `sort` | The external sort |
+//! | `sort` | The external sort, and the distribution of messages to buckets |
 //! | `entries` | Streams of a sparse matrix's entries, which join the formats to the store |
 //! | `store` | The `.spm` format |
 //! | `dense` | Dense matrices in files or in memory |
@@ -46,5 +46,5 @@ pub use io::{
     Buffer, Cursor, Disk, Draft, Error, File, NoProgress, Progress, Result, Unit, Window,
     congruent_padding, fingerprint, folder_of, reserve,
 };
-pub use sort::{Record, Sorter};
+pub use sort::{Distributor, Messages, Record, Sorter};
 pub use store::{Store, StoreReader, StoreWriter};

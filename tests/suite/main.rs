@@ -18,6 +18,7 @@ mod explain;
 mod faults;
 mod golden;
 mod gradients;
+mod growth;
 mod help;
 mod hop_dtype;
 mod ids;

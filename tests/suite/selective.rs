@@ -377,12 +377,14 @@ fn a_gpu_keeps_the_same_entries() {
 
 #[test]
 fn a_panel_ends_early_where_the_columns_are_crowded() {
-    let crowded = |row: u32| Vec::from_iter((0..200).map(|at| (at, f64::from((row + 3) * at % 11))));
+    let crowded =
+        |row: u32| Vec::from_iter((0..200).map(|at| (at, f64::from((row + 3) * at % 11))));
     let rows = Vec::from_iter((0..300).map(crowded));
     let b = Matrix { sparse: Sparse { rows, columns: 1000 }, weighted: true };
     let rows = Vec::from_iter((0..5).map(|row| vec![(row, 1.0), (299 - row, -2.0)]));
     let a = Matrix { sparse: Sparse { rows, columns: 300 }, weighted: true };
     let (threshold, top_k) = (Some(-3.0), Some(150));
-    let keys = Keys { mask: None, exclude: None, drops_diagonal: true, threshold, top_k, rows: None };
+    let keys =
+        Keys { mask: None, exclude: None, drops_diagonal: true, threshold, top_k, rows: None };
     check_sparse::<f32>(&a, &b, &keys, Chunks::new().columns(4));
 }

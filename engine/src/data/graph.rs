@@ -153,6 +153,14 @@ impl Graph<'_> {
         Ok(first_at(work.start)?..first_at(work.end)?)
     }
 
+    /// The positions of some rows' entries.
+    pub fn entries_of(&self, rows: &Range<u64>) -> Result<Range<u64>> {
+        let (mut reader, mut start, mut end) = (self.reader(), [0], [0]);
+        reader.offsets(rows.start, &mut start)?;
+        reader.offsets(rows.end, &mut end)?;
+        Ok(start[0]..end[0])
+    }
+
     /// Writes its transpose as a store.
     pub fn transpose(&self, to: File, io: IoContext<'_>) -> Result<Store> {
         let store = match self {

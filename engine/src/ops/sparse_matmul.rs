@@ -123,7 +123,7 @@ impl SparseTimesSparse<'_> {
         let schedule = context.fit(a.exact && b.exact, |machine, [rows, inner]| {
             match work.plan(machine, [rows, Some(inner.unwrap_or(1))]) {
                 Ok(schedule) if schedule.counts[1] == 1 => Ok(SpgemmSchedule::Resident(schedule)),
-                _ => SortedTerms::plan([&a.stats, &b.stats], (terms, real), machine, [rows, inner])
+                _ => SortedTerms::plan([&a, &b], (terms, real), machine, [rows, inner])
                     .map(SpgemmSchedule::Sorted),
             }
         })?;
@@ -151,7 +151,8 @@ impl SpgemmSchedule {
     }
 }
 
-/// Describes a product by sorted terms, in which A is read for each block of B, and B for each chunk of A.
+/// Describes a product by sorted terms, in which B is read for each chunk of A. A is read for each block
+/// of B, or else once and as runs.
 pub fn sorted_summary(
     sorted: &SortedTerms,
     [a, b]: [&SparseMeta; 2],
@@ -159,8 +160,11 @@ pub fn sorted_summary(
     budget: u64,
 ) -> SweepSummary {
     let counts @ [chunks, blocks] = sorted.counts;
-    let read =
-        a.file_bytes().saturating_mul(blocks).saturating_add(b.file_bytes().saturating_mul(chunks));
+    let of_a = match sorted.distributed {
+        Some(a) => a.read.saturating_add(a.sent_bytes(blocks) as u64),
+        None => a.file_bytes().saturating_mul(blocks),
+    };
+    let read = of_a.saturating_add(b.file_bytes().saturating_mul(chunks));
     let nanoseconds = sweep_cost::sorted_product(terms);
     SweepSummary { name: "sorted terms", counts, host_bytes: budget, read, nanoseconds }
 }

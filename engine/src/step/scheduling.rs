@@ -5,8 +5,8 @@
 use spmill_planner::{
     job::Chunks,
     schedule::{
-        self, BudgetError, Demand, Forecast, Machine, Problem, SlabSchedule, SlabWork, Tiles,
-        Verdict, step_cost::Traffic,
+        self, BudgetError, Demand, Forecast, GradientSchedule, GradientWork, Machine, Problem,
+        SlabSchedule, SlabWork, Tiles, Verdict, step_cost::Traffic,
     },
 };
 
@@ -112,6 +112,26 @@ impl PlanContext<'_, '_> {
             plan,
             SweepSummary { name: "row sweep", counts, host_bytes, read, nanoseconds },
         )?;
+        Ok(schedule)
+    }
+
+    /// Schedules the gradient of a product, as sweeps or as a distribution, and records it in the plan.
+    pub fn schedule_gradient(
+        &self,
+        plan: &mut StepPlan,
+        work: &GradientWork,
+        exact: bool,
+    ) -> Result<GradientSchedule> {
+        let (schedule, forecast) = self.fit(exact, |machine, given| work.plan(machine, given))?;
+        let (name, counts, host_bytes) = match schedule {
+            GradientSchedule::Sweeps(sweeps) => ("row sweep", sweeps.counts, sweeps.host_bytes),
+            GradientSchedule::Distributed(distribution) => {
+                ("distributed runs", distribution.counts, self.host().machine().memory)
+            }
+        };
+        let (read, nanoseconds) = (work.a.read, work.sweep.nanoseconds);
+        self.record_sweep(plan, SweepSummary { name, counts, host_bytes, read, nanoseconds })?;
+        plan.execution.forecast = forecast.or(plan.execution.forecast);
         Ok(schedule)
     }
 

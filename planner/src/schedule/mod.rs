@@ -3,6 +3,7 @@
 mod choice;
 mod dense;
 mod dense_by_sparse;
+mod distribution;
 mod entries;
 mod forecast;
 pub mod gpus;
@@ -20,6 +21,7 @@ use choice::quickest;
 pub use choice::{BudgetError, Problem, Summary, Verdict, plan, verdict};
 pub use dense::{DenseSchedule, DenseWork};
 pub use dense_by_sparse::{DenseBySparse, DenseBySparseSchedule};
+pub use distribution::{Distribution, GradientSchedule, GradientWork, LEAST_QUEUE_PAGE, Pointers};
 pub use entries::{EntrySchedule, EntryWork};
 pub use forecast::{Busy, Forecast};
 pub use rates::Rates;

@@ -5,6 +5,7 @@
 //! while the next run fills. Runs are only partitioned by their keys' leading bits, for as long as
 //! that gives even buckets. If it does not, they are sorted and then merged.
 
+mod distribute;
 mod merge;
 mod partitioned;
 mod radix;
@@ -14,6 +15,7 @@ use std::{fmt, marker::PhantomData, mem};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+pub use self::distribute::{Distributor, Messages};
 pub(crate) use self::resumable::ResumableSorter;
 use self::{
     merge::SortedRuns,

@@ -1,9 +1,9 @@
-//! The external sort, against the standard library's stable one.
+//! The external sort, against the standard library's stable one, and the distribution of messages.
 
 use bytemuck::{Pod, Zeroable};
 use proptest::prelude::*;
 use spmill_matrix::Bytes;
-use spmill_storage::{Error, Record, Sorter};
+use spmill_storage::{Distributor, Error, Record, Sorter};
 
 use crate::rig::{Rig, random, seeded};
 
@@ -112,4 +112,32 @@ fn cancelling_stops_it() {
     rig.cancelled = true;
     let mut sorter = Sorter::new(rig.io(Bytes::mib(2), 1)).unwrap();
     assert!(matches!(sorter.extend(&numbered(200_000, u64::from)), Err(Error::Cancelled)));
+}
+
+/// The smallest memory has two queues, so the messages are distributed up to six times. Some span pages.
+#[test]
+fn each_bucket_gets_its_messages_in_order() {
+    let (rig, mut random) = (Rig::new(), random(7));
+    for (buckets, kib) in [(1, 8), (2, 8), (37, 8), (37, 200), (37, 4096), (900, 256)] {
+        let mut distributor = Distributor::new(buckets, rig.io(Bytes::kib(kib), 1)).unwrap();
+        let mut sent = vec![Vec::new(); buckets as usize];
+        for _ in 0..1500 {
+            let len = [0, 1, 2, 7, 40, 510, 511, 1300][random() as usize % 8];
+            let message = Vec::from_iter((0..len).map(|_| random()));
+            // The product leaves some buckets empty, and others crowded.
+            let bucket = ((random() % 40) * (random() % 40)) as u32 % buckets;
+            distributor.push(bucket, &message).unwrap();
+            sent[bucket as usize].push(message);
+        }
+        let mut received = Vec::new();
+        let drained = distributor.drain(Bytes::kib(kib / 2), &mut |bucket, messages| {
+            assert_eq!(bucket as usize, received.len());
+            let own: &mut Vec<_> = received.push_mut(Vec::new());
+            while let Some(message) = messages.take()? {
+                own.push(message.to_vec());
+            }
+            Ok::<_, Error>(())
+        });
+        assert!(drained.is_ok() && received == sent, "{buckets} buckets in {kib} KiB");
+    }
 }

@@ -2,15 +2,18 @@
 //!
 //! Their rows are independent, and so they run as a [`Sweep`]: the matrices are cut into pieces at
 //! the same rows, the pipeline's readers each compute a piece, and its one writer keeps them in order.
+//! Where an operand is held in many blocks, the entries are [`distributed`] to them instead.
 
+mod distributed;
 mod estimate;
 mod pieces;
 mod sink;
 mod sorted;
 mod sweep;
 
+pub use distributed::{BlockStarts, Delivery, DistributedGradient, append_words, take_words};
 pub use estimate::NnzEstimate;
-pub use pieces::{Hubs, Piece, Pieces, SlabReader, each_block};
+pub use pieces::{Hubs, Piece, Pieces, SlabReader, each_block, with_block};
 pub use sink::{CsrSink, EntrySink, RowBatch, StoreSink};
 pub use sorted::SortedTerms;
 pub use sweep::{PieceInputs, Sweep};

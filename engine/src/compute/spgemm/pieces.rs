@@ -219,3 +219,16 @@ pub fn each_block<T: Real>(
         visit(&slab, rest)
     })
 }
+
+/// Holds some whole rows of a matrix while they are visited.
+pub fn with_block<T: Real>(
+    graph: &Graph<'_>,
+    rows: &Range<u64>,
+    quota: Quota,
+    visit: impl FnOnce(&Slab<'_, T>) -> Result<()>,
+) -> Result<()> {
+    let mut memory = Slot::new(0, Buffer::new(quota.bytes as usize)?);
+    let entries = graph.entries_of(rows)?;
+    let slab = SlabReader::new(graph).load(rows, &entries, &mut memory.pack())?;
+    visit(&slab)
+}

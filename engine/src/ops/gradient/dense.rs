@@ -1,23 +1,31 @@
 //! The gradients of a sparse matrix times a dense one, Y = A X, given G, that of Y.
 //!
 //! Under a sum or a mean, that of X is one more product: the transpose of A, times G. The others
-//! sweep A and G past X, or past its gradient, which is held a block of rows at a time.
+//! hold X, or its gradient, a block of rows at a time. A and G sweep past each block or, if there are
+//! many, are distributed among them.
 
-use spmill_kernels::cpu::sparse::{BadArg, Upstream};
-use spmill_matrix::{Block, Dtype, Real, Reduce, SparseStats};
+use bytemuck::cast_slice;
+use spmill_kernels::cpu::{
+    Isa,
+    sparse::{BadArg, Upstream},
+};
+use spmill_matrix::{Block, Dtype, Real, Reduce, Slab, SparseStats};
 use spmill_planner::{
     job::{Gradient, Side},
-    schedule::{Extent, SlabSchedule, SlabWork, Tile, sweep_cost},
+    schedule::{Extent, GradientSchedule, GradientWork, Pointers, SlabWork, Tile, sweep_cost},
 };
 use spmill_storage::{Buffer, dense::Dense};
 
-use super::shapes::{mismatch, per_entry};
+use super::{
+    attachments::DenseRows,
+    shapes::{mismatch, per_entry},
+};
 use crate::{
     Error, ErrorKind, Result,
     compute::{
         copy::write_rows,
         fetch::bring,
-        spgemm::{PieceInputs, Sweep, with_real},
+        spgemm::{BlockStarts, DistributedGradient, PieceInputs, Sweep, take_words, with_real},
     },
     data::meta::{DenseMeta, ResultTypes},
     exec::slot::Slot,
@@ -59,7 +67,10 @@ impl<'j> SpmmGradient<'j> {
         (*wrt == Side::B && arg.is_none()).then_some(Series { mean_of, ..series })
     }
 
-    fn schedule(&self, context: &PlanContext<'_, '_>) -> Result<(StepPlan, SlabSchedule, Dtype)> {
+    fn schedule(
+        &self,
+        context: &PlanContext<'_, '_>,
+    ) -> Result<(StepPlan, GradientSchedule, Dtype)> {
         let (a, (stats, [x, g])) = (context.sparse(&self.0.a)?, self.operands(context)?);
         let (of_weights, types) =
             (self.0.wrt == Side::A, ResultTypes::computed_from([x.types(), g.types()].into_iter()));
@@ -71,7 +82,7 @@ impl<'j> SpmmGradient<'j> {
         let arg = self.0.arg.as_ref().map(|arg| context.dense(arg)).transpose()?;
         let arg_bytes = arg.as_ref().map_or(0, |arg| arg.row_bytes(Dtype::I64));
 
-        let work = SlabWork {
+        let sweep = SlabWork {
             streamed: Extent {
                 rows: stats.rows,
                 row_bytes: 8 + g.row_bytes(real) + arg_bytes,
@@ -89,8 +100,18 @@ impl<'j> SpmmGradient<'j> {
             nanoseconds: sweep_cost::spmm_gradient(stats.rows, stats.nnz, width, arg.is_some()),
             serial: !of_weights,
         };
-        let read = a.file_bytes() + g.file_bytes() + arg.map_or(0, |arg| arg.file_bytes());
-        let schedule = context.schedule_sweep(&mut plan, &work, a.shape_known, read)?;
+        let attachment = width * (size + if arg.is_some() { 8 } else { 0 });
+        let pointers = Pointers {
+            rows: stats.rows,
+            entries: stats.nnz,
+            entry_bytes: if of_weights { 4 } else { a.entry_bytes(real) },
+            read: a.file_bytes() + g.file_bytes() + arg.map_or(0, |arg| arg.file_bytes()),
+            attached: stats.rows.saturating_mul(attachment),
+        };
+        let result_bytes = plan.result_bytes();
+        let work =
+            GradientWork { sweep, a: pointers, longest_attachment: attachment, result_bytes };
+        let schedule = context.schedule_gradient(&mut plan, &work, a.shape_known)?;
         Ok((plan, schedule, real))
     }
 }
@@ -120,82 +141,179 @@ impl Operation for SpmmGradient<'_> {
         if to.shape().count() == 0 {
             return Ok(());
         }
-        let graphs = [&graph];
-        let sweep = Sweep::begin("taking the gradient", &step.exec(), &schedule, &graphs);
-        let backward = Backward { sweep, g, arg };
-        with_real!(real, T => match wrt {
-            Side::A => backward.of_weights::<T>(&x, *reduce == Some(Reduce::Mean), &to),
-            _ => backward.of_operand::<T>(&to),
+        let (exec, graphs) = (step.exec(), [&graph]);
+        let backward = Backward { isa: exec.cpu.isa, g, arg, mean: *reduce == Some(Reduce::Mean) };
+        with_real!(real, T => match &schedule {
+            GradientSchedule::Sweeps(schedule) => {
+                let sweep = Sweep::begin("taking the gradient", &exec, schedule, &graphs);
+                match wrt {
+                    Side::A => backward.sweep_for_weights::<T>(&sweep, &x, &to),
+                    _ => backward.sweep_for_operand::<T>(&sweep, &to),
+                }
+            }
+            GradientSchedule::Distributed(schedule) => {
+                let distributed = DistributedGradient { exec: &exec, schedule, a: &graph };
+                match wrt {
+                    Side::A => backward.distribute_for_weights::<T>(&distributed, &x, &to),
+                    _ => backward.distribute_for_operand::<T>(&distributed, &to),
+                }
+            }
         })
     }
 }
 
 struct Backward<'a> {
-    sweep: Sweep<'a>,
+    isa: Isa,
     g: Dense<'a>,
     /// The arg of a minimum or a maximum, and what messages call it.
     arg: Option<(Dense<'a>, String)>,
+    mean: bool,
+}
+
+/// Some rows of A, with the same rows of G and of any arg.
+struct Rows<'a, T> {
+    upstream: Upstream<'a, T>,
+    arg: Option<&'a [i64]>,
 }
 
 impl Backward<'_> {
-    fn of_weights<T: Real>(&self, x: &Dense<'_>, mean: bool, to: &Dense<'_>) -> Result<()> {
-        let (isa, quota) = (self.sweep.isa, self.sweep.schedule.block);
+    fn sweep_for_weights<T: Real>(
+        &self,
+        sweep: &Sweep<'_>,
+        x: &Dense<'_>,
+        to: &Dense<'_>,
+    ) -> Result<()> {
+        let quota = sweep.schedule.block;
         let mut memory = Slot::new(0, Buffer::new(quota.bytes as usize)?);
         crate::ranges(0..x.shape().rows(), quota.rows).try_for_each(|rows| {
             let (first, tile) = (rows.start, Tile { rows, columns: 0..x.shape().columns() });
-            let block = bring(isa, x, &tile, T::DTYPE, &mut memory.pack())?;
+            let block = bring(self.isa, x, &tile, T::DTYPE, &mut memory.pack())?;
             let block = block.view();
-            self.sweep.fill_entries::<T>(to, first > 0, |inputs, results| {
-                self.with_upstream(inputs, first, |upstream, arg| match arg {
-                    Some(arg) => upstream.of_winners(arg, block, results),
-                    None => {
-                        upstream.of_weights(block, mean, results);
-                        Ok(())
-                    }
-                })
+            sweep.fill_entries::<T>(to, first > 0, |inputs, results| {
+                self.with_piece(inputs, first, |rows| self.of_weights(rows, block, results))
             })
         })
     }
 
-    fn of_operand<T: Real>(&self, to: &Dense<'_>) -> Result<()> {
-        let (isa, quota) = (self.sweep.isa, self.sweep.schedule.block);
+    fn sweep_for_operand<T: Real>(&self, sweep: &Sweep<'_>, to: &Dense<'_>) -> Result<()> {
         let width = to.shape().columns() as usize;
-        crate::ranges(0..to.shape().rows(), quota.rows).try_for_each(|rows| {
-            let shape = [(rows.end - rows.start) as usize, width];
-            let mut sums = Buffer::new(shape[0] * width * size_of::<T>())?;
-            self.sweep.visit::<T>(|inputs| {
-                self.with_upstream(inputs, rows.start, |upstream, arg| {
-                    upstream
-                        .of_operand(arg.unwrap_or_default(), bytemuck::cast_slice_mut(&mut sums))
-                })
+        crate::ranges(0..to.shape().rows(), sweep.schedule.block.rows).try_for_each(|block| {
+            let shape = [(block.end - block.start) as usize, width];
+            let mut memory = Buffer::new(shape[0] * width * size_of::<T>())?;
+            let sums = bytemuck::cast_slice_mut(&mut memory);
+            sweep.visit::<T>(|inputs| {
+                self.with_piece(inputs, block.start, |rows| self.of_operand(rows, sums))
             })?;
-            write_rows(isa, Block::packed(&sums[..], T::DTYPE, shape), to, [rows.start, 0])
+            write_rows(self.isa, Block::packed(&memory[..], T::DTYPE, shape), to, [block.start, 0])
         })
     }
 
-    /// Brings a piece's rows of G and of the arg, for a kernel that has X from row `first` on.
-    fn with_upstream<T: Real>(
+    fn distribute_for_weights<T: Real>(
         &self,
-        PieceInputs { piece, slabs, slot, .. }: PieceInputs<'_, '_, T>,
-        first: u64,
-        kernel: impl FnOnce(Upstream<'_, T>, Option<&[i64]>) -> Result<(), BadArg>,
+        distributed: &DistributedGradient<'_>,
+        x: &Dense<'_>,
+        to: &Dense<'_>,
     ) -> Result<()> {
-        let (isa, mut slot) = (self.sweep.isa, slot);
+        let (quota, mut results) = (distributed.schedule.block, Vec::new());
+        let blocks = BlockStarts::of_dense(x.shape().rows(), quota);
+        distributed.fill_entries((blocks, &mut self.attacher::<T>()?), to, |rows, runs, emit| {
+            let mut memory = Slot::new(0, Buffer::new(quota.bytes as usize)?);
+            let (first, tile) = (rows.start, Tile { rows, columns: 0..x.shape().columns() });
+            let block = bring(self.isa, x, &tile, T::DTYPE, &mut memory.pack())?;
+            runs.for_each::<T>(|a, attachment| {
+                results.clear();
+                results.resize(a.entries.columns.len(), T::ZERO);
+                self.of_weights(self.detach(a, attachment, first), block.view(), &mut results)?;
+                emit(a.first_entry, &results)
+            })
+        })
+    }
+
+    fn distribute_for_operand<T: Real>(
+        &self,
+        distributed: &DistributedGradient<'_>,
+        to: &Dense<'_>,
+    ) -> Result<()> {
+        let blocks = BlockStarts::of_dense(to.shape().rows(), distributed.schedule.block);
+        let sent = (blocks, &mut self.attacher::<T>()? as _);
+        distributed.fill_sums(
+            sent,
+            to,
+            |rows| Ok(rows.clone()),
+            |block, runs, sums| {
+                runs.for_each::<T>(|a, attachment| {
+                    self.of_operand(self.detach(a, attachment, block.start), sums)
+                })
+            },
+        )
+    }
+
+    /// Computes the values of those entries of some rows that point into a block of X.
+    fn of_weights<T: Real>(
+        &self,
+        Rows { upstream, arg }: Rows<'_, T>,
+        x: Block<&[u8]>,
+        results: &mut [T],
+    ) -> Result<()> {
+        let Some(arg) = arg else {
+            upstream.of_weights(x, self.mean, results);
+            return Ok(());
+        };
+        upstream.of_winners(arg, x, results).map_err(|bad| self.refuse(bad))
+    }
+
+    /// Adds some rows' terms to a block of the gradient of X.
+    fn of_operand<T: Real>(&self, rows: Rows<'_, T>, sums: &mut [T]) -> Result<()> {
+        rows.upstream.of_operand(rows.arg.unwrap_or_default(), sums).map_err(|bad| self.refuse(bad))
+    }
+
+    /// Brings a piece's rows of G and of the arg, for a kernel that has X from row `first` on.
+    fn with_piece<T: Real>(
+        &self,
+        PieceInputs { piece, slabs, mut slot, .. }: PieceInputs<'_, '_, T>,
+        first: u64,
+        kernel: impl FnOnce(Rows<'_, T>) -> Result<()>,
+    ) -> Result<()> {
+        let isa = self.isa;
         let tile = Tile { rows: piece.rows.clone(), columns: 0..self.g.shape().columns() };
         let g = bring(isa, &self.g, &tile, T::DTYPE, &mut slot)?;
-        let arg = self
-            .arg
-            .as_ref()
-            .map(|(arg, _)| bring(isa, arg, &tile, Dtype::I64, &mut slot))
-            .transpose()?;
+        let arg = self.arg.as_ref().map(|(arg, _)| bring(isa, arg, &tile, Dtype::I64, &mut slot));
+        let arg = arg.transpose()?;
         let upstream = Upstream { isa, a: slabs[0], gradients: g.view(), first };
-        kernel(upstream, arg.as_ref().map(|arg| arg.view().values())).map_err(|BadArg { at: [row, column], value }| {
-            let name = self.arg.as_ref().map_or("", |(_, name)| name);
-            let problem = format!(
-                "{name} has {value} in row {row}, column {column}, which is not an entry of that \
-                 row; give the arg of the same product"
-            );
-            Error::new(ErrorKind::Data, problem)
+        kernel(Rows { upstream, arg: arg.as_ref().map(|arg| arg.view().values()) })
+    }
+
+    /// Returns what attaches a row of G, and then that of any arg, to a run.
+    fn attacher<T: Real>(&self) -> Result<impl FnMut(u64, &mut Vec<u64>) -> Result<()>> {
+        let mut matrices = vec![DenseRows::new(self.isa, &self.g, T::DTYPE)?];
+        if let Some((arg, _)) = &self.arg {
+            matrices.push(DenseRows::new(self.isa, arg, Dtype::I64)?);
+        }
+        Ok(move |row, attachment: &mut Vec<u64>| {
+            matrices.iter_mut().try_for_each(|matrix| matrix.attach(row, attachment))
         })
+    }
+
+    /// Views a run and its attachment, for a kernel that has X from row `first` on.
+    fn detach<'r, T: Real>(
+        &self,
+        a: &Slab<'r, T>,
+        mut attachment: &'r [u64],
+        first: u64,
+    ) -> Rows<'r, T> {
+        let width = self.g.shape().columns() as usize;
+        let g = cast_slice(take_words::<T>(&mut attachment, width));
+        let gradients = Block::packed(g, T::DTYPE, [1, width]);
+        let arg = self.arg.as_ref().map(|_| cast_slice(attachment));
+        Rows { upstream: Upstream { isa: self.isa, a: *a, gradients, first }, arg }
+    }
+
+    fn refuse(&self, BadArg { at: [row, column], value }: BadArg) -> Error {
+        let name = self.arg.as_ref().map_or("", |(_, name)| name);
+        let problem = format!(
+            "{name} has {value} in row {row}, column {column}, which is not an entry of that row; \
+             give the arg of the same product"
+        );
+        Error::new(ErrorKind::Data, problem)
     }
 }

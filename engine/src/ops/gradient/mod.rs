@@ -1,5 +1,6 @@
 //! `gradient`, which is a different piece of work for each operation and operand.
 
+mod attachments;
 mod dense;
 mod shapes;
 mod sparse;

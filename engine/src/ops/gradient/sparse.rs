@@ -5,16 +5,22 @@ use spmill_kernels::cpu::sparse::{Lookup, first_parallel, sample};
 use spmill_matrix::{Block, Dtype, Real};
 use spmill_planner::{
     job::{Forward, Gradient, Operand, Side},
-    schedule::{Extent, SlabSchedule, SlabWork, sweep_cost},
+    schedule::{Extent, GradientSchedule, GradientWork, Pointers, SlabWork, sweep_cost},
 };
 use spmill_storage::dense::Dense;
 
-use super::shapes::{mismatch, per_entry};
+use super::{
+    attachments::SparseRows,
+    shapes::{mismatch, per_entry},
+};
 use crate::{
     Result,
     compute::{
         copy::write_rows,
-        spgemm::{NnzEstimate, PieceInputs, Sweep, each_block, with_real},
+        spgemm::{
+            BlockStarts, DistributedGradient, NnzEstimate, PieceInputs, Sweep, each_block,
+            with_block, with_real,
+        },
     },
     data::{
         graph::Graph,
@@ -44,7 +50,10 @@ impl SparseGradient<'_> {
         }
     }
 
-    fn schedule(&self, context: &PlanContext<'_, '_>) -> Result<(StepPlan, SlabSchedule, Dtype)> {
+    fn schedule(
+        &self,
+        context: &PlanContext<'_, '_>,
+    ) -> Result<(StepPlan, GradientSchedule, Dtype)> {
         let Gradient { of, wrt, a: left, b: right, upstream, reduce, .. } = self.0;
         let multiplies = *of == Forward::Matmul;
         let [a, b] = match multiplies {
@@ -79,18 +88,31 @@ impl SparseGradient<'_> {
         );
         let mut work =
             SlabWork { streamed, files: swept.len() as u64, nanoseconds, ..SlabWork::default() };
-        if multiplies {
-            let (machine, spread) = (context.host().machine(), b.stats.columns * size);
-            let spreads = spread * machine.threads as u64 <= machine.spare() / SPREAD_SHARE;
-            work.scratch = if spreads { spread } else { 0 };
-
-            (work.held, work.serial) = (held(&b, real), *wrt == Side::B);
-            work.held.entry_bytes += if work.serial { size } else { 0 };
-            work.files += 1;
-        }
         let read = swept.iter().map(SparseMeta::file_bytes).fold(0, u64::saturating_add);
-        let schedule =
-            context.schedule_sweep(&mut plan, &work, a.exact && b.exact && g.exact, read)?;
+        let exact = a.exact && b.exact && g.exact;
+        if !multiplies {
+            let sweep = context.schedule_sweep(&mut plan, &work, exact, read)?;
+            return Ok((plan, GradientSchedule::Sweeps(sweep), real));
+        }
+
+        let (machine, spread) = (context.host().machine(), b.stats.columns * size);
+        let spreads = spread * machine.threads as u64 <= machine.spare() / SPREAD_SHARE;
+        work.scratch = if spreads { spread } else { 0 };
+        (work.held, work.serial) = (held(&b, real), *wrt == Side::B);
+        work.held.entry_bytes += if work.serial { size } else { 0 };
+        work.files += 1;
+
+        let pointers = Pointers {
+            rows: a.stats.rows,
+            entries: a.stats.nnz,
+            entry_bytes: if work.serial { a.entry_bytes(real) } else { 4 },
+            read,
+            attached: (16 * g.stats.rows).saturating_add(g.stats.nnz.saturating_mul(4 + size)),
+        };
+        let longest_attachment = g.longest_row().saturating_mul(4 + size);
+        let result_bytes = plan.result_bytes();
+        let work = GradientWork { sweep: work, a: pointers, longest_attachment, result_bytes };
+        let schedule = context.schedule_gradient(&mut plan, &work, exact)?;
         Ok((plan, schedule, real))
     }
 
@@ -123,18 +145,29 @@ impl Operation for SparseGradient<'_> {
         let names = operands.map(|operand| step.planning().name(operand));
         let (plan, schedule, real) = self.schedule(&step.planning())?;
         let to = step.draft_dense(plan)?;
-        let graphs = self.swept([&a, &b, &g]);
-        let sweep = Sweep::begin("taking the gradient", &step.exec(), &schedule, &graphs);
+        let (exec, graphs) = (step.exec(), self.swept([&a, &b, &g]));
+        let sweep = match &schedule {
+            GradientSchedule::Sweeps(schedule) => {
+                Sweep::begin("taking the gradient", &exec, schedule, &graphs)
+            }
+            GradientSchedule::Distributed(schedule) => {
+                let distributed = DistributedGradient { exec: &exec, schedule, a: &a };
+                return with_real!(real, T => match self.0.wrt {
+                    Side::A => distribute_for_left::<T>(&distributed, [&b, &g], &to),
+                    _ => distribute_for_right::<T>(&distributed, [&b, &g], &to),
+                });
+            }
+        };
         with_real!(real, T => match (self.0.of, self.0.wrt) {
-            (Forward::Matmul, Side::A) => of_left::<T>(&sweep, &b, &to),
-            (Forward::Matmul, _) => of_right::<T>(&sweep, &b, &to),
+            (Forward::Matmul, Side::A) => sweep_for_left::<T>(&sweep, &b, &to),
+            (Forward::Matmul, _) => sweep_for_right::<T>(&sweep, &b, &to),
             _ => self.entrywise::<T>(&sweep, &self.swept(names.each_ref()), &to),
         })
     }
 }
 
 /// Computes A's gradient. Each block of B completes the entries of A that point into it.
-fn of_left<T: Real>(sweep: &Sweep<'_>, b: &Graph<'_>, to: &Dense<'_>) -> Result<()> {
+fn sweep_for_left<T: Real>(sweep: &Sweep<'_>, b: &Graph<'_>, to: &Dense<'_>) -> Result<()> {
     each_block::<T>(b, sweep.schedule.block, |b, _| {
         sweep.fill_entries::<T>(
             to,
@@ -152,7 +185,7 @@ fn of_left<T: Real>(sweep: &Sweep<'_>, b: &Graph<'_>, to: &Dense<'_>) -> Result<
 }
 
 /// Computes B's gradient. Each block of B is held with its sums, which every row of A may add to.
-fn of_right<T: Real>(sweep: &Sweep<'_>, b: &Graph<'_>, to: &Dense<'_>) -> Result<()> {
+fn sweep_for_right<T: Real>(sweep: &Sweep<'_>, b: &Graph<'_>, to: &Dense<'_>) -> Result<()> {
     each_block::<T>(b, sweep.schedule.block, |b, mut rest| {
         let sums = rest.input::<T>(b.entries.columns.len()).1;
         if sums.is_empty() {
@@ -166,4 +199,54 @@ fn of_right<T: Real>(sweep: &Sweep<'_>, b: &Graph<'_>, to: &Dense<'_>) -> Result
         let column = Block::packed(cast_slice(sums), T::DTYPE, [sums.len(), 1]);
         write_rows(sweep.isa, column, to, [b.first_entry, 0])
     })
+}
+
+/// Computes A's gradient, from runs that each bring their row of G.
+fn distribute_for_left<T: Real>(
+    distributed: &DistributedGradient<'_>,
+    [b, g]: [&Graph<'_>; 2],
+    to: &Dense<'_>,
+) -> Result<()> {
+    let (quota, mut g, mut results) =
+        (distributed.schedule.block, SparseRows::<T>::new(g), Vec::new());
+    let mut attach = |row, attachment: &mut Vec<u64>| g.attach(row, attachment);
+    let blocks = BlockStarts::of_sparse(b, quota)?;
+    distributed.fill_entries((blocks, &mut attach), to, |rows, runs, emit| {
+        with_block::<T>(b, &rows, quota, |b| {
+            runs.for_each(|a, attachment| {
+                results.resize(a.entries.columns.len(), T::ZERO);
+                let g = SparseRows::detach(attachment);
+                Lookup { zeros: &mut [] }.of_left([a, &g], b, &mut results);
+                emit(a.first_entry, &results)
+            })
+        })
+    })
+}
+
+/// Computes B's gradient, from runs that each bring their row of G.
+fn distribute_for_right<T: Real>(
+    distributed: &DistributedGradient<'_>,
+    [b, g]: [&Graph<'_>; 2],
+    to: &Dense<'_>,
+) -> Result<()> {
+    let (quota, mut g) = (distributed.schedule.block, SparseRows::<T>::new(g));
+    let mut attach = |row, attachment: &mut Vec<u64>| g.attach(row, attachment);
+    let blocks = BlockStarts::of_sparse(b, quota)?;
+    distributed.fill_sums(
+        (blocks, &mut attach),
+        to,
+        |rows| b.entries_of(rows),
+        |rows, runs, sums| {
+            with_block::<T>(b, &rows, quota, |b| {
+                runs.for_each(|a, attachment| {
+                    Lookup { zeros: &mut [] }.of_right(
+                        [a, &SparseRows::detach(attachment)],
+                        b,
+                        sums,
+                    );
+                    Ok(())
+                })
+            })
+        },
+    )
 }

@@ -100,7 +100,7 @@ impl OfSparse<'_> {
         let terms = NnzEstimate::terms(&a.stats, &b.stats);
         let sorted = context.fit(a.exact && b.exact, |machine, given| {
             machine.beside(work.filtering_bytes(), |machine: &Machine| {
-                SortedTerms::plan([&a.stats, &b.stats], (terms, work.real), machine, given)
+                SortedTerms::plan([a, b], (terms, work.real), machine, given)
             })
         })?;
         let summary = sorted_summary(&sorted, [a, b], terms, context.host().machine().memory);

@@ -1,0 +1,306 @@
+//! Brings each entry of A to the held block that it points into, with no sweep for each block.
+//!
+//! A row's entries are in the order of their columns, so those that point into one block are a *run*.
+//! Each run is sent to its block, with an *attachment*: whatever it needs of its own row, such as a row
+//! of an upstream gradient. A block gets its runs in the order of A's entries, as it would in a sweep,
+//! and the same kernels take them. So both ways give the same bits.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use spmill_matrix::{Block, Bytes, Listing, Real, SEGMENT, Slab, Split};
+use spmill_planner::schedule::{Distribution, LEAST_QUEUE_PAGE, Quota};
+use spmill_storage::{Buffer, Distributor, IoContext, Messages, Unit, dense::Dense};
+
+use super::{Hubs, Pieces};
+use crate::{Result, compute::copy::write_rows, data::graph::Graph, exec::host::ExecContext};
+
+const _: () = assert!(LEAST_QUEUE_PAGE == Distributor::LEAST_PAGE.0);
+
+/// The words before a run's entries: its row and its length, its first entry, and its row's offsets.
+const HEADER: usize = 4;
+
+/// Where the blocks of a held operand start.
+pub struct BlockStarts {
+    starts: Vec<u32>,
+    rows: u64,
+}
+
+impl BlockStarts {
+    pub fn of_dense(rows: u64, quota: Quota) -> Self {
+        let blocks = crate::ranges(0..rows, quota.rows);
+        Self { starts: blocks.map(|block| block.start as u32).collect(), rows }
+    }
+
+    pub fn of_sparse(graph: &Graph<'_>, quota: Quota) -> Result<Self> {
+        let blocks = Pieces::new(&[graph], quota, Hubs::Whole);
+        let starts = blocks.map(|block| Ok(block?.rows.start as u32)).collect::<Result<_>>()?;
+        Ok(Self { starts, rows: graph.stats().rows })
+    }
+
+    fn rows(&self, block: u32) -> Range<u64> {
+        let start = |block: u32| self.starts.get(block as usize).map_or(self.rows, |&at| at.into());
+        start(block)..start(block + 1)
+    }
+
+    fn locate(&self, row: u32) -> u32 {
+        self.starts.partition_point(|&start| start <= row) as u32 - 1
+    }
+}
+
+/// Appends values to a message, and pads them to whole words.
+pub fn append_words<V: Pod>(message: &mut Vec<u64>, values: &[V]) {
+    let (start, bytes) = (message.len(), cast_slice::<V, u8>(values));
+    message.resize(start + bytes.len().div_ceil(size_of::<u64>()), 0);
+    cast_slice_mut(&mut message[start..])[..bytes.len()].copy_from_slice(bytes);
+}
+
+/// Takes so many values off the front of a message, with their padding.
+pub fn take_words<'m, V: Pod>(message: &mut &'m [u64], count: usize) -> &'m [V] {
+    let words;
+    (words, *message) = message.split_at((count * size_of::<V>()).div_ceil(size_of::<u64>()));
+    &cast_slice(words)[..count]
+}
+
+/// Appends a row's attachment to an empty list of words. Rows are asked for in rising order.
+pub type Attach<'a> = dyn FnMut(u64, &mut Vec<u64>) -> Result<()> + 'a;
+
+/// The runs that have come to one block.
+pub struct Runs<'r, 'm> {
+    messages: &'r mut Messages<'m>,
+    has_weights: bool,
+}
+
+impl Runs<'_, '_> {
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    /// Visits each run, as a slab of one row, with its attachment.
+    pub fn for_each<T: Real>(
+        &mut self,
+        mut visit: impl FnMut(&Slab<'_, T>, &[u64]) -> Result<()>,
+    ) -> Result<()> {
+        while let Some(message) = self.messages.take()? {
+            let (header, mut rest) = message.split_at(HEADER);
+            let (first_row, len) = (header[0] >> 32, header[0] as u32 as usize);
+            let columns = take_words(&mut rest, len);
+            let weights = take_words(&mut rest, if self.has_weights { len } else { 0 });
+            let entries = Listing { columns, weights };
+            visit(
+                &Slab { first_row, first_entry: header[1], offsets: &header[2..], entries },
+                rest,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// A run that is being collected.
+struct OpenRun<T> {
+    block: u32,
+    row: u64,
+    first_entry: u64,
+    offsets: [u64; 2],
+    columns: Vec<u32>,
+    weights: Vec<T>,
+    attachment: Vec<u64>,
+    message: Vec<u64>,
+}
+
+impl<T: Real> OpenRun<T> {
+    fn new() -> Self {
+        let (block, row, first_entry, offsets, columns, weights, attachment, message) =
+            Default::default();
+        Self { block, row, first_entry, offsets, columns, weights, attachment, message }
+    }
+
+    /// Sends the run, if it has any entries, and empties it.
+    fn send(&mut self, to: &mut Distributor<'_>) -> Result<()> {
+        if self.columns.is_empty() {
+            return Ok(());
+        }
+        let (len, [start, end]) = (self.columns.len() as u64, self.offsets);
+        self.message.clear();
+        self.message.extend([self.row << 32 | len, self.first_entry, start, end]);
+        append_words(&mut self.message, &self.columns);
+        append_words(&mut self.message, &self.weights);
+        self.message.extend_from_slice(&self.attachment);
+        self.columns.clear();
+        self.weights.clear();
+        Ok(to.push(self.block, &self.message)?)
+    }
+}
+
+/// A, and the blocks that its entries point into.
+pub struct Delivery<'a> {
+    pub a: &'a Graph<'a>,
+    pub blocks: BlockStarts,
+    /// Whether runs bring their weights.
+    pub with_weights: bool,
+    /// The memory for queues before any block is held, and that for queues beside one.
+    pub queue_bytes: [u64; 2],
+    pub io: IoContext<'a>,
+}
+
+impl Delivery<'_> {
+    /// Sends the runs of some `rows` of A. Then visits the rows of each block, with the runs that it got.
+    pub fn deliver<T: Real>(
+        &self,
+        rows: Range<u64>,
+        attach: &mut Attach<'_>,
+        mut visit: impl FnMut(Range<u64>, &mut Runs<'_, '_>) -> Result<()>,
+    ) -> Result<()> {
+        let has_weights = self.with_weights && self.a.stats().weights.is_some();
+        let sent = self.send::<T>(rows, has_weights, attach)?;
+        sent.drain(Bytes(self.queue_bytes[1]), &mut |block, messages| {
+            visit(self.blocks.rows(block), &mut Runs { messages, has_weights })
+        })
+    }
+
+    fn send<T: Real>(
+        &self,
+        rows: Range<u64>,
+        has_weights: bool,
+        attach: &mut Attach<'_>,
+    ) -> Result<Distributor<'_>> {
+        let io = IoContext { memory: Bytes(self.queue_bytes[0]), ..self.io };
+        let mut to = Distributor::new(self.blocks.starts.len() as u32, io)?;
+        let (mut run, mut block_end) = (OpenRun::<T>::new(), 0);
+        self.a.walk_rows(rows, true, io.progress, |segment| {
+            if segment.at.within == 0 && segment.degree > 0 {
+                run.send(&mut to)?;
+                run.row = segment.at.row;
+                run.offsets = [segment.at.entry, segment.at.entry + segment.degree];
+                run.attachment.clear();
+                attach(run.row, &mut run.attachment)?;
+            }
+            // A long run is cut, but only where it outweighs the attachment that each part repeats.
+            let longest = run.attachment.len().max(SEGMENT);
+            for (entry, (column, weight)) in (segment.at.entry..).zip(segment.entries()) {
+                if u64::from(column) >= block_end || run.columns.len() == longest {
+                    run.send(&mut to)?;
+                }
+                if run.columns.is_empty() {
+                    (run.block, run.first_entry) = (self.blocks.locate(column), entry);
+                    block_end = self.blocks.rows(run.block).end;
+                }
+                run.columns.push(column);
+                if has_weights {
+                    run.weights.push(T::round_from(weight));
+                }
+            }
+            Ok(())
+        })?;
+        run.send(&mut to)?;
+        Ok(to)
+    }
+}
+
+/// Takes the values of a run's entries, from the entry that is given on.
+pub type Emit<'a, T> = dyn FnMut(u64, &[T]) -> Result<()> + 'a;
+
+/// A gradient that is taken by distributing A, a chunk of its rows at a time.
+pub struct DistributedGradient<'a> {
+    pub exec: &'a ExecContext<'a>,
+    pub schedule: &'a Distribution,
+    pub a: &'a Graph<'a>,
+}
+
+impl<'a> DistributedGradient<'a> {
+    /// Makes a vector with a value for each entry of A. `make` emits those of a block's runs.
+    pub fn fill_entries<T: Real>(
+        &self,
+        (blocks, attach): (BlockStarts, &mut Attach<'_>),
+        to: &Dense<'_>,
+        mut make: impl FnMut(Range<u64>, &mut Runs<'_, '_>, &mut Emit<'_, T>) -> Result<()>,
+    ) -> Result<()> {
+        // An earlier run may have swept, and left values that are not final.
+        to.forget()?;
+        let (delivery, Distribution { block, queue_bytes, .. }) =
+            (self.begin(blocks, false), *self.schedule);
+        let io = IoContext { memory: Bytes(queue_bytes[1]), ..self.exec.io };
+        // The values come back in stretches that fit where the blocks were, or where the queues were.
+        let stretch = block.bytes.max(queue_bytes[1]) / size_of::<T>() as u64;
+        for rows in self.row_chunks() {
+            let rows = rows?;
+            let entries = self.a.entries_of(&rows)?;
+            let stretches = (entries.end - entries.start).div_ceil(stretch);
+            let mut values = Distributor::new(stretches as u32, io)?;
+            let mut emit = |first: u64, made: &[T]| {
+                for (place, value) in (first - entries.start..).zip(made) {
+                    let message = [place % stretch, value.widen().to_bits()];
+                    values.push((place / stretch) as u32, &message)?;
+                }
+                Ok(())
+            };
+            delivery.deliver::<T>(rows, attach, |block, runs| match runs.is_empty() {
+                true => Ok(()),
+                false => make(block, runs, &mut emit),
+            })?;
+            values.drain(io.memory, &mut |index, values| {
+                let first = entries.start + u64::from(index) * stretch;
+                self.write_values::<T>(values, first..entries.end.min(first + stretch), to)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn write_values<T: Real>(
+        &self,
+        values: &mut Messages<'_>,
+        entries: Range<u64>,
+        to: &Dense<'_>,
+    ) -> Result<()> {
+        let len = (entries.end - entries.start) as usize;
+        let mut memory = Buffer::new(len * size_of::<T>())?;
+        let placed: &mut [T] = cast_slice_mut(&mut memory);
+        while let Some(&[place, bits]) = values.take()? {
+            placed[place as usize] = T::round_from(f64::from_bits(bits));
+        }
+        let column = Block::packed(&memory[..], T::DTYPE, [len, 1]);
+        write_rows(self.exec.cpu.isa, column, to, [entries.start, 0])
+    }
+
+    /// Makes a result whose values are sums. A block has those in the rows `of_block` of `to`, and `add`
+    /// adds its runs' terms to them.
+    pub fn fill_sums<T: Real>(
+        &self,
+        (blocks, attach): (BlockStarts, &mut Attach<'_>),
+        to: &Dense<'_>,
+        of_block: impl Fn(&Range<u64>) -> Result<Range<u64>>,
+        mut add: impl FnMut(Range<u64>, &mut Runs<'_, '_>, &mut [T]) -> Result<()>,
+    ) -> Result<()> {
+        let (delivery, chunks) = (self.begin(blocks, true), self.schedule.counts[0]);
+        // The sums wait here between chunks, because `to` may round them.
+        let waiting = self.exec.scratch(to.shape().clone(), T::DTYPE)?;
+        for (chunk, rows) in (0..).zip(self.row_chunks()) {
+            delivery.deliver::<T>(rows?, attach, |block, runs| {
+                let own = of_block(&block)?;
+                let shape = [own.end - own.start, to.shape().columns()].map(|len| len as usize);
+                let mut memory = Buffer::new(shape[0] * shape[1] * size_of::<T>())?;
+                if chunk > 0 {
+                    let mut sums = Block::packed(&mut memory[..], T::DTYPE, shape);
+                    waiting.read([own.start, 0], &mut sums)?;
+                }
+                add(block, runs, cast_slice_mut(&mut memory))?;
+                let sums = Block::packed(&memory[..], T::DTYPE, shape);
+                let next = if chunk + 1 == chunks { to } else { &waiting };
+                write_rows(self.exec.cpu.isa, sums, next, [own.start, 0])
+            })?;
+        }
+        Ok(())
+    }
+
+    fn begin(&self, blocks: BlockStarts, with_weights: bool) -> Delivery<'a> {
+        let (io, queue_bytes) = (self.exec.io, self.schedule.queue_bytes);
+        io.progress.begin("taking the gradient", self.a.stats().rows, Unit::Rows);
+        Delivery { a: self.a, blocks, with_weights, queue_bytes, io }
+    }
+
+    /// Cuts the rows of A into the schedule's chunks, of equal work.
+    fn row_chunks(&self) -> impl Iterator<Item = Result<Range<u64>>> {
+        let work = self.a.stats().rows + self.a.stats().nnz;
+        Split::even(work, self.schedule.counts[0]).iter().map(|work| self.a.rows_with(work))
+    }
+}
