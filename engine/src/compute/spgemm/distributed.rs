@@ -24,18 +24,20 @@ const HEADER: usize = 4;
 pub struct BlockStarts {
     starts: Vec<u32>,
     rows: u64,
+    /// The most rows that a block has.
+    most: u64,
 }
 
 impl BlockStarts {
     pub fn of_dense(rows: u64, quota: Quota) -> Self {
         let blocks = crate::ranges(0..rows, quota.rows);
-        Self { starts: blocks.map(|block| block.start as u32).collect(), rows }
+        Self { starts: blocks.map(|block| block.start as u32).collect(), rows, most: quota.rows }
     }
 
     pub fn of_sparse(graph: &Graph<'_>, quota: Quota) -> Result<Self> {
         let blocks = Pieces::new(&[graph], quota, Hubs::Whole);
         let starts = blocks.map(|block| Ok(block?.rows.start as u32)).collect::<Result<_>>()?;
-        Ok(Self { starts, rows: graph.stats().rows })
+        Ok(Self { starts, rows: graph.stats().rows, most: quota.rows })
     }
 
     fn rows(&self, block: u32) -> Range<u64> {
@@ -43,7 +45,13 @@ impl BlockStarts {
         start(block)..start(block + 1)
     }
 
+    #[inline]
     fn locate(&self, row: u32) -> u32 {
+        // Where the blocks before it are all full, there is no need to search.
+        let earliest = (u64::from(row) / self.most) as u32;
+        if self.starts.get(earliest as usize + 1).is_none_or(|&next| next > row) {
+            return earliest;
+        }
         self.starts.partition_point(|&start| start <= row) as u32 - 1
     }
 }
