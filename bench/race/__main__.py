@@ -59,7 +59,24 @@ def main() -> None:
     # The peers read these as they load. Their threads must be asleep by the next runner's turn.
     os.environ.update(OMP_NUM_THREADS=str(args.threads), MKL_NUM_THREADS=str(args.threads), KMP_BLOCKTIME="5")
     os.environ.update(OPENBLAS_NUM_THREADS=str(args.threads), OPENBLAS_THREAD_TIMEOUT="20")
-    from . import algebra, backward, cold, dense, dlmc, earlier, files, forecast, growth, hops, importing, limits, memory, report, resilience, selective
+    from . import (
+        algebra,
+        backward,
+        cold,
+        dense,
+        dlmc,
+        earlier,
+        files,
+        forecast,
+        growth,
+        hops,
+        importing,
+        limits,
+        memory,
+        report,
+        resilience,
+        selective,
+    )
     from .track import Track
 
     args.out.mkdir(parents=True, exist_ok=True)
