@@ -1,8 +1,8 @@
 //! Times spmill on a GPU: the link, the kernel on resident data under each tuning, and a product
 //! that streams through a small device budget. Every result is compared with the CPU's bytes.
 //!
-//! Usage: `spmill-gpu-bench GRAPH.spm [TUNING.ptx ...]`. It prints a line of tab-separated fields for
-//! each figure: what, the case, a value and its unit.
+//! Usage: `spmill-gpu-bench streaming|kernels GRAPH.spm [TUNING.ptx ...]`. It prints a line of
+//! tab-separated fields for each figure: what, the case, a value and its unit.
 
 mod card;
 
@@ -22,7 +22,7 @@ use spmill_storage::{Disk, Store};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const WIDTHS: [usize; 5] = [16, 47, 100, 128, 256];
+const WIDTHS: [usize; 6] = [1, 16, 47, 100, 128, 256];
 const BLOCKS: [usize; 3] = [64, 128, 256];
 
 /// With weights of 1, since cuSPARSE must read weights too.
@@ -65,10 +65,10 @@ impl Graph {
 }
 
 fn main() -> Result<()> {
+    const USAGE: &str = "usage: spmill-gpu-bench streaming|kernels GRAPH.spm [TUNING.ptx ...]";
     let mut paths = env::args().skip(1);
-    let graph = Graph::read(
-        paths.next().ok_or("usage: spmill-gpu-bench GRAPH.spm [TUNING.ptx ...]")?.as_ref(),
-    )?;
+    let part = paths.next().ok_or(USAGE)?;
+    let graph = Graph::read(paths.next().ok_or(USAGE)?.as_ref())?;
     let mut tunings = vec![("shipped".to_owned(), cuda::PTX.to_owned())];
     for path in paths {
         tunings.push((
@@ -81,9 +81,13 @@ fn main() -> Result<()> {
         return Err(why.into());
     }
     let card = Card::open()?;
-    let link = link(&card, graph.nodes() * 128)?;
-    WIDTHS.into_iter().try_for_each(|width| resident(&card, &graph, width, &tunings))?;
-    streaming(&graph, link)
+    match &*part {
+        "streaming" => streaming(&graph, link(&card, graph.nodes() * 128)?),
+        "kernels" => {
+            WIDTHS.into_iter().try_for_each(|width| resident(&card, &graph, width, &tunings))
+        }
+        _ => Err(USAGE.into()),
+    }
 }
 
 fn best_of(tries: usize, mut seconds: impl FnMut() -> Result<f64>) -> Result<f64> {
@@ -121,12 +125,16 @@ fn resident(card: &Card, graph: &Graph, width: usize, tunings: &[(String, String
         card.buffer(&vec![0f32; 4 * quads * runs])?,
     );
 
+    let mut order = vec![0; rows];
+    cuda::order_rows(&graph.offsets, &mut order);
+    let order = card.buffer(&order)?;
+
+    let arithmetic =
+        Arithmetic { reduce: Reduce::Sum, arg: false, operand: Dtype::F32, width, nnz: 0 };
     let terms = Terms {
         columns: columns.address,
         weights: weights.address,
-        x: x.address,
-        quads: quads as u32,
-        negate: 0,
+        ..Terms::over(x.address, 4 * quads, &arithmetic)
     };
     let sums = Sums { rows: partials.address, tracked: 0 };
     let long_rows = Accumulate {
@@ -138,8 +146,6 @@ fn resident(card: &Card, graph: &Graph, width: usize, tunings: &[(String, String
         skips: 0,
         runs: runs as u64,
     };
-    let arithmetic =
-        Arithmetic { reduce: Reduce::Sum, arg: false, operand: Dtype::F32, width, nnz: 0 };
     for (name, ptx) in tunings {
         let kernels =
             card.kernels(ptx, [Accumulate::kernel(&arithmetic), Finish::kernel(&arithmetic)])?;
@@ -148,6 +154,7 @@ fn resident(card: &Card, graph: &Graph, width: usize, tunings: &[(String, String
             terms,
             sums,
             offsets: offsets.address,
+            order: if cuda::is_narrow(width) { order.address } else { 0 },
             starts: starts.address,
             runs: runs as u64,
             out: y.address,
@@ -181,7 +188,7 @@ fn resident(card: &Card, graph: &Graph, width: usize, tunings: &[(String, String
     Ok(())
 }
 
-/// Memory to memory through the public API, set-up included, in an eighth of the data's size.
+/// Memory to memory through the public API, in an eighth of the data's size. The first try sets the GPU up.
 fn streaming(graph: &Graph, link: [f64; 2]) -> Result<()> {
     let [x, want] = graph.problem(128)?;
     let data = 2 * size_of_val(&x[..]) + 8 * graph.columns.len();

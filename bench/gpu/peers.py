@@ -42,7 +42,7 @@ def main() -> None:
         return best_ms(lambda: torch.addmm(y, a, x, beta=0, out=y), 5)
 
     a, leads = rows(0, nodes).cuda(), []
-    for width in (16, 47, 100, 128, 256):
+    for width in (1, 16, 47, 100, 128, 256):
         taken = resident(a, width)
         leads.append(taken / ours["resident", f"width {width}"])
         print(f"cuSPARSE\twidth {width}\t{taken:.4f}\tms, {leads[-1]:.2f} times ours")

@@ -91,7 +91,10 @@ def papers(track: Track, fraction: int) -> Iterator[Result]:
     shutil.rmtree(track.work / "cache")
 
     seconds, report = race(track, job, [edges, x], rounds=2)
-    measured = {**figures(track, report, x.stat().st_size), "time, times the forecast": seconds[OURS] / forecast["seconds"]}
+    measured = {
+        **figures(track, report, x.stat().st_size),
+        "time, times the forecast": seconds[OURS] / forecast["seconds"],
+    }
     yield Result("papers", f"1/{fraction} of papers100M, --memory {options[-1]}", seconds, measured)
 
     exact = np.load(last)
@@ -114,4 +117,6 @@ def papers_deflated(track: Track, fraction: int) -> Iterator[Result]:
     seconds, report = race(track, job, [archive], rounds=1)
     archive.unlink()
     shutil.rmtree(track.work / "hops")
-    yield Result("deflated", f"1/{fraction} of papers100M, --memory {options[-1]}", seconds, figures(track, report, x_bytes))
+    yield Result(
+        "deflated", f"1/{fraction} of papers100M, --memory {options[-1]}", seconds, figures(track, report, x_bytes)
+    )

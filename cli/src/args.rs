@@ -229,6 +229,9 @@ pub enum Command {
     /// List the processor and the GPUs
     #[command(after_help = "Example: spmill devices --json")]
     Devices {
+        /// Check that each GPU gives the processor's bytes, and print what a bug report needs
+        #[arg(long)]
+        test: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,

@@ -53,7 +53,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
 
-    let (status, message) = match run_command(command, Display::new(quiet, verbose > 0)) {
+    let outcome = run_command(command, Display::new(quiet, verbose > 0));
+    spmill::release_gpus();
+    let (status, message) = match outcome {
         Ok(()) => return 0,
         Err(Failure::System(error)) if error.kind() == io::ErrorKind::BrokenPipe => return 0,
         Err(Failure::Usage(message)) => (2, message),
@@ -144,7 +146,8 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
             foreign::verify_input(reading.input(path.clone()), &budget.resources())?;
             return print(&format!("{}: ok", path.display()), false);
         }
-        Command::Devices { json } => return print(&spmill::devices(), json),
+        Command::Devices { json, test: false } => return print(&spmill::devices(), json),
+        Command::Devices { json, test: true } => return test_devices(json),
         Command::Calibrate { dir, json } => return print(&spmill::calibrate(dir)?, json),
         Command::Schema => return print(&foreign::schema(), false),
         Command::Completions { shell } => {
@@ -154,6 +157,18 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
         }
     };
     compute(common.over(job), &common, display)
+}
+
+fn test_devices(json: bool) -> Result<(), Failure> {
+    let devices = spmill::test_devices();
+    print(&devices, json)?;
+    let mut tests = devices.cuda.iter().flat_map(|gpu| &gpu.self_test);
+    let problem = match tests.all(|test| test.failure.is_none()) {
+        true if devices.cuda.is_empty() => "there is no GPU to test",
+        true => return Ok(()),
+        false => "a GPU failed its self-test; please report this output, and use --device cpu",
+    };
+    Err(io::Error::other(problem).into())
 }
 
 fn compute(job: Job, common: &Common, mut display: Display) -> Result<(), Failure> {

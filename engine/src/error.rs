@@ -33,6 +33,8 @@ struct ErrorDetails {
     budget: Option<Bytes>,
     /// Whether `needed` and `budget` are of a GPU's memory.
     is_on_gpu: bool,
+    /// Whether a GPU's driver reported it.
+    is_of_driver: bool,
     shapes: Option<[Vec<u64>; 2]>,
     /// The step or the input that is wrong, and the name in it, by which to find a line of the plan.
     subject: Option<Subject>,
@@ -98,6 +100,16 @@ impl Error {
     /// Returns the message with its options still marked, to be quoted in another message or a note.
     pub(crate) fn marked_message(&self) -> &str {
         &self.message
+    }
+
+    pub(crate) fn of_driver(mut self) -> Self {
+        self.details.is_of_driver = true;
+        self
+    }
+
+    /// Whether a GPU failed, so that the same work might succeed on the CPU.
+    pub(crate) fn is_of_driver(&self) -> bool {
+        self.details.is_of_driver
     }
 
     pub(crate) fn with_path(mut self, path: &Path) -> Self {

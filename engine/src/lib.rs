@@ -32,7 +32,7 @@ use std::ops::Range;
 
 pub use api::borrowed::{DenseView, SparseView};
 pub use api::calibrate::{Calibration, calibrate};
-pub use api::devices::{CpuInfo, Devices, GpuInfo, devices};
+pub use api::devices::{CpuInfo, Devices, GpuInfo, GpuTest, devices, release_gpus, test_devices};
 #[doc(hidden)]
 pub use api::foreign;
 pub use api::inspect::{Info, SparseInfo, info, verify};

@@ -13,6 +13,7 @@ constexpr u32 BLOCK = 256;    // most threads in a block
 enum Dtype : u32 { F16, F32, F64, BF16 };
 
 #define DEVICE __device__ __forceinline__
+#define ROW (blockIdx.x * blockDim.y + threadIdx.y)
 #define EACH(i) _Pragma("unroll") for (int i = 0; i < 4; i++)
 
 struct Half { u16 bits; };
@@ -41,6 +42,26 @@ DEVICE Quad<float> fetch(const Quad<float>* p) {
 DEVICE Quad<double> fetch(const Quad<double>* p) {
   const double2 a = __ldg((const double2*)p), b = __ldg((const double2*)p + 1);
   return {{a.x, a.y, b.x, b.y}};
+}
+
+// Quad `q` of a row of `len` values. Unless the row is `aligned`, they are loaded one by one, and those
+// past its end are 0.
+template <bool aligned, class X> DEVICE auto fetch(const X* row, u32 q, u32 len) {
+  if constexpr (aligned) {
+    return fetch((const Quad<X>*)row + q);
+  } else {
+    Quad<decltype(widen(*row))> v;
+    EACH(i) v.at[i] = widen(4 * q + i < len ? row[4 * q + i] : X{});
+    return v;
+  }
+}
+
+// The place of `value` among `count` rising ones.
+DEVICE u32 find(const u32* values, u32 count, u32 value) {
+  u32 low = 0;
+#pragma unroll 1
+  for (; count > 1; count -= count / 2) if (values[low + count / 2] <= value) low += count / 2;
+  return low;
 }
 
 // Rounds once, and writes every NaN as the same bits.

@@ -1,4 +1,4 @@
-// The sparse-by-dense product on CUDA. `kernels/src/cuda.rs` mirrors the argument structs, and
+// The sparse-by-dense product on CUDA. `kernels/src/cuda/` mirrors the argument structs, and
 // `docs/architecture.md` gives the order of arithmetic that these kernels share with the CPU's.
 //
 // A thread owns a quad: four neighbouring columns of one row. No sum crosses threads, so there are
@@ -8,6 +8,7 @@
 #include "numbers.cuh"
 
 constexpr u32 RESUME = 1u << 31;  // in a run's target: an earlier tile began this segment
+constexpr u32 WINDOW = 4096;      // rows are ordered within windows of this many
 
 // Gathers that a thread issues before it waits for the first. The GPU benchmark tries others.
 #ifndef IN_FLIGHT
@@ -41,7 +42,9 @@ template <class T, Fold fold> struct Segment {
 struct Terms {
   const u32* columns;
   const void* weights;  // null: all are 1
-  const void* x;        // rows of `quads` quads
+  const void* x;
+  u32 stride;           // values from one row of `x` to the next
+  u32 aligned;          // whether those rows are whole quads, at addresses that suit a quad
   u32 quads;
   u32 negate;
 };
@@ -64,24 +67,39 @@ struct Sums {
 };
 
 // Takes entries `p` to `end` into `s`, in order. The first is at `position` in its segment.
-template <class X, class T, Fold fold>
-DEVICE void gather(const Terms& terms, u32 q, u32 p, u32 end, u32 position, Segment<T, fold>& s) {
-  const Quad<X>* x = (const Quad<X>*)terms.x + q;
-  const auto row = [&](u32 p) { return fetch(x + u64(__ldg(terms.columns + p)) * terms.quads); };
+//
+// Entries go in batches. The last batch is masked, not unrolled into a loop of its own, so that the rows
+// of a warp stay in step. The columns of each batch are loaded while the one before is gathered.
+template <class X, bool aligned, class T, Fold fold>
+DEVICE void gather_rows(const Terms& terms, u32 q, u32 p, u32 end, u32 position, Segment<T, fold>& s) {
+  const auto column = [&](u32 p) { return __ldg(terms.columns + min(p, end - 1)); };
   const auto weight = [&](u32 p) {
-    const T w = terms.weights ? __ldg((const T*)terms.weights + p) : T(1);
+    const T w = terms.weights ? __ldg((const T*)terms.weights + min(p, end - 1)) : T(1);
     return fold == MAX && terms.negate ? -w : w;
   };
+  u32 columns[IN_FLIGHT];
+#pragma unroll
+  for (u32 k = 0; k < IN_FLIGHT; k++) columns[k] = column(p + k);
 #pragma unroll 1
-  for (; p + IN_FLIGHT <= end; p += IN_FLIGHT, position += IN_FLIGHT) {
+  for (; p < end; p += IN_FLIGHT, position += IN_FLIGHT) {
     Quad<T> rows[IN_FLIGHT];
+    T weights[IN_FLIGHT];
 #pragma unroll
-    for (u32 k = 0; k < IN_FLIGHT; k++) rows[k] = row(p + k);
+    for (u32 k = 0; k < IN_FLIGHT; k++) {
+      rows[k] = fetch<aligned>((const X*)terms.x + u64(columns[k]) * terms.stride, q, terms.stride);
+      weights[k] = weight(p + k);
+      columns[k] = column(p + IN_FLIGHT + k);
+    }
 #pragma unroll
-    for (u32 k = 0; k < IN_FLIGHT; k++) s.take(weight(p + k), rows[k], position + k);
+    for (u32 k = 0; k < IN_FLIGHT; k++) if (p + k < end) s.take(weights[k], rows[k], position + k);
   }
-#pragma unroll 1
-  for (; p < end; p++, position++) s.take(weight(p), row(p), position);
+}
+
+template <class X, class T, Fold fold>
+DEVICE void gather(const Terms& terms, u32 q, u32 p, u32 end, u32 position, Segment<T, fold>& s) {
+  if (p == end) return;
+  if (terms.aligned) gather_rows<X, true>(terms, q, p, end, position, s);
+  else gather_rows<X, false>(terms, q, p, end, position, s);
 }
 
 // Writes a quad of an operand's row, whose padding is 0. A finite value that becomes an infinite
@@ -97,7 +115,6 @@ DEVICE void write_operand(Half* row, u32 q, u32 width, Quad<float> v, u32* overf
   write(row, q, width, v);
 }
 
-#define ROW (blockIdx.x * blockDim.y + threadIdx.y)
 #define EACH_QUAD(q, quads) _Pragma("unroll 1") for (u32 q = threadIdx.x; q < (quads); q += blockDim.x)
 
 // ---- accumulate: each run of entries goes into its own segment ----
@@ -131,6 +148,7 @@ struct Finish {
   Terms terms;            // with no columns, every segment is in `sums`; else only long rows' are
   Sums sums;
   const u32* offsets;     // of each row's entries
+  const u16* order;       // which row of its window each row of threads takes; null: its own
   const u32* sums_at;     // each row's first segment in `sums`, if every segment is there
   const u32* starts;      // otherwise, where each of those that are there starts
   u64 runs;
@@ -157,17 +175,9 @@ struct Finish {
   u32 width, next_stride, out_dtype, mean;
 };
 
-// The place of `value` among `count` rising ones.
-DEVICE u32 find(const u32* values, u32 count, u32 value) {
-  u32 low = 0;
-#pragma unroll 1
-  for (; count > 1; count -= count / 2) if (values[low + count / 2] <= value) low += count / 2;
-  return low;
-}
-
 template <class X, class T, Fold fold> DEVICE void finish(const Finish& f) {
-  const u32 row = ROW, quads = f.terms.quads;
-  if (row >= f.rows) return;
+  if (ROW >= f.rows) return;
+  const u32 row = f.order ? ROW / WINDOW * WINDOW + f.order[ROW] : ROW, quads = f.terms.quads;
   const u32 start = f.offsets[row], count = f.offsets[row + 1] - start;
   const u64 before = row == 0 ? f.resumed : 0, degree = before + count;
   const u32 first_sum = f.sums_at ? f.sums_at[row] : count > SEGMENT ? find(f.starts, f.runs, start) : 0;
@@ -220,7 +230,8 @@ template <class X, class T, Fold fold> DEVICE void finish(const Finish& f) {
 
     if (f.out && f.out_dtype == F16) write((Half*)f.out + at, q, f.width, v);
     else if (f.out && f.out_dtype == F32) write((float*)f.out + at, q, f.width, v);
-    else if (f.out) write((double*)f.out + at, q, f.width, v);
+    else if (f.out && f.out_dtype == F64) write((double*)f.out + at, q, f.width, v);
+    else if (f.out) write((X*)f.out + at, q, f.width, v);  // only a bf16 operand has a bf16 result
 
     if (fold == SUM && f.next) {
       if (f.next_scales) EACH(i) v.at[i] *= ((const T*)f.next_scales)[row];
@@ -233,16 +244,16 @@ template <class X, class T, Fold fold> DEVICE void finish(const Finish& f) {
 // ---- place: rows that came over the link take their place in a panel ----
 
 struct Place {
-  const void* from;  // rows of whole quads of `from_dtype`
+  const void* from;  // rows of `from_stride` values of `from_dtype`
   const void* scales;
   void* to;
   u32* overflow;
-  u64 rows;
-  u32 width, from_dtype;
+  u32 rows, width, from_stride, from_dtype;
 };
 
-template <class T, class X> DEVICE Quad<T> fetch_as(const void* quads, u64 index) {
-  const auto v = fetch((const Quad<X>*)quads + index);
+template <class T, class X> DEVICE Quad<T> fetch_as(const Place& p, u32 row, u32 q) {
+  const X* values = (const X*)p.from + u64(row) * p.from_stride;
+  const auto v = p.from_stride % 4 == 0 ? fetch<true>(values, q, p.width) : fetch<false>(values, q, p.width);
   return {{T(v.at[0]), T(v.at[1]), T(v.at[2]), T(v.at[3])}};
 }
 
@@ -251,10 +262,10 @@ template <class X, class T> DEVICE void place(const Place& p) {
   if (row >= p.rows) return;
   EACH_QUAD(q, quads) {
     const u64 at = u64(row) * quads + q;
-    Quad<T> v = p.from_dtype == F16    ? fetch_as<T, Half>(p.from, at)
-                : p.from_dtype == BF16 ? fetch_as<T, Bfloat>(p.from, at)
-                : p.from_dtype == F32  ? fetch_as<T, float>(p.from, at)
-                                       : fetch_as<T, double>(p.from, at);
+    Quad<T> v = p.from_dtype == F16    ? fetch_as<T, Half>(p, row, q)
+                : p.from_dtype == BF16 ? fetch_as<T, Bfloat>(p, row, q)
+                : p.from_dtype == F32  ? fetch_as<T, float>(p, row, q)
+                                       : fetch_as<T, double>(p, row, q);
     if (p.scales) EACH(i) v.at[i] *= ((const T*)p.scales)[row];
     EACH(i) if (4 * q + i >= p.width) v.at[i] = 0;
     write_operand((X*)p.to + 4 * at, 0, 4, v, p.overflow);

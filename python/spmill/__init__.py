@@ -15,9 +15,19 @@ from ._forking import FORK_LOCK
 from ._native import VERSION
 
 __version__: str = VERSION
-__all__ = ["SparseMatrix", "explain", "map_entries", "matmul", "propagate", "run", "sparse"]
+__all__ = ["GpuArray", "SparseMatrix", "explain", "map_entries", "matmul", "propagate", "release_gpus", "run", "sparse"]
+
+# The module of each name that is not in `_jobs`.
+_HOMES = {
+    "GpuArray": "._gpu_arrays",
+    "release_gpus": "._gpu_products",
+    "SparseMatrix": "._sparse",
+    "sparse": "._sparse",
+}
 
 if TYPE_CHECKING:
+    from ._gpu_arrays import GpuArray
+    from ._gpu_products import release_gpus
     from ._jobs import explain, map_entries, matmul, propagate, run
     from ._sparse import SparseMatrix, sparse
 else:
@@ -28,7 +38,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'spmill' has no attribute {name!r}")
         with FORK_LOCK:
-            module = importlib.import_module("._sparse" if name in ("SparseMatrix", "sparse") else "._jobs", __name__)
+            module = importlib.import_module(_HOMES.get(name, "._jobs"), __name__)
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:

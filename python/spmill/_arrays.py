@@ -11,23 +11,16 @@ import numpy as np
 from numpy.ma import is_masked
 from numpy.typing import NDArray
 
+from ._dtypes import DTYPES, NAMES, is_tensor
+from ._gpu_arrays import download, is_on_gpu, upload_like
+
 if TYPE_CHECKING:
     from ._native import Described
 
 Array = NDArray[Any]
 PATHS = (str, os.PathLike)
 
-NAMES = {np.dtype(f"{kind}{bits // 8}"): f"{kind}{bits}" for kind in "iu" for bits in (8, 16, 32, 64)}
-NAMES |= {np.dtype(f"f{bits // 8}"): f"f{bits}" for bits in (16, 32, 64)} | {np.dtype(bool): "bool"}
-# NumPy has no bf16, so it is passed as integers of the same size.
-DTYPES = {name: dtype for dtype, name in NAMES.items()} | {"bf16": np.dtype(np.int16)}
-
 CACHE_LINE = 64
-
-
-def is_tensor(value: object) -> bool:
-    # Another thread may be in the middle of importing torch, and the module then has no `Tensor` yet.
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def describe(value: Any) -> Described:
@@ -39,6 +32,8 @@ def describe(value: Any) -> Described:
         if value.dtype == torch.bfloat16:
             return value.view(torch.int16).numpy(), "bf16", False
         return describe(value.numpy())
+    if is_on_gpu(value):
+        return download(value)
     if is_masked(value):
         raise TypeError("a masked array has values missing; say what they are with `filled`")
     array = np.asarray(value)
@@ -65,7 +60,7 @@ def describe_out(out: Any) -> Described:
             # Autograd must learn of the write, in case it has saved this tensor for a backward pass.
             sys.modules["torch"].autograd.graph.increment_version(out)
         return describe(out)
-    raise TypeError("`out` must be a path, a NumPy array in the native byte order, or a CPU tensor with no gradient")
+    raise TypeError("`out` must be a path, a NumPy array in the native byte order, or a tensor with no gradient")
 
 
 def save(path: os.PathLike[str], array: Array) -> None:
@@ -89,12 +84,14 @@ def allocate(axes: list[int], name: str) -> Described:
 
 
 def like(model: Any, result: Described) -> Any:
-    """Returns a result as a tensor on the model's device if the model is a tensor, and else as an array."""
+    """Returns a result beside the model if that is a tensor or is on a GPU, and else as an array."""
     array, name, _ = result
     if type(model) is not np.ndarray and is_tensor(model):
         torch = sys.modules["torch"]
         tensor = torch.from_numpy(array)
         return (tensor.view(torch.bfloat16) if name == "bf16" else tensor).to(model.device)
+    if is_on_gpu(model):
+        return upload_like(model, result)
     if name == "bf16":
         raise ValueError("NumPy has no bf16; pass a tensor, ask for another `dtype`, or write to .safetensors")
     return array

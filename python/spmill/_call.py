@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import difflib
 import functools
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +48,13 @@ def dtype_name(dtype: Any) -> str | None:
     if dtype is None or isinstance(dtype, str):
         return dtype
     return str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else np.dtype(dtype).name
+
+
+def device_name(device: Any) -> str | None:
+    """Returns a device's name in a plan. A torch device with no index is torch's current GPU, and not all of them."""
+    if type(device).__module__ == "torch" and device.type == "cuda" and device.index is None:
+        return f"cuda:{sys.modules['torch'].cuda.current_device()}"
+    return str(device) if device else None
 
 
 @functools.lru_cache(256, typed=True)
@@ -94,7 +102,7 @@ class Call:
             hint = f"; did you mean `{near[0]}`?" if near and near[0] != name else ""
             raise TypeError(f"unexpected keyword argument `{name}`{hint}")
         resources = {name: self.options.get(name) for name in RESOURCES}
-        resources["device"] = resources["device"] and str(resources["device"])
+        resources["device"] = device_name(resources["device"])
         return {"resources": resources, "chunks": {key: self.options.get(name) for name, key in CHUNKS.items()}}
 
     def dtype(self) -> str | None:

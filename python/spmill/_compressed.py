@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._arrays import NAMES, Array, describe, is_tensor
+from ._arrays import Array, describe
+from ._dtypes import NAMES, is_tensor
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import describe, is_tensor
+from ._arrays import describe
 from ._compressed import (
     Compressed,
     Indices,
@@ -23,6 +23,7 @@ from ._compressed import (
     pattern_if_sorted,
     pattern_of,
 )
+from ._dtypes import is_tensor
 
 
 def is_scipy(value: object) -> bool:

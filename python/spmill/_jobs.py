@@ -13,6 +13,7 @@ import numpy as np
 from . import _native
 from ._arrays import PATHS, allocate, like
 from ._call import READING, Call, Keys, dtype_name, take
+from ._gpu_products import take_gpu_of
 from ._operands import File, bind, grown_to_features, operand, refuse_gradients, row_selection
 from ._product import multiply, open_result, refuse_shard
 from ._sparse import SparseMatrix
@@ -36,9 +37,9 @@ def matmul(a: Any, x: Any, reduce: str | None = None, *, out: Any = None, rows: 
             `threshold`; and `top_k`.
 
     Returns:
-        A dense result is a tensor if the dense operand is, and else an array. A sparse one has the class of
-        `a`, or is a `SparseMatrix` if `a` is dense. With `out`: that array, a read-only memmap of an `.npy`, a
-        `SparseMatrix` of an `.spm`, or the path.
+        A dense result is a tensor if the dense operand is, on its GPU if it is on one, and else an array. A sparse
+        one has the class of `a`, or is a `SparseMatrix` if `a` is dense. With `out`: that array, a read-only memmap
+        of an `.npy`, a `SparseMatrix` of an `.spm`, or the path.
     """
     options["out"], options["rows"] = out, rows
     return multiply(a, x, reduce, options, SparseMatrix)
@@ -75,6 +76,7 @@ def propagate(
     if not isinstance(step["keep"], (str, type(None))):
         step["keep"] = ",".join(map(str, np.atleast_1d(step["keep"])))
     step["hop_dtype"] = dtype_name(step["hop_dtype"])
+    take_gpu_of(options, x)
     call = Call(options)
     features = operand(call, x, {}, as_graph=False)
     adjacency = operand(call, graph, reading, as_graph=True)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._arrays import PATHS, describe, is_tensor
+from ._arrays import PATHS, describe
 from ._call import Call, Keys
+from ._dtypes import is_tensor
 from ._interop import is_foreign, is_torch_sparse
 from ._matrix import Matrix
 

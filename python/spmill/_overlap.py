@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._arrays import PATHS, is_tensor
+from ._arrays import PATHS
+from ._dtypes import is_tensor
 from ._interop import component_arrays, is_foreign
 
 #: A file's device and inode, which all its links share.

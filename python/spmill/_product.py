@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from . import _gpu_products
 from ._arrays import PATHS, allocate, like
 from ._call import READING, SELECTING, Call, Keys, take
+from ._dtypes import DTYPES
+from ._gpu_arrays import is_on_gpu, upload, view_of_output
 from ._interop import is_foreign, to_class_of
 from ._matrix import Matrix, combine
 from ._operands import File, bind, grown_to_features, has_gradient, is_sparse, operand, row_selection
@@ -31,7 +34,13 @@ def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: ty
 
     reading, step = (take(options, READING), take(options, ["arg_output"])) if options else ({}, {})
     call = Call(options)
-    left, right = operand(call, a, reading, as_graph=True), operand(call, x, {}, as_graph=False)
+    left = operand(call, a, reading, as_graph=True)
+    if is_on_gpu(x) and is_sparse(left) and not step and rows is None and (out is None or is_on_gpu(out)):
+        left = as_matrix(call, left)
+        if (result := _gpu_products.multiply(left, x, reduce, out, options)) is not None:
+            return result
+    _gpu_products.take_gpu_of(options, x, a, out)
+    right = operand(call, x, {}, as_graph=False)
     step["reduce"], step["rows"] = reduce, None if rows is None else row_selection(call, "rows", rows)
     if is_sparse(right) and is_sparse(left):
         if out is None:
@@ -48,6 +57,12 @@ def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: ty
     if out is not None and isinstance(out, PATHS):
         call.run(call.job({**step, "output": out}), {})
         return open_result(out, options, matrix_class)
+    if is_on_gpu(out):
+        target = view_of_output(out)
+        on_host = np.empty(target.shape, DTYPES[target.dtype]), target.dtype, False
+        call.run(call.job(step), {"matmul": on_host})
+        upload(on_host, target)
+        return out
     _, [result] = call.run(call.job(step), {"matmul": allocate if out is None else call.output(out)})
     dense_operand = x if type(right) is tuple else a
     return like(dense_operand, result) if out is None else out

@@ -202,6 +202,12 @@ impl Csr {
     pub fn view(&self) -> SparseView<'_> {
         self.view
     }
+
+    /// # Safety
+    /// The view must not outlive `self.arrays`, or a clone of them.
+    pub unsafe fn unbounded_view(&self) -> SparseView<'static> {
+        self.view
+    }
 }
 
 /// Values that the engine made, which `numpy.asarray` wraps without a copy.

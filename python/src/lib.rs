@@ -2,7 +2,9 @@
 //! turns Python's objects into those. `_native.pyi` is this module as Python sees it.
 
 mod arrays;
+mod dlpack;
 mod events;
+mod gpu;
 mod padded;
 mod plan;
 mod run;
@@ -51,6 +53,8 @@ mod native {
     #[pymodule_export]
     use crate::{
         arrays::{Csr, OwnedArray},
+        dlpack::read_dlpack,
+        gpu::{GpuBuffer, GpuMatrix, Mark, Queue, gpu_at},
         padded::padded_index,
         plan::{Job, info, input_files, read_header},
         run::{Report, run},
@@ -69,6 +73,12 @@ mod native {
     #[pyfunction]
     fn before_fork() {
         spmill::foreign::initialise_globals();
+    }
+
+    /// Frees what jobs have left on GPUs for later ones: contexts, kernels, streams and pinned memory.
+    #[pyfunction]
+    fn release_gpus(py: Python<'_>) {
+        py.detach(spmill::release_gpus);
     }
 
     /// Runs the program, and returns its exit status.

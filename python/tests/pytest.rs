@@ -26,6 +26,7 @@ fn the_python_package() {
     pytest.args(["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", &format!("{root}/tests")]);
     // Cargo's path for libraries leads to the stand-in driver, which would pass for a GPU.
     pytest.env_remove("LD_LIBRARY_PATH");
+    pytest.env("SPMILL_TEST_STAND_IN", env::current_exe().unwrap().with_file_name("libcuda.so"));
     assert!(
         pytest.current_dir(&staged).env("PYTHONPATH", staged.path()).status().unwrap().success()
     );

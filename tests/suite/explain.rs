@@ -120,7 +120,8 @@ fn calibration_is_kept_and_used() {
     let by_default = explain();
     sandbox.spmill("calibrate nowhere").fails(&["nowhere"]);
     let table = sandbox.spmill("calibrate").on_stand_in(0).succeeds().out;
-    assert!(table.contains("GPU link") && table.contains(FILE), "{table}");
+    let lines = ["GPU link", "pinning memory", "GPU start", "GPU context", FILE];
+    assert!(lines.iter().all(|line| table.contains(line)), "{table}");
 
     let mut rates = sandbox.json(FILE);
     rates["bytes_per_second"]["disk_write"] = 1000.into();

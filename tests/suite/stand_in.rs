@@ -1,9 +1,9 @@
 //! What only the stand-in driver can show: that each wait is needed, that any driver call may fail,
 //! and what the program does with a GPU.
 
-use std::fs;
+use std::{fs, os::unix::fs::symlink};
 
-use crate::support::{Array, Call, Sandbox};
+use crate::support::{Array, Call, Sandbox, faults::one_in, stand_in_folder};
 
 const SCHEDULES: [&str; 2] = ["--row-chunks 6", "--row-chunks 2 --inner-chunks 3"];
 
@@ -54,7 +54,8 @@ fn any_driver_call_may_fail_and_the_old_result_stays() {
     let (sandbox, options) = (sandbox(), "--row-chunks 2 --streams 2");
     job(&sandbox, options, 1).env("FAKE_CUDA_LOG", "log.json").succeeds();
     let (right, mut errors) = (sandbox.read("y.npy"), 0);
-    for call in 0..sandbox.json("log.json")["calls"].as_u64().unwrap() {
+    // Calls come in threes, between a push and a pop, so any stride but a multiple of 3 meets each kind.
+    for call in (0..sandbox.json("log.json")["calls"].as_u64().unwrap()).step_by(one_in(2)) {
         // A failure while things are being let go of changes nothing.
         let outcome = job(&sandbox, options, call).env("FAKE_CUDA_FAIL", call).outcome();
         assert!(
@@ -68,7 +69,7 @@ fn any_driver_call_may_fail_and_the_old_result_stays() {
         );
         errors += usize::from(outcome.status == Some(1));
     }
-    assert!(errors > 100, "only {errors} calls mattered");
+    assert!(errors > 50, "only {errors} calls mattered");
 }
 
 #[test]
@@ -85,6 +86,7 @@ fn hops_stay_on_the_card_and_use_every_stream() {
         assert_eq!(sandbox.json("r.json")[key], log(key));
     }
     assert_eq!((log("streams_used"), log("leaked_allocations")), (3 + 2, 0));
+    assert_eq!(log("context_waits"), 0);
 }
 
 #[test]
@@ -144,4 +146,27 @@ fn devices_lists_the_card_and_a_missing_one_is_refused() {
         .on_stand_in(0)
         .fails(&["no GPU 3"]);
     job(&sandbox, "", 0).env("FAKE_CUDA_INIT_ERROR", 34).fails(&["stubs", "--device cpu"]);
+    job(&sandbox, "", 0).env("FAKE_CUDA_INIT_ERROR", 12_345).fails(&["error 12345"]);
+}
+
+#[test]
+fn a_busy_card_is_passed_over_unless_it_is_named() {
+    let sandbox = sandbox();
+    let busy =
+        |call: Call| call.env("FAKE_CUDA_MEMORY", "4000000,4000000").env("FAKE_CUDA_BUSY", 0);
+    busy(job(&sandbox, "--report r.json", 1)).succeeds();
+    assert_eq!(sandbox.json("r.json")["steps"][0]["device"], "cuda:1");
+    let named = sandbox.spmill("matmul g.spm x.npy -o z.npy --device cuda:0,1").on_stand_in(1);
+    busy(named).fails(&["busy"]);
+    job(&sandbox, "", 1).env("FAKE_CUDA_BUSY", 0).fails(&["busy"]);
+}
+
+#[test]
+fn an_installed_driver_comes_before_a_stub() {
+    let sandbox = sandbox();
+    // Any other library serves as a stub that can do nothing.
+    let stub = std::env::current_exe().unwrap().with_file_name("libfake_disk.so");
+    symlink(stub, sandbox.path("libcuda.so")).unwrap();
+    let folders = format!("{}:{}", sandbox.path("").display(), stand_in_folder().display());
+    job(&sandbox, "", 1).env("LD_LIBRARY_PATH", folders).succeeds();
 }

@@ -18,7 +18,7 @@ pub use spmill_storage::{
     sys::{frugal::claim_process, prefer_disk, release_shared_pages, report_bus_errors},
 };
 
-pub use super::inspect::verify_input;
+pub use super::{gpu_arrays as gpu, inspect::verify_input};
 pub use crate::step::bound::Allocator;
 use crate::{
     DenseView, Error, Result, Run, SparseView,

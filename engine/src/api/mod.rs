@@ -4,6 +4,7 @@ pub mod borrowed;
 pub mod calibrate;
 pub mod devices;
 pub mod foreign;
+pub mod gpu_arrays;
 pub mod inspect;
 pub mod owned;
 pub mod padded;

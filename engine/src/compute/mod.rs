@@ -4,6 +4,7 @@ pub mod copy;
 pub mod entries;
 pub mod fetch;
 pub mod gemm;
+pub mod gpu_matrix;
 pub mod reduce;
 pub mod select;
 pub mod selective;

@@ -10,6 +10,7 @@
 //! | [`execute`] | Runs the steps, and publishes their results |
 //! | [`ids`], [`id_files`] | Collect the ids of results, and save them beside sparse outputs |
 //! | [`shards`] | Keeps the folders through which shards share their work |
+//! | [`self_test`] | Checks a GPU against the CPU, before `auto` takes it |
 //! | [`report`], [`report_files`] | Say what happened |
 
 mod disk_space;
@@ -24,6 +25,7 @@ mod report;
 mod report_files;
 mod resolve;
 mod resume;
+pub mod self_test;
 mod shards;
 
 use std::{path::PathBuf, time::Instant};
@@ -125,6 +127,7 @@ impl<'a> Driver<'a> {
             Goal::Explain => Host::for_forecast(&job.resources)?,
             Goal::Run { .. } => Host::new(&job.resources)?,
         };
+        host.trust_gpus_that_pass(self_test::passes);
         // A long plan takes memory of its own, which the steps cannot have.
         let plan_bytes = resolved.size(table.values.len()).bytes_beyond_allowance();
         if plan_bytes > 0 {

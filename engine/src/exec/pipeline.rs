@@ -87,6 +87,10 @@ impl<'a> Pipeline<'a> {
         Ok(Self { slots: slots.collect::<Result<_>>()?, backend, ring, progress, recorder })
     }
 
+    pub fn computer(&self) -> Computer {
+        self.backend.computer()
+    }
+
     /// Runs a pass until all of it is stored. After an error, the pipeline is spent.
     pub fn run<P: Pass>(&mut self, pass: &P) -> Result<()> {
         let Self { slots, backend, ring, progress, recorder } = self;

@@ -113,6 +113,11 @@ impl<'s> Packer<'s> {
         self.take(len, offset).0
     }
 
+    /// The bytes that have been handed out.
+    pub fn used(&self) -> usize {
+        *self.end
+    }
+
     /// All that is left, for a shorter time.
     pub fn rest(&mut self) -> Packer<'_> {
         let Self { rest, split, end, slack, handed_on } = self;

@@ -23,6 +23,7 @@ use crate::{
         graph::Graph,
         meta::{DenseMeta, ResultTypes},
     },
+    exec::host::ExecContext,
     step::{Operation, PlanContext, StepContext, StepPlan},
 };
 
@@ -178,11 +179,8 @@ impl Operation for DenseTimesDense<'_> {
         let factors =
             &|at| [0, 1].map(|side| broadcast_index(&axes.batches[side], &axes.batches[2], at));
         let (x, w) = (x.reshaped(x_shape), w.reshaped(w_shape));
-        DenseProduct { x, w, out, factors, checkpoint: &step.checkpoint }.run(
-            &work,
-            &schedule,
-            &step.exec(),
-        )
+        let product = DenseProduct { x, w, out, factors, checkpoint: &step.checkpoint.clone() };
+        step.run_product(&work, &schedule, |schedule, exec| product.run(&work, schedule, exec))
     }
 }
 
@@ -192,7 +190,7 @@ impl DenseTimesSparse<'_> {
         &self,
         context: &PlanContext<'_, '_>,
         transposed: Option<SparseStats>,
-    ) -> Result<Planned<DenseBySparseSchedule>> {
+    ) -> Result<Planned<(DenseBySparse, DenseBySparseSchedule)>> {
         let graph = match transposed {
             Some(stats) => stats,
             None => {
@@ -241,7 +239,7 @@ impl DenseTimesSparse<'_> {
         let placement = context.place(&DenseBySparse(work), transposed.is_some())?;
         plan.execution = (&placement).into();
         plan.execution.sorts = true;
-        Ok((plan, axes, Some(placement.schedule)))
+        Ok((plan, axes, Some((DenseBySparse(work), placement.schedule))))
     }
 }
 
@@ -268,35 +266,47 @@ impl Operation for DenseTimesSparse<'_> {
         let (plan, axes, planned) = self.schedule(&step.planning(), Some(*graph.stats()))?;
         let [x_shape, _, shape] = axes.stacked()?;
         let out = step.draft_dense(plan)?.reshaped(shape);
-        let Some(DenseBySparseSchedule { blocks, work, schedule, .. }) = planned else {
-            return fill_zeros(&step.exec(), &out);
-        };
-        tracing::debug!("{blocks} blocks of {schedule:?}");
-        let (exec, x) = (step.exec(), x.reshaped(x_shape).transposed());
-        let scratch = |rows, place: DenseLocation| {
-            exec.scratch(Shape::new(&[rows, work.width]).map_err(Error::job)?, place.dtype)
-        };
-        let (block, result) = (scratch(axes.depth, work.x)?, scratch(axes.width, work.out)?);
-        for first in (0..blocks).map(|block| (block * work.width).min(axes.rows - work.width)) {
-            let rows = first..first + work.width;
-            if out.unwritten(rows.clone(), &(0..axes.width)).is_empty() {
-                continue;
-            }
-            copy_rows(&exec, "turning the rows", (&x, [0, first]), (&block, 0..axes.depth))?;
-            let product = Spmm {
-                scaling: Scaling::NONE,
-                graph: graph.clone(),
-                reduce: Reduce::Sum,
-                blend: Blend { teleport: 0.0, clamp: None },
-                fixed: None,
-                x: block.clone(),
-                picks: None,
-                weights: None,
-                checkpoint: CheckpointScope::NONE,
-            };
-            product.run([(SpmmOutput::Hop(1), result.clone())].into(), &work, &schedule, &exec)?;
-            copy_rows(&exec, "turning the result", (&result.transposed(), [0, 0]), (&out, rows))?;
-        }
-        Ok(())
+        let Some((work, schedule)) = planned else { return fill_zeros(&step.exec(), &out) };
+        let x = x.reshaped(x_shape).transposed();
+        step.run_product(&work, &schedule, |schedule, exec| {
+            multiply_in_blocks(&x, &graph, &out, schedule, exec)
+        })
     }
+}
+
+/// Fills `out` with the transpose of `graph` times `x`, a block of the columns of `x` at a time.
+fn multiply_in_blocks(
+    x: &Dense<'_>,
+    graph: &Graph<'_>,
+    out: &Dense<'_>,
+    DenseBySparseSchedule { blocks, work, schedule, .. }: &DenseBySparseSchedule,
+    exec: &ExecContext<'_>,
+) -> Result<()> {
+    tracing::debug!("{blocks} blocks of {schedule:?}");
+    let (height, depth, width) = (out.shape().rows(), x.shape().rows(), out.shape().columns());
+    let scratch = |rows, place: DenseLocation| {
+        exec.scratch(Shape::new(&[rows, work.width]).map_err(Error::job)?, place.dtype)
+    };
+    let (block, result) = (scratch(depth, work.x)?, scratch(width, work.out)?);
+    for first in (0..*blocks).map(|block| (block * work.width).min(height - work.width)) {
+        let rows = first..first + work.width;
+        if out.unwritten(rows.clone(), &(0..width)).is_empty() {
+            continue;
+        }
+        copy_rows(exec, "turning the rows", (x, [0, first]), (&block, 0..depth))?;
+        let product = Spmm {
+            scaling: Scaling::NONE,
+            graph: graph.clone(),
+            reduce: Reduce::Sum,
+            blend: Blend { teleport: 0.0, clamp: None },
+            fixed: None,
+            x: block.clone(),
+            picks: None,
+            weights: None,
+            checkpoint: CheckpointScope::NONE,
+        };
+        product.run([(SpmmOutput::Hop(1), result.clone())].into(), work, schedule, exec)?;
+        copy_rows(exec, "turning the result", (&result.transposed(), [0, 0]), (out, rows))?;
+    }
+    Ok(())
 }

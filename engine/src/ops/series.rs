@@ -271,8 +271,10 @@ impl<'j> Series<'j> {
             weights: self.weights.clone(),
             checkpoint: step.checkpoint.child("product"),
         };
-        let drafts = drafts.into_iter().map(|(name, draft)| (spmm_output(name), draft)).collect();
-        product.run(drafts, work, schedule, &exec)?;
+        step.run_product(work, schedule, |schedule, exec| {
+            let drafts = drafts.iter().map(|(&name, draft)| (spmm_output(name), draft.clone()));
+            product.run(drafts.collect(), work, schedule, exec)
+        })?;
         reorderings
             .into_iter()
             .try_for_each(|(order, in_order, draft)| order.gather(&exec, &in_order, &draft))

@@ -8,6 +8,7 @@ mod context;
 mod densifying;
 mod divide;
 mod drafts;
+mod fallback;
 pub mod formats;
 mod guesses;
 pub mod ids;

@@ -53,8 +53,17 @@ impl PlanContext<'_, '_> {
         let asked = self.chunks()?;
         let given = if self.enforces_counts(exact) { asked } else { Chunks::new() };
         let mut placement = self.host().place(work, given)?;
-        while self.mode == PlanMode::Execute && !self.host().confirm(&placement)? {
-            self.note("a GPU has less free memory than it said, so the step is planned again");
+        let confirm = |placement: &Placement<P::Schedule>| match self.mode {
+            PlanMode::Execute => self.host().confirm(placement),
+            _ => Ok(true),
+        };
+        loop {
+            match confirm(&placement) {
+                Ok(true) => break,
+                Ok(false) => self
+                    .note("a GPU has less free memory than it said, so the step is planned again"),
+                Err(error) => self.host().give_up_gpu(error)?,
+            }
             placement = self.host().place(work, given)?;
         }
         let Placement { machine, summary, verdict, .. } = &mut placement;

@@ -70,11 +70,7 @@ pub(super) fn narrow_in_place<S: Simd>(
     dtype: Dtype,
 ) -> Result<&[u8], Overflow> {
     if dtype == Dtype::Bf16 {
-        return Ok(compact(
-            values,
-            #[inline(always)]
-            |wide| to_bf16(wide),
-        ));
+        return Ok(compact(values, to_bf16));
     }
     let is_lost = |value: f32| (value.abs() >= BEYOND_F16) & value.is_finite();
     if values.iter().fold(false, |any, &value| any | is_lost(value)) {

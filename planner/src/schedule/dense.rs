@@ -12,7 +12,7 @@ use spmill_matrix::{
 
 use super::{
     Busy, DenseLocation, Forecast, Machine, Problem, Resident, Ring, Summary,
-    forecast::{GPU_START, Load, Phase},
+    forecast::{Load, Phase},
     name, quickest,
     ring::PADDING,
 };
@@ -196,6 +196,7 @@ impl DenseWork {
         let ring = Ring { slots: slots.min(tasks) as usize, slot_bytes, ..ring };
         let sums_bytes = rows.widest() * sums_row;
         let resident = Resident {
+            graph_bytes: 0,
             panels: stays.into(),
             panel_bytes,
             sums_bytes,
@@ -263,9 +264,9 @@ impl DenseWork {
         let terms = matrices * chunks * padded(rows, down) * passes * padded(panels, along) * depth;
         let terms = terms * size(Some(self.real())) / 4.0;
         let mut forecast = schedule.forecast;
-        if machine.gpu.is_some() {
+        if let Some(gpu) = machine.gpu {
             sweep.gpu_seconds = terms / GPU_TERMS;
-            forecast.spend(Phase::Work, GPU_START, &Busy::default());
+            forecast.spend(Phase::Work, gpu.setup.seconds(&schedule.ring), &Busy::default());
         } else {
             sweep.core_seconds += terms / CORE_TERMS;
         }

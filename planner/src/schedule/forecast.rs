@@ -13,9 +13,8 @@ const IMPORT_ENTRY: f64 = 80e-9;
 /// and checksums what it writes.
 const DIRECT_READ: f64 = 30e9;
 const DIRECT_WRITE: f64 = 6e9;
-/// Seconds for a task to go round the ring, and for a GPU to start.
+/// Seconds for a task to go round the ring.
 const TASK: f64 = 50e-6;
-pub(super) const GPU_START: f64 = 0.5;
 /// Overlap is never perfect: this share of the other resources' time shows too.
 const UNHIDDEN: f64 = 0.2;
 
@@ -188,6 +187,40 @@ impl<'m> Load<'m> {
             cached,
             [if cached { cache_write } else { DIRECT_WRITE }, disk_write],
         );
+    }
+
+    /// Moves a `share` of everything to another phase.
+    pub fn hand_over(&mut self, share: f64, to: &mut Self) {
+        for (ours, theirs) in self.amounts().into_iter().zip(to.amounts()) {
+            *theirs += share * *ours;
+            *ours *= 1.0 - share;
+        }
+    }
+
+    fn amounts(&mut self) -> [&mut f64; 11] {
+        let Self {
+            machine: _,
+            read,
+            written,
+            core_seconds,
+            gpu_seconds,
+            uploaded,
+            downloaded,
+            tasks,
+        } = self;
+        [
+            &mut read.bytes,
+            &mut read.core_seconds,
+            &mut read.disk_seconds,
+            &mut written.bytes,
+            &mut written.core_seconds,
+            &mut written.disk_seconds,
+            core_seconds,
+            gpu_seconds,
+            uploaded,
+            downloaded,
+            tasks,
+        ]
     }
 
     /// The time that it takes.

@@ -68,6 +68,8 @@ pub struct GpuBudget {
     pub streams: usize,
     /// The cards that share the work, each with that memory and those streams.
     pub cards: usize,
+    /// What it costs to begin.
+    pub setup: gpus::GpuSetup,
 }
 
 impl Machine {
@@ -84,6 +86,8 @@ pub struct Resident {
     pub panels: usize,
     /// Bytes in each.
     pub panel_bytes: u64,
+    /// Bytes in which a GPU keeps chunks of the graph from pass to pass.
+    pub graph_bytes: u64,
     /// Bytes of sums that outlive a task: a row chunk's, under inner chunks.
     pub sums_bytes: u64,
     /// Bytes of sums for the long rows of one task. Each stream has its own.

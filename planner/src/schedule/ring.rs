@@ -17,6 +17,9 @@ pub const WRITER: u64 = 1 << 20;
 /// The touched part of a computing thread's stack and heap.
 const THREAD: u64 = 96 << 10;
 
+/// The threads that may copy for each direction of a GPU's link. At 4 to 7 GB/s each, they fill 50 GB/s.
+const MOST_GPU_COPIERS: usize = 12;
+
 /// Bytes that alignment can waste in a slot, which has at most this many parts.
 pub(super) const PADDING: u64 = 24 * ALIGN as u64;
 
@@ -76,11 +79,15 @@ impl Ring {
     /// Threads for the machine, and enough slots, as yet of no size, to keep every stage busy.
     /// Feeding a GPU's link is all copying, and takes most of the cores.
     pub(super) fn staffed(machine: &Machine) -> Self {
-        let wanted = machine.threads / if machine.gpu.is_some() { 2 } else { 4 };
+        let (wanted, most) = match machine.gpu {
+            Some(_) => ([machine.threads * 3 / 4, machine.threads / 2], MOST_GPU_COPIERS),
+            None => ([machine.threads / 4; 2], 8),
+        };
         let affordable = (machine.spare() / (6 * (READER + WRITER))).max(1) as usize;
         // A second reader keeps the disk busy while the first computes checksums. Writes to one file
         // take turns anyway.
-        let [readers, writers] = [2, 1].map(|least| wanted.clamp(least, 8).min(affordable));
+        let [readers, writers] = [(wanted[0], 2), (wanted[1], 1)]
+            .map(|(wanted, least)| wanted.clamp(least, most).min(affordable));
         let slots = readers + writers + machine.gpu.map_or(2, |gpu| gpu.streams + 1);
         Self { slots, slot_bytes: 0, window_bytes: 0, readers, writers }
     }

@@ -2,7 +2,8 @@
 
 A sparse operand is a torch_sparse `SparseTensor`, a torch COO or CSR tensor, or a `spmill.SparseMatrix`.
 Gradients flow to its values and to dense operands. A result is on the dense input's device, and a sparse
-one has the class of the first operand. A CUDA tensor passes through the host.
+one has the class of the first operand.
+A product with a dense CUDA tensor, and its gradients, are computed on that GPU, in the order of the current stream.
 """
 
 from ._chunked import chunk_element_mul, chunked_matmul, general_chunk_forward

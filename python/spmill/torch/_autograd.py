@@ -1,4 +1,4 @@
-"""The engine's products as nodes of torch's graph, with derivatives of every order. Tensors here are on the CPU.
+"""The engine's products as nodes of torch's graph, with derivatives of every order.
 
 A product y = f(a, b) is linear in each operand, so the scalar <upstream, f(a, b)> is a *multilinear form* of
 a, b and upstream. The product and its two gradients are that form's three partial derivatives. Each of those is
@@ -18,7 +18,9 @@ from torch.autograd.function import Function
 from .._arrays import allocate, describe, like
 from .._call import Call, Keys
 from .._compressed import Compressed
+from .._gpu_products import take_gpu_of
 from .._interop import index_tensor
+from . import _on_gpu
 from ._patterns import Pattern
 
 # These are the positions of a form's operands.
@@ -41,10 +43,10 @@ def run_step(call: Call, step: Keys, results: Keys) -> list[Any]:
 
 
 def run_dense_step(call: Call, step: Keys, model: Tensor) -> Tensor:
-    """Runs a step whose result has the model's shape and type."""
+    """Runs a step whose result has the model's shape, type and device."""
     result = torch.empty(model.shape, dtype=model.dtype, device="cpu")
     run_step(call, step, {"y": describe(result)})
-    return result
+    return result.to(model.device)
 
 
 def run_sparse_step(call: Call, op: str, dtype: torch.dtype, **keys: Any) -> Compressed:
@@ -103,6 +105,8 @@ class SpmmForm:
         values, x, upstream = operands
         if position == UPSTREAM and self.arg is not None:
             return self.winning_terms(self.arg, values, x).to(upstream.dtype)
+        if _on_gpu.suits(x, self.pattern) and (result := self.partial_on_gpu(position, operands)) is not None:
+            return result
         call = new_call(self.options)
         self.pattern.bind(call, "a", values, with_transpose=position == B and self.arg is None)
         call.operands["b"] = describe(x)
@@ -114,6 +118,15 @@ class SpmmForm:
             call.operands["arg"], step["arg"] = describe(self.arg), "arg"
         return run_dense_step(call, step, operands[position])
 
+    def partial_on_gpu(self, position: int, operands: Sequence[Any]) -> Tensor | None:
+        values, x, upstream = operands
+        if position == A:
+            return _on_gpu.value_gradient(self.pattern, x, upstream, self.arg, self.reduce, self.options)
+        if position == B:
+            return _on_gpu.operand_gradient(self.pattern, values, upstream, self.arg, self.reduce, self.options)
+        results = _on_gpu.product(self.pattern, values, x, self.reduce, self.options)
+        return None if results is None else results[0]
+
     def winning_terms(self, arg: Tensor, values: Tensor | None, x: Tensor) -> Tensor:
         """Returns the term of the product that `arg` names for each element, and 0 in empty rows."""
         matrix = self.pattern.matrix._in_memory()
@@ -121,11 +134,25 @@ class SpmmForm:
             return x.new_zeros(arg.shape)
         entries = arg.clamp(max=nnz - 1)
         row_axis = max(x.dim() - 2, 0)
-        terms = x.gather(row_axis, index_tensor(matrix.columns, "cpu")[entries])
+        terms = x.gather(row_axis, index_tensor(matrix.columns, x.device)[entries])
         if values is not None or matrix.weights is not None:
-            weights = torch.from_numpy(matrix.weights) if values is None else values
+            weights = torch.from_numpy(matrix.weights).to(x.device) if values is None else values
             terms = terms * weights[entries]
         return terms.where(arg < nnz, 0)
+
+
+def product_by_job(
+    pattern: Pattern, values: Tensor | None, x: Tensor, reduce: str, options: Keys
+) -> tuple[Tensor, Tensor | None]:
+    """Returns a product and any arg. Tensors on a GPU pass through the host."""
+    take_gpu_of(options, x)
+    call = new_call(options)
+    pattern.bind(call, "a", values)
+    call.operands["b"] = describe(x)
+    has_arg = reduce in ("min", "max")
+    targets = dict.fromkeys(["y", "y.arg"] if has_arg else ["y"], allocate)
+    results = run_step(call, {"op": "matmul", "reduce": reduce}, targets)
+    return like(x, results[0]), like(x, results[1]) if has_arg else None
 
 
 class Spmm(Function):
@@ -133,13 +160,8 @@ class Spmm(Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor | None, x: Tensor, pattern: Pattern, reduce: str, options: Keys) -> Any:
-        call = new_call(options)
-        pattern.bind(call, "a", values)
-        call.operands["b"] = describe(x)
-        has_arg = reduce in ("min", "max")
-        targets = dict.fromkeys(["y", "y.arg"] if has_arg else ["y"], allocate)
-        results = run_step(call, {"op": "matmul", "reduce": reduce}, targets)
-        y, arg = like(x, results[0]), like(x, results[1]) if has_arg else None
+        results = _on_gpu.product(pattern, values, x, reduce, options) if _on_gpu.suits(x, pattern) else None
+        y, arg = results or product_by_job(pattern, values, x, reduce, options)
         if arg is not None:
             ctx.mark_non_differentiable(arg)
         ctx.set_materialize_grads(False)

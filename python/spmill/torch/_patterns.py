@@ -43,7 +43,7 @@ class Pattern:
             matrix = matrix.with_transpose(self.matrix.T._in_memory().checked)
         elif with_transpose and values is not None:
             transposed, positions = self.transpose()
-            matrix = matrix.with_transpose(transposed.checked.reweighted(describe(values.index_select(0, positions))))
+            matrix = matrix.with_transpose(transposed.checked.reweighted(describe(values.cpu()[positions])))
         call.operands[name] = matrix
 
 
@@ -52,7 +52,7 @@ class Operand:
     """A sparse operand, as the engine takes it."""
 
     pattern: Pattern
-    #: The values on the CPU and in the pattern's order, or `None` if the pattern's own weights apply.
+    #: The values in the pattern's order, or `None` if the pattern's own weights apply.
     values: Tensor | None = None
     #: The type in which the caller holds those values.
     dtype: torch.dtype | None = None
@@ -104,7 +104,7 @@ def from_torch_sparse(matrix: Any) -> Operand:
         return Operand(entry.pattern, reordering=entry.reordering)
     if values.dim() != 1:
         raise ValueError(f"an entry has one value, but these have the shape {tuple(values.shape)}")
-    in_order = values.cpu() if entry.reordering is None else values.cpu()[torch.from_numpy(entry.reordering.sources)]
+    in_order = values if entry.reordering is None else values[torch.from_numpy(entry.reordering.sources)]
     return Operand(entry.pattern, in_order, values.dtype, entry.reordering)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import is_tensor
 from .._call import Keys
 from .._compressed import Compressed
+from .._dtypes import is_tensor
 from .._interop import is_foreign, is_sparse_tensor, is_torch_sparse, to_class_of, to_torch_sparse
 from .._matrix import Matrix
 from .._operands import row_count
@@ -57,15 +57,15 @@ def by_dense(src: Any, other: Tensor, reduce: str | None, options: Keys) -> tupl
     a, working = sparse_operand(src), working_type(other.dtype)
     if other.dim():
         a = a.grown_to(row_count(other.shape))
-    values = None if a.values is None else a.values.to(working)
-    x = other.cpu() if other.is_floating_point() else other.to("cpu", working)
+    x = other if other.is_floating_point() else other.to(working)
+    values = None if a.values is None else a.values.to(x.device, working)
     y, arg = Spmm.apply(values, x, a.pattern, reduce, options)
     if arg is not None and a.reordering is not None:
         # The caller counts entries in the order of its own list, whose length marks an empty row.
-        arg = torch.from_numpy(np.append(a.reordering.sources, len(a.reordering.targets)))[arg]
+        arg = torch.from_numpy(np.append(a.reordering.sources, len(a.reordering.targets))).to(arg.device)[arg]
     if not other.is_floating_point():
         y = as_type(y, other.dtype)
-    return y.to(other.device), None if arg is None else arg.to(other.device)
+    return y, arg
 
 
 def result_type(operands: list[Operand]) -> torch.dtype:
@@ -102,7 +102,7 @@ def by_sparse(op: str, a: Any, b: Any, options: Keys, mask: Any = None) -> Any:
     operation = SparseOperation(op, (left.pattern, right.pattern), working_type(dtype), options)
     if mask is not None:
         operation.mask = mask_pattern(mask, left.pattern.matrix.shape[0], right.pattern.matrix.shape[1])
-    operands = [None if each.values is None else each.values.to(operation.dtype) for each in (left, right)]
+    operands = [None if each.values is None else each.values.to("cpu", operation.dtype) for each in (left, right)]
     values = SparseValues.apply(*operands, operation)
 
     if is_sparse_tensor(a):
@@ -185,7 +185,11 @@ def chunked_sp_matmul(
         raise ValueError("`out` overlaps `x`, every row of which any block may read; give it memory of its own")
     if out is not None and is_foreign(adj) and overlap(out, adj):
         raise ValueError("`out` overlaps the values or the indices of `adj`; give it memory of its own")
-    device = f"cuda:{device}" if isinstance(device, int) else device
+    if isinstance(device, int):
+        device = f"cuda:{device}"
+    elif str(device) == "cuda":
+        # To torch this is one GPU, and to the engine it would be all of them.
+        device = x.device if x.is_cuda else f"cuda:{torch.cuda.current_device() if torch.cuda.is_available() else 0}"
     options = {"row_chunks": num_chunks, "col_chunks": num_chunks, "device": device}
     y = by_dense(adj, x, reduce, options)[0]
     if out is None:

@@ -9,6 +9,8 @@ pub struct Config {
     pub seed: u64,
     /// The waits to ignore, as if the program had left them out.
     pub dropped_wait: Option<Wait>,
+    /// Whether a bit of each download is flipped, as by a faulty card. Lone words are spared.
+    pub corrupts: bool,
 }
 
 /// The memory of one device, in bytes.

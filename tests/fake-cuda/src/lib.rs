@@ -3,6 +3,7 @@
 //!
 //! ```sh
 //! cargo build --release -p spmill-fake-cuda
+//! ln -s libcuda.so target/release/libcuda.so.1    # needed only where a real driver is installed
 //! LD_LIBRARY_PATH=target/release FAKE_CUDA_SEED=3 spmill ...
 //! ```
 //!
@@ -27,7 +28,7 @@
 //! | `stray access` | A copy or kernel goes out of bounds, or into freed memory |
 //! | `misaligned access` | A kernel's load or store is not aligned to its size |
 //! | `wrong device` | What one context owns is used in another, against the rules [below](#several-devices) |
-//! | `misuse` | No current context, a dead handle, the default stream, a pageable copy, an empty allocation, a bad launch shape, a barrier that only some threads reach |
+//! | `misuse` | No current context, a dead handle, a pageable copy, an empty allocation, a bad launch shape, a barrier that only some threads reach |
 //! | `unknown opcode` | The PTX has an instruction that the interpreter lacks, or whose bits PTX leaves open |
 //! | `budget` | A device's allocations pass its `FAKE_CUDA_BUDGET` |
 //!
@@ -40,14 +41,16 @@
 //! | `FAKE_CUDA_REAL_MEMORY` | Bytes past which allocations are refused, though the device still reports the rest as free. One number for every device, or a list. |
 //! | `FAKE_CUDA_BUDGET` | Bytes past which allocating is a violation. One number for every device, or a list. |
 //! | `FAKE_CUDA_INIT_ERROR` | `cuInit` returns this code |
-//! | `FAKE_CUDA_FAIL` | This call after `cuInit`, counted from 0, returns `CUDA_ERROR_UNKNOWN`. A call that waits, frees or binds a context takes effect first. `cuInit` and `cuGetError*` are not counted. |
+//! | `FAKE_CUDA_BUSY` | The device of this number refuses to open |
+//! | `FAKE_CUDA_CORRUPT` | If `true`, a bit of each download is flipped |
+//! | `FAKE_CUDA_FAIL` | This call after `cuInit`, counted from 0, returns `CUDA_ERROR_UNKNOWN`. A call that waits, frees, or sets or pops a context takes effect first. `cuInit` and `cuGetError*` are not counted. |
 //! | `FAKE_CUDA_DROP_WAIT` | `upload`, `kernel`, `download` or `host`: ignores that [kind of wait](Wait), to show that the tests would miss it |
-//! | `FAKE_CUDA_LOG` | A file, created by `cuInit`. Each last release of a context fills it with one JSON object: the process's `calls`, a list of the `devices`' [`Counts`] so far, and the sum of each count. |
+//! | `FAKE_CUDA_LOG` | A file, created by `cuInit`. Each last release of a context, the process's exit and a call of `fakeCudaWriteLog()` fill it with one JSON object: a list of the `devices`' [`Counts`] so far, the sum of each count, and the process's `calls`, `contexts`, `modules`, `streams`, `device_allocations`, `pinned_allocations`, `host_waits` and `context_waits`. |
 //!
 //! # Several devices
 //!
-//! Each device has a primary context, and each thread a current one, which owns what the thread
-//! makes. There is no peer access.
+//! Each device has a primary context, and each thread a stack of them, whose top owns what the thread
+//! makes. A context's default stream is ordered with no other. There is no peer access.
 //!
 //! | What | Where it may be used |
 //! |---|---|

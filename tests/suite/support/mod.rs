@@ -11,7 +11,7 @@ pub mod reference;
 use std::{env, fs::File, io::Write};
 
 pub use files::{Array, Sparse};
-pub use program::{Call, NEVER, Sandbox};
+pub use program::{Call, NEVER, Sandbox, stand_in_folder};
 use proptest::test_runner::{Config, RngSeed};
 
 /// A seeded run of a property, which `SPMILL_TEST_CASES` can lengthen or shorten.

@@ -29,6 +29,13 @@ fn built(variable: &str, default: PathBuf, file: &str) -> PathBuf {
     folder
 }
 
+/// The folder of the stand-in driver. It gets an installed driver's name too, to come before a real one.
+pub fn stand_in_folder() -> PathBuf {
+    let folder = built("SPMILL_TEST_STAND_IN_DIR", deps(), "libcuda.so");
+    std::os::unix::fs::symlink("libcuda.so", folder.join("libcuda.so.1")).ok();
+    folder
+}
+
 pub struct Sandbox(TempDir);
 
 impl Sandbox {
@@ -119,8 +126,7 @@ impl Call {
 
     /// With the stand-in driver, which runs streams in the order that `seed` picks.
     pub fn on_stand_in(self, seed: u64) -> Self {
-        let folder = built("SPMILL_TEST_STAND_IN_DIR", deps(), "libcuda.so");
-        self.env("LD_LIBRARY_PATH", folder.display()).env("FAKE_CUDA_SEED", seed)
+        self.env("LD_LIBRARY_PATH", stand_in_folder().display()).env("FAKE_CUDA_SEED", seed)
     }
 
     /// With `--device cuda`: on the stand-in, unless `SPMILL_TEST_GPU` asks for the system's driver.

@@ -7,12 +7,15 @@ use std::{
 };
 
 use spmill_matrix::mix;
-use spmill_planner::schedule::Rates;
+use spmill_planner::schedule::{Rates, gpus::GpuSetup};
 use spmill_storage::{Buffer, io::FileRates, sys};
 
 use crate::{
     DenseView, Device, Job, Matmul, Resources, Result, Run, SparseView, Step,
-    exec::backend::cuda::{self, CudaDevice},
+    exec::{
+        backend::cuda::{self, CudaDevice},
+        host::rates,
+    },
 };
 
 /// How long each measurement goes on for.
@@ -64,12 +67,20 @@ fn kernel(operand: &[f32], width: usize) -> Result<f64> {
     Ok(gathered as f64 / seconds / Rates::cores(sys::cores()))
 }
 
-/// Measures the first GPU's link, if a GPU can be opened.
-pub fn link() -> Result<Option<f64>> {
-    let gpu = cuda::list_gpus().ok().and_then(|gpus| gpus.into_iter().next());
-    let Some(gpu) = gpu.and_then(|gpu| CudaDevice::open(gpu).ok()) else { return Ok(None) };
+/// Measures the link of the first GPU that opens, and what it costs to begin using it. If the process
+/// has a GPU open already, the start cannot be measured again, and keeps its earlier figures.
+pub fn gpu() -> Result<Option<(f64, GpuSetup)>> {
+    let (was_open, resident, began) = (cuda::is_any_open(), sys::resident_bytes(), Instant::now());
+    let mut listed = cuda::list_gpus().into_iter().flatten();
+    let Some(gpu) = listed.find_map(|gpu| CudaDevice::open(gpu).ok()) else { return Ok(None) };
+    let mut setup = rates::gpu_setup();
+    if !was_open {
+        setup.start_seconds = began.elapsed().as_secs_f64();
+        setup.context_bytes = sys::resident_bytes().saturating_sub(resident);
+    }
+    setup.pinning_bytes_per_second = ROUND_TRIP as f64 / time(|| gpu.try_pinning(ROUND_TRIP))?;
     let seconds = best(gpu.round_trip(ROUND_TRIP)?)?;
-    Ok(Some((2 * ROUND_TRIP) as f64 / seconds))
+    Ok(Some(((2 * ROUND_TRIP) as f64 / seconds, setup)))
 }
 
 fn time<E>(work: impl FnOnce() -> Result<(), E>) -> Result<f64, E> {

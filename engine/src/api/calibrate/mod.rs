@@ -23,14 +23,15 @@ pub struct Calibration {
     file: PathBuf,
 }
 
-/// Times the disk under `folder`, memory, the kernel and the first GPU's link, in a few seconds.
+/// Times the disk under `folder`, memory, the kernel and the first GPU's start and link, in a few seconds.
 /// Processes that start later plan with these rates.
 pub fn calibrate(folder: impl AsRef<Path>) -> Result<Calibration> {
     let homeless = "there is nowhere to keep the rates; set XDG_CACHE_HOME";
     let file = RatesFile::path().ok_or_else(|| Error::new(ErrorKind::Io, homeless))?;
     let [disk_read, disk_write, cache_read, cache_write] = measure::disk(folder.as_ref())?;
-    let ([fresh_memory, kernel, narrow_kernel], link) = (measure::memory()?, measure::link()?);
-    let (link_measured, link) = (link.is_some(), link.unwrap_or(Rates::DEFAULT.link));
+    let ([fresh_memory, kernel, narrow_kernel], gpu) = (measure::memory()?, measure::gpu()?);
+    let (link, gpu_setup) = gpu.unzip();
+    let link = link.unwrap_or(Rates::DEFAULT.link);
     let bytes_per_second = Rates {
         disk_read,
         disk_write,
@@ -43,7 +44,7 @@ pub fn calibrate(folder: impl AsRef<Path>) -> Result<Calibration> {
     };
 
     let draft = Draft::begin(&Disk::new(None), &file)?;
-    let calibration = Calibration { rates: RatesFile::new(bytes_per_second, link_measured), file };
+    let calibration = Calibration { rates: RatesFile::new(bytes_per_second, gpu_setup), file };
     let text = serde_json::to_string_pretty(&calibration).expect("it is plain data") + "\n";
     draft.publish_bytes(text.as_bytes())?;
     Ok(calibration)
@@ -64,6 +65,13 @@ impl fmt::Display for Calibration {
         ];
         for (name, rate) in others.into_iter().chain(link) {
             writeln!(f, "{name:20} {:>10}/s", Bytes(rate as u64).to_string())?;
+        }
+        if let Some(setup) = self.rates.gpu_setup {
+            let [pinning, context] = [setup.pinning_bytes_per_second as u64, setup.context_bytes]
+                .map(|bytes| Bytes(bytes).to_string());
+            writeln!(f, "{:20} {pinning:>10}/s", "pinning memory")?;
+            writeln!(f, "{:20} {:>10.2} s", "GPU start", setup.start_seconds)?;
+            writeln!(f, "{:20} {context:>10}", "GPU context")?;
         }
         write!(f, "kept in {}", self.file.display())
     }

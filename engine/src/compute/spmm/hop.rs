@@ -11,6 +11,7 @@ use super::{
     column_slice::ColumnSlice,
     epilogue::{Epilogue, write_args},
     hop_plan::HopPlan,
+    panel_load::PanelLoad,
 };
 use crate::{
     Result,
@@ -19,7 +20,7 @@ use crate::{
         row_values::{RowValues, Wanted},
     },
     exec::{
-        backend::{Call, Data, Finish, PanelRows, Sink, SlotRows, Source, Terms},
+        backend::{Call, Data, Finish, Kept, PanelRows, Sink, SlotRows, Source, Terms},
         slot::{Packer, Part, Slot},
     },
 };
@@ -34,6 +35,11 @@ pub enum Operand<'a> {
 }
 
 impl<'a> Operand<'a> {
+    /// Of two panels, the one that it is not in, and is not placed in.
+    pub fn other_panel(&self) -> usize {
+        if matches!(self, Self::Panel(1)) { 0 } else { 1 }
+    }
+
     /// The rows of an operand that streams past in windows.
     pub fn ready(&self) -> &ColumnSlice<'a> {
         let Self::Stored(slice, None) = self else {
@@ -65,6 +71,17 @@ pub struct Hop<'a> {
     pub epilogue: Epilogue<'a>,
     pub arg: Option<ColumnSlice<'a>>,
     pub next: Next<'a>,
+    /// The first operand of the next panel, if it is placed while this hop runs.
+    pub upcoming: Option<PanelLoad<'a>>,
+}
+
+/// Where a slot has the factors of a chunk's rows.
+#[derive(Clone)]
+pub struct FactorParts {
+    has_loop: Part,
+    scales: Part,
+    fixed: Part,
+    next_scales: Part,
 }
 
 /// Gives some rows of an operand that the back end holds.
@@ -87,6 +104,10 @@ impl<'a> Hop<'a> {
     ) -> Result<Source<'a>> {
         match self.views(slice) {
             true => Ok(Source::View(slice.matrix.view(rows, slice.columns.clone())?)),
+            // Padding would be much of a row this narrow.
+            false if slice.width() < 4 => {
+                self.copy_as(slice, &Wanted::Range(rows), slice.width(), slot)
+            }
             false => self.copy_in(slice, &Wanted::Range(rows), slot),
         }
     }
@@ -98,8 +119,17 @@ impl<'a> Hop<'a> {
         rows: &Wanted<'_>,
         slot: &mut Packer<'_>,
     ) -> Result<Source<'a>> {
+        self.copy_as(slice, rows, self.processor.padded(slice.width()), slot)
+    }
+
+    fn copy_as(
+        &self,
+        slice: &ColumnSlice<'_>,
+        rows: &Wanted<'_>,
+        stride: usize,
+        slot: &mut Packer<'_>,
+    ) -> Result<Source<'a>> {
         let (count, width, dtype) = (rows.len(), slice.width(), slice.matrix.dtype());
-        let stride = self.processor.padded(width);
         let offset =
             if let Wanted::Range(rows) = rows { slice.file_offset(rows.start) } else { None };
         let (part, bytes) = slot.input_from(count * stride * dtype.size(), offset);
@@ -138,29 +168,40 @@ impl<'a> Hop<'a> {
         Ok((Data::Slot(part), values))
     }
 
+    /// Loads the factors of a chunk's rows. Those that a next hop needs are left out if there is none,
+    /// unless the chunk is loaded `for_any_hop`.
+    pub fn load_factors(
+        &self,
+        chunk: &Chunk,
+        for_any_hop: bool,
+        slot: &mut Packer<'_>,
+    ) -> Result<FactorParts> {
+        let (rows, factors) = (chunk.finished_rows(), &self.plan.factors);
+        let mut load = |values: &Option<RowValues>| {
+            RowValues::load(values.as_ref(), &rows, slot).map(|(part, _)| part)
+        };
+        let (has_loop, scales) = (load(&factors.has_loop)?, load(&factors.result_scales)?);
+        let next_scales = match self.next {
+            Next::Nowhere if !for_any_hop => 0..0,
+            _ if factors.scales_sides_alike() => scales.clone(),
+            _ => load(&factors.operand_scales)?,
+        };
+        Ok(FactorParts { has_loop, scales, fixed: load(&factors.fixed)?, next_scales })
+    }
+
     /// The call that finishes a chunk.
     pub fn finish<'c>(
         &'c self,
         chunk: &Chunk,
         (offsets, sums_at): (Data<'c>, Part),
+        FactorParts { has_loop, scales, fixed, next_scales }: FactorParts,
         terms: Option<Terms<'c>>,
         resident: Option<ResidentRows<'_, 'c>>,
         mut slot: Packer<'_>,
-    ) -> Result<Call<'c>> {
-        let (Chunk(start, end), rows, factors) = (chunk, chunk.finished_rows(), &self.plan.factors);
+    ) -> Result<Finish<'c>> {
+        let (Chunk(start, end), rows) = (chunk, chunk.finished_rows());
         let (own, own_at) = self.load_own_rows(&rows, resident, &mut slot)?;
         let origin = self.load_origin(&rows, &mut slot)?;
-
-        let mut load = |values: &Option<RowValues>| {
-            RowValues::load(values.as_ref(), &rows, &mut slot).map(|(part, _)| part)
-        };
-        let (has_loop, scales) = (load(&factors.has_loop)?, load(&factors.result_scales)?);
-        let fixed = load(&factors.fixed)?;
-        let next_scales = match self.next {
-            Next::Nowhere => 0..0,
-            _ if factors.scales_sides_alike() => scales.clone(),
-            _ => load(&factors.operand_scales)?,
-        };
 
         // The back end finds its outputs in the slot in this order.
         let out = self
@@ -179,11 +220,13 @@ impl<'a> Hop<'a> {
                 Some(Sink::Panel(PanelRows { panel, rows: rows.start as usize..rows.end as usize }))
             }
         };
-        Ok(Call::Finish(Finish {
+        Ok(Finish {
             arithmetic: self.arithmetic,
             terms,
             rows: chunk.rows().count(),
             offsets,
+            order: 0..0,
+            kept: Kept::default(),
             sums_at,
             seam: Seam {
                 first_entry: start.entry,
@@ -201,7 +244,7 @@ impl<'a> Hop<'a> {
             out,
             arg,
             next,
-        }))
+        })
     }
 
     /// The operand's rows that are added as unit loops and, unless they are in the order of `rows`,

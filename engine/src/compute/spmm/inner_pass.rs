@@ -62,7 +62,8 @@ impl<'a> Pass for InnerPass<'a> {
                     *first = next;
                     next += segments((end - start).into()) as u32;
                 }
-                hop.finish(chunk, (offsets, sums_at), None, None, slot)
+                let factors = hop.load_factors(chunk, false, &mut slot)?;
+                hop.finish(chunk, (offsets, sums_at), factors, None, None, slot).map(Call::Finish)
             }
         }
     }

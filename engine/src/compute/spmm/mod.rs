@@ -8,11 +8,13 @@
 mod checkpoint_policy;
 mod column_slice;
 mod epilogue;
+mod gpu_cache;
 mod hop;
 mod hop_plan;
 mod inner_pass;
 mod layout;
 mod normalization;
+mod panel_load;
 mod panel_pass;
 mod panel_run;
 mod pruning;
@@ -26,7 +28,7 @@ mod tiles;
 mod tiling;
 mod view;
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use hop_plan::HopPlans;
 use layout::Layout;
@@ -38,7 +40,7 @@ use runner::{HopRunner, HopSettings};
 use saved_hops::SavedHops;
 use spmill_kernels::Blend;
 use spmill_matrix::{Bytes, Reduce};
-use spmill_planner::schedule::{Schedule, SpmmProblem, pruning_pays};
+use spmill_planner::schedule::{SHORT_JOB_SECONDS, Schedule, SpmmProblem, pruning_pays};
 use spmill_storage::{IoContext, checkpoint::CheckpointScope, dense::Dense};
 use staged::DenseOperand;
 use subgraph::Subgraph;
@@ -132,8 +134,10 @@ impl<'s, 'a> Scheduled<'s, 'a> {
         let scales = normalization.operand_scales.as_ref();
         panel_run::restage(&mut runs, scales, problem.operand(), &beside_panels)?;
 
-        // A fixed time between checkpoints asks for every finished panel to be kept.
-        let in_memory = schedule.cache.result_bytes > 0 && spmm.checkpoint.fixed_wait().is_none();
+        // A short fixed time between checkpoints asks for every finished panel to be kept.
+        let is_long = |wait: Duration| wait.as_secs_f64() > SHORT_JOB_SECONDS;
+        let in_memory =
+            schedule.cache.result_bytes > 0 && spmm.checkpoint.fixed_wait().is_none_or(is_long);
         results.make_room(runs.iter().map(|run| &run.columns), in_memory, exec.io)?;
         plans.cache_graphs(schedule.cache.graph_bytes, problem.real(), exec.io)?;
 

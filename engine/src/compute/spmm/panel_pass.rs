@@ -1,41 +1,44 @@
 //! A hop whose operand is resident: its rows are placed, and then each row chunk is one task.
 
-use std::ops::Range;
+use std::{iter, ops::Range};
 
-use spmill_matrix::{
-    Block, SEGMENT,
-    footprint::{ALIGN, Processor},
-    long_rows, segments_of,
-};
+use spmill_kernels::cuda;
+use spmill_matrix::{Block, SEGMENT, footprint::Processor, long_rows, segments_of};
 use spmill_planner::{cut::Chunk, schedule::Schedule};
 use spmill_storage::dense::View;
 
-use super::hop::{Hop, Operand};
+use super::{
+    gpu_cache::{ChunkInputs, GpuCache},
+    hop::{Hop, Operand},
+    panel_load::PanelLoad,
+};
 use crate::{
     Result,
-    data::{graph::GraphReader, row_values::RowValues},
+    data::graph::GraphReader,
     exec::{
-        backend::{Call, Data, PanelRows, Runs, Source, Terms},
+        backend::{Call, Data, Finish, Kept, PanelRows, Runs, Source, Terms},
         device_group::Share,
         pipeline::Pass,
         slot::{Packer, Slot},
     },
 };
 
-/// The most bytes in memory that one task places, so that a cancellation is soon seen.
-const LONGEST_VIEW: u64 = 256 << 20;
-
 pub struct PanelPass<'a> {
     hop: &'a Hop<'a>,
     schedule: &'a Schedule,
     chunks: &'a Share<'a, Vec<Chunk>>,
+    cache: Option<&'a GpuCache>,
     /// The whole operand, if it is read where it lies.
     in_place: Option<Block<View<'a>>>,
+    /// How it comes to its panel, unless it is there or needs none.
+    placement: Option<PanelLoad<'a>>,
 }
 
 pub enum Task {
     Place(Range<u64>),
     Multiply(Chunk),
+    /// These rows are the next panel's.
+    PlaceUpcoming(Range<u64>),
 }
 
 impl<'a> PanelPass<'a> {
@@ -43,35 +46,71 @@ impl<'a> PanelPass<'a> {
         hop: &'a Hop<'a>,
         schedule: &'a Schedule,
         chunks: &'a Share<'a, Vec<Chunk>>,
+        cache: Option<&'a GpuCache>,
     ) -> Result<Self> {
-        let in_place = match &hop.operand {
+        let (rows, mut in_place, mut placement) = (hop.graph.stats().columns, None, None);
+        match &hop.operand {
             Operand::Stored(slice, _) if schedule.resident.panels == 0 => {
-                Some(slice.matrix.view(0..hop.graph.stats().columns, slice.columns.clone())?)
+                in_place = Some(slice.matrix.view(0..rows, slice.columns.clone())?);
             }
-            _ => None,
-        };
-        Ok(Self { hop, schedule, chunks, in_place })
+            &Operand::Stored(ref slice, scales) => {
+                placement = Some(PanelLoad { from: slice.clone(), scales, rows, panel: 0 });
+            }
+            Operand::Panel(_) => {}
+        }
+        Ok(Self { hop, schedule, chunks, cache, in_place, placement })
     }
 
-    /// The rows that must be placed, in pieces that fit a slot, and a window if they are mapped.
-    fn placements(&self) -> impl Iterator<Item = Range<u64>> + Send {
-        let (hop, ring) = (self.hop, self.schedule.ring);
-        let (Operand::Stored(slice, scales), None) = (&hop.operand, &self.in_place) else {
-            return crate::ranges(0..0, 1);
-        };
-        let (size, scale) =
-            (slice.matrix.dtype().size() as u64, hop.arithmetic.real().size() as u64);
-        // The rows and the scales are each padded, and the end of the slot is the back end's.
-        let (room, views) = (ring.slot_bytes - 4 * ALIGN as u64, hop.views(slice));
-        let copied =
-            if views { 0 } else { hop.processor.padded(hop.arithmetic.width) as u64 * size };
-        let mut step =
-            room.checked_div(copied + scale * u64::from(scales.is_some())).unwrap_or(u64::MAX);
-        if views {
-            let window = if slice.matrix.in_memory() { LONGEST_VIEW } else { ring.window_bytes };
-            step = step.min(window / (slice.matrix.panels().widest() * size)).max(1);
+    fn pieces(
+        &self,
+        of: Option<&PanelLoad<'_>>,
+    ) -> impl Iterator<Item = Range<u64>> + Send + use<> {
+        of.map(|placement| placement.pieces(self.hop, self.schedule.ring)).into_iter().flatten()
+    }
+
+    fn load_chunk(
+        &self,
+        chunk: &Chunk,
+        reader: &mut GraphReader<'a>,
+        slot: &mut Packer<'_>,
+    ) -> Result<ChunkInputs<'a>> {
+        let hop = self.hop;
+        let (offsets, values) = hop.load_offsets(chunk, reader, slot)?;
+        let mut order = 0..0;
+        if hop.processor == Processor::Gpu
+            && cuda::is_narrow(self.schedule.panels.widest() as usize)
+        {
+            let (part, rows) = slot.input(values.len() - 1);
+            cuda::order_rows(values, rows);
+            order = part;
         }
-        crate::ranges(0..hop.graph.stats().columns, step)
+        let runs = match hop.graph.stats().max_degree > SEGMENT as u64 {
+            true => long_runs(values, chunk.0.within > 0, slot),
+            false => Runs::default(),
+        };
+        let entries = self.load_entries(chunk, reader, slot)?;
+        let factors = hop.load_factors(chunk, self.cache.is_some(), slot)?;
+        Ok(ChunkInputs { offsets, order, runs, entries, factors })
+    }
+
+    fn multiply(
+        &self,
+        chunk: &Chunk,
+        reader: &mut GraphReader<'a>,
+        mut slot: Packer<'_>,
+    ) -> Result<Call<'_>> {
+        let hop = self.hop;
+        let mut load = |slot: &mut Packer<'_>| self.load_chunk(chunk, reader, slot);
+        let (inputs, kept) = match self.cache {
+            Some(cache) => cache.get_or_load((hop.plan, chunk), &mut slot, load)?,
+            None => (load(&mut slot)?, Kept::default()),
+        };
+        let ChunkInputs { offsets, order, runs, entries: [columns, weights], factors } = inputs;
+        let terms = Terms { columns, weights, x: self.operand(0..hop.graph.stats().columns), runs };
+        let resident = &|rows| self.operand(rows);
+        let finish =
+            hop.finish(chunk, (offsets, 0..0), factors, Some(terms), Some(resident), slot)?;
+        Ok(Call::Finish(Finish { order, kept, ..finish }))
     }
 
     /// Rows of the resident operand.
@@ -121,13 +160,25 @@ fn long_runs(offsets: &[u32], resumed: bool, slot: &mut Packer<'_>) -> Runs {
     Runs { starts, ends, targets, skips: 0..0 }
 }
 
+/// Takes from each in turn, and then whatever is left of the longer.
+fn alternate<T>(
+    one: impl Iterator<Item = T>,
+    other: impl Iterator<Item = T>,
+) -> impl Iterator<Item = T> {
+    let (mut one, mut other) = (one.fuse(), other.fuse());
+    let pairs = iter::repeat_with(move || [one.next(), other.next()]);
+    pairs.take_while(|pair| pair.iter().any(Option::is_some)).flatten().flatten()
+}
+
 impl<'a> Pass for PanelPass<'a> {
     type Task = Task;
     type Reader = GraphReader<'a>;
 
     fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
         let chunks = self.chunks.tasks(|chunks| chunks.into_iter().map(Task::Multiply).map(Ok));
-        self.placements().map(Task::Place).map(Ok).chain(chunks)
+        let upcoming = self.pieces(self.hop.upcoming.as_ref()).map(Task::PlaceUpcoming).map(Ok);
+        let own = self.pieces(self.placement.as_ref()).map(Task::Place).map(Ok);
+        own.chain(alternate(chunks, upcoming))
     }
 
     fn reader(&self) -> GraphReader<'a> {
@@ -138,35 +189,14 @@ impl<'a> Pass for PanelPass<'a> {
         &self,
         task: &Task,
         reader: &mut GraphReader<'a>,
-        mut slot: Packer<'_>,
+        slot: Packer<'_>,
     ) -> Result<Call<'_>> {
-        let hop = self.hop;
-        match (task, &hop.operand) {
-            (Task::Place(rows), Operand::Stored(slice, scales)) => Ok(Call::Place {
-                arithmetic: hop.arithmetic,
-                from: hop.fetch(slice, rows.clone(), &mut slot)?,
-                scales: RowValues::load(*scales, rows, &mut slot)?.0,
-                to: PanelRows { panel: 0, rows: rows.start as usize..rows.end as usize },
-            }),
-            (Task::Place(_), Operand::Panel(_)) => Ok(Call::Nothing),
-            (Task::Multiply(chunk), _) => {
-                let (offsets, values) = hop.load_offsets(chunk, reader, &mut slot)?;
-                let runs = match hop.graph.stats().max_degree > SEGMENT as u64 {
-                    true => long_runs(values, chunk.0.within > 0, &mut slot),
-                    false => Default::default(),
-                };
-                let [columns, weights] = self.load_entries(chunk, reader, &mut slot)?;
-                let terms =
-                    Terms { columns, weights, x: self.operand(0..hop.graph.stats().columns), runs };
-                hop.finish(
-                    chunk,
-                    (offsets, 0..0),
-                    Some(terms),
-                    Some(&|rows| self.operand(rows)),
-                    slot,
-                )
-            }
-        }
+        let (placement, rows) = match task {
+            Task::Multiply(chunk) => return self.multiply(chunk, reader, slot),
+            Task::Place(rows) => (&self.placement, rows),
+            Task::PlaceUpcoming(rows) => (&self.hop.upcoming, rows),
+        };
+        placement.as_ref().expect("it made the task").load(self.hop, rows, slot)
     }
 
     fn store(&self, task: &Task, call: &Call<'_>, slot: &Slot) -> Result<u64> {

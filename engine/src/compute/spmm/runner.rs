@@ -11,9 +11,11 @@ use super::{
     checkpoint_policy::CheckpointPolicy,
     column_slice::ColumnSlice,
     epilogue::{Epilogue, SumTerm},
+    gpu_cache::GpuCache,
     hop::{Hop, Next, Operand},
     hop_plan::{self, HopPlans, Tasks},
     inner_pass::InnerPass,
+    panel_load::PanelLoad,
     panel_pass::PanelPass,
     panel_run::PanelRun,
     result::{Results, SpmmOutput},
@@ -24,7 +26,7 @@ use super::{
 use crate::{
     Result,
     compute::select::RowSelection,
-    exec::{device_group::DeviceGroup, host::ExecContext, overlap::overlap},
+    exec::{backend::Computer, device_group::DeviceGroup, host::ExecContext, overlap::overlap},
 };
 
 /// What every hop does to its sums.
@@ -49,6 +51,12 @@ pub struct HopRunner<'a> {
     pub operand: &'a DenseOperand<'a>,
     pub results: &'a Results<'a>,
     pub saved: &'a SavedHops,
+}
+
+/// Some devices, with what each keeps of the graph.
+struct Devices<'p, 'a> {
+    group: DeviceGroup<'p, 'a>,
+    caches: Vec<(Computer, GpuCache)>,
 }
 
 /// A panel between two of its hops.
@@ -78,17 +86,21 @@ impl<'a> HopRunner<'a> {
         // Devices take a panel each if there are enough, and otherwise share the rows of every hop.
         if self.problem.hops > 1 && schedule.panels.parts() >= devices.0.len() as u64 {
             return devices.share(runs, |pipeline, runs| {
-                self.run_panels(runs.items(), &mut DeviceGroup(slice::from_mut(pipeline)))
+                self.run_panels(runs.items(), DeviceGroup(slice::from_mut(pipeline)))
             });
         }
-        self.run_panels(runs, &mut devices)
+        self.run_panels(runs, devices)
     }
 
     fn run_panels(
         &self,
         runs: impl Iterator<Item = Result<&'a PanelRun<'a>>>,
-        devices: &mut DeviceGroup<'_, '_>,
+        group: DeviceGroup<'_, '_>,
     ) -> Result<()> {
+        let room = self.schedule.resident.graph_bytes;
+        let caches =
+            group.0.iter().filter(|_| room > 0).map(|each| (each.computer(), GpuCache::new(room)));
+        let devices = &mut Devices { caches: caches.collect(), group };
         let (io, staged) = (self.exec.io, self.operand.staged.as_ref());
         // A hop that cannot stay on the device goes to a relay file, and the next hop reads it there.
         let stays = self.schedule.resident.panels == 2;
@@ -96,17 +108,26 @@ impl<'a> HopRunner<'a> {
             .map(|_| Ok(io.scratch_file()?))
             .collect::<Result<Vec<_>>>()?;
 
-        for run in runs {
+        let places_ahead = stays && self.exec.machine.gpu.is_some();
+        let (mut runs, mut placed) = (runs.peekable(), None);
+        while let Some(run) = runs.next() {
             let run = run?;
-            let state = self.begin(run)?;
-            let run_hops = || self.run_hops(state, &relays, devices);
-            match staged.and_then(|staged| Some((staged, staged.claim_upcoming()?))) {
+            let mut state = self.begin(run)?;
+            if let Some(panel) = placed.take() {
+                state.operand = Operand::Panel(panel);
+            }
+            let to_read = staged.and_then(|staged| Some((staged, staged.claim_upcoming()?)));
+            // A panel that is still being read from scratch cannot be placed.
+            let upcoming = || runs.peek()?.as_ref().ok().copied();
+            let upcoming = (places_ahead && to_read.is_none()).then(upcoming).flatten();
+            let run_hops = || self.run_hops(state, upcoming, &relays, devices);
+            placed = match to_read {
                 Some((staged, number)) => {
                     let read_ahead = |io: IoContext<'_>| staged.read_ahead(number, io.progress);
-                    overlap(io, read_ahead, run_hops).map(drop)?
+                    overlap(io, read_ahead, run_hops)?.1
                 }
                 None => run_hops()?,
-            }
+            };
             staged.iter().for_each(|staged| staged.release(&run.columns));
         }
         Ok(())
@@ -138,20 +159,30 @@ impl<'a> HopRunner<'a> {
         Ok(PanelState { run, operand, origin, running_sum, unsaved_sum, last_saved, policy })
     }
 
+    /// Takes a panel through its hops. The last leaves a buffer free, so the `upcoming` panel may go up
+    /// the link while its results come down. Returns that buffer, if so.
     fn run_hops(
         &self,
         mut state: PanelState<'a>,
+        upcoming: Option<&PanelRun<'_>>,
         relays: &[File],
-        devices: &mut DeviceGroup<'_, '_>,
-    ) -> Result<()> {
-        let PanelRun { columns, last, .. } = state.run;
+        devices: &mut Devices<'_, '_>,
+    ) -> Result<Option<usize>> {
+        let (PanelRun { columns, last, .. }, mut placed) = (state.run, None);
         for number in state.run.hops_done() + 1..=*last {
             let _span = tracing::info_span!("hop", number, ?columns).entered();
             let save = self.save_if_due(number, &state)?;
             let next = self.next_operand(number, &state, save.as_ref(), relays)?;
             let term = self.sum_term(number, &mut state, save.as_ref());
-            let hop = self.hop(number, &state, term, next);
-            self.sweep(&hop, self.first_unwritten_row(&hop, number, columns)?, devices)?;
+            let mut hop = self.hop(number, &state, term, next);
+            let first_row = self.first_unwritten_row(&hop, number, columns)?;
+            if let Some(run) =
+                upcoming.filter(|run| number == *last && first_row == 0 && run.start.is_none())
+            {
+                let panel = *placed.insert(state.operand.other_panel());
+                hop.upcoming = Some(self.first_placement(run, panel));
+            }
+            self.sweep(&hop, first_row, devices)?;
 
             self.record_progress(number, &mut state, save);
             state.operand = match hop.next {
@@ -161,7 +192,12 @@ impl<'a> HopRunner<'a> {
             };
         }
         state.last_saved.clear();
-        Ok(())
+        Ok(placed)
+    }
+
+    fn first_placement(&self, run: &PanelRun<'_>, panel: usize) -> PanelLoad<'a> {
+        let (from, scales) = (self.operand.slice(&run.columns), self.operand.scales.as_ref());
+        PanelLoad { from, scales, rows: self.problem.graph.columns, panel }
     }
 
     /// Opens the checkpoint of a hop, if the hop is to be saved.
@@ -193,8 +229,7 @@ impl<'a> HopRunner<'a> {
             return Ok(Next::Stored(save.operand.clone()));
         }
         let Some(relay) = relays.get((number as usize - 1) % 2) else {
-            let other_panel = if matches!(state.operand, Operand::Panel(1)) { 0 } else { 1 };
-            return Ok(Next::Panel(other_panel));
+            return Ok(Next::Panel(state.operand.other_panel()));
         };
         let shape = [self.plans.of(number).graph().stats().rows, state.origin.width() as u64];
         ColumnSlice::in_scratch(relay.clone(), shape, self.problem.operand()).map(Next::Stored)
@@ -251,14 +286,22 @@ impl<'a> HopRunner<'a> {
             },
             arg,
             next,
+            upcoming: None,
         }
     }
 
     /// Computes a hop's rows from `first` on, and perhaps a few before.
-    fn sweep(&self, hop: &Hop<'_>, first: u64, devices: &mut DeviceGroup<'_, '_>) -> Result<()> {
+    fn sweep(&self, hop: &Hop<'_>, first: u64, devices: &mut Devices<'_, '_>) -> Result<()> {
+        let Devices { group: devices, caches } = devices;
         let mut over_panel = |chunks: &mut (dyn Iterator<Item = _> + Send)| {
             devices.share(from_row(first, hop_plan::row_blocks(chunks)), |pipeline, chunks| {
-                pipeline.run(&PanelPass::new(hop, self.schedule, chunks)?)
+                let own = caches.iter().find(|(computer, _)| *computer == pipeline.computer());
+                pipeline.run(&PanelPass::new(
+                    hop,
+                    self.schedule,
+                    chunks,
+                    own.map(|(_, cache)| cache),
+                )?)
             })
         };
         match &hop.plan.tasks {

@@ -92,6 +92,9 @@ pub struct Finish<'a> {
     /// The number of rows that the call has any part of.
     pub rows: usize,
     pub offsets: Data<'a>,
+    /// The order in which a GPU takes the rows, if not their own.
+    pub order: Part,
+    pub kept: Kept,
     pub sums_at: Part,
     pub seam: Seam,
     pub own: Option<Source<'a>>,
@@ -107,6 +110,15 @@ pub struct Finish<'a> {
     pub next: Option<Sink<'a>>,
 }
 
+/// The first `len` bytes of a slot are the same in every pass. They stay `at` this place in a GPU's buffer
+/// for the graph, and are left out of the slot once they are there.
+#[derive(Clone, Copy, Default)]
+pub struct Kept {
+    pub at: usize,
+    pub len: usize,
+    pub is_there: bool,
+}
+
 /// Entries, the operand that they point at, and the runs that are to be accumulated.
 pub struct Terms<'a> {
     pub columns: Data<'a>,
@@ -116,7 +128,7 @@ pub struct Terms<'a> {
 }
 
 /// The parts of a [`spmill_matrix::Runs`].
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Runs {
     pub starts: Part,
     pub ends: Part,
@@ -125,6 +137,7 @@ pub struct Runs {
 }
 
 /// An array to read.
+#[derive(Clone)]
 pub enum Data<'a> {
     Slot(Part),
     Host(&'a [u8]),
@@ -147,7 +160,7 @@ pub enum Sink<'a> {
     Host(Block<Claim<'a, true>>),
 }
 
-/// Rows in a slot: padded for the processor if they are read, and packed if they are written.
+/// Rows in a slot. Those that are read may be padded for the processor, and those that are written are not.
 pub struct SlotRows {
     pub part: Part,
     pub dtype: Dtype,

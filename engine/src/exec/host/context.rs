@@ -11,7 +11,7 @@ use crate::{
         backend::{
             Backend,
             cpu::{Cpu, CpuBackend},
-            cuda::{CudaBackend, CudaDevice},
+            cuda::{CudaBackend, GpuLease},
         },
         pipeline::Pipeline,
     },
@@ -21,7 +21,7 @@ use crate::{
 pub struct ExecContext<'a> {
     pub cpu: &'a Cpu,
     /// The GPUs that the step computes on, if any.
-    pub(super) gpus: Vec<&'a CudaDevice>,
+    pub(super) gpus: Vec<&'a GpuLease>,
     pub machine: Machine,
     pub io: IoContext<'a>,
     pub recorder: &'a Recorder,

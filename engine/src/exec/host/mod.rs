@@ -5,11 +5,11 @@ mod gpus;
 mod place;
 pub mod rates;
 mod thread_count;
+pub mod verdicts;
 
 use std::{
     cell::OnceCell,
     env,
-    path::Path,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -23,22 +23,20 @@ use spmill_kernels::cpu::{ForkJoinPool, Isa};
 use spmill_matrix::{Bytes, option, unknown};
 use spmill_planner::{
     job::{Device, Resources},
-    schedule::{BudgetError, Machine, Rates, step_cost},
+    schedule::{BudgetError, Machine, Rates, gpus::GpuSetup, step_cost},
 };
 use spmill_storage::{
     Disk, IoContext,
-    sys::{cores, free_memory},
+    sys::{cores, free_memory, has_gpu_driver},
 };
+use verdicts::SelfTest;
 
-use super::backend::cpu::Cpu;
+use super::backend::{cpu::Cpu, cuda};
 use crate::{Error, ErrorKind, Result, observe::timing::Recorder};
 
 const DEFAULT_STREAMS: usize = 4;
 const MOST_STREAMS: usize = 64;
 const MOST_THREADS: usize = 4096;
-
-/// What a GPU's driver puts in the file system, on Linux and under WSL.
-const GPU_DEVICE_FILES: [&str; 2] = ["/dev/nvidiactl", "/dev/dxg"];
 
 /// The resident memory of the Python interpreter, if the program runs inside one.
 pub static GUEST_BYTES: AtomicU64 = AtomicU64::new(0);
@@ -60,6 +58,12 @@ pub struct Host {
     /// The memory of a GPU that is only described.
     described: Option<u64>,
     gpus: OnceCell<Result<GpuSet>>,
+    /// What it costs this job to begin using a GPU.
+    gpu_setup: OnceCell<GpuSetup>,
+    /// What `auto` runs before it trusts a GPU. Without it, `auto` takes none.
+    self_test: Option<SelfTest>,
+    /// Why `auto` has given its GPU up, if it has.
+    gpu_failure: OnceCell<String>,
 }
 
 impl Host {
@@ -97,6 +101,9 @@ impl Host {
             rates: Rates { link, ..rates },
             described: described.map(|memory| memory.0),
             gpus: OnceCell::new(),
+            gpu_setup: OnceCell::new(),
+            self_test: None,
+            gpu_failure: OnceCell::new(),
         };
         if !matches!(host.device, Device::Auto | Device::Cpu) {
             host.gpus().map_err(|why| {
@@ -110,6 +117,11 @@ impl Host {
         }
         host.size_team();
         Ok(host)
+    }
+
+    /// Lets `auto` take a GPU that passes `test`.
+    pub fn trust_gpus_that_pass(&mut self, test: SelfTest) {
+        self.self_test = Some(test);
     }
 
     /// Leaves out of every step's memory what the job's own description takes.
@@ -162,8 +174,8 @@ impl Host {
 
     /// Whether there is a GPU, as far as can be told without loading a driver for the purpose.
     pub fn has_gpu(&self) -> bool {
-        let has_device_file = || GPU_DEVICE_FILES.iter().any(|path| Path::new(path).exists());
-        self.described.is_some() || self.gpus.get().map_or_else(has_device_file, Result::is_ok)
+        let is_there = || self.gpus.get().map_or_else(has_gpu_driver, Result::is_ok);
+        self.gpu_failure.get().is_none() && (self.described.is_some() || is_there())
     }
 
     /// The bytes uploaded to the GPU, and downloaded from it.
@@ -205,7 +217,7 @@ impl Host {
         recorder: &'a Recorder,
     ) -> ExecContext<'a> {
         let gpus =
-            self.gpus_of(&machine).into_iter().filter_map(|gpu| gpu.device.as_ref()).collect();
+            self.gpus_of(&machine).into_iter().filter_map(|gpu| gpu.lease.as_ref()).collect();
         ExecContext { cpu: &self.cpu, gpus, machine, io, recorder }
     }
 
@@ -217,10 +229,19 @@ impl Host {
         self.gpus.get()?.as_ref().ok()
     }
 
+    /// This is settled before the job opens any GPU itself.
+    fn gpu_setup(&self) -> GpuSetup {
+        *self.gpu_setup.get_or_init(|| match self.described.is_none() && cuda::is_any_open() {
+            true => rates::gpu_setup().warmed(),
+            false => rates::gpu_setup(),
+        })
+    }
+
     /// Loads the driver and opens the GPUs, once.
     fn gpus(&self) -> Result<&GpuSet, &Error> {
+        let context_bytes = self.gpu_setup().context_bytes;
         let open = || match self.described {
-            Some(memory) => Ok(GpuSet::described(&self.device, memory)),
+            Some(memory) => Ok(GpuSet::described(&self.device, self.memory, memory, context_bytes)),
             None => GpuSet::open(
                 &self.device,
                 self.memory,

@@ -4,13 +4,13 @@ use spmill_matrix::option;
 use spmill_planner::{
     job::{Chunks, Device},
     schedule::{
-        self, Machine, Problem, Schedule, Summary, Verdict,
-        gpus::{LIKELY_GPU_BYTES, fits_a_context},
+        self, GpuBudget, Machine, Problem, Schedule, Summary, Verdict,
+        gpus::{LEAST_GAIN, LIKELY_GPU_BYTES},
     },
 };
 
-use super::{Host, gpus::GpuSet};
-use crate::Result;
+use super::{Host, gpus::GpuSet, verdicts};
+use crate::{Error, ErrorKind, Result, exec::backend::cuda::GpuLease};
 
 /// Where a step runs, and how.
 pub struct Placement<S = Schedule> {
@@ -47,6 +47,16 @@ impl Host {
             .try_fold(true, |all, gpu| Ok(gpu.confirm(bytes)? && all))
     }
 
+    /// Leaves the rest of the job to the CPU, if `error` is a GPU's and the job did not ask for one.
+    /// Any other error is returned.
+    pub fn give_up_gpu(&self, error: Error) -> Result<()> {
+        if self.device != Device::Auto || !error.is_of_driver() {
+            return Err(error);
+        }
+        self.gpu_failure.get_or_init(|| format!("the GPU failed. {}", error.marked_message()));
+        Ok(())
+    }
+
     /// Chooses between the CPU and the GPU. The driver is loaded only if a GPU is likely to win.
     fn place_on_faster<P: Problem>(
         &self,
@@ -58,39 +68,59 @@ impl Host {
         let choose_cpu =
             |why: &str| Ok(Placement { reason: Some(format!("using the CPU: {why}")), ..on_cpu? });
 
+        if let Some(why) = self.gpu_failure.get() {
+            return choose_cpu(why);
+        }
         if self.gpus.get().is_none() {
-            if !fits_a_context(self.memory) {
+            if !self.gpu_setup().fits(self.memory) {
                 return choose_cpu(concat!("a GPU's context would not fit ", option!("memory")));
             }
             let budget = self.device_memory.map_or(u64::MAX, |budget| budget.0);
             let memory = self.described.unwrap_or(budget.min(LIKELY_GPU_BYTES));
-            let likely = self.machine().with_likely_gpu(memory, self.streams);
-            if seconds(&self.place_on(work, chunks, likely)) >= cpu_seconds {
-                return choose_cpu("this job would gain nothing from a GPU");
+            let likely = self.machine().with_likely_gpu(self.gpu_budget(1, memory));
+            if seconds(&self.place_on(work, chunks, likely)) * LEAST_GAIN >= cpu_seconds {
+                return choose_cpu("this job would gain nothing from a GPU, or too little");
             }
         }
+        // From here on, a GPU's context may have taken some of the CPU's memory.
+        let choose_cpu = |why: &str| {
+            let reason = Some(format!("using the CPU: {why}"));
+            Ok(Placement { reason, ..self.place_on(work, chunks, self.machine())? })
+        };
         let gpus = match self.gpus() {
             Ok(gpus) => gpus,
             Err(why) => return choose_cpu(why.marked_message()),
         };
-        let device = gpus.largest(1)[0].device.as_ref();
-        let name = device.map_or("the GPU that is described", |device| &device.properties().name);
+        let lease = gpus.largest(1)[0].lease.as_ref();
+        let name =
+            lease.map_or("the GPU that is described", |lease| &lease.device.properties().name);
         let on_gpus = self.place_on_gpus(work, chunks, gpus);
         let gain = cpu_seconds / seconds(&on_gpus);
-        match on_gpus {
-            Ok(placement) if gain > 1.0 => {
-                let why = if gain.is_finite() {
-                    format!("about {gain:.1} times as fast as the CPU")
-                } else {
-                    "the only device that fits".into()
-                };
-                Ok(Placement {
-                    reason: Some(format!("using {name}: it should be {why}")),
-                    ..placement
-                })
-            }
-            _ => choose_cpu(&format!("{name} would be no faster")),
+        let Some(placement) = on_gpus.ok().filter(|_| gain >= LEAST_GAIN) else {
+            return choose_cpu(&format!("{name} would not be {LEAST_GAIN} times as fast"));
+        };
+        if let Some(Err(why)) = lease.map(|lease| self.require_sound(lease)) {
+            return choose_cpu(self.gpu_failure.get_or_init(|| why.marked_message().into()));
         }
+        let why = match gain.is_finite() {
+            true => format!("about {gain:.1} times as fast as the CPU"),
+            false => "the only device that fits".into(),
+        };
+        Ok(Placement { reason: Some(format!("using {name}: it should be {why}")), ..placement })
+    }
+
+    /// Fails unless a GPU passes the self-test, or has passed it before.
+    fn require_sound(&self, GpuLease { device, .. }: &GpuLease) -> Result<()> {
+        if self.self_test.map_or(Ok(false), |test| verdicts::is_sound(device, test))? {
+            return Ok(());
+        }
+        let name = &device.properties().name;
+        let why = format!("{name} has failed its self-test; `spmill devices --test` runs it again");
+        Err(Error::new(ErrorKind::Device, why))
+    }
+
+    fn gpu_budget(&self, cards: usize, memory: u64) -> GpuBudget {
+        GpuBudget { memory, streams: self.streams, cards, setup: self.gpu_setup() }
     }
 
     /// Finds one schedule for as many of the GPUs as it fits.
@@ -102,7 +132,7 @@ impl Host {
     ) -> Result<Placement<P::Schedule>> {
         let on = |count: usize| {
             let least_memory = gpus.largest(count)[count - 1].available.get();
-            let machine = self.machine().with_gpus(count, least_memory, self.streams);
+            let machine = self.machine().with_gpus(self.gpu_budget(count, least_memory));
             let mut placement = self.place_on(work, chunks, machine)?;
             placement.summary.forecast.add_rings(&machine, count);
             Ok(placement)

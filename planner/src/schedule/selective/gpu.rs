@@ -7,9 +7,7 @@ use spmill_matrix::{Split, footprint::Processor};
 
 use super::{JOINING, SelectiveFactors, SelectiveSchedule, SelectiveWork};
 use crate::schedule::{
-    Busy, Forecast, Machine, READER, Resident, Ring,
-    dense::GPU_TERMS,
-    forecast::{GPU_START, Phase},
+    Busy, Forecast, Machine, READER, Resident, Ring, dense::GPU_TERMS, forecast::Phase,
     ring::PADDING,
 };
 
@@ -137,7 +135,8 @@ impl SelectiveWork {
         load.core_seconds +=
             (listed + returned) * HAND_OVER + load.uploaded / machine.rates.cache_read;
         load.tasks = schedule.pieces as f64 * passes;
-        forecast.spend(Phase::Work, GPU_START, &Busy::default());
+        let start_seconds = machine.gpu.map_or(0.0, |gpu| gpu.setup.seconds(&schedule.ring));
+        forecast.spend(Phase::Work, start_seconds, &Busy::default());
         load.add_to(&mut forecast, Phase::Work);
         forecast
     }

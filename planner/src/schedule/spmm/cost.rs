@@ -3,12 +3,12 @@
 use spmill_matrix::{LINE, footprint::Processor};
 
 use super::{
-    Grid, Schedule, SpmmProblem, Sweep,
+    Grid, Schedule, SpmmProblem, Sweep, gpu_cache,
     pruning::{self, Share},
 };
 use crate::schedule::{
     Busy, Forecast, Machine, Rates, Resident,
-    forecast::{GPU_START, Load, Phase},
+    forecast::{Load, Phase},
 };
 
 /// Bytes a second for one core that maps the page cache, and that fills it from the disk first.
@@ -33,12 +33,14 @@ pub fn forecast(problem: &SpmmProblem, machine: &Machine, schedule: &Schedule) -
     let pruned = pruning::expected_shares(problem, &model);
 
     let mut forecast = schedule.forecast;
-    let start_seconds = if machine.gpu.is_some() { GPU_START } else { 0.0 };
+    let start_seconds = machine.gpu.map_or(0.0, |gpu| gpu.setup.seconds(&schedule.ring));
     forecast.spend(Phase::Work, start_seconds, &Busy::default());
     model.graph_preparation(&pruned).add_to(&mut forecast, Phase::Tiles);
     model.layout().add_to(&mut forecast, Phase::Staging);
-    model.placement(&pruned).add_to(&mut forecast, Phase::Work);
-    model.hops(&pruned).add_to(&mut forecast, Phase::Work);
+    let (mut placement, mut hops) = (model.placement(&pruned), model.hops(&pruned));
+    placement.hand_over(model.share_placed_ahead(), &mut hops);
+    placement.add_to(&mut forecast, Phase::Work);
+    hops.add_to(&mut forecast, Phase::Work);
     if schedule.assembles {
         model.assembly().add_to(&mut forecast, Phase::Assembly);
     }
@@ -181,6 +183,12 @@ impl<'a> CostModel<'a> {
         load
     }
 
+    /// On a GPU that holds two panels, each but the first is placed during the hops of the one before.
+    fn share_placed_ahead(&self) -> f64 {
+        let places_ahead = self.machine.gpu.is_some() && self.schedule.resident.panels == 2;
+        if places_ahead { (1.0 - self.machine.cards() as f64 / self.panels).max(0.0) } else { 0.0 }
+    }
+
     fn read_staged(&self, load: &mut Load<'_>) {
         let spilled = self.spilled_operand_bytes();
         load.read(spilled, self.is_cached(spilled), self.window_rate());
@@ -234,9 +242,10 @@ impl<'a> CostModel<'a> {
         let (rows, entries) = (share.rows * self.rows, share.entries * self.nnz);
         let (mut gathered, mut visited) = ((entries + rows) * row_span, rows);
 
+        let kept = gpu_cache::kept_share(problem, schedule);
+        let streamed = (kept + (1.0 - kept) * passes) * self.bytes_of(share);
         match schedule.sweep {
             Sweep::Panel { .. } => {
-                let streamed = passes * self.bytes_of(share);
                 if schedule.cache.graph_bytes == 0 {
                     self.read_graph(load, streamed);
                 }
@@ -270,7 +279,7 @@ impl<'a> CostModel<'a> {
         }
         if self.machine.gpu.is_some() {
             load.gpu_seconds += passes * gathered / GPU_GATHER;
-            load.core_seconds += passes * self.bytes_of(share) / cache_read;
+            load.core_seconds += streamed / cache_read;
         } else {
             let speedup = if self.operand_bytes <= LAST_CACHE { CACHED_GATHER } else { 1.0 };
             let rate = kernel.min(narrow_kernel * row_span / LINE as f64) * speedup;

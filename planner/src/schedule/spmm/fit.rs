@@ -5,7 +5,7 @@ use spmill_matrix::{
     footprint::{self, Processor},
 };
 
-use super::{Grid, HostCache, Schedule, SpmmProblem, Staging, Sweep, host_cache};
+use super::{Grid, HostCache, Schedule, SpmmProblem, Staging, Sweep, gpu_cache, host_cache};
 use crate::{
     cut::Weights,
     job::Chunks,
@@ -103,6 +103,7 @@ pub fn fit(
         cache: HostCache::default(),
         forecast,
     };
+    let schedule = gpu_cache::spend(problem, machine, schedule);
     Some(host_cache::spend(problem, machine, schedule, copy_bytes))
 }
 
@@ -312,7 +313,7 @@ impl Sizer<'_> {
     }
 
     /// What a row that is finished takes in a slot: its offset and, where they are needed, its first
-    /// sum, its node, its place in the operand, two flags, two scales, its origin and its results.
+    /// sum, its node, its places in the operand and in a GPU's order, two flags, two scales, its origin and its results.
     fn finish_row_bytes(&self) -> u64 {
         let (problem, width) = (self.problem, self.width as u64);
         let arg = if problem.arg { bytes(width, Dtype::I64) } else { 0 };
@@ -328,7 +329,8 @@ impl Sizer<'_> {
             + u64::from(self.residence == Residence::Sums)
             + 2 * u64::from(problem.picked.is_some());
         let flags = u64::from(problem.adds_loops) + u64::from(problem.revisits_x);
-        let numbers = 4 * words + flags + bytes(scales, problem.real());
+        let order = if self.machine.gpu.is_some() { 2 } else { 0 };
+        let numbers = 4 * words + order + flags + bytes(scales, problem.real());
         let origin = if problem.revisits_x { bytes(padded, problem.real()) } else { 0 };
         numbers + origin + results + next
     }

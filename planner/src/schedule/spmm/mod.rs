@@ -1,11 +1,12 @@
 //! Chooses how one sparse-by-dense product, or one series of hops, is cut.
 //!
 //! [`fit`] turns a few choices into a schedule whose every buffer is sized and inside the budgets, or
-//! into nothing. [`cost`] says how long that would take, and [`host_cache`] spends the memory that is
-//! left. The search tries the choices that the given counts leave open, and takes the fastest.
+//! into nothing. [`cost`] says how long that would take, and [`gpu_cache`] and [`host_cache`] spend the
+//! memory that is left. The search tries the choices that the given counts leave open, and takes the fastest.
 
 mod cost;
 mod fit;
+mod gpu_cache;
 mod host_cache;
 mod pruning;
 #[cfg(test)]

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use spmill_matrix::Bytes;
 
 use super::*;
-use crate::schedule::{BudgetError, GpuBudget, Rates, plan};
+use crate::schedule::{BudgetError, GpuBudget, Rates, gpus::GpuSetup, plan};
 
 const GIB: u64 = 1 << 30;
 
@@ -38,6 +38,10 @@ fn cpu(memory: u64) -> Machine {
     Machine { memory, page_cache: 0, threads: 16, gpu: None, rates: Rates::DEFAULT }
 }
 
+fn gpu(memory: u64, streams: usize) -> GpuBudget {
+    GpuBudget { memory, streams, cards: 1, setup: GpuSetup::DEFAULT }
+}
+
 fn counts(schedule: &Schedule) -> [u64; 3] {
     [schedule.row_chunks, schedule.panels.parts(), schedule.inner_chunks()]
 }
@@ -71,14 +75,24 @@ fn papers100m_fits_the_smallest_budget_and_any_card() {
     let small = Machine { threads: 2, ..cpu(64 << 20) };
     assert!(plan(&papers100m(), &small, Chunks::new()).unwrap().forecast.host_bytes <= 64 << 20);
     for card in [2, 24, 80] {
-        let machine = Machine {
-            gpu: Some(GpuBudget { memory: card * GIB, streams: 4, cards: 1 }),
-            ..cpu(2 * GIB)
-        };
+        let machine = Machine { gpu: Some(gpu(card * GIB, 4)), ..cpu(2 * GIB) };
         let Forecast { host_bytes, device_bytes, .. } =
             plan(&papers100m(), &machine, Chunks::new()).unwrap().forecast;
         assert!(host_bytes <= 2 * GIB && (card * GIB / 2..=card * GIB).contains(&device_bytes));
     }
+}
+
+#[test]
+fn papers100m_on_a_card_keeps_x_in_memory_and_is_bound_by_the_link_or_the_kernel() {
+    let problem = SpmmProblem { picked: Some(1_546_782), ..papers100m() };
+    let rates = Rates { link: 25e9, ..Rates::DEFAULT };
+    let machine = Machine { gpu: Some(gpu(24 * GIB, 4)), rates, ..cpu(128 * GIB) };
+    let schedule = plan(&problem, &machine, Chunks::new()).unwrap();
+    assert_eq!(schedule.resident.panels, 2, "{schedule:?}");
+    assert!(schedule.staging.is_none() || schedule.cache.panels == schedule.panels.parts());
+    assert!(schedule.resident.graph_bytes > 0 && schedule.ring.readers >= 12, "{schedule:?}");
+    let (_, busy) = schedule.forecast.phases[3];
+    assert!(busy.link.max(busy.compute) > busy.read.max(busy.write), "{schedule:?}");
 }
 
 #[test]
@@ -120,7 +134,7 @@ proptest! {
         given in prop::array::uniform3(prop::option::of(1..100u64)),
     ) {
         let problem = sgc(1 << nodes, degree << nodes, width, hops);
-        let gpu = card.map(|card| GpuBudget { memory: 1 << card, streams: 2, cards: 1 });
+        let gpu = card.map(|card| gpu(1 << card, 2));
         let machine = Machine { gpu, ..cpu(1 << memory) };
         let chunks = |[rows, columns, inner]: [Option<u64>; 3]| Chunks { rows, columns, inner };
         let (asked, schedule) = match plan(&problem, &machine, chunks(given)) {

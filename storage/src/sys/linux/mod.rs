@@ -3,10 +3,13 @@
 mod cgroup;
 mod direct;
 pub mod frugal;
+mod gpu;
 mod mappings;
 mod memory;
 mod page_cache;
 mod process;
 mod tmpfs;
 
-pub use self::{cgroup::*, direct::*, mappings::*, memory::*, page_cache::*, process::*, tmpfs::*};
+pub use self::{
+    cgroup::*, direct::*, gpu::*, mappings::*, memory::*, page_cache::*, process::*, tmpfs::*,
+};

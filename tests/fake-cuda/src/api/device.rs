@@ -3,7 +3,10 @@
 use std::ffi::{c_char, c_int, c_uint};
 
 use super::IfFailing::{RunAnyway, Skip};
-use super::{CURRENT, Driver, Out, call, call_in_context, conclude, lock, put, put_text};
+use super::{
+    CONTEXTS, DRIVER, Driver, Out, Tally, call, call_in_context, conclude, current,
+    current_or_misuse, lock, put, put_text, tally,
+};
 use crate::{Code, Machine, Shape};
 
 /// A `CUdevice`. C's is signed; unsigned, a negative ordinal is just one that is too large.
@@ -18,7 +21,20 @@ extern "C" fn cuInit(_flags: c_uint) -> Code {
     if driver.is_some() {
         return Code::SUCCESS;
     }
-    conclude(Driver::from_environment().map(|started| *driver = Some(started)))
+    conclude(Driver::from_environment().map(|started| {
+        *driver = Some(started);
+        // SAFETY: the function takes nothing, and the C library calls it before this one is unloaded.
+        unsafe { libc::atexit(fakeCudaWriteLog) };
+    }))
+}
+
+/// Fills the log with the counts so far. A real driver has no such function.
+#[unsafe(no_mangle)]
+extern "C" fn fakeCudaWriteLog() {
+    // A process may exit while another of its threads is in a call.
+    if let Ok(driver) = DRIVER.try_lock() {
+        conclude(driver.as_ref().map_or(Ok(()), Driver::write_counts));
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -69,6 +85,14 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut u8, capacity: c_int, device: Ord
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetUuid(uuid: Out<[u8; 16]>, device: Ordinal) -> Code {
+    call(Skip, |driver| {
+        driver.device(device as usize)?;
+        put(uuid, (u128::from(device) + 1).to_be_bytes())
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuDeviceTotalMem_v2(bytes: Out<usize>, device: Ordinal) -> Code {
     call(Skip, |driver| put(bytes, driver.device(device as usize)?.total_memory()))
 }
@@ -115,17 +139,46 @@ extern "C" fn cuCtxSetCurrent(context: usize) -> Code {
         if let Some(device) = device {
             driver.retained(device)?;
         }
-        CURRENT.set(device);
+        CONTEXTS.with_borrow_mut(|stack| {
+            stack.pop();
+            stack.extend(device);
+        });
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuCtxPushCurrent_v2(context: usize) -> Code {
+    call(Skip, |driver| {
+        let device = context.wrapping_sub(FIRST_CONTEXT);
+        driver.retained(device)?;
+        CONTEXTS.with_borrow_mut(|stack| stack.push(device));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxPopCurrent_v2(context: Out<usize>) -> Code {
+    call(RunAnyway, |_| {
+        let device = current_or_misuse()?;
+        CONTEXTS.with_borrow_mut(Vec::pop);
+        context.map_or(Ok(()), |context| put(Some(context), FIRST_CONTEXT + device))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxGetDevice(device: Out<Ordinal>) -> Code {
+    call(Skip, |_| put(device, current().ok_or(Code::INVALID_CONTEXT)? as Ordinal))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuCtxGetCurrent(context: Out<usize>) -> Code {
-    call(Skip, |_| put(context, CURRENT.get().map_or(0, |device| FIRST_CONTEXT + device)))
+    call(Skip, |_| put(context, current().map_or(0, |device| FIRST_CONTEXT + device)))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSynchronize() -> Code {
+    tally(Tally::HostWaits);
+    tally(Tally::ContextWaits);
     call_in_context(RunAnyway, Machine::synchronize)
 }

@@ -4,17 +4,45 @@ use std::fmt::Display;
 use std::num::ParseIntError;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::{env, fs};
+use std::{env, fs, process};
 
-use crate::{Capacity, Code, Config, Counts, Kind, Machine, Result};
+use crate::{Capacity, Code, Config, Counts, Handle, Kind, Machine, Result};
+
+/// What the log counts for the whole process.
+#[derive(Clone, Copy)]
+pub enum Tally {
+    Contexts,
+    Modules,
+    Streams,
+    DeviceAllocations,
+    PinnedAllocations,
+    HostWaits,
+    ContextWaits,
+}
+
+/// The log's key for each [`Tally`].
+const TALLIES: [&str; 7] = [
+    "contexts",
+    "modules",
+    "streams",
+    "device_allocations",
+    "pinned_allocations",
+    "host_waits",
+    "context_waits",
+];
 
 pub struct Driver {
     machine: Machine,
     /// How often each device's context is retained.
     retains: Vec<usize>,
+    default_streams: Vec<Option<Handle>>,
+    busy_device: Option<usize>,
     calls: u64,
+    tallies: [u64; TALLIES.len()],
     failing_call: Option<u64>,
     log: Option<PathBuf>,
+    /// The process that started the driver. A child that is forked from it leaves the log alone.
+    process: u32,
 }
 
 impl Driver {
@@ -22,12 +50,17 @@ impl Driver {
         let config = Config {
             seed: setting("FAKE_CUDA_SEED")?.unwrap_or_default(),
             dropped_wait: setting("FAKE_CUDA_DROP_WAIT")?,
+            corrupts: setting("FAKE_CUDA_CORRUPT")?.unwrap_or_default(),
         };
         let capacities = capacities()?;
         let driver = Self {
             retains: vec![0; capacities.len()],
+            default_streams: vec![None; capacities.len()],
             machine: Machine::new(config, capacities),
+            busy_device: setting("FAKE_CUDA_BUSY")?,
             calls: 0,
+            tallies: Default::default(),
+            process: process::id(),
             failing_call: setting("FAKE_CUDA_FAIL")?,
             log: setting("FAKE_CUDA_LOG")?,
         };
@@ -64,8 +97,28 @@ impl Driver {
     }
 
     pub fn retain(&mut self, ordinal: usize) -> Result {
+        if self.busy_device == Some(ordinal) {
+            return Err(Code::DEVICE_UNAVAILABLE.into());
+        }
         *self.retains.get_mut(ordinal).ok_or(Code::INVALID_DEVICE)? += 1;
+        if self.retains[ordinal] == 1 {
+            self.tally(Tally::Contexts);
+        }
         Ok(())
+    }
+
+    pub fn tally(&mut self, what: Tally) {
+        self.tallies[what as usize] += 1;
+    }
+
+    /// Returns a stream as it is, or the device's default one for null, `CU_STREAM_LEGACY` and
+    /// `CU_STREAM_PER_THREAD`. That is ordered with no other, as if all others were non-blocking.
+    pub fn stream(&mut self, ordinal: usize, stream: Handle) -> Result<Handle> {
+        if stream.0 > 2 {
+            return Ok(stream);
+        }
+        self.retained(ordinal)?;
+        Ok(*self.default_streams[ordinal].get_or_insert_with(|| self.machine.create_stream()))
     }
 
     pub fn release(&mut self, ordinal: usize) -> Result {
@@ -75,14 +128,22 @@ impl Driver {
             return Ok(());
         }
         self.machine.on(ordinal).reset()?;
-        self.write_log(&self.counts_as_json())
+        self.default_streams[ordinal] = None;
+        self.write_counts()
+    }
+
+    pub fn write_counts(&self) -> Result {
+        if self.process == process::id() { self.write_log(&self.counts_as_json()) } else { Ok(()) }
     }
 
     fn counts_as_json(&self) -> String {
         let counts = self.machine.counts();
         let each: Vec<_> = counts.chunks(1).map(|own| format!("{{{}}}", sums(own))).collect();
         let (totals, calls, devices) = (sums(counts), self.calls, each.join(", "));
-        format!("{{{totals}, \"calls\": {calls}, \"devices\": [{devices}]}}\n")
+        let tallies =
+            TALLIES.iter().zip(self.tallies).map(|(key, count)| format!("\"{key}\": {count}"));
+        let tallies = Vec::from_iter(tallies).join(", ");
+        format!("{{{totals}, {tallies}, \"calls\": {calls}, \"devices\": [{devices}]}}\n")
     }
 
     fn write_log(&self, text: &str) -> Result {

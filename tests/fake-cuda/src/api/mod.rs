@@ -12,21 +12,29 @@ mod memory;
 mod module;
 mod stream;
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io::Write;
 use std::mem::MaybeUninit;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::{Code, Error, Kind, Machine, Result, Violation};
-use driver::Driver;
+use crate::{Code, Error, Handle, Kind, Machine, Result, Violation};
+use driver::{Driver, Tally};
 
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
 static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
 
 thread_local! {
-    /// The device whose context is current.
-    static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
+    /// The devices whose contexts the thread has pushed. The last is current.
+    static CONTEXTS: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+}
+
+fn current() -> Option<usize> {
+    CONTEXTS.try_with(|stack| stack.borrow().last().copied()).ok().flatten()
+}
+
+fn current_or_misuse() -> Result<usize> {
+    current().ok_or_else(|| Kind::Misuse.because("the calling thread has no current context"))
 }
 
 /// What a call does when it is the one chosen to fail.
@@ -55,10 +63,25 @@ fn call(if_failing: IfFailing, body: impl FnOnce(&mut Driver) -> Result) -> Code
 
 /// Makes one counted call on the thread's current context.
 fn call_in_context(if_failing: IfFailing, body: impl FnOnce(&mut Machine) -> Result) -> Code {
-    call(if_failing, |driver| match CURRENT.get() {
-        Some(device) => body(driver.retained(device)?),
-        None => Err(Kind::Misuse.because("the calling thread has no current context")),
+    call(if_failing, |driver| body(driver.retained(current_or_misuse()?)?))
+}
+
+/// Makes one counted call on a stream, which may be the current context's default one.
+fn call_on_stream(
+    if_failing: IfFailing,
+    stream: Handle,
+    body: impl FnOnce(&mut Machine, Handle) -> Result,
+) -> Code {
+    call(if_failing, |driver| {
+        let device = current_or_misuse()?;
+        let stream = driver.stream(device, stream)?;
+        body(driver.retained(device)?, stream)
     })
+}
+
+/// Adds one to a figure of the log.
+fn tally(what: Tally) {
+    lock().iter_mut().for_each(|driver| driver.tally(what));
 }
 
 /// The code for an outcome. A violation has none: a program could ignore it.

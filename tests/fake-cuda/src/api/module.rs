@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::{ptr, slice};
 
 use super::IfFailing::{RunAnyway, Skip};
-use super::{Out, call_in_context, put, put_text};
+use super::{Out, Tally, call_in_context, call_on_stream, put, put_text, tally};
 use crate::{Code, Error, Handle, Kind, Shape};
 
 const CU_JIT_ERROR_LOG_BUFFER: c_uint = 5;
@@ -24,6 +24,7 @@ unsafe extern "C" fn cuModuleLoadDataEx(
     options: *const c_uint,
     values: *mut *mut c_void,
 ) -> Code {
+    tally(Tally::Modules);
     call_in_context(Skip, |machine| {
         // SAFETY: a PTX image ends with a zero.
         let loaded = machine.load_module(&unsafe { CStr::from_ptr(image) }.to_string_lossy());
@@ -74,7 +75,7 @@ unsafe extern "C" fn cuLaunchKernel(
     pointers: *const *const u8,
     extra: *const *const c_void,
 ) -> Code {
-    call_in_context(Skip, |machine| {
+    call_on_stream(Skip, stream, |machine, stream| {
         let parameters = machine.parameters(function)?;
         if !extra.is_null() || pointers.is_null() && !parameters.is_empty() {
             return Err(Kind::Misuse.because("a kernel's arguments must come in kernelParams"));

@@ -3,14 +3,15 @@
 use std::ffi::c_uint;
 
 use super::IfFailing::{RunAnyway, Skip};
-use super::{Out, call_in_context, put};
+use super::{Out, Tally, call_in_context, call_on_stream, put, tally};
 use crate::{Code, Handle};
 
 const CU_EVENT_DISABLE_TIMING: c_uint = 2;
 
-/// The flags say only how the stream meets the default one, which may not be used.
+/// The flags say only how the stream meets the default one, and here it never does.
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamCreate(stream: Out<Handle>, _flags: c_uint) -> Code {
+    tally(Tally::Streams);
     call_in_context(Skip, |machine| put(stream, machine.create_stream()))
 }
 
@@ -21,12 +22,13 @@ extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamSynchronize(stream: Handle) -> Code {
-    call_in_context(RunAnyway, |machine| machine.synchronize_stream(stream))
+    tally(Tally::HostWaits);
+    call_on_stream(RunAnyway, stream, |machine, stream| machine.synchronize_stream(stream))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: c_uint) -> Code {
-    call_in_context(Skip, |machine| machine.wait_event(stream, event))
+    call_on_stream(Skip, stream, |machine, stream| machine.wait_event(stream, event))
 }
 
 #[unsafe(no_mangle)]
@@ -42,11 +44,12 @@ extern "C" fn cuEventDestroy_v2(event: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Code {
-    call_in_context(Skip, |machine| machine.record(event, stream))
+    call_on_stream(Skip, stream, |machine, stream| machine.record(event, stream))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventSynchronize(event: Handle) -> Code {
+    tally(Tally::HostWaits);
     call_in_context(RunAnyway, |machine| machine.synchronize_event(event))
 }
 

@@ -35,6 +35,11 @@ impl Machine {
         Ok(self.device.allocate(bytes, owner))
     }
 
+    /// The device that owns the memory at an address.
+    pub fn owner_of(&self, address: u64) -> Option<usize> {
+        self.device.owner_of(address)
+    }
+
     /// Frees device memory. The host must have waited for all the work that uses it.
     pub fn free(&mut self, address: u64) -> Result {
         // Only running the queued kernels shows whether they use it. The host is not told.

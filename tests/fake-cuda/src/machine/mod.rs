@@ -149,7 +149,11 @@ impl Machine {
         let Some((operation, work)) = self.schedule.next() else { return Ok(false) };
         match work {
             Work::Upload(from, to) => self.device.write(&to, self.pinned.read(&from)?),
-            Work::Download(from, to) => self.pinned.write(&to, &self.device.read(&from))?,
+            Work::Download(from, to) => {
+                let mut bytes = self.device.read(&from);
+                bytes[0] ^= u8::from(self.config.corrupts && bytes.len() > size_of::<u32>());
+                self.pinned.write(&to, &bytes)?
+            }
             Work::Launch(launch) => self.device.run(&launch, &operation, &settled)?,
         }
         self.schedule.finish(&operation);

@@ -52,6 +52,11 @@ impl Memory {
         self.allocations.iter().all(|allocation| allocation.len == 0)
     }
 
+    pub fn owner_of(&self, address: u64) -> Option<usize> {
+        let (number, offset) = split(address);
+        self.allocations.get(number).filter(|a| offset < a.len).map(|a| a.owner)
+    }
+
     pub fn allocate(&mut self, len: usize, owner: usize) -> u64 {
         let cells = vec![0; len + WIDEST];
         self.allocations.push(Allocation { owner, len, cells, history: History::default() });

@@ -41,7 +41,18 @@ fn a_correct_program_passes_and_is_logged() {
             "pinned_bytes": 32, "streams_used": 3, "leaked_allocations": 0,
         });
         expected["devices"] = json!([expected]);
-        expected["calls"] = CALLS.into();
+        for (key, count) in [
+            ("calls", CALLS),
+            ("contexts", 1),
+            ("modules", 1),
+            ("streams", 3),
+            ("device_allocations", 1),
+            ("pinned_allocations", 1),
+            ("host_waits", 1),
+            ("context_waits", 0),
+        ] {
+            expected[key] = count.into();
+        }
         assert_eq!(counts, expected);
     }
 }

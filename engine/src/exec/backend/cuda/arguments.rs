@@ -6,7 +6,9 @@ use spmill_matrix::{Dtype, Reduce, footprint::Processor};
 
 use super::driver::Allocation;
 use crate::exec::{
-    backend::{Call, Data, Finish, Multiply, PanelRows, Sample, Sink, Source, Terms, TopK},
+    backend::{
+        Call, Data, Finish, Multiply, PanelRows, Sample, Sink, SlotRows, Source, Terms, TopK,
+    },
     slot::Part,
 };
 
@@ -39,6 +41,8 @@ impl Launches {
 /// The device memory that one call may use.
 pub struct Buffers<'a> {
     pub slot: &'a Allocation,
+    /// Where the front of the slot is kept instead, and its length.
+    pub kept: (Address, usize),
     pub panels: &'a [Allocation],
     pub sums: &'a Allocation,
     pub partials: &'a Allocation,
@@ -57,7 +61,8 @@ impl Buffers<'_> {
                     scales: self.part(scales),
                     to: self.panel(to, arithmetic),
                     overflow: self.overflow,
-                    rows: from.rows as u64,
+                    rows: from.rows as u32,
+                    from_stride: stride(from) as u32,
                     width: arithmetic.width as u32,
                     from_dtype: cuda::code(from.dtype),
                 };
@@ -146,15 +151,17 @@ impl Buffers<'_> {
     ) -> cuda::Accumulate {
         let mut arguments = cuda::Accumulate::zeroed();
         arguments.sums = cuda::Sums { rows: sums.at(0..0), tracked: arithmetic.arg.into() };
-        arguments.terms.quads = cuda::quads(arithmetic.width) as u32;
-        arguments.terms.negate = (arithmetic.reduce == Reduce::Min).into();
+        arguments.terms = cuda::Terms::over(0, 0, arithmetic);
         let Some(Terms { columns, weights, x, runs }) = terms else { return arguments };
+        let stride = match x {
+            Source::Slot(rows) => stride(rows),
+            _ => Processor::Gpu.padded(arithmetic.width),
+        };
         cuda::Accumulate {
             terms: cuda::Terms {
                 columns: self.data(columns),
                 weights: self.data(weights),
-                x: self.source(x, arithmetic),
-                ..arguments.terms
+                ..cuda::Terms::over(self.source(x, arithmetic), stride, arithmetic)
             },
             starts: self.part(&runs.starts),
             ends: self.part(&runs.ends),
@@ -183,6 +190,7 @@ impl Buffers<'_> {
             terms: long_rows.terms,
             sums: long_rows.sums,
             offsets: self.data(&call.offsets),
+            order: self.part(&call.order),
             sums_at: self.part(&call.sums_at),
             starts: long_rows.starts,
             runs: long_rows.runs,
@@ -220,7 +228,12 @@ impl Buffers<'_> {
     }
 
     fn part(&self, part: &Part) -> Address {
-        if part.is_empty() { 0 } else { self.slot.at(part.clone()) }
+        let (front, len) = self.kept;
+        match part {
+            _ if part.is_empty() => 0,
+            _ if part.end <= len => front + part.start as u64,
+            _ => self.slot.at(part.clone()),
+        }
     }
 
     fn data(&self, data: &Data<'_>) -> Address {
@@ -240,4 +253,9 @@ impl Buffers<'_> {
         let row_bytes = Processor::Gpu.padded(arithmetic.width) * arithmetic.operand.size();
         self.panels[*panel].at(rows.start * row_bytes..rows.end * row_bytes)
     }
+}
+
+/// The values from one of a slot's rows to the next.
+fn stride(SlotRows { part, dtype, rows }: &SlotRows) -> usize {
+    part.len().checked_div(rows * dtype.size()).unwrap_or(0)
 }

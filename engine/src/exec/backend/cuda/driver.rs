@@ -1,115 +1,46 @@
-//! Owned handles to the CUDA driver. This is the only file that calls it.
+//! Owned handles to the CUDA driver.
 //!
-//! It uses cudarc's thin layer, not the safe one: that tracks one read event a buffer, which lets
-//! two streams that read a panel race with its next writer. Here nothing is ordered implicitly, and
-//! memory waits for the whole context before it is freed, so an error can unwind at any point.
+//! Nothing is ordered implicitly. (cudarc's safe layer tracks one read event for each buffer, which lets
+//! two streams that read a panel race with its next writer.) Nor does anything here wait for a whole
+//! context, in which the caller may have work of its own: whoever gives memory to a stream waits for that
+//! stream before dropping the memory. Each call pushes our context and pops it, so the calling thread
+//! keeps the one that it had.
 
 #![allow(unsafe_code)]
 
 use std::{
-    ffi::{CString, c_int, c_void},
-    ops::{Deref, DerefMut},
+    collections::HashMap,
+    ffi::{CString, c_uint, c_void},
+    marker::PhantomData,
+    mem::ManuallyDrop,
+    ops::{Deref, DerefMut, Range},
     ptr,
-    sync::Arc,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
-use cudarc::driver::{
-    DriverError, result,
-    sys::{self, CUdevice_attribute as Attribute, CUevent_flags, CUjit_option, CUresult},
-};
+use cudarc::driver::sys::{self, CUevent_flags, CUjit_option, CUstream_flags};
 use spmill_kernels::cuda::{Address, Launch};
+use spmill_matrix::lock;
 
-use spmill_matrix::option;
-
+use super::{
+    library::{Api, Status},
+    listing::DeviceProperties,
+};
 use crate::{Error, ErrorKind, Result};
 
-/// The driver's version that first reads our PTX, and the oldest GPU that runs it.
-const LEAST_DRIVER: c_int = 12_000;
+/// The oldest GPU that runs our PTX.
 const LEAST_CAPABILITY: (i32, i32) = (7, 0);
-
-/// Returns a function for `map_err`, which says that the driver would not do `action`.
-fn failed(action: &'static str) -> impl Fn(DriverError) -> Error {
-    move |error| {
-        let text =
-            error.error_string().map_or("unknown error".into(), |text| text.to_string_lossy());
-        let (kind, way_out) = match error.0 {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => (
-                ErrorKind::Memory,
-                concat!("lower ", option!("device_memory"), " or ", option!("memory")),
-            ),
-            CUresult::CUDA_ERROR_STUB_LIBRARY => {
-                (ErrorKind::Device, "take the toolkit's stubs off LD_LIBRARY_PATH")
-            }
-            _ => (ErrorKind::Device, "check the driver with nvidia-smi"),
-        };
-        Error::new(
-            kind,
-            format!("CUDA cannot {action}: {text} (error {}); {way_out}", error.0 as u32),
-        )
-    }
-}
-
-/// A GPU that the driver knows.
-#[derive(Clone, Debug)]
-pub struct DeviceProperties {
-    pub number: usize,
-    pub name: String,
-    pub memory: u64,
-    pub capability: (i32, i32),
-    device: sys::CUdevice,
-}
-
-/// Loads the driver, and lists its GPUs.
-pub fn list_gpus() -> Result<Vec<DeviceProperties>> {
-    let unusable = |why: String| Err(Error::new(ErrorKind::Device, why));
-    // SAFETY: this loads the system's own libcuda. Any other call would panic without it.
-    if !unsafe { sys::is_culib_present() } {
-        return unusable("no NVIDIA driver is installed (libcuda was not found)".into());
-    }
-    result::init().map_err(failed("start"))?;
-    let mut version = 0;
-    // SAFETY: the pointer is to a live integer.
-    unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(failed("start"))?;
-    if version < LEAST_DRIVER {
-        return unusable(format!(
-            "the NVIDIA driver is for CUDA {}; install one for 12 or later",
-            version / 1000
-        ));
-    }
-    let card = |number: c_int| {
-        let device = result::device::get(number)?;
-        // SAFETY: the driver has just returned this device.
-        let (memory, major, minor) = unsafe {
-            (
-                result::device::total_mem(device)? as u64,
-                result::device::get_attribute(
-                    device,
-                    Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                )?,
-                result::device::get_attribute(
-                    device,
-                    Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                )?,
-            )
-        };
-        let name = result::device::get_name(device)?;
-        Ok(DeviceProperties {
-            number: number as usize,
-            name,
-            memory,
-            capability: (major, minor),
-            device,
-        })
-    };
-    let gpus = result::device::get_count().and_then(|count| (0..count).map(card).collect());
-    gpus.map_err(failed("list its devices"))
-}
 
 /// A GPU's primary context, which we share with any other library in the process.
 pub struct Context {
     pub properties: DeviceProperties,
-    context: sys::CUcontext,
+    raw: sys::CUcontext,
+    /// Whether a wait for a stream has failed. Work may then be in flight for good, so nothing is freed.
+    is_lost: AtomicBool,
 }
 
 /// The driver's handles may be used from any thread that has bound their context.
@@ -129,45 +60,50 @@ impl Context {
             let why = format!("{} is older than compute capability 7.0", properties.name);
             return Err(Error::new(ErrorKind::Device, why));
         }
-        // SAFETY: the device came from `list_gpus`.
-        let context = unsafe { result::primary_ctx::retain(properties.device) };
-        Ok(Arc::new(Self { context: context.map_err(failed("open the GPU"))?, properties }))
+        let (api, mut raw) = (Api::get()?, ptr::null_mut());
+        // SAFETY: the device came from the driver's list, and the pointer is to a live handle.
+        let status = unsafe { (api.cuDevicePrimaryCtxRetain)(&mut raw, properties.device) };
+        api.check(status, "open the GPU")?;
+        Ok(Arc::new(Self { properties, raw, is_lost: false.into() }))
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(SeqCst)
     }
 
     pub fn free_memory(&self) -> Result<u64> {
-        self.call("measure free memory", result::mem_get_info).map(|(free, _)| free as u64)
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to live integers.
+        self.call("measure free memory", |api| unsafe {
+            (api.cuMemGetInfo_v2)(&mut free, &mut total)
+        })?;
+        Ok(free as u64)
     }
 
-    /// Makes a driver call with this context bound to the calling thread.
-    fn call<T>(
-        &self,
-        action: &'static str,
-        call: impl FnOnce() -> std::result::Result<T, DriverError>,
-    ) -> Result<T> {
+    /// Makes a driver call with this context on top of the calling thread's stack.
+    fn call(&self, action: &str, call: impl FnOnce(&Api) -> Status) -> Result<()> {
+        let api = Api::get()?;
         // SAFETY: the context is retained for as long as `self` lives.
-        unsafe { result::ctx::set_current(self.context) }
-            .and_then(|()| call())
-            .map_err(failed(action))
-    }
-
-    /// Frees a resource once nothing in flight can be using it. If the wait fails, the context
-    /// is dead, and so is whatever was in flight.
-    fn retire(&self, release: impl FnOnce() -> std::result::Result<(), DriverError>) {
-        self.call("wait", result::ctx::synchronize).ok();
-        self.call("release", release).ok();
+        api.check(unsafe { (api.cuCtxPushCurrent_v2)(self.raw) }, action)?;
+        let status = call(api);
+        // SAFETY: this pops what was pushed above.
+        let popped = unsafe { (api.cuCtxPopCurrent_v2)(&mut ptr::null_mut()) };
+        api.check(status, action).and(api.check(popped, action))
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: every handle holds an `Arc` of the context, so none is left.
-        unsafe { result::primary_ctx::release(self.properties.device) }.ok();
+        if let Ok(api) = Api::get() {
+            // SAFETY: every handle holds an `Arc` of the context, so none is left.
+            let _ = unsafe { (api.cuDevicePrimaryCtxRelease_v2)(self.properties.device) };
+        }
     }
 }
 
-/// Declares a handle that `$release` frees.
+/// Declares a handle that the entry point `$release` frees.
 macro_rules! handle {
-    ($(#[$doc:meta])* $Name:ident($Raw:ty $(, $field:ident: $Type:ty)?), $release:expr) => {
+    ($(#[$doc:meta])* $Name:ident($Raw:ty $(, $field:ident: $Type:ty)?), $release:ident) => {
         $(#[$doc])*
         pub struct $Name {
             context: Arc<Context>,
@@ -177,24 +113,26 @@ macro_rules! handle {
 
         impl Drop for $Name {
             fn drop(&mut self) {
-                // SAFETY: the handle is ours, and `retire` has waited for all work that used it.
-                self.context.retire(|| unsafe { $release(self.raw) });
+                if !self.context.is_lost() {
+                    // SAFETY: the handle is ours, and whoever used it on a stream has waited.
+                    self.context.call("release", |api| unsafe { (api.$release)(self.raw) }).ok();
+                }
             }
         }
     };
 }
-handle!(Module(sys::CUmodule), result::module::unload);
-handle!(Stream(sys::CUstream), result::stream::destroy);
-handle!(Event(sys::CUevent), result::event::destroy);
+handle!(Module(sys::CUmodule, functions: Mutex<HashMap<String, sys::CUfunction>>), cuModuleUnload);
+handle!(Stream(sys::CUstream), cuStreamDestroy_v2);
+handle!(Event(sys::CUevent), cuEventDestroy_v2);
 handle!(
     /// Memory on the GPU.
     Allocation(Address, len: usize),
-    result::free_sync
+    cuMemFree_v2
 );
 handle!(
     /// Page-locked host memory. It is cacheable, since the CPU reads results from it.
     Pinned(*mut c_void, len: usize),
-    result::free_host
+    cuMemFreeHost
 );
 
 impl Module {
@@ -206,38 +144,48 @@ impl Module {
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
         let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len())];
-        let loaded = context.call("load the kernels", || {
-            // SAFETY: the text ends in a NUL, and the options describe `log`, which outlives the call.
-            unsafe {
-                sys::cuModuleLoadDataEx(
-                    &mut raw,
-                    ptx.as_ptr().cast(),
-                    2,
-                    options.as_mut_ptr(),
-                    values.as_mut_ptr(),
-                )
-            }
-            .result()
+        let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+        // SAFETY: the text ends in a NUL, and the options describe `log`, which outlives the call.
+        let loaded = context.call("load the kernels", |api| unsafe {
+            (api.cuModuleLoadDataEx)(&mut raw, ptx.as_ptr(), 2, options, values)
         });
-        let log = String::from_utf8_lossy(&log);
         loaded.map_err(|error| {
-            Error::new(error.kind(), format!("{error} {}", log.trim_end_matches('\0')).trim_end())
+            match String::from_utf8_lossy(&log).trim_end_matches('\0').trim() {
+                "" => error,
+                log => error.advising(&format!("its compiler says: {log}")),
+            }
         })?;
-        Ok(Self { context: context.clone(), raw })
+        Ok(Self { context: context.clone(), raw, functions: Mutex::default() })
+    }
+
+    fn function(&self, name: String) -> Result<sys::CUfunction> {
+        let mut functions = lock(&self.functions);
+        if let Some(&function) = functions.get(&name) {
+            return Ok(function);
+        }
+        let (text, mut function) = (CString::new(&*name).expect("names are text"), ptr::null_mut());
+        // SAFETY: the module is live, and the name ends in a NUL.
+        self.context.call("find a kernel", |api| unsafe {
+            (api.cuModuleGetFunction)(&mut function, self.raw, text.as_ptr())
+        })?;
+        functions.insert(name, function);
+        Ok(function)
     }
 }
 
 impl Allocation {
     pub fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
+        let mut raw = 0;
         // SAFETY: the memory is uninitialised, and the host never reads it. Unlike the stream-ordered
         // allocator's, it is ready for every stream at once.
-        let raw = context
-            .call("allocate device memory", || unsafe { result::malloc_sync(len.max(1)) })?;
+        context.call("allocate device memory", |api| unsafe {
+            (api.cuMemAlloc_v2)(&mut raw, len.max(1))
+        })?;
         Ok(Self { context: context.clone(), raw, len })
     }
 
     /// Returns the device address of a range of the allocation's bytes.
-    pub fn at(&self, range: std::ops::Range<usize>) -> Address {
+    pub fn at(&self, range: Range<usize>) -> Address {
         assert!(range.start <= range.end && range.end <= self.len, "outside the allocation");
         self.raw + range.start as u64
     }
@@ -245,9 +193,10 @@ impl Allocation {
 
 impl Pinned {
     pub fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
-        let flags = sys::CU_MEMHOSTALLOC_PORTABLE;
+        let (flags, mut raw) = (sys::CU_MEMHOSTALLOC_PORTABLE, ptr::null_mut());
         // SAFETY: the memory is initialised below, before anything can see it.
-        let raw = context.call("pin host memory", || unsafe { result::malloc_host(len, flags) })?;
+        let pin = |api: &Api| unsafe { (api.cuMemHostAlloc)(&mut raw, len, flags) };
+        context.call("pin host memory", pin)?;
         // SAFETY: the driver has just given us `len` bytes there.
         unsafe { raw.cast::<u8>().write_bytes(0, len) };
         Ok(Self { context: context.clone(), raw, len })
@@ -282,69 +231,125 @@ impl Event {
     }
 
     fn with(context: &Arc<Context>, timing: CUevent_flags) -> Result<Self> {
-        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | timing as u32;
+        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as c_uint | timing as c_uint;
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a live handle.
-        let create = || unsafe { sys::cuEventCreate(&mut raw, flags) }.result();
-        context.call("make an event", create)?;
+        context.call("make an event", |api| unsafe { (api.cuEventCreate)(&mut raw, flags) })?;
         Ok(Self { context: context.clone(), raw })
     }
 
     /// Returns the time since an earlier event. Both must be timed, and must have happened.
     pub fn since(&self, earlier: &Self) -> Result<Duration> {
+        let mut milliseconds = 0.0;
         // SAFETY: both handles are live.
-        let elapsed = || unsafe { result::event::elapsed(earlier.raw, self.raw) };
-        let milliseconds = self.context.call("time its work", elapsed)?;
+        self.context.call("time its work", |api| unsafe {
+            (api.cuEventElapsedTime)(&mut milliseconds, earlier.raw, self.raw)
+        })?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    /// Whether the work before the event's latest record is done.
+    pub fn is_done(&self) -> Result<bool> {
+        let mut is_done = false;
+        self.context.call("finish its work", |api| {
+            let status;
+            // SAFETY: the handle is live.
+            (is_done, status) = unsafe { (api.cuEventQuery)(self.raw) }.readiness();
+            status
+        })?;
+        Ok(is_done)
     }
 
     /// Returns once the work before the event's latest record is done.
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the handle is live.
-        self.context.call("finish its work", || unsafe { result::event::synchronize(self.raw) })
+        self.context.call("finish its work", |api| unsafe { (api.cuEventSynchronize)(self.raw) })
+    }
+}
+
+/// A stream that someone else owns.
+pub struct BorrowedStream<'c>(ManuallyDrop<Stream>, PhantomData<&'c Arc<Context>>);
+
+impl Deref for BorrowedStream<'_> {
+    type Target = Stream;
+
+    fn deref(&self) -> &Stream {
+        &self.0
     }
 }
 
 impl Stream {
+    /// # Safety
+    /// `handle` is a stream of this context, or a default one, for as long as the result lives.
+    pub unsafe fn borrow(context: &Arc<Context>, handle: usize) -> BorrowedStream<'_> {
+        // SAFETY: this copy of the `Arc` is never dropped, and does not outlive the original.
+        let context = unsafe { ptr::read(context) };
+        let raw = ptr::with_exposed_provenance_mut(handle);
+        BorrowedStream(ManuallyDrop::new(Self { context, raw }), PhantomData)
+    }
+
+    pub fn handle(&self) -> usize {
+        self.raw.addr()
+    }
+
+    /// Whether it is `CU_STREAM_PER_THREAD`, which is another stream on each thread.
+    pub fn is_per_thread(&self) -> bool {
+        self.handle() == 2
+    }
+
     pub fn new(context: &Arc<Context>) -> Result<Self> {
-        let kind = result::stream::StreamKind::NonBlocking;
-        let raw = context.call("make a stream", || result::stream::create(kind))?;
+        let (flags, mut raw) = (CUstream_flags::CU_STREAM_NON_BLOCKING as c_uint, ptr::null_mut());
+        // SAFETY: the pointer is to a live handle.
+        context.call("make a stream", |api| unsafe { (api.cuStreamCreate)(&mut raw, flags) })?;
         Ok(Self { context: context.clone(), raw })
+    }
+
+    /// Returns once all its work is done. After a failure, the context counts as lost.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the handle is live.
+        let wait = |api: &Api| unsafe { (api.cuStreamSynchronize)(self.raw) };
+        let outcome = self.context.call("finish its work", wait);
+        outcome.inspect_err(|_| self.context.is_lost.store(true, SeqCst))
     }
 
     pub fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: both handles are live.
         self.context
-            .call("record an event", || unsafe { result::event::record(event.raw, self.raw) })
+            .call("record an event", |api| unsafe { (api.cuEventRecord)(event.raw, self.raw) })
     }
 
     /// Holds later work back until the event's latest record so far. Recording it again is harmless.
     pub fn after(&self, event: &Event) -> Result<()> {
-        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
         // SAFETY: both handles are live.
-        self.context.call("order its streams", || unsafe {
-            result::stream::wait_event(self.raw, event.raw, flags)
+        self.context.call("order its streams", |api| unsafe {
+            (api.cuStreamWaitEvent)(self.raw, event.raw, 0)
         })
     }
 
     /// # Safety
-    /// `from` is pinned and stays untouched until the copy is waited for, `to` has room for it, and
-    /// nothing else uses that room meanwhile.
+    /// `from` is pinned and stays untouched until the copy is waited for, `to` has room for it until
+    /// then, and nothing else uses that room meanwhile.
     pub unsafe fn upload(&self, from: &[u8], to: Address) -> Result<()> {
         // SAFETY: the caller's.
-        self.context.call("upload", || unsafe { result::memcpy_htod_async(to, from, self.raw) })
+        self.context.call("upload", |api| unsafe {
+            (api.cuMemcpyHtoDAsync_v2)(to, from.as_ptr(), from.len(), self.raw)
+        })
     }
 
     /// # Safety
     /// As for [`upload`](Self::upload), the other way round.
     pub unsafe fn download(&self, from: Address, to: &mut [u8]) -> Result<()> {
         // SAFETY: the caller's.
-        self.context.call("download", || unsafe { result::memcpy_dtoh_async(to, from, self.raw) })
+        self.context.call("download", |api| unsafe {
+            (api.cuMemcpyDtoHAsync_v2)(to.as_mut_ptr(), from, to.len(), self.raw)
+        })
     }
 
+    /// Launches a kernel, unless its grid is empty.
+    ///
     /// # Safety
-    /// The addresses in `arguments` lead to what the kernel expects there, and whatever else uses
-    /// that memory is ordered against this stream.
+    /// The addresses in `arguments` lead to what the kernel expects there until it is waited for, and
+    /// whatever else uses that memory is ordered against this stream.
     pub unsafe fn launch<L: Launch>(
         &self,
         module: &Module,
@@ -352,13 +357,17 @@ impl Stream {
         (grid, [along, down]): (u32, [u32; 2]),
         mut arguments: L,
     ) -> Result<()> {
-        let kernel = CString::new(kernel).expect("names are text");
+        if grid == 0 {
+            return Ok(());
+        }
+        let (function, mut parameters) = (module.function(kernel)?, [(&raw mut arguments).cast()]);
+        let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the module is live, a test holds `L` to the kernel's parameter, and the rest is
         // the caller's. The driver copies the arguments before it returns.
-        self.context.call("launch a kernel", || unsafe {
-            let function = result::module::get_function(module.raw, kernel)?;
-            let parameters = &mut [(&raw mut arguments).cast()];
-            result::launch_kernel(function, (grid, 1, 1), (along, down, 1), 0, self.raw, parameters)
+        self.context.call("launch a kernel", |api| unsafe {
+            (api.cuLaunchKernel)(
+                function, grid, 1, 1, along, down, 1, 0, self.raw, parameters, extra,
+            )
         })
     }
 }

@@ -12,42 +12,64 @@
 #![allow(unsafe_code)]
 
 mod arguments;
+mod buffers;
 mod device;
 mod driver;
+mod library;
+mod listing;
+mod pinned_slot;
+mod queue;
 mod stopwatch;
 
 use std::{
     mem::{self, Discriminant},
-    ops::{Deref, DerefMut, Range},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use arguments::{Buffers, Launches};
-pub use device::CudaDevice;
-pub use driver::list_gpus;
+pub use buffers::GpuBuffer;
+pub use device::{CudaDevice, is_any_open, release_all};
 use driver::{Allocation, Event, Pinned, Stream};
-use spmill_kernels::{Arithmetic, Overflow};
-use spmill_matrix::{Dtype, footprint};
+pub use listing::{DeviceProperties, current_gpu, find_gpu, gpu_at, list_gpus};
+use pinned_slot::{PinnedSlot, overflow_flag};
+pub use queue::{Link, Mark, Queue};
+use spmill_kernels::Arithmetic;
+use spmill_matrix::{Dtype, footprint, lock};
 use spmill_planner::schedule::Resident;
 use stopwatch::Stopwatch;
 
-use super::{Backend, Call, Computer};
+use super::{Backend, Call, Computer, Kept};
 use crate::{
     Result,
-    exec::slot::{Memory, Slot},
+    exec::slot::Slot,
     observe::timing::{Recorder, Track},
 };
 
-/// The last bytes of a slot whose kernels write f16 operands, which they set if one overflows. The
-/// planner leaves them free.
-fn overflow_flag(slot_bytes: usize) -> Range<usize> {
-    let end = slot_bytes / size_of::<u32>() * size_of::<u32>();
-    end - size_of::<u32>()..end
+/// One job's use of a GPU.
+pub struct GpuLease {
+    pub device: Arc<CudaDevice>,
+    /// The pinned memory that may stay idle between the job's steps, and after it.
+    idle_pinned_bytes: u64,
+    traffic: [AtomicU64; 2],
 }
 
-/// A stream that runs kernels.
-struct KernelStream {
-    stream: Stream,
+impl GpuLease {
+    pub fn new(device: Arc<CudaDevice>, idle_pinned_bytes: u64) -> Self {
+        device.trim_pinned(idle_pinned_bytes);
+        Self { device, idle_pinned_bytes, traffic: Default::default() }
+    }
+
+    /// The bytes uploaded and downloaded so far.
+    pub fn traffic(&self) -> [u64; 2] {
+        self.traffic.each_ref().map(|bytes| bytes.load(Relaxed))
+    }
+}
+
+/// What goes with a stream that runs kernels.
+struct Lane {
     /// The event that is recorded after the stream's latest kernels.
     computed: Event,
     /// The sums of its current task's long rows, or the scores that the task ranks.
@@ -61,24 +83,22 @@ struct Twin {
     done: Arc<Event>,
 }
 
-/// The host's side of a slot.
-struct PinnedSlot {
-    memory: Pinned,
-    has_flag: bool,
-    done: Arc<Event>,
-}
-
 pub struct CudaBackend<'a> {
-    gpu: &'a CudaDevice,
+    gpu: &'a GpuLease,
     stopwatch: Option<Stopwatch<'a>>,
-    upload: Stream,
-    lanes: Vec<KernelStream>,
-    download: Stream,
+    /// The stream of each lane, then the one that uploads and the one that downloads.
+    streams: Vec<Stream>,
+    lanes: Vec<Lane>,
     twins: Vec<Twin>,
+    /// The chunks of the graph that are [`Kept`]. The one upload stream writes each before any kernel
+    /// reads it, and none is written twice.
+    graph: Option<Allocation>,
     panels: Vec<Allocation>,
     sums: Allocation,
     /// The carry that the next call reads, and the one that it writes.
     carries: [Allocation; 2],
+    /// The memory of the slots that have been dropped.
+    returned: Arc<Mutex<Vec<Pinned>>>,
     /// Whether slots end in an [`overflow_flag`].
     has_flags: bool,
     submitted: usize,
@@ -88,31 +108,33 @@ pub struct CudaBackend<'a> {
 impl<'a> CudaBackend<'a> {
     /// Allocates the resident buffers, for panels no wider than `widest` says.
     pub fn new(
-        gpu: &'a CudaDevice,
+        gpu: &'a GpuLease,
         streams: usize,
         resident: &Resident,
         widest: &Arithmetic,
         recorder: &'a Recorder,
     ) -> Result<Self> {
-        let context = &gpu.context;
+        let context = &gpu.device.context;
         let allocate = |bytes: u64| Allocation::new(context, bytes as usize);
         let carry = || allocate(footprint::carry(widest.width) as u64);
         let lane = |_| {
-            let (stream, computed) = (Stream::new(context)?, Event::new(context)?);
-            Ok(KernelStream { stream, computed, partials: allocate(resident.partial_bytes)? })
+            Ok(Lane { computed: Event::new(context)?, partials: allocate(resident.partial_bytes)? })
         };
         Ok(Self {
             gpu,
             stopwatch: recorder.is_detailed().then(|| Stopwatch::new(recorder, context)),
-            upload: Stream::new(context)?,
+            streams: (0..streams + 2).map(|_| gpu.device.stream()).collect::<Result<_>>()?,
             lanes: (0..streams).map(lane).collect::<Result<_>>()?,
-            download: Stream::new(context)?,
             twins: Vec::new(),
+            graph: (resident.graph_bytes > 0)
+                .then(|| allocate(resident.graph_bytes))
+                .transpose()?,
             panels: (0..resident.panels)
                 .map(|_| allocate(resident.panel_bytes))
                 .collect::<Result<_>>()?,
             sums: allocate(resident.sums_bytes)?,
             carries: [carry()?, carry()?],
+            returned: Arc::default(),
             has_flags: widest.operand == Dtype::F16,
             submitted: 0,
             previous: None,
@@ -135,37 +157,44 @@ impl<'a> CudaBackend<'a> {
 
     /// Puts all kernels so far before all kernels to come. Copies go on meanwhile.
     fn fence(&self) -> Result<()> {
-        for (index, lane) in self.lanes.iter().enumerate() {
+        for (index, stream) in self.streams[..self.lanes.len()].iter().enumerate() {
             let mut others = self.lanes.iter().enumerate().filter(|&(other, _)| other != index);
-            others.try_for_each(|(_, other)| lane.stream.after(&other.computed))?;
+            others.try_for_each(|(_, other)| stream.after(&other.computed))?;
         }
         Ok(())
     }
 }
 
+/// This is the one wait of a step that has ended or failed, after which its memory can go.
+impl Drop for CudaBackend<'_> {
+    fn drop(&mut self) {
+        let GpuLease { device, idle_pinned_bytes, .. } = self.gpu;
+        device.retire_streams(self.streams.drain(..));
+        device.retire_pinned(mem::take(&mut lock(&self.returned)), *idle_pinned_bytes);
+    }
+}
+
 impl Backend for CudaBackend<'_> {
     fn computer(&self) -> Computer {
-        Computer::Gpu(self.gpu.properties().number)
+        Computer::Gpu(self.gpu.device.properties().number)
     }
 
     fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot> {
-        let context = &self.gpu.context;
+        let (device, context) = (&self.gpu.device, &self.gpu.device.context);
         let (uploaded, done) = (Event::new(context)?, Arc::new(Event::new(context)?));
-        self.twins.push(Twin {
-            memory: Allocation::new(context, bytes)?,
-            uploaded,
-            done: done.clone(),
-        });
-        Ok(Slot::new(
-            id,
-            PinnedSlot { memory: Pinned::new(context, bytes)?, has_flag: self.has_flags, done },
-        ))
+        let memory = Allocation::new(context, bytes)?;
+        self.twins.push(Twin { memory, uploaded, done: done.clone() });
+        let (pinned, returned) = (device.pinned(bytes)?, self.returned.clone());
+        Ok(Slot::new(id, PinnedSlot::new(pinned, bytes, self.has_flags, done, returned)))
     }
 
     fn submit(&mut self, call: &mut Call<'_>, slot: &mut Slot) -> Result<()> {
         let lane_index = self.submitted % self.lanes.len();
         let flag = overflow_flag(slot.memory.len());
+        let kept = if let Call::Finish(finish) = call { finish.kept } else { Kept::default() };
+        let graph = self.graph.as_ref().map_or(0, |graph| graph.at(kept.at..kept.at + kept.len));
         let buffers = Buffers {
+            kept: (graph, kept.len),
             slot: &self.twins[slot.id].memory,
             panels: &self.panels,
             sums: &self.sums,
@@ -178,49 +207,57 @@ impl Backend for CudaBackend<'_> {
             self.fence()?;
         }
         let (lane, twin) = (&self.lanes[lane_index], &self.twins[slot.id]);
-        let (inputs, outputs) = (0..slot.split, slot.split..slot.end);
-        let flag = launches.may_overflow(&arithmetic).then_some(flag);
-        assert!(flag.as_ref().is_none_or(|flag| slot.end <= flag.start), "the flag is not free");
-        for (total, more) in self.gpu.traffic.iter().zip([&inputs, &outputs]) {
-            total.fetch_add(more.len() as u64, Relaxed);
+        let [.., upload, download] = &self.streams[..] else { unreachable!("there are both") };
+        let compute = &self.streams[lane_index];
+
+        let (inputs, outputs) = (kept.len..slot.split, slot.split..slot.end);
+        let newly_kept = 0..if kept.is_there { 0 } else { kept.len };
+        let flag = if launches.may_overflow(&arithmetic) { flag } else { 0..0 };
+        assert!(flag.is_empty() || slot.end <= flag.start, "the flag is not free");
+        for (total, more) in
+            self.gpu.traffic.iter().zip([newly_kept.len() + inputs.len(), outputs.len()])
+        {
+            total.fetch_add(more as u64, Relaxed);
         }
-        let mut timed =
-            |stream: &Stream, lane, enqueue: &mut dyn FnMut() -> Result<()>| match &mut self
-                .stopwatch
-            {
-                Some(stopwatch) => stopwatch.time(stream, lane, enqueue),
-                None => enqueue(),
-            };
+        let mut timed = |stream: &Stream, lane, enqueue: &mut dyn FnMut() -> Result<()>| {
+            let Some(stopwatch) = &mut self.stopwatch else { return enqueue() };
+            stopwatch.time(stream, lane, enqueue)
+        };
 
         // SAFETY: the slot's memory is the pinned one that `slot` paired with this twin, and the
-        // pipeline leaves it alone until `done`, or drops it, which waits too. The events order each
-        // use of the twin, and the fence each use of the resident buffers. `Buffers` checked the
-        // arguments' extents, and the readers checked the columns and targets.
+        // pipeline leaves it alone until `done`, or drops it, which hands it to us to free after our
+        // own wait. The events order each use of the twin, and the fence each use of the resident
+        // buffers. `Buffers` checked the arguments' extents, and the readers the columns and targets.
         unsafe {
-            timed(&self.upload, (Track::Upload, None), &mut || {
-                [&inputs].into_iter().chain(&flag).try_for_each(|part| {
-                    self.upload.upload(&slot.memory[part.clone()], twin.memory.at(part.clone()))
+            timed(upload, (Track::Upload, None), &mut || {
+                if !newly_kept.is_empty() {
+                    upload.upload(&slot.memory[newly_kept.clone()], graph)?;
+                }
+                [&inputs, &flag].into_iter().filter(|part| !part.is_empty()).try_for_each(|part| {
+                    upload.upload(&slot.memory[part.clone()], twin.memory.at(part.clone()))
                 })
             })?;
-            self.upload.record(&twin.uploaded)?;
-            lane.stream.after(&twin.uploaded)?;
-            timed(&lane.stream, (Track::Stream, Some(lane_index)), &mut || {
-                self.gpu.launch_all(&lane.stream, &arithmetic, &launches)
+            upload.record(&twin.uploaded)?;
+            compute.after(&twin.uploaded)?;
+            timed(compute, (Track::Stream, Some(lane_index)), &mut || {
+                self.gpu.device.launch_all(compute, &arithmetic, &launches)
             })?;
-            lane.stream.record(&lane.computed)?;
-            if outputs.is_empty() && flag.is_none() {
-                lane.stream.record(&twin.done)?;
+            compute.record(&lane.computed)?;
+            if outputs.is_empty() && flag.is_empty() {
+                compute.record(&twin.done)?;
             } else {
-                self.download.after(&lane.computed)?;
-                timed(&self.download, (Track::Download, None), &mut || {
-                    let mut parts =
-                        [&outputs].into_iter().chain(&flag).filter(|part| !part.is_empty());
-                    parts.try_for_each(|part| {
-                        let from = twin.memory.at(part.clone());
-                        self.download.download(from, &mut slot.memory[part.clone()])
-                    })
+                download.after(&lane.computed)?;
+                timed(download, (Track::Download, None), &mut || {
+                    [&outputs, &flag].into_iter().filter(|part| !part.is_empty()).try_for_each(
+                        |part| {
+                            download.download(
+                                twin.memory.at(part.clone()),
+                                &mut slot.memory[part.clone()],
+                            )
+                        },
+                    )
                 })?;
-                self.download.record(&twin.done)?;
+                download.record(&twin.done)?;
             }
         }
         if matches!(call, Call::Finish(finish) if finish.seam.suspends) {
@@ -228,29 +265,5 @@ impl Backend for CudaBackend<'_> {
         }
         self.submitted += 1;
         Ok(())
-    }
-}
-
-impl Memory for PinnedSlot {
-    fn wait(&mut self) -> Result<()> {
-        self.done.wait()?;
-        match self.has_flag && self[overflow_flag(self.len())] != [0; 4] {
-            true => Err(Overflow.into()),
-            false => Ok(()),
-        }
-    }
-}
-
-impl Deref for PinnedSlot {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.memory
-    }
-}
-
-impl DerefMut for PinnedSlot {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.memory
     }
 }

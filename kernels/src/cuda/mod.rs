@@ -2,19 +2,25 @@
 
 #![allow(missing_docs, reason = "the structs mirror the CUDA source, field for field")]
 
+mod row_order;
+
 use bytemuck::{Pod, Zeroable};
-use spmill_matrix::Dtype;
+pub use row_order::{is_narrow, order_rows};
+use spmill_matrix::{Dtype, Reduce};
 
 use crate::Arithmetic;
 
 /// The SpMM kernels. `cuda/ptx.py` compiles them from the source.
-pub const PTX: &str = include_str!("../cuda/spmm.ptx");
+pub const PTX: &str = include_str!("../../cuda/spmm.ptx");
 
 /// The GEMM kernels.
-pub const DENSE_PTX: &str = include_str!("../cuda/dense.ptx");
+pub const DENSE_PTX: &str = include_str!("../../cuda/dense.ptx");
+
+/// The kernels of an SpMM's gradients.
+pub const GRADIENT_PTX: &str = include_str!("../../cuda/gradient.ptx");
 
 /// The kernels of selective products.
-pub const SELECT_PTX: &str = include_str!("../cuda/select.ptx");
+pub const SELECT_PTX: &str = include_str!("../../cuda/select.ptx");
 
 /// The column that [`TopK`] gives for a rank that its row has no entry of.
 pub const NO_COLUMN: u32 = u32::MAX;
@@ -62,8 +68,25 @@ pub struct Terms {
     pub columns: Address,
     pub weights: Address,
     pub x: Address,
+    pub stride: u32,
+    pub aligned: u32,
     pub quads: u32,
     pub negate: u32,
+}
+
+impl Terms {
+    /// Terms without entries, over rows of `x` that are `stride` values apart.
+    pub fn over(x: Address, stride: usize, arithmetic: &Arithmetic) -> Self {
+        let quad_alignment = (4 * arithmetic.operand.size()).min(16) as u64;
+        Self {
+            x,
+            stride: stride as u32,
+            aligned: (stride.is_multiple_of(4) && x.is_multiple_of(quad_alignment)).into(),
+            quads: quads(arithmetic.width) as u32,
+            negate: (arithmetic.reduce == Reduce::Min).into(),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -91,6 +114,7 @@ pub struct Finish {
     pub terms: Terms,
     pub sums: Sums,
     pub offsets: Address,
+    pub order: Address,
     pub sums_at: Address,
     pub starts: Address,
     pub runs: u64,
@@ -128,8 +152,9 @@ pub struct Place {
     pub scales: Address,
     pub to: Address,
     pub overflow: Address,
-    pub rows: u64,
+    pub rows: u32,
     pub width: u32,
+    pub from_stride: u32,
     pub from_dtype: u32,
 }
 
@@ -211,6 +236,61 @@ impl Launch for Sample {
     }
 }
 
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Gradient {
+    pub offsets: Address,
+    pub columns: Address,
+    pub weights: Address,
+    pub positions: Address,
+    pub x: Address,
+    pub upstream: Address,
+    pub arg: Address,
+    pub out: Address,
+    pub first_entry: u64,
+    pub rows: u32,
+    pub entries: u32,
+    pub width: u32,
+    pub mean: u32,
+}
+
+/// The gradient of the weights.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct WeightGradient(pub Gradient);
+
+/// The gradient of X, under a minimum or a maximum.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct OperandGradient(pub Gradient);
+
+impl WeightGradient {
+    /// The launch geometry, as from [`geometry`]. A dot product takes sixteen threads.
+    pub fn geometry(&self, arithmetic: &Arithmetic) -> (u32, [u32; 2]) {
+        let threads = if arithmetic.compares() { 1 } else { 16 };
+        geometry(self.0.entries as usize, 4 * threads, BLOCK)
+    }
+}
+
+impl OperandGradient {
+    /// The launch geometry, as from [`geometry`]. Each column gets a thread.
+    pub fn geometry(&self) -> (u32, [u32; 2]) {
+        geometry(self.0.rows as usize, 4 * self.0.width as usize, BLOCK)
+    }
+}
+
+impl Launch for WeightGradient {
+    fn kernel(arithmetic: &Arithmetic) -> String {
+        format!("{}_{}", if arithmetic.compares() { "wins" } else { "dots" }, arithmetic.operand)
+    }
+}
+
+impl Launch for OperandGradient {
+    fn kernel(arithmetic: &Arithmetic) -> String {
+        format!("spread_{}", arithmetic.operand)
+    }
+}
+
 fn fold(arithmetic: &Arithmetic) -> &'static str {
     if arithmetic.compares() { "max" } else { "sum" }
 }
@@ -235,8 +315,6 @@ impl Launch for Finish {
 
 #[cfg(test)]
 mod tests {
-    use spmill_matrix::Reduce;
-
     use super::*;
 
     /// The driver takes arguments on trust, so a struct of another size would be read as garbage.
@@ -245,7 +323,9 @@ mod tests {
         fn check<L: Launch>(arithmetic: &Arithmetic) {
             let parameter = format!("{}_param_0[{}]", L::kernel(arithmetic), size_of::<L>());
             assert!(
-                [PTX, DENSE_PTX, SELECT_PTX].concat().contains(&parameter),
+                [PTX, DENSE_PTX, GRADIENT_PTX, SELECT_PTX]
+                    .iter()
+                    .any(|ptx| ptx.contains(&parameter)),
                 "the PTX has no {parameter}"
             );
         }
@@ -258,6 +338,8 @@ mod tests {
                 check::<Multiply>(&arithmetic);
                 check::<TopK>(&arithmetic);
                 check::<Sample>(&arithmetic);
+                check::<WeightGradient>(&arithmetic);
+                check::<OperandGradient>(&arithmetic);
             }
         }
     }
@@ -265,7 +347,10 @@ mod tests {
     #[test]
     fn no_sparse_instruction_fuses_flushes_or_approximates() {
         for forbidden in ["fma.", ".ftz", ".approx", "atom."] {
-            assert!(!PTX.contains(forbidden), "{forbidden} would change the bits");
+            assert!(
+                !PTX.contains(forbidden) && !GRADIENT_PTX.contains(forbidden),
+                "{forbidden} would change the bits"
+            );
         }
     }
 }
