@@ -33,6 +33,7 @@ RACES = [
     "blocks",
     "text",
     "ids",
+    "daily",
 ]
 
 
@@ -63,6 +64,7 @@ def main() -> None:
         algebra,
         backward,
         cold,
+        daily,
         dense,
         dlmc,
         earlier,
@@ -108,6 +110,7 @@ def main() -> None:
             "blocks": lambda: growth.held_operands(track),
             "text": lambda: importing.text(track),
             "ids": lambda: importing.ids(track),
+            "daily": lambda: daily.day(track),
             "kills": lambda: resilience.kills(track),
             "shards": lambda: resilience.shards(track),
             "small": lambda: files.small(track, args.cora),

@@ -9,7 +9,7 @@ use spmill::{Codec, Distribution, Dtype, HopWeights, Keep, Norm, Recipe, Reduce,
 
 use crate::{
     common::{Budget, Common, named_path},
-    reading::Reading,
+    reading::{Matching, Reading},
     selecting::{MapEntriesArgs, SelectArgs, Selecting},
 };
 
@@ -41,7 +41,7 @@ pub enum Command {
         a: PathBuf,
         /// The right matrix
         b: PathBuf,
-        /// The result: .npy, .safetensors, .parquet or .csv; if it is sparse, .spm, .npz or .mtx
+        /// The result: .npy, .safetensors, .parquet or .csv; if it is sparse, .spm, .npz, .mtx or a table
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
         /// sum (or add), mean, min or max [default: sum]
@@ -60,6 +60,8 @@ pub enum Command {
         selecting: Selecting,
         #[command(flatten)]
         reading: Reading,
+        #[command(flatten)]
+        matching: Matching,
         #[command(flatten)]
         common: Common,
     },
@@ -112,6 +114,8 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
         #[command(flatten)]
+        matching: Matching,
+        #[command(flatten)]
         common: Common,
     },
 
@@ -146,8 +150,9 @@ pub enum Command {
     /// Turn a sparse file into a store, which later jobs read without parsing or sorting
     #[command(after_help = "Example: spmill import edges.txt -o graph.spm --undirected")]
     Import {
-        /// Any readable matrix
-        input: PathBuf,
+        /// Any readable matrix. Several are joined, and a store that comes first is added to
+        #[arg(required = true, value_name = "INPUT")]
+        inputs: Vec<PathBuf>,
         /// The store: .spm
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
@@ -165,7 +170,7 @@ pub enum Command {
     Export {
         /// Any readable matrix
         input: PathBuf,
-        /// .npz, .mtx, .smtx or .csv for a sparse matrix; .npy, .safetensors, .parquet or .csv for a dense one
+        /// .npz, .mtx, .smtx, .csv or .parquet for a sparse matrix; .npy, .safetensors, .parquet or .csv for a dense one
         #[arg(short, long, value_name = "OUT")]
         output: PathBuf,
         #[command(flatten)]

@@ -62,6 +62,12 @@ pub struct Common {
     /// Replace another job's result, and start afresh
     #[arg(long, help_heading = "Output")]
     pub overwrite: bool,
+    /// Replace a result whose job or inputs have changed, but resume this job's own work
+    #[arg(long, help_heading = "Output", conflicts_with = "overwrite")]
+    pub update: bool,
+    /// Write a store's ids in a table of results, and any ids in a CSV file of edges
+    #[arg(long, help_heading = "Output")]
+    pub with_ids: bool,
     /// Write the time, memory, traffic, chunks and busy stages of the run as JSON
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub report: Option<PathBuf>,

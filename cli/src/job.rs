@@ -10,6 +10,7 @@ use crate::{
     args::{Pair, Plan},
     common::{Budget, Common},
     failure::Failure,
+    reading::Matching,
     selecting::{MapEntriesArgs, SelectArgs},
 };
 
@@ -28,6 +29,7 @@ pub fn single(
 pub fn indices(
     flag: &str,
     listed: Vec<PathBuf>,
+    matching: &Matching,
     inputs: &mut Vec<(String, Input)>,
 ) -> Option<Indices> {
     let members = (1..).zip(listed).map(|(number, path)| {
@@ -38,7 +40,7 @@ pub fn indices(
             return range.into();
         }
         let name = if number == 1 { flag.into() } else { format!("{flag}_{number}") };
-        Indices::from(inputs.push_mut((name, Input::new(path))).0.as_str())
+        Indices::from(inputs.push_mut((name, matching.rows(path))).0.as_str())
     });
     members.reduce(Indices::and)
 }
@@ -67,10 +69,10 @@ impl MapEntriesArgs {
 
 impl SelectArgs {
     pub fn job(self) -> (Job, Common) {
-        let mut inputs = vec![("x".into(), self.reading.input(self.x))];
+        let mut inputs = vec![("x".into(), self.matching.with_id(self.reading.input(self.x)))];
         let mut op = Select::new("x");
-        op.rows = indices("rows", self.rows, &mut inputs);
-        op.columns = indices("columns", self.cols, &mut inputs);
+        op.rows = indices("rows", self.rows, &self.matching, &mut inputs);
+        op.columns = indices("columns", self.cols, &self.matching, &mut inputs);
         op.sparse = self.sparse.then_some(true);
         (single(op, inputs, self.output), self.common)
     }
@@ -87,7 +89,8 @@ impl Plan {
             };
             let missing =
                 || Failure::Usage(format!("{} has no input `{name}`; {hint}", self.plan.display()));
-            job.inputs.get_mut(name).ok_or_else(missing)?.path = path.clone();
+            let input = job.inputs.get_mut(name).ok_or_else(missing)?;
+            (input.path, input.more_paths) = (path.clone(), Vec::new());
         }
         Ok(job)
     }
@@ -111,6 +114,7 @@ impl Common {
         [chunks.rows, chunks.columns, chunks.inner] =
             [self.row_chunks, self.col_chunks, self.inner_chunks]
                 .map(|count| count.map(NonZero::get));
-        job.under(resources, chunks, self.dtype, self.format)
+        let job = job.under(resources, chunks, self.dtype, self.format);
+        if self.with_ids { job.with_ids_in_outputs() } else { job }
     }
 }

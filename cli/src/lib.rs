@@ -81,12 +81,14 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
             transpose_b,
             selecting,
             reading,
+            matching,
             common,
         } => {
             let mut op = Matmul::new("a", Operand::new("b").transpose(transpose_b));
             (op.reduce, op.arg_output) = (reduce, arg_output);
-            let mut inputs = vec![("a".into(), reading.input(a)), ("b".into(), Input::new(b))];
-            op.rows = job::indices("rows", rows, &mut inputs);
+            let mut inputs =
+                vec![("a".into(), reading.input(a)), ("b".into(), matching.features(b))];
+            op.rows = job::indices("rows", rows, &matching, &mut inputs);
             selecting.apply(&mut op, &mut inputs);
             (job::single(op, inputs, output), common)
         }
@@ -106,6 +108,7 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
             hop_dtype,
             rows,
             reading,
+            matching,
             common,
         } => {
             let mut op = Propagate::new("graph", "x", hops.get());
@@ -113,17 +116,18 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
             (op.teleport, op.clamp, op.weights) = (teleport, clamp, weights);
             op.hop_dtype = hop_dtype;
             let mut inputs =
-                vec![("graph".into(), reading.input(graph)), ("x".into(), Input::new(x))];
-            op.rows = job::indices("rows", rows, &mut inputs);
-            op.fixed = job::indices("fixed", fixed, &mut inputs);
+                vec![("graph".into(), reading.input(graph)), ("x".into(), matching.features(x))];
+            op.rows = job::indices("rows", rows, &matching, &mut inputs);
+            op.fixed = job::indices("fixed", fixed, &matching, &mut inputs);
             (job::single(op, inputs, output), common)
         }
-        Command::Import { input, output, codec, reading, common } => {
+        Command::Import { mut inputs, output, codec, reading, common } => {
             if !output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("spm")) {
                 return Err(Failure::Usage("import writes a store, whose name ends in .spm; export writes the other formats".into()));
             }
             let op = codec.into_iter().fold(Convert::new("x"), Convert::codec);
-            (job::single(op, [("x", reading.input(input))], output), common)
+            let first = reading.input(inputs.remove(0));
+            (job::single(op, [("x", inputs.into_iter().fold(first, Input::and))], output), common)
         }
         Command::Export { input, output, reading, common } => {
             (job::single(Convert::new("x"), [("x", reading.input(input))], output), common)
@@ -175,7 +179,8 @@ fn compute(job: Job, common: &Common, mut display: Display) -> Result<(), Failur
     if common.print_plan {
         return print(&spmill::plan_text(&job)?.trim_end(), false);
     }
-    let mut run = Run::new(job).front_end(FrontEnd::Program).overwrite(common.overwrite);
+    let mut run = Run::new(job).front_end(FrontEnd::Program);
+    run = run.overwrite(common.overwrite).update(common.update);
     run = common.shard.into_iter().fold(run, Run::shard);
     run = common.report.iter().fold(run, Run::report_to);
     run = common.trace.iter().fold(run, Run::trace_to);

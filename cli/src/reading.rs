@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
-use spmill::{Dtype, Duplicates, Input, Kind};
+use clap::{Args, ValueEnum};
+use spmill::{Dtype, Duplicates, Input, Kind, UnknownIds};
 
 #[derive(Args)]
 #[command(next_help_heading = "Reading the first input")]
@@ -23,16 +23,22 @@ pub struct Reading {
     /// Add these to the rows and to the columns
     #[arg(long, value_name = "R,C", value_parser = pair)]
     offset: Option<[u64; 2]>,
-    /// Number any ids, strings too, in sorted order, and save the map beside the output
-    #[arg(long)]
-    relabel: bool,
+    /// Number any ids, strings too, in sorted order, and save the map beside the output. With =separate, rows and columns are numbered apart
+    #[arg(long, value_name = "HOW", num_args = 0..=1, require_equals = true, default_missing_value = "together")]
+    relabel: Option<Relabel>,
+    /// The number that the file gives to node 0 [default: 0]
+    #[arg(long, value_name = "N")]
+    first_id: Option<u64>,
+    /// What becomes of a node whose id is not among the features': error or drop [default: error]
+    #[arg(long, value_name = "RULE")]
+    unknown: Option<UnknownIds>,
     /// Drop the weights
     #[arg(long)]
     unweighted: bool,
     /// What becomes of repeated entries: sum, keep, first, max or error
     #[arg(long, value_name = "RULE")]
     duplicates: Option<Duplicates>,
-    /// What a table or an array is taken for: edges, sparse or dense
+    /// What a table or an array is taken for: edges, adjacency, sparse or dense
     #[arg(long)]
     kind: Option<Kind>,
     /// The column of the edges' sources
@@ -41,6 +47,12 @@ pub struct Reading {
     /// The column of the edges' targets
     #[arg(long, value_name = "COLUMN")]
     target: Option<String>,
+    /// The column of the entries' rows, in place of --target
+    #[arg(long, value_name = "COLUMN", conflicts_with = "target")]
+    row: Option<String>,
+    /// The column of the entries' columns, in place of --source
+    #[arg(long, value_name = "COLUMN", conflicts_with = "source")]
+    col: Option<String>,
     /// The column of the edges' weights
     #[arg(long, value_name = "COLUMN")]
     weight: Option<String>,
@@ -50,6 +62,39 @@ pub struct Reading {
     /// Read nothing but values of this type, in C order
     #[arg(long, value_name = "TYPE", requires = "shape")]
     raw: Option<Dtype>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Relabel {
+    #[value(hide = true, alias = "true")]
+    Together,
+    Separate,
+}
+
+/// The options that give the ids of a command's other inputs.
+#[derive(Args)]
+#[command(next_help_heading = "Matching by id")]
+pub struct Matching {
+    /// The column of ids in the features, which may then come in any order
+    #[arg(long, value_name = "COLUMN")]
+    id: Option<String>,
+    /// The column of ids in the tables that choose rows
+    #[arg(long, value_name = "COLUMN")]
+    rows_id: Option<String>,
+}
+
+impl Matching {
+    pub fn features(&self, path: PathBuf) -> Input {
+        self.with_id(Input::new(path))
+    }
+
+    pub fn with_id(&self, table: Input) -> Input {
+        self.id.clone().into_iter().fold(table, Input::id)
+    }
+
+    pub fn rows(&self, path: PathBuf) -> Input {
+        self.rows_id.clone().into_iter().fold(Input::new(path), Input::id)
+    }
 }
 
 fn pair(text: &str) -> Result<[u64; 2], &'static str> {
@@ -63,8 +108,15 @@ impl Reading {
         let mut input = Input::new(path)
             .undirected(self.undirected)
             .transpose(self.transpose)
-            .relabel(self.relabel)
+            .relabel(self.relabel.is_some())
             .unweighted(self.unweighted);
+        if self.relabel == Some(Relabel::Separate) {
+            input = input.relabel_separately();
+        }
+        input = self.first_id.into_iter().fold(input, Input::first_id);
+        input = self.unknown.into_iter().fold(input, Input::unknown);
+        input = self.row.into_iter().fold(input, Input::row);
+        input = self.col.into_iter().fold(input, Input::col);
         (input.shape, input.dtype) = (self.shape, self.raw);
         input = self.nodes.into_iter().fold(input, Input::nodes);
         input = self.offset.into_iter().fold(input, Input::offset);

@@ -7,7 +7,7 @@ use spmill::{Diagonal, Input, Matmul, Operand};
 
 use crate::{
     common::{Common, named_path},
-    reading::Reading,
+    reading::{Matching, Reading},
 };
 
 #[derive(Args)]
@@ -86,6 +86,8 @@ pub struct SelectArgs {
     pub sparse: bool,
     #[command(flatten)]
     pub reading: Reading,
+    #[command(flatten)]
+    pub matching: Matching,
     #[command(flatten)]
     pub common: Common,
 }

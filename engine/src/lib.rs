@@ -35,7 +35,7 @@ pub use api::calibrate::{Calibration, calibrate};
 pub use api::devices::{CpuInfo, Devices, GpuInfo, GpuTest, devices, release_gpus, test_devices};
 #[doc(hidden)]
 pub use api::foreign;
-pub use api::inspect::{Info, SparseInfo, info, verify};
+pub use api::inspect::{Info, SparseInfo, TensorInfo, info, verify};
 pub use api::owned::SparseMatrix;
 pub use api::padded::{
     PaddedIndex, padded_index, padded_index_select, padded_index_select_gradient,

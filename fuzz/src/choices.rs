@@ -1,6 +1,6 @@
 //! The first bytes of an input choose how the rest is read.
 
-use spmill_matrix::{Duplicates, Fields, Kind, Reading, Role};
+use spmill_matrix::{Duplicates, Fields, Kind, Reading, Relabel, Role};
 use spmill_storage::input::Keys;
 
 /// A number, spent a digit at a time.
@@ -26,18 +26,19 @@ impl Choices {
     /// An input's keys.
     pub fn keys(mut self) -> Keys {
         use Duplicates::{Error, First, Keep, Max, Sum};
-        let (role, wide) = (self.among(&[Role::Graph, Role::Values]), self.flag());
+        let (role, wide) = (self.among(&[Role::Graph, Role::Values, Role::Labels]), self.flag());
         let reading = Reading {
-            kind: self.maybe(&[Kind::Edges, Kind::Sparse, Kind::Dense]),
+            kind: self.maybe(&[Kind::Edges, Kind::Sparse, Kind::Dense, Kind::Adjacency]),
             undirected: self.flag(),
             transpose: self.flag(),
             unweighted: self.flag(),
-            relabel: self.flag(),
+            relabel: self.among(&[Relabel::Off, Relabel::Together, Relabel::Separate]),
             duplicates: self.maybe(&[Sum, Keep, First, Max, Error, Sum, Keep]),
             nodes: self.maybe(&[3]),
             shape: self.maybe(&[[3, 4]]),
             offset: self.maybe(&[[1, 2]]),
             unknown: None,
+            first_id: self.maybe(&[1]),
         };
         let columns = [0.into(), 2.into(), "w".into()];
         let fields = Fields {

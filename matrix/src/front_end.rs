@@ -58,10 +58,13 @@ impl FrontEnd {
 
     fn setting(self, name: &str, value: &str) -> String {
         match (self, value) {
+            (Self::Rust, "separate") => format!("`{}_separately()`", method(name)),
             (Self::Rust, _) => format!("`{}({value})`", method(name)),
             (Self::Python, "true") => format!("{name}=True"),
             (Self::Python, _) if value.parse::<f64>().is_ok() => format!("{name}={value}"),
             (Self::Python, _) => format!("{name}=\"{value}\""),
+            // A bare `--relabel` may stand before a path, so its value needs the `=`.
+            (Self::Program, "separate") => format!("{}={value}", self.name(name)),
             (Self::Program, "true") => self.name(name),
             (Self::Program, _) => format!("{} {value}", self.name(name)),
         }

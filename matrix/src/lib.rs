@@ -32,7 +32,7 @@ pub use half::{bf16, f16};
 pub use options::{
     Codec, Distribution, Dtype, Duplicates, Norm, Reduce, SelfLoops, nearest, unknown,
 };
-pub use reading::{Column, Fields, Kind, Reading, Role, UnknownIds};
+pub use reading::{Column, Fields, Kind, Reading, Relabel, Role, UnknownIds};
 pub use slab::{Listing, Slab};
 pub use split::Split;
 pub use stats::{Shape, SparseStats, StatsBuilder, mix};

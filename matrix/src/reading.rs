@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Not};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Duplicates, named};
 
@@ -16,15 +16,17 @@ named! {
         Sparse = "sparse",
         /// Rows of values.
         Dense = "dense",
+        /// Lines that each have a row's id, and then the ids of its columns.
+        Adjacency = "adjacency",
     }
 }
 
 named! {
-    /// What becomes of an edge whose id is not in its node table.
+    /// What becomes of an id that is not in the table that it is matched with.
     UnknownIds as "rule for unknown ids" {
-        /// The edge is an error.
+        /// The id is an error.
         Error = "error",
-        /// The edge is left out.
+        /// The node is left out, with its edges.
         Drop = "drop",
     }
 }
@@ -40,6 +42,64 @@ pub enum Role {
     Values,
     /// Ids, or a mask.
     Indices,
+    /// Classes, as numbers or as words.
+    Labels,
+}
+
+/// Whether the ends of edges are arbitrary ids, which are numbered in sorted order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Relabel {
+    /// They are node numbers.
+    #[default]
+    Off,
+    /// Both ends are ids of one set of nodes, unless the matrix is known to be rectangular.
+    Together,
+    /// The rows and the columns are numbered apart.
+    Separate,
+}
+
+impl Relabel {
+    /// Whether the ends are ids.
+    pub fn is_on(&self) -> bool {
+        *self != Self::Off
+    }
+
+    fn is_off(&self) -> bool {
+        !self.is_on()
+    }
+}
+
+impl From<bool> for Relabel {
+    fn from(is_on: bool) -> Self {
+        if is_on { Self::Together } else { Self::Off }
+    }
+}
+
+/// A plan writes it as `true`, `false` or `"separate"`.
+impl Serialize for Relabel {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Separate => serializer.serialize_str("separate"),
+            _ => serializer.serialize_bool(self.is_on()),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Relabel {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        const EXPECTED: &str = "expected true, false or \"separate\"";
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Written {
+            Flag(bool),
+            Word(String),
+        }
+        match Written::deserialize(deserializer) {
+            Ok(Written::Flag(is_on)) => Ok(is_on.into()),
+            Ok(Written::Word(word)) if word == "separate" => Ok(Self::Separate),
+            _ => Err(de::Error::custom(EXPECTED)),
+        }
+    }
 }
 
 /// How a file becomes a matrix. Its entries are transposed, then offset, then mirrored. `shape` or
@@ -66,12 +126,14 @@ pub struct Reading {
     /// The amounts that are added to each row index and each column index.
     pub offset: Option<[u64; 2]>,
     /// Whether arbitrary ids are accepted, and numbered in sorted order.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub relabel: bool,
+    #[serde(skip_serializing_if = "Relabel::is_off")]
+    pub relabel: Relabel,
     /// How the file is interpreted.
     pub kind: Option<Kind>,
     /// The rule for ids that are missing from their node table.
     pub unknown: Option<UnknownIds>,
+    /// The number that the file gives to node 0.
+    pub first_id: Option<u64>,
 }
 
 /// Which of a table's columns are used, and which node tables its ids belong to.
@@ -91,6 +153,27 @@ pub struct Fields {
     pub source_ids: Option<String>,
     /// The name of the input that is the targets' node table.
     pub target_ids: Option<String>,
+    /// The column of the entries' rows, in place of `target`.
+    pub row: Option<Column>,
+    /// The column of the entries' columns, in place of `source`.
+    pub col: Option<Column>,
+}
+
+impl Fields {
+    /// Returns the columns that are given for the source, the target and the weight, each with its key.
+    pub fn of_edges(&self) -> [Option<(&Column, &'static str)>; 3] {
+        fn keyed<'c>(
+            column: &'c Option<Column>,
+            key: &'static str,
+        ) -> Option<(&'c Column, &'static str)> {
+            Some((column.as_ref()?, key))
+        }
+        [
+            keyed(&self.source, "source").or(keyed(&self.col, "col")),
+            keyed(&self.target, "target").or(keyed(&self.row, "row")),
+            keyed(&self.weight, "weight"),
+        ]
+    }
 }
 
 /// A column of a table.

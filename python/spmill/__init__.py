@@ -15,7 +15,18 @@ from ._forking import FORK_LOCK
 from ._native import VERSION
 
 __version__: str = VERSION
-__all__ = ["GpuArray", "SparseMatrix", "explain", "map_entries", "matmul", "propagate", "release_gpus", "run", "sparse"]
+__all__ = [
+    "GpuArray",
+    "SparseMatrix",
+    "explain",
+    "map_entries",
+    "matmul",
+    "propagate",
+    "release_gpus",
+    "run",
+    "sparse",
+    "table",
+]
 
 # The module of each name that is not in `_jobs`.
 _HOMES = {
@@ -23,6 +34,7 @@ _HOMES = {
     "release_gpus": "._gpu_products",
     "SparseMatrix": "._sparse",
     "sparse": "._sparse",
+    "table": "._tables",
 }
 
 if TYPE_CHECKING:
@@ -30,6 +42,7 @@ if TYPE_CHECKING:
     from ._gpu_products import release_gpus
     from ._jobs import explain, map_entries, matmul, propagate, run
     from ._sparse import SparseMatrix, sparse
+    from ._tables import table
 else:
     # Names load on first use: the `spmill` command comes through here, and NumPy would use up its budget.
     def __getattr__(name: str) -> Any:

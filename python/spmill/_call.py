@@ -13,7 +13,7 @@ import numpy as np
 
 from . import _native
 from ._arrays import describe_out
-from ._listener import Listener, hide_path
+from ._listener import TABLE_FILE, Listener, hide_path
 from ._overlap import check_outputs, is_on_heap
 
 if TYPE_CHECKING:
@@ -23,10 +23,11 @@ RESOURCES = ("memory", "page_cache", "device", "device_memory", "link_rate", "st
 CHUNKS = {"row_chunks": "rows", "col_chunks": "columns", "inner_chunks": "inner"}
 OPTIONS = frozenset(
     [*RESOURCES, *CHUNKS, "dtype", "format", "overwrite", "quiet", "report", "trace", "picture", "shard"]
+    + ["update", "with_ids"]
 )
 READING = frozenset(
     ["undirected", "transpose", "nodes", "shape", "offset", "relabel", "unweighted", "duplicates", "kind"]
-    + ["source", "target", "weight", "columns"]
+    + ["source", "target", "weight", "columns", "row", "col", "first_id", "unknown", "id"]
 )
 #: The keys of `matmul` that keep a part of the product.
 SELECTING = frozenset(["mask", "exclude", "diagonal", "threshold", "top_k"])
@@ -81,7 +82,7 @@ class Call:
         self.sources: list[Any] = []
         #: The caller's arrays that results are written to.
         self.outputs: list[Any] = []
-        #: The matrices whose temporary stores must last until the job is over.
+        #: The matrices and folders whose temporary files must last until the job is over.
         self.kept_alive: list[object] = []
 
     def job(self, step: Keys) -> _native.Job:
@@ -93,6 +94,7 @@ class Call:
 
     def parse(self, step: Keys) -> _native.Job:
         written = {"dtype": self.dtype(), "format": self.options.get("format")}
+        written["with_ids"] = self.options.get("with_ids") or None
         return _native.Job({**self.settings(), "inputs": self.files, "step": [{**step, **written}]})
 
     def settings(self) -> Keys:
@@ -137,7 +139,12 @@ class Call:
         listener = Listener(get("quiet", False), self.notes, self.temporary_path)
         shard = None if get("shard") is None else (str(get("shard")), self.prepares)
         try:
-            return _native.run(job, self.operands, results, listener, bool(get("overwrite")), reports, explain, shard)
+            overwrite, update = bool(get("overwrite")), bool(get("update"))
+            return _native.run(job, self.operands, results, listener, overwrite, reports, explain, shard, update)
+        except ValueError as error:
+            if TABLE_FILE in str(error):
+                error.args = (hide_path(str(error), None),)
+            raise
         finally:
             listener.clear()
 
@@ -150,5 +157,5 @@ class Call:
         passed = {id(each[0]) for each in self.operands.values() if type(each) is tuple}
         if not files and all(map(is_on_heap, self.outputs)) and passed.issuperset(map(id, self.sources)):
             return
-        paths = [path for name, path in job.input_paths().items() if name not in self.operands]
+        paths = [path for name, own in job.input_paths().items() if name not in self.operands for path in own]
         check_outputs(self.outputs, files, [*self.sources, *paths])

@@ -17,6 +17,7 @@ from ._gpu_products import take_gpu_of
 from ._operands import File, bind, grown_to_features, operand, refuse_gradients, row_selection
 from ._product import multiply, open_result, refuse_shard
 from ._sparse import SparseMatrix
+from ._tables import is_in_memory, table
 
 PROPAGATION = ("recipe", "norm", "self_loops", "teleport", "clamp", "weights", "keep", "hop_dtype")
 
@@ -25,11 +26,12 @@ def matmul(a: Any, x: Any, reduce: str | None = None, *, out: Any = None, rows: 
     """Multiplies two matrices, each of them sparse or dense, in memory or in a file.
 
     Args:
-        a: A path, a `SparseMatrix`, anything that `spmill.sparse` takes, or a dense array or tensor.
+        a: A path, a `SparseMatrix`, anything that `spmill.sparse` takes, a dense array or tensor, or a table.
         x: The same. A 1-D array gives a 1-D result, and axes before the last two are a batch.
         reduce: For sparse by dense: `sum` (the default), `mean`, `min` or `max`.
         out: A path, or a contiguous array, which is filled in place and sets the result's type.
-        rows: The rows to compute: ids, a mask, a range, a path, or a list of those.
+        rows: The rows to compute: positions, a mask, a range, a path, ids as an array of strings or a
+            `spmill.table`, or a list of those.
         **options: The command line's, such as `memory`, `device`, `threads`, `dtype`, `row_chunks`,
             `arg_output`, `overwrite` and `quiet`. Those such as `undirected` say how `a` is read.
             If both operands are sparse or both are dense, these keep a part of the product, in this order:
@@ -58,10 +60,10 @@ def propagate(
 
     Args:
         graph: A path, a `SparseMatrix`, or anything that `spmill.sparse` takes.
-        x: The features: a path, an array, a memmap or a tensor.
+        x: The features: a path, an array, a memmap, a tensor, a frame or a `spmill.table`.
         hops: The number of hops.
         out: A folder for `hop_1.npy` and so on. Without it the results are in memory.
-        rows: The rows to keep: ids, a mask, a range, a path, or a list of those.
+        rows: The rows to keep, in any form that `matmul` takes.
         fixed: Rows that are reset to `x` after each hop.
         **options: The command line's, such as `recipe`, `norm`, `self_loops`, `teleport`, `clamp`,
             `weights`, `keep`, `hop_dtype` and `memory`. Those such as `undirected` say how `graph` is read.
@@ -100,8 +102,8 @@ def run(plan: str | os.PathLike[str] | Mapping[str, Any], **options: Any) -> dic
     """Runs a plan, and returns its report.
 
     Args:
-        plan: A TOML file, or a dict with the same keys. A dict's inputs may also be arrays, tensors and
-            sparse matrices, and a step's `output` may be an array to fill.
+        plan: A TOML file, or a dict with the same keys. A dict's inputs may also be arrays, tensors, frames,
+            tables and sparse matrices, and a step's `output` may be an array to fill.
         **options: The command line's, which override the plan's. `inputs={name: ...}` replaces inputs,
             and `shard="0/4"` does one share of the job.
     """
@@ -131,7 +133,7 @@ def prepare_plan(plan: Any, options: Keys) -> tuple[_native.Job, Call, Keys]:
 
     graph_names, paths = job.graph_names(), job.input_paths()
     operands = {name: operand(call, value, {}, as_graph=name in graph_names) for name, value in inputs.items()}
-    files = {name: File(path, {}, as_graph=False) for name, path in paths.items()}
+    files = {name: File(own, json.loads(job.table_keys(name)), as_graph=False) for name, own in paths.items()}
     for graph, features_name in job.products():
         features = operands.get(features_name, files.get(features_name))
         if graph in operands and features is not None:
@@ -139,12 +141,16 @@ def prepare_plan(plan: Any, options: Keys) -> tuple[_native.Job, Call, Keys]:
     for name, each in operands.items():
         bind(call, name, each)
     settings = _native.Job({**call.settings(), "inputs": call.files})
-    return job.with_overrides(settings, call.dtype(), options.get("format")), call, results
+    with_ids = bool(options.get("with_ids"))
+    return job.with_overrides(settings, call.dtype(), options.get("format"), with_ids), call, results
 
 
 def extract_arrays(plan: Mapping[str, Any]) -> tuple[Keys, Keys, Keys]:
     """Splits a dict plan into what TOML could say, the inputs in memory, and the outputs in memory."""
     inputs, steps = dict(plan.get("inputs", {})), [dict(step) for step in plan.get("step", [])]
+    for name, keys in inputs.items():
+        if isinstance(keys, Mapping) and is_in_memory(keys.get("path")):
+            inputs[name] = table(keys["path"], **{key: value for key, value in keys.items() if key != "path"})
     in_memory = {name: value for name, value in inputs.items() if not isinstance(value, (*PATHS, Mapping))}
     files = {name: value for name, value in inputs.items() if name not in in_memory}
     outputs = {}

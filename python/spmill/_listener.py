@@ -1,6 +1,7 @@
 """Shows a job's notes and progress."""
 
 import logging
+import re
 import sys
 
 LOG = logging.getLogger("spmill")
@@ -12,8 +13,14 @@ SHOWN_NOTES: set[str] = set()
 FIRST_REPORT_SHOWN = 3
 
 
+#: The name of each temporary file that holds a frame or an array of ids.
+TABLE_FILE = "given-table.parquet"
+TABLE_PATH = re.compile(rf"/\S*/{re.escape(TABLE_FILE)}")
+
+
 def hide_path(text: str, temporary_path: str | None) -> str:
     """Replaces the name of a temporary file that holds an operand, which would mean nothing to the caller."""
+    text = TABLE_PATH.sub("the table given", text)
     return text.replace(temporary_path, "the matrix given") if temporary_path else text
 
 

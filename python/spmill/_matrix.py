@@ -6,16 +6,18 @@ import json
 import os
 import zlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from . import _native
-from ._arrays import PATHS, describe, save
+from ._arrays import PATHS, Array, describe, save
 from ._call import READING, Call, Keys, take
 from ._compressed import Compressed, from_weighted_edges
 from ._interop import from_foreign, is_foreign
+from ._tables import Table, as_table
 from ._temporary import TemporaryFolder
 
 # A store of up to this size is read into memory, where a call on it costs less.
@@ -34,12 +36,14 @@ class Stored:
     nnz: int
     dtype: str | None
     fingerprint: int
+    has_ids: bool = False
 
     @staticmethod
     def open(path: Any) -> Stored:
         info = json.loads(_native.info(_native.Job({"inputs": {"x": path}})))
         dtype = info["dtype"] if info["weighted"] else None
-        return Stored(Path(path).absolute(), tuple(info["shape"]), info["nnz"], dtype, fingerprint_of(path))
+        has_ids = "row_ids" in info or "col_ids" in info
+        return Stored(Path(path).absolute(), tuple(info["shape"]), info["nnz"], dtype, fingerprint_of(path), has_ids)
 
     def check_unchanged(self) -> None:
         """Raises if the file is now another matrix, of which the shape and any cached transpose would be wrong."""
@@ -88,6 +92,31 @@ class Matrix:
             return np.dtype(np.float64 if self._data.dtype == "f64" else np.float32)
         return np.dtype(np.float32) if self._data.weights is None else self._data.weights.dtype
 
+    @cached_property
+    def row_ids(self) -> Array | None:
+        """The id of each row, as `str` objects or as integers, or `None` if the rows have none."""
+        return self._read_ids(0)
+
+    @cached_property
+    def col_ids(self) -> Array | None:
+        """The id of each column, in the same way."""
+        return self._read_ids(1)
+
+    def _has_ids(self) -> bool:
+        """Only a store holds ids, so a matrix that has any is never moved to memory."""
+        return isinstance(self._data, Stored) and self._data.has_ids
+
+    def _read_ids(self, axis: int) -> Array | None:
+        if not self._has_ids():
+            return None
+        call = Call(dict(self._options))
+        self._bind(call, "x")
+        found = _native.saved_ids(_native.Job({**call.settings(), "inputs": call.files}), axis)
+        if not isinstance(found, tuple):
+            return None if found is None else np.asarray(found)
+        ids, integers = found
+        return np.array([int(each) if integers else each.decode(errors="surrogateescape") for each in ids], object)
+
     @property
     def T(self) -> Self:
         """Its transpose, which is built once."""
@@ -129,6 +158,12 @@ class Matrix:
         else:
             call.operands[name] = self._data.checked
 
+    def _as_path(self, call: Call) -> Any:
+        """Returns a store that holds it for as long as the call lasts."""
+        folder = TemporaryFolder(call.options.get("scratch"))
+        call.kept_alive += [self, folder]
+        return as_file(self, folder.path, call.resources())
+
     def _grown_to(self, nodes: int) -> Self:
         """Returns it at the size that it takes beside features of so many rows."""
         if not self._grows or nodes <= self.shape[1]:
@@ -163,8 +198,12 @@ class Matrix:
         call = Call(options)
         call.settings()  # This refuses unknown options before any work.
         resources, matrix = call.resources(), source
+        if isinstance(source, (list, tuple)) and any(isinstance(each, Matrix) for each in source):
+            source = [each._as_path(call) if isinstance(each, Matrix) else each for each in source]
+        if tabular := as_table(source, reading, as_graph=True):
+            source = matrix = tabular
         if weights is not None:
-            if isinstance(source, (*PATHS, Matrix)) or is_foreign(source):
+            if isinstance(source, (*PATHS, Matrix, Table)) or is_foreign(source):
                 raise TypeError("`weights` go with an edge_index; a file names its column with `weight`")
             edges = from_weighted_edges(describe(source)[0], weights, square="shape" not in reading)
             matrix = cls(edges, grows=True, options=resources)
@@ -176,7 +215,9 @@ class Matrix:
             return matrix
         if out is not None and Path(out).suffix.lower() != ".spm":
             raise ValueError(f"{out}: a matrix is kept in a store, whose name ends in .spm")
-        call.sources += [each for each in (source, weights) if each is not None and not isinstance(each, Matrix)]
+        call.sources += [
+            each for each in (source, weights) if each is not None and not isinstance(each, (Matrix, Table))
+        ]
         return cls._import(matrix, reading, call, out, codec)
 
     @classmethod
@@ -187,9 +228,12 @@ class Matrix:
         gets_a_size = "nodes" in reading or "shape" in reading
         if was_unsized and gets_a_size:
             reading = {"offset": (0, 0), **reading}
-        source_path = as_file(source, folder.path, resources)
-        call.files["x"] = {"path": source_path, **reading}
-        call.temporary_path = None if isinstance(source, PATHS) else str(source_path)
+        if isinstance(source, Table):
+            call.files["x"] = source.input(call)
+        else:
+            source_path = as_file(source, folder.path, resources)
+            call.files["x"] = {"path": source_path, **reading}
+            call.temporary_path = None if isinstance(source, PATHS) else str(source_path)
         store = folder.path / "matrix.spm" if out is None else out
         with call.hiding_temporary_path():
             is_sparse, is_unsized = _native.read_header(_native.Job({"inputs": call.files}), True)
@@ -198,13 +242,16 @@ class Matrix:
             job = call.job({"name": "import", "op": "convert", "x": "x", "output": store, "codec": codec})
             report, _ = call.run(job, {})
 
-        matrix = cls(Stored.open(store), grows=is_unsized or (was_unsized and not gets_a_size), options=resources)
+        stored = Stored.open(store)
+        # Edges that turn out to be rectangular, as users by items do, have found a size of their own.
+        grows = (is_unsized or (was_unsized and not gets_a_size)) and stored.shape[0] == stored.shape[1]
+        matrix = cls(stored, grows=grows and call.files["x"].get("relabel") != "separate", options=resources)
         matrix.id_files = [Path(file) for file in json.loads(report.json())["outputs"][1:]]
         if out is not None:
             return matrix
         for given in folder.path.glob("given.*"):
             given.unlink()
-        if os.path.getsize(store) <= SMALL_STORE or not is_on_disk(source):
+        if not matrix._has_ids() and (os.path.getsize(store) <= SMALL_STORE or not is_on_disk(source)):
             matrix._data = matrix._in_memory()
             store.unlink()
             matrix._folder = folder if matrix.id_files else None
@@ -214,10 +261,13 @@ class Matrix:
         return matrix
 
 
+M = TypeVar("M", bound=Matrix)
+
+
 def is_on_disk(source: Any) -> bool:
     if isinstance(source, Matrix):
         return isinstance(source._data, Stored)
-    return isinstance(source, (*PATHS, np.memmap))
+    return isinstance(source, (*PATHS, np.memmap, Table))
 
 
 def as_file(source: Any, folder: Path, options: Keys) -> Any:
@@ -246,3 +296,20 @@ def combine(op: str, a: Matrix, b: Matrix, call: Call, **keys: Any) -> Compresse
     job = call.job({"name": op, "op": op, "a": "a", "b": "b", **keys})
     _, [result] = call.run(job, {op: "f64" if wanted.endswith("64") else "f32"})
     return Compressed.from_result(result)
+
+
+def combine_as(cls: type[M], op: str, a: Matrix, b: Matrix, call: Call, **keys: Any) -> M:
+    """Does what `combine` does. If either matrix has ids, the result is in a temporary store, which keeps them."""
+    if not (a._has_ids() or b._has_ids()):
+        return cls(combine(op, a, b, call, **keys))
+    if not (a._has_ids() and b._has_ids()):
+        a, b = a._grown_to(b.shape[0]), b._grown_to(a.shape[1])
+    a._bind(call, "a")
+    b._bind(call, "b")
+    folder = TemporaryFolder(call.options.get("scratch"))
+    store = folder.path / "matrix.spm"
+    call.run(call.job({"name": op, "op": op, "a": "a", "b": "b", "output": store, **keys}), {})
+    result = cls(Stored.open(store), options=call.resources())
+    folder.share_with_forks()
+    result._folder = folder
+    return result

@@ -15,10 +15,11 @@ from ._call import Call, Keys
 from ._dtypes import is_tensor
 from ._interop import is_foreign, is_torch_sparse
 from ._matrix import Matrix
+from ._tables import Table, as_table, has_strings, is_frame, table
 
 
 class File:
-    """A path, and the keys that say how it is read."""
+    """A path or a list of them, and the keys that say how it is read."""
 
     def __init__(self, path: Any, reading: Keys, as_graph: bool) -> None:
         self.path, self.reading, self.as_graph = path, reading, as_graph
@@ -41,6 +42,9 @@ def operand(call: Call, value: Any, reading: Keys, as_graph: bool) -> Any:
     is_plain = type(value) is np.ndarray
     if not is_plain and isinstance(value, PATHS):
         return File(value, reading, as_graph)
+    if not is_plain and (tabular := as_table(value, reading, as_graph)):
+        keys = tabular.input(call)
+        return File(keys.pop("path"), keys, as_graph)
     call.sources.append(value)
     if not is_plain and is_foreign(value):
         return Matrix._convert(value, reading | call.resources())
@@ -72,12 +76,21 @@ def grown_to_features(call: Call, graph: Any, features: Any) -> Any:
     """Returns the graph, with as many nodes as the features have rows if it has no size of its own."""
     if not (isinstance(graph, Matrix) and graph._grows):
         return graph
+    if graph._has_ids() and has_ids(features):
+        return graph
     if isinstance(features, File):
         keys = features.keys() if features.is_sparse() else {"kind": "dense", **features.keys()}
         axes = json.loads(_native.info(_native.Job({**call.settings(), "inputs": {"x": keys}})))["shape"]
     else:
         axes = features.shape if isinstance(features, Matrix) else features[0].shape
     return graph._grown_to(row_count(axes))
+
+
+def has_ids(operand: Any) -> bool:
+    """Returns whether an operand is known to have ids, by which it is matched with another that has them."""
+    if isinstance(operand, File):
+        return operand.reading.get("id") is not None
+    return isinstance(operand, Matrix) and operand._has_ids()
 
 
 def row_count(axes: Any) -> int:
@@ -100,6 +113,10 @@ def row_selection(call: Call, name: str, chosen: Any) -> Any:
         return [row_selection(call, f"{name}_{number}", each) for number, each in enumerate(chosen, 1)]
     if isinstance(chosen, PATHS):
         call.files[name] = {"path": chosen}
+    elif isinstance(chosen, Table) or has_strings(chosen):
+        call.files[name] = table(chosen).input(call)
+    elif is_frame(chosen) and (tabular := as_table(chosen, {}, as_graph=False)):
+        call.files[name] = tabular.input(call)
     else:
         call.operands[name] = describe(chosen if np.ndim(chosen) else [int(chosen)])
         call.sources.append(chosen)

@@ -14,7 +14,7 @@ from ._call import READING, SELECTING, Call, Keys, take
 from ._dtypes import DTYPES
 from ._gpu_arrays import is_on_gpu, upload, view_of_output
 from ._interop import is_foreign, to_class_of
-from ._matrix import Matrix, combine
+from ._matrix import Matrix, combine_as
 from ._operands import File, bind, grown_to_features, has_gradient, is_sparse, operand, row_selection
 from ._selective import bind_patterns, run_to_sparse
 
@@ -44,11 +44,11 @@ def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: ty
     step["reduce"], step["rows"] = reduce, None if rows is None else row_selection(call, "rows", rows)
     if is_sparse(right) and is_sparse(left):
         if out is None:
-            result = combine("matmul", as_matrix(call, left), as_matrix(call, right), call, **step)
-            return to_class_of(a, result) if is_foreign(a) else matrix_class(result)
+            result = combine_as(matrix_class, "matmul", as_matrix(call, left), as_matrix(call, right), call, **step)
+            return to_class_of(a, result._in_memory()) if is_foreign(a) else result
         if not isinstance(out, PATHS):
             raise TypeError("the product of two sparse matrices is sparse, so `out` can only be a path")
-        if isinstance(left, Matrix) and isinstance(right, Matrix):
+        if isinstance(left, Matrix) and isinstance(right, Matrix) and not (left._has_ids() and right._has_ids()):
             right = right._grown_to(left.shape[1])
 
     bind(call, "a", grown_to_features(call, left, right))

@@ -10,7 +10,7 @@ import numpy as np
 from ._call import Call
 from ._compressed import Compressed
 from ._interop import is_foreign, to_scipy, to_tensor
-from ._matrix import Matrix, Stored, combine
+from ._matrix import Matrix, Stored, combine, combine_as
 from ._operands import refuse_gradients, row_selection
 from ._product import multiply, open_result
 from ._selective import bind_vectors, run_to_sparse
@@ -44,11 +44,11 @@ class SparseMatrix(Matrix):
 
     def add(self, other: Any, **options: Any) -> SparseMatrix:
         """Adds another sparse matrix, on the union of their patterns. `a + b` does the same."""
-        return SparseMatrix(combine("add", self, sparse(other), Call(options)))
+        return combine_as(SparseMatrix, "add", self, sparse(other), Call(options))
 
     def mul(self, other: Any, **options: Any) -> SparseMatrix:
         """Multiplies entry by entry, on the intersection of their patterns. `a * b` does the same."""
-        return SparseMatrix(combine("mul", self, sparse(other), Call(options)))
+        return combine_as(SparseMatrix, "mul", self, sparse(other), Call(options))
 
     def map_entries(
         self,
@@ -117,8 +117,9 @@ def sparse(matrix: Any, /, weights: Any = None, *, out: Any = None, **options: A
     """Converts a sparse matrix once, for any number of products.
 
     Args:
-        matrix: A path to any sparse file or edge list; a SciPy, torch or torch_sparse matrix; or an
-            `edge_index` of (2, E), in which the edge `source target` becomes `A[target, source]`.
+        matrix: A path to any sparse file or edge list; a frame of edges; a SciPy, torch or torch_sparse
+            matrix; or an `edge_index` of (2, E), in which the edge `source target` becomes `A[target, source]`.
+            A list of paths, frames and `SparseMatrix`es has the entries of them all.
             What is in memory is copied, so later changes to it do not show.
         weights: One for each edge of an `edge_index`.
         out: An `.spm` file to keep it in. Otherwise a large file is imported to a temporary one, under

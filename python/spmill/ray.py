@@ -63,7 +63,7 @@ def run(plan: str | os.PathLike[str] | Mapping[str, Any], shards: int, *, retrie
         raise ValueError(f"`shards` is a count from 1, not {shards!r}")
     with cluster(), shared_files(job) as files:
         requested, resources = task_resources(shards, *job.resources())
-        plan_text = job.with_overrides(_native.Job({"resources": resources}), None, None).to_toml()
+        plan_text = job.with_overrides(_native.Job({"resources": resources}), None, None, False).to_toml()
         task = ray.remote(**requested, max_retries=retries)(run_shard)
         overwrite = bool(options.get("overwrite"))
 
@@ -139,7 +139,8 @@ def stamp_of(path: Path) -> tuple[int, int]:
 @contextlib.contextmanager
 def shared_files(job: _native.Job) -> Iterator[SharedFiles]:
     """Stamps the inputs, and keeps a marker in each folder of outputs while the job runs."""
-    inputs = [Path(file).absolute() for path in job.input_paths().values() for file in _native.input_files(path)]
+    paths = [path for own in job.input_paths().values() for path in own]
+    inputs = [Path(file).absolute() for path in paths for file in _native.input_files(path)]
     # A missing input is left to the job, whose error names its place in the plan.
     files = SharedFiles(os.getcwd(), {path: stamp_of(path) for path in inputs if path.exists()}, [])
     folders = {nearest_folder(Path(output).absolute()) for output in job.output_files()}

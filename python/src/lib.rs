@@ -5,6 +5,7 @@ mod arrays;
 mod dlpack;
 mod events;
 mod gpu;
+mod ids;
 mod padded;
 mod plan;
 mod run;
@@ -55,6 +56,7 @@ mod native {
         arrays::{Csr, OwnedArray},
         dlpack::read_dlpack,
         gpu::{GpuBuffer, GpuMatrix, Mark, Queue, gpu_at},
+        ids::{saved_ids, write_id_table},
         padded::padded_index,
         plan::{Job, info, input_files, read_header},
         run::{Report, run},

@@ -1,13 +1,16 @@
 //! Plans, from dictionaries and from files.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use pyo3::{
     exceptions::{PyTypeError, PyValueError},
     prelude::*,
     types::{PyBool, PyDict, PyFloat, PyList, PyString, PyTuple},
 };
-use spmill::{Op, Step, foreign};
+use spmill::{Input, Op, Step, foreign};
 use toml::{Table, Value};
 
 use crate::to_exception;
@@ -28,21 +31,28 @@ impl Job {
         .map_err(to_exception)
     }
 
-    /// Returns a copy whose resources, chunks and input paths are overridden by those of `settings`.
+    /// Returns a copy whose resources, chunks and inputs are overridden by those of `settings`. An input
+    /// that is only paths keeps the keys that this job gives it.
     fn with_overrides(
         &self,
         settings: &Self,
         dtype: Option<&str>,
         format: Option<&str>,
+        with_ids: bool,
     ) -> PyResult<Self> {
         let dtype = dtype.map(str::parse).transpose().map_err(PyValueError::new_err)?;
         let format = format.map(str::parse).transpose().map_err(PyValueError::new_err)?;
         let mut job =
             self.0.clone().under(settings.0.resources.clone(), settings.0.chunks, dtype, format);
         for (name, input) in &settings.0.inputs {
-            job.inputs.entry(name.clone()).or_default().path = input.path.clone();
+            let own = job.inputs.entry(name.clone()).or_default();
+            if *input == input.more_paths.iter().fold(Input::new(&input.path), Input::and) {
+                (own.path, own.more_paths) = (input.path.clone(), input.more_paths.clone());
+            } else {
+                *own = input.clone();
+            }
         }
-        Ok(Self(job))
+        Ok(Self(if with_ids { job.with_ids_in_outputs() } else { job }))
     }
 
     /// Lists the operands whose first use is where a graph is expected.
@@ -71,9 +81,15 @@ impl Job {
         (memory.map(|bytes| bytes.0), *threads, device.as_ref().map(ToString::to_string))
     }
 
-    /// Returns the path of each input, by its name.
-    fn input_paths(&self) -> BTreeMap<&String, &PathBuf> {
-        self.0.inputs.iter().map(|(name, input)| (name, &input.path)).collect()
+    /// Returns the paths of each input, by its name.
+    fn input_paths(&self) -> BTreeMap<&String, Vec<&Path>> {
+        self.0.inputs.iter().map(|(name, input)| (name, input.paths().collect())).collect()
+    }
+
+    /// Returns the keys `id` and `columns` of an input, as JSON.
+    fn table_keys(&self, name: &str) -> String {
+        let fields = self.0.inputs.get(name).map(|input| input.fields.clone()).unwrap_or_default();
+        serde_json::json!({ "id": fields.id, "columns": fields.columns }).to_string()
     }
 
     /// Lists the files that the steps write.
@@ -90,7 +106,7 @@ impl Job {
 }
 
 impl Job {
-    fn input(&self) -> PyResult<&spmill::Input> {
+    pub fn input(&self) -> PyResult<&spmill::Input> {
         self.0.inputs.values().next().ok_or_else(|| PyValueError::new_err("the job has no input"))
     }
 }

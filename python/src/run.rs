@@ -98,7 +98,7 @@ impl Target {
 /// Runs or explains a job. Returns its report, and what was made for each of `results`. The `reports`
 /// are the files for its report, its trace and its picture. A `shard` comes with whether it only prepares.
 #[pyfunction]
-#[pyo3(signature = (job, operands, results, listener, overwrite = false, reports = [None, None, None], explain = false, shard = None))]
+#[pyo3(signature = (job, operands, results, listener, overwrite = false, reports = [None, None, None], explain = false, shard = None, update = false))]
 #[expect(clippy::too_many_arguments, reason = "one call is cheaper than a builder")]
 pub fn run(
     job: &Job,
@@ -109,6 +109,7 @@ pub fn run(
     reports: [Option<PathBuf>; 3],
     explain: bool,
     shard: Option<(String, bool)>,
+    update: bool,
 ) -> PyResult<(Report, Vec<Py<PyAny>>)> {
     let py = operands.py();
     let operands = named(operands, |operand| match operand.cast::<Csr>() {
@@ -118,7 +119,8 @@ pub fn run(
     let mut targets = named(results, Target::new)?;
     let relay = &EventRelay::new(listener);
 
-    let mut run = Run::new(job.0.clone()).front_end(FrontEnd::Python).overwrite(overwrite);
+    let mut run =
+        Run::new(job.0.clone()).front_end(FrontEnd::Python).overwrite(overwrite).update(update);
     let mut borrowed = Vec::new();
     if let Some((shard, prepares)) = shard {
         run = run.shard(shard.parse().map_err(to_exception)?);

@@ -12,7 +12,7 @@
 //! | `store` | The `.spm` format |
 //! | `dense` | Dense matrices in files or in memory |
 //! | `text`, `table` | Rows, fields and cells of text and Parquet |
-//! | `ids` | Lists of node ids |
+//! | `ids` | Lists of node ids: saving them, and matching two of them |
 //! | `formats` | One module for each input format |
 //! | `import`, `export` | Any source of entries to a store, and results to other programs' formats |
 //! | `generate` | Random graphs and matrices |
@@ -37,11 +37,15 @@ mod table;
 mod text;
 
 pub use checkpoint::{IoContext, job_record as record};
-pub use export::{DenseFormat, EXPORTED, export, write_ids};
+#[cfg(feature = "parquet")]
+pub use export::write_id_table;
+pub use export::{DenseFormat, EXPORTED, export, export_with_ids, write_ids};
 pub use formats::npy;
 pub use generate::{generate_graph, normal};
-pub use ids::{IdReader, IdWriter, Ids, Nodes, read_ids};
-pub use import::{Listed, sparsify, transpose};
+pub use ids::{
+    AxesIds, IdLookup, IdReader, IdWriter, Ids, Nodes, Positions, read_ids, saved as saved_ids,
+};
+pub use import::{Listed, renumber, sparsify, transpose};
 pub use io::{
     Buffer, Cursor, Disk, Draft, Error, File, NoProgress, Progress, Result, Unit, Window,
     congruent_padding, fingerprint, folder_of, reserve,

@@ -49,6 +49,7 @@ pub fn sandbox() -> Sandbox {
         writeln!(named, "n{node},n{}", node * node % 120).unwrap();
     }
     sandbox.write("nodes.csv", nodes).write("named.csv", named).write("plan.toml", PLAN);
+    sandbox.run("import named.csv --relabel -o named.spm");
     sandbox.write("ids.csv", "90\n3\n77\n3\n41\n119\n0\n58\n");
     sandbox
 }
@@ -99,6 +100,16 @@ fn sweep(job: &str, cuts: &[&str], usual: usize) {
 #[test]
 fn hops_that_are_all_kept() {
     sweep("propagate g.spm x.npy -o out --hops 3 --keep 0-3", &CUTS, 97);
+}
+
+#[test]
+fn edges_that_are_added_to_a_store_with_ids() {
+    sweep("import named.spm edges.csv named.csv -o out/g.spm --duplicates sum", &CUTS[4..], 17);
+}
+
+#[test]
+fn features_that_are_matched_by_id() {
+    sweep("propagate named.spm nodes.csv --id id -o out --hops 2", &CUTS[3..], 29);
 }
 
 #[test]

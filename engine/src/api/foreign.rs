@@ -12,13 +12,24 @@ use spmill_matrix::{Dtype, Real, Shape};
 pub use spmill_matrix::{FrontEnd, nearest};
 pub use spmill_planner::job::schema;
 use spmill_planner::job::{self, Input, Job, Operand, Outputs, ResultName, Role};
-use spmill_storage::{Disk, dense::Dense, input::Location, sys};
+use spmill_storage::{
+    Disk,
+    dense::Dense,
+    input::{Location, expand},
+    sys,
+};
 pub use spmill_storage::{
     dense::Strided,
     sys::{frugal::claim_process, prefer_disk, release_shared_pages, report_bus_errors},
 };
 
-pub use super::{gpu_arrays as gpu, inspect::verify_input};
+#[cfg(feature = "parquet")]
+pub use super::id_lists::write_id_table;
+pub use super::{
+    gpu_arrays as gpu,
+    id_lists::{IdList, saved_ids},
+    inspect::verify_input,
+};
 pub use crate::step::bound::Allocator;
 use crate::{
     DenseView, Error, Result, Run, SparseView,
@@ -51,9 +62,10 @@ pub fn output_files(step: &job::Step) -> Result<Vec<PathBuf>> {
     driver::output_files(step)
 }
 
-/// Lists the files behind an input's path, which may name a folder or a member of an archive.
+/// Lists the files behind an input's path, which may be a pattern, a folder or a member of an archive.
 pub fn input_files(path: &Path) -> Result<Vec<PathBuf>> {
-    Ok(Location::of(path).files()?)
+    let files = expand(path).into_iter().map(|path| Location::of(&path).files());
+    Ok(files.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 /// Completes the one-time initialisation that jobs share. Call it before a `fork`: a child would
@@ -87,7 +99,8 @@ pub struct Header {
 /// Reads a file's header. With `as_graph`, a file that could be either dense or sparse is a graph.
 pub fn read_header(input: &Input, as_graph: bool) -> Result<Header> {
     let keys = data::input::keys(input, if as_graph { Role::Graph } else { Role::Values })?;
-    let opened = spmill_storage::input::open(&input.path, &keys, &Disk::new(None))?;
+    let opened =
+        spmill_storage::input::open_all(&data::input::paths(input), &keys, &Disk::new(None))?;
     Ok(match data::input::value(opened, input)?.meta() {
         ValueMeta::Sparse(graph) => Header { is_sparse: true, is_unsized: !graph.shape_known },
         ValueMeta::Dense(_) => Header { is_sparse: false, is_unsized: false },

@@ -5,6 +5,7 @@ pub mod calibrate;
 pub mod devices;
 pub mod foreign;
 pub mod gpu_arrays;
+mod id_lists;
 pub mod inspect;
 pub mod owned;
 pub mod padded;

@@ -32,6 +32,7 @@ pub struct Run<'a> {
     job: Job,
     pub(crate) bindings: Bindings<'a>,
     overwrite: bool,
+    update: bool,
     reports: ReportPaths,
     pub(crate) monitor: Monitor<'a>,
 }
@@ -43,6 +44,7 @@ impl<'a> Run<'a> {
             job,
             bindings: Bindings::default(),
             overwrite: false,
+            update: false,
             reports: ReportPaths::default(),
             monitor: Monitor::default(),
         }
@@ -105,6 +107,12 @@ impl<'a> Run<'a> {
         Self { overwrite, ..self }
     }
 
+    /// Whether to replace results whose job or inputs have changed. The job still resumes its own
+    /// work, and does nothing if that is done. A file that no job wrote is not replaced.
+    pub fn update(self, update: bool) -> Self {
+        Self { update, ..self }
+    }
+
     /// Does only this shard's share, of a job whose inputs and results are files that all the shards
     /// see. The [report](Report::complete) says whether that completed the job.
     pub fn shard(mut self, shard: Shard) -> Self {
@@ -149,8 +157,8 @@ impl<'a> Run<'a> {
 
     /// Runs the job, and returns when its results are complete and synced.
     pub fn run(self) -> Result<Report> {
-        let overwrite = self.overwrite;
-        self.drive(Goal::Run { overwrite })
+        let Self { overwrite, update, .. } = self;
+        self.drive(Goal::Run { overwrite, update })
     }
 
     fn drive(mut self, goal: Goal) -> Result<Report> {

@@ -1,5 +1,7 @@
 //! Inputs that are not there yet, as a plan describes them for a forecast.
 
+use std::path::PathBuf;
+
 use spmill_matrix::{MAX_AXIS, Reading, Shape, SparseStats};
 use spmill_planner::{
     job::{Input, Operand},
@@ -10,7 +12,10 @@ use spmill_storage::{
     io::tree,
 };
 
-use super::meta::{DenseMeta, SparseMeta, ValueMeta};
+use super::{
+    input,
+    meta::{DenseMeta, SparseMeta, ValueMeta},
+};
 use crate::{Error, Result};
 
 /// No disk holds more entries than this.
@@ -18,7 +23,8 @@ const MOST_ENTRIES: u64 = 1 << 48;
 
 /// Returns what the plan says about an input whose file is missing, or `None` if the file exists.
 pub fn meta(input: &Input) -> Result<Option<ValueMeta>> {
-    let Some(missing) = tree::absence(&Location::of(&input.path).path) else {
+    let absence = |path: PathBuf| Some((tree::absence(&Location::of(&path).path)?, path));
+    let Some((missing, path)) = input::paths(input).into_iter().find_map(absence) else {
         return Ok(None);
     };
     let refuse = |problem: &str| Error::job(format!("{}: {problem}", input.path.display()));
@@ -28,7 +34,7 @@ pub fn meta(input: &Input) -> Result<Option<ValueMeta>> {
         (None, Some(shape), Some(dtype)) => ValueMeta::Dense(DenseMeta::in_scratch(shape, dtype))
             .through(&Operand::new("").transpose(input.reading.transpose)),
         _ => {
-            let error = Error::from(spmill_storage::Error::io("open", &input.path)(missing));
+            let error = Error::from(spmill_storage::Error::io("open", &path)(missing));
             return Err(error.advising("to do without it, give its `nnz`, or `shape` and `dtype`"));
         }
     };
@@ -48,7 +54,9 @@ fn sparse(input: &Input, nnz: u64, shape: Option<Shape>) -> Result<SparseMeta, &
     }
     let weights = input.dtype.filter(|_| !reading.unweighted).map(|dtype| dtype.real());
     let stats = SparseStats::estimate(rows, columns, nnz << u8::from(reading.undirected), weights);
-    let is_ready = extension(&input.path) == "spm" && reading == Reading::default();
+    let is_ready = extension(&input.path) == "spm"
+        && input.more_paths.is_empty()
+        && reading == Reading::default();
     Ok(SparseMeta {
         shape_known: size.is_some(),
         listed: (!is_ready).then(|| step_cost::likely_edge_list_bytes(nnz)),

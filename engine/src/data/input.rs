@@ -1,12 +1,13 @@
 //! Opens a job's input files, and reads only their headers.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use spmill_matrix::{Dtype, Reading, Role, unknown};
-use spmill_planner::job::{Input, Job};
+use spmill_planner::job::{Input, Job, Resources};
 use spmill_storage::{
     Disk, Nodes, Progress,
     input::{self, Keys, Location, Opened},
+    saved_ids::SavedIds,
 };
 
 use super::{
@@ -14,6 +15,33 @@ use super::{
     value::{Encoded, Value},
 };
 use crate::{Error, Result};
+
+/// Lists the paths of an input, with each pattern replaced by what it matches now.
+pub fn paths(input: &Input) -> Vec<PathBuf> {
+    input.paths().flat_map(input::expand).collect()
+}
+
+/// Returns what messages call an input.
+pub fn name(input: &Input) -> String {
+    input::name_of(&Vec::from_iter(input.paths().map(PathBuf::from))).display().to_string()
+}
+
+/// Finds the ids that were saved with an input that is open as `value`.
+pub fn saved_ids(
+    resources: &Resources,
+    input: &Input,
+    value: &Value<'_>,
+    disk: &Arc<Disk>,
+) -> Option<SavedIds> {
+    let is_moved = input.reading.offset.is_some_and(|offset| offset != [0; 2]);
+    let [path] = &paths(input)[..] else { return None };
+    if is_moved || input.reading.relabel.is_on() {
+        return None;
+    }
+    let mut shape = value.meta().lengths();
+    shape.rotate_left(input.reading.transpose.into());
+    SavedIds::find(path, shape, resources.scratch.as_deref(), disk)
+}
 
 /// Translates the keys of an input, which is used in this `role`, for storage.
 pub fn keys(input: &Input, role: Role) -> Result<Keys> {
@@ -45,29 +73,30 @@ pub fn open(
     progress: &dyn Progress,
 ) -> Result<Value<'static>> {
     let input = &job.inputs[name];
-    let mut table = |name: &str| -> Result<Arc<Nodes>> {
+    let mut table = |name: &str, role: Role| -> Result<Arc<Nodes>> {
         let Some(table) = job.inputs.get(name) else {
             let names: Vec<_> = job.inputs.keys().map(String::as_str).collect();
             let problem = unknown("node table", name, &names);
             return Err(Error::job(format!("{}: {problem}", input.path.display())).naming(name));
         };
         if !tables.contains_key(name) {
-            let keys = Keys { raw: None, ..keys(table, Role::Values)? };
-            tables.insert(name.into(), input::nodes(&table.path, &keys, disk)?.into());
+            let keys = Keys { raw: None, ..keys(table, role)? };
+            tables.insert(name.into(), input::nodes(&paths(table), &keys, disk)?.into());
         }
         Ok(tables[name].clone())
     };
     let [sources, targets] = [&input.fields.source_ids, &input.fields.target_ids]
-        .map(|name| name.as_deref().map(&mut table).transpose());
+        .map(|name| name.as_deref().map(|name| table(name, Role::Values)).transpose());
     let wide = job.steps.iter().any(|step| step.dtype == Some(Dtype::F64));
-    let keys = Keys { wide, nodes: [sources?, targets?], ..keys(input, role)? };
-    let opened = match input::open(&input.path, &keys, disk) {
+    let records = job.resources.scratch.clone();
+    let keys = Keys { wide, nodes: [sources?, targets?], records, ..keys(input, role)? };
+    let opened = match input::open_all(&paths(input), &keys, disk) {
         Err(not_raw) if keys.raw.is_some() => {
             open_by_format(input, keys, disk, progress).ok_or(not_raw)?
         }
         opened => opened?,
     };
-    input.fields.id.as_ref().map(|_| table(name)).transpose()?;
+    input.fields.id.as_ref().map(|_| table(name, role)).transpose()?;
     value(opened, input)
 }
 
@@ -87,7 +116,7 @@ fn open_by_format(
         return None;
     }
     let (axes, dtype) = keys.raw.clone()?;
-    let opened = input::open(&input.path, &Keys { raw: None, ..keys }, disk).ok()?;
+    let opened = input::open_all(&paths(input), &Keys { raw: None, ..keys }, disk).ok()?;
     if let Opened::Dense(x, _) = &opened
         && (x.shape().axes(), x.dtype()) != (&axes, dtype)
     {

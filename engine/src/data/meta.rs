@@ -50,6 +50,10 @@ impl ValueMeta {
         }
     }
 
+    pub fn is_vector(&self) -> bool {
+        matches!(self, Self::Dense(x) if x.shape.axes().len() == 1)
+    }
+
     /// Returns the size that the value has in a file.
     pub fn bytes(&self) -> u64 {
         match self {

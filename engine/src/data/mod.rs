@@ -8,7 +8,6 @@ pub mod ids;
 pub mod input;
 pub mod meta;
 pub mod row_values;
-pub mod saved_ids;
 pub mod stamps;
 pub mod table;
 pub mod value;

@@ -58,6 +58,10 @@ impl RowValues {
         self.0.shape().rows()
     }
 
+    pub fn into_vector(self) -> Dense<'static> {
+        self.0
+    }
+
     /// Returns the values of some rows, without copying them.
     pub fn part(&self, rows: Range<u64>) -> Self {
         Self(self.0.rows(rows))

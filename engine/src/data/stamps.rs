@@ -9,6 +9,7 @@ use std::{
 use spmill_planner::job::{Input, Job};
 use spmill_storage::{self as storage, input::Location, record::Stamp};
 
+use super::input;
 use crate::{Error, ErrorKind, Result};
 
 /// The size and the time of change of each file that a job reads.
@@ -40,8 +41,8 @@ impl<'j> InputStamps<'j> {
 
 fn files(inputs: &BTreeMap<&str, &Input>) -> Result<BTreeSet<(PathBuf, Stamp)>> {
     let mut files = BTreeSet::new();
-    for input in inputs.values() {
-        for path in unless_absent(Location::of(&input.path).files())?.unwrap_or_default() {
+    for path in inputs.values().flat_map(|input| input::paths(input)) {
+        for path in unless_absent(Location::of(&path).files())?.unwrap_or_default() {
             files.extend(unless_absent(Stamp::of(&path))?.map(|stamp| (path, stamp)));
         }
     }

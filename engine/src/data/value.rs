@@ -18,6 +18,7 @@ use crate::Result;
 
 /// An input, or a result that is complete.
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a job has few")]
 pub enum Value<'a> {
     /// A sparse input that has still to be imported.
     Listed(Listed),

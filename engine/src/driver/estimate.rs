@@ -8,6 +8,7 @@ use spmill_storage::IoContext;
 
 use super::{
     disk_space::{DiskNeeds, DiskSize},
+    id_forecast::{IdForecast, Matches},
     report,
     resolve::ResolvedJob,
 };
@@ -48,6 +49,7 @@ pub struct Estimator<'s, 'a> {
     held_bytes: u64,
     /// The steps so far whose results have estimated shapes.
     guessed: BTreeSet<usize>,
+    ids: IdForecast<'s, 'a>,
     estimate: Estimate,
 }
 
@@ -68,6 +70,7 @@ impl<'s, 'a> Estimator<'s, 'a> {
             in_scratch: BTreeMap::new(),
             held_bytes: 0,
             guessed: BTreeSet::new(),
+            ids: IdForecast::new(context.job, table),
             estimate,
         }
     }
@@ -96,6 +99,13 @@ impl<'s, 'a> Estimator<'s, 'a> {
         let (op, host) = (ops::of(&bound.step.op), &self.context.host);
         let planning =
             PlanContext::new(self.context, self.table, bound, self.mode).with_estimates(estimated);
+        let matches = self.matches(bound, &planning)?;
+        let matched = (!matches.followers.is_empty()).then(|| {
+            let read =
+                bound.keys().filter_map(|key| Some((key.clone(), estimated.get(key)?.clone())));
+            read.chain(matches.followers.clone()).collect()
+        });
+        let planning = planning.with_estimates(matched.as_ref().unwrap_or(estimated));
         let planning =
             planning.for_shard(self.context.shard.filter(|_| op.is_divisible(&planning)));
         let Some(plan) = self.plan_unless_in_doubt(bound, &planning)? else {
@@ -103,7 +113,18 @@ impl<'s, 'a> Estimator<'s, 'a> {
             self.record(bound, &Execution::plain(host), &Forecast::default(), DiskNeeds::default());
             return Ok(None);
         };
+        if matches.is_guess {
+            self.guessed.insert(bound.index);
+        }
+        if self.resolved.tracks_ids {
+            self.ids.add(bound, &planning, &plan);
+        }
         let mut forecast = self.price(bound, &planning, &plan)?;
+        for meta in matches.followers.values() {
+            // Whether the ids are in order already shows only when they are read.
+            forecast.add_import(&host.machine(), meta.bytes(), meta.bytes(), records(meta));
+            forecast.scratch_bytes = forecast.scratch_bytes.saturating_add(meta.bytes());
+        }
         if self.context.shard.is_some() {
             self.add_sharing(bound, &planning, &plan, &forecast)?;
         }
@@ -113,6 +134,15 @@ impl<'s, 'a> Estimator<'s, 'a> {
         forecast.host_bytes += host.context_bytes() + self.held_bytes.min(host.reserved);
         self.record(bound, &plan.execution, &forecast, needs);
         Ok(Some(plan))
+    }
+
+    /// Foresees what matching by id does to a step's operands, unless some of those are in doubt.
+    fn matches(&self, bound: &BoundStep<'_>, planning: &PlanContext<'_, '_>) -> Result<Matches> {
+        let is_unchecked = |key: &ValueKey| matches!(key, ValueKey::Result(step, _) if self.estimate.unchecked.contains(step));
+        if !self.resolved.tracks_ids || bound.keys().any(is_unchecked) {
+            return Ok(Matches::default());
+        }
+        self.ids.matches(bound, planning, &ops::of(&bound.step.op).shared_axes(planning)?)
     }
 
     /// Plans a step. Returns `None` if it makes no sense with sizes that are only estimated, or if it

@@ -7,6 +7,7 @@ use std::{
 };
 
 use spmill_planner::job::ResultName;
+use spmill_storage::saved_ids::may_have_ids;
 
 use super::{
     id_files::{IdFile, IdFileChanges, IdFilePolicy},
@@ -17,7 +18,6 @@ use crate::{
     Result, StepReport,
     data::{
         ids::ROWS,
-        saved_ids::may_have_ids,
         table::{ValueKey, ValueTable},
         value::Value,
     },
@@ -99,12 +99,14 @@ impl<'a> Executor<'_, 'a> {
 
         let sharding = self.sharding.as_deref_mut().filter(|_| is_divided);
         let mut step = StepContext::new(context, self.table, bound, sharding);
+        if self.tracks_ids {
+            step.names_results = Some(op);
+            step.match_ids(&op.shared_axes(&step.planning())?)?;
+            op.check_ids(&mut step)?;
+        }
         if self.unchecked.contains(&step.bound.index) {
             let guesses = op.size_guesses(&step.planning());
             step.check_with_true_sizes(guesses, |context| op.plan(context))?;
-        }
-        if self.tracks_ids {
-            op.check_ids(&mut step)?;
         }
         op.execute(&mut step)?;
         if step.awaits_shards() {
@@ -136,9 +138,14 @@ impl<'a> Executor<'_, 'a> {
                 io,
             )?;
         }
-        let shown_ids = |name| {
-            let rows = ids.get(&name)?[ROWS].as_ref()?;
-            rows.origin.is_shown.then_some(&rows.ids)
+        let with_ids = bound.step.with_ids == Some(true);
+        if with_ids && ids.values().flatten().all(Option::is_none) {
+            let name = &bound.step.name;
+            io.progress.note(&format!("the result of `{name}` has no ids, so none are written"));
+        }
+        let shown_ids = |name, count| {
+            let rows = ids.get(&name)?[ROWS].as_ref().filter(|rows| rows.ids.count() == count)?;
+            (rows.origin.is_shown || with_ids).then_some(&rows.ids)
         };
         drafts.finish(bound.step, shown_ids, io)?;
         self.context.stamps.check()?;

@@ -7,14 +7,19 @@ use std::{
 
 use spmill_matrix::option;
 use spmill_storage::{
-    IdWriter, Ids, IoContext, input::extension, io::tree, read_ids, record::resolved,
+    IdWriter, Ids, IoContext,
+    input::extension,
+    io::tree,
+    read_ids,
+    record::resolved,
+    saved_ids::{BY_END, EXPLICIT, NAMINGS, SHARED, beside},
 };
 
 use crate::{
     Error, ErrorKind, Result,
     data::{
         ids::{AxisIds, ValueIds},
-        saved_ids::{BY_END, EXPLICIT, NAMINGS, SHARED, beside},
+        input,
     },
     step::JobContext,
 };
@@ -84,7 +89,8 @@ impl IdFilePolicy<'_, '_> {
     }
 
     fn is_input(&self, path: &Path) -> bool {
-        self.context.stamps.inputs.values().any(|input| resolved(&input.path) == resolved(path))
+        let mut paths = self.context.stamps.inputs.values().flat_map(|input| input::paths(input));
+        paths.any(|input| resolved(&input) == resolved(path))
     }
 
     /// Returns whether a file that the job uses for something else would pass for the matrix's ids,
@@ -112,7 +118,9 @@ impl IdFilePolicy<'_, '_> {
     ) -> Result<Vec<PathBuf>> {
         let mut stale = Vec::new();
         for path in candidates.into_iter().filter(|path| path.is_file()) {
-            let may_replace = self.overwrite || self.context.records.author(&path).is_some();
+            let records = &self.context.records;
+            let is_updated = records.updates && records.is_result(&path);
+            let may_replace = self.overwrite || is_updated || records.author(&path).is_some();
             let (is_written, name) = (written.iter().any(|(_, own)| *own == path), path.display());
             match (may_replace, is_written) {
                 (true, true) => {}

@@ -14,7 +14,10 @@ use spmill_storage::{
     record::{Stamp, resolved},
 };
 
-use crate::{Result, data::stamps::InputStamps};
+use crate::{
+    Result,
+    data::{input, stamps::InputStamps},
+};
 
 /// Returns the job as a plan with absolute paths, followed by a comment with the size and the time of
 /// change of each input file. Resources and chunks change no bit of a result, and are left out.
@@ -33,11 +36,21 @@ pub fn identity(job: &Job, used: &InputStamps<'_>) -> Result<String> {
     Ok(job::to_toml(&canonical)? + &stamps)
 }
 
-/// Returns an input with its absolute path, and appends a line to `stamps` for each of its files.
+/// Returns an input with its absolute paths, and appends a line to `stamps` for each of its files.
 fn canonical_input(input: &Input, stamps: &mut String) -> Result<Input> {
-    let mut location = Location::of(&input.path);
+    let paths = input::paths(input).into_iter().map(|path| canonical_path(&path, stamps));
+    let mut canonical = input.clone();
+    canonical.more_paths = paths.collect::<Result<_>>()?;
+    canonical.path = canonical.more_paths.remove(0);
+    // Only a forecast reads `nnz`.
+    canonical.nnz = None;
+    Ok(canonical)
+}
+
+fn canonical_path(path: &Path, stamps: &mut String) -> Result<PathBuf> {
+    let mut location = Location::of(path);
     location.path =
-        location.path.canonicalize().map_err(spmill_storage::Error::io("open", &input.path))?;
+        location.path.canonicalize().map_err(spmill_storage::Error::io("open", path))?;
     for file in location.files()? {
         let Stamp { size, modified: (seconds, nanoseconds) } = Stamp::of(&file)?;
         let part = as_text(file.strip_prefix(&location.path).unwrap_or(&file));
@@ -48,11 +61,7 @@ fn canonical_input(input: &Input, stamps: &mut String) -> Result<Input> {
     if let Some(member) = &location.member {
         path.push(format!(":{member}"));
     }
-    let mut canonical = input.clone();
-    canonical.path = as_text(path.as_ref());
-    // Only a forecast reads `nnz`.
-    canonical.nnz = None;
-    Ok(canonical)
+    Ok(as_text(path.as_ref()))
 }
 
 /// Returns whether two identities differ in no more than their inputs' stamps.

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use spmill_planner::job::{Job, ResultName, Role};
+use spmill_storage::saved_ids::may_have_ids;
 
 use crate::{
     Result,
     data::{
-        ids::{COLUMNS, ROWS, ValueIds},
-        saved_ids::may_have_ids,
+        ids::{ValueIds, fitted},
         table::{ValueKey, ValueTable},
         value::Value,
     },
     ops,
-    step::{Operation, StepContext, alignment::choice_by_id, bound::BoundStep, formats},
+    step::{Operation, StepContext, bound::BoundStep, formats},
 };
 
 /// The ids of each of a step's results.
@@ -21,12 +21,14 @@ pub type ResultIds = BTreeMap<ResultName, ValueIds>;
 
 /// Returns whether any step compares ids or writes them. A job that does neither never reads them.
 pub fn are_needed(job: &Job, steps: &[BoundStep<'_>], table: &ValueTable<'_>) -> bool {
-    let shows_ids = table.values.keys().any(|key| names_nodes(job, key));
+    let input_has_ids = |name: &str| table.axes_with_ids(job, name) != [false; 2];
+    let shows_ids =
+        job.inputs.keys().any(|name| input_has_ids(name) && !table.saved_ids.contains_key(name));
     let mut steps_with_ids = BTreeSet::new();
     for bound in steps {
         let has_ids = |key: &ValueKey| match key {
-            ValueKey::Input(name) => names_nodes(job, key) || table.saved_ids.contains_key(name),
-            ValueKey::Result(step, _) => steps_with_ids.contains(step),
+            ValueKey::Input(name) => input_has_ids(name),
+            ValueKey::Result(step, _) | ValueKey::Matched(step, _) => steps_with_ids.contains(step),
         };
         let with_ids = Vec::from_iter(bound.operands.iter().filter(|(.., key)| has_ids(key)));
         let [(_, role, key), others @ ..] = &with_ids[..] else { continue };
@@ -34,7 +36,10 @@ pub fn are_needed(job: &Job, steps: &[BoundStep<'_>], table: &ValueTable<'_>) ->
             && ops::of(&bound.step.op).compares_graph_axes()
             && may_have_two_lists(job, table, key);
         let compares = !others.is_empty() || *role == Role::Indices || compares_own_axes;
-        let writes = (shows_ids && formats::writes_table(bound)) || bound.files().any(may_have_ids);
+        let writes = ((shows_ids || bound.step.with_ids == Some(true))
+            && formats::writes_table(bound))
+            || bound.results.values().any(|to| formats::holds_sparse_ids(bound.step, to))
+            || bound.files().any(may_have_ids);
         if compares || writes {
             return true;
         }
@@ -43,39 +48,16 @@ pub fn are_needed(job: &Job, steps: &[BoundStep<'_>], table: &ValueTable<'_>) ->
     false
 }
 
-/// Returns whether a value is an input whose keys give it ids.
-fn names_nodes(job: &Job, key: &ValueKey) -> bool {
-    let ValueKey::Input(name) = key else { return false };
-    job.inputs.get(name).is_some_and(|input| {
-        let fields = &input.fields;
-        let has_table = fields.source_ids.is_some() || fields.target_ids.is_some();
-        input.reading.relabel || has_table || fields.id.is_some()
-    })
-}
-
 /// Returns whether a value's rows may have other ids than its columns.
 fn may_have_two_lists(job: &Job, table: &ValueTable<'_>, key: &ValueKey) -> bool {
     let ValueKey::Input(name) = key else { return true };
-    match (table.saved_ids.get(name), job.inputs.get(name)) {
-        (Some(saved), _) => saved.is_per_axis(),
-        (None, input) => {
+    match (table.saved_ids.get(name), &table.values[key], job.inputs.get(name)) {
+        (Some(saved), ..) => saved.is_per_axis(),
+        (None, Value::Listed(edges), _) if edges.maps() == 2 => true,
+        (.., input) => {
             input.is_some_and(|input| input.fields.source_ids != input.fields.target_ids)
         }
     }
-}
-
-/// Fails if a step chooses rows or columns with a table that has ids and no values.
-pub fn refuse_choice_by_id(bound: &BoundStep<'_>, table: &ValueTable<'_>) -> Result<()> {
-    for (operand, role, key) in &bound.operands {
-        if let (Role::Indices, ValueKey::Input(name)) = (role, key)
-            && table.node_tables.contains_key(name)
-            && let Some(Value::Encoded(list)) = table.values.get(key)
-            && list.decoder.sketch().shape.columns() == 0
-        {
-            return Err(choice_by_id(operand).in_step(&bound.step.name));
-        }
-    }
-    Ok(())
 }
 
 /// Asks an operation for the ids of the results that it has drafted.
@@ -95,13 +77,4 @@ pub fn of_results(op: &dyn Operation, step: &mut StepContext<'_, '_>) -> Result<
         all.insert(name, ids);
     }
     Ok(all)
-}
-
-/// Drops the ids of an axis that has fewer positions than ids, and hides those of a padded axis.
-fn fitted(ids: ValueIds, lengths: [u64; 2]) -> ValueIds {
-    [ROWS, COLUMNS].map(|axis| {
-        let own = ids[axis].clone().filter(|own| own.ids.count() <= lengths[axis])?;
-        let is_shown = own.origin.is_shown && own.ids.count() == lengths[axis];
-        Some(own.shown(is_shown))
-    })
 }

@@ -17,7 +17,6 @@ use crate::{
         described,
         graph::Graph,
         input,
-        saved_ids::SavedIds,
         table::{GraphForm, ValueKey, ValueTable},
         value::{Encoded, Value},
     },
@@ -65,7 +64,7 @@ pub fn open_files(
             let role = if viewed_as_sparse.contains(key) { Role::Graph } else { *role };
             let value = input::open(job, name, role, &mut table.node_tables, disk, progress)
                 .map_err(about)?;
-            let saved = SavedIds::find(&job.inputs[name], &value);
+            let saved = input::saved_ids(&job.resources, &job.inputs[name], &value, disk);
             table.saved_ids.extend(saved.map(|saved| (name.clone(), saved)));
             table.values.insert(key.clone(), value);
         }

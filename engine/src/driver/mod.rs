@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`resolve`] | Binds each operand to a value, and each result to a destination |
 //! | [`inputs`] | Opens the inputs, and decodes them when they are needed |
-//! | [`estimate`] | Plans every step without running it, to check the job and to price it |
+//! | [`estimate`], [`id_forecast`] | Plan every step without running it, to check the job and to price it |
 //! | [`outputs`], [`disk_space`] | Decide whether the job may write its files, and whether they fit |
 //! | [`identity`], [`resume`] | Recognise an earlier run of the job, and take up its work |
 //! | [`execute`] | Runs the steps, and publishes their results |
@@ -17,6 +17,7 @@ mod disk_space;
 mod estimate;
 mod execute;
 mod id_files;
+mod id_forecast;
 mod identity;
 mod ids;
 mod inputs;
@@ -65,7 +66,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
     Explain,
-    Run { overwrite: bool },
+    Run { overwrite: bool, update: bool },
 }
 
 /// Explains or runs a job, and writes the files that report on it.
@@ -83,7 +84,7 @@ pub fn drive<'a>(
     let budget = driver.context.host.budget();
     let outcome = match goal {
         Goal::Explain => driver.explain(),
-        Goal::Run { overwrite } => driver.run(outputs, overwrite),
+        Goal::Run { overwrite, .. } => driver.run(outputs, overwrite),
     };
     let report = outcome.map_err(|error| error.under_budget(budget))?;
     report_files.publish(&report, &monitor.recorder)?;
@@ -120,7 +121,6 @@ impl<'a> Driver<'a> {
         let disk = host::disk(&job.resources);
         let mut table = inputs::borrowed(borrowed, transposes);
         inputs::open_files(job, &steps, goal == Goal::Explain, &mut table, &disk, monitor)?;
-        steps.iter().try_for_each(|bound| ids::refuse_choice_by_id(bound, &table))?;
         let resolved = ResolvedJob::new(job, steps, &table);
 
         let mut host = match goal {
@@ -134,8 +134,8 @@ impl<'a> Driver<'a> {
             host.hold_plan(plan_bytes);
             host.require_floor()?;
         }
-        let records =
-            JobRecords { job: None, folder: job.resources.scratch.clone(), afresh: false };
+        let updates = matches!(goal, Goal::Run { update: true, .. });
+        let records = JobRecords { updates, ..JobRecords::new(job.resources.scratch.clone()) };
         let context = JobContext {
             job,
             shard,

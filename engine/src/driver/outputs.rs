@@ -14,11 +14,12 @@ use spmill_storage::{
     record::{JobRecords, Standing, resolved},
 };
 
-use crate::{Error, ErrorKind, Result, step::bound::BoundStep};
+use crate::{Error, ErrorKind, Result, data::input, step::bound::BoundStep};
 
 /// Checks that no output is another output, an input, or among an input's parts.
 pub fn check_distinct<'p>(outputs: impl Iterator<Item = &'p Path>, job: &Job) -> Result<()> {
-    let locations: Vec<_> = job.inputs.values().map(|input| Location::of(&input.path)).collect();
+    let locations: Vec<_> =
+        job.inputs.values().flat_map(input::paths).map(|path| Location::of(&path)).collect();
     let files = locations.iter().flat_map(|location| location.files().unwrap_or_default());
     let inputs: BTreeSet<_> = files.filter_map(|file| file_id(&file)).collect();
     let folders: Vec<_> =
@@ -41,15 +42,23 @@ pub fn check_distinct<'p>(outputs: impl Iterator<Item = &'p Path>, job: &Job) ->
     Ok(())
 }
 
-/// Fails if anything but this job's own result is at an output's path, unless it may be overwritten.
+/// Fails if anything but this job's own result is at an output's path, unless it may be overwritten, or
+/// is an earlier result that is to be updated.
 pub fn check_replaceable(outputs: &[PathBuf], records: &JobRecords, overwrite: bool) -> Result<()> {
     for path in outputs {
-        if records.standing(path)? == Standing::Foreign && !overwrite {
+        let may_replace = overwrite || (records.updates && records.is_result(path));
+        if records.standing(path)? == Standing::Foreign && !may_replace {
+            let (overwrite, update) = (option!("overwrite" = true), option!("update" = true));
+            let (what, way_out) = match records.is_result(path) {
+                true => (
+                    "it is another job's result, or it or an input has changed since",
+                    format!("{update} or {overwrite}"),
+                ),
+                false => ("no record says that a job wrote it", overwrite),
+            };
             let problem = format!(
-                "{} is in the way: it is another job's result, or it or an input has changed since. \
-                 Replace it with {}, or choose another output",
-                path.display(),
-                option!("overwrite" = true),
+                "{} is in the way: {what}. Replace it with {way_out}, or choose another output",
+                path.display()
             );
             return Err(Error::new(ErrorKind::Exists, problem).with_path(path));
         }

@@ -147,7 +147,7 @@ fn bind_step<'a>(
 
     let StepFiles { files, folder } = step_files(step)?;
     let results = files.into_iter().map(|(name, path)| (name, Destination::File(path))).collect();
-    Ok(BoundStep { index: earlier.len(), step, operands, results, folder })
+    Ok(BoundStep { index: earlier.len(), step, operands, matched: Vec::new(), results, folder })
 }
 
 /// The files that a step's own keys send its results to.
@@ -230,7 +230,7 @@ fn resolve(
 fn want_what_later_steps_read(steps: &mut [BoundStep<'_>]) {
     let read = steps.iter().flat_map(BoundStep::keys).filter_map(|key| match *key {
         ValueKey::Result(index, name) => Some((index, name)),
-        ValueKey::Input(_) => None,
+        ValueKey::Input(_) | ValueKey::Matched(..) => None,
     });
     for (index, name) in Vec::from_iter(read) {
         let to = steps[index].results.entry(name).or_insert(Destination::Scratch);

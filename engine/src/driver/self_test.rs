@@ -96,7 +96,7 @@ impl Operands {
 
         let job =
             Job::new().resources(Resources::new().device(device).threads(1)).step(step.clone());
-        let (monitor, goal) = (Monitor::default(), Goal::Run { overwrite: false });
+        let (monitor, goal) = (Monitor::default(), Goal::Run { overwrite: false, update: false });
         let bindings = Bindings { inputs: inputs.into(), results, ..Bindings::default() };
         drive(&job, bindings, &monitor, goal, ReportPaths::default())?;
         Ok(result)

@@ -13,7 +13,9 @@ use crate::{
         ids::{COLUMNS, ROWS, ValueIds, hidden},
         meta::ResultTypes,
     },
-    step::{Operation, PlanContext, StepContext, StepPlan, ids::common_ids},
+    step::{
+        Operation, PlanContext, StepContext, StepPlan, ids::common_ids, shared_axes::SharedAxis,
+    },
 };
 
 /// Splits a shape into its batch axes and its last two axes. A vector counts as a column.
@@ -104,9 +106,8 @@ impl Operation for Concat {
         })
     }
 
-    fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
-        let (parts, shared) = (step.all_operand_ids(&self.parts)?, 1 - along(self));
-        step.check_same_ids(parts.iter().map(|part| part.along(shared)))
+    fn shared_axes(&self, _: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {
+        Ok(vec![SharedAxis::of(self.parts.iter().map(|part| (part, 1 - along(self))))])
     }
 
     fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {

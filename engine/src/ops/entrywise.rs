@@ -11,8 +11,11 @@ use super::{SHAPE_ADVICE, map::Evaluation};
 use crate::{
     Error, ErrorKind, Result,
     compute::spgemm::{Sweep, with_real},
-    data::meta::{SparseMeta, ValueMeta},
-    step::{Operation, PlanContext, StepContext, StepPlan},
+    data::{
+        ids::{COLUMNS, ROWS},
+        meta::{SparseMeta, ValueMeta},
+    },
+    step::{Operation, PlanContext, StepContext, StepPlan, shared_axes::SharedAxis},
 };
 
 /// The union of two sparse patterns for `add`, or their intersection for `mul`.
@@ -131,6 +134,15 @@ fn implementation<'j>(
     )))
 }
 
+/// Two sparse matrices together have the nodes of both. Dense ones are broadcast.
+fn shared_axes([a, b]: [&Operand; 2], context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {
+    if context.sparse(a).is_err() || context.sparse(b).is_err() {
+        return context.broadcast_axes(&[a.clone(), b.clone()], &[]);
+    }
+    let union = |axis| SharedAxis { is_union: true, ..SharedAxis::of([(a, axis), (b, axis)]) };
+    Ok(vec![union(ROWS), union(COLUMNS)])
+}
+
 macro_rules! entrywise {
     ($($Op:ty: intersects = $intersects:literal),+) => {$(
         impl Operation for $Op {
@@ -142,8 +154,8 @@ macro_rules! entrywise {
                 implementation([&self.a, &self.b], $intersects, &step.planning())?.execute(step)
             }
 
-            fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
-                step.check_both_axes(&step.entrywise_ids()?)
+            fn shared_axes(&self, context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {
+                shared_axes([&self.a, &self.b], context)
             }
         }
     )+};

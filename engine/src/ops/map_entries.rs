@@ -25,7 +25,10 @@ use crate::{
         ids::{COLUMNS, ROWS, ValueIds},
         meta::{DenseMeta, SparseMeta},
     },
-    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan, SweepSummary},
+    step::{
+        Operation, PlanContext, SizeGuesses, StepContext, StepPlan, SweepSummary,
+        shared_axes::SharedAxis,
+    },
 };
 
 /// The step's expression, and then its condition if it has one, each with the type that it is
@@ -215,6 +218,19 @@ impl Operation for MapEntries {
         })
     }
 
+    fn shared_axes(&self, context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {
+        let mut axes = Vec::new();
+        for input in inputs(&self.parsed()?) {
+            let Some(vector) = input.vector() else { continue };
+            let axis = if matches!(input, EntryInput::AtRow(_)) { ROWS } else { COLUMNS };
+            let own_axis =
+                if context.meta(vector)?.lengths()[COLUMNS] > 1 { COLUMNS } else { ROWS };
+            axes.push(SharedAxis::of([(&self.a, axis), (vector, own_axis)]));
+        }
+        Ok(axes)
+    }
+
+    /// A vector that is read at both `row` and `col` cannot follow two different lists of ids.
     fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         let a = step.operand_ids(&self.a)?;
         for input in inputs(&self.parsed()?) {

@@ -15,7 +15,7 @@ use crate::{
         ids::ValueIds,
         meta::{SparseMeta, ValueMeta},
     },
-    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan},
+    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan, shared_axes::SharedAxis},
 };
 
 impl Operation for Matmul {
@@ -27,9 +27,13 @@ impl Operation for Matmul {
         implementation(self, &step.planning())?.execute(step)
     }
 
+    fn shared_axes(&self, context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {
+        Ok(vec![context.inner_axis(&self.a, &self.b)?])
+    }
+
     fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
-        step.check_product(&self.a, &self.b, &[&self.rows])?;
-        selective::check_ids(self, step)
+        step.match_product_rows(&self.a, &self.b, &[&self.rows])?;
+        selective::match_ids(self, step)
     }
 
     fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {

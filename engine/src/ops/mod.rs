@@ -29,7 +29,8 @@ pub fn of(op: &Op) -> &dyn Operation {
 
 /// What messages advise about operands whose shapes do not go together.
 const SHAPE_ADVICE: &str = concat!(
-    "check that they belong together, and any ",
+    "the rows of edges are their targets and the columns their sources, so check that they belong \
+     together, and any ",
     option!("nodes"),
     " or ",
     option!("transpose")

@@ -7,7 +7,7 @@ use super::series::Series;
 use crate::{
     Error, Result,
     data::ids::{COLUMNS, ROWS, ValueIds},
-    step::{Operation, PlanContext, StepContext, StepPlan},
+    step::{Operation, PlanContext, StepContext, StepPlan, shared_axes::SharedAxis},
 };
 
 impl Operation for Propagate {
@@ -23,15 +23,18 @@ impl Operation for Propagate {
         series(self)?.execute(step)
     }
 
-    fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+    fn shared_axes(&self, context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {
         let rule = self.rule();
         // All but a single plain hop treat the graph's rows and its columns as the same nodes.
         let reuses_x = rule.teleport != 0.0 || self.fixed.is_some() || self.weights.is_some();
-        if self.hops > 1 || reuses_x || rule.loops != SelfLoops::Keep {
-            let graph = step.operand_ids(&self.graph)?;
-            step.check_same_ids([graph.along(ROWS), graph.along(COLUMNS)])?;
-        }
-        step.check_product(&self.graph, &self.x, &[&self.rows, &self.fixed])
+        let is_one_set = self.hops > 1 || reuses_x || rule.loops != SelfLoops::Keep;
+        let nodes =
+            is_one_set.then(|| SharedAxis::of([(&self.graph, ROWS), (&self.graph, COLUMNS)]));
+        Ok(nodes.into_iter().chain([context.inner_axis(&self.graph, &self.x)?]).collect())
+    }
+
+    fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
+        step.match_product_rows(&self.graph, &self.x, &[&self.rows, &self.fixed])
     }
 
     fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {

@@ -13,7 +13,8 @@ use crate::{
     },
     exec::host::ExecContext,
     step::{
-        Operation, PlanContext, StepContext, StepPlan, alignment::OperandAxis, ids::common_ids,
+        Operation, PlanContext, StepContext, StepPlan,
+        ids::{OperandAxis, common_ids},
     },
 };
 
@@ -25,7 +26,11 @@ impl Operation for Scatter {
         let (x, name) = (context.dense(&self.x)?, context.name(&self.x));
         let (rows, size) = places(self, context)?;
         let count = context.count(&rows, (size, "row"))?;
-        if count != x.shape.rows() {
+        let is_by_id =
+            |list: &Stretch| matches!(list, Stretch::Listed(list) if context.awaits_matching(list));
+        if count != x.shape.rows()
+            && !(context.awaits_matching(&self.x) && rows.stretches().iter().all(is_by_id))
+        {
             return Err(Error::job(format!(
                 "{name} has {} rows, but `rows` gives {count} places; if it has a row for every node, `select` those rows first",
                 x.shape.rows()
@@ -77,7 +82,7 @@ impl Operation for Scatter {
     /// Each row of `x` goes with one member of `rows`: a listed position, or a true value of a mask.
     fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         let x = step.operand_ids(&self.x)?;
-        step.check_choice(OperandAxis { ids: None, ..x.along(ROWS) }, &self.rows)?;
+        step.match_choice(OperandAxis { ids: None, ..x.along(ROWS) }, &self.rows)?;
         let Some([Stretch::Listed(list)]) = self.rows.as_ref().map(Indices::stretches) else {
             return Ok(());
         };
@@ -88,7 +93,7 @@ impl Operation for Scatter {
             // The mask names the node that each row goes to, however the rows were chosen.
             ids.iter_mut().for_each(|ids| ids.origin.chosen_by = None);
         }
-        step.check_same_ids([x.along(ROWS), OperandAxis { operand: list, axis: ROWS, ids }])
+        step.match_rows(&self.x, OperandAxis { operand: list, axis: ROWS, ids, length: None })
     }
 
     fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {

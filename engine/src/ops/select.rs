@@ -75,8 +75,8 @@ impl Operation for Select {
 
     fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         let x = step.operand_ids(&self.x)?;
-        step.check_choice(x.along(ROWS), &self.rows)?;
-        step.check_choice(x.along(COLUMNS), &self.columns)
+        step.match_choice(x.along(ROWS), &self.rows)?;
+        step.match_choice(x.along(COLUMNS), &self.columns)
     }
 
     fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {

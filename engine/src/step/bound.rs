@@ -50,6 +50,8 @@ pub struct BoundStep<'a> {
     pub index: usize,
     pub step: &'a Step,
     pub operands: Vec<(Operand, Role, ValueKey)>,
+    /// The copies that stand for operands once those are matched by id. A later one replaces an earlier.
+    pub matched: Vec<(Operand, ValueKey)>,
     /// The results that are wanted. There is at least one.
     pub results: BTreeMap<ResultName, Destination<'a>>,
     /// The step's `output`, if that is a folder with a file for each result.
@@ -57,8 +59,25 @@ pub struct BoundStep<'a> {
 }
 
 impl BoundStep<'_> {
-    /// Returns the value that one of the step's operands refers to, under any view.
+    /// Returns the value that one of the step's operands stands for, under any view.
     pub fn key(&self, operand: &Operand) -> &ValueKey {
+        // A step that names both a value and its transpose matches each of them by itself.
+        let is_own = |own: &Operand| {
+            let is_named =
+                || self.operands.iter().any(|(named, ..)| named.bare() == operand.bare());
+            own.parts() == operand.parts() && (own.transpose == operand.transpose || !is_named())
+        };
+        let matched = self.matched.iter().rfind(|(own, _)| is_own(own));
+        matched.map_or_else(|| self.named_key(operand), |(_, key)| key)
+    }
+
+    /// Returns a key for the next copy that is `matched`.
+    pub fn unused_key(&self) -> ValueKey {
+        ValueKey::Matched(self.index, self.matched.len())
+    }
+
+    /// Returns the input or the result that an operand names, whether or not it has been matched.
+    pub fn named_key(&self, operand: &Operand) -> &ValueKey {
         let found = self.operands.iter().find(|(own, ..)| own.parts() == operand.parts());
         &found.expect("an operation's description lists all its operands").2
     }

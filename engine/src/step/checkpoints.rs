@@ -9,7 +9,7 @@
 //! steps/N/shards/I/RESULT         one shard's part of a result
 //! steps/N/shards/joined/RESULT/B  the receipt for a band of a result, which shards join together
 //! steps/N/work                    whatever the operation keeps until it ends
-//! forms/VALUE/FORM                an operand that is decoded, imported or transposed
+//! forms/VALUE/FORM                an operand that is decoded, imported, transposed or matched by id
 //! ```
 
 use std::fmt;
@@ -34,6 +34,7 @@ pub fn forms(job: &CheckpointScope, key: &ValueKey) -> CheckpointScope {
     job.child("forms").child(fmt::from_fn(|f| match key {
         ValueKey::Input(name) => write!(f, "Input({})", quoted(name)),
         ValueKey::Result(index, name) => write!(f, "Result({index}, {})", result_label(*name)),
+        ValueKey::Matched(index, number) => write!(f, "Matched({index}, {number})"),
     }))
 }
 

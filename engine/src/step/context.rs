@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use spmill_matrix::{Codec, Dtype, Norm, SelfLoops, Shape};
 use spmill_planner::job::{Operand, ResultName};
 use spmill_storage::{
-    File, IoContext, Store, StoreWriter, checkpoint::CheckpointScope, dense::Dense,
+    File, Ids, IoContext, Store, StoreWriter, checkpoint::CheckpointScope, dense::Dense,
 };
 
 use super::{
     bound::{BoundStep, Destination},
     checkpoints,
     drafts::Drafts,
+    formats,
     guesses::SizeGuesses,
     job_context::JobContext,
+    operation::Operation,
     plan::{Execution, StepPlan},
     plan_context::{PlanContext, PlanMode},
     shard::{Shard, ShardProgress},
@@ -27,6 +29,7 @@ use crate::{
     },
     data::{
         graph::Graph,
+        ids::ValueIds,
         meta::ValueMeta,
         table::{GraphForm, ValueKey, ValueTable},
         value::Value,
@@ -46,6 +49,10 @@ pub struct StepContext<'s, 'a> {
     pub execution: Execution,
     /// The operands that the step has fetched, under their views.
     fetched: Vec<(Operand, Value<'a>)>,
+    /// The operation that knows the ids of the results, in a job that tracks ids.
+    pub names_results: Option<&'a dyn Operation>,
+    /// Each list or mask that has chosen by id, with the ids that it chose from.
+    pub(super) choices: Vec<(Operand, Ids)>,
     /// This run's progress as a shard, if the step is divided among shards.
     pub(super) sharding: Option<&'s mut ShardProgress>,
     /// Where drafts go while the step makes one shard's part of its results.
@@ -68,6 +75,8 @@ impl<'s, 'a> StepContext<'s, 'a> {
             drafts: Drafts::new(checkpoint),
             execution: Execution::plain(&job.host),
             fetched: Vec::new(),
+            names_results: None,
+            choices: Vec::new(),
             sharding,
             shard_part: None,
         }
@@ -103,16 +112,7 @@ impl<'s, 'a> StepContext<'s, 'a> {
     /// that of the `features`.
     pub fn graph(&mut self, operand: &Operand, features: Option<u64>) -> Result<Graph<'a>> {
         let key = self.bound.key(operand).clone();
-        let (mut graph, nodes) = match self.table.values[&key].clone() {
-            Value::Graph(graph) => (graph, None),
-            Value::Listed(listed) => {
-                let nodes = features.filter(|_| !listed.shape_known());
-                let import =
-                    |to, io: IoContext<'_>| Ok(listed.import(nodes, to, Codec::Raw, None, io)?);
-                (self.graph_form(&key, GraphForm::Imported(nodes), import)?, nodes)
-            }
-            _ => unreachable!("planning checked that the operand is sparse"),
-        };
+        let (mut graph, nodes) = self.imported(&key, features)?;
         if operand.transpose && !graph.stats().symmetric {
             graph = self
                 .graph_form(&key, GraphForm::Transposed(nodes), |to, io| graph.transpose(to, io))?;
@@ -132,6 +132,24 @@ impl<'s, 'a> StepContext<'s, 'a> {
         let graph = self.graph(operand, None);
         self.fetched = fetched;
         Ok((graph?, is_unsized))
+    }
+
+    /// Returns a sparse value under no view, and the size that it took from the `features`, if any.
+    pub(super) fn imported(
+        &mut self,
+        key: &ValueKey,
+        features: Option<u64>,
+    ) -> Result<(Graph<'a>, Option<u64>)> {
+        match self.table.values[key].clone() {
+            Value::Graph(graph) => Ok((graph, None)),
+            Value::Listed(listed) => {
+                let nodes = features.filter(|_| !listed.shape_known());
+                let import =
+                    |to, io: IoContext<'_>| Ok(listed.import(nodes, to, Codec::Raw, None, io)?);
+                Ok((self.graph_form(key, GraphForm::Imported(nodes), import)?, nodes))
+            }
+            _ => unreachable!("planning checked that the operand is sparse"),
+        }
     }
 
     /// Fetches two sparse operands. An edge list that has no size of its own takes the other
@@ -170,6 +188,11 @@ impl<'s, 'a> StepContext<'s, 'a> {
     /// Makes planning see `value` wherever the step names `operand`.
     pub fn substitute(&mut self, operand: &Operand, value: Value<'a>) {
         self.fetched.push((operand.clone(), value));
+    }
+
+    /// Makes planning see the operands as they are in the table again.
+    pub(super) fn forget_fetched(&mut self) {
+        self.fetched.clear();
     }
 
     /// Returns an operand's metadata. An operation may have fetched the operand with other loops or
@@ -266,8 +289,25 @@ impl<'s, 'a> StepContext<'s, 'a> {
         &mut self,
         make: impl FnOnce(File, IoContext<'_>) -> Result<Store>,
     ) -> Result<()> {
-        let (step, io) = (self.bound.step, self.io());
-        self.drafts.store(step, main_destination(&mut self.bound), make, io)
+        let (step, ids, io) = (self.bound.step, self.ids_to_write()?, self.io());
+        let ids = (ids, self.numbers_axes_apart());
+        self.drafts.store(step, main_destination(&mut self.bound), ids, make, io)
+    }
+
+    /// Whether the step's only operand is edges whose rows and columns have each been relabelled.
+    fn numbers_axes_apart(&self) -> bool {
+        let [(.., key)] = &self.bound.operands[..] else { return false };
+        matches!(self.table.values.get(key), Some(Value::Listed(edges)) if edges.sorted_ids().len() == 2)
+    }
+
+    /// Returns the ids of the main result, which is sparse, if its file is to hold them.
+    fn ids_to_write(&mut self) -> Result<ValueIds> {
+        let step = self.bound.step;
+        let has_place = formats::holds_sparse_ids(step, main_destination(&mut self.bound));
+        match self.names_results.filter(|_| has_place) {
+            Some(op) => op.result_ids(ResultName::Main, self),
+            None => Ok(ValueIds::default()),
+        }
     }
 
     /// Makes a plan's sparse result from the entries that `make` pushes in row-major order.
@@ -294,8 +334,8 @@ impl<'s, 'a> StepContext<'s, 'a> {
 
     /// Exports an existing store as the main result, whose destination is not a store.
     pub fn export(&mut self, store: Store) -> Result<()> {
-        let (step, io) = (self.bound.step, self.io());
-        self.drafts.export(step, main_destination(&mut self.bound), store, io)
+        let (step, ids, io) = (self.bound.step, self.ids_to_write()?, self.io());
+        self.drafts.export(step, main_destination(&mut self.bound), ids, store, io)
     }
 
     /// Imports an operand straight into the main result, and returns true. Does nothing unless the

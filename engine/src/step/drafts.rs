@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use spmill_planner::job::{ResultName, Step};
 use spmill_storage::{
-    DenseFormat, Draft, File, Ids, IoContext, Store, Unit, checkpoint::CheckpointScope,
+    AxesIds, DenseFormat, Draft, File, Ids, IoContext, Store, Unit, checkpoint::CheckpointScope,
     dense::Dense, record::JobRecords,
 };
 
@@ -16,7 +16,12 @@ use super::{
 use crate::{
     Error, ErrorKind, Result,
     compute::copy::in_scratch,
-    data::{graph::Graph, meta::DenseMeta, value::Value},
+    data::{
+        graph::Graph,
+        ids::{ValueIds, fitted},
+        meta::DenseMeta,
+        value::Value,
+    },
 };
 
 /// A step's results while they are written. Dropping them leaves only what the journal keeps.
@@ -98,22 +103,29 @@ impl<'a> Drafts<'a> {
     }
 
     /// Has `make` write a store: the result itself, or scratch from which the result is exported.
+    /// Its `ids` come with whether the rows' and the columns' were numbered apart.
     pub fn store(
         &mut self,
         step: &Step,
         to: &mut Destination<'_>,
+        (ids, are_separate): (ValueIds, bool),
         make: impl FnOnce(File, IoContext<'_>) -> Result<Store>,
         io: IoContext<'_>,
     ) -> Result<()> {
         let store = match to {
             Destination::File(path) if extension(path) == "spm" => {
                 let (checkpoint, file) = self.resume(ResultName::Main, path, io)?;
-                Store::once(&checkpoint, file, io, make)?
+                Store::once(&checkpoint, file, io, |file, io| -> Result<Store> {
+                    let store = make(file, io)?;
+                    let ids = lists_of(ids, &store);
+                    let add = if are_separate { Store::with_separate_ids } else { Store::with_ids };
+                    Ok(add(store, &ids, io)?)
+                })?
             }
             _ => {
                 let checkpoint = checkpoints::result(&self.checkpoint, ResultName::Main);
                 let store = Store::once(&checkpoint, checkpoint.file(io)?, io, make)?;
-                return self.export(step, to, store, io);
+                return self.export(step, to, ids, store, io);
             }
         };
         self.values.insert(ResultName::Main, Graph::Stored(store).into());
@@ -125,13 +137,15 @@ impl<'a> Drafts<'a> {
         &mut self,
         step: &Step,
         to: &mut Destination<'_>,
+        ids: ValueIds,
         store: Store,
         io: IoContext<'_>,
     ) -> Result<()> {
         let graph = Graph::Stored(store.clone());
         match to {
             Destination::File(path) => {
-                spmill_storage::export(&store, &self.begin(path, io)?, step.dtype, io)?
+                let (ids, file) = (lists_of(ids, &store), self.begin(path, io)?);
+                spmill_storage::export_with_ids(&store, &ids, &file, step.dtype, io)?
             }
             Destination::Csr { arrays, .. } => {
                 arrays.begin(store.stats());
@@ -162,14 +176,15 @@ impl<'a> Drafts<'a> {
     }
 
     /// Completes and syncs all the files, so that a full disk or a cancellation replaces none.
+    /// `row_ids` is asked for the ids of each dense result, given its number of rows.
     pub fn finish<'i>(
         &self,
         step: &Step,
-        row_ids: impl Fn(ResultName) -> Option<&'i Ids>,
+        row_ids: impl Fn(ResultName, u64) -> Option<&'i Ids>,
         io: IoContext<'_>,
     ) -> Result<()> {
         for (name, format, matrix, file) in &self.dense {
-            format.finish(matrix, &step.name, row_ids(*name), file, io)?;
+            format.finish(matrix, &step.name, row_ids(*name, matrix.shape().rows()), file, io)?;
         }
         self.files.iter().try_for_each(|draft| draft.sync().map(drop))?;
         Ok(io.progress.advance(0)?)
@@ -207,4 +222,9 @@ impl<'a> Drafts<'a> {
         let file = self.files.push_mut(checkpoint.draft(path, io)?).file().clone();
         Ok((checkpoint, file))
     }
+}
+
+/// Returns those of the `ids` that can be a store's.
+fn lists_of(ids: ValueIds, store: &Store) -> AxesIds {
+    fitted(ids, [store.stats().rows, store.stats().columns]).map(|axis| Some(axis?.ids))
 }

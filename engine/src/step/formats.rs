@@ -48,6 +48,16 @@ pub fn writes_table(bound: &BoundStep<'_>) -> bool {
     bound.files().any(|path| dense_format(bound.step, path).is_ok_and(DenseFormat::is_table))
 }
 
+/// Returns whether a sparse result's ids are written in the file that it goes to.
+pub fn holds_sparse_ids(step: &Step, to: &Destination<'_>) -> bool {
+    let Destination::File(path) = to else { return false };
+    match &*extension(path) {
+        "spm" | "parquet" => true,
+        "csv" => step.with_ids == Some(true),
+        _ => false,
+    }
+}
+
 /// Returns whether a sparse matrix that goes to a destination is kept as a store.
 pub fn is_store(to: &Destination<'_>) -> bool {
     !matches!(to, Destination::File(path) if extension(path) != "spm")
@@ -75,7 +85,7 @@ pub fn check_sparse(step: &Step, to: &Destination<'_>) -> Result<()> {
         }
         Destination::File(path) if is_store(to) || EXPORTED.contains(&&*extension(path)) => Ok(()),
         _ => Err(Error::job(
-            "a sparse matrix is written as .spm, .npz, .mtx, .smtx or .csv; name the output so",
+            "a sparse matrix is written as .spm, .npz, .mtx, .smtx, .csv or .parquet; name the output so",
         )),
     }
 }

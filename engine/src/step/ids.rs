@@ -1,8 +1,9 @@
 //! What an operation builds the ids of its results from: its operands' ids, and the ways in which
 //! they are combined, chosen and joined. Ids are handled apart from values, once the step has run.
 
+use spmill_matrix::Bytes;
 use spmill_planner::job::{Indices, Operand, Stretch};
-use spmill_storage::{IdWriter, Ids};
+use spmill_storage::{AxesIds, IdLookup, IdWriter};
 
 use super::context::StepContext;
 use crate::{
@@ -24,10 +25,25 @@ pub struct OperandIds {
     pub lengths: [u64; 2],
     is_vector: bool,
     /// Whether the operand is an edge list that takes its size from what it meets.
-    is_unsized: bool,
+    pub is_unsized: bool,
+}
+
+/// One axis of an operand, with any ids that it has.
+#[derive(Clone)]
+pub struct OperandAxis<'x> {
+    pub operand: &'x Operand,
+    pub axis: usize,
+    pub ids: Option<AxisIds>,
+    /// The number of its positions, unless that is only the number of its ids.
+    pub length: Option<u64>,
 }
 
 impl OperandIds {
+    pub fn along(&self, axis: usize) -> OperandAxis<'_> {
+        let length = (!self.is_unsized).then_some(self.lengths[axis]);
+        OperandAxis { operand: &self.operand, axis, ids: self.ids[axis].clone(), length }
+    }
+
     /// Turns a vector into a row, which is how it broadcasts, and how it meets a right operand.
     pub fn vector_as_row(mut self) -> Self {
         if self.is_vector {
@@ -47,14 +63,14 @@ impl OperandIds {
 pub fn product_rows(a: &OperandIds, b: &OperandIds) -> Option<AxisIds> {
     let [a_rows, a_columns] = a.ids.clone();
     let is_square = |b_rows: &AxisIds| a.is_unsized || b_rows.ids.count() == a.lengths[ROWS];
-    let b_rows = b.ids[ROWS].clone().filter(is_square);
+    let b_rows = b.ids[ROWS].clone();
     match a_rows {
         Some(a_rows) => {
             let is_shown = a_rows.origin.is_shown || (!is_shown(&a_columns) && is_shown(&b_rows));
             Some(a_rows.shown(is_shown))
         }
         // A square matrix with no ids of its own moves values among the nodes that `b` has.
-        None => b_rows.filter(|_| a_columns.is_none()),
+        None => b_rows.filter(|b_rows| a_columns.is_none() && is_square(b_rows)),
     }
 }
 
@@ -70,7 +86,7 @@ pub fn common_ids(operands: &[OperandIds]) -> ValueIds {
 impl StepContext<'_, '_> {
     pub fn operand_ids(&self, operand: &Operand) -> Result<OperandIds> {
         let meta = self.fetched_meta(operand)?;
-        let is_vector = matches!(&meta, ValueMeta::Dense(x) if x.shape.axes().len() == 1);
+        let is_vector = meta.is_vector();
         let is_unsized = matches!(&meta, ValueMeta::Sparse(a) if !a.shape_known);
         let mut ids = self.value_ids(self.bound.key(operand))?;
         if operand.transpose && !is_vector {
@@ -93,19 +109,23 @@ impl StepContext<'_, '_> {
     }
 
     /// Returns the ids of a value under no view.
-    fn value_ids(&self, key: &ValueKey) -> Result<ValueIds> {
+    pub(super) fn value_ids(&self, key: &ValueKey) -> Result<ValueIds> {
         let ValueKey::Input(name) = key else {
             return Ok(self.table.result_ids.get(key).cloned().unwrap_or_default());
         };
         let Some(input) = self.job.job.inputs.get(name) else { return Ok(ValueIds::default()) };
-        let shown = |ids: Ids| AxisIds::new(ids, input.path.display(), true);
+        let of_table = IdOrigin::of(input);
+        let from = |origin: IdOrigin, ids: AxesIds| {
+            ids.map(|ids| Some(AxisIds { ids: ids?, origin: origin.clone() }))
+        };
+        let of_graph = IdOrigin { is_of_graph: true, ..of_table.clone() };
         let mut ids = if let Some(saved) = self.table.saved_ids.get(name) {
-            saved.ids(&self.job.records, self.io())?
+            from(IdOrigin { is_shown: false, ..of_graph }, saved.ids(self.io())?)
         } else if let Value::Listed(edges) = &self.table.values[key] {
             // An edge list has applied the input's `transpose` already.
-            return Ok(edges.ids().map(|ids| ids.map(shown)));
+            return Ok(from(of_graph, edges.ids()));
         } else if let Some(nodes) = self.table.node_tables.get(name) {
-            [Some(shown(nodes.ids(self.io())?.clone())), None]
+            from(of_table, [Some(nodes.ids(self.io())?.clone()), None])
         } else {
             ValueIds::default()
         };
@@ -123,6 +143,18 @@ impl StepContext<'_, '_> {
             Some(first) if self.planning().sparse(&first.operand).is_ok() => Ok(operands),
             _ => Ok(broadcast_ids(operands, &[])),
         }
+    }
+
+    /// Matches each choice among the `rows` of the product of `a` and `b` by id.
+    pub fn match_product_rows(
+        &mut self,
+        a: &Operand,
+        b: &Operand,
+        rows: &[&Option<Indices>],
+    ) -> Result<()> {
+        let (a, b) = (self.operand_ids(a)?.vector_as_row(), self.operand_ids(b)?);
+        let result = OperandAxis { ids: product_rows(&a, &b), ..a.along(ROWS) };
+        rows.iter().try_for_each(|rows| self.match_choice(result.clone(), rows))
     }
 
     /// Returns the ids of the chosen `rows` of the product of `a` and `b`.
@@ -154,14 +186,15 @@ impl StepContext<'_, '_> {
         let Some(chosen) = chosen else { return Ok(axis) };
         let Some(AxisIds { ids, mut origin }) = axis else { return Ok(None) };
         let (positions, io) = (self.index_list(chosen, (length, "row"))?, self.io());
-        let mut kept = IdWriter::new(io)?;
+        let (mut kept, mut lookup) =
+            (IdWriter::new(io)?, IdLookup::new(&ids, Bytes(io.memory.0 / 2))?);
         for position in positions.iter() {
             let position = u64::from(position?);
             // The list ends where it first reaches the padding.
             if position >= ids.count() {
                 break;
             }
-            kept.push(&ids.get(position)?)?;
+            kept.push(lookup.get(position)?)?;
             io.progress.advance(0)?;
         }
         let stretches = Vec::from_iter(chosen.stretches().iter().map(Stretch::to_string));
@@ -183,9 +216,9 @@ impl StepContext<'_, '_> {
         let ids = all.finish(&parts[0].ids.name, parts.iter().all(|part| part.ids.integers))?;
         let choices = parts.iter().filter_map(|part| part.origin.chosen_by.clone());
         let origin = IdOrigin {
-            file: parts[0].origin.file.clone(),
             is_shown: parts.iter().all(|part| part.origin.is_shown),
             chosen_by: choices.reduce(|all, more| all + &more),
+            ..parts[0].origin.clone()
         };
         Ok(Some(AxisIds { ids, origin }))
     }

@@ -6,7 +6,10 @@ use spmill_matrix::{Dtype, MAX_AXIS};
 use spmill_planner::job::{Indices, Operand, Stretch};
 use spmill_storage::dense::Dense;
 
-use super::{context::StepContext, plan_context::PlanContext};
+use super::{
+    context::StepContext,
+    plan_context::{PlanContext, PlanMode},
+};
 use crate::{
     Error, ErrorKind, Result,
     compute::select::{IndexList, each_number},
@@ -36,6 +39,11 @@ impl PlanContext<'_, '_> {
     }
 
     fn count_listed(&self, operand: &Operand, axis: IndexedAxis) -> Result<u64> {
+        let shape = self.dense(operand)?.shape;
+        if shape.columns() == 0 && self.mode != PlanMode::Execute {
+            // A table that has no values chooses by its ids, which become positions as the step starts.
+            return Ok(shape.rows());
+        }
         let length = length(self, operand, axis)?;
         if let Some(values) = self.peek(operand) {
             let mut count = 0;
@@ -110,7 +118,7 @@ fn length(
         Err(Error::job(format!(
             "{name} is {shape}, but ids or a mask are one column; choose it with `columns`"
         )))
-    } else if x.place.dtype == Dtype::Bool && length != axis {
+    } else if x.place.dtype == Dtype::Bool && length != axis && !context.awaits_matching(operand) {
         Err(Error::job(format!(
             "the mask {name} has {length} values, but there are {axis} {member}s"
         )))

@@ -1,7 +1,7 @@
 //! What an [`Operation`] is given: a [`PlanContext`] to plan its step in, and a [`StepContext`] to
 //! execute it in. Nothing here knows a particular operation, or the order of a job's steps.
 
-pub mod alignment;
+mod alignment;
 pub mod bound;
 pub mod checkpoints;
 mod context;
@@ -15,6 +15,7 @@ pub mod ids;
 mod indices;
 mod job_context;
 pub mod join;
+mod matching;
 mod operation;
 mod plan;
 mod plan_context;
@@ -22,6 +23,7 @@ mod results;
 mod scheduling;
 pub mod shard;
 mod shard_columns;
+pub mod shared_axes;
 
 pub use context::StepContext;
 pub use drafts::Drafts;

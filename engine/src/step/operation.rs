@@ -4,7 +4,7 @@ use spmill_planner::job::{Operand, ResultName, Role};
 
 use super::{
     context::StepContext, guesses::SizeGuesses, ids::common_ids, plan::StepPlan,
-    plan_context::PlanContext,
+    plan_context::PlanContext, shared_axes::SharedAxis,
 };
 use crate::{Result, data::ids::ValueIds};
 
@@ -16,19 +16,24 @@ pub trait Operation {
     /// Fetches the operands, drafts the results and fills them.
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()>;
 
-    /// Fails if the step would pair rows or columns that have different ids. This is called just
-    /// before `execute`, in a job that tracks ids.
+    /// Lists the axes along which the operands are matched by id, in the order in which that is done.
+    fn shared_axes(&self, _context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {
+        Ok(Vec::new())
+    }
+
+    /// Matches the step's choices of rows and columns by id, and fails if it would still pair
+    /// different ids. This is called just before `execute`, in a job that tracks ids.
     fn check_ids(&self, _step: &mut StepContext<'_, '_>) -> Result<()> {
         Ok(())
     }
 
-    /// Returns the ids of one result. This is called just after `execute`, in a job that tracks ids,
-    /// and only once for all hops. By default each value stays in its row and its column.
+    /// Returns the ids of one result. This is called once the operands are fetched, in a job that
+    /// tracks ids, and only once for all hops. By default each value stays in its row and its column.
     fn result_ids(&self, _result: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
         Ok(common_ids(&step.entrywise_ids()?))
     }
 
-    /// Returns whether `check_ids` may compare a graph's rows with its own columns.
+    /// Returns whether `shared_axes` may match a graph's rows with its own columns.
     fn compares_graph_axes(&self) -> bool {
         false
     }

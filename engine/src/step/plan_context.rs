@@ -16,6 +16,7 @@ use crate::{
     Error, Result,
     data::{
         graph::Graph,
+        input,
         meta::{DenseMeta, SparseMeta, ValueMeta},
         table::{ValueKey, ValueTable},
         value::Value,
@@ -80,11 +81,22 @@ impl<'s, 'a> PlanContext<'s, 'a> {
         if let Some((_, value)) = self.fetched.iter().rfind(|(fetched, _)| fetched == operand) {
             return Ok(value.meta());
         }
-        let key = self.bound.key(operand);
-        let meta =
-            self.estimated.get(key).cloned().unwrap_or_else(|| self.table.values[key].meta());
-        meta.through(operand)
+        self.value_meta(self.bound.key(operand))
+            .through(operand)
             .map_err(|problem| Error::job(format!("{} {problem}", self.name(operand))))
+    }
+
+    /// Returns a value's metadata, under no view.
+    pub fn value_meta(&self, key: &ValueKey) -> ValueMeta {
+        self.estimated.get(key).cloned().unwrap_or_else(|| self.table.values[key].meta())
+    }
+
+    /// Returns whether an operand is a table with ids that has still to be matched by them, so that
+    /// its number of rows need not be that of anything else.
+    pub fn awaits_matching(&self, operand: &Operand) -> bool {
+        let has_ids = |name| self.table.node_tables.contains_key(name);
+        self.mode != PlanMode::Execute
+            && matches!(self.bound.key(operand), ValueKey::Input(name) if has_ids(name))
     }
 
     /// Returns the metadata of an operand that is read as dense, even if it is sparse.
@@ -119,9 +131,9 @@ impl<'s, 'a> PlanContext<'s, 'a> {
 
     /// Returns what messages call an operand: its file, or else its name.
     pub fn name(&self, operand: &Operand) -> String {
-        match self.bound.key(operand) {
+        match self.bound.named_key(operand) {
             ValueKey::Input(name) if let Some(input) = self.job.job.inputs.get(name) => {
-                input.path.display().to_string()
+                input::name(input)
             }
             _ => format!("`{operand}`"),
         }

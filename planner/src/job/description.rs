@@ -60,6 +60,11 @@ impl OperandList {
         self.with(operands, Role::Values)
     }
 
+    /// Adds operands that are expected to be classes, as numbers or as words.
+    pub fn labels<'o>(self, operands: impl IntoIterator<Item = &'o Operand>) -> Self {
+        self.with(operands, Role::Labels)
+    }
+
     /// Adds the lists and masks that a choice of rows or columns names.
     pub fn indices(self, indices: &Option<Indices>) -> Self {
         self.with(indices.iter().flat_map(Indices::operands), Role::Indices)

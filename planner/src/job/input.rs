@@ -1,20 +1,22 @@
 //! A file that steps read, and the keys that say how.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use spmill_matrix::{Column, Dtype, Duplicates, Fields, Kind, Reading, UnknownIds};
+use serde::{Deserialize, Serialize, Serializer};
+use spmill_matrix::{Column, Dtype, Duplicates, Fields, Kind, Reading, Relabel, UnknownIds};
 
-use super::table::{ParseError, PlanTable};
+use super::table::{ParseError, PlanTable, PlanValue, deserialize};
 
 /// A file, and how it is read.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Input {
-    /// Where it is: a file, a folder, or a member of an archive, as in `data.npz:edge_index`.
+    /// Where it is: a file, a folder, a member of an archive, as in `data.npz:edge_index`, or a
+    /// pattern, such as `edges/*.parquet`.
     pub path: PathBuf,
+    /// Further paths, whose entries or rows follow those at `path`.
+    pub more_paths: Vec<PathBuf>,
     #[doc(hidden)]
-    #[serde(flatten)]
     pub reading: Reading,
     /// With `dtype`, the axes of a raw array. Alone, the rows and columns of a sparse matrix.
     pub shape: Option<Vec<u64>>,
@@ -24,8 +26,36 @@ pub struct Input {
     /// The entries that a sparse file lists. Only a forecast uses it, while the file is not there.
     pub nnz: Option<u64>,
     #[doc(hidden)]
-    #[serde(flatten)]
     pub fields: Fields,
+}
+
+impl Serialize for Input {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Written<'i> {
+            path: OneOrMore<&'i Path>,
+            #[serde(flatten)]
+            reading: &'i Reading,
+            shape: &'i Option<Vec<u64>>,
+            dtype: &'i Option<Dtype>,
+            nnz: &'i Option<u64>,
+            #[serde(flatten)]
+            fields: &'i Fields,
+        }
+        let Self { path, more_paths, reading, shape, dtype, nnz, fields } = self;
+        let path = match more_paths[..] {
+            [] => OneOrMore::One(&**path),
+            _ => OneOrMore::More(self.paths().collect()),
+        };
+        Written { path, reading, shape, dtype, nnz, fields }.serialize(serializer)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a path, or a list of them")]
+enum OneOrMore<P> {
+    One(P),
+    More(Vec<P>),
 }
 
 /// Declares a method for each optional key, which sets it and returns `self`.
@@ -44,6 +74,18 @@ impl Input {
     /// The file at `path`, as it stands.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), ..Self::default() }
+    }
+
+    /// Adds a path, whose entries or rows follow those of the earlier ones.
+    #[must_use]
+    pub fn and(mut self, path: impl Into<PathBuf>) -> Self {
+        self.more_paths.push(path.into());
+        self
+    }
+
+    /// Lists all its paths, with any patterns as they are written.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        [&self.path].into_iter().chain(&self.more_paths).map(PathBuf::as_path)
     }
 
     /// Makes each listed pair one entry in each direction.
@@ -70,7 +112,15 @@ impl Input {
     /// Numbers any ids, strings too, in sorted order, and saves the map beside the output.
     #[must_use]
     pub fn relabel(mut self, relabel: bool) -> Self {
-        self.reading.relabel = relabel;
+        self.reading.relabel = relabel.into();
+        self
+    }
+
+    /// Numbers the ids of the rows and those of the columns apart, as of users and of items. The shape
+    /// follows from them.
+    #[must_use]
+    pub fn relabel_separately(mut self) -> Self {
+        self.reading.relabel = Relabel::Separate;
         self
     }
 
@@ -83,8 +133,14 @@ impl Input {
         reading.offset: [u64; 2],
         /// Says what a table or an array is taken for.
         reading.kind: Kind,
-        /// Says what becomes of an edge whose id is not in its node table.
+        /// Says what becomes of a node whose id is not in a table that it is matched with.
         reading.unknown: UnknownIds,
+        /// Says what number the file gives to node 0.
+        reading.first_id: u64,
+        /// Names the column of the entries' rows, in place of `target`.
+        fields.row: impl Into<Column>,
+        /// Names the column of the entries' columns, in place of `source`.
+        fields.col: impl Into<Column>,
         /// Names the column of the edges' sources.
         fields.source: impl Into<Column>,
         /// Names the column of the edges' targets.
@@ -131,10 +187,24 @@ impl<P: Into<PathBuf>> From<P> for Input {
     }
 }
 
+/// Reads an input that is nothing but a path or a list of them, which are relative to `folder`.
+pub(super) fn parse_paths(value: PlanValue<'_>, folder: &Path) -> Result<Input, ParseError> {
+    let span = value.span();
+    let paths = match deserialize::<OneOrMore<PathBuf>>(value)? {
+        OneOrMore::One(path) => vec![path],
+        OneOrMore::More(paths) => paths,
+    };
+    let mut paths = paths.into_iter().map(|path| folder.join(path));
+    let first = paths.next().ok_or((span, "this list needs a path".into()))?;
+    Ok(paths.fold(Input::new(first), Input::and))
+}
+
 /// Reads an input's table in a plan.
 pub(super) fn parse(table: &mut PlanTable<'_>) -> Result<Input, ParseError> {
+    let Input { path, more_paths, .. } = parse_paths(table.take_required("path")?, table.folder)?;
     Ok(Input {
-        path: table.folder.join(table.need::<PathBuf>("path")?),
+        path,
+        more_paths,
         reading: Reading {
             undirected: table.get("undirected")?.unwrap_or(false),
             transpose: table.get("transpose")?.unwrap_or(false),
@@ -143,9 +213,10 @@ pub(super) fn parse(table: &mut PlanTable<'_>) -> Result<Input, ParseError> {
             duplicates: table.get("duplicates")?,
             shape: None,
             offset: table.get("offset")?,
-            relabel: table.get("relabel")?.unwrap_or(false),
+            relabel: table.get("relabel")?.unwrap_or_default(),
             kind: table.get("kind")?,
             unknown: table.get("unknown")?,
+            first_id: table.get("first_id")?,
         },
         shape: table.get("shape")?,
         dtype: table.get("dtype")?,
@@ -161,6 +232,8 @@ pub(super) fn parse(table: &mut PlanTable<'_>) -> Result<Input, ParseError> {
             id: table.get("id")?,
             source_ids: table.get("source_ids")?,
             target_ids: table.get("target_ids")?,
+            row: table.get("row")?,
+            col: table.get("col")?,
         },
     })
 }
@@ -184,6 +257,10 @@ mod tests {
         let edges = edges.source("from").target(2).weight("w").source_ids("x").target_ids("x");
         let job = Job::new()
             .input("a", edges.unknown(UnknownIds::Drop).nnz(7))
+            .input(
+                "b",
+                Input::new("b.spm").and("c/*").relabel_separately().row("u").col(1).first_id(1),
+            )
             .input("x", Input::new("x.csv").id("key").columns(["a", "b"]));
         let text = to_toml(&job).unwrap().replace("step = []", "");
         assert_eq!(from_toml(&text, "plan.toml".as_ref()).unwrap(), job);

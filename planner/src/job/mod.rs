@@ -115,6 +115,16 @@ impl Job {
         }
         self
     }
+
+    /// Returns the job with `with_ids` on each step that has an output, as a front end asks.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_ids_in_outputs(mut self) -> Self {
+        for step in self.steps.iter_mut().filter(|step| step.output.is_some()) {
+            step.with_ids = Some(true);
+        }
+        self
+    }
 }
 
 /// Returns the text of a plan file that describes the job.

@@ -88,7 +88,7 @@ fn chunks(table: &mut PlanTable<'_>) -> Result<Chunks, ParseError> {
 fn inputs(table: &mut PlanTable<'_>) -> Result<BTreeMap<String, Input>, ParseError> {
     let named = table.take_all().into_iter().map(|(name, value)| {
         let input = match value.get_ref() {
-            DeValue::String(path) => Input::new(table.folder.join(&**path)),
+            DeValue::String(_) | DeValue::Array(_) => input::parse_paths(value, table.folder)?,
             _ => table.child(value)?.read(input::parse)?,
         };
         Ok((name.into_inner().into_owned(), input))
@@ -101,8 +101,9 @@ fn step(table: &mut PlanTable<'_>) -> Result<Step, ParseError> {
     let (output, dtype) = (table.path("output")?, table.get("dtype")?);
     let (format, chunks) =
         (table.get("format")?, table.table("chunks", chunks)?.unwrap_or_default());
+    let with_ids = table.get("with_ids")?;
     let op = Op::read(&op, table)?;
-    Ok(Step { name, op, output, dtype, format, chunks })
+    Ok(Step { name, op, output, dtype, format, with_ids, chunks })
 }
 
 #[cfg(test)]

@@ -24,6 +24,8 @@ pub struct Step {
     pub dtype: Option<Dtype>,
     /// How the output is written, where its name does not say.
     pub format: Option<Format>,
+    /// Whether a table that it writes has the ids of a store, as it has those of features.
+    pub with_ids: Option<bool>,
     /// Counts that replace the job's.
     #[serde(skip_serializing_if = "is_default")]
     pub chunks: Chunks,
@@ -38,6 +40,7 @@ impl Step {
             output: None,
             dtype: None,
             format: None,
+            with_ids: None,
             chunks: Chunks::new(),
         }
     }
@@ -49,6 +52,8 @@ impl Step {
         dtype: Dtype,
         /// Sets how the output is written.
         format: Format,
+        /// Has a CSV file of edges, or a table that is computed from a store, carry the ids.
+        with_ids: bool,
     }
 
     /// Sets the step's own chunk counts.

@@ -74,9 +74,22 @@ pub struct JobRecords {
     pub folder: Option<PathBuf>,
     /// Whether the job replaces even its own results.
     pub afresh: bool,
+    /// Whether the job replaces the results of other jobs, though not other files.
+    pub updates: bool,
 }
 
 impl JobRecords {
+    /// The records in `folder`, as a job sees them that has no text yet and replaces nothing.
+    pub fn new(folder: Option<PathBuf>) -> Self {
+        Self { job: None, folder, afresh: false, updates: false }
+    }
+
+    /// Whether any job has published a result at `path`, or was about to. The file that is there may
+    /// be older than the record, if that job was interrupted.
+    pub fn is_result(&self, path: &Path) -> bool {
+        self.records(path).next().is_some()
+    }
+
     /// The folder for the scratch and the record of the result at `path`.
     pub fn home(&self, path: &Path) -> PathBuf {
         self.folder.clone().unwrap_or_else(|| folder_of(path).join(HOME))

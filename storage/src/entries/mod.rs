@@ -1,11 +1,13 @@
 //! Streams of entries, the form in which a sparse matrix passes between formats.
 
+mod chain;
 mod csr;
 mod source;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
+    chain::Chain,
     csr::{CsrArrays, CsrScan},
     source::{EntrySource, ScanRequest, SourceMeta, Weights, fit_f32},
 };
@@ -55,9 +57,22 @@ pub(crate) struct Position {
     pub count: u64,
 }
 
+const INPUT_SHIFT: u32 = usize::BITS / 2;
+
 impl Position {
     pub fn at(at: u64) -> Self {
         Self { at, ..Self::default() }
+    }
+
+    /// The position among several inputs that this is in the one with this `index`, which takes the
+    /// upper half of `part`.
+    pub fn in_input(self, index: usize) -> Self {
+        Self { part: index << INPUT_SHIFT | self.part, ..self }
+    }
+
+    /// Takes a position among several inputs apart, into an index and the position in that input.
+    pub fn split_input(self) -> (usize, Self) {
+        (self.part >> INPUT_SHIFT, Self { part: self.part % (1 << INPUT_SHIFT), ..self })
     }
 }
 

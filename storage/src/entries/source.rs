@@ -57,6 +57,28 @@ pub(crate) struct SourceMeta {
     pub sorted: bool,
 }
 
+impl SourceMeta {
+    /// Describes the entries of several sources in turn, which are like edges.
+    pub fn of_all(sources: impl IntoIterator<Item = Self>) -> Self {
+        let none = Self {
+            edges: true,
+            shape_known: true,
+            shape: [0; 2],
+            nnz: 0,
+            weights: Weights::None,
+            repeats: Duplicates::Keep,
+            sorted: false,
+        };
+        sources.into_iter().fold(none, |all, more| Self {
+            shape_known: all.shape_known && more.shape_known,
+            shape: [0, 1].map(|axis| all.shape[axis].max(more.shape[axis])),
+            nnz: all.nnz.saturating_add(more.nnz),
+            weights: all.weights.with(more.weights),
+            ..all
+        })
+    }
+}
+
 /// The type in which weights are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Weights {
@@ -75,6 +97,16 @@ impl Weights {
             _ if dtype.is_float() => Self::Typed(dtype.real()),
             ..4 => Self::Narrowest { likely: Dtype::F32 },
             _ => Self::Narrowest { likely: Dtype::F64 },
+        }
+    }
+
+    /// The choice for these weights together with `other`s.
+    pub fn with(self, other: Self) -> Self {
+        match [self, other] {
+            [Self::None, only] | [only, Self::None] => only,
+            both if both.contains(&Self::Typed(Dtype::F64)) => Self::Typed(Dtype::F64),
+            [Self::Narrowest { .. }, _] => self,
+            _ => other,
         }
     }
 

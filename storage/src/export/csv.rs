@@ -78,7 +78,7 @@ fn lines(block: Block<&[u8]>) -> Vec<u8> {
 }
 
 /// Writes users' text so that it stays text: never a formula, a comment or more than one field.
-fn field(text: &[u8], is_integer: bool, out: &mut BufferedFile) -> io::Result<()> {
+pub(super) fn field(text: &[u8], is_integer: bool, out: &mut BufferedFile) -> io::Result<()> {
     let guarded = !is_integer && is_formula(text);
     let is_plain = |byte: &u8| *byte > b' ' && !b",;|\"#%".contains(byte);
     let padded = || str::from_utf8(text).is_ok_and(|text| text.trim() != text);

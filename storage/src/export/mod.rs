@@ -2,9 +2,12 @@
 
 mod csv;
 mod dense;
+mod edges;
 mod npz;
 #[cfg(feature = "parquet")]
 mod parquet;
+#[cfg(feature = "parquet")]
+mod parquet_edges;
 mod text;
 
 use std::{
@@ -14,16 +17,20 @@ use std::{
 
 use spmill_matrix::{Block, Dtype};
 
+use self::edges::End;
+#[cfg(feature = "parquet")]
+pub use self::parquet::write_id_table;
 pub use self::{csv::write_ids, dense::DenseFormat};
 use crate::{
     checkpoint::IoContext,
     dense::Dense,
+    ids::AxesIds,
     io::{Buffer, Cursor, Error, File, Result, Unit, extension},
     store::{Store, StoreWriter},
 };
 
 /// The extensions that [`export`] knows.
-pub const EXPORTED: [&str; 4] = ["npz", "mtx", "smtx", "csv"];
+pub const EXPORTED: [&str; 5] = ["npz", "mtx", "smtx", "csv", "parquet"];
 
 /// The number of bytes that are buffered for each write.
 const BUFFER: usize = 1 << 20;
@@ -33,17 +40,34 @@ type BufferedFile = BufWriter<Cursor>;
 /// Writes `store` to the empty file `to`, in the format of its extension. Weights are written as
 /// `dtype`, by default the store's own type.
 pub fn export(store: &Store, to: &File, dtype: Option<Dtype>, io: IoContext<'_>) -> Result<()> {
+    export_with_ids(store, &[None, None], to, dtype, io)
+}
+
+/// As [`export`]. A table of edges names its nodes by these `ids`, and other formats have no place
+/// for them.
+pub fn export_with_ids(
+    store: &Store,
+    ids: &AxesIds,
+    to: &File,
+    dtype: Option<Dtype>,
+    io: IoContext<'_>,
+) -> Result<()> {
     StoreWriter::check_weights(to, dtype)?;
     let dtype = dtype.or(store.stats().weights).unwrap_or(Dtype::F32);
-    let write = match &*extension(to.path()) {
-        "npz" => npz::write,
-        "mtx" => text::coordinates,
-        "smtx" => text::smtx,
-        "csv" => text::edges,
-        _ => return Err(to.invalid("a sparse matrix is exported as .npz, .mtx, .smtx or .csv")),
-    };
     io.progress.begin("exporting", store.stats().nnz, Unit::Entries);
-    buffered(to, |out| write(store, out, dtype, io))
+    let ends = || End::both(ids, io).map_err(io::Error::other);
+    buffered(to, |out| match &*extension(to.path()) {
+        "npz" => npz::write(store, out, dtype, io),
+        "mtx" => text::coordinates(store, out, dtype, io),
+        "smtx" => text::smtx(store, out, dtype, io),
+        "csv" => edges::csv(store, ends()?, out, dtype, io),
+        #[cfg(feature = "parquet")]
+        "parquet" => parquet_edges::write(store, ends()?, out, dtype, io),
+        _ => Err(io::Error::other(to.invalid(
+            "a sparse matrix is exported as .npz, .mtx, .smtx, .csv or, with spmill's feature \
+             `parquet`, as .parquet",
+        ))),
+    })
 }
 
 /// Calls `visit` with blocks of the `rows` of `matrix`, about `values` values at a time, and

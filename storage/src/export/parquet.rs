@@ -15,11 +15,12 @@ use parquet::{
 };
 use spmill_matrix::{Block, Dtype, Number, with_number};
 
-use super::{BufferedFile, each_block};
+use super::{BufferedFile, buffered, each_block};
 use crate::{
     checkpoint::IoContext,
     dense::Dense,
     ids::{IdReader, Ids},
+    io::File,
     text::{integer, quote},
 };
 
@@ -29,6 +30,9 @@ const PAGE: usize = 512 << 10;
 
 /// The number of values that are passed to the library at once.
 const BATCH: usize = 16 << 10;
+
+/// The same for ids. It is small, so that a batch takes little memory even with the longest ids.
+pub(super) const IDS_AT_ONCE: usize = 64;
 
 pub(super) fn rows(
     matrix: &Dense<'_>,
@@ -42,14 +46,7 @@ pub(super) fn rows(
     let dtype = matrix.dtype();
     let kind = ids.map(id_type).transpose()?;
     let schema = schema(name, dtype, ids.map(|ids| &*ids.name).zip(kind))?;
-    // Features neither repeat nor compress, and nobody filters on them, so dictionaries and
-    // statistics are off.
-    let properties = WriterProperties::builder()
-        .set_dictionary_enabled(false)
-        .set_statistics_enabled(EnabledStatistics::None)
-        .set_offset_index_disabled(true)
-        .set_data_page_size_limit(PAGE);
-    let mut file = SerializedFileWriter::new(out, schema.into(), Arc::new(properties.build()))?;
+    let mut file = begin(out, schema)?;
     let mut ids = ids.map(Ids::reader);
     let step = (GROUP / (width * dtype.size() as u64).max(16)).max(1);
     for rows in (0..rows).step_by(step as usize).map(|first| first..rows.min(first + step)) {
@@ -69,8 +66,37 @@ pub(super) fn rows(
     Ok(file.close().map(drop)?)
 }
 
+/// Writes ids to the empty file `to` as a table of one column, in which none is altered.
+pub fn write_id_table(ids: &Ids, to: &File) -> crate::io::Result<()> {
+    buffered(to, |out| {
+        let columns = vec![leaf(&ids.name, id_type(ids)?)?];
+        let mut file =
+            begin(out, Type::group_type_builder("schema").with_fields(columns).build()?)?;
+        let mut group = file.next_row_group()?;
+        let mut column = group.next_column()?.expect("the ids");
+        write_ids(&mut ids.reader(), 0..ids.count(), column.untyped())?;
+        column.close()?;
+        group.close()?;
+        Ok(file.close().map(drop)?)
+    })
+}
+
+pub(super) fn begin(
+    out: &mut BufferedFile,
+    schema: Type,
+) -> Result<SerializedFileWriter<&mut BufferedFile>> {
+    // Features neither repeat nor compress, and nobody filters on them, so dictionaries and
+    // statistics are off.
+    let properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true)
+        .set_data_page_size_limit(PAGE);
+    SerializedFileWriter::new(out, schema.into(), Arc::new(properties.build()))
+}
+
 /// The integer type that holds all the ids, or `None` if they must be written as strings.
-fn id_type(ids: &Ids) -> io::Result<Option<Dtype>> {
+pub(super) fn id_type(ids: &Ids) -> io::Result<Option<Dtype>> {
     if !ids.integers {
         return Ok(None);
     }
@@ -84,25 +110,27 @@ fn id_type(ids: &Ids) -> io::Result<Option<Dtype>> {
     Ok(if signed { Some(Dtype::I64) } else { (least == 0).then_some(Dtype::U64) })
 }
 
-fn schema(name: &str, dtype: Dtype, ids: Option<(&str, Option<Dtype>)>) -> Result<Type> {
-    let leaf = |name: &str, dtype: Option<Dtype>| {
-        let integer = |dtype: Dtype| {
-            let signed = matches!(dtype, Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64);
-            Some(LogicalType::integer(8 * dtype.size() as i8, signed))
-        };
-        let (physical, logical) = match dtype {
-            None => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
-            Some(Dtype::Bool) => (Physical::BOOLEAN, None),
-            Some(Dtype::F16) => (Physical::FIXED_LEN_BYTE_ARRAY, Some(LogicalType::Float16)),
-            Some(Dtype::Bf16 | Dtype::F32) => (Physical::FLOAT, None),
-            Some(Dtype::F64) => (Physical::DOUBLE, None),
-            Some(wide @ (Dtype::I64 | Dtype::U64)) => (Physical::INT64, integer(wide)),
-            Some(narrow) => (Physical::INT32, integer(narrow)),
-        };
-        let leaf = Type::primitive_type_builder(name, physical).with_logical_type(logical);
-        let leaf = if dtype == Some(Dtype::F16) { leaf.with_length(2) } else { leaf };
-        leaf.with_repetition(Repetition::REQUIRED).build().map(Arc::new)
+/// A column of numbers of this type or, without one, of strings.
+pub(super) fn leaf(name: &str, dtype: Option<Dtype>) -> Result<Arc<Type>> {
+    let integer = |dtype: Dtype| {
+        let signed = matches!(dtype, Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64);
+        Some(LogicalType::integer(8 * dtype.size() as i8, signed))
     };
+    let (physical, logical) = match dtype {
+        None => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
+        Some(Dtype::Bool) => (Physical::BOOLEAN, None),
+        Some(Dtype::F16) => (Physical::FIXED_LEN_BYTE_ARRAY, Some(LogicalType::Float16)),
+        Some(Dtype::Bf16 | Dtype::F32) => (Physical::FLOAT, None),
+        Some(Dtype::F64) => (Physical::DOUBLE, None),
+        Some(wide @ (Dtype::I64 | Dtype::U64)) => (Physical::INT64, integer(wide)),
+        Some(narrow) => (Physical::INT32, integer(narrow)),
+    };
+    let leaf = Type::primitive_type_builder(name, physical).with_logical_type(logical);
+    let leaf = if dtype == Some(Dtype::F16) { leaf.with_length(2) } else { leaf };
+    leaf.with_repetition(Repetition::REQUIRED).build().map(Arc::new)
+}
+
+fn schema(name: &str, dtype: Dtype, ids: Option<(&str, Option<Dtype>)>) -> Result<Type> {
     let group = |name, repetition, member| {
         Type::group_type_builder(name).with_repetition(repetition).with_fields(vec![member])
     };
@@ -121,27 +149,29 @@ fn write_ids(
     rows: Range<u64>,
     column: &mut ColumnWriter<'_>,
 ) -> io::Result<()> {
-    // A batch is small, so that it takes little memory even with the longest ids.
-    const AT_ONCE: u64 = 64;
-    for first in rows.clone().step_by(AT_ONCE as usize) {
-        let batch = (first..rows.end.min(first + AT_ONCE)).map(|_| ids.read().map(Vec::from));
-        let batch = batch.collect::<crate::io::Result<Vec<_>>>().map_err(io::Error::other)?;
-        if let Some(id) = batch.iter().find(|id| str::from_utf8(id).is_err()) {
-            let problem = format!("the id {} is not UTF-8; save its table as UTF-8", quote(id));
-            return Err(io::Error::other(problem));
-        }
-        match column {
-            ColumnWriter::Int64ColumnWriter(column) => {
-                let ids: Vec<_> = batch.iter().map(|id| integer(id).unwrap_or(0) as i64).collect();
-                column.write_batch(&ids, None, None)?
-            }
-            ColumnWriter::ByteArrayColumnWriter(column) => {
-                let ids: Vec<_> = batch.into_iter().map(ByteArray::from).collect();
-                column.write_batch(&ids, None, None)?
-            }
-            _ => unreachable!("ids are integers or strings"),
-        };
+    for first in rows.clone().step_by(IDS_AT_ONCE) {
+        let batch = (first..rows.end).take(IDS_AT_ONCE).map(|_| ids.read().map(Vec::from));
+        write_id_batch(batch.collect::<crate::io::Result<_>>().map_err(io::Error::other)?, column)?;
     }
+    Ok(())
+}
+
+pub(super) fn write_id_batch(batch: Vec<Vec<u8>>, column: &mut ColumnWriter<'_>) -> io::Result<()> {
+    if let Some(id) = batch.iter().find(|id| str::from_utf8(id).is_err()) {
+        let problem = format!("the id {} is not UTF-8; save its table as UTF-8", quote(id));
+        return Err(io::Error::other(problem));
+    }
+    match column {
+        ColumnWriter::Int64ColumnWriter(column) => {
+            let ids: Vec<_> = batch.iter().map(|id| integer(id).unwrap_or(0) as i64).collect();
+            column.write_batch(&ids, None, None)?
+        }
+        ColumnWriter::ByteArrayColumnWriter(column) => {
+            let ids: Vec<_> = batch.into_iter().map(ByteArray::from).collect();
+            column.write_batch(&ids, None, None)?
+        }
+        _ => unreachable!("ids are integers or strings"),
+    };
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Writes matrices as text: edge lists, Matrix Market and DLMC's `.smtx`.
+//! Writes matrices as text: Matrix Market and DLMC's `.smtx`.
 //!
 //! Text has no type, so every value gets the digits that parse back to it as an f64.
 
@@ -15,19 +15,6 @@ use crate::{
     store::Store,
 };
 
-/// Writes an edge list. The entry at row `target` and column `source` is an edge, as it is when the
-/// file is read.
-pub(super) fn edges(
-    store: &Store,
-    out: &mut BufferedFile,
-    dtype: Dtype,
-    io: IoContext<'_>,
-) -> io::Result<()> {
-    let weighted = store.stats().weights.is_some();
-    out.write_all(if weighted { b"source,target,weight\n" } else { b"source,target\n" })?;
-    lines(store, out, dtype, io, b',', |entry| [entry.column.into(), entry.row.into()])
-}
-
 /// Writes Matrix Market's `coordinate` form, with every entry listed, even of a symmetric matrix.
 pub(super) fn coordinates(
     store: &Store,
@@ -39,32 +26,18 @@ pub(super) fn coordinates(
     let field = if stats.weights.is_some() { "real" } else { "pattern" };
     writeln!(out, "%%MatrixMarket matrix coordinate {field} general")?;
     writeln!(out, "{} {} {}", stats.rows, stats.columns, stats.nnz)?;
-    lines(store, out, dtype, io, b' ', |entry| {
-        [entry.row, entry.column].map(|at| u64::from(at) + 1)
-    })
-}
-
-/// Writes a line for each entry, with the two numbers that `place` gives it and any weight.
-fn lines(
-    store: &Store,
-    out: &mut BufferedFile,
-    dtype: Dtype,
-    io: IoContext<'_>,
-    separator: u8,
-    place: impl Fn(Entry) -> [u64; 2],
-) -> io::Result<()> {
     let weighted = store.stats().weights.is_some();
     let mut batches = store.scan(true, io.progress);
     let mut digits = itoa::Buffer::new();
     while let Some(batch) = batches.next().map_err(io::Error::other)? {
         for &mut entry @ Entry { weight, .. } in batch {
-            let [first, second] = place(entry);
+            let [first, second] = [entry.row, entry.column].map(|at| u64::from(at) + 1);
             out.write_all(digits.format(first).as_bytes())?;
-            out.write_all(&[separator])?;
+            out.write_all(b" ")?;
             out.write_all(digits.format(second).as_bytes())?;
             if weighted {
                 let weight = if dtype == Dtype::F32 { (weight as f32).into() } else { weight };
-                write!(out, "{}{weight:?}", char::from(separator))?;
+                write!(out, " {weight:?}")?;
             }
             out.write_all(b"\n")?;
         }

@@ -7,7 +7,7 @@ use crate::{
     checkpoint::IoContext,
     entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta, Weights},
     io::{Error, NoProgress, Progress, ReadAhead, Result, Unit},
-    table::edge::past_the_nodes,
+    table::edge::outside_the_nodes,
 };
 
 pub(crate) struct EdgeArray {
@@ -16,6 +16,8 @@ pub(crate) struct EdgeArray {
     by_rows: bool,
     /// A guess at the number of nodes, from the first ids.
     nodes: u64,
+    /// The id of node 0.
+    first_id: u64,
 }
 
 impl EdgeArray {
@@ -23,7 +25,7 @@ impl EdgeArray {
         array.scalar.is_integer() && matches!(array.axes[..], [2, _] | [_, 2])
     }
 
-    pub fn new(array: Array) -> Result<Self> {
+    pub fn new(array: Array, first_id: u64) -> Result<Self> {
         if !Self::fits(&array) {
             return Err(array.invalid(format!(
                 "edges are integers of shape (2, E) or (E, 2), and this is {} of {}; save them so, \
@@ -34,8 +36,17 @@ impl EdgeArray {
         }
         let mut first = vec![0; array.count().min(BATCH as u64) as usize];
         array.values(0, &NoProgress)?.integers(&mut first)?;
-        let nodes = first.iter().filter(|&&id| id < MAX_AXIS).max().map_or(0, |id| id + 1);
-        Ok(Self { by_rows: array.axes[0] == 2, array, nodes })
+        let nodes = first
+            .iter()
+            .map(|id| id.wrapping_sub(first_id))
+            .filter(|&node| node < MAX_AXIS)
+            .max()
+            .map_or(0, |id| id + 1);
+        Ok(Self { by_rows: array.axes[0] == 2, array, nodes, first_id })
+    }
+
+    pub fn invalid(&self, problem: String) -> Error {
+        self.array.invalid(problem)
     }
 
     pub fn count(&self) -> u64 {
@@ -71,10 +82,10 @@ impl EdgeArray {
             if self.by_rows { format!("[{end}, {edge}]") } else { format!("[{edge}, {end}]") };
         let problem = match self.value(id) {
             ..0 => "is negative; number the nodes from 0, or use \0--relabel=true\0".into(),
-            _ if bound == MAX_AXIS => {
+            _ if bound == MAX_AXIS && id >= self.first_id => {
                 format!("is past the limit of {}; use \0--relabel=true\0", MAX_AXIS - 1)
             }
-            _ => past_the_nodes(id, bound),
+            _ => outside_the_nodes(id, self.first_id..self.first_id.saturating_add(bound)),
         };
         let end = ["source", "target"][end];
         self.array.invalid(format!("the {end} {} at {place} {problem}", self.value(id)))
@@ -161,12 +172,20 @@ struct EdgeArrayScan<'a> {
 
 impl EntryStream for EdgeArrayScan<'_> {
     fn next(&mut self) -> Result<Option<&mut [Entry]>> {
-        let Some(ends @ [sources, targets]) = self.ids.next()? else { return Ok(None) };
-        for (end, (ids, bound)) in ends.into_iter().zip(self.bounds).enumerate() {
-            if let Some(at) = first_outside(ids, bound) {
-                return Err(self.pairs.outside(self.done + at as u64, end, ids[at], bound));
+        if self.ids.next()?.is_none() {
+            return Ok(None);
+        }
+        let first = self.pairs.first_id;
+        for (end, (nodes, bound)) in self.ids.ends.iter_mut().zip(self.bounds).enumerate() {
+            if first > 0 {
+                nodes.iter_mut().for_each(|id| *id = id.wrapping_sub(first));
+            }
+            if let Some(at) = first_outside(nodes, bound) {
+                let id = nodes[at].wrapping_add(first);
+                return Err(self.pairs.outside(self.done + at as u64, end, id, bound));
             }
         }
+        let [sources, targets] = &self.ids.ends;
         self.done += sources.len() as u64;
         self.batch.clear();
         self.batch.extend(sources.iter().zip(targets).map(|(&source, &target)| Entry {

@@ -5,10 +5,12 @@
 //! [`Decoder`](crate::dense::Decoder). Transposing, mirroring and merging repeats are left to `import`,
 //! and choosing the format of a file is left to `input`.
 
+mod adjacency;
 pub(crate) mod array;
 mod edge_array;
 pub(crate) mod edge_list;
 mod keys;
+mod labels;
 mod market;
 mod nonzeros;
 pub mod npy;
@@ -19,7 +21,9 @@ mod table_values;
 
 pub use self::keys::Keys;
 pub(crate) use self::{
+    adjacency::Adjacency,
     edge_array::EdgeArray,
+    labels::Labels,
     market::{Market, MarketArray},
     nonzeros::NonZeros,
     npz::Npz,

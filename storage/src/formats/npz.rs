@@ -99,6 +99,30 @@ impl Npz {
                 NpzLayout::Compressed { major, indptr, indices: indices("indices")? }
             }
         };
+        Ok(Self::new(shape, layout, data))
+    }
+
+    /// Opens a COO matrix from another container. Its `coordinates` are the rows above the columns.
+    pub fn of_coordinates(shape: [u64; 2], coordinates: Array, data: Array) -> Result<Self> {
+        check_shape(shape, &data)?;
+        Ok(Self::new(shape, NpzLayout::Stacked(stacked(coordinates, data.count())?), data))
+    }
+
+    /// Opens a CSR matrix from another container, or a CSC matrix if the `major` axis is 1.
+    pub fn of_compressed(
+        shape: [u64; 2],
+        major: usize,
+        [indptr, indices]: [Array; 2],
+        data: Array,
+    ) -> Result<Self> {
+        check_shape(shape, &data)?;
+        let (indptr, indices) =
+            (integers(indptr, shape[major] + 1)?, integers(indices, data.count())?);
+        Ok(Self::new(shape, NpzLayout::Compressed { major, indptr, indices }, data))
+    }
+
+    fn new(shape: [u64; 2], layout: NpzLayout, data: Array) -> Self {
+        let nnz = data.count();
         // NumPy sums booleans with a logical or.
         let repeats =
             if data.scalar.dtype == Dtype::Bool { Duplicates::Max } else { Duplicates::Sum };
@@ -112,7 +136,7 @@ impl Npz {
             repeats,
             sorted: false,
         };
-        Ok(Self { layout, data, meta })
+        Self { layout, data, meta }
     }
 
     fn indices(
@@ -140,6 +164,16 @@ impl Npz {
             if array.fortran_order { (2 * done, 2) } else { (axis as u64 * nnz + done, 1) };
         let values = array.values(first, io.progress)?;
         Ok(IndexReader { values, shape, axis, done, stride, wide: Vec::new() })
+    }
+}
+
+/// Fails if a matrix with these values has a `shape` that is too large.
+fn check_shape([rows, columns]: [u64; 2], data: &Array) -> Result<()> {
+    match rows.max(columns) {
+        ..=MAX_AXIS => Ok(()),
+        _ => Err(data.invalid(format!(
+            "the shape is {rows} x {columns}, and an axis holds 0 to {MAX_AXIS}"
+        ))),
     }
 }
 

@@ -94,7 +94,7 @@ impl Ogb {
                 let edges = archive.choose(Some("edge_index"))?;
                 let lists = [list("num_nodes_list")?, list("num_edges_list")?];
                 let bytes = edges.bytes();
-                (Box::new(EdgeArray::new(edges)?), lists, bytes)
+                (Box::new(EdgeArray::new(edges, 0)?), lists, bytes)
             } else if find("edge").is_some() || find("num-node-list").is_some() {
                 let open = |name: &str| {
                     disk.open(&find(name).unwrap_or(folder.join(format!("{name}.csv.gz"))))

@@ -90,6 +90,15 @@ impl TableValues {
         values.shape(if values.table.exact { values.table.rows } else { 0 }).map(|_| values)
     }
 
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The columns that hold the values.
+    pub fn columns(&self) -> &[usize] {
+        &self.chosen
+    }
+
     fn shape(&self, rows: u64) -> Result<Shape> {
         Shape::new(&[rows, self.width]).map_err(|problem| self.table.invalid(problem))
     }

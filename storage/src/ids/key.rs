@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use spmill_matrix::MAX_AXIS;
 use twox_hash::XxHash3_64;
 
+pub(crate) use crate::store::MAX_ID;
 use crate::{
     table::{
         Cell, RowParser,
@@ -18,11 +19,11 @@ use crate::{
     text::{Batch, bare},
 };
 
-/// The longest id, in bytes.
-pub(crate) const MAX_ID: usize = 16 << 10;
-
 /// The tag that replaces the sign byte, for an id that is not an integer in a space of integers.
 const WORD: u8 = 2;
+
+/// The key that stands for no node. Every other key is longer.
+pub(crate) const NO_NODE: &[u8] = &[0];
 
 /// How the ids in one column become keys.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +83,12 @@ impl KeyBatch {
         self.heads.iter().map(move |&(hash, len)| {
             (bytes.split_off(..len as usize).expect("it was written"), hash)
         })
+    }
+
+    /// Adds the key that stands for no node, beside that of a node without an edge.
+    pub fn push_none(&mut self) {
+        self.bytes.extend_from_slice(NO_NODE);
+        self.heads.push((hash(NO_NODE), NO_NODE.len() as u32));
     }
 
     /// Adds the key of an id and returns it, or says what is wrong with the id.
@@ -146,6 +153,32 @@ pub(crate) struct KeyParser<'a> {
     pub columns: &'a [(u8, KeyEncoding)],
     /// A key to fail at, and the message to fail with. It serves to find the row of a bad id.
     pub sought: Option<(&'a [u8], &'a str)>,
+    /// Whether every edge gets a weight, which is 1 if it has none of its own.
+    pub weighted: bool,
+}
+
+impl KeyParser<'_> {
+    /// Adds a node that has no edge, as the target of an edge from no node.
+    pub fn lone_target(&self, cell: Cell<'_>, keys: &mut KeyBatch) -> Result<(), String> {
+        keys.push_none();
+        keys.weights.extend(self.weighted.then_some(1.0));
+        self.push(cell, 1, keys)
+    }
+
+    #[inline]
+    fn push(&self, cell: Cell<'_>, end: usize, keys: &mut KeyBatch) -> Result<(), String> {
+        let (space, encoding) = self.columns[end];
+        let what = if self.columns.len() == 1 { "id" } else { ENDS[end] };
+        if encoding == KeyEncoding::Numbers {
+            node(cell, end, 0..MAX_AXIS)?;
+        }
+        let key = keys.push(cell, space, encoding);
+        let key = key.map_err(|problem| format!("the {what} {problem}"))?;
+        match self.sought.filter(|(sought, _)| *sought == key) {
+            Some((_, problem)) => Err(format!("the {what} {cell} {problem}")),
+            None => Ok(()),
+        }
+    }
 }
 
 impl RowParser for KeyParser<'_> {
@@ -153,18 +186,10 @@ impl RowParser for KeyParser<'_> {
 
     #[inline]
     fn row(&self, cells: &[Cell<'_>], keys: &mut KeyBatch) -> Result<(), String> {
-        for (end, (&cell, &(space, encoding))) in cells.iter().zip(self.columns).enumerate() {
-            let what = if self.columns.len() == 1 { "id" } else { ENDS[end] };
-            if encoding == KeyEncoding::Numbers {
-                node(cell, end, MAX_AXIS)?;
-            }
-            let key = keys.push(cell, space, encoding);
-            let key = key.map_err(|problem| format!("the {what} {problem}"))?;
-            if let Some((_, problem)) = self.sought.filter(|(sought, _)| *sought == key) {
-                return Err(format!("the {what} {cell} {problem}"));
-            }
+        for (end, &cell) in cells.iter().enumerate().take(self.columns.len()) {
+            self.push(cell, end, keys)?;
         }
-        if cells.len() > 2 {
+        if self.weighted {
             keys.weights.push(weight(cells)?);
         }
         Ok(())

@@ -13,12 +13,15 @@ use crate::{
     io::{Error, File, Result, Unit},
 };
 
+/// The ids of a matrix's rows, and those of its columns.
+pub type AxesIds = [Option<Ids>; 2];
+
 /// An id for each row, as text. Clones share them.
 #[derive(Clone, Debug)]
 pub struct Ids {
-    text: Arc<File>,
+    pub(super) text: Arc<File>,
     /// The offset of each id in `text`, as a u64.
-    starts: File,
+    pub(super) starts: File,
     /// The name of the ids' column.
     pub name: String,
     /// Whether all the ids are integers in canonical form.
@@ -26,6 +29,9 @@ pub struct Ids {
 }
 
 impl Ids {
+    /// The length of the longest id.
+    pub const MAX_BYTES: usize = super::key::MAX_ID;
+
     /// The number of ids.
     pub fn count(&self) -> u64 {
         self.starts.size() / 8
@@ -34,6 +40,24 @@ impl Ids {
     /// Reads the ids in order.
     pub fn reader(&self) -> IdReader {
         IdReader { reader: SpoolReader::new(&self.text, 0, BUFFER), id: Vec::new() }
+    }
+
+    /// Visits each id with its row, as a `phase` of progress.
+    pub fn each(
+        &self,
+        phase: &str,
+        io: IoContext<'_>,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        io.progress.begin(phase, self.count(), Unit::Rows);
+        let mut reader = self.reader();
+        for row in 0..self.count() {
+            visit(row, reader.read()?)?;
+            if (row + 1).is_multiple_of(BATCH as u64) {
+                io.progress.advance(BATCH as u64)?;
+            }
+        }
+        Ok(())
     }
 
     /// The first place at which both lists have an id, and not the same one.

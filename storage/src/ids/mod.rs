@@ -1,15 +1,22 @@
-//! Node ids, which are strings or any 64-bit integers: lists of them, their encoding as sort keys, and
-//! the node tables that they come from. `import::relabel` turns them into node numbers.
+//! Node ids, which are strings or any 64-bit integers: lists of them, where they are saved, and how
+//! two lists are matched. `import::relabel` turns the ids of edges into node numbers.
 
+mod csv;
+pub(crate) mod dictionary;
+pub(crate) mod join;
 pub(crate) mod key;
 mod list;
+mod lookup;
 mod nodes;
-mod saved;
+pub mod saved;
 pub(crate) mod spool;
+mod stored;
 
 pub(crate) use self::key::is_formula;
 pub use self::{
-    list::{IdReader, IdWriter, Ids},
+    csv::read_ids,
+    join::Positions,
+    list::{AxesIds, IdReader, IdWriter, Ids},
+    lookup::IdLookup,
     nodes::Nodes,
-    saved::read_ids,
 };

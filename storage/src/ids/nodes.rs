@@ -40,7 +40,7 @@ impl Nodes {
         if table.is_list(*column) {
             return Err(table.invalid(format!("`id`: column {} holds lists", table.label(*column))));
         }
-        let parser = KeyParser { columns: &[(0, encoding)], sought: None };
+        let parser = KeyParser { columns: &[(0, encoding)], sought: None, weighted: false };
         let mut ids = IdWriter::new(io)?;
         let mut scan = table.scan("reading ids", &[*column], parser, Position::default(), io)?;
         while let Some(keys) = scan.next()? {

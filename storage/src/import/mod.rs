@@ -17,8 +17,11 @@ mod origin;
 mod plan;
 mod record;
 pub(crate) mod relabel;
+mod renumber;
+mod several;
 mod sort;
 mod sparse_input;
+mod update;
 mod writer;
 
 use std::path::Path;
@@ -26,8 +29,12 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use spmill_matrix::{Bytes, Codec, Dtype, Duplicates, Reading};
 
-pub(crate) use self::convert::Densified;
-pub use self::{convert::sparsify, sparse_input::Listed};
+pub(crate) use self::{
+    convert::Densified,
+    several::{Part, Several},
+    sparse_input::{Preparation, Prepared},
+};
+pub use self::{convert::sparsify, renumber::renumber, sparse_input::Listed};
 use self::{
     origin::WatchedOrigin,
     record::{Unweighted, Weighted},
@@ -144,7 +151,7 @@ impl Import<'_> {
         };
         let mut entries = self.source.read(ScanRequest { weighted, bounds, from }, io)?;
         // A pass that resumes has not seen the earlier ids.
-        if !self.meta.shape_known && (from.part, from.at) == (0, 0) {
+        if !self.meta.shape_known && !self.plan.has_first_id && (from.part, from.at) == (0, 0) {
             entries = Box::new(WatchedOrigin::new(entries, self.name, io.progress));
         }
         Ok(Oriented(entries, &self.plan))

@@ -35,7 +35,7 @@ impl EntryStream for WatchedOrigin<'_> {
             }
             (None, 1) => self.progress.note(&format!(
                 "{}: its ids seem to count from 1, but nodes count from 0, so node 0 has no edges \
-                 and node 1 is the second row; subtract 1 from the ids, or use \0--relabel=true\0 if every \
+                 and node 1 is the second row; use \0--first_id=1\0, or \0--relabel=true\0 if every \
                  node has an edge",
                 self.name.display()
             )),

@@ -27,6 +27,8 @@ pub(super) struct ImportPlan {
     /// Whether the source is a pattern, which stays unweighted unless it turns out to have repeats
     /// to sum.
     pub counts_repeats: bool,
+    /// Whether the user has said what the ids count from.
+    pub has_first_id: bool,
     edges: bool,
 }
 
@@ -71,6 +73,7 @@ impl ImportPlan {
             weights,
             rule,
             counts_repeats,
+            has_first_id: reading.first_id.is_some(),
             edges,
         })
     }
@@ -161,7 +164,8 @@ fn shape(
         }
         Some([height, width]) if may_grow => {
             return Err(format!(
-                "it reaches to {rows} x {columns}, which is past {height} x {width}; correct \
+                "it reaches to {rows} x {columns}, which is past {height} x {width}, as rows (targets) \
+                 by columns (sources); correct \
                  \0--nodes\0, \0--shape\0 or \0--offset\0"
             ));
         }

@@ -7,15 +7,12 @@ use std::{
 
 use spmill_matrix::{Codec, Dtype, Reading, SparseStats};
 
-use super::{
-    import_source,
-    plan::ImportPlan,
-    relabel::{NumberedEdges, Relabeler},
-};
+use super::{import_source, plan::ImportPlan, relabel::Relabeler, several::Several};
 use crate::{
     checkpoint::IoContext,
     entries::EntrySource,
-    ids::Ids,
+    formats::Adjacency,
+    ids::{AxesIds, Ids},
     io::{Error, File, Result},
     store::{Store, StoreWriter},
 };
@@ -23,20 +20,44 @@ use crate::{
 /// A sparse input that must be imported before it is used. Clones share it.
 #[derive(Clone)]
 pub struct Listed {
-    source: Arc<dyn EntrySource>,
-    name: PathBuf,
-    /// The relabelling that is still to be done, if the edges have ids. Once it is done, `numbered`
-    /// holds its result.
-    relabeler: Option<Arc<Relabeler>>,
-    numbered: Option<Arc<NumberedEdges>>,
-    reading: Reading,
+    pub(super) source: Arc<dyn EntrySource>,
+    pub(super) name: PathBuf,
+    /// What has still to be done before the entries can be read, if anything.
+    pub(super) preparation: Option<Arc<Preparation>>,
+    /// The ids of the source's rows and columns, and the lists among them that numbering made.
+    ids: AxesIds,
+    maps: Vec<Ids>,
+    pub(super) reading: Reading,
     plan: ImportPlan,
     /// The notes that the user gets when the input is imported.
-    notes: Vec<String>,
+    pub(super) notes: Vec<String>,
     /// The name of the format that the input is read as.
     pub format: &'static str,
     /// The size in bytes of what will be read.
     pub bytes: u64,
+}
+
+/// A pass that gives an input's nodes their numbers, and so settles its size.
+pub(crate) enum Preparation {
+    Relabel(Relabeler),
+    Measure(Arc<Adjacency>),
+    Join(Several),
+}
+
+/// The entries that a [`Preparation`] leaves to be imported.
+pub(crate) struct Prepared {
+    pub source: Arc<dyn EntrySource>,
+    /// What is left of the input's reading, if some of it has been applied.
+    pub reading: Option<Reading>,
+    pub ids: AxesIds,
+    /// The lists of ids that were made: one for both ends, or the sources' and then the targets'.
+    pub maps: Vec<Ids>,
+}
+
+impl Prepared {
+    pub fn of(source: Arc<dyn EntrySource>) -> Self {
+        Self { source, reading: None, ids: [None, None], maps: Vec::new() }
+    }
 }
 
 impl Listed {
@@ -51,25 +72,27 @@ impl Listed {
         Self::shared(Arc::new(source), None, name, format, bytes, reading)
     }
 
-    /// As [`new`](Self::new), for edges whose ids may have to be relabelled first.
+    /// As [`new`](Self::new), for a source that may need a `preparation`, and is only an estimate
+    /// until then.
     pub(crate) fn shared(
         source: Arc<dyn EntrySource>,
-        relabeler: Option<Relabeler>,
+        preparation: Option<Preparation>,
         name: &Path,
         format: &'static str,
         bytes: u64,
         reading: Reading,
     ) -> Result<Self> {
-        let plan = ImportPlan::new(&source.meta(), &reading);
-        let plan = plan.map_err(|problem| Error::invalid(name, problem))?;
-        let (name, relabeler) = (name.into(), relabeler.map(Arc::new));
+        let mut meta = source.meta();
+        meta.shape_known &= preparation.is_none();
+        let plan = ImportPlan::new(&meta, &reading);
         Ok(Self {
             source,
-            name,
-            relabeler,
-            numbered: None,
+            name: name.into(),
+            preparation: preparation.map(Arc::new),
+            ids: [None, None],
+            maps: Vec::new(),
             reading,
-            plan,
+            plan: plan.map_err(|problem| Error::invalid(name, problem))?,
             notes: Vec::new(),
             format,
             bytes,
@@ -80,33 +103,57 @@ impl Listed {
         Self { notes, ..self }
     }
 
-    /// Numbers the edges' ids, which settles the matrix's size. Returns `None` if there is nothing
-    /// to number.
+    /// Numbers the nodes, which settles the matrix's size. Returns `None` if that has been done, or
+    /// is not needed.
     pub fn numbered(&self, io: IoContext<'_>) -> Result<Option<Self>> {
-        let Some(relabeler) = &self.relabeler else { return Ok(None) };
-        let edges = Arc::new(relabeler.number(io)?);
-        let Self { name, format, bytes, reading, .. } = self;
-        let listed = Self::shared(edges.clone(), None, name, format, *bytes, *reading)?;
-        Ok(Some(Self { numbered: Some(edges), notes: self.notes.clone(), ..listed }))
+        let Prepared { source, reading, ids, maps } = match self.preparation.as_deref() {
+            None => return Ok(None),
+            Some(Preparation::Relabel(relabeler)) => relabeler.number(io)?,
+            Some(Preparation::Measure(lists)) => {
+                let is_square = self.reading.undirected && self.reading.offset.is_none();
+                Prepared::of(lists.measured(is_square, io)?)
+            }
+            Some(Preparation::Join(several)) => several.prepare(io)?,
+        };
+        let reading = reading.unwrap_or(self.reading);
+        let listed = Self::shared(source, None, &self.name, self.format, self.bytes, reading)?;
+        Ok(Some(Self { ids, maps, notes: self.notes.clone(), ..listed }))
     }
 
-    /// The number of lists of ids that relabelling makes: none, one for both ends, or one each for
-    /// the sources and the targets.
+    /// The number of lists of ids that numbering makes: none, one for both ends, or one each for the
+    /// sources and the targets.
     pub fn maps(&self) -> usize {
-        self.relabeler.as_ref().map_or(self.sorted_ids().len(), |relabeler| relabeler.maps())
+        match self.preparation.as_deref() {
+            Some(Preparation::Relabel(relabeler)) => relabeler.maps(),
+            Some(Preparation::Join(several)) => several.maps(),
+            Some(Preparation::Measure(_)) | None => self.maps.len(),
+        }
     }
 
-    /// The lists of ids that relabelling made, once the edges are numbered.
+    /// The lists of ids that numbering made, once it is done.
     pub fn sorted_ids(&self) -> &[Ids] {
-        self.numbered.as_ref().map_or(&[], |edges| edges.maps())
+        &self.maps
     }
 
-    /// The ids of the rows and of the columns, once the edges are numbered.
-    pub fn ids(&self) -> [Option<Ids>; 2] {
-        let edges = self.numbered.as_ref().filter(|_| self.plan.offset == [0; 2]);
-        let mut ids = edges.map(|edges| edges.ids.clone()).unwrap_or_default();
-        ids.rotate_left(self.plan.transpose.into());
-        ids
+    /// The ids of the rows and of the columns, once the nodes are numbered.
+    pub fn ids(&self) -> AxesIds {
+        self.oriented(self.ids.clone())
+    }
+
+    /// Whether the rows, and whether the columns, have ids or will have them.
+    pub fn axes_with_ids(&self) -> [bool; 2] {
+        self.oriented(match self.preparation.as_deref() {
+            Some(Preparation::Relabel(relabeler)) => relabeler.axes_with_ids(),
+            Some(Preparation::Join(several)) => several.axes_with_ids(),
+            Some(Preparation::Measure(_)) | None => self.ids.each_ref().map(Option::is_some),
+        })
+    }
+
+    /// Turns facts about the ids of the source's axes into facts about the matrix's. An offset moves
+    /// the nodes away from their ids.
+    fn oriented<T: Default>(&self, mut axes: [T; 2]) -> [T; 2] {
+        axes.rotate_left(self.plan.transpose.into());
+        if self.plan.offset == [0; 2] { axes } else { Default::default() }
     }
 
     /// Estimates the statistics of the imported matrix, from the input's header or from a sample of

@@ -4,23 +4,34 @@
 //! read, and otherwise its first bytes do.
 
 mod location;
+mod pattern;
+mod several;
+mod stacked;
 mod table;
 
-use std::{path::Path, sync::Arc};
+use std::{io, path::Path, sync::Arc};
 
 use spmill_matrix::{Dtype, Kind, Reading, Shape};
 
-pub use self::{location::Location, table::nodes};
+pub use self::{
+    location::Location,
+    pattern::{expand, is_pattern},
+    several::{name_of, open_all},
+    table::nodes,
+};
 use crate::{
     dense::Dense,
     entries::EntrySource,
     formats::{
         EdgeArray, NonZeros, Npz, Smtx,
-        array::{Archive, Array, safetensors},
+        array::{
+            Archive, Array, safetensors,
+            torch::{OpenedTensor, TorchFile},
+        },
         npy, ogb,
     },
     import::{
-        Densified, Listed,
+        Densified, Listed, Preparation,
         relabel::{EdgeInput, Relabeler},
     },
     io::{Disk, Error, File, Result},
@@ -28,12 +39,13 @@ use crate::{
 };
 pub use crate::{
     dense::{Decoded, Decoder, Sketch},
-    formats::Keys,
+    formats::{Keys, array::torch::TensorSketch},
     io::extension,
 };
 
 /// What an input turned out to be.
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each input")]
 pub enum Opened {
     /// A store that needs no import.
     Store(Store),
@@ -55,9 +67,26 @@ pub fn open(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
     }
 }
 
+/// Lists the tensors at `path`, if that is a file from `torch.save` and names none of them.
+pub fn tensors(path: &Path, disk: &Arc<Disk>) -> Result<Vec<TensorSketch>> {
+    let Some(file) = path.is_file().then(|| disk.open(path)).transpose()? else {
+        return Ok(Vec::new());
+    };
+    if !matches!(Container::of(&file, &Keys::default())?, Container::Zip) {
+        return Ok(Vec::new());
+    }
+    let archive = Archive::open(&file)?;
+    TorchFile::find(&archive)?.map_or(Ok(Vec::new()), |torch| torch.tensors())
+}
+
 fn open_file(location: &Location, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
     let path = &location.path;
     let member = location.member.as_deref();
+    if is_pattern(path) {
+        let nothing =
+            io::Error::new(io::ErrorKind::NotFound, "no file has this name or matches it");
+        return Err(Error::io("open", path)(nothing));
+    }
     Ok(match Opened::of(disk.open(path)?, member, keys)? {
         Opened::Listed(edges) => {
             Opened::Listed(edges.with_notes(ogb::notes_on_edges(path, member, &keys.reading, disk)))
@@ -74,16 +103,29 @@ impl Opened {
             && !matches!(container, Container::Zip | Container::Safetensors)
         {
             return Err(file.invalid(format!(
-                "`:{member}` names a member, which only .npz and safetensors files have, and only \
+                "`:{member}` names a member, which only .npz, safetensors and torch files have, and only \
                  where they are not read as raw; drop it"
             )));
         }
         match container {
+            _ if keys.reading.kind == Some(Kind::Adjacency)
+                && !matches!(container, Container::Other) =>
+            {
+                Err(file.invalid("adjacency lists are text, and this is not; drop `kind` (--kind)"))
+            }
             Container::Raw(axes, dtype) => Self::array(Array::raw(file, axes, dtype)?, keys),
             Container::Npy => Self::array(Array::npy(file)?, keys),
             Container::Safetensors => Self::array(safetensors::open(file, member)?, keys),
             Container::Zip => {
                 let archive = Archive::open(&file)?;
+                if let Some(torch) = TorchFile::find(&archive)? {
+                    return match torch.open(member, keys.thorough)? {
+                        OpenedTensor::Dense(array) => Self::array(array, keys),
+                        OpenedTensor::Sparse(matrix) => {
+                            Self::matrix(*matrix, &file, "torch.save", keys)
+                        }
+                    };
+                }
                 match Npz::find(&archive, member)? {
                     Some(npz) => Self::matrix(npz, &file, "SciPy .npz", keys),
                     None => Self::array(archive.choose(member)?, keys),
@@ -110,7 +152,7 @@ impl Opened {
     ) -> Result<Self> {
         let (name, axes) = (file.path(), source.meta().shape);
         match keys.reading.kind {
-            Some(Kind::Edges) => Err(file.invalid(
+            Some(Kind::Edges) if !keys.is_part => Err(file.invalid(
                 "this is a matrix, which is read as it stands and never as edges; drop `kind` (--kind)",
             )),
             Some(Kind::Dense) => {
@@ -121,7 +163,10 @@ impl Opened {
             }
             _ => {
                 keys.only(&[Keys::SPARSE], name, "a sparse matrix")?;
-                Listed::new(source, name, format, file.size(), keys.reading).map(Self::Listed)
+                // The size that is asked for is that of all the parts together.
+                let own_size = Reading { nodes: None, shape: None, ..keys.reading };
+                let reading = if keys.is_part { own_size } else { keys.reading };
+                Listed::new(source, name, format, file.size(), reading).map(Self::Listed)
             }
         }
     }
@@ -129,11 +174,12 @@ impl Opened {
     fn array(array: Array, keys: &Keys) -> Result<Self> {
         let (name, bytes) = (array.name().to_owned(), array.bytes());
         if keys.reading.kind == Some(Kind::Edges) || keys.wants_edges() && EdgeArray::fits(&array) {
-            let of_ids = &["relabel", "source_ids", "target_ids", "unknown"];
+            let of_ids = &["relabel", "source_ids", "target_ids", "first_id"];
             keys.only(&[Keys::SPARSE, of_ids], &name, "an array of edges")?;
-            let pairs = Arc::new(EdgeArray::new(array)?);
+            keys.check_edges(&name)?;
+            let pairs = Arc::new(EdgeArray::new(array, keys.reading.first_id.unwrap_or(0))?);
             let relabeler = || Relabeler::new(EdgeInput::Array(pairs.clone()), name.clone(), keys);
-            let relabeler = keys.names_nodes().then(relabeler);
+            let relabeler = keys.names_nodes().then(relabeler).map(Preparation::Relabel);
             return Listed::shared(pairs, relabeler, &name, "array of edges", bytes, keys.reading)
                 .map(Self::Listed);
         }

@@ -1,19 +1,22 @@
 //! Opens the inputs that are not binary arrays or matrices: Matrix Market, OGB folders and tables.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use spmill_matrix::Role;
+use spmill_matrix::{Kind, Role};
 
-use super::{Location, Opened};
+use super::{Location, Opened, name_of};
 use crate::{
     formats::{
-        Keys, Market, MarketArray, Ogb, TableValues,
+        Adjacency, Keys, Labels, Market, MarketArray, Ogb, TableValues,
         edge_list::{self, Edges},
         ogb::one_way_note,
     },
     ids::Nodes,
     import::{
-        Listed,
+        Listed, Preparation,
         relabel::{EdgeInput, Relabeler},
     },
     io::{Disk, Error, File, Result},
@@ -22,19 +25,41 @@ use crate::{
 };
 
 pub(super) fn open_file(file: File, keys: &Keys) -> Result<Opened> {
-    if !Market::claims(&file) {
+    if keys.reading.kind == Some(Kind::Adjacency) {
+        return open_adjacency(file, keys);
+    } else if !Market::claims(&file) {
         return open_table(file.path(), vec![TablePart::Open(file.clone())].into(), keys);
     }
     match Market::open(&file)? {
         market if !market.is_array() => Opened::matrix(market, &file, "Matrix Market", keys),
-        _ if keys.reading.kind == Some(spmill_matrix::Kind::Edges) => {
+        _ if keys.reading.kind == Some(Kind::Edges) => {
             Err(file.invalid("a Matrix Market array is never edges; drop `kind` (--kind)"))
         }
         market => Opened::Encoded(Arc::new(MarketArray::new(market)?)).dense(file.path(), keys),
     }
 }
 
+fn open_adjacency(file: File, keys: &Keys) -> Result<Opened> {
+    let (name, bytes, reading) = (file.path().to_owned(), file.size(), keys.reading);
+    let of_ids = &["relabel", "source_ids", "target_ids", "first_id"];
+    keys.only(&[Keys::SPARSE, of_ids], &name, "adjacency lists")?;
+    keys.check_edges(&name)?;
+    let lists = Arc::new(Adjacency::open(file, reading.first_id.unwrap_or(0))?);
+    let preparation = if keys.names_nodes() {
+        let edges = EdgeInput::Adjacency(lists.clone());
+        Some(Preparation::Relabel(Relabeler::new(edges, name.clone(), keys)))
+    } else {
+        let is_sized = reading.nodes.is_some() || reading.shape.is_some();
+        (!is_sized).then(|| Preparation::Measure(lists.clone()))
+    };
+    Listed::shared(lists, preparation, &name, "adjacency lists", bytes, reading).map(Opened::Listed)
+}
+
 pub(super) fn open_folder(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
+    if keys.reading.kind == Some(Kind::Adjacency) {
+        let problem = "adjacency lists are not read from a folder; name its files with a pattern";
+        return Err(Error::invalid(path, problem));
+    }
     let Some(ogb) = Ogb::find(path, disk)? else {
         return open_table(path, TableParts::in_folder(path, disk)?, keys);
     };
@@ -50,37 +75,50 @@ pub(super) fn open_folder(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<
     Ok(Opened::Listed(edges.with_notes(note.into_iter().collect())))
 }
 
-/// Opens the node table at `path`. Its keys must include `id`.
-pub fn nodes(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Nodes> {
+/// Returns the parts of the tables at `paths`, each of which is a file or a folder.
+pub(super) fn table_parts(paths: &[PathBuf], disk: &Arc<Disk>) -> Result<TableParts> {
+    let parts = |path: &PathBuf| match Location::of(path).folder() {
+        Some(folder) => TableParts::in_folder(&folder, disk),
+        None if paths.len() == 1 => Ok(vec![TablePart::Open(disk.open(path)?)].into()),
+        None => Ok(vec![TablePart::Closed(disk.clone(), path.clone())].into()),
+    };
+    Ok(TableParts::joined(&paths.iter().map(parts).collect::<Result<Vec<_>>>()?))
+}
+
+/// Opens the node table at `paths`. Its keys must include `id`.
+pub fn nodes(paths: &[PathBuf], keys: &Keys, disk: &Arc<Disk>) -> Result<Nodes> {
+    let path = &name_of(paths);
     let Some(id) = &keys.fields.id else {
         return Err(Error::invalid(
             path,
             "edges take their ids from it, so name its column of ids with `id`",
         ));
     };
-    let parts = match Location::of(path).folder() {
-        Some(folder) => TableParts::in_folder(&folder, disk)?,
-        None => vec![TablePart::Open(disk.open(path)?)].into(),
-    };
-    let table = Table::open(path, parts, &of_values(keys))?;
-    refuse_empty(&table, keys)?;
+    let table = Table::open(path, table_parts(paths, disk)?, &of_values(keys))?;
+    if keys.role != Role::Indices {
+        refuse_empty(&table, keys)?;
+    }
     let column = table.find(id, "id")?;
     Ok(Nodes::new(table, column))
 }
 
-fn open_table(name: &Path, parts: TableParts, keys: &Keys) -> Result<Opened> {
+pub(super) fn open_table(name: &Path, parts: TableParts, keys: &Keys) -> Result<Opened> {
     if keys.thorough {
         parts.verify()?;
     }
     let values = |table: Table| {
         // A list of ids may be empty, and so may a table that is only converted.
-        if keys.role == Role::Values || table.rows > 0 {
+        if matches!(keys.role, Role::Values | Role::Labels) || table.rows > 0 {
             refuse_empty(&table, keys)?;
         }
-        TableValues::new(table, keys).map(|values| Opened::Encoded(Arc::new(values)))
+        let values = TableValues::new(table, keys)?;
+        Ok(Opened::Encoded(match keys.role {
+            Role::Labels => Labels::decoder(values),
+            _ => Arc::new(values),
+        }))
     };
     if !keys.wants_edges() {
-        keys.only(&[&["columns", "id"]], name, "a table of values")?;
+        keys.only(&[&["columns", "id", "unknown"]], name, "a table of values")?;
         return values(Table::open(name, parts, &of_values(keys))?);
     }
     let table =
@@ -90,12 +128,14 @@ fn open_table(name: &Path, parts: TableParts, keys: &Keys) -> Result<Opened> {
         return values(Table::open(name, parts, &of_values(keys))?);
     }
     keys.only(&[Keys::SPARSE, Keys::EDGES], name, "an edge list")?;
+    keys.check_edges(name)?;
     let format = if table.sample().is_some() { "edge list" } else { "Parquet edge list" };
     let bytes = table.bytes;
     let edges = Arc::new(Edges::new(table, keys)?);
     let relabeler = keys
         .names_nodes()
-        .then(|| Relabeler::new(EdgeInput::Table(edges.clone()), name.into(), keys));
+        .then(|| Relabeler::new(EdgeInput::Table(edges.clone()), name.into(), keys))
+        .map(Preparation::Relabel);
     let reading = edges.reading;
     Listed::shared(edges, relabeler, name, format, bytes, reading).map(Opened::Listed)
 }

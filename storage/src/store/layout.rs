@@ -1,5 +1,5 @@
-//! Version 1 of the store's format, as `docs/format.md` gives it. Nothing here may ever change, so
-//! the index has a type of its own that holds none of the public types.
+//! The matrix in a store, as `docs/format.md` gives it. Nothing here may ever change, so the index
+//! has a type of its own that holds none of the public types.
 
 use std::{fmt, ops::Range};
 
@@ -12,7 +12,14 @@ const _: () = assert!(cfg!(target_endian = "little"), "values are copied as they
 
 /// The first bytes of a store. As in PNG, a transfer in text mode spoils them.
 pub(crate) const MAGIC: &[u8; 8] = b"\x89SPM\r\n\x1a\n";
+/// The version of a store without ids, and of the matrix's index in any store.
 pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION_WITH_IDS: u32 = 2;
+
+/// The bytes that start a store, and each of its indexes.
+pub(super) fn header(version: u32) -> Vec<u8> {
+    [&MAGIC[..], &version.to_le_bytes()].concat()
+}
 
 /// The bytes of the header, which is the magic and the version.
 pub(super) const HEADER: u64 = 12;

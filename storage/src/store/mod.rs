@@ -3,23 +3,32 @@
 //! Row offsets, columns and weights are three streams, each cut into blocks of a fixed number of
 //! values. The block of any row or entry is thus found by division, and a hub row simply spans
 //! blocks. A stream's table of blocks is paged, and only the list of pages stays in memory.
-//! Entries are ordered by row, then column, then their position in the input.
+//! Entries are ordered by row, then column, then their position in the input. Any ids follow the
+//! matrix.
 
 mod checkpointed;
 mod codec;
+mod id_section;
 mod layout;
 mod reader;
 mod scan;
 mod writer;
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
+use serde::de::DeserializeOwned;
 use spmill_matrix::{Codec, SparseStats};
 
-pub(crate) use self::layout::MAGIC;
-use self::layout::{HEADER, Index, TRAILER, VERSION};
+use self::{
+    id_section::IdIndex,
+    layout::{HEADER, Index, TRAILER, VERSION, VERSION_WITH_IDS, header},
+};
+pub(crate) use self::{
+    id_section::{IdSectionWriter, MAX_ID},
+    layout::MAGIC,
+};
 pub use self::{reader::StoreReader, writer::StoreWriter};
-use crate::io::{Error, File, Result, envelope};
+use crate::io::{Disk, Error, File, Result, envelope};
 
 /// An open store. Clones share it.
 #[derive(Clone, Debug)]
@@ -32,6 +41,8 @@ struct StoreInner {
     index: Index,
     /// The offset of the index, where the blocks and pages end.
     index_at: u64,
+    /// The index of any ids, and its offset.
+    ids: Option<(IdIndex, u64)>,
 }
 
 impl Store {
@@ -43,32 +54,33 @@ impl Store {
         if magic != *MAGIC {
             return Err(file.invalid("this is not a .spm store; make one with `spmill import`"));
         }
-        let broken = |problem: &str| {
-            file.invalid(format!(
-                "the store is cut off or damaged ({problem}); copy or import it again"
-            ))
+        let version = u32::from_le_bytes([a, b, c, d]);
+        if file.size() >= HEADER + TRAILER && version != VERSION {
+            envelope::check_version(version, VERSION_WITH_IDS)
+                .map_err(|problem| file.invalid(problem))?;
+        }
+        let ids: Option<(IdIndex, u64)> = match version {
+            VERSION_WITH_IDS => Some(index_before(&file, file.size(), version)?),
+            _ => None,
         };
-        let room = file.size().checked_sub(HEADER + TRAILER).ok_or_else(|| broken("no index"))?;
-        envelope::check_version(u32::from_le_bytes([a, b, c, d]), VERSION)
-            .map_err(|problem| file.invalid(problem))?;
+        let end = ids.as_ref().map_or(file.size(), |(ids, at)| ids.matrix_bytes.min(*at));
+        let (index, index_at): (Index, _) = index_before(&file, end, VERSION)?;
+        let stats = index.stats().ok_or_else(|| broken(&file, "the index contradicts itself"))?;
+        if let Some((ids, _)) = &ids {
+            let mut checksum = [0; 8];
+            file.read_at(end - TRAILER - 8, &mut checksum)?;
+            let is_its_matrix =
+                (ids.matrix_bytes, ids.matrix_checksum) == (end, u64::from_le_bytes(checksum));
+            if !is_its_matrix || !ids.fits([stats.rows, stats.columns]) {
+                return Err(broken(&file, "the ids are not those of the matrix"));
+            }
+        }
+        Ok(Self(Arc::new(StoreInner { file, stats, index, index_at, ids })))
+    }
 
-        let mut trailer = [0; TRAILER as usize];
-        file.read_at(HEADER + room, &mut trailer)?;
-        let len = u64::from_le_bytes(trailer);
-        if len > room.min(envelope::LIMIT as u64) {
-            return Err(broken("no index"));
-        }
-        let index_at = HEADER + room - len;
-        // A truncated file ends in arbitrary bytes, so the length is trusted only if it leads to
-        // the index's magic.
-        if len < HEADER || *file.window(index_at..index_at + HEADER)? != header {
-            return Err(broken("no index"));
-        }
-        let index: Index =
-            envelope::unseal(MAGIC, VERSION, &file.window(index_at..index_at + len)?)
-                .map_err(|problem| broken(&format!("index: {problem}")))?;
-        let stats = index.stats().ok_or_else(|| broken("the index contradicts itself"))?;
-        Ok(Self(Arc::new(StoreInner { file, stats, index, index_at })))
+    /// Opens the file at `path`, if it is a sound store.
+    pub(crate) fn at(path: &Path, disk: &Arc<Disk>) -> Option<Self> {
+        path.is_file().then(|| Self::open(disk.open(path).ok()?).ok())?
     }
 
     /// The matrix's shape and statistics.
@@ -95,4 +107,28 @@ impl Store {
     fn damaged(&self, problem: impl std::fmt::Display) -> Error {
         self.file().invalid(format!("the store is damaged: {problem}; copy or import it again"))
     }
+}
+
+/// Reads the index of this `version` whose trailer stops at `end`. Also returns where it starts.
+fn index_before<T: DeserializeOwned>(file: &File, end: u64, version: u32) -> Result<(T, u64)> {
+    let absent = || broken(file, "no index");
+    let room = end.checked_sub(HEADER + TRAILER).ok_or_else(absent)?;
+    let mut trailer = [0; TRAILER as usize];
+    file.read_at(end - TRAILER, &mut trailer)?;
+    let len = u64::from_le_bytes(trailer);
+    if !(HEADER..=room.min(envelope::LIMIT as u64)).contains(&len) {
+        return Err(absent());
+    }
+    // A truncated file ends in arbitrary bytes, so the length is trusted only if it leads to the
+    // index's magic.
+    let start = end - TRAILER - len;
+    if *file.window(start..start + HEADER)? != header(version) {
+        return Err(absent());
+    }
+    let index = envelope::unseal(MAGIC, version, &file.window(start..start + len)?);
+    Ok((index.map_err(|problem| broken(file, &format!("index: {problem}")))?, start))
+}
+
+fn broken(file: &File, problem: &str) -> Error {
+    file.invalid(format!("the store is cut off or damaged ({problem}); copy or import it again"))
 }

@@ -40,7 +40,7 @@ impl Store {
         if HEADER + stored.sum::<Result<u64>>()? != self.0.index_at {
             return Err(self.damaged("it has bytes that belong to no block"));
         }
-        Ok(())
+        self.verify_ids()
     }
 
     /// Streams every entry in order, with its weight if `weighted`, and reports the entries as

@@ -106,7 +106,7 @@ impl StoreWriter {
     fn begin(&mut self) -> Result<()> {
         let BlockWriter { file, end, .. } = &mut self.output;
         file.clear()?;
-        append(file, end, &[&MAGIC[..], &VERSION.to_le_bytes()].concat()).map(drop)
+        append(file, end, &super::layout::header(VERSION)).map(drop)
     }
 
     /// The file that is being written.

@@ -23,7 +23,7 @@ use spmill_matrix::{Bytes, Column, unknown};
 use self::partition::WithKeys;
 pub(crate) use self::{
     cell::Cell,
-    folder::TableParts,
+    folder::{TableParts, natural_order},
     heading::{ColumnOrigin, Heading},
 };
 use crate::{

@@ -58,7 +58,10 @@ impl FileStart<'_> {
         let starts = |magic: &[u8]| self.bytes.starts_with(magic);
         let has_nul = self.bytes.contains(&0);
         Some(match self.bytes {
-            [0x80, 2..=5, ..] => ("a Python pickle", "save its contents as .npy, .npz or Parquet"),
+            [0x80, 2..=5, ..] => (
+                "a Python pickle",
+                "save its contents as .npy, .npz or Parquet, or with `torch.save` in its default format",
+            ),
             [0xff, 0xff, 0xff, 0xff, _, _, _, 0, 0x10, 0, 0, 0, ..] => {
                 ("an Arrow IPC stream", AS_TABLE)
             }

@@ -61,7 +61,7 @@ impl<'a> Text<'a> {
     }
 
     /// The position of the first unread row.
-    pub(super) fn position(&self) -> Position {
+    pub fn position(&self) -> Position {
         let at = self.stream.done - (self.rest.len() + self.block.unread.len()) as u64;
         Position { lines: self.lines, ..Position::at(at) }
     }

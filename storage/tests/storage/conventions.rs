@@ -45,7 +45,7 @@ fn read(text: &str) -> Graph {
 }
 
 fn relabel() -> Reading {
-    Reading { relabel: true, ..Reading::default() }
+    Reading { relabel: true.into(), ..Reading::default() }
 }
 
 fn relabelled(text: &str) -> Graph {

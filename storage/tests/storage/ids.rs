@@ -1,16 +1,23 @@
 //! Relabelling and node tables, against ordered maps in memory.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use proptest::prelude::*;
 use spmill_matrix::{Codec, Fields, Reading, UnknownIds};
 use spmill_storage::{
-    Ids, IoContext, Result,
+    IdWriter, Ids, IoContext, NoProgress, Positions, Result, Store,
     input::{self, Keys, Opened},
+    saved_ids::SavedIds,
     write_ids,
 };
 
-use crate::rig::{Rig, Triple, assert_says, bytes_of, random, seeded, triples};
+use crate::{
+    rig::{Rig, Triple, assert_says, bytes_of, random, seeded, triples},
+    store::WITH_IDS,
+};
 
 fn texts(ids: &Ids) -> Vec<String> {
     (0..ids.count()).map(|row| String::from_utf8(ids.get(row).unwrap()).unwrap()).collect()
@@ -28,7 +35,7 @@ fn numbered(rig: &Rig, text: &str, keys: &Keys) -> Result<(Vec<Triple>, Ids)> {
 }
 
 fn relabelled(text: &str) -> Result<(Vec<Triple>, Ids)> {
-    let reading = Reading { relabel: true, ..Reading::default() };
+    let reading = Reading { relabel: true.into(), ..Reading::default() };
     numbered(&Rig::new(), text, &Keys { reading, ..Keys::default() })
 }
 
@@ -40,7 +47,7 @@ fn joined(
     let (rig, fields) = (Rig::new(), Fields { id: Some("id".into()), ..Fields::default() });
     let path = rig.file("nodes.csv", nodes).path().to_owned();
     let table =
-        Some(Arc::new(input::nodes(&path, &Keys { fields, ..Keys::default() }, &rig.disk)?));
+        Some(Arc::new(input::nodes(&[path], &Keys { fields, ..Keys::default() }, &rig.disk)?));
     let reading = Reading { unknown, ..Reading::default() };
     numbered(&rig, edges, &Keys { reading, nodes: [table.clone(), table], ..Keys::default() })
 }
@@ -136,4 +143,72 @@ proptest! {
         let (again, read) = joined(bytes_of(&map), &edges, None).unwrap();
         prop_assert_eq!((again, texts(&read)), (entries, texts(&sorted)));
     }
+}
+
+fn list(rig: &Rig, ids: impl IntoIterator<Item: ToString>, name: &str, integers: bool) -> Ids {
+    let mut list = IdWriter::new(rig.io(IoContext::FLOOR, 1)).unwrap();
+    ids.into_iter().for_each(|id| list.push(id.to_string().as_bytes()).unwrap());
+    list.finish(name, integers).unwrap()
+}
+
+fn saved(rig: &Rig, store: &Store) -> [Option<Ids>; 2] {
+    let file = rig.file("saved.spm", bytes_of(store.file()));
+    let saved = SavedIds::find(file.path(), [0; 2], None, &rig.disk).expect("it has ids");
+    saved.ids(rig.io(IoContext::FLOOR, 1)).unwrap()
+}
+
+#[test]
+fn version_2_is_read_and_written_as_it_was_released() {
+    let rig = Rig::new();
+    let store = Store::open(rig.file("v2.spm", WITH_IDS)).unwrap();
+    let entries = [(0, 0, 2.0), (0, 2, 3.0), (1, 1, -1.0)];
+    assert_eq!(triples(&store), entries);
+    let [rows, columns] = saved(&rig, &store).map(Option::unwrap);
+    assert_eq!((texts(&rows), rows.integers), (vec!["ann".into(), "bob".into()], false));
+    assert_eq!(
+        (texts(&columns), columns.integers),
+        (vec!["-4".into(), "7".into(), "12".into()], true)
+    );
+
+    let again = rig.store([2, 3], Some(spmill_matrix::Dtype::F32), Codec::Raw, &entries);
+    let again = again.with_ids(&[Some(rows), Some(columns)], rig.io(IoContext::FLOOR, 1)).unwrap();
+    assert_eq!(bytes_of(again.file()), WITH_IDS);
+}
+
+#[test]
+fn long_lists_of_ids_come_back_from_a_store() {
+    let rig = Rig::new();
+    let ids = list(&rig, (0..300).map(|id| format!("{id}-").repeat(1 + id * 13)), "node", false);
+    for codec in [Codec::Raw, Codec::Zstd] {
+        let store = rig.store([300, 400], None, codec, &[(0, 1, 1.0)]);
+        let store =
+            store.with_ids(&[None, Some(ids.clone())], rig.io(IoContext::FLOOR, 1)).unwrap();
+        store.verify(&NoProgress).unwrap();
+        let [None, Some(columns)] = saved(&rig, &store) else {
+            panic!("only the columns have ids")
+        };
+        assert!(texts(&columns) == texts(&ids) && columns.name == "node");
+    }
+}
+
+#[test]
+fn lists_that_do_not_fit_the_memory_are_matched() {
+    let (rig, mut next) = (Rig::new(), random(1));
+    let id = |number: u64| format!("{number:060}");
+    let among = Vec::from_iter((0..120_000).map(|at| id(at * 7919 % 120_000)));
+    let wanted = Vec::from_iter((0..50_000).map(|_| id(next() % 130_000)));
+    let places: HashMap<_, u32> = among.iter().zip(0..).collect();
+    let expected = wanted.iter().map(|id| places.get(id).copied().unwrap_or(Positions::MISSING));
+
+    let (io, wanted_ids) = (rig.io(IoContext::FLOOR, 2), list(&rig, &wanted, "id", false));
+    let found =
+        wanted_ids.positions_in(&list(&rig, &among, "id", false), "x".as_ref(), io).unwrap();
+    assert!(found.iter().map(Result::unwrap).eq(expected));
+    assert_eq!(
+        found.first_missing,
+        (0..).zip(&wanted).find(|(_, id)| !places.contains_key(id)).map(|(at, _)| at)
+    );
+
+    let repeating = list(&rig, among.iter().chain(&among[3..4]), "id", false);
+    assert_says(wanted_ids.positions_in(&repeating, "x".as_ref(), io), &["rows 3 and 120000"]);
 }

@@ -19,9 +19,10 @@ const UNDIRECTED: Reading = Reading {
     duplicates: None,
     shape: None,
     offset: None,
-    relabel: false,
+    relabel: spmill_matrix::Relabel::Off,
     kind: None,
     unknown: None,
+    first_id: None,
 };
 
 fn read(text: &str, reading: Reading) -> Result<Store> {

@@ -8,6 +8,7 @@ use crate::rig::{Rig, Triple, assert_says, bytes_of, random, seeded, triples};
 
 const RAW: &[u8] = include_bytes!("../fixtures/v1-raw.spm");
 const ZSTD: &[u8] = include_bytes!("../fixtures/v1-zstd.spm");
+pub const WITH_IDS: &[u8] = include_bytes!("../fixtures/v2.spm");
 
 /// Sorted entries, with empty rows, parallel entries, and a third of them all in one row.
 fn entries(seed: u64, [rows, columns]: [u64; 2], nnz: usize) -> Vec<Triple> {
@@ -113,12 +114,13 @@ fn version_1_files_read_for_ever() {
 fn every_flipped_byte_and_every_cut_is_noticed() {
     let rig = Rig::new();
     let check = |bytes: &[u8]| Store::open(rig.file("a.spm", bytes))?.verify(&NoProgress);
-    for sound in [RAW, ZSTD] {
+    for sound in [RAW, ZSTD, WITH_IDS] {
         check(sound).unwrap();
         for at in 0..sound.len() {
             let mut flipped = sound.to_vec();
             flipped[at] ^= 1 << (at % 8);
             assert_says(check(&flipped), &["a.spm"]);
+            // Without its ids, the rest of a store still says that it has some.
             assert_says(check(&sound[..at]), &[if at < 8 { "not a .spm" } else { "cut off" }]);
         }
     }
@@ -132,8 +134,8 @@ fn damage_is_named() {
     bytes[100_000] ^= 1;
     let store = Store::open(rig.file("a.spm", &bytes)).unwrap();
     assert_says(store.verify(&NoProgress), &["block 1 of the columns", "checksum"]);
-    bytes[8] = 2;
-    assert_says(Store::open(rig.file("a.spm", &bytes)), &["version 2", "newer"]);
+    bytes[8] = 3;
+    assert_says(Store::open(rig.file("a.spm", &bytes)), &["version 3", "newer"]);
 }
 
 /// The raw fixture with one value changed, under checksums that are right for it.

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use route::Move;
 use spmill_matrix::{Block, BlockMut, Bytes, Codec, Dtype, Number, SEGMENT, with_number};
-use spmill_storage::{IoContext, Sorter, StoreWriter, Unit, dense::Dense};
+use spmill_storage::{IoContext, Positions, Sorter, StoreWriter, Unit, dense::Dense};
 
 use super::copy::fill;
 use crate::{
@@ -200,6 +200,22 @@ impl IndexList {
         }
         Ok(moves)
     }
+}
+
+/// Row `i` of `to` becomes the row of `from` at the `i`th of the `positions`. It is zeros where there is
+/// no such row.
+pub fn gather_found(
+    exec: &ExecContext<'_>,
+    positions: &Positions,
+    from: &Dense<'_>,
+    to: &Dense<'_>,
+) -> Result<()> {
+    let mut moves = sorter(exec.io)?;
+    for (to, from) in (0..).zip(positions.iter()) {
+        let found = Some(from?).filter(|&from| from != Positions::MISSING);
+        moves.extend(found.map(|from| Move { from, to }).as_slice())?;
+    }
+    route::run(exec, from, moves, None, to)
 }
 
 /// Makes a sorter in a quarter of the memory.

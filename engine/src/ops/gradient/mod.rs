@@ -15,8 +15,9 @@ use crate::{
         meta::ValueMeta,
     },
     step::{
-        Operation, PlanContext, SizeGuesses, StepContext, StepPlan, alignment::OperandAxis,
-        ids::product_rows,
+        Operation, PlanContext, SizeGuesses, StepContext, StepPlan,
+        ids::{OperandAxis, product_rows},
+        shared_axes::SharedAxis,
     },
 };
 
@@ -27,6 +28,18 @@ impl Operation for Gradient {
 
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         implementation(self, &step.planning())?.execute(step)
+    }
+
+    /// A sparse operand's gradient has a value for each of its entries, so only dense ones are moved.
+    fn shared_axes(&self, context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {
+        if self.of != Forward::Matmul || context.sparse(&self.b).is_ok() {
+            return Ok(Vec::new());
+        }
+        let like_result = [&self.a, &self.upstream].into_iter().chain(&self.arg);
+        Ok(vec![
+            context.inner_axis(&self.a, &self.b)?,
+            SharedAxis::of(like_result.map(|x| (x, ROWS))),
+        ])
     }
 
     fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {

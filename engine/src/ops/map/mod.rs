@@ -17,12 +17,13 @@ use crate::{
     Error, Result,
     compute::reduce::{column_sums, row_sums},
     data::{
-        ids::{ROWS, ValueIds},
+        ids::{COLUMNS, ROWS, ValueIds},
         meta::{DenseMeta, ResultTypes, ValueMeta},
     },
     step::{
         Operation, PlanContext, SizeGuesses, StepContext, StepPlan,
         ids::{OperandIds, broadcast_ids, common_ids},
+        shared_axes::SharedAxis,
     },
 };
 
@@ -218,8 +219,17 @@ impl Operation for Map {
         Evaluation::of(self)?.execute(step)
     }
 
-    fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
-        step.check_both_axes(&leaf_ids(self, step)?)
+    fn shared_axes(&self, context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {
+        let expression = self.parsed()?;
+        let axis_of = |members: Vec<usize>, axis: usize| {
+            let leaves = members.into_iter().map(|member| &expression.leaves[member]);
+            let (operands, as_columns): (Vec<_>, Vec<_>) =
+                leaves.map(|leaf| (leaf.operand.clone(), leaf.column)).unzip();
+            Ok(context.broadcast_axes(&operands, &as_columns)?.swap_remove(axis))
+        };
+        let rows =
+            leaves_that_share_rows(&expression).into_iter().map(|group| axis_of(group, ROWS));
+        rows.chain([axis_of(Vec::from_iter(0..expression.leaves.len()), COLUMNS)]).collect()
     }
 
     fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
@@ -237,6 +247,28 @@ impl Operation for Map {
         }
         guesses
     }
+}
+
+/// Groups the leaves whose rows are paired in some pass, directly or through other leaves.
+fn leaves_that_share_rows(expression: &Expression<'_>) -> Vec<Vec<usize>> {
+    let count = expression.leaves.len();
+    let (reductions, last) = expression.stages(&vec![false; count]);
+    let folded = reductions.iter().filter_map(|reduction| match reduction {
+        Reduction::Columns { of, .. } => Some(of),
+        Reduction::SparseSums { .. } => None,
+    });
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    for stage in folded.chain([&last]) {
+        let mut joined =
+            Vec::from_iter(stage.inputs.iter().copied().filter(|&input| input < count));
+        let overlapping =
+            |group: &mut Vec<usize>| group.iter().any(|leaf| stage.inputs.contains(leaf));
+        joined.extend(groups.extract_if(.., overlapping).flatten());
+        joined.sort_unstable();
+        joined.dedup();
+        groups.push(joined);
+    }
+    groups
 }
 
 /// Returns the ids of each leaf of the expression, as it is broadcast. A leaf whose rows are all folded

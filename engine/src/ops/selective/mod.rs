@@ -14,7 +14,10 @@ use crate::{
         ids::{COLUMNS, ROWS},
         meta::ValueMeta,
     },
-    step::{Operation, PlanContext, StepContext, alignment::OperandAxis, ids::product_rows},
+    step::{
+        Operation, PlanContext, StepContext,
+        ids::{OperandAxis, product_rows},
+    },
 };
 
 /// Checks the keys, and chooses the algorithm by whether the operands are sparse or dense.
@@ -76,14 +79,18 @@ pub fn check_top_k(top_k: Option<u64>) -> Result<()> {
     }
 }
 
-/// Checks that each pattern has the ids of the product's rows and columns. The diagonal pairs rows
-/// with columns, so under that key those must have the same ids too.
-pub fn check_ids(op: &Matmul, step: &StepContext<'_, '_>) -> Result<()> {
+/// Puts each pattern in the order of the product's rows and columns. The diagonal pairs rows
+/// with columns, so under that key those must have the same ids.
+pub fn match_ids(op: &Matmul, step: &mut StepContext<'_, '_>) -> Result<()> {
     let (a, b) = (step.operand_ids(&op.a)?, step.operand_ids(&op.b)?);
     let rows = OperandAxis { ids: product_rows(&a, &b), ..a.along(ROWS) };
-    for pattern in step.all_operand_ids(op.mask.iter().chain(&op.exclude))? {
-        step.check_same_ids([rows.clone(), pattern.along(ROWS)])?;
-        step.check_same_ids([b.along(COLUMNS), pattern.along(COLUMNS)])?;
+    for pattern in op.mask.iter().chain(&op.exclude) {
+        step.match_pattern(pattern, [rows.clone(), b.along(COLUMNS)])?;
+    }
+    // A pattern that is a factor too has moved that factor with it.
+    let (moved_a, moved_b) = (step.operand_ids(&op.a)?, step.operand_ids(&op.b)?);
+    for (before, after) in [(&a, &moved_a), (&b, &moved_b)] {
+        step.check_both_axes(&[before.clone(), after.clone()])?;
     }
     if op.diagonal.is_some() {
         step.check_same_ids([rows, b.along(COLUMNS)])?;

@@ -89,7 +89,8 @@ impl Scatter {
 
 impl Description for Scatter {
     fn operands(&self) -> Result<OperandList, JobError> {
-        Ok(OperandList::default().values([&self.x]).indices(&self.rows))
+        let (list, x) = (OperandList::default(), [&self.x]);
+        Ok(if self.classes.is_some() { list.labels(x) } else { list.values(x) }.indices(&self.rows))
     }
 }
 

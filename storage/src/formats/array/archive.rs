@@ -1,6 +1,9 @@
-//! NumPy's `.npz`: a zip archive of `.npy` arrays, stored or deflated.
+//! Zip archives, and among them NumPy's `.npz`, whose members are `.npy` arrays, stored or deflated.
 
-use std::io::{self, BufReader, Read};
+use std::{
+    io::{self, BufReader, Read},
+    path::Path,
+};
 
 use flate2::{CrcReader, bufread::DeflateDecoder};
 use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipFileHeaderRecord, ZipLocator};
@@ -77,9 +80,6 @@ impl Archive {
                     ("an Excel workbook (.xlsx)", "save the sheet as CSV")
                 }
                 b"content.xml" => ("an OpenDocument file", "save the sheet as CSV"),
-                _ if path.ends_with(b"/data.pkl") => {
-                    ("a PyTorch pickle", "save its tensors as safetensors or .npy")
-                }
                 _ => return Ok(()),
             };
             Err(self.file().invalid(format!("this is {format}, which is not read; {advice}")))
@@ -101,20 +101,37 @@ impl Archive {
         Ok(Some(bytes.into_iter().filter(u8::is_ascii_graphic).map(char::from).collect()))
     }
 
-    /// Finds a member by name. If two have the name, the later one counts, as in NumPy.
+    /// Returns the outermost folder that holds a file of this `name`, with its slash, if there is one.
+    pub(super) fn folder_with(&self, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        let mut found = None;
+        self.each_file(|path, _| {
+            let is_outermost =
+                |folder: &&[u8]| memchr::memchr(b'/', folder) == folder.len().checked_sub(1);
+            let folder =
+                path.strip_suffix(name).filter(|folder| !folder.is_empty()).filter(is_outermost);
+            found = found.take().or(folder.map(Vec::from));
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
     fn member(&self, wanted: &str) -> Result<Option<Member>> {
+        self.file_at(format!("{wanted}.npy").as_bytes(), &member_name(self.file(), wanted))
+    }
+
+    /// Finds the member at a path, which messages call `name`. Of two, the later counts, as in NumPy.
+    pub(super) fn file_at(&self, wanted: &[u8], name: &Path) -> Result<Option<Member>> {
         let (file, mut found) = (self.file(), None);
-        self.each_member(|name, record| {
-            if name != wanted.as_bytes() {
+        self.each_file(|path, record| {
+            if path != wanted {
                 return Ok(());
             }
-            let name = member_name(file, wanted);
             let deflated = match record.compression_method() {
                 CompressionMethod::STORE => false,
                 CompressionMethod::DEFLATE => true,
                 other => {
                     return Err(Error::invalid(
-                        &name,
+                        name,
                         format!(
                             "it is compressed with method {other}, which is not supported; save it \
                          again with NumPy or SciPy"
@@ -123,14 +140,14 @@ impl Archive {
                 }
             };
             let entry = self.0.get_entry(record.wayfinder());
-            let entry = entry.map_err(|error| damaged(&name, io::Error::other(error)))?;
+            let entry = entry.map_err(|error| damaged(name, io::Error::other(error)))?;
             let (start, end) = entry.compressed_data_range();
             let size = record.uncompressed_size_hint();
             let len = end.saturating_sub(start);
             let most = if deflated { len.saturating_mul(MOST_INFLATION) } else { len };
             if end > file.size() || size > most {
                 let problem = format!("it claims {size} bytes, and ends at byte {end}");
-                return Err(damaged(&name, io::Error::other(problem)));
+                return Err(damaged(name, io::Error::other(problem)));
             }
             found = Some(Member { start, len, deflated, size, crc: record.crc32() });
             Ok(())

@@ -47,7 +47,10 @@ impl ArrayDecoder {
             None => *start,
         };
         let is_aligned = start.is_multiple_of(scalar.size as u64);
-        let is_usable = is_aligned && scalar.is_native() && self.interleaved() == 1;
+        let is_usable = is_aligned
+            && scalar.is_native()
+            && self.interleaved() == 1
+            && self.array.strides.is_none();
         is_usable.then(|| self.stored_in(file.clone(), start))
     }
 

@@ -1,10 +1,12 @@
 //! Arrays of numbers in any container: an `.npy` file, a member of an archive, a safetensors file,
-//! or a file of raw values.
+//! a file from `torch.save`, or a file of raw values.
 
 mod archive;
 mod decode;
 pub(crate) mod safetensors;
 mod scalar;
+mod strided;
+pub(crate) mod torch;
 
 use std::{
     io::{self, Read},
@@ -14,11 +16,11 @@ use std::{
 
 use spmill_matrix::Dtype;
 
-use self::archive::Member;
 pub(crate) use self::{
     archive::Archive,
     scalar::{StoredType, to_reals},
 };
+use self::{archive::Member, strided::StridedReader};
 use super::npy::Header;
 use crate::{
     io::{Error, File, Progress, ReadAhead, Result},
@@ -39,6 +41,8 @@ pub(crate) struct Array {
     pub axes: Vec<u64>,
     /// Whether the first axis varies fastest.
     pub fortran_order: bool,
+    /// The distance between neighbours along each axis, in values, if they lie in neither order.
+    strides: Option<Vec<u64>>,
     /// The offset of the values in the member if there is one, and otherwise in the file.
     start: u64,
     member: Option<Member>,
@@ -65,7 +69,17 @@ impl Array {
         start: u64,
     ) -> Self {
         let scalar = dtype.into();
-        Self { file, name, format, scalar, axes, fortran_order: false, start, member: None }
+        Self {
+            file,
+            name,
+            format,
+            scalar,
+            axes,
+            fortran_order: false,
+            strides: None,
+            start,
+            member: None,
+        }
     }
 
     fn with_header(name: PathBuf, file: File, member: Option<Member>) -> Result<Self> {
@@ -79,7 +93,8 @@ impl Array {
         let scalar = StoredType::parse(&descr).map_err(|holds| invalid(format!("it {holds}")))?;
         // With at most one axis longer than 1, the two orders are the same.
         let fortran_order = fortran_order && axes.iter().filter(|&&axis| axis > 1).count() > 1;
-        Self { file, name, format, scalar, axes, fortran_order, start, member }.ending_at(size)
+        Self { file, name, format, scalar, axes, fortran_order, strides: None, start, member }
+            .ending_at(size)
     }
 
     fn ending_at(self, end: u64) -> Result<Self> {
@@ -123,6 +138,10 @@ impl Array {
 
     /// Streams the values in their stored order, starting with the one at `first`.
     pub fn values(&self, first: u64, progress: &dyn Progress) -> Result<ValueReader> {
+        if let Some(strides) = &self.strides {
+            let stream = Box::new(StridedReader::new(self, strides, first));
+            return Ok(ValueReader { array: self.clone(), stream, buffer: Vec::new() });
+        }
         let at = self.start + first * self.scalar.size as u64;
         let (stream, skipped) = match &self.member {
             // A member's checksum covers all its bytes, so it is read from its start.

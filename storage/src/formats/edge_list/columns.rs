@@ -25,7 +25,7 @@ pub(crate) fn asked<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Vec<&'
 
 /// The hints for sampling a table of edges. Its ids are numbers unless they may be `words`.
 pub(crate) fn expected(fields: &Fields, words: bool) -> TableHints<'_> {
-    let given = || [&fields.source, &fields.target, &fields.weight].into_iter().flatten();
+    let given = || fields.of_edges().into_iter().flatten().map(|(column, _)| column);
     let asked = asked(given());
     TableHints {
         has_positions: given().count() > asked.len(),
@@ -52,9 +52,8 @@ pub(super) fn choose(table: &Table, fields: &Fields) -> Result<(Vec<usize>, Vec<
     };
 
     let mut found = [None; 3];
-    for (role, given) in [&fields.source, &fields.target, &fields.weight].into_iter().enumerate() {
-        found[role] =
-            given.as_ref().map(|column| table.find(column, PLAIN[role][0])).transpose()?;
+    for (role, given) in fields.of_edges().into_iter().enumerate() {
+        found[role] = given.map(|(column, key)| table.find(column, key)).transpose()?;
     }
     let names = names_of(table);
     // An index or a partition key takes only a role that no other column is named for.

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use spmill_matrix::Relabel;
+
 use super::names::ColumnName;
 use crate::{
     formats::Keys,
@@ -84,11 +86,12 @@ fn two_id_spaces(table: &Table, chosen: &[usize], keys: &Keys) -> Option<String>
     let (sources, targets) = (space(0)?, space(1)?);
     let is_settled = keys.reading.shape.is_some()
         || keys.reading.offset.is_some()
+        || keys.reading.relabel == Relabel::Separate
         || keys.nodes.iter().any(Option::is_some);
     (sources != targets && !is_settled).then(|| {
         format!(
             "its sources are in the id space {} and its targets in {}, but equal ids are taken for \
-             one node; to keep the two apart, give a rectangular \0--shape\0, or a node table for each",
+             one node; to keep the two apart, use \0--relabel=separate\0, or give a rectangular \0--shape\0 or a node table for each",
             quote(sources.as_bytes()),
             quote(targets.as_bytes())
         )

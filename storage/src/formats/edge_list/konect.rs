@@ -29,7 +29,7 @@ pub(super) fn reading(file: &Konect, keys: &Keys) -> Result<(Reading, Vec<String
         }
         Structure::Bipartite if !keys.names_nodes() && !is_placed(&reading) => match file.size {
             Some(size) => {
-                let mut shape = [size.targets, size.sources].map(axis);
+                let mut shape = [size.targets, size.sources].map(|nodes| axis(nodes, &reading));
                 shape.rotate_left(reading.transpose.into());
                 reading.shape = Some(shape);
             }
@@ -52,8 +52,8 @@ pub(super) fn reading(file: &Konect, keys: &Keys) -> Result<(Reading, Vec<String
 }
 
 /// The length of an axis that holds so many nodes, whose ids count from 1.
-pub(super) fn axis(nodes: u64) -> u64 {
-    nodes.saturating_add(1).min(MAX_AXIS)
+pub(super) fn axis(nodes: u64, reading: &Reading) -> u64 {
+    nodes.saturating_add(1).saturating_sub(reading.first_id.unwrap_or(0)).min(MAX_AXIS)
 }
 
 /// Whether the user has said how large the matrix is, or where the edges lie in it.

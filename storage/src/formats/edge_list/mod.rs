@@ -6,7 +6,7 @@ mod konect;
 mod names;
 mod parser;
 
-use spmill_matrix::{Bytes, Dtype, Duplicates, Reading};
+use spmill_matrix::{Bytes, Dtype, Duplicates, MAX_AXIS, Reading};
 
 pub(crate) use self::columns::{asked, expected, has_end_aside};
 use self::parser::EdgeParser;
@@ -47,7 +47,8 @@ impl Edges {
         let (reading, remarks) = described.unwrap_or((keys.reading, Vec::new()));
         notes.extend(remarks);
 
-        let (mut nodes, mut fit) = (declared_nodes(&table), true);
+        let (mut nodes, mut fit) = (declared_nodes(&table, &reading), true);
+        let first = reading.first_id.unwrap_or(0);
         if let Some(sample) = table.sample() {
             let rows: Vec<_> = sample.rows.iter().map(|row| sample.fields(row)).collect();
             let cells = |row: &Vec<_>| -> Option<Vec<_>> {
@@ -57,8 +58,9 @@ impl Edges {
                     .collect()
             };
             for cells in rows.iter().filter_map(cells) {
-                let ids =
-                    cells[..2].iter().flat_map(|&cell| node(cell, 0, spmill_matrix::MAX_AXIS));
+                let ids = cells[..2]
+                    .iter()
+                    .flat_map(|&cell| node(cell, 0, first..first.saturating_add(MAX_AXIS)));
                 nodes = ids.fold(nodes, |nodes, id| nodes.max(u64::from(id) + 1));
                 fit &= weight(&cells).is_ok_and(fit_f32);
             }
@@ -110,9 +112,9 @@ fn description(table: &Table) -> Option<Konect> {
 }
 
 /// The size of the square matrix that holds the nodes that the file counts, or 0 if it counts none.
-fn declared_nodes(table: &Table) -> u64 {
+fn declared_nodes(table: &Table, reading: &Reading) -> u64 {
     let size = description(table).and_then(|file| file.size);
-    size.map_or(0, |size| konect::axis(size.sources.max(size.targets)))
+    size.map_or(0, |size| konect::axis(size.sources.max(size.targets), reading))
 }
 
 impl EntrySource for Edges {
@@ -126,12 +128,13 @@ impl EntrySource for Edges {
         io: IoContext<'a>,
     ) -> Result<Box<dyn EntryStream + 'a>> {
         self.tell(io);
-        let parser = EdgeParser::new(&self.table, self.columns(wanted.weighted), wanted.bounds);
+        let (columns, first) = (self.columns(wanted.weighted), self.reading.first_id.unwrap_or(0));
+        let parser = EdgeParser::new(&self.table, columns, wanted.bounds, first);
         Ok(Box::new(self.scan(wanted.weighted, parser, wanted.from, io)?))
     }
 
     fn least_nodes(&self) -> u64 {
-        declared_nodes(&self.table)
+        declared_nodes(&self.table, &self.reading)
     }
 
     fn memory_needed(&self) -> Bytes {

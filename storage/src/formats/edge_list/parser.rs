@@ -1,5 +1,7 @@
 //! Parses a table's rows as edges between numbered nodes.
 
+use std::ops::Range;
+
 use crate::{
     entries::Entry,
     table::{
@@ -31,12 +33,14 @@ impl Batch for Vec<Entry> {
 pub(super) struct EdgeParser {
     /// The exclusive upper bounds of the sources and of the targets.
     bounds: [u64; 2],
+    /// The id of node 0.
+    first: u64,
     /// The dialect and each column's use, if the table is text that the fast path can parse.
     layout: Option<(Dialect, Vec<ColumnUse>)>,
 }
 
 impl EdgeParser {
-    pub fn new(table: &Table, chosen: &[usize], [rows, columns]: [u64; 2]) -> Self {
+    pub fn new(table: &Table, chosen: &[usize], [rows, columns]: [u64; 2], first: u64) -> Self {
         let layout = table.sample().and_then(|sample| {
             let mut roles = vec![ColumnUse::Unused; sample.width];
             for (&column, role) in
@@ -47,7 +51,13 @@ impl EdgeParser {
             }
             Some((sample.dialect, roles)).filter(|_| !chosen.is_empty())
         });
-        Self { bounds: [columns, rows], layout }
+        Self { bounds: [columns, rows], first, layout }
+    }
+
+    /// The ids that one end may have.
+    #[inline]
+    fn ids(&self, end: usize) -> Range<u64> {
+        self.first..self.first.saturating_add(self.bounds[end])
     }
 }
 
@@ -56,8 +66,8 @@ impl RowParser for EdgeParser {
 
     #[inline]
     fn row(&self, cells: &[Cell<'_>], edges: &mut Vec<Entry>) -> Result<(), String> {
-        let column = node(cells[0], 0, self.bounds[0])?;
-        let row = node(cells[1], 1, self.bounds[1])?;
+        let column = node(cells[0], 0, self.ids(0))?;
+        let row = node(cells[1], 1, self.ids(1))?;
         edges.push(Entry { row, column, weight: weight(cells)? });
         Ok(())
     }
@@ -68,8 +78,9 @@ impl RowParser for EdgeParser {
         let (Dialect { separator, mark }, roles) = self.layout.as_ref()?;
         let after = |at: usize| line.get(at).filter(|&&byte| separator.is(byte)).map(|_| at + 1);
         let node = |at: usize, end: usize| {
-            let (id, len) = leading_digits(&line[at..]).filter(|&(id, _)| id < self.bounds[end])?;
-            Some((id as u32, at + len))
+            let (id, len) = leading_digits(&line[at..])?;
+            let node = id.checked_sub(self.first).filter(|&node| node < self.bounds[end])?;
+            Some((node as u32, at + len))
         };
         let mut edge = Entry::at(0, 1.0);
         let mut at = 0;

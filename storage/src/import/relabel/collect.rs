@@ -8,11 +8,12 @@ use std::{mem, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
-use super::{dictionary::Dictionary, numbered::EdgeChunk, runs::KeyRuns};
+use super::{numbered::EdgeChunk, runs::KeyRuns};
 use crate::{
     checkpoint::{CheckpointScope, FilePrefix, IoContext, ResumeLog},
     entries::Position,
     ids::{
+        dictionary::Dictionary,
         key::{self, KeyBatch},
         spool::{BUFFER, SpoolReader, SpoolWriter},
     },

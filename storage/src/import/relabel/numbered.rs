@@ -9,7 +9,6 @@ use super::numbering::Numbering;
 use crate::{
     checkpoint::IoContext,
     entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta},
-    ids::Ids,
     io::{Buffer, Error, Progress, Result, Unit},
 };
 
@@ -36,20 +35,15 @@ fn memory_needed(ids: usize) -> Bytes {
     Bytes(4 * ids as u64 + (1 << 20))
 }
 
-pub(crate) struct NumberedEdges {
+pub(super) struct NumberedEdges {
     pub(super) name: PathBuf,
     pub(super) meta: SourceMeta,
     pub(super) ends: Numbering,
-    /// The ids of the rows and of the columns.
-    pub ids: [Option<Ids>; 2],
+    /// Whether edges with unknown ids are left out.
+    pub(super) drops: bool,
 }
 
 impl NumberedEdges {
-    /// The lists of ids that relabelling sorted.
-    pub fn maps(&self) -> &[Ids] {
-        &self.ends.maps
-    }
-
     fn largest(&self) -> usize {
         self.ends.chunks.iter().map(|chunk| chunk.ids as usize).max().unwrap_or(0)
     }
@@ -128,7 +122,9 @@ impl EntryStream for NumberedScan<'_> {
             self.edges;
         while self.end <= self.done {
             let Some(&EdgeChunk { edges, ids }) = self.unread.split_off_first() else {
-                if let (dropped @ 1.., all) = (self.done - self.kept, self.done) {
+                if let (dropped @ 1.., all) = (self.done - self.kept, self.done)
+                    && self.edges.drops
+                {
                     let name = name.display();
                     self.progress.note(&format!(
                         "{name}: {dropped} of {all} edges have an unknown id, and are left out"

@@ -1,48 +1,53 @@
-//! Numbers the nodes of edges, by the sorted order of their ids or by their rows in node tables.
+//! Numbers the nodes of edges: by the sorted order of their ids, by their rows in node tables, or
+//! after the nodes that a store has already.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use bytemuck::{Pod, Zeroable};
-use spmill_matrix::{Bytes, MAX_AXIS, UnknownIds};
+use spmill_matrix::{Bytes, MAX_AXIS, Relabel, UnknownIds};
 
 use super::{
+    EdgeInput,
     collect::{CollectedIds, IdCollector},
-    dictionary::Dictionary,
     numbered::{NumberedEdges, UNKNOWN},
     numbering::Numbering,
 };
 use crate::{
     checkpoint::IoContext,
-    entries::{BATCH, EntrySource, Position},
-    formats::{EdgeArray, Keys, edge_list::Edges},
+    entries::{BATCH, Position, SourceMeta, Weights},
+    formats::Keys,
     ids::{
-        IdWriter, Ids, Nodes,
+        AxesIds, IdWriter, Ids, Nodes,
+        dictionary::Dictionary,
+        join::repeated,
         key::{self, KeyBatch, KeyEncoding, KeyParser},
         spool::SpoolWriter,
     },
+    import::Prepared,
     io::{Error, Result, Unit},
     sort::{Record, Sorter},
-    table::{Cell, RowParser},
-    text::{Batch, quote},
+    table::Cell,
+    text::Batch,
 };
 
-/// The input that holds the edges.
-pub(crate) enum EdgeInput {
-    Table(Arc<Edges>),
-    Array(Arc<EdgeArray>),
-}
-
 /// An id space, by the way in which its nodes get their numbers.
+#[derive(Clone)]
 enum IdSpace {
     Sorted,
+    /// These ids keep their numbers, and any others follow them in sorted order.
+    Extended(Ids),
     Table(Arc<Nodes>),
     Numbers,
 }
 
 /// Edges whose ids have still to be replaced by node numbers.
+#[derive(Clone)]
 pub(crate) struct Relabeler {
     name: PathBuf,
-    ends: EdgeInput,
+    inputs: Vec<EdgeInput>,
     /// One space for both ends, or the sources' space and then the targets'.
     spaces: Vec<IdSpace>,
     drops: bool,
@@ -62,30 +67,58 @@ impl Record for SlotNumber {
     }
 }
 
+impl IdSpace {
+    /// Whether numbering makes a list of its ids.
+    fn has_map(&self) -> bool {
+        matches!(self, Self::Sorted | Self::Extended(_))
+    }
+}
+
 impl Relabeler {
-    pub fn new(ends: EdgeInput, name: PathBuf, keys: &Keys) -> Self {
+    pub fn new(edges: EdgeInput, name: PathBuf, keys: &Keys) -> Self {
         let space = |table: &Option<Arc<Nodes>>| match table {
             Some(table) => IdSpace::Table(table.clone()),
-            None if keys.reading.relabel => IdSpace::Sorted,
+            None if keys.reading.relabel.is_on() => IdSpace::Sorted,
             None => IdSpace::Numbers,
         };
-        let is_bipartite = matches!(&ends, EdgeInput::Table(edges) if edges.is_bipartite());
         let shared = match &keys.nodes {
             [Some(sources), Some(targets)] => Arc::ptr_eq(sources, targets),
-            [None, None] if is_bipartite => false,
+            [None, None] if edges.is_bipartite() || keys.reading.relabel == Relabel::Separate => {
+                false
+            }
             [None, None] => keys.reading.shape.is_none_or(|[rows, columns]| rows == columns),
             _ => false,
         };
         let spaces = keys.nodes.iter().take(if shared { 1 } else { 2 }).map(space).collect();
-        Self { name, ends, spaces, drops: keys.reading.unknown == Some(UnknownIds::Drop) }
+        let drops = keys.reading.unknown == Some(UnknownIds::Drop);
+        Self { name, inputs: vec![edges], spaces, drops }
+    }
+
+    /// Adds the edges of another, which has the same keys. Messages call them all `name`.
+    pub fn append(&mut self, other: Self, name: &Path) {
+        self.inputs.extend(other.inputs);
+        self.name = name.into();
+    }
+
+    /// Returns one that keeps the numbers of the `known` rows and columns, which are one list if they
+    /// are `shared`. An axis without ids has node numbers.
+    pub fn extending(&self, [rows, columns]: &AxesIds, shared: bool) -> Self {
+        let space = |ids: &Option<Ids>| ids.clone().map_or(IdSpace::Numbers, IdSpace::Extended);
+        let spaces = [columns, rows].into_iter().take(if shared { 1 } else { 2 }).map(space);
+        Self { spaces: spaces.collect(), ..self.clone() }
     }
 
     /// The number of lists of ids that relabelling makes.
     pub fn maps(&self) -> usize {
-        self.spaces.iter().filter(|space| matches!(space, IdSpace::Sorted)).count()
+        self.spaces.iter().filter(|space| space.has_map()).count()
     }
 
-    pub fn number(&self, io: IoContext<'_>) -> Result<NumberedEdges> {
+    /// Whether the rows, and whether the columns, get ids.
+    pub fn axes_with_ids(&self) -> [bool; 2] {
+        [self.spaces.len() - 1, 0].map(|at| !matches!(self.spaces[at], IdSpace::Numbers))
+    }
+
+    pub fn number(&self, io: IoContext<'_>) -> Result<Prepared> {
         let assigned = match Numbering::recall(self.maps(), io)? {
             Some(assigned) => assigned,
             None => self.number_anew(io)?,
@@ -95,37 +128,48 @@ impl Relabeler {
         for (space, size) in self.spaces.iter().zip(assigned.sizes) {
             let ids = match space {
                 IdSpace::Table(table) => Some(table.ids(io)?),
-                IdSpace::Sorted => maps.next(),
+                IdSpace::Sorted | IdSpace::Extended(_) => maps.next(),
                 IdSpace::Numbers => None,
             };
             ends.push((ids.map_or(size, Ids::count), ids.cloned()));
         }
         let [(rows, row_ids), (columns, column_ids)] =
             [ends.len() - 1, 0].map(|at| ends[at].clone());
-        let mut meta = self.source().meta();
-        meta.shape = [rows, columns];
-        meta.shape_known = !matches!(self.spaces[..], [IdSpace::Sorted]);
-        meta.nnz = assigned.indices.size() / 8;
-        Ok(NumberedEdges {
-            name: self.name.clone(),
-            meta,
-            ends: assigned,
-            ids: [row_ids, column_ids],
+        let meta = SourceMeta {
+            shape: [rows, columns],
+            shape_known: !matches!(self.spaces[..], [IdSpace::Sorted]),
+            nnz: assigned.indices.size() / 8,
+            ..self.meta()
+        };
+        let (name, maps) = (self.name.clone(), assigned.maps.clone());
+        let edges = NumberedEdges { name, meta, ends: assigned, drops: self.drops };
+        Ok(Prepared { ids: [row_ids, column_ids], maps, ..Prepared::of(Arc::new(edges)) })
+    }
+
+    /// Returns the ids that a space has before any edge is read, and what messages call them.
+    fn known<'s>(
+        &'s self,
+        space: &'s IdSpace,
+        io: IoContext<'_>,
+    ) -> Result<Option<(&'s Ids, &'s Path)>> {
+        Ok(match space {
+            IdSpace::Table(table) => Some((table.ids(io)?, table.name())),
+            IdSpace::Extended(ids) => Some((ids, &self.name)),
+            IdSpace::Sorted | IdSpace::Numbers => None,
         })
     }
 
     fn number_anew(&self, io: IoContext<'_>) -> Result<Numbering> {
         let encoding = |space: &IdSpace| match space {
             IdSpace::Sorted => Ok(KeyEncoding::MaybeIntegers),
+            IdSpace::Extended(ids) if ids.integers => Ok(KeyEncoding::MaybeIntegers),
             IdSpace::Table(table) if table.ids(io)?.integers => Ok(KeyEncoding::Integers),
-            IdSpace::Table(_) => Ok(KeyEncoding::Words),
+            IdSpace::Table(_) | IdSpace::Extended(_) => Ok(KeyEncoding::Words),
             IdSpace::Numbers => Ok(KeyEncoding::Numbers),
         };
         let assumed = self.spaces.iter().map(encoding).collect::<Result<Vec<_>>>()?;
         let mut encodings = io.checkpoint.state().unwrap_or(assumed);
-        if let EdgeInput::Table(edges) = &self.ends {
-            edges.tell(io);
-        }
+        self.inputs.iter().for_each(|edges| edges.tell(io));
         loop {
             match self.collect(&encodings, io)? {
                 Ok(gathered) => {
@@ -139,11 +183,12 @@ impl Relabeler {
         }
     }
 
-    fn source(&self) -> &dyn EntrySource {
-        match &self.ends {
-            EdgeInput::Table(edges) => &**edges,
-            EdgeInput::Array(pairs) => &**pairs,
-        }
+    fn meta(&self) -> SourceMeta {
+        SourceMeta::of_all(self.inputs.iter().map(|edges| edges.source().meta()))
+    }
+
+    fn memory_needed(&self) -> Bytes {
+        self.inputs.iter().map(|edges| edges.source().memory_needed()).max().unwrap_or(Bytes(0))
     }
 
     /// Calls `visit` with each batch of the edges' keys and the position at which it starts, until
@@ -152,37 +197,19 @@ impl Relabeler {
         &self,
         encodings: &[KeyEncoding],
         sought: Option<(&[u8], &str)>,
-        mut from: Position,
+        from: Position,
         io: IoContext<'_>,
         mut visit: impl FnMut(&KeyBatch, Position) -> Result<bool>,
     ) -> Result<()> {
         let columns = [0, encodings.len() - 1].map(|space| (space as u8, encodings[space]));
-        let parser = KeyParser { columns: &columns, sought };
-        let pairs = match &self.ends {
-            EdgeInput::Array(pairs) => pairs,
-            EdgeInput::Table(edges) => {
-                let mut scan = edges.scan(true, parser, from, io)?;
-                while scan.next()?.map_or(Ok(false), |keys| visit(keys, from))? {
-                    from = scan.position();
-                }
-                return Ok(());
+        let weighted = self.meta().weights != Weights::None;
+        let parser = KeyParser { columns: &columns, sought, weighted };
+        let (first, mut from) = from.split_input();
+        for (index, edges) in self.inputs.iter().enumerate().skip(first) {
+            let visit = |keys: &KeyBatch, place: Position| visit(keys, place.in_input(index));
+            if !edges.each_batch(parser, std::mem::take(&mut from), io, visit)? {
+                break;
             }
-        };
-        let mut ids = pairs.ids(from.at, io.progress)?;
-        let mut keys = KeyBatch::default();
-        let mut edge = from.at..;
-        let cell = |&id: &u64| {
-            if pairs.value(id) < 0 { Cell::Signed(id as i64) } else { Cell::Unsigned(id) }
-        };
-        while let Some([sources, targets]) = ids.next()? {
-            keys.clear();
-            for ((source, target), edge) in sources.iter().zip(targets).zip(&mut edge) {
-                let at_edge =
-                    |problem| Error::invalid(&self.name, format!("edge {edge}: {problem}"));
-                parser.row(&[cell(source), cell(target)], &mut keys).map_err(at_edge)?;
-            }
-            visit(&keys, from)?;
-            from.at = edge.start;
         }
         Ok(())
     }
@@ -196,14 +223,14 @@ impl Relabeler {
     ) -> Result<std::result::Result<CollectedIds, u8>> {
         let Bytes(memory) = io.memory;
         let reading = (memory / 8).min(io.threads as u64 * (8 << 20));
-        let reading = self.source().memory_needed().0.clamp(reading, memory / 2);
+        let reading = self.memory_needed().0.clamp(reading, memory / 2);
         let dictionary = Dictionary::new(memory - reading - (1 << 20))?;
         let (mut collector, rest) = IdCollector::resume(dictionary, io)?;
         if collector.is_new() {
             for (space, (kind, &encoding)) in (0..).zip(self.spaces.iter().zip(encodings)) {
                 collector.begin_space();
-                if let IdSpace::Table(table) = kind {
-                    collect_table(table, space, encoding, &mut collector, io)?;
+                if let Some(known) = self.known(kind, io)? {
+                    collect_known(known, space, encoding, &mut collector, io)?;
                 }
             }
             collector.begin_space();
@@ -235,7 +262,14 @@ impl Relabeler {
         let mut sorter = Sorter::new(IoContext { memory: Bytes(2 * share), ..io })?;
         let maps = self.spaces.iter().map(|_| IdWriter::new(io));
         let mut maps = maps.collect::<Result<Vec<_>>>()?;
+        // The number of ids in each space's map, or else one more than its last number.
         let mut sizes = [0; 2];
+        for (index, space) in self.spaces.iter().enumerate() {
+            if let IdSpace::Extended(known) = space {
+                known.each("keeping the earlier ids", io, |_, id| maps[index].push(id))?;
+                sizes[index] = known.count();
+            }
+        }
         // The merge gives equal keys together. `number` is the node of the `last` key, and progress
         // is reported in batches.
         let (mut last, mut number, mut unreported) = (Vec::new(), 0, 0);
@@ -245,11 +279,13 @@ impl Relabeler {
             let id = || key::text(key, encodings[space]);
             let row = slot - starts[space];
             number = match &self.spaces[space] {
-                IdSpace::Table(table) if slot < edges_start && !is_new => {
-                    return Err(repeated(table, &id(), [number, row]));
+                kind if slot < edges_start && !is_new => {
+                    let (_, name) = self.known(kind, io)?.expect("its ids came before the edges");
+                    return Err(repeated(name, &id(), [number, row]));
                 }
                 _ if !is_new => number,
-                IdSpace::Table(_) if slot < edges_start => row,
+                _ if slot < edges_start => row,
+                _ if key == key::NO_NODE => UNKNOWN.into(),
                 IdSpace::Table(_) if self.drops => UNKNOWN.into(),
                 IdSpace::Table(table) => {
                     return Err(self.unknown(
@@ -259,16 +295,22 @@ impl Relabeler {
                         IoContext { memory: Bytes(share), ..io },
                     ));
                 }
-                IdSpace::Numbers => key::integer(key).expect("it was checked") as u64,
-                IdSpace::Sorted if sizes[space] == MAX_AXIS => {
+                IdSpace::Numbers => {
+                    sizes[space] = key::integer(key).expect("it was checked") as u64 + 1;
+                    sizes[space] - 1
+                }
+                IdSpace::Sorted | IdSpace::Extended(_) if sizes[space] == MAX_AXIS => {
                     let problem = format!("it has more ids than the limit of {MAX_AXIS}");
                     return Err(Error::invalid(&self.name, problem));
                 }
-                IdSpace::Sorted => maps[space].push(&id()).map(|()| sizes[space])?,
+                IdSpace::Sorted | IdSpace::Extended(_) => {
+                    maps[space].push(&id())?;
+                    sizes[space] += 1;
+                    sizes[space] - 1
+                }
             };
             if is_new {
                 key.clone_into(&mut last);
-                sizes[space] = number + 1;
             }
             unreported += 1;
             if unreported == BATCH as u64 {
@@ -283,9 +325,11 @@ impl Relabeler {
         })?;
 
         let maps = self.spaces.iter().zip(maps).zip(encodings);
-        let maps = maps.filter(|((space, _), _)| matches!(space, IdSpace::Sorted));
         let maps =
-            maps.map(|((_, map), &encoding)| map.finish("id", encoding != KeyEncoding::Words));
+            maps.filter(|((space, _), _)| space.has_map()).map(|((space, map), &encoding)| {
+                let name = if let IdSpace::Extended(known) = space { &known.name } else { "id" };
+                map.finish(name, encoding != KeyEncoding::Words)
+            });
         let maps = maps.collect::<Result<_>>()?;
         let numbers = numbers.finish()?;
         Ok(Numbering { indices, weights, numbers, chunks, sizes, maps })
@@ -305,7 +349,7 @@ impl Relabeler {
             table.name().display()
         );
         let io = IoContext {
-            memory: io.memory.max(self.source().memory_needed().min(Bytes(2 * io.memory.0))),
+            memory: io.memory.max(self.memory_needed().min(Bytes(2 * io.memory.0))),
             ..io
         };
         let found = self
@@ -315,28 +359,31 @@ impl Relabeler {
     }
 }
 
-/// Gives the ids of a node table their slots, which are in the order of its rows.
-fn collect_table(
-    table: &Nodes,
+/// Gives the ids of a node table or of a store their slots, which are in the order of its rows.
+fn collect_known(
+    (ids, name): (&Ids, &Path),
     space: u8,
     encoding: KeyEncoding,
     collector: &mut IdCollector<'_>,
     io: IoContext<'_>,
 ) -> Result<()> {
-    let (ids, mut keys) = (table.ids(io)?, KeyBatch::default());
+    let mut keys = KeyBatch::default();
+    // Text is taken for an integer only where all of its list are known to be integers.
+    let encoding =
+        if encoding == KeyEncoding::MaybeIntegers { KeyEncoding::Integers } else { encoding };
     io.progress.begin("sorting ids", ids.count(), Unit::Rows);
     let mut reader = ids.reader();
     for row in 0..ids.count() {
         keys.clear();
         let known = keys.push(Cell::String(reader.read()?), space, encoding).map(drop);
-        known.map_err(|problem| Error::invalid(table.name(), format!("an id {problem}")))?;
+        known.map_err(|problem| Error::invalid(name, format!("an id {problem}")))?;
         let (key, hash) = keys.iter().next().expect("one");
         let dictionary = &mut collector.dictionary;
         let next = dictionary.len();
         let place = dictionary.index_of(key, hash)?;
         if place != next {
             let first = row - u64::from(next - place);
-            return Err(repeated(table, &key::text(key, encoding), [first, row]));
+            return Err(repeated(name, &key::text(key, encoding), [first, row]));
         }
         if dictionary.is_full() || row + 1 == ids.count() {
             io.progress.advance(dictionary.len().into())?;
@@ -344,9 +391,4 @@ fn collect_table(
         }
     }
     Ok(())
-}
-
-fn repeated(table: &Nodes, id: &[u8], [first, second]: [u64; 2]) -> Error {
-    let problem = format!("rows {first} and {second} (from 0) both have the id {}", quote(id));
-    Error::invalid(table.name(), problem + "; give each node one row")
 }

@@ -7,10 +7,10 @@ use std::{
     ops::Range,
 };
 
-use super::dictionary::Dictionary;
 use crate::{
     checkpoint::IoContext,
     ids::{
+        dictionary::Dictionary,
         key::MAX_ID,
         spool::{BUFFER, SpoolReader, SpoolWriter},
     },

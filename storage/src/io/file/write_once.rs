@@ -80,6 +80,28 @@ impl File {
         Ok(())
     }
 
+    /// Writes `bytes` over the first bytes of a file. The checksum of what follows them is derived
+    /// from that of the whole, so that none of it is read.
+    pub(crate) fn replace_start(&self, bytes: &[u8]) -> Result<()> {
+        let start = 0..bytes.len() as u64;
+        if let Some(write_once) = self.0.write_once.get() {
+            let mut rest =
+                crc32fast::Hasher::new_with_initial(self.checksum(start.clone(), &NoProgress)?);
+            let mut coverage = write_once.coverage();
+            let first = coverage.extents().next();
+            if let Some((whole, crc)) =
+                first.filter(|(range, _)| range.start == 0 && range.end > start.end)
+            {
+                // Combining shifts one CRC and adds the other, and a sum in GF(2) undoes itself.
+                rest.combine(&crc32fast::Hasher::new_with_initial_len(crc, whole.end - start.end));
+                coverage.remove(&whole);
+                coverage.add(start.end..whole.end, rest.finalize());
+            }
+        }
+        self.forget(start)?;
+        self.write_at(0, bytes)
+    }
+
     /// Makes the file checkpointed, with `coverage` as the ranges that it already has.
     pub(crate) fn track_writes(
         &self,

@@ -152,6 +152,6 @@ pub(super) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
         found => found.and_then(|found| found.map(|entry| Ok(entry?.path())).collect()),
     };
     let mut paths: Vec<PathBuf> = found.map_err(Error::io("list", folder))?;
-    paths.sort_by(|one, other| super::natural(one, other));
+    paths.sort_by(|one, other| super::natural_order(one, other));
     Ok(paths)
 }

@@ -80,9 +80,15 @@ impl TableParts {
             passed_over(folder, &hidden, "whose names start with `.` or `_`"),
             own_key(folder),
         ];
-        files.sort_by(|one, other| natural(one, other));
+        files.sort_by(|one, other| natural_order(one, other));
         let files = files.into_iter().map(|path| TablePart::Closed(disk.clone(), path)).collect();
         Ok(Self { files, notes: notes.into_iter().flatten().collect() })
+    }
+
+    /// The parts of several tables, in turn.
+    pub fn joined(tables: &[Self]) -> Self {
+        let files = tables.iter().flat_map(|table| table.files.iter().cloned()).collect();
+        Self { files, notes: tables.iter().flat_map(|table| table.notes.clone()).collect() }
     }
 
     /// Checks the checksums of Parquet's pages, of which reading sees only those in used columns.
@@ -161,7 +167,7 @@ fn own_key(folder: &Path) -> Option<String> {
 }
 
 /// Compares paths so that `part-9` comes before `part-10`.
-fn natural(one: &Path, other: &Path) -> Ordering {
+pub(crate) fn natural_order(one: &Path, other: &Path) -> Ordering {
     fn pieces(path: &Path) -> impl Iterator<Item = (usize, &[u8])> {
         let bytes = path.as_os_str().as_encoded_bytes();
         bytes.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|piece| {

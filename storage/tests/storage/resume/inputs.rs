@@ -201,7 +201,7 @@ fn ids() {
     let mut id = || format!("node-{}", next() % 250_000);
     let text: String = (0..200_000).map(|_| format!("{},{}\n", id(), id())).collect();
     let file = rig.file("edges.csv", format!("from,to\n{text}"));
-    let relabel = read_as(Reading { relabel: true, ..Reading::default() });
+    let relabel = read_as(Reading { relabel: true.into(), ..Reading::default() });
     // The first dictionary holds more than the second can.
     Job::new((8, 1), |io| read(file.path(), &relabel, io)).assert_resumes(&[
         (64, 1),
@@ -213,7 +213,7 @@ fn ids() {
     let by_id =
         Keys { fields: Fields { id: Some("id".into()), ..Fields::default() }, ..Keys::default() };
     let table = rig.file("nodes.csv", format!("id\n{table}"));
-    let table = Some(Arc::new(input::nodes(table.path(), &by_id, &rig.disk).unwrap()));
+    let table = Some(Arc::new(input::nodes(&[table.path().into()], &by_id, &rig.disk).unwrap()));
     let reading = Reading { unknown: Some(UnknownIds::Drop), ..Reading::default() };
     assert_resumes(file.path(), &Keys { nodes: [table.clone(), table], ..read_as(reading) });
 }

@@ -1,10 +1,8 @@
 //! A hash table that gives distinct keys consecutive indices in their order of arrival, within a
 //! fixed amount of memory.
 
-use crate::{
-    ids::key::MAX_ID,
-    io::{Buffer, Result, WorkerPool},
-};
+use super::key::MAX_ID;
+use crate::io::{Buffer, Result, WorkerPool};
 
 /// The fewest slots that a table starts with.
 const FIRST_SLOTS: usize = 16 << 10;
@@ -12,7 +10,7 @@ const FIRST_SLOTS: usize = 16 << 10;
 /// The bytes before each key in the arena, which hold its index (u32) and its length (u16).
 const HEAD: usize = 6;
 
-pub(super) struct Dictionary {
+pub(crate) struct Dictionary {
     /// An open-addressed table that is at most half full. A slot has a hash in its upper half and
     /// the key's offset in its lower half, or is 0 if it is empty.
     slots: Buffer,
@@ -50,7 +48,30 @@ impl Dictionary {
         if 16 * (self.count as usize + 1) > self.slots.len() {
             self.grow()?;
         }
+        let at = match self.probe(key, hash) {
+            Ok(index) => return Ok(index),
+            Err(free) => free,
+        };
         let slots: &mut [u64] = bytemuck::cast_slice_mut(&mut self.slots);
+        let record = &mut self.arena[self.used..][..HEAD + key.len()];
+        record[..4].copy_from_slice(&self.count.to_le_bytes());
+        record[4..HEAD].copy_from_slice(&(key.len() as u16).to_le_bytes());
+        record[HEAD..].copy_from_slice(key);
+        slots[at] = u64::from(hash) << 32 | (self.used + HEAD) as u64;
+        (self.used, self.count) = (self.used + record.len(), self.count + 1);
+        Ok(self.count - 1)
+    }
+
+    /// Returns the index of `key`, if it has one.
+    #[inline]
+    pub fn find(&self, key: &[u8], hash: u32) -> Option<u32> {
+        (self.count > 0).then(|| self.probe(key, hash).ok())?
+    }
+
+    /// Returns the index of `key`, or else the free slot in which it belongs.
+    #[inline]
+    fn probe(&self, key: &[u8], hash: u32) -> std::result::Result<u32, usize> {
+        let slots: &[u64] = bytemuck::cast_slice(&self.slots);
         let mut at = home(hash, slots.len());
         while slots[at] != 0 {
             if (slots[at] >> 32) as u32 == hash
@@ -61,13 +82,7 @@ impl Dictionary {
             }
             at = if at + 1 == slots.len() { 0 } else { at + 1 };
         }
-        let record = &mut self.arena[self.used..][..HEAD + key.len()];
-        record[..4].copy_from_slice(&self.count.to_le_bytes());
-        record[4..HEAD].copy_from_slice(&(key.len() as u16).to_le_bytes());
-        record[HEAD..].copy_from_slice(key);
-        slots[at] = u64::from(hash) << 32 | (self.used + HEAD) as u64;
-        (self.used, self.count) = (self.used + record.len(), self.count + 1);
-        Ok(self.count - 1)
+        Err(at)
     }
 
     /// The keys that have been inserted since the last call, in the order of their indices.

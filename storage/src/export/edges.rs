@@ -1,0 +1,81 @@
+//! A sparse matrix as a table of edges, whose ends are ids where it has any.
+
+use std::io::{self, Write};
+
+use spmill_matrix::{Bytes, Dtype};
+
+use super::{BufferedFile, csv};
+use crate::{
+    checkpoint::IoContext,
+    entries::{Entry, EntryStream},
+    ids::{AxesIds, IdLookup},
+    io::Result,
+    store::Store,
+};
+
+/// The sources or the targets of the edges. The entry at row `target` and column `source` is an
+/// edge, as it is when a table is read.
+pub(super) struct End {
+    pub name: &'static str,
+    pub node: fn(&Entry) -> u32,
+    pub ids: Option<IdLookup>,
+}
+
+impl End {
+    /// Returns the sources and then the targets. Their ids share the memory that writing leaves.
+    pub fn both([rows, columns]: &AxesIds, io: IoContext<'_>) -> Result<[Self; 2]> {
+        let memory = Bytes(io.memory.0.saturating_sub(IoContext::FLOOR.0) / 2);
+        let lookup =
+            |ids: &Option<_>| ids.as_ref().map(|ids| IdLookup::new(ids, memory)).transpose();
+        Ok([
+            Self { name: "source", node: |entry| entry.column, ids: lookup(columns)? },
+            Self { name: "target", node: |entry| entry.row, ids: lookup(rows)? },
+        ])
+    }
+
+    /// The id of an entry's node at this end, if the end has ids.
+    pub fn id(&mut self, entry: &Entry) -> io::Result<Option<&[u8]>> {
+        let (name, node) = (self.name, u64::from((self.node)(entry)));
+        match &mut self.ids {
+            None => Ok(None),
+            Some(lookup) if node < lookup.ids().count() => {
+                lookup.get(node).map(Some).map_err(io::Error::other)
+            }
+            Some(_) => Err(io::Error::other(format!(
+                "the {name} {node} has an edge, but is past the last id; write a store instead"
+            ))),
+        }
+    }
+}
+
+/// Writes the edges as CSV, with the digits that give each weight back as an f64.
+pub(super) fn csv(
+    store: &Store,
+    mut ends: [End; 2],
+    out: &mut BufferedFile,
+    dtype: Dtype,
+    io: IoContext<'_>,
+) -> io::Result<()> {
+    let weighted = store.stats().weights.is_some();
+    out.write_all(if weighted { b"source,target,weight\n" } else { b"source,target\n" })?;
+    let (mut batches, mut digits) = (store.scan(true, io.progress), itoa::Buffer::new());
+    while let Some(batch) = batches.next().map_err(io::Error::other)? {
+        for entry in &*batch {
+            for (end, separator) in ends.iter_mut().zip([&b""[..], b","]) {
+                let integers = end.ids.as_ref().is_some_and(|lookup| lookup.ids().integers);
+                let node = (end.node)(entry);
+                out.write_all(separator)?;
+                match end.id(entry)? {
+                    Some(id) => csv::field(id, integers, out)?,
+                    None => out.write_all(digits.format(node).as_bytes())?,
+                }
+            }
+            match dtype {
+                _ if !weighted => out.write_all(b"\n")?,
+                Dtype::F32 => writeln!(out, ",{:?}", f64::from(entry.weight as f32))?,
+                _ => writeln!(out, ",{:?}", entry.weight)?,
+            }
+        }
+    }
+    Ok(())
+}
