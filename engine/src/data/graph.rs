@@ -11,7 +11,7 @@ use spmill_storage::{File, IoContext, Progress, Store, StoreReader, StoreWriter,
 use crate::Result;
 
 /// The offsets, and the entries, that a walk holds at a time.
-const BATCH: usize = 16 << 10;
+pub const BATCH: usize = 16 << 10;
 
 /// What a walk keeps resident.
 pub const WALK_BYTES: u64 = StoreReader::FOOTPRINT.0 + 20 * BATCH as u64;
@@ -86,21 +86,25 @@ impl<'a> Graph<'a> {
         progress: &dyn Progress,
         visit: impl FnMut(Segment<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.walk_where(rows, |_| with_entries, progress, visit)
+        self.walk_where(rows, |_| with_entries, BATCH, progress, visit)
     }
 
     /// As [`walk_rows`](Self::walk_rows), with the entries of only the rows that `wants_entries`.
+    /// Those are read `batch` at a time.
     pub fn walk_where(
         &self,
         rows: Range<u64>,
         wants_entries: impl Fn(u64) -> bool,
+        batch: usize,
         progress: &dyn Progress,
         mut visit: impl FnMut(Segment<'_>) -> Result<()>,
     ) -> Result<()> {
         let (&SparseStats { nnz, weights: weighted, .. }, mut reader) =
             (self.stats(), self.reader());
-        let batch = (BATCH as u64).min(nnz) as usize;
-        let (mut columns, mut weights, mut held) = (vec![0; batch], vec![1.0; batch], 0..0);
+        let batch = (batch as u64).min(nnz) as usize;
+        // A graph without weights gives the same ones for every segment.
+        let mut weights = vec![1.0; if weighted.is_some() { batch } else { SEGMENT }];
+        let (mut columns, mut held) = (vec![0; batch], 0..0);
         let mut offsets = Vec::new();
         for Range { start: first, end } in crate::ranges(rows, BATCH as u64) {
             offsets.resize((end - first) as usize + 1, 0);
@@ -110,7 +114,7 @@ impl<'a> Graph<'a> {
                 for entry in (start..end.max(start + 1)).step_by(SEGMENT) {
                     let stop = if with_entries { end.min(entry + SEGMENT as u64) } else { entry };
                     if stop > entry && stop > held.end {
-                        held = entry..nnz.min(entry + BATCH as u64);
+                        held = entry..nnz.min(entry + batch as u64);
                         let len = (held.end - held.start) as usize;
                         let wanted = &mut weights[..if weighted.is_some() { len } else { 0 }];
                         reader.entries(
@@ -130,7 +134,7 @@ impl<'a> Graph<'a> {
                         at,
                         degree,
                         columns: &columns[part.clone()],
-                        weights: &weights[part],
+                        weights: &weights[if weighted.is_some() { part } else { 0..part.len() }],
                     })?;
                 }
             }

@@ -19,6 +19,9 @@ use crate::{
 /// small, to stay in the CPU's cache.
 const READ_BYTES: usize = 256 << 10;
 
+/// The same for runs that come straight from the disk, where each request is dear.
+const DIRECT_READ_BYTES: usize = 1 << 20;
+
 pub(super) struct PartitionedRuns {
     pub file: File,
     pub buckets: Buckets,
@@ -158,7 +161,8 @@ impl PartitionedRuns {
         sink: &mut dyn FnMut(&[R]) -> Result<()>,
     ) -> Result<()> {
         let (mut sorted, mut next) = records.split_at_mut(records.len() / 2);
-        let wanted = (self.runs() * READ_BYTES).max(radix::ROUND_BYTES) / size_of::<R>();
+        let read_bytes = if self.file.reads_directly() { DIRECT_READ_BYTES } else { READ_BYTES };
+        let wanted = (self.runs() * read_bytes).max(radix::ROUND_BYTES) / size_of::<R>();
         let (room, mut len) = (wanted.min(sorted.len()) as u64, 0);
         while len > 0 || !buckets.is_empty() {
             let (first, mut held) = (buckets.start, 0);

@@ -24,6 +24,10 @@ use crate::{
 const FIRST_RUN_CHECKPOINTS: u64 = 4;
 const FIRST_RUN_DIVISOR: u64 = 16;
 
+/// A sort that cannot fit the memory spills as early, once it holds this much. Longer runs would only
+/// touch more fresh pages, and leave the disk idle for longer.
+const AMPLE_RUN_BYTES: usize = 64 << 20;
+
 /// A checkpointed sorter, whose source can restart from a position of type `T`.
 pub(crate) struct ResumableSorter<'a, R, T> {
     sorter: Sorter<'a, R>,
@@ -115,12 +119,14 @@ impl<'a, R: Record, T: Copy + Serialize + DeserializeOwned> ResumableSorter<'a, 
     /// Notes that the source can give the remaining records by restarting at `position`.
     pub fn reached(&mut self, position: T) {
         self.position = (position, self.received);
-        let Sorter { scratch, held, .. } = &self.sorter;
+        let Sorter { scratch, held, max_capacity, .. } = &self.sorter;
         let is_enough = *held as u64 > self.expected / FIRST_RUN_DIVISOR;
-        if scratch.is_none()
-            && is_enough
-            && self.resume_log.checkpoints_since_mark() >= FIRST_RUN_CHECKPOINTS
-        {
+        let must_spill = self.expected > *max_capacity as u64;
+        let is_due = || {
+            (must_spill && held * size_of::<R>() >= AMPLE_RUN_BYTES)
+                || self.resume_log.checkpoints_since_mark() >= FIRST_RUN_CHECKPOINTS
+        };
+        if scratch.is_none() && is_enough && is_due() {
             // The buffer is now full, so the next record spills it.
             (self.sorter.max_capacity, self.sorter.capacity) = (*held, *held);
         }

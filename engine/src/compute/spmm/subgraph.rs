@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use spmill_matrix::{Codec, Dtype};
+use spmill_matrix::{Bytes, Codec, Dtype};
 use spmill_storage::{Buffer, IoContext, StoreWriter, Unit};
 
 use super::normalization::{Degrees, Reads};
@@ -10,10 +10,15 @@ use crate::{
     Result,
     compute::select::RowSelection,
     data::{
-        graph::{Graph, Segment},
+        graph::{BATCH, Graph, Segment},
         row_values::{RowValues, RowWriter},
     },
 };
+
+/// A pass that reads most of a graph takes this many entries at a time, if it has this much memory.
+/// Short requests would each wait behind the long ones of the layout that runs beside it.
+const LONG_BATCH: usize = 1 << 20;
+const LONG_BATCH_MEMORY: Bytes = Bytes::mib(48);
 
 /// Some rows of a graph, one after another. Each keeps its segments, and so gives the same bits.
 pub struct Subgraph {
@@ -58,12 +63,15 @@ impl Subgraph {
             row: 0,
             entries: 0,
         };
+        let is_dense = reads_all || nodes.0.len() >= stats.nnz / BATCH as u64;
+        let batch = if is_dense && io.memory >= LONG_BATCH_MEMORY { LONG_BATCH } else { BATCH };
         let mut ids = nodes.0.iter::<u32>();
         let next = Cell::new(ids.next().transpose()?);
         let is_next = |row: u64| next.get() == Some(row as u32);
         whole.walk_where(
             rows,
             |row| reads_all || is_next(row),
+            batch,
             io.progress,
             |segment| {
                 if let Some(degrees) = &mut degrees {
