@@ -1,7 +1,7 @@
 """Fails if modules import each other in a circle, and names the imports that make it.
 
 It checks the top modules of every Rust crate in the workspace, and all the modules of the Python package.
-In the engine, it also checks that each layer imports only those below it, and that files are reached only
+In the engine, it also checks that each layer imports only the layers before it, and that files are reached only
 through storage.
 """
 

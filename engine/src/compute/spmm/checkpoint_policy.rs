@@ -35,7 +35,8 @@ impl CheckpointPolicy {
         schedule: &Schedule,
         machine: &Machine,
     ) -> Self {
-        // A hop that goes to scratch anyway only needs new pages, and on the disk not even those.
+        // Saving a hop that would have stayed in memory costs a whole write. One that goes to scratch
+        // anyway costs only fresh pages of the cache, and nothing if it bypasses the cache.
         let extra = match schedule.resident.panels {
             2 => 1.0,
             _ if 3 * bytes <= machine.page_cache => 0.5,
@@ -72,7 +73,10 @@ impl CheckpointPolicy {
     /// Whether a save suits a panel whose hops take `whole` seconds, of which `at_stake` are not yet safe.
     fn fits(&self, whole: f64, at_stake: f64) -> bool {
         let saves = (whole * SHARE / self.cost).floor();
-        self.saves < saves && at_stake + 1.5 * self.hop >= whole / (saves + 1.0)
+        let interval = whole / (saves + 1.0);
+        // The next hop is saved if its end is nearer to the interval's than the end of the one after.
+        let at_stake_after_next = at_stake + self.hop;
+        self.saves < saves && at_stake_after_next + self.hop / 2.0 >= interval
     }
 }
 

@@ -21,7 +21,7 @@ pub struct Epilogue<'a> {
     pub term: Option<SumTerm<'a>>,
     /// The rows that results have, if not all.
     pub picks: Option<&'a RowSelection>,
-    /// Where those are among the rows that the hop computes, if it computes others too.
+    /// The positions of the results' rows among the rows that the hop computes, if it computes others too.
     pub sieve: Option<&'a RowSelection>,
 }
 

@@ -41,7 +41,7 @@ pub struct HopPlan<'a> {
     pub own_at: Option<RowValues>,
     /// Where the results' rows are among the hop's, if it computes others too.
     pub sieve: Option<RowSelection>,
-    /// What makes each row's args count in the whole graph.
+    /// For each row, what turns an entry's position in the subgraph into its position in the whole graph.
     pub shifts: Option<RowValues>,
     pub tasks: Tasks,
 }

@@ -27,7 +27,7 @@ pub struct PrunedHop {
     pub own_at: RowValues,
     /// Where the results' rows are among its own, unless they are the same.
     pub sieve: Option<RowSelection>,
-    /// What makes each row's args count in the whole graph.
+    /// For each row, what turns an entry's position in the subgraph into its position in the whole graph.
     pub shifts: Option<RowValues>,
 }
 

@@ -182,7 +182,7 @@ impl<'a> HopRunner<'a> {
                 let panel = *placed.insert(state.operand.other_panel());
                 hop.upcoming = Some(self.first_placement(run, panel));
             }
-            self.sweep(&hop, first_row, devices)?;
+            self.compute_rows(&hop, first_row, devices)?;
 
             self.record_progress(number, &mut state, save);
             state.operand = match hop.next {
@@ -291,7 +291,7 @@ impl<'a> HopRunner<'a> {
     }
 
     /// Computes a hop's rows from `first` on, and perhaps a few before.
-    fn sweep(&self, hop: &Hop<'_>, first: u64, devices: &mut Devices<'_, '_>) -> Result<()> {
+    fn compute_rows(&self, hop: &Hop<'_>, first: u64, devices: &mut Devices<'_, '_>) -> Result<()> {
         let Devices { group: devices, caches } = devices;
         let mut over_panel = |chunks: &mut (dyn Iterator<Item = _> + Send)| {
             devices.share(from_row(first, hop_plan::row_blocks(chunks)), |pipeline, chunks| {

@@ -152,7 +152,8 @@ impl Tiles {
         let weights = entries * self.weights.map_or(0, Dtype::size);
         let lens =
             [weights, 4 * entries, 4 * (runs + 1), 4 * runs, if self.has_skips { runs } else { 0 }];
-        // Tiles are padded to the widest of their types, so a congruent one is aligned too.
+        // Tiles are padded to the widest of their types, so a tile that lies in the slot as it does
+        // within a sector of the file is aligned too.
         let (whole, bytes) = slot.input_from(lens.iter().sum(), Some(tile.at));
         self.stripes[tile.stripe as usize].tiles.read_at(tile.at, bytes)?;
 
