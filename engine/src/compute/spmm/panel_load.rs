@@ -39,7 +39,7 @@ impl<'a> PanelLoad<'a> {
         let (size, views) = (matrix.dtype().size() as u64, hop.views(&self.from));
         let copied = if views { 0 } else { hop.processor.padded(self.from.width()) as u64 * size };
         let scale = self.scales.map_or(0, |_| hop.arithmetic.real().size() as u64);
-        // The rows and the scales are each padded, and the end of the slot is the back end's.
+        // Aligning the rows and the scales wastes a little of the slot, and the back end keeps its last bytes.
         let room = ring.slot_bytes - 4 * ALIGN as u64;
         let mut step = room.checked_div(copied + scale).unwrap_or(u64::MAX);
         if views {

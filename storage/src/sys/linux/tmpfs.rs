@@ -1,6 +1,7 @@
 //! Keeps scratch off file systems that live in memory, where it would take RAM outside the budget.
 
 use std::{
+    cell::RefCell,
     env,
     path::{self, Path, PathBuf},
 };
@@ -15,7 +16,14 @@ const FOR_LARGE_FILES: &str = "/var/tmp";
 
 /// The folder for the scratch of a job that has no output file and names no folder itself.
 pub fn temporary_folder() -> PathBuf {
-    prefer_disk(env::temp_dir())
+    // Every small call asks, so each thread remembers its answer for as long as `TMPDIR` stays the same.
+    thread_local!(static LAST: RefCell<Option<[PathBuf; 2]>> = const { RefCell::new(None) });
+    let asked = env::temp_dir();
+    LAST.with_borrow_mut(|last| {
+        last.take_if(|[earlier, _]| *earlier != asked);
+        let [_, chosen] = last.get_or_insert_with(|| [asked.clone(), prefer_disk(asked)]);
+        chosen.clone()
+    })
 }
 
 /// Returns a temporary folder as it is, unless it is in memory and the system has one on disk.
