@@ -215,9 +215,7 @@ class Matrix:
             return matrix
         if out is not None and Path(out).suffix.lower() != ".spm":
             raise ValueError(f"{out}: a matrix is kept in a store, whose name ends in .spm")
-        call.sources += [
-            each for each in (source, weights) if each is not None and not isinstance(each, (Matrix, Table))
-        ]
+        call.sources += [each for each in (source, weights) if each is not None and not isinstance(each, (Matrix, Table))]
         return cls._import(matrix, reading, call, out, codec)
 
     @classmethod
@@ -306,9 +304,14 @@ def combine_as(cls: type[M], op: str, a: Matrix, b: Matrix, call: Call, **keys: 
         a, b = a._grown_to(b.shape[0]), b._grown_to(a.shape[1])
     a._bind(call, "a")
     b._bind(call, "b")
+    return run_to_store(cls, call, {"name": op, "op": op, "a": "a", "b": "b", **keys})
+
+
+def run_to_store(cls: type[M], call: Call, step: Keys) -> M:
+    """Runs a step whose sparse result goes to a temporary store."""
     folder = TemporaryFolder(call.options.get("scratch"))
     store = folder.path / "matrix.spm"
-    call.run(call.job({"name": op, "op": op, "a": "a", "b": "b", "output": store, **keys}), {})
+    call.run(call.job({**step, "output": store}), {})
     result = cls(Stored.open(store), options=call.resources())
     folder.share_with_forks()
     result._folder = folder

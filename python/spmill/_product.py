@@ -90,7 +90,8 @@ def multiply_selectively(a: Any, x: Any, keys: Keys, out: Any, options: Keys, ma
         and (out is None or not isinstance(left, File) or not isinstance(right, File))
     ):
         left, right = as_matrix(call, left), as_matrix(call, right)
-        left, right = left._grown_to(right.shape[0]), right._grown_to(left.shape[1])
+        if not (left._has_ids() and right._has_ids()):
+            left, right = left._grown_to(right.shape[0]), right._grown_to(left.shape[1])
     bind(call, "a", left)
     bind(call, "x", right)
     step = bind_patterns(call, keys, left, right)
@@ -98,9 +99,9 @@ def multiply_selectively(a: Any, x: Any, keys: Keys, out: Any, options: Keys, ma
     if keys.get("diagonal") == "only" and not isinstance(out, PATHS):
         _, [vector] = call.run(call.job(step), {"matmul": allocate if out is None else call.output(out)})
         return like(a, vector) if out is None else out
-    if (result := run_to_sparse(call, step, [left, right], out)) is None:
+    if (result := run_to_sparse(call, step, [left, right], out, matrix_class)) is None:
         return open_result(out, options, matrix_class)
-    return to_class_of(a, result) if is_foreign(a) else matrix_class(result)
+    return to_class_of(a, result._in_memory()) if is_foreign(a) else result
 
 
 def refuse_shard(options: Keys) -> None:

@@ -12,8 +12,8 @@ from . import _native
 from ._arrays import PATHS
 from ._call import Call, Keys
 from ._compressed import Compressed
-from ._matrix import Matrix
-from ._operands import File, bind, operand
+from ._matrix import Matrix, run_to_store
+from ._operands import File, bind, has_ids, operand
 
 #: The keys of `matmul` that name a sparse matrix.
 PATTERNS = ("mask", "exclude")
@@ -34,7 +34,7 @@ def bind_patterns(call: Call, selection: Keys, left: Any, right: Any) -> Keys:
     keys = dict(selection)
     for name in (name for name in PATTERNS if name in selection):
         pattern = operand(call, selection[name], {}, as_graph=True)
-        if isinstance(pattern, Matrix) and pattern._grows:
+        if isinstance(pattern, Matrix) and pattern._grows and not pattern._has_ids():
             pattern = with_shape(pattern, header(call, left)[0][0], header(call, right)[0][-1], name)
         bind(call, name, pattern)
         keys[name] = name
@@ -58,7 +58,7 @@ def bind_vectors(call: Call, a: Matrix, vectors: Mapping[str, Any]) -> tuple[str
     Returns the matrix's name, which no vector has, and all the operands.
     """
     operands = {name: operand(call, vector, {}, as_graph=False) for name, vector in vectors.items()}
-    if a._grows and operands:
+    if a._grows and operands and not a._has_ids():
         a = a._grown_to(max(header(call, next(iter(operands.values())))[0]))
     own_name = "a"
     while own_name in operands:
@@ -69,14 +69,19 @@ def bind_vectors(call: Call, a: Matrix, vectors: Mapping[str, Any]) -> tuple[str
     return own_name, list(operands.values())
 
 
-def run_to_sparse(call: Call, step: Keys, operands: list[Any], out: Any) -> Compressed | None:
-    """Runs a step whose result is sparse, and returns that unless it goes to the path `out`."""
+def run_to_sparse(call: Call, step: Keys, operands: list[Any], out: Any, matrix_class: type[Matrix]) -> Any:
+    """Runs a step whose result is sparse, and returns that unless it goes to the path `out`.
+
+    If an operand has ids, the result is in a temporary store, which keeps them.
+    """
     if out is not None:
         if not isinstance(out, PATHS):
             raise TypeError("the result is sparse, so `out` can only be a path")
         call.run(call.job({**step, "output": out}), {})
         return None
+    if any(map(has_ids, operands)):
+        return run_to_store(matrix_class, call, step)
     asked = call.dtype()
     is_wide = asked.endswith("64") if asked else any(header(call, each)[1] for each in operands)
     _, [result] = call.run(call.job(step), {step["name"]: "f64" if is_wide else "f32"})
-    return Compressed.from_result(result)
+    return matrix_class(Compressed.from_result(result))

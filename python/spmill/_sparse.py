@@ -77,8 +77,8 @@ class SparseMatrix(Matrix):
         call = Call(options)
         name, operands = bind_vectors(call, self, inputs or {})
         step = {"name": "map_entries", "op": "map_entries", "a": name, "expr": expr, "where": where, "top_k": top_k}
-        result = run_to_sparse(call, step, operands, out)
-        return open_result(out, options, SparseMatrix) if result is None else SparseMatrix(result)
+        result = run_to_sparse(call, step, operands, out, SparseMatrix)
+        return open_result(out, options, SparseMatrix) if result is None else result
 
     def select(self, rows: Any = None, columns: Any = None, *, out: Any = None, **options: Any) -> Any:
         """Returns some rows and columns, as a sparse matrix. Each choice is ids, a mask, a range or a path."""
@@ -86,9 +86,9 @@ class SparseMatrix(Matrix):
         self._bind(call, "x")
         chosen = {"rows": row_selection(call, "rows", rows), "columns": row_selection(call, "columns", columns)}
         result = run_to_sparse(
-            call, {"name": "select", "op": "select", "x": "x", "sparse": True, **chosen}, [self], out
+            call, {"name": "select", "op": "select", "x": "x", "sparse": True, **chosen}, [self], out, SparseMatrix
         )
-        return open_result(out, options, SparseMatrix) if result is None else SparseMatrix(result)
+        return open_result(out, options, SparseMatrix) if result is None else result
 
     def __add__(self, other: Any) -> SparseMatrix:
         return self.add(other) if isinstance(other, SparseMatrix) else NotImplemented

@@ -2,7 +2,10 @@
 
 use std::{env, io::Write};
 
-use crate::{public_data::python, support::Sandbox};
+use crate::{
+    public_data::{data, python},
+    support::Sandbox,
+};
 
 const BUDGET_MIB: u64 = 32;
 
@@ -38,4 +41,39 @@ examples! {
     mag240m: "mag240m.toml",
     lightgcn: "lightgcn.toml",
     graphsage: "graphsage.toml",
+    similar_items: "similar-items.toml",
+    recommend: "recommend.toml",
+    link_scores: "link-scores.toml",
+    metapath: "metapath.toml",
+}
+
+#[test]
+fn metapath_on_dblp() {
+    let (Some(dblp), Some(python)) = (data("dblp"), python("scipy, pyarrow, safetensors")) else {
+        return;
+    };
+    let sandbox = Sandbox::new();
+    std::os::unix::fs::symlink(dblp, sandbox.path("data")).unwrap();
+    sandbox.write("plan.toml", include_str!("../../examples/metapath.toml")).run("run plan.toml");
+    sandbox.write("examples.py", include_str!("examples.py"));
+    python(&sandbox, &["examples.py", "check", "metapath", "0"]);
+}
+
+#[test]
+fn neighbours_and_recommendations_on_amazon_book_keep_their_budgets() {
+    let (Some(books), sandbox) = (data("graphs/amazon-book.txt.gz"), Sandbox::new()) else {
+        return;
+    };
+    std::os::unix::fs::symlink(books, sandbox.path("books.txt.gz")).unwrap();
+    sandbox.run("import books.txt.gz --kind adjacency -o books.spm");
+    let plan = include_str!("../../examples/similar-items.toml").replace(".csv", ".spm");
+    sandbox.write("plan.toml", plan).run_within("run plan.toml --input chosen=books.txt.gz", 48);
+
+    sandbox.run("generate normal --shape 52643,64 -o users.npy");
+    sandbox.run("generate normal --shape 91599,64 --seed 1 -o items.npy");
+    let some = if env::var_os("SPMILL_TEST_LARGE").is_some() { "" } else { "--rows 0:2000" };
+    let job = "matmul users.npy items.npy --transpose-b --exclude books.spm --top-k 10 -o best.spm";
+    sandbox.run_within(&format!("{job} {some}"), 64);
+    let written = sandbox.json("r.json")["bytes_written"].as_u64().unwrap();
+    assert!(written < sandbox.read("best.spm").len() as u64 + (1 << 20), "{written}");
 }

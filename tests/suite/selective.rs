@@ -388,3 +388,67 @@ fn a_panel_ends_early_where_the_columns_are_crowded() {
         Keys { mask: None, exclude: None, drops_diagonal: true, threshold, top_k, rows: None };
     check_sparse::<f32>(&a, &b, &keys, Chunks::new().columns(4));
 }
+
+#[test]
+fn a_top_k_table_is_ranked_and_reads_back() {
+    let sandbox = small();
+    sandbox.run("matmul a.npz a.npz --top-k 2 -o c.mtx");
+    for table in ["c.csv", "c.parquet"] {
+        sandbox.run(&format!("matmul a.npz a.npz --top-k 2 -o {table}"));
+        sandbox.run(&format!("export {table} -o back.mtx --overwrite"));
+        assert_eq!(market(&sandbox, "back.mtx"), market(&sandbox, "c.mtx"));
+    }
+    let want =
+        "row,col,value,rank\n0,1,4.0,1\n0,2,2.0,2\n1,0,3.0,1\n1,2,2.0,2\n2,0,6.0,1\n2,1,6.0,2\n";
+    assert_eq!(sandbox.read("c.csv"), want.as_bytes());
+
+    // These rows straddle the batches in which a table is written.
+    sandbox.run("generate normal --shape 3,2 -o x.npy");
+    sandbox.run("generate normal --shape 2,20000 -o w.npy");
+    sandbox.run("matmul x.npy w.npy --top-k 17000 -o long.csv");
+    let text = String::from_utf8(sandbox.read("long.csv")).unwrap();
+    let numbers =
+        |line: &str| Vec::from_iter(line.split(',').map(|own| own.parse::<f64>().unwrap()));
+    let lines = Vec::from_iter(text.lines().skip(1).map(numbers));
+    assert_eq!(lines.len(), 3 * 17_000);
+    for row in lines.chunks(17_000) {
+        assert!(row.is_sorted_by(|one, next| one[2] >= next[2] && one[3] + 1.0 == next[3]));
+    }
+}
+
+#[test]
+fn patterns_and_vectors_are_matched_by_id() {
+    let sandbox = Sandbox::new();
+    sandbox.write("users.csv", "id,x\nzoe,1\namy,-1\nbob,2\n");
+    sandbox.write("items.csv", "id,x\npen,1\nink,3\ncap,2\n");
+    sandbox.write("seen.csv", "user,item\nbob,ink\namy,pen\neve,pen\n");
+    let plan = "
+        [inputs]
+        users = { path = 'users.csv', id = 'id' }
+        items = { path = 'items.csv', id = 'id' }
+        seen = { path = 'seen.csv', row = 'user', col = 'item', relabel = 'separate' }
+
+        [[step]]
+        name = 'best'
+        op = 'matmul'
+        a = 'users'
+        b = { from = 'items', transpose = true }
+        exclude = 'seen'
+        top_k = 1
+        output = 'best.csv'
+
+        [[step]]
+        name = 'scaled'
+        op = 'map_entries'
+        a = { from = 'best', transpose = true }
+        expr = '10 * items[row] + users[col]'
+        top_k = 1
+        output = 'scaled.csv'";
+    sandbox.write("p.toml", plan).run("run p.toml");
+    let text = |name| String::from_utf8(sandbox.read(name)).unwrap();
+    assert_eq!(
+        text("best.csv"),
+        "row,col,value,rank\nzoe,ink,3.0,1\namy,cap,-2.0,1\nbob,cap,4.0,1\n"
+    );
+    assert_eq!(text("scaled.csv"), "row,col,value,rank\nink,zoe,31.0,1\ncap,bob,22.0,1\n");
+}

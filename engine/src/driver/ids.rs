@@ -38,7 +38,7 @@ pub fn are_needed(job: &Job, steps: &[BoundStep<'_>], table: &ValueTable<'_>) ->
         let compares = !others.is_empty() || *role == Role::Indices || compares_own_axes;
         let writes = ((shows_ids || bound.step.with_ids == Some(true))
             && formats::writes_table(bound))
-            || bound.results.values().any(|to| formats::holds_sparse_ids(bound.step, to))
+            || bound.results.values().any(|to| formats::holds_sparse_ids(bound, to))
             || bound.files().any(may_have_ids);
         if compares || writes {
             return true;

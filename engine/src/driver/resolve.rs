@@ -147,7 +147,18 @@ fn bind_step<'a>(
 
     let StepFiles { files, folder } = step_files(step)?;
     let results = files.into_iter().map(|(name, path)| (name, Destination::File(path))).collect();
-    Ok(BoundStep { index: earlier.len(), step, operands, matched: Vec::new(), results, folder })
+    let is_ranked = description.is_ranked(&|operand| {
+        earlier.iter().any(|bound| bound.is_ranked && bound.step.name == operand.parts().0)
+    });
+    Ok(BoundStep {
+        index: earlier.len(),
+        step,
+        operands,
+        matched: Vec::new(),
+        results,
+        folder,
+        is_ranked,
+    })
 }
 
 /// The files that a step's own keys send its results to.

@@ -56,6 +56,8 @@ pub struct BoundStep<'a> {
     pub results: BTreeMap<ResultName, Destination<'a>>,
     /// The step's `output`, if that is a folder with a file for each result.
     pub folder: Option<&'a Path>,
+    /// Whether the result holds each row's largest entries, which a table lists by rank.
+    pub is_ranked: bool,
 }
 
 impl BoundStep<'_> {

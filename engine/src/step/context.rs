@@ -70,9 +70,9 @@ impl<'s, 'a> StepContext<'s, 'a> {
         Self {
             job,
             table,
-            bound,
             checkpoint: checkpoint.child("work"),
-            drafts: Drafts::new(checkpoint),
+            drafts: Drafts::new(checkpoint, bound.is_ranked),
+            bound,
             execution: Execution::plain(&job.host),
             fetched: Vec::new(),
             names_results: None,
@@ -302,8 +302,8 @@ impl<'s, 'a> StepContext<'s, 'a> {
 
     /// Returns the ids of the main result, which is sparse, if its file is to hold them.
     fn ids_to_write(&mut self) -> Result<ValueIds> {
-        let step = self.bound.step;
-        let has_place = formats::holds_sparse_ids(step, main_destination(&mut self.bound));
+        let has_place =
+            formats::holds_sparse_ids(&self.bound, &self.bound.results[&ResultName::Main]);
         match self.names_results.filter(|_| has_place) {
             Some(op) => op.result_ids(ResultName::Main, self),
             None => Ok(ValueIds::default()),

@@ -27,6 +27,8 @@ use crate::{
 /// A step's results while they are written. Dropping them leaves only what the journal keeps.
 pub struct Drafts<'a> {
     checkpoint: CheckpointScope,
+    /// Whether a table of a sparse result lists each row by rank.
+    is_ranked: bool,
     values: BTreeMap<ResultName, Value<'a>>,
     /// The results that are made in the very file that is published.
     in_place: Vec<ResultName>,
@@ -36,9 +38,9 @@ pub struct Drafts<'a> {
 }
 
 impl<'a> Drafts<'a> {
-    pub fn new(checkpoint: CheckpointScope) -> Self {
+    pub fn new(checkpoint: CheckpointScope, is_ranked: bool) -> Self {
         let (values, in_place, files, dense) = Default::default();
-        Self { checkpoint, values, in_place, files, dense }
+        Self { checkpoint, is_ranked, values, in_place, files, dense }
     }
 
     /// Begins a dense result in C order, or takes it up where an earlier run left it.
@@ -145,7 +147,14 @@ impl<'a> Drafts<'a> {
         match to {
             Destination::File(path) => {
                 let (ids, file) = (lists_of(ids, &store), self.begin(path, io)?);
-                spmill_storage::export_with_ids(&store, &ids, &file, step.dtype, io)?
+                spmill_storage::export_with_ids(
+                    &store,
+                    &ids,
+                    self.is_ranked,
+                    &file,
+                    step.dtype,
+                    io,
+                )?
             }
             Destination::Csr { arrays, .. } => {
                 arrays.begin(store.stats());

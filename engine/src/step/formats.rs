@@ -49,11 +49,11 @@ pub fn writes_table(bound: &BoundStep<'_>) -> bool {
 }
 
 /// Returns whether a sparse result's ids are written in the file that it goes to.
-pub fn holds_sparse_ids(step: &Step, to: &Destination<'_>) -> bool {
+pub fn holds_sparse_ids(bound: &BoundStep<'_>, to: &Destination<'_>) -> bool {
     let Destination::File(path) = to else { return false };
     match &*extension(path) {
         "spm" | "parquet" => true,
-        "csv" => step.with_ids == Some(true),
+        "csv" => bound.is_ranked || bound.step.with_ids == Some(true),
         _ => false,
     }
 }

@@ -111,6 +111,12 @@ pub trait Description {
         None
     }
 
+    /// Returns whether its result holds each row's largest entries, which a table then lists by rank.
+    /// `is_ranked` says that of an operand.
+    fn is_ranked(&self, _is_ranked: &dyn Fn(&Operand) -> bool) -> bool {
+        false
+    }
+
     /// Says how to do without a dense copy of a large sparse operand.
     fn sparse_way(&self) -> &'static str {
         "`map_entries`, `matmul`, `add`, `mul` and `select` with `sparse = true` keep a matrix sparse"

@@ -4,7 +4,10 @@ use std::io::{self, Write};
 
 use spmill_matrix::{Bytes, Dtype};
 
-use super::{BufferedFile, csv};
+use super::{
+    BufferedFile, csv,
+    ranked::{InOrder, Ranks},
+};
 use crate::{
     checkpoint::IoContext,
     entries::{Entry, EntryStream},
@@ -22,11 +25,22 @@ pub(super) struct End {
 }
 
 impl End {
-    /// Returns the sources and then the targets. Their ids share the memory that writing leaves.
-    pub fn both([rows, columns]: &AxesIds, io: IoContext<'_>) -> Result<[Self; 2]> {
+    /// Returns the sources and then the targets, or a ranked table's rows and columns. Their
+    /// ids share the memory that writing leaves.
+    pub fn both(
+        [rows, columns]: &AxesIds,
+        is_ranked: bool,
+        io: IoContext<'_>,
+    ) -> Result<[Self; 2]> {
         let memory = Bytes(io.memory.0.saturating_sub(IoContext::FLOOR.0) / 2);
         let lookup =
             |ids: &Option<_>| ids.as_ref().map(|ids| IdLookup::new(ids, memory)).transpose();
+        if is_ranked {
+            return Ok([
+                Self { name: "row", node: |entry| entry.row, ids: lookup(rows)? },
+                Self { name: "col", node: |entry| entry.column, ids: lookup(columns)? },
+            ]);
+        }
         Ok([
             Self { name: "source", node: |entry| entry.column, ids: lookup(columns)? },
             Self { name: "target", node: |entry| entry.row, ids: lookup(rows)? },
@@ -51,14 +65,19 @@ impl End {
 /// Writes the edges as CSV, with the digits that give each weight back as an f64.
 pub(super) fn csv(
     store: &Store,
-    mut ends: [End; 2],
+    (mut ends, is_ranked): ([End; 2], bool),
     out: &mut BufferedFile,
     dtype: Dtype,
     io: IoContext<'_>,
 ) -> io::Result<()> {
     let weighted = store.stats().weights.is_some();
-    out.write_all(if weighted { b"source,target,weight\n" } else { b"source,target\n" })?;
-    let (mut batches, mut digits) = (store.scan(true, io.progress), itoa::Buffer::new());
+    out.write_all(match weighted {
+        _ if is_ranked => b"row,col,value,rank\n",
+        true => b"source,target,weight\n",
+        false => b"source,target\n",
+    })?;
+    let mut batches = InOrder::new(store.scan(true, io.progress), is_ranked);
+    let (mut digits, mut ranks) = (itoa::Buffer::new(), Ranks::default());
     while let Some(batch) = batches.next().map_err(io::Error::other)? {
         for entry in &*batch {
             for (end, separator) in ends.iter_mut().zip([&b""[..], b","]) {
@@ -71,10 +90,14 @@ pub(super) fn csv(
                 }
             }
             match dtype {
-                _ if !weighted => out.write_all(b"\n")?,
-                Dtype::F32 => writeln!(out, ",{:?}", f64::from(entry.weight as f32))?,
-                _ => writeln!(out, ",{:?}", entry.weight)?,
+                _ if !weighted => {}
+                Dtype::F32 => write!(out, ",{:?}", f64::from(entry.weight as f32))?,
+                _ => write!(out, ",{:?}", entry.weight)?,
             }
+            if is_ranked {
+                write!(out, ",{}", ranks.of(entry))?;
+            }
+            out.write_all(b"\n")?;
         }
     }
     Ok(())

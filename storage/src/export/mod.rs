@@ -8,6 +8,7 @@ mod npz;
 mod parquet;
 #[cfg(feature = "parquet")]
 mod parquet_edges;
+mod ranked;
 mod text;
 
 use std::{
@@ -40,14 +41,16 @@ type BufferedFile = BufWriter<Cursor>;
 /// Writes `store` to the empty file `to`, in the format of its extension. Weights are written as
 /// `dtype`, by default the store's own type.
 pub fn export(store: &Store, to: &File, dtype: Option<Dtype>, io: IoContext<'_>) -> Result<()> {
-    export_with_ids(store, &[None, None], to, dtype, io)
+    export_with_ids(store, &[None, None], false, to, dtype, io)
 }
 
 /// As [`export`]. A table of edges names its nodes by these `ids`, and other formats have no place
-/// for them.
+/// for them. The table of a top-k result, which `is_ranked`, has the columns `row`, `col`, `value`
+/// and `rank`, and is in the order of row and rank.
 pub fn export_with_ids(
     store: &Store,
     ids: &AxesIds,
+    is_ranked: bool,
     to: &File,
     dtype: Option<Dtype>,
     io: IoContext<'_>,
@@ -55,14 +58,14 @@ pub fn export_with_ids(
     StoreWriter::check_weights(to, dtype)?;
     let dtype = dtype.or(store.stats().weights).unwrap_or(Dtype::F32);
     io.progress.begin("exporting", store.stats().nnz, Unit::Entries);
-    let ends = || End::both(ids, io).map_err(io::Error::other);
+    let ends = || End::both(ids, is_ranked, io).map_err(io::Error::other);
     buffered(to, |out| match &*extension(to.path()) {
         "npz" => npz::write(store, out, dtype, io),
         "mtx" => text::coordinates(store, out, dtype, io),
         "smtx" => text::smtx(store, out, dtype, io),
-        "csv" => edges::csv(store, ends()?, out, dtype, io),
+        "csv" => edges::csv(store, (ends()?, is_ranked), out, dtype, io),
         #[cfg(feature = "parquet")]
-        "parquet" => parquet_edges::write(store, ends()?, out, dtype, io),
+        "parquet" => parquet_edges::write(store, (ends()?, is_ranked), out, dtype, io),
         _ => Err(io::Error::other(to.invalid(
             "a sparse matrix is exported as .npz, .mtx, .smtx, .csv or, with spmill's feature \
              `parquet`, as .parquet",

@@ -2,13 +2,14 @@
 
 use std::io;
 
-use parquet::{column::writer::ColumnWriter, schema::types::Type};
+use parquet::{column::writer::ColumnWriter, data_type::Int64Type, schema::types::Type};
 use spmill_matrix::Dtype;
 
 use super::{
     BufferedFile,
     edges::End,
     parquet::{IDS_AT_ONCE, begin, id_type, leaf, write_id_batch},
+    ranked::{InOrder, Ranks},
 };
 use crate::{
     checkpoint::IoContext,
@@ -22,7 +23,7 @@ const GROUP_BATCHES: u64 = 256;
 
 pub(super) fn write(
     store: &Store,
-    mut ends: [End; 2],
+    (mut ends, is_ranked): ([End; 2], bool),
     out: &mut BufferedFile,
     dtype: Dtype,
     io: IoContext<'_>,
@@ -32,13 +33,19 @@ pub(super) fn write(
         let ids = end.ids.as_ref().map(|lookup| id_type(lookup.ids()));
         columns.push(leaf(end.name, ids.unwrap_or(Ok(Some(Dtype::I64)))?)?);
     }
-    if store.stats().weights.is_some() {
+    if is_ranked {
+        columns.extend([leaf("value", Some(dtype))?, leaf("rank", Some(Dtype::I64))?]);
+    } else if store.stats().weights.is_some() {
         columns.push(leaf("weight", Some(dtype))?);
     }
     // A group is written a column at a time, so each column has a pass of its own over the store.
     let mut scans = Vec::from_iter((0..columns.len()).map(|column| {
-        store.scan(column == 2, if column == 0 { io.progress } else { &NoProgress })
+        // Only the columns and the weights of a row depend on its order.
+        let is_sorted = is_ranked && matches!(column, 1 | 2);
+        let progress = if column == 0 { io.progress } else { &NoProgress };
+        InOrder::new(store.scan(is_sorted || column == 2, progress), is_sorted)
     }));
+    let mut ranks = Ranks::default();
     let mut file = begin(out, Type::group_type_builder("schema").with_fields(columns).build()?)?;
     for _ in 0..store.stats().nnz.div_ceil(GROUP_BATCHES * BATCH as u64) {
         let mut group = file.next_row_group()?;
@@ -48,7 +55,11 @@ pub(super) fn write(
                 let Some(batch) = scan.next().map_err(io::Error::other)? else { break };
                 match ends.get_mut(index) {
                     Some(end) => write_end(end, batch, column.untyped())?,
-                    None => write_weights(batch, column.untyped())?,
+                    None if index == 2 => write_weights(batch, column.untyped())?,
+                    None => {
+                        let ranks = Vec::from_iter(batch.iter().map(|entry| ranks.of(entry)));
+                        column.typed::<Int64Type>().write_batch(&ranks, None, None)?;
+                    }
                 }
                 io.progress.advance(0).map_err(io::Error::other)?;
             }

@@ -39,6 +39,10 @@ impl Description for Convert {
         Ok(OperandList::default().graphs([&self.x]))
     }
 
+    fn is_ranked(&self, is_ranked: &dyn Fn(&Operand) -> bool) -> bool {
+        self.x == self.x.bare().transpose(false) && is_ranked(&self.x)
+    }
+
     fn sparse_way(&self) -> &'static str {
         "An output such as .spm or .npz keeps it sparse"
     }

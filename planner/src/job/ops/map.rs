@@ -136,6 +136,10 @@ impl Description for MapEntries {
         Ok(OperandList::default().graphs([&self.a]).values(vectors))
     }
 
+    fn is_ranked(&self, _: &dyn Fn(&Operand) -> bool) -> bool {
+        self.top_k.is_some()
+    }
+
     fn point_at(&self, operand: &Operand, problem: String) -> String {
         let place = self.texts().find_map(|text| {
             let mut inputs = EntryExpression::parse(text).ok()?.inputs.into_iter();

@@ -122,6 +122,10 @@ impl Description for Matmul {
         Results { named: &["arg"], ..Results::SINGLE }
     }
 
+    fn is_ranked(&self, _: &dyn Fn(&Operand) -> bool) -> bool {
+        self.top_k.is_some()
+    }
+
     fn extra_output(&self) -> Option<(ResultName, &Path)> {
         Some((ARG, self.arg_output.as_ref()?))
     }

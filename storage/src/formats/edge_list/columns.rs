@@ -56,6 +56,10 @@ pub(super) fn choose(table: &Table, fields: &Fields) -> Result<(Vec<usize>, Vec<
         found[role] = given.map(|(column, key)| table.find(column, key)).transpose()?;
     }
     let names = names_of(table);
+    if names == names::RANKED && found == [None; 3] {
+        // A column is a source, and a row a target. The ranks follow from the values.
+        return Ok((vec![1, 0, 2], table.notes(&[0, 1, 2, 3], "")));
+    }
     // An index or a partition key takes only a role that no other column is named for.
     let ordinary: Vec<&[u8]> = names
         .iter()

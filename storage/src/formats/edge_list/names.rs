@@ -4,6 +4,9 @@
 pub(super) const PLAIN: [[&str; 3]; 3] =
     [["source", "src", "from"], ["target", "dst", "to"], ["weight", "w", "value"]];
 
+/// The header of a top-k result's table.
+pub(super) const RANKED: [&[u8]; 4] = [b"row", b"col", b"value", b"rank"];
+
 /// Words that mark a column as that of the source, and as that of the target.
 const END_WORDS: [&[&str]; 2] = [
     &["source", "src", "from", "origin", "start"],
@@ -156,5 +159,5 @@ fn pair(names: &[ColumnName], marks: [&[&str]; 2]) -> Option<EndColumns> {
 pub(super) fn is_header(fields: &[&[u8]]) -> bool {
     let names: Vec<_> = fields.iter().map(|field| ColumnName::new(field)).collect();
     let has_end_words = |ends: &EndColumns| names[ends.columns[0]].without(END_WORDS[0]).is_some();
-    paired_ends(&names).is_some_and(|ends| ends.sure || has_end_words(&ends))
+    fields == RANKED || paired_ends(&names).is_some_and(|ends| ends.sure || has_end_words(&ends))
 }
