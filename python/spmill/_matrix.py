@@ -215,7 +215,9 @@ class Matrix:
             return matrix
         if out is not None and Path(out).suffix.lower() != ".spm":
             raise ValueError(f"{out}: a matrix is kept in a store, whose name ends in .spm")
-        call.sources += [each for each in (source, weights) if each is not None and not isinstance(each, (Matrix, Table))]
+        call.sources += [
+            each for each in (source, weights) if each is not None and not isinstance(each, (Matrix, Table))
+        ]
         return cls._import(matrix, reading, call, out, codec)
 
     @classmethod

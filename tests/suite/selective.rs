@@ -422,11 +422,12 @@ fn patterns_and_vectors_are_matched_by_id() {
     sandbox.write("users.csv", "id,x\nzoe,1\namy,-1\nbob,2\n");
     sandbox.write("items.csv", "id,x\npen,1\nink,3\ncap,2\n");
     sandbox.write("seen.csv", "user,item\nbob,ink\namy,pen\neve,pen\n");
+    sandbox.run("import seen.csv --row user --col item --relabel=separate -o seen.spm");
     let plan = "
         [inputs]
         users = { path = 'users.csv', id = 'id' }
         items = { path = 'items.csv', id = 'id' }
-        seen = { path = 'seen.csv', row = 'user', col = 'item', relabel = 'separate' }
+        seen = 'seen.spm'
 
         [[step]]
         name = 'best'

@@ -157,6 +157,15 @@ impl<'s, 'a> PlanContext<'s, 'a> {
         }
     }
 
+    /// Returns whether an operand may have ids, by which it would take another's shape.
+    pub fn may_have_ids(&self, operand: &Operand) -> bool {
+        let has_ids = |name: &String| self.table.axes_with_ids(self.job.job, name) != [false; 2];
+        match self.bound.key(operand) {
+            ValueKey::Input(name) => has_ids(name),
+            _ => self.job.job.inputs.keys().any(has_ids),
+        }
+    }
+
     /// Returns whether an operand is an input whose file does not exist yet.
     pub fn is_described(&self, operand: &Operand) -> bool {
         self.table.described.contains_key(self.bound.key(operand))

@@ -32,7 +32,8 @@ impl PatternSizes {
     ) -> Result<Self> {
         let estimate = |operand: &Operand| {
             let pattern = context.sparse(operand)?;
-            if let Some(shape) = shape.filter(|_| pattern.shape_known) {
+            let keeps_shape = pattern.shape_known && !context.may_have_ids(operand);
+            if let Some(shape) = shape.filter(|_| keeps_shape) {
                 check_shape(&context.name(operand), pattern.axes(), shape)?;
             }
             let chosen = step_cost::likely_stats_of_rows(&pattern.stats, rows);
