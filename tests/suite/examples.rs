@@ -74,6 +74,7 @@ fn neighbours_and_recommendations_on_amazon_book_keep_their_budgets() {
     let some = if env::var_os("SPMILL_TEST_LARGE").is_some() { "" } else { "--rows 0:2000" };
     let job = "matmul users.npy items.npy --transpose-b --exclude books.spm --top-k 10 -o best.spm";
     sandbox.run_within(&format!("{job} {some}"), 64);
+    // Chosen rows of the users and of what they have seen are copied to scratch first.
     let written = sandbox.json("r.json")["bytes_written"].as_u64().unwrap();
-    assert!(written < sandbox.read("best.spm").len() as u64 + (1 << 20), "{written}");
+    assert!(written < sandbox.read("best.spm").len() as u64 + (2 << 20), "{written}");
 }

@@ -2,10 +2,12 @@
 //!
 //! Each may hold entries back until it is told that a later row has been [reached](EntrySink::reach).
 
+use std::time::{Duration, Instant};
+
 use spmill_kernels::cpu::selective::Best;
 use spmill_matrix::{Dtype, Real, footprint};
 use spmill_planner::schedule::SelectiveWork;
-use spmill_storage::{Buffer, File, Result as StorageResult};
+use spmill_storage::{Buffer, File, Result as StorageResult, checkpoint::CheckpointScope};
 
 use super::Filter;
 use crate::{
@@ -60,6 +62,20 @@ pub fn after(
     Staged { stage, next: sink }.take(earlier.stats().rows, make)
 }
 
+/// Has `make` push so many `rows`, and lets `sink` save its state only now and then. A store's writer
+/// saves all its buffers, which would soon outweigh a result that is small and slow to come.
+pub fn saving_seldom(
+    rows: u64,
+    checkpoint: &CheckpointScope,
+    sink: &mut dyn EntrySink,
+    make: impl FnOnce(&mut dyn EntrySink) -> Result<()>,
+) -> Result<()> {
+    if sink.file().is_none() || checkpoint.fixed_wait().is_some() {
+        return make(sink);
+    }
+    Staged { stage: Pacing { entries: 0, since: Instant::now() }, next: sink }.take(rows, make)
+}
+
 impl Filter<'_> {
     /// Has `make` push a full product of so many `rows`, computed as `T`. `sink` gets what passes.
     pub fn apply<T: Real>(
@@ -95,6 +111,11 @@ trait Stage: Send {
     fn flush(&mut self, _row: u64, _next: &mut dyn EntrySink) -> StorageResult<()> {
         Ok(())
     }
+
+    /// Returns whether the next sink is told of the row that has been reached.
+    fn allows_saving(&mut self) -> bool {
+        true
+    }
 }
 
 /// A stage, with the sink that follows it.
@@ -127,11 +148,38 @@ impl<S: Stage> EntrySink for Staged<'_, S> {
 
     fn reach(&mut self, row: u64) -> StorageResult<()> {
         self.stage.flush(row, self.next)?;
-        self.next.reach(row)
+        if self.stage.allows_saving() { self.next.reach(row) } else { Ok(()) }
     }
 
     fn file(&self) -> Option<&File> {
         self.next.file()
+    }
+}
+
+/// Counts the entries and the time since the next sink could last save its state.
+struct Pacing {
+    entries: u64,
+    since: Instant,
+}
+
+impl Pacing {
+    /// Either of these is worth a save.
+    const ENTRIES: u64 = 1 << 20;
+    const TIME: Duration = Duration::from_secs(20);
+}
+
+impl Stage for Pacing {
+    fn push(&mut self, entry: (u32, u32, f64), next: &mut dyn EntrySink) -> StorageResult<()> {
+        self.entries += 1;
+        next.push(entry.0, entry.1, entry.2)
+    }
+
+    fn allows_saving(&mut self) -> bool {
+        let is_due = self.entries >= Self::ENTRIES || self.since.elapsed() >= Self::TIME;
+        if is_due {
+            *self = Self { entries: 0, since: Instant::now() };
+        }
+        is_due
     }
 }
 

@@ -11,7 +11,7 @@ mod panels;
 mod pass;
 mod sparse;
 
-pub use filters::{Ranking, with_top_k};
+pub use filters::{Ranking, saving_seldom, with_top_k};
 pub use panels::resumable_store;
 use spmill_planner::schedule::{SelectiveSchedule, SelectiveWork};
 use spmill_storage::checkpoint::CheckpointScope;

@@ -10,7 +10,7 @@ use spmill_storage::{IoContext, Store, StoreWriter, checkpoint::CheckpointScope}
 
 use super::{
     SelectiveProduct,
-    filters::{Ranking, after, with_top_k},
+    filters::{Ranking, after, saving_seldom, with_top_k},
 };
 use crate::{
     Result,
@@ -84,7 +84,7 @@ pub fn resumable_store(
     let io = IoContext { checkpoint: &work, ..io };
     let (writer, row) = StoreWriter::resume(file, shape, Some(weights), Codec::Raw, io)?;
     let mut sink = StoreSink { writer, first_row: row.unwrap_or(0), io };
-    make(&mut sink)?;
+    saving_seldom(shape[0], scope, &mut sink, make)?;
     let store = sink.writer.finish()?;
     work.clear();
     Ok(store)

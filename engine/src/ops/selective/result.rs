@@ -7,7 +7,11 @@ use spmill_storage::{NoProgress, Store};
 use super::patterns::PatternSizes;
 use crate::{
     Error, Result,
-    compute::{copy::fill, selective::resumable_store, spgemm::EntrySink},
+    compute::{
+        copy::fill,
+        selective::{resumable_store, saving_seldom},
+        spgemm::EntrySink,
+    },
     data::{graph::Graph, meta::ResultTypes},
     exec::host::ExecContext,
     step::{PlanContext, StepContext, StepPlan},
@@ -78,7 +82,10 @@ impl Kept {
         make: impl FnOnce(&mut dyn EntrySink, &ExecContext<'_>) -> Result<()>,
     ) -> Result<()> {
         if !self.is_vector {
-            return step.draft_rows(self.plan, make);
+            let checkpoint = step.checkpoint.clone();
+            return step.draft_rows(self.plan, |sink, exec| {
+                saving_seldom(self.shape[0], &checkpoint, sink, |sink| make(sink, exec))
+            });
         }
         let (to, exec) = (step.draft_dense(self.plan)?, step.exec());
         let scope = step.checkpoint.child("diagonal");
