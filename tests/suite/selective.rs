@@ -112,6 +112,7 @@ impl Keys {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "a case has one")]
 enum Factors<'a> {
     Sparse([spmill::SparseView<'a>; 2]),
     Dense([DenseView<'a>; 2]),
@@ -121,7 +122,7 @@ impl<'a> Factors<'a> {
     fn run(&self, op: Matmul, chunks: Chunks) -> Run<'a> {
         let run = Run::new(Job::new().chunks(chunks).step(Step::new("c", op)));
         match self {
-            Self::Sparse([a, b]) => run.sparse("a", a.clone()).sparse("b", b.clone()),
+            Self::Sparse([a, b]) => run.sparse("a", *a).sparse("b", *b),
             Self::Dense([a, b]) => run.dense("a", a.clone()).dense("b", b.clone()),
         }
     }
