@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-
 import spmill
 
 A = scipy.sparse.csr_array(np.ones((2, 3), np.float32))

@@ -30,8 +30,8 @@ pub use selective::{STRIPS_AT_ONCE, SelectiveFactors, SelectiveSchedule, Selecti
 pub use slabs::{Extent, Quota, SlabSchedule, SlabWork};
 use spmill_matrix::{Dtype, Split, footprint::Processor};
 pub use spmm::{
-    Grid, HostCache, MOST_PRUNED_HOPS, SHORT_JOB_SECONDS, Schedule, SpmmProblem, Staging, Sweep,
-    pruning_pays,
+    Grid, HostCache, MOST_PRUNED_HOPS, SHORT_JOB_SECONDS, Schedule, SpmmProblem, Staging,
+    Traversal, pruning_pays,
 };
 pub use tiles::{Demand, Tile, Tiles};
 

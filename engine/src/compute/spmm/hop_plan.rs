@@ -3,7 +3,7 @@
 use spmill_matrix::Dtype;
 use spmill_planner::{
     cut::{self, Chunk, Weights},
-    schedule::{Schedule, SpmmProblem, Sweep},
+    schedule::{Schedule, SpmmProblem, Traversal},
 };
 use spmill_storage::IoContext;
 
@@ -19,7 +19,7 @@ use crate::{
     data::{cached_graph::CachedGraph, graph::Graph, row_values::RowValues},
 };
 
-/// A store that is swept several times keeps its list of row chunks, if it has no more than this.
+/// A store that is read several times keeps its list of row chunks, if it has no more than this.
 const MOST_LISTED_CHUNKS: u64 = 2048;
 
 /// The plans of all the hops.
@@ -142,20 +142,18 @@ impl Tasks {
         let share_of_chunks = |part: u128, whole: u128| {
             (part * u128::from(schedule.row_chunks)).div_ceil(whole) as u64
         };
-        match schedule.sweep {
-            Sweep::Panel { weights } => {
+        match schedule.traversal {
+            Traversal::Panel { weights } => {
                 let count =
                     share_of_chunks(weights.total(graph.stats()), weights.total(&problem.graph));
-                let is_swept_again = problem.hops * schedule.panels.parts() > 1;
-                if matches!(graph, Graph::Stored(_))
-                    && is_swept_again
-                    && count <= MOST_LISTED_CHUNKS
+                let is_read_again = problem.hops * schedule.panels.parts() > 1;
+                if matches!(graph, Graph::Stored(_)) && is_read_again && count <= MOST_LISTED_CHUNKS
                 {
                     return chunks(graph, weights, count).collect::<Result<_>>().map(Self::Listed);
                 }
                 Ok(Self::Chunks { weights, count })
             }
-            Sweep::Inner(grid) => {
+            Traversal::Inner(grid) => {
                 let count =
                     share_of_chunks(graph.stats().segments.into(), problem.graph.segments.into());
                 tiling::cut(graph, problem, count, grid, io).map(Self::Tiles)

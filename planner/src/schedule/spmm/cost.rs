@@ -3,8 +3,8 @@
 use spmill_matrix::{LINE, footprint::Processor};
 
 use super::{
-    Grid, Schedule, SpmmProblem, Sweep, gpu_cache,
-    pruning::{self, Share},
+    Grid, Schedule, SpmmProblem, Traversal, gpu_cache,
+    pruning::{self, Coverage},
 };
 use crate::schedule::{
     Busy, Forecast, Machine, Rates, Resident,
@@ -87,20 +87,20 @@ impl<'a> CostModel<'a> {
     }
 
     /// Whether making the subgraph of this share takes less time than it saves one hop.
-    pub fn pruning_pays(&self, share: Share) -> bool {
+    pub fn pruning_pays(&self, share: Coverage) -> bool {
         let hop_seconds = |share| {
             let mut load = Load::on(self.machine);
-            self.add_sweep(&mut load, share, 1.0, 1.0);
+            self.add_hop(&mut load, share, 1.0, 1.0);
             load.seconds()
         };
         let mut making = Load::on(self.machine);
         self.add_subgraph(&mut making, share);
         self.add_tiling(&mut making, share);
-        making.seconds() < hop_seconds(Share::ALL) - hop_seconds(share)
+        making.seconds() < hop_seconds(Coverage::ALL) - hop_seconds(share)
     }
 
     /// Degrees, subgraphs and tiles, and reading the graph into the host's cache.
-    fn graph_preparation(&self, pruned: &[Share]) -> Load<'a> {
+    fn graph_preparation(&self, pruned: &[Coverage]) -> Load<'a> {
         let (problem, mut load) = (self.problem, Load::on(self.machine));
         // The last hop's subgraph is taken in the pass that sums the degrees.
         if pruned.is_empty() && (problem.scales_operand || problem.scales_result) {
@@ -122,7 +122,7 @@ impl<'a> CostModel<'a> {
         load
     }
 
-    fn add_subgraph(&self, load: &mut Load<'_>, share: Share) {
+    fn add_subgraph(&self, load: &mut Load<'_>, share: Coverage) {
         // The last hop of a shard has a range of rows. Other rows are scattered over all blocks.
         let is_scattered = self.problem.hops > 1 || share.rows < 0.05;
         self.read_graph(load, if is_scattered { self.graph_bytes } else { self.bytes_of(share) });
@@ -132,8 +132,8 @@ impl<'a> CostModel<'a> {
         load.core_seconds += seconds * Rates::cores(self.machine.threads);
     }
 
-    fn add_tiling(&self, load: &mut Load<'_>, share: Share) {
-        let Sweep::Inner(grid) = self.schedule.sweep else { return };
+    fn add_tiling(&self, load: &mut Load<'_>, share: Coverage) {
+        let Traversal::Inner(grid) = self.schedule.traversal else { return };
         let tile_bytes = self.tiles(grid, share).bytes;
         self.read_graph(load, self.bytes_of(share));
         load.write(tile_bytes, self.is_cached(tile_bytes));
@@ -157,9 +157,9 @@ impl<'a> CostModel<'a> {
     }
 
     /// Filling the resident panel, which a hop must wait for.
-    fn placement(&self, pruned: &[Share]) -> Load<'a> {
+    fn placement(&self, pruned: &[Coverage]) -> Load<'a> {
         let (problem, schedule, mut load) = (self.problem, self.schedule, Load::on(self.machine));
-        if matches!(schedule.sweep, Sweep::Inner(_)) {
+        if matches!(schedule.traversal, Traversal::Inner(_)) {
             return load;
         }
         if schedule.staging.is_some() {
@@ -195,16 +195,17 @@ impl<'a> CostModel<'a> {
     }
 
     fn reads_panels_ahead(&self) -> bool {
-        self.schedule.cache.panels >= 2 && matches!(self.schedule.sweep, Sweep::Panel { .. })
+        self.schedule.cache.panels >= 2
+            && matches!(self.schedule.traversal, Traversal::Panel { .. })
     }
 
-    /// All the sweeps, with what they write.
-    fn hops(&self, pruned: &[Share]) -> Load<'a> {
+    /// All the hops of all the panels, with what they write.
+    fn hops(&self, pruned: &[Coverage]) -> Load<'a> {
         let (problem, schedule, mut load) = (self.problem, self.schedule, Load::on(self.machine));
         let Rates { cache_read, fresh_memory, .. } = self.machine.rates;
         let mut operand_share = 1.0;
         for (share, times) in self.distinct_hops(pruned) {
-            self.add_sweep(&mut load, share, operand_share, times);
+            self.add_hop(&mut load, share, operand_share, times);
             operand_share = share.rows;
         }
         if self.reads_panels_ahead() {
@@ -235,7 +236,7 @@ impl<'a> CostModel<'a> {
     }
 
     /// Adds a hop of every panel, so many `times`. Its operand has `operand_share` of the rows.
-    fn add_sweep(&self, load: &mut Load<'_>, share: Share, operand_share: f64, times: f64) {
+    fn add_hop(&self, load: &mut Load<'_>, share: Coverage, operand_share: f64, times: f64) {
         let (problem, schedule) = (self.problem, self.schedule);
         let Rates { cache_read, kernel, narrow_kernel, .. } = self.machine.rates;
         let (passes, row_span) = (times * self.panels, row_span(problem, self.machine, schedule));
@@ -244,15 +245,15 @@ impl<'a> CostModel<'a> {
 
         let kept = gpu_cache::kept_share(problem, schedule);
         let streamed = (kept + (1.0 - kept) * passes) * self.bytes_of(share);
-        match schedule.sweep {
-            Sweep::Panel { .. } => {
+        match schedule.traversal {
+            Traversal::Panel { .. } => {
                 if schedule.cache.graph_bytes == 0 {
                     self.read_graph(load, streamed);
                 }
                 load.uploaded += streamed;
                 load.tasks += passes * (share.entries * schedule.row_chunks as f64).ceil();
             }
-            Sweep::Inner(grid) => {
+            Traversal::Inner(grid) => {
                 let tiles = self.tiles(grid, share);
                 let readings = operand_share * tiles.count / grid.windows.parts() as f64;
                 let own_rows = share.rows * f64::from(problem.adds_loops);
@@ -298,14 +299,14 @@ impl<'a> CostModel<'a> {
     }
 
     /// The scratch that is all but sure to be held while the results take their whole room, and the most.
-    fn scratch(&self, pruned: &[Share]) -> (u64, u64) {
+    fn scratch(&self, pruned: &[Coverage]) -> (u64, u64) {
         let (problem, schedule, panel) = (self.problem, self.schedule, self.panel_bytes());
         let relays = if schedule.resident.panels == 2 { 0.0 } else { (self.hops - 1.0).min(2.0) };
-        let tiles = match schedule.sweep {
-            Sweep::Inner(grid) => {
+        let tiles = match schedule.traversal {
+            Traversal::Inner(grid) => {
                 self.distinct_hops(pruned).map(|(share, _)| self.tiles(grid, share).bytes).sum()
             }
-            Sweep::Panel { .. } => 0.0,
+            Traversal::Panel { .. } => 0.0,
         };
         let operands = self.spilled_operand_bytes() + self.origin_bytes() + relays * panel + tiles;
         let spills_results = schedule.assembles && schedule.cache.result_bytes == 0;
@@ -323,14 +324,14 @@ impl<'a> CostModel<'a> {
     }
 
     /// Each share of the graph that hops compute, in their order, with the number of those hops.
-    fn distinct_hops(&self, pruned: &[Share]) -> impl Iterator<Item = (Share, f64)> {
+    fn distinct_hops(&self, pruned: &[Coverage]) -> impl Iterator<Item = (Coverage, f64)> {
         let whole_hops = self.hops - pruned.len() as f64;
-        let whole = (whole_hops > 0.0).then_some((Share::ALL, whole_hops));
+        let whole = (whole_hops > 0.0).then_some((Coverage::ALL, whole_hops));
         whole.into_iter().chain(pruned.iter().rev().map(|&share| (share, 1.0)))
     }
 
     /// The bytes of the hops that go to scratch and come back.
-    fn relayed_bytes(&self, pruned: &[Share]) -> f64 {
+    fn relayed_bytes(&self, pruned: &[Coverage]) -> f64 {
         if self.schedule.resident.panels == 2 {
             return 0.0;
         }
@@ -357,7 +358,7 @@ impl<'a> CostModel<'a> {
         self.operand_bytes / self.panels
     }
 
-    fn bytes_of(&self, share: Share) -> f64 {
+    fn bytes_of(&self, share: Coverage) -> f64 {
         8.0 * share.rows * self.rows + self.problem.entry_bytes() * share.entries * self.nnz
     }
 
@@ -372,7 +373,7 @@ impl<'a> CostModel<'a> {
     }
 
     /// What a share of the graph comes to as tiles, if its entries fall at random.
-    fn tiles(&self, grid: Grid, share: Share) -> TileCounts {
+    fn tiles(&self, grid: Grid, share: Coverage) -> TileCounts {
         let (entries, windows) = (share.entries * self.nnz, grid.windows.parts() as f64);
         let occupied = |bins: f64| bins * -(-entries / bins.max(1.0)).exp_m1();
         let runs = occupied(share.rows * self.problem.graph.segments as f64 * windows);

@@ -5,7 +5,7 @@ use spmill_matrix::{
     footprint::{self, Processor},
 };
 
-use super::{Grid, HostCache, Schedule, SpmmProblem, Staging, Sweep, gpu_cache, host_cache};
+use super::{Grid, HostCache, Schedule, SpmmProblem, Staging, Traversal, gpu_cache, host_cache};
 use crate::{
     cut::Weights,
     job::Chunks,
@@ -80,7 +80,7 @@ pub fn fit(
         Sizer { sharers, problem, machine, given, width: panels.widest() as usize, residence };
     let staffed = Ring::staffed(machine);
     let rings = [staffed, Ring { slots: 2, readers: 1, writers: 1, ..staffed }];
-    let (row_chunks, sweep, ring, resident) =
+    let (row_chunks, traversal, ring, resident) =
         rings.into_iter().find_map(|ring| match residence {
             Residence::Sums => sizer.inner(ring),
             _ => sizer.panel(ring),
@@ -94,7 +94,7 @@ pub fn fit(
     let schedule = Schedule {
         panels,
         row_chunks,
-        sweep,
+        traversal,
         staging,
         stages_origin,
         assembles,
@@ -155,7 +155,7 @@ struct Sizer<'a> {
 }
 
 /// The number of row chunks, and what goes with it.
-type Cutting = (u64, Sweep, Ring, Resident);
+type Cutting = (u64, Traversal, Ring, Resident);
 
 impl Sizer<'_> {
     /// A panel stays, and each row chunk is one task.
@@ -196,7 +196,7 @@ impl Sizer<'_> {
             let partial_bytes = long_segments.saturating_mul(self.sum_bytes());
             let resident = Resident { panels, panel_bytes, partial_bytes, ..Resident::default() };
             let fits = entries < MOST_IN_TASK && self.fits(&ring, &resident);
-            fits.then_some((count, Sweep::Panel { weights }, ring, resident))
+            fits.then_some((count, Traversal::Panel { weights }, ring, resident))
         };
         // Several chunks let the stages overlap even when one would fit. With nothing to copy, they
         // only let a cancellation be seen.
@@ -249,7 +249,8 @@ impl Sizer<'_> {
         };
         let room = (tile_entries * entry_bytes + sent).max(finish_row);
         let ring = Ring { slot_bytes: room + PADDING, window_bytes: mapped, ..ring };
-        let sweep = Sweep::Inner(Grid { windows, tile_entries, finish_rows: room / finish_row });
+        let traversal =
+            Traversal::Inner(Grid { windows, tile_entries, finish_rows: room / finish_row });
 
         let sized = |count: u64| {
             let segments = graph.segments.div_ceil(count);
@@ -258,7 +259,7 @@ impl Sizer<'_> {
                 ..Resident::default()
             };
             (segments < MOST_IN_TASK && self.fits(&ring, &resident))
-                .then_some((count, sweep, ring, resident))
+                .then_some((count, traversal, ring, resident))
         };
         let most = graph.segments.saturating_mul(self.sum_bytes()).div_ceil(LEAST_TASK);
         let least = self.sharers.min(graph.segments.max(1));

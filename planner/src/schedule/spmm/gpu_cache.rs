@@ -1,15 +1,15 @@
 //! Spends the part of a GPU's memory that a schedule's own buffers leave, on the sparse operand.
 
-use super::{Schedule, SpmmProblem, Sweep};
+use super::{Schedule, SpmmProblem, Traversal};
 use crate::schedule::{Machine, ring::PADDING};
 
 /// The host lists the chunks that a GPU keeps, so there must not be too many.
 const MOST_CHUNKS: u64 = 8192;
 
-/// Gives a schedule room for as much of the graph as fits, if it sweeps that more than once.
+/// Gives a schedule room for as much of the graph as fits, if it reads that more than once.
 pub fn spend(problem: &SpmmProblem, machine: &Machine, mut schedule: Schedule) -> Schedule {
     let is_read_again = problem.hops * schedule.panels.parts() > 1;
-    if let (Some(gpu), Sweep::Panel { .. }) = (machine.gpu, schedule.sweep)
+    if let (Some(gpu), Traversal::Panel { .. }) = (machine.gpu, schedule.traversal)
         && is_read_again
         && schedule.row_chunks <= MOST_CHUNKS
     {

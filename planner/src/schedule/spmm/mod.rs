@@ -128,7 +128,7 @@ pub struct Schedule {
     /// The row chunks.
     pub row_chunks: u64,
     /// What stays, and what streams past it.
-    pub sweep: Sweep,
+    pub traversal: Traversal,
     /// How the operand is first laid out in panels, if it is.
     pub staging: Option<Staging>,
     /// Whether hops need a copy of it that is in panels and converted, but not scaled.
@@ -156,7 +156,7 @@ pub struct Staging {
 
 /// What stays on the device that computes, and what streams past it.
 #[derive(Clone, Copy, Debug)]
-pub enum Sweep {
+pub enum Traversal {
     /// A panel of the operand stays. Row chunks of the graph and of the result stream past.
     Panel {
         /// The work by which rows are cut.
@@ -180,15 +180,15 @@ pub struct Grid {
 impl Schedule {
     /// The number of inner chunks.
     pub fn inner_chunks(&self) -> u64 {
-        match self.sweep {
-            Sweep::Panel { .. } => 1,
-            Sweep::Inner(grid) => grid.windows.parts(),
+        match self.traversal {
+            Traversal::Panel { .. } => 1,
+            Traversal::Inner(grid) => grid.windows.parts(),
         }
     }
 
     /// Which of the three schedules it is.
     pub fn name(&self) -> &'static str {
-        name(self.panels, matches!(self.sweep, Sweep::Inner(_)))
+        name(self.panels, matches!(self.traversal, Traversal::Inner(_)))
     }
 }
 
@@ -240,7 +240,7 @@ impl Problem for SpmmProblem {
         Summary {
             name: schedule.name(),
             chunks: [schedule.row_chunks, schedule.panels.parts(), schedule.inner_chunks()],
-            sorts: matches!(schedule.sweep, Sweep::Inner(_)),
+            sorts: matches!(schedule.traversal, Traversal::Inner(_)),
             forecast: schedule.forecast,
         }
     }

@@ -13,12 +13,12 @@ const HUB_BIAS: f64 = 1.7;
 
 /// The part of the graph that a hop computes.
 #[derive(Clone, Copy, Debug)]
-pub struct Share {
+pub struct Coverage {
     pub rows: f64,
     pub entries: f64,
 }
 
-impl Share {
+impl Coverage {
     pub const ALL: Self = Self { rows: 1.0, entries: 1.0 };
 }
 
@@ -31,23 +31,25 @@ pub fn pruning_pays(
     entries: u64,
 ) -> bool {
     let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
-    let share =
-        Share { rows: share(rows, problem.graph.rows), entries: share(entries, problem.graph.nnz) };
+    let share = Coverage {
+        rows: share(rows, problem.graph.rows),
+        entries: share(entries, problem.graph.nnz),
+    };
     CostModel::new(problem, machine, schedule).pruning_pays(share)
 }
 
 /// The shares of the hops that are expected to be pruned, from the last one backwards, if entries point
 /// at rows at random. The run itself decides by the true counts.
-pub fn expected_shares(problem: &SpmmProblem, model: &CostModel<'_>) -> Vec<Share> {
+pub fn expected_shares(problem: &SpmmProblem, model: &CostModel<'_>) -> Vec<Coverage> {
     let Some(picked) = problem.picked else { return Vec::new() };
     let rows = problem.graph.rows.max(1) as f64;
     let mean_degree = problem.graph.nnz as f64 / rows;
-    let last = Share { rows: picked as f64 / rows, entries: picked as f64 / rows };
+    let last = Coverage { rows: picked as f64 / rows, entries: picked as f64 / rows };
 
-    let earlier = |later: &Share| {
+    let earlier = |later: &Coverage| {
         let reached = |draws: f64, own: f64| 1.0 - (1.0 - own) * (-draws).exp();
         let draws = later.entries * mean_degree;
-        let share = Share {
+        let share = Coverage {
             rows: reached(draws, later.rows),
             entries: reached(HUB_BIAS * draws, later.entries),
         };
