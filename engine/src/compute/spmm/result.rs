@@ -103,19 +103,19 @@ pub struct PanelledResult<'a> {
 /// Where a result's panels are written.
 enum Panels {
     /// They go straight to the draft.
-    InDraft,
+    Draft,
     /// They go to a matrix in memory, which has the draft's rows and columns.
-    InMemory(Dense<'static>),
+    Memory(Dense<'static>),
     /// They go to a panel file, in which they meet at the columns of `edges`, from 0 to the last.
-    InFile { file: File, edges: Vec<u64> },
+    File { file: File, edges: Vec<u64> },
 }
 
 impl<'a> PanelledResult<'a> {
     fn open(draft: Dense<'a>, checkpoint: CheckpointScope, io: IoContext<'_>) -> Result<Self> {
         let panels = match checkpoint.state().filter(|_| !draft.in_memory() && !draft.is_written())
         {
-            Some(edges) => Panels::InFile { file: checkpoint.file(io)?, edges },
-            None => Panels::InDraft,
+            Some(edges) => Panels::File { file: checkpoint.file(io)?, edges },
+            None => Panels::Draft,
         };
         Ok(Self { draft, checkpoint, panels })
     }
@@ -129,15 +129,15 @@ impl<'a> PanelledResult<'a> {
     pub fn can_restart(&self, problem: &SpmmProblem) -> bool {
         let is_exact =
             problem.picked.is_none() && !problem.sums_hops && self.draft.dtype() == problem.real();
-        is_exact && !self.draft.in_memory() && !matches!(self.panels, Panels::InMemory(_))
+        is_exact && !self.draft.in_memory() && !matches!(self.panels, Panels::Memory(_))
     }
 
     /// Where some columns go, if they lie in one panel.
     pub fn slice(&self, columns: &Range<u64>) -> Option<ColumnSlice<'a>> {
         let (file, edges) = match &self.panels {
-            Panels::InDraft => return Some(ColumnSlice::of(&self.draft, columns)),
-            Panels::InMemory(matrix) => return Some(ColumnSlice::of(matrix, columns)),
-            Panels::InFile { file, edges } => (file, edges),
+            Panels::Draft => return Some(ColumnSlice::of(&self.draft, columns)),
+            Panels::Memory(matrix) => return Some(ColumnSlice::of(matrix, columns)),
+            Panels::File { file, edges } => (file, edges),
         };
         let after = edges.partition_point(|&edge| edge <= columns.start);
         let panel = edges[after - 1]..edges[after];
@@ -150,7 +150,7 @@ impl<'a> PanelledResult<'a> {
     /// The rows that these columns still lack.
     pub fn unwritten(&self, columns: &Range<u64>) -> Range<u64> {
         let rows = self.draft.unwritten(0..self.rows(), &(0..self.draft.shape().columns()));
-        let in_file = matches!(self.panels, Panels::InFile { .. });
+        let in_file = matches!(self.panels, Panels::File { .. });
         match in_file.then(|| self.slice(columns)).flatten() {
             Some(panel) => panel.matrix.unwritten(rows, &(0..panel.matrix.shape().columns())),
             None => rows,
@@ -159,7 +159,7 @@ impl<'a> PanelledResult<'a> {
 
     /// The edges of the panels that are complete.
     pub fn finished_edges(&self) -> impl Iterator<Item = u64> {
-        let edges = if let Panels::InFile { edges, .. } = &self.panels { &edges[..] } else { &[] };
+        let edges = if let Panels::File { edges, .. } = &self.panels { &edges[..] } else { &[] };
         let panels = edges.array_windows().copied();
         panels.filter(|&[start, end]| self.unwritten(&(start..end)).is_empty()).flatten()
     }
@@ -179,11 +179,11 @@ impl<'a> PanelledResult<'a> {
             panels.filter(|columns| !self.unwritten(columns).is_empty()).collect();
         let (file, edges) = match &self.panels {
             _ if lacking.is_empty() => return Ok(()),
-            Panels::InFile { file, edges } => (file.clone(), BTreeSet::from_iter(edges.clone())),
+            Panels::File { file, edges } => (file.clone(), BTreeSet::from_iter(edges.clone())),
             _ if *lacking[0] == (0..width) => return Ok(()),
             _ if in_memory => {
                 let shape = Shape::new(&[rows, width]).map_err(Error::job)?;
-                self.panels = Panels::InMemory(Dense::held(shape, self.draft.dtype())?);
+                self.panels = Panels::Memory(Dense::held(shape, self.draft.dtype())?);
                 return Ok(());
             }
             _ => {
@@ -194,7 +194,7 @@ impl<'a> PanelledResult<'a> {
         };
         let edges = self.recut(&file, edges, &lacking)?;
         self.checkpoint.set_state(&edges);
-        self.panels = Panels::InFile { file, edges };
+        self.panels = Panels::File { file, edges };
         Ok(())
     }
 
@@ -220,9 +220,9 @@ impl<'a> PanelledResult<'a> {
 
     fn assemble(self, exec: &ExecContext<'_>) -> Result<()> {
         match &self.panels {
-            Panels::InDraft => {}
-            Panels::InMemory(matrix) => assemble(exec, &[([0, 0], matrix.clone())], &self.draft)?,
-            Panels::InFile { file, edges } => {
+            Panels::Draft => {}
+            Panels::Memory(matrix) => assemble(exec, &[([0, 0], matrix.clone())], &self.draft)?,
+            Panels::File { file, edges } => {
                 let panels: Vec<_> =
                     edges.array_windows().map(|&[start, end]| start..end).collect();
                 let of_one_width =
