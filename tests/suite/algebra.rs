@@ -160,10 +160,7 @@ fn mistakes_are_named() {
     let sandbox = Sandbox::new();
     sandbox.write("a.npz", Sparse::new(3, &[&[(0, 1.0)], &[]]).to_npz());
     sandbox.write("b.npz", Sparse::new(2, &[&[], &[(1, 1.0)]]).to_npz());
-    sandbox
-        .write("twice.txt", "0 0\n0 1\n0 1\n")
-        .write("names.txt", "a b\n")
-        .write("others.txt", "a c\n");
+    sandbox.write("twice.txt", "0 0\n0 1\n0 1\n");
     for (job, words) in [
         ("add a.npz b.npz", &["a.npz is 2 x 3", "b.npz is 2 x 2"][..]),
         ("mul a.npz b.npz", &["2 x 3", "2 x 2"]),
@@ -176,9 +173,19 @@ fn mistakes_are_named() {
         assert!(!sandbox.path("c.npz").exists());
     }
     sandbox.spmill("matmul b.npz a.npz -o c.npy").fails(&[".npz"]);
-    let plan = "[inputs]\na = { path = 'names.txt', relabel = true }\nb = { path = 'others.txt', relabel = true }\n\
-                [[step]]\nname = 'c'\nop = 'add'\na = 'a'\nb = 'b'\noutput = 'c.npz'";
-    sandbox.write("p.toml", plan).spmill("run p.toml").fails(&["another id"]);
+}
+
+#[test]
+fn a_sum_of_matrices_with_other_ids_has_the_nodes_of_both() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.csv", "source,target\nb,c\n").write("b.csv", "source,target\nb,d\nb,c\n");
+    let plan = "[inputs]\na = { path = 'a.csv', relabel = true }\nb = { path = 'b.csv', relabel = true }\n\
+                [[step]]\nname = 'c'\nop = 'add'\na = 'a'\nb = 'b'\nwith_ids = true\noutput = 'c.csv'";
+    sandbox.write("p.toml", plan).run("run p.toml");
+    assert_eq!(
+        String::from_utf8(sandbox.read("c.csv")).unwrap(),
+        "source,target,weight\nb,c,2.0\nb,d,1.0\n"
+    );
 }
 
 #[test]

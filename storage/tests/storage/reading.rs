@@ -236,7 +236,7 @@ fn a_type_that_is_asked_for_is_used_or_refused() {
         let file = rig.export(&store, name, Some(Dtype::F32)).unwrap();
         assert_eq!(triples(&rig.import(&file, Reading::default()).unwrap()), rounded);
     }
-    assert_says(rig.export(&store, "a.txt", None), &[".smtx or .csv"]);
+    assert_says(rig.export(&store, "a.txt", None), &[".smtx, .csv or", ".parquet"]);
 }
 
 #[test]

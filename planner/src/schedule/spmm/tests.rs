@@ -91,6 +91,11 @@ fn papers100m_on_a_card_keeps_x_in_memory_and_is_bound_by_the_link_or_the_kernel
     assert_eq!(schedule.resident.panels, 2, "{schedule:?}");
     assert!(schedule.staging.is_none() || schedule.cache.panels == schedule.panels.parts());
     assert!(schedule.resident.graph_bytes > 0 && schedule.ring.readers >= 12, "{schedule:?}");
+
+    // The hops read the graph once. If that is from the page cache, they never wait for the disk.
+    assert!(schedule.forecast.bytes_read < problem.x_bytes() + 3 * problem.graph_bytes() as u64);
+    let schedule =
+        plan(&problem, &Machine { page_cache: 16 * GIB, ..machine }, Chunks::new()).unwrap();
     let (_, busy) = schedule.forecast.phases[3];
     assert!(busy.link.max(busy.compute) > busy.read.max(busy.write), "{schedule:?}");
 }

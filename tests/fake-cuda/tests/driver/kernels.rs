@@ -48,7 +48,8 @@ impl Product {
         let targets = rig.put(&bytes_of(0..rows));
         let sums = rig.allocate(len)?;
 
-        let terms = [columns, weights, x, QUADS.into()];
+        let stride_and_aligned = u64::from(WIDTH) | 1 << 32;
+        let terms = [columns, weights, x, stride_and_aligned, QUADS.into()];
         let arguments = [&terms[..], &[sums, 0], &[starts, starts + 4, targets, 0, rows.into()]];
         let shape = Shape { grid: [rows.div_ceil(8), 1, 1], block: [2, 8, 1] };
         rig.run((ptx, "accumulate_sum_f32"), shape, &arguments.concat(), rig.streams[0])?;
