@@ -88,7 +88,11 @@ impl Journal {
     ) -> Result<(Self, Found)> {
         let manifest = Manifest { subject: job.into(), ..Manifest::default() };
         let mut state = JournalState { manifest, ..JournalState::default() };
-        state.lock = folder.is_dir().then(|| lock_folder(&folder)).transpose()?;
+        state.lock = match folder.is_dir().then(|| publish::lock(&folder.join(LOCK))) {
+            // A run that has just ended has deleted the folder.
+            Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => None,
+            outcome => outcome.map(|outcome| require_lock(&folder, outcome)).transpose()?,
+        };
         let found = match fs::read(folder.join(MANIFEST_NAME)).map(|bytes| Manifest::read(&bytes)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Found::Nothing,
             Err(error) => return Err(Error::io("read", &folder.join(MANIFEST_NAME))(error)),
@@ -177,8 +181,8 @@ impl JournalInner {
         let mut state = self.state();
         if state.thread.is_none() && !state.ended {
             if state.lock.is_none() {
-                fs::create_dir_all(&self.folder).map_err(Error::io("make", &self.folder))?;
-                state.lock = Some(lock_folder(&self.folder)?);
+                let outcome = publish::lock_in_folder(&self.folder.join(LOCK));
+                state.lock = Some(require_lock(&self.folder, outcome)?);
             }
             self.delete_unlisted(&state);
             let shared = self.clone();
@@ -298,8 +302,10 @@ fn interval_from_environment() -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok()
 }
 
-fn lock_folder(folder: &Path) -> Result<fs::File> {
-    let held = publish::lock(&folder.join(LOCK)).map_err(Error::io("lock", folder))?;
+/// Turns an attempt to lock a journal's `folder` into the lock, or the reason why there is none.
+fn require_lock(folder: &Path, outcome: io::Result<Option<fs::File>>) -> Result<fs::File> {
+    let action = if folder.is_dir() { "lock" } else { "make" };
+    let held = outcome.map_err(Error::io(action, folder))?;
     held.ok_or_else(|| Error::Busy { path: folder.into() })
 }
 

@@ -12,7 +12,7 @@ use crate::{
         manifest::{FileLocation, Manifest, ManifestItem},
         shared::{self, SharedCheckpoints},
     },
-    io::{Coverage, Error, File, Result, envelope, fingerprint, folder_of, publish},
+    io::{Coverage, Error, File, Result, envelope, fingerprint, publish},
 };
 
 /// An advisory lock on work that any shard could do. It only saves effort: where a file system's
@@ -85,8 +85,7 @@ impl CheckpointScope {
         let Some(path) = self.with_shared(|shared| shared.folder.join(name())) else {
             return Ok(Some(Turn(None)));
         };
-        fs::create_dir_all(folder_of(&path)).map_err(Error::io("lock", &path))?;
-        let lock = publish::lock(&path).map_err(Error::io("lock", &path))?;
+        let lock = publish::lock_in_folder(&path).map_err(Error::io("lock", &path))?;
         Ok(lock.map(|file| Turn(Some(file))))
     }
 
