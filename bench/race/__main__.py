@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--against", metavar="COMMIT", help="race this commit, or this program, in the races on files")
     parser.add_argument("--papers", type=int, default=16, metavar="N", help="take 1/N of papers100M's shape")
-    parser.add_argument("--graphs", type=Path, help="a folder of real edge lists, plain or gzipped")
+    parser.add_argument("--graphs", type=Path, help="a folder of real edge lists, plain or gzipped, and SciPy .npz")
     parser.add_argument("--cora", type=Path, help="a folder with Cora's edges.txt and features.npz")
     parser.add_argument("--dlmc", type=Path, help="a folder of .smtx files, as the DLMC data set is laid out")
     parser.add_argument("--sparsity", help="only the DLMC files under a folder of this name, such as 0.9")

@@ -1,6 +1,7 @@
 """The races in memory."""
 
 import gzip
+import itertools
 import math
 import mmap
 from collections.abc import Iterator
@@ -63,7 +64,7 @@ def mesh(nodes: int) -> sp.csr_matrix:
 
 def real_graphs(folder: Path) -> Iterator[tuple[str, sp.csr_matrix]]:
     """Each edge list in the folder, made undirected. Ids may be any text, and are numbered in order."""
-    for path in sorted(path for path in folder.iterdir() if path.is_file()):
+    for path in sorted(path for path in folder.iterdir() if path.is_file() and path.suffix != ".npz"):
         with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as lines:
             fields = [line.replace(",", " ").split()[:2] for line in lines if line.strip() and line[0] != "#"]
         numeric = fields[1][0].isdigit()
@@ -71,6 +72,15 @@ def real_graphs(folder: Path) -> Iterator[tuple[str, sp.csr_matrix]]:
         ids, numbers = np.unique(pairs, return_inverse=True)
         a = sp.coo_matrix((np.ones(len(pairs)), tuple(numbers.reshape(-1, 2).T)), shape=(len(ids), len(ids)))
         yield path.name.split(".")[0], prepared(a + a.T, weighted=True)
+
+
+def real_matrices(folder: Path) -> Iterator[tuple[str, sp.csr_matrix]]:
+    """Each SciPy `.npz` in the folder, as it is, and then without the locality that its ids give it."""
+    for path in sorted(folder.glob("*.npz")):
+        a = prepared(sp.load_npz(path), weighted=True)
+        yield path.stem, a
+        order = np.random.default_rng(0).permutation(a.shape[0])
+        yield f"{path.stem}, shuffled", prepared(a[order][:, order], weighted=True)
 
 
 def aligned(shape: tuple[int, int], dtype: Any) -> Array:
@@ -99,17 +109,17 @@ def widths(track: Track, real: Path | None) -> Iterator[Result]:
     """f32 sums on the caller's own arrays."""
 
     def graphs() -> Iterator[tuple[str, sp.csr_matrix, bool, str]]:
-        yield "power-law", generated(track, "power-law", 1_000_000, True), True, "power-law and real"
-        yield "power-law, unweighted", generated(track, "power-law", 500_000, False), False, "power-law and real"
+        yield "power-law", generated(track, "power-law", 1_000_000, True), True, "power-law"
+        yield "power-law, unweighted", generated(track, "power-law", 500_000, False), False, "power-law"
         yield "uniform", generated(track, "uniform", 500_000, True), True, "uniform and mesh"
         yield "mesh", mesh(500_000 // track.shrink), True, "uniform and mesh"
-        for name, a in real_graphs(real) if real else ():
-            yield name, a, True, "power-law and real"
+        for name, a in itertools.chain(real_graphs(real), real_matrices(real)) if real else ():
+            yield name, a, True, "real"
 
     for name, a, weighted, group in graphs():
         for width in WIDTHS:
             seconds = race(track, Problem(a, features(a.shape[1], width), weighted))
-            yield Result("memory", f"{name}, width {width}", seconds, group="width 1" if width == 1 else group)
+            yield Result("memory", f"{name}, width {width}", seconds, group=group + ", width 1" * (width == 1))
 
 
 def call(track: Track, cora: Path | None) -> Iterator[Result]:

@@ -25,6 +25,9 @@ from .track import OURS, Runner, Track
 
 Array = NDArray[Any]
 
+#: By this call spmill has tried every layout of a matrix, as MKL has when its handle is optimised.
+CALLS_TO_SETTLE = 24
+
 
 @dataclass
 class Problem:
@@ -73,7 +76,13 @@ def mkl_handle(library: ctypes.CDLL, a: sp.csr_matrix) -> Handle:
 
 def ours(track: Track, p: Problem) -> Runner:
     a, y, threads = spmill.sparse(p.a, unweighted=not p.weighted), p.output(), track.threads
-    return lambda: spmill.matmul(a, p.x, p.reduce, out=y, device="cpu", threads=threads)
+
+    def run() -> Any:
+        return spmill.matmul(a, p.x, p.reduce, out=y, device="cpu", threads=threads)
+
+    for _ in range(CALLS_TO_SETTLE):
+        run()
+    return run
 
 
 def mkl(track: Track, p: Problem) -> Runner | None:

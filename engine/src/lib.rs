@@ -41,6 +41,7 @@ pub use api::padded::{
     PaddedIndex, padded_index, padded_index_select, padded_index_select_gradient,
 };
 pub use api::plan::{plan_text, read_plan};
+pub use api::prepared::PreparedProduct;
 pub use api::run::{Run, Running};
 pub use error::{Error, ErrorKind, Result};
 pub use observe::events::{Canceller, Event, Progress};

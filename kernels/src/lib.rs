@@ -1,4 +1,5 @@
-//! Arithmetic on one tile, for CPUs and for CUDA. Nothing here touches a file or allocates.
+//! Arithmetic on one tile, for CPUs and for CUDA. Nothing here touches a file, and only
+//! the making of a layout allocates.
 //!
 //! Both back ends have the same three kernels for SpMM, and get the same bits from them:
 //!
@@ -9,7 +10,7 @@
 //!
 //! Both also **multiply** dense tiles, and **select** from such products.
 //! A CPU also **evaluates** expressions, **transposes** blocks,
-//! and has the kernels with sparse results.
+//! and has the kernels with sparse results, and two **layouts** for a matrix that is used often.
 //!
 //! This crate is a part of `spmill`, and only what that crate re-exports is stable.
 

@@ -167,6 +167,11 @@ impl<'a> Csr<'a> {
         }
     }
 
+    /// The offset of a row, or for the row past the last, the number of entries.
+    pub fn offset(&self, row: u64) -> u64 {
+        self.offsets.get(row as usize)
+    }
+
     /// All the offsets, if they are 32-bit.
     pub fn narrow_offsets(&self) -> Option<&'a [u32]> {
         if let Offsets::Narrow(offsets) = self.offsets { Some(offsets) } else { None }

@@ -40,6 +40,11 @@ class Compressed:
         (rows, width), offsets, columns, weights = parts
         return Compressed((rows, width), np.asarray(offsets), np.asarray(columns), np.asarray(weights))
 
+    def narrowed(self) -> Compressed:
+        """Returns it with 32-bit offsets, which the kernels take as they are, if those can hold them."""
+        offsets = self.offsets.astype(np.int32) if len(self.columns) < 2**31 else self.offsets
+        return Compressed(self.shape, offsets, self.columns, self.weights)
+
     def with_weights(self, weights: Array | None) -> Compressed:
         return Compressed(self.shape, self.offsets, self.columns, weights)
 

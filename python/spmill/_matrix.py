@@ -17,6 +17,8 @@ from ._arrays import PATHS, Array, describe, save
 from ._call import READING, Call, Keys, take
 from ._compressed import Compressed, from_weighted_edges
 from ._interop import from_foreign, is_foreign
+from ._memory_import import import_in_memory
+from ._repeated import Repeated
 from ._tables import Table, as_table
 from ._temporary import TemporaryFolder
 
@@ -45,6 +47,10 @@ class Stored:
         has_ids = "row_ids" in info or "col_ids" in info
         return Stored(Path(path).absolute(), tuple(info["shape"]), info["nnz"], dtype, fingerprint_of(path), has_ids)
 
+    def bytes_in_memory(self) -> int:
+        """Returns the most that a copy takes while it is read, when even an unweighted one has weights."""
+        return 12 * (self.shape[0] + 1) + self.nnz * (12 if self.dtype == "f64" else 8)
+
     def check_unchanged(self) -> None:
         """Raises if the file is now another matrix, of which the shape and any cached transpose would be wrong."""
         if fingerprint_of(self.path) != self.fingerprint:
@@ -72,6 +78,7 @@ class Matrix:
         self._folder: TemporaryFolder | None = None
         self._grown: Self | None = None
         self._transpose: Self | None = None
+        self._repeated: Repeated | None = None
         #: Where `relabel` saved the ids: one file, or those of the sources and of the targets.
         self.id_files: list[Path] = []
 
@@ -134,11 +141,11 @@ class Matrix:
         return self.__copy__()
 
     def __getstate__(self) -> Keys:
-        return {**vars(self), "_grown": None, "_transpose": None}
+        return {**vars(self), "_grown": None, "_transpose": None, "_repeated": None}
 
     def __setstate__(self, state: Keys) -> None:
         """Points an unpickled matrix at its own copies of any temporary files."""
-        vars(self).update(state, _transpose=None)
+        vars(self).update(state, _transpose=None, _repeated=None)
         if self._folder is None:
             return
         self.id_files = [self._folder.path / file.name for file in self.id_files]
@@ -149,8 +156,28 @@ class Matrix:
     def _has_weights(self) -> bool:
         return (self._data.dtype if isinstance(self._data, Stored) else self._data.weights) is not None
 
+    def _multiply_prepared(self, x: Array, reduce: str | None, out: Any, options: Keys) -> Any:
+        """Returns its product with a plain array, or `None` if a job must compute that."""
+        if not 0 < x.ndim < 3:
+            return None
+        data, repeated = self._data, self._repeated
+        if repeated is None or repeated.options != options:
+            if not Repeated.takes(options):
+                return None
+            repeated = self._repeated = Repeated(options)
+        if self._grows and (grown := self._grown_to(len(x))) is not self:
+            return grown._multiply_prepared(x, reduce, out, options)
+        if repeated.prepared is None:
+            repeated.count_call(self._in_memory, data.bytes_in_memory() if isinstance(data, Stored) else 0)
+        elif isinstance(data, Stored):
+            data.check_unchanged()
+        return repeated.multiply(data.shape[0], x, reduce, out)
+
     def _bind(self, call: Call, name: str) -> None:
         """Makes it the input `name` of a call."""
+        if self._repeated and self._repeated.prepared and call.options.get("memory") is not None:
+            # The job may use all of that budget.
+            self._repeated = None
         if isinstance(self._data, Stored):
             self._data.check_unchanged()
             call.files[name] = {"path": self._data.path}
@@ -186,9 +213,7 @@ class Matrix:
         self._bind(call, "x")
         job = call.job({"name": "copy", "op": "convert", "x": "x"})
         _, [result] = call.run(job, {"copy": self._data.dtype or "f32"})
-        loaded = Compressed.from_result(result)
-        if len(loaded.columns) < 2**31:
-            loaded.offsets = loaded.offsets.astype(np.int32)
+        loaded = Compressed.from_result(result).narrowed()
         return loaded if self._data.dtype else loaded.with_weights(None)
 
     @classmethod
@@ -222,12 +247,24 @@ class Matrix:
 
     @classmethod
     def _import(cls, source: Any, reading: Keys, call: Call, out: Any, codec: str | None) -> Self:
-        """Runs the engine's importer, which writes a store: `out`, or else a temporary one."""
-        folder, resources = TemporaryFolder(call.options.get("scratch")), call.resources()
+        """Runs the engine's importer. It works in memory if it can, and else writes `out` or a temporary store."""
+        resources = call.resources()
         was_unsized = isinstance(source, Matrix) and source._grows
         gets_a_size = "nodes" in reading or "shape" in reading
         if was_unsized and gets_a_size:
             reading = {"offset": (0, 0), **reading}
+
+        def grows(is_unsized: bool, shape: tuple[int, int]) -> bool:
+            # Edges that turn out to be rectangular, as users by items do, have found a size of their own.
+            return (is_unsized or (was_unsized and not gets_a_size)) and shape[0] == shape[1]
+
+        if out is None and codec is None and not is_on_disk(source):
+            given = source._in_memory() if isinstance(source, Matrix) else source
+            if imported := import_in_memory(given, reading, call):
+                data, is_unsized = imported
+                return cls(data, grows=grows(is_unsized, data.shape), options=resources)
+
+        folder = TemporaryFolder(call.options.get("scratch"))
         if isinstance(source, Table):
             call.files["x"] = source.input(call)
         else:
@@ -243,9 +280,8 @@ class Matrix:
             report, _ = call.run(job, {})
 
         stored = Stored.open(store)
-        # Edges that turn out to be rectangular, as users by items do, have found a size of their own.
-        grows = (is_unsized or (was_unsized and not gets_a_size)) and stored.shape[0] == stored.shape[1]
-        matrix = cls(stored, grows=grows and call.files["x"].get("relabel") != "separate", options=resources)
+        has_one_numbering = call.files["x"].get("relabel") != "separate"
+        matrix = cls(stored, grows=grows(is_unsized, stored.shape) and has_one_numbering, options=resources)
         matrix.id_files = [Path(file) for file in json.loads(report.json())["outputs"][1:]]
         if out is not None:
             return matrix

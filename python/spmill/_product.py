@@ -22,6 +22,9 @@ from ._selective import bind_patterns, run_to_sparse
 def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: type[Matrix]) -> Any:
     """Does the work of `spmill.matmul`. A sparse result that has no other class gets `matrix_class`."""
     out, rows = options.pop("out", None), options.pop("rows", None)
+    is_plain = type(x) is np.ndarray and rows is None and isinstance(a, Matrix)
+    if is_plain and (result := a._multiply_prepared(x, reduce, out, options)) is not None:
+        return result
     refuse_shard(options)
     if options and (selection := take(options, SELECTING)):
         return multiply_selectively(a, x, {**selection, "reduce": reduce, "rows": rows}, out, options, matrix_class)

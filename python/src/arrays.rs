@@ -42,6 +42,22 @@ impl Array {
         }
     }
 
+    /// Borrows an array of floats in the native byte order. Any other object gives `None`.
+    pub fn of_floats(object: &Bound<'_, PyAny>) -> Option<Self> {
+        let buffer = PyUntypedBuffer::get(object).ok()?;
+        let dtype = match buffer.format().to_bytes() {
+            b"e" => Dtype::F16,
+            b"f" => Dtype::F32,
+            b"d" => Dtype::F64,
+            _ => return None,
+        };
+        buffer.suboffsets().is_none().then_some(Self { buffer, dtype, mapped: false })
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        self.buffer.shape()
+    }
+
     pub fn axes(&self) -> Vec<u64> {
         self.buffer.shape().iter().map(|&len| len as u64).collect()
     }
@@ -77,6 +93,12 @@ impl Array {
         unsafe { slice::from_raw_parts(self.start(), self.span().len()) }
     }
 
+    /// Returns its bytes, if they are contiguous, aligned and in C order.
+    pub fn packed_bytes(&self) -> Option<&[u8]> {
+        let is_aligned = self.start().addr().is_multiple_of(self.dtype.size());
+        (self.buffer.is_c_contiguous() && is_aligned).then(|| self.bytes())
+    }
+
     pub fn view(&self) -> PyResult<DenseView<'_>> {
         let (shape, strides) = (self.buffer.shape(), self.buffer.strides());
         let axes = shape.iter().copied().zip(strides.iter().copied()).collect();
@@ -93,10 +115,7 @@ impl Array {
     pub unsafe fn bytes_mut(&mut self) -> PyResult<&mut [u8]> {
         let problem = match &self.buffer {
             buffer if buffer.readonly() => "`out` is read-only",
-            buffer
-                if !buffer.is_c_contiguous()
-                    || !self.start().addr().is_multiple_of(self.dtype.size()) =>
-            {
+            _ if self.packed_bytes().is_none() => {
                 "`out` must be contiguous, aligned and in C order"
             }
             // SAFETY: the buffer keeps the bytes alive, and the caller promises exclusive access.
@@ -122,6 +141,11 @@ impl Array {
         self.slice()
             .map(|values: &[T]| unsafe { slice::from_raw_parts(values.as_ptr(), values.len()) })
     }
+}
+
+/// Whether two ranges of addresses have any in common.
+pub fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
+    one.start.max(other.start) < one.end.min(other.end)
 }
 
 /// Unmaps the pages under some bytes of a shared mapping. The next touch brings them back.

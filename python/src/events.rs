@@ -12,7 +12,7 @@ use std::{
 };
 
 use pyo3::prelude::*;
-use spmill::{Canceller, Event, Progress};
+use spmill::{Canceller, Event, Progress, Run, foreign::Foreign};
 
 /// The least time between two deliveries.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -43,7 +43,13 @@ impl EventRelay {
         Self { listener, caller: thread::current().id(), pending: Mutex::new(pending) }
     }
 
-    pub fn record(&self, event: Event) {
+    /// Has a run send its events here.
+    pub fn listen_to<'a>(&'a self, run: Run<'a>) -> Run<'a> {
+        let canceller = run.canceller();
+        run.on_event(|event| self.record(event)).on_pulse(move || self.poll(&canceller))
+    }
+
+    fn record(&self, event: Event) {
         match event {
             Event::Note(note) => self.pending().notes.push(note),
             Event::Progress(progress) => self.pending().progress = Some(progress),
@@ -52,7 +58,7 @@ impl EventRelay {
     }
 
     /// Delivers what is pending, and cancels the job if Python raises, as it does on Ctrl-C.
-    pub fn poll(&self, job: &Canceller) {
+    fn poll(&self, job: &Canceller) {
         if thread::current().id() != self.caller || self.pending().delivered_at.elapsed() < INTERVAL
         {
             return;

@@ -6,8 +6,10 @@ mod dlpack;
 mod events;
 mod gpu;
 mod ids;
+mod import;
 mod padded;
 mod plan;
+mod prepared;
 mod run;
 
 use pyo3::{
@@ -57,8 +59,10 @@ mod native {
         dlpack::read_dlpack,
         gpu::{GpuBuffer, GpuMatrix, Mark, Queue, gpu_at},
         ids::{saved_ids, write_id_table},
+        import::import_in_memory,
         padded::padded_index,
         plan::{Job, info, input_files, read_header},
+        prepared::Prepared,
         run::{Report, run},
     };
 

@@ -11,7 +11,7 @@ use spmill::{
 };
 
 use crate::{
-    arrays::{Array, Csr, OwnedArray},
+    arrays::{Array, Csr, OwnedArray, overlap},
     events::EventRelay,
     plan::Job,
     to_exception,
@@ -153,8 +153,7 @@ pub fn run(
             Target::SparseF64(matrix) => run.sparse_into(name, matrix),
         };
     }
-    let canceller = run.canceller();
-    let run = run.on_event(|event| relay.record(event)).on_pulse(move || relay.poll(&canceller));
+    let run = relay.listen_to(run);
     let [report, trace, picture] = reports;
     let run = report.into_iter().fold(run, Run::report_to);
     let run = trace.into_iter().fold(run, Run::trace_to);
@@ -177,7 +176,7 @@ fn named<'py, T>(
 
 /// Adds `span` to the address ranges that the job borrows, unless it overlaps one of them.
 fn borrow_exclusively(borrowed: &mut Vec<Range<usize>>, span: Range<usize>) -> PyResult<()> {
-    if borrowed.iter().any(|other| other.start.max(span.start) < other.end.min(span.end)) {
+    if borrowed.iter().any(|other| overlap(other, &span)) {
         return Err(PyValueError::new_err(
             "`out` overlaps an input or another output, whose values it would replace; give it \
              memory of its own",

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use spmill::{
     Bytes, Chunks, DenseView, Device, Distribution, ErrorKind, Event, Generate, Job, Keep, Matmul,
-    Propagate, Reduce, Resources, Run, SparseView, Step,
+    PreparedProduct, Propagate, Reduce, Resources, Run, SparseView, Step,
 };
 
 use crate::support::{Array, Sandbox, Sparse, reference};
@@ -138,4 +138,36 @@ async fn an_async_run_is_awaited_or_cancelled() {
     }
     left.sort();
     assert_eq!(left, [".spmill", "hop_2.npy"]);
+}
+
+#[test]
+fn a_prepared_product_gives_a_jobs_bits_to_several_threads_under_any_budget() {
+    let (offsets, columns, weights) = ring_with_a_hub(9000).csr();
+    let a = SparseView::new([9000; 2], &offsets, &columns, &weights).unwrap();
+    for resources in [Resources::new(), Resources::new().memory(Bytes::mib(20))] {
+        let product = &PreparedProduct::new(a, resources).unwrap();
+        std::thread::scope(|scope| {
+            for (reduce, width) in [(Reduce::Sum, 1), (Reduce::Mean, 20), (Reduce::Min, 7)] {
+                scope.spawn(move || {
+                    let x = Vec::from_iter((0..9000 * width).map(|at| (at as f32).sin()));
+                    let mut want = vec![0f32; x.len()];
+                    Run::new(Job::new().step(Step::new("y", Matmul::new("a", "x").reduce(reduce))))
+                        .sparse("a", a)
+                        .dense("x", DenseView::new(&[9000, width], &x).unwrap())
+                        .result_into("y", &mut want)
+                        .run()
+                        .unwrap();
+                    for _ in 0..40 {
+                        let mut y = vec![f32::NAN; x.len()];
+                        product.multiply(reduce, width, &x, &mut y).unwrap();
+                        assert_eq!(y, want);
+                    }
+                });
+            }
+        });
+        for (x, y) in [(8999, 9000), (9000, 9001)] {
+            let outcome = product.multiply(Reduce::Sum, 1, &vec![0f32; x], &mut vec![0f32; y]);
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Job);
+        }
+    }
 }

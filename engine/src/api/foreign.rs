@@ -29,8 +29,9 @@ pub use super::{
     gpu_arrays as gpu,
     id_lists::{IdList, saved_ids},
     inspect::verify_input,
+    memory_import::{Given, Imported, import_in_memory},
+    prepared::{allowance, prepare_beside, try_multiply},
 };
-pub use crate::step::bound::Allocator;
 use crate::{
     DenseView, Error, Result, Run, SparseView,
     data::{self, meta::ValueMeta},
@@ -38,6 +39,7 @@ use crate::{
     exec::host::{GUEST_BYTES, rates},
     step::bound::{Destination, OutputBuffer},
 };
+pub use crate::{compute::prepared::Signature, step::bound::Allocator};
 
 /// Returns an error's message, with options named as a front end spells them.
 pub fn message(error: &Error, front_end: FrontEnd) -> String {

@@ -29,7 +29,7 @@ use crate::{
 /// signal handler, so one that is cut short may end the process with `SIGBUS` first.
 #[must_use = "nothing happens until it is run"]
 pub struct Run<'a> {
-    job: Job,
+    pub(crate) job: Job,
     pub(crate) bindings: Bindings<'a>,
     overwrite: bool,
     update: bool,

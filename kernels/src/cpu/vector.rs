@@ -27,6 +27,9 @@ pub trait Vector<S: Simd>: Copy {
     /// `self + weight * x`, rounded twice: fusing would give other bits than a GPU without it.
     fn add_term(self, weight: Self, x: Self) -> Self;
 
+    /// Keeps the lanes in which `count` is below `limit`, and makes the others +0.
+    fn where_below(self, simd: S, count: Self, limit: Self) -> Self;
+
     /// One step of an argmax. Lanes in which `weight * x` [`beats`] `self` return that term and
     /// `at`, and the others return `self` and `position`.
     fn challenge(self, position: Self, weight: Self, x: Self, at: Self) -> (Self, Self);
@@ -83,6 +86,11 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
+            fn where_below(self, simd: S, count: Self, limit: Self) -> Self {
+                count.simd_lt(limit).select(self, SimdBase::splat(simd, <$T as Real>::ZERO))
+            }
+
+            #[inline(always)]
             fn challenge(self, position: Self, weight: Self, x: Self, at: Self) -> (Self, Self) {
                 let term = weight * x;
                 let wins = !term.simd_le(self) & self.simd_eq(self);
@@ -130,6 +138,11 @@ impl<S: Simd, T: Real> Vector<S> for Scalar<T> {
     #[inline(always)]
     fn add_term(self, weight: Self, x: Self) -> Self {
         Self(self.0 + weight.0 * x.0)
+    }
+
+    #[inline(always)]
+    fn where_below(self, _: S, count: Self, limit: Self) -> Self {
+        if count.0 < limit.0 { self } else { Self(T::ZERO) }
     }
 
     #[inline(always)]

@@ -20,6 +20,7 @@ from .._call import Call, Keys
 from .._compressed import Compressed
 from .._gpu_products import take_gpu_of
 from .._interop import index_tensor
+from .._matrix import Matrix
 from . import _on_gpu
 from ._patterns import Pattern
 
@@ -31,8 +32,20 @@ class MismatchError(ValueError, RuntimeError):
     """Says that operands do not go together. spmill raises `ValueError` for that, and torch_sparse `RuntimeError`."""
 
 
+def with_threads(options: Keys) -> Keys:
+    return {"threads": torch.get_num_threads(), **options}
+
+
 def new_call(options: Keys) -> Call:
-    return Call({"threads": torch.get_num_threads(), **options}, notes=False)
+    return Call(with_threads(options), notes=False)
+
+
+def prepared_product(matrix: Matrix, x: Tensor, reduce: str, options: Keys) -> Tensor | None:
+    """Returns a product under the matrix's own weights, or `None` if a job must compute it."""
+    if not x.is_cpu or x.dtype == torch.bfloat16:
+        return None
+    y = matrix._multiply_prepared(describe(x)[0], reduce, None, with_threads(options))
+    return None if y is None else torch.from_numpy(y)
 
 
 def run_step(call: Call, step: Keys, results: Keys) -> list[Any]:
@@ -107,6 +120,8 @@ class SpmmForm:
             return self.winning_terms(self.arg, values, x).to(upstream.dtype)
         if _on_gpu.suits(x, self.pattern) and (result := self.partial_on_gpu(position, operands)) is not None:
             return result
+        if position == B and values is None and (result := self.by_prepared_transpose(upstream)) is not None:
+            return result
         call = new_call(self.options)
         self.pattern.bind(call, "a", values, with_transpose=position == B and self.arg is None)
         call.operands["b"] = describe(x)
@@ -117,6 +132,13 @@ class SpmmForm:
         if self.arg is not None:
             call.operands["arg"], step["arg"] = describe(self.arg), "arg"
         return run_dense_step(call, step, operands[position])
+
+    def by_prepared_transpose(self, upstream: Tensor) -> Tensor | None:
+        """The gradient of a sum's dense operand is a product with the transpose, which is kept with the matrix."""
+        matrix = self.pattern.matrix
+        if self.reduce != "sum" or not isinstance(matrix._data, Compressed):
+            return None
+        return prepared_product(matrix.T, upstream.contiguous(), "sum", self.options)
 
     def partial_on_gpu(self, position: int, operands: Sequence[Any]) -> Tensor | None:
         values, x, upstream = operands
@@ -141,15 +163,17 @@ class SpmmForm:
         return terms.where(arg < nnz, 0)
 
 
-def product_by_job(
+def product_on_host(
     pattern: Pattern, values: Tensor | None, x: Tensor, reduce: str, options: Keys
 ) -> tuple[Tensor, Tensor | None]:
     """Returns a product and any arg. Tensors on a GPU pass through the host."""
+    has_arg = reduce in ("min", "max")
+    if values is None and not has_arg and (y := prepared_product(pattern.matrix, x, reduce, options)) is not None:
+        return y, None
     take_gpu_of(options, x)
     call = new_call(options)
     pattern.bind(call, "a", values)
     call.operands["b"] = describe(x)
-    has_arg = reduce in ("min", "max")
     targets = dict.fromkeys(["y", "y.arg"] if has_arg else ["y"], allocate)
     results = run_step(call, {"op": "matmul", "reduce": reduce}, targets)
     return like(x, results[0]), like(x, results[1]) if has_arg else None
@@ -161,7 +185,7 @@ class Spmm(Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor | None, x: Tensor, pattern: Pattern, reduce: str, options: Keys) -> Any:
         results = _on_gpu.product(pattern, values, x, reduce, options) if _on_gpu.suits(x, pattern) else None
-        y, arg = results or product_by_job(pattern, values, x, reduce, options)
+        y, arg = results or product_on_host(pattern, values, x, reduce, options)
         if arg is not None:
             ctx.mark_non_differentiable(arg)
         ctx.set_materialize_grads(False)

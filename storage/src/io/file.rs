@@ -107,6 +107,11 @@ impl Disk {
         Ok(self.adopt(file.map_err(Error::io("make a scratch file in", folder))?, folder, false))
     }
 
+    /// Creates a file in memory, which messages call `name`. Its bytes are the caller's to count.
+    pub fn in_memory(self: &Arc<Self>, name: &Path) -> Result<File> {
+        Ok(self.adopt(sys::file_in_memory().map_err(Error::io("hold", name))?, name, false))
+    }
+
     pub(crate) fn adopt(self: &Arc<Self>, file: fs::File, path: &Path, durable: bool) -> File {
         File(Arc::new(FileInner {
             file,

@@ -22,6 +22,11 @@ use crate::{
 /// Rows of a result larger than this will have left the caches before they are read.
 const FAR_BYTES: usize = 16 << 20;
 
+/// Whether a result is written past the caches.
+pub fn is_far_result(bytes: &[u8]) -> bool {
+    bytes.len() > FAR_BYTES / 2
+}
+
 /// The processor, for a whole job.
 #[derive(Debug)]
 pub struct Cpu {
@@ -71,8 +76,7 @@ impl<'a> CpuBackend<'a> {
             }
         }
         let far_next = next_panel.as_ref().is_some_and(|panel| panel.len() > FAR_BYTES);
-        let far_out =
-            matches!(&call.out, Some(Sink::Host(rows)) if rows.bytes().len() > FAR_BYTES / 2);
+        let far_out = matches!(&call.out, Some(Sink::Host(rows)) if is_far_result(rows.bytes()));
         let view = Inputs { slot: inputs, panels, arithmetic };
 
         let terms = call.terms.as_ref().map(|terms| {

@@ -1,12 +1,12 @@
-//! Keeps scratch off file systems that live in memory, where it would take RAM outside the budget.
+//! Files that live in memory. Scratch is kept off them, since it would take RAM outside the budget.
 
 use std::{
     cell::RefCell,
-    env,
+    env, fs, io,
     path::{self, Path, PathBuf},
 };
 
-use rustix::fs::{Access, access, statfs};
+use rustix::fs::{Access, MemfdFlags, access, memfd_create, statfs};
 
 /// The numbers by which `statfs` identifies tmpfs and ramfs.
 const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
@@ -39,4 +39,9 @@ pub fn is_in_memory(folder: &Path) -> bool {
     let nearest = || path::absolute(folder).ok()?.ancestors().find_map(|path| statfs(path).ok());
     let file_system = statfs(folder).ok().or_else(nearest);
     file_system.is_some_and(|found| IN_MEMORY.contains(&(found.f_type as u32)))
+}
+
+/// Creates an empty file that has no name and no disk behind it.
+pub fn file_in_memory() -> io::Result<fs::File> {
+    Ok(memfd_create("spmill", MemfdFlags::CLOEXEC)?.into())
 }

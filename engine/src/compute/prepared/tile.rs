@@ -1,0 +1,77 @@
+//! A whole matrix as one tile for the SpMM kernels.
+
+use spmill_kernels::{
+    Arithmetic, Seam,
+    cpu::{Factors, Kernels, Outputs, ReorderedRows, Rows, Terms},
+};
+use spmill_matrix::{Block, Entries, Runs, SparseStats, footprint, long_rows, segments_of};
+
+use super::{Signature, allowance::Allowance};
+use crate::exec::backend::cpu::{Cpu, is_far_result};
+
+/// One product: its operand, and the place for its result.
+pub struct Call<'c> {
+    pub cpu: &'c Cpu,
+    pub signature: Signature,
+    pub x: &'c [u8],
+    pub y: &'c mut [u8],
+}
+
+/// The segments of the rows that have several. They are summed first, on all threads.
+#[derive(Default)]
+pub struct LongRows {
+    starts: Vec<u32>,
+    ends: Vec<u32>,
+    targets: Vec<u32>,
+}
+
+impl LongRows {
+    /// The most memory that they take. A long row has at most twice its share of segments.
+    pub fn bytes(stats: &SparseStats) -> u64 {
+        2 * 2 * 12 * (stats.segments - stats.rows)
+    }
+
+    pub fn of(offsets: &[u32]) -> Self {
+        let segments =
+            long_rows(offsets).flat_map(|row| segments_of(offsets[row]..offsets[row + 1]));
+        let (starts, ends): (Vec<_>, _) = segments.map(|each| (each.start, each.end)).unzip();
+        Self { targets: (0..starts.len() as u32).collect(), starts, ends }
+    }
+}
+
+pub struct Tile<'t> {
+    pub stats: &'t SparseStats,
+    pub offsets: &'t [u32],
+    pub entries: Entries<'t>,
+    pub long_rows: &'t LongRows,
+    /// The copy that the rest is from, if the rows are not in their own order.
+    pub reordered: Option<&'t ReorderedRows>,
+}
+
+impl Tile<'_> {
+    /// Computes a product, unless its scratch is past the allowance.
+    pub fn multiply(&self, call: Call<'_>, allowance: &mut Allowance) -> Option<()> {
+        let Call { cpu, signature: Signature { dtype, width, reduce }, x, y } = call;
+        let (&Self { stats, offsets, entries, .. }, real) = (self, dtype.real());
+        let LongRows { starts, ends, targets } = self.long_rows;
+        let parts = cpu.pool.threads() * if self.reordered.is_some() { 2 } else { 1 };
+        let for_threads = parts * footprint::worker_scratch(width, false, real);
+        let for_sums = starts.len() * width * real.size();
+        let (scratch, sums) = allowance.scratch(for_threads + for_sums)?.split_at_mut(for_threads);
+
+        let arithmetic = Arithmetic { reduce, arg: false, operand: dtype, width, nnz: stats.nnz };
+        let kernels = Kernels { isa: cpu.isa, pool: &cpu.pool, arithmetic };
+        let terms = Terms { entries, x: Block::packed(x, dtype, [stats.columns as usize, width]) };
+        kernels.accumulate(terms, Runs { starts, ends, targets, skips: &[] }, sums);
+
+        let rows = Rows { offsets, sums_at: &[], starts, sums, seam: Seam::default(), carry: &[] };
+        let far_out = is_far_result(y);
+        let out = Block::packed(y, dtype, [stats.rows as usize, width]);
+        if let Some(matrix) = self.reordered {
+            kernels.finish_reordered(matrix, (rows, terms), (out, far_out), scratch);
+            return Some(());
+        }
+        let outputs = Outputs { out: Some(out), far_out, ..Outputs::default() };
+        kernels.finish(rows, Some(terms), Factors::default(), outputs, scratch).ok()
+    }
+}
