@@ -26,7 +26,7 @@ from .track import OURS, Runner, Track
 Array = NDArray[Any]
 
 #: By this call spmill has tried every layout of a matrix, as MKL has when its handle is optimised.
-CALLS_TO_SETTLE = 24
+CALLS_TO_SETTLE = 34
 
 
 @dataclass

@@ -10,7 +10,7 @@
 //!
 //! Both also **multiply** dense tiles, and **select** from such products.
 //! A CPU also **evaluates** expressions, **transposes** blocks,
-//! and has the kernels with sparse results, and two **layouts** for a matrix that is used often.
+//! and has the kernels with sparse results, and those for a **prepared** matrix, which is used often.
 //!
 //! This crate is a part of `spmill`, and only what that crate re-exports is stable.
 

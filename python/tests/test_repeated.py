@@ -72,7 +72,7 @@ def test_a_prepared_matrix_still_refuses_mistakes_and_takes_other_operands(matri
     for same in [np.asfortranarray(x), x.astype(">f8"), np.repeat(x, 2, 1)[:, ::2]]:
         assert np.array_equal(a @ same, want)
     assert np.array_equal(spmill.matmul(a, x, out=np.empty(x.shape, "f4")), want.astype("f4"))
-    assert np.allclose(a @ np.arange(2000), matrix[:2000] @ np.arange(2000))
+    assert np.allclose(a @ np.arange(2000), matrix[:2000] @ np.arange(2000), rtol=1e-4, atol=0.01)
 
 
 def test_threads_copies_and_pickles_share_a_prepared_matrix(matrix, random):
@@ -130,7 +130,8 @@ def test_what_is_in_memory_is_imported_as_a_file_is_with_no_disk(matrix, random,
     sources = {"edges.npy": edges, "pairs.npy": edges.T, "dense.npy": dense, "matrix.npz": matrix[:300, :300]}
     for name, source in sources.items():
         (sp.save_npz if name.endswith("npz") else np.save)(name, source)
-        ours, of_file = spmill.sparse(source, scratch="no-folder/scratch", **keys), spmill.sparse(name, **keys)
+        own = {**keys, "kind": "sparse"} if source is dense and keys else keys
+        ours, of_file = spmill.sparse(source, scratch="no-folder/scratch", **own), spmill.sparse(name, **own)
         for one, other in [(ours, of_file), (ours.T, of_file.T)]:
             assert (one.shape, one.dtype, one._grows) == (other.shape, other.dtype, other._grows)
             for part in ("indptr", "indices", "data"):

@@ -4,7 +4,7 @@
 use spmill_matrix::{Bytes, Codec, Dtype, Kind, Number, with_number};
 use spmill_planner::job::{Input, Role};
 use spmill_storage::{
-    File, IoContext, Store,
+    Disk, File, IoContext, Store,
     input::{Keys, Opened},
     npy,
 };
@@ -15,9 +15,9 @@ use crate::{
     data::{self, graph::Graph},
 };
 
-/// The most that an import holds for each entry: the store that is read, and twice the one that is
-/// made, if every entry is mirrored.
-const BYTES_PER_ENTRY: u64 = 12 + 2 * 2 * 12;
+/// The most that an import holds for each entry: the store that is read and, for the entry and
+/// its mirror image, the sort's runs, the store that is made, and the result.
+const BYTES_PER_ENTRY: u64 = 12 + 2 * (16 + 12 + 12);
 
 /// The same for each row, which has an offset in the store and another in the result.
 const BYTES_PER_ROW: u64 = 16;
@@ -56,18 +56,20 @@ pub fn import_in_memory(
 ) -> Result<Option<Imported>> {
     with_io(&run.job.resources, |io| {
         let half = Bytes(io.memory.0 / 2);
-        let io = IoContext { memory: half, progress: &run.monitor, ..io };
+        // Messages call a scratch file by its folder.
+        let (disk, scratch) = (&Disk::in_memory(), &*input.path);
+        let io = IoContext { disk, scratch, memory: half, progress: &run.monitor, ..io };
         let is_of_weights = dtype.is_none_or(|dtype| dtype == dtype.real());
         if !is_of_weights || half < IoContext::FLOOR || given.import_bytes() > half.0 {
             return Ok(None);
         }
-        let source = given.write(io.disk.in_memory(&input.path)?, io)?;
+        let source = given.write(io.scratch_file()?, io)?;
         let (store, is_unsized) = match open_as_sparse(source, input)? {
             Opened::Listed(listed) if listed.estimate().rows > half.0 / BYTES_PER_ROW => {
                 return Ok(None);
             }
             Opened::Listed(listed) => {
-                let to = io.disk.in_memory(&input.path)?;
+                let to = io.scratch_file()?;
                 (listed.import(None, to, Codec::Raw, dtype, io)?, !listed.shape_known())
             }
             Opened::Store(store) => (store, false),

@@ -56,7 +56,7 @@ fold!(ArgMax: compares true, tracks true, lines 2);
 const CACHED_BYTES: usize = 512 << 10;
 
 /// An operand larger than this is prefetched into L2 instead of L1.
-const NEAR_BYTES: usize = 2 << 20;
+pub const NEAR_BYTES: usize = 2 << 20;
 
 /// On Intel's processors, prefetching into L1 is up to 1.5 times as fast, and about as fast from
 /// memory. L2 wins only for a strip of one line, from an operand larger than this.
@@ -148,16 +148,8 @@ impl<'a, X: DenseElement> Gather<'a, X> {
         }
         match width {
             _ if width >= line => {
-                // If cutting at whole lines leaves a last strip shorter than a line, the width is
-                // cut evenly instead.
-                let parts = width.div_ceil(lines::<S, F>() * line) as u64;
-                let whole_lines = Split::grained(width as u64, parts, line as u64);
-                let last = whole_lines.part(parts - 1);
-                let short = last.end - last.start < line as u64;
-                for part in
-                    if short { Split::even(width as u64, parts) } else { whole_lines }.iter()
-                {
-                    strip!(X::Line<S>, part.start as usize..part.end as usize, [1 2 3 4 5 6 7 8]);
+                for columns in cut_strips(width, line, lines::<S, F>()) {
+                    strip!(X::Line<S>, columns, [1 2 3 4 5 6 7 8]);
                 }
             }
             _ if width >= line / 2 => strip!(X::Half<S>, 0..width, [1 2]),
@@ -303,9 +295,27 @@ pub struct GatherTarget<'a, T> {
     pub streamer: Option<&'a Streamer>,
 }
 
+/// Cuts a width into strips of at most so many lines, each of `line` values. If cutting at whole lines
+/// leaves a last strip shorter than a line, the width is cut evenly instead.
+#[inline(always)]
+pub fn cut_strips(
+    width: usize,
+    line: usize,
+    most_lines: usize,
+) -> impl Iterator<Item = Range<usize>> {
+    let parts = width.div_ceil(most_lines * line) as u64;
+    let whole_lines = Split::grained(width as u64, parts, line as u64);
+    let last = whole_lines.part(parts - 1);
+    let is_short = last.end - last.start < line as u64;
+    let split = if is_short { Split::even(width as u64, parts) } else { whole_lines };
+    (0..parts)
+        .map(move |index| split.part(index))
+        .map(|part| part.start as usize..part.end as usize)
+}
+
 /// Prefetches every cache line of a strip of `N` vectors, which need not be aligned.
 #[inline(always)]
-fn request<T, const N: usize>(strip: *const T, lanes: usize, len: usize, into: Cache) {
+pub fn request<T, const N: usize>(strip: *const T, lanes: usize, len: usize, into: Cache) {
     for first in (0..N * lanes).step_by(LINE / size_of::<T>()) {
         prefetch(strip.wrapping_add(first), into);
     }

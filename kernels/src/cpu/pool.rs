@@ -9,7 +9,7 @@
 
 use std::{
     any::Any,
-    mem,
+    hint, mem,
     panic::{self, AssertUnwindSafe},
     process, ptr,
     sync::{
@@ -25,7 +25,9 @@ use std::{
 
 use spmill_matrix::lock;
 
-/// How long an idle thread spins, yielding its core, before it parks.
+/// How long an idle thread keeps its core, and how long it spins, yielding that, before it parks.
+/// The first covers the gap between two small calls, which a yield would double.
+const BUSY_TIME: Duration = Duration::from_micros(10);
 const SPIN_TIME: Duration = Duration::from_micros(200);
 
 /// The fields of the pool's state word: the number of helpers at work, two flags, and the number of
@@ -196,7 +198,11 @@ impl PoolState {
             let state = self.state.load(Acquire);
             if ready(state) {
                 return state;
-            } else if since.get_or_insert_with(Instant::now).elapsed() < SPIN_TIME {
+            }
+            let waited = since.get_or_insert_with(Instant::now).elapsed();
+            if waited < BUSY_TIME {
+                hint::spin_loop();
+            } else if waited < SPIN_TIME {
                 thread::yield_now();
             } else {
                 thread::park();

@@ -27,6 +27,8 @@ pub trait Vector<S: Simd>: Copy {
     /// `self + weight * x`, rounded twice: fusing would give other bits than a GPU without it.
     fn add_term(self, weight: Self, x: Self) -> Self;
 
+    fn divide(self, by: Self) -> Self;
+
     /// Keeps the lanes in which `count` is below `limit`, and makes the others +0.
     fn where_below(self, simd: S, count: Self, limit: Self) -> Self;
 
@@ -86,6 +88,11 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
+            fn divide(self, by: Self) -> Self {
+                self / by
+            }
+
+            #[inline(always)]
             fn where_below(self, simd: S, count: Self, limit: Self) -> Self {
                 count.simd_lt(limit).select(self, SimdBase::splat(simd, <$T as Real>::ZERO))
             }
@@ -138,6 +145,11 @@ impl<S: Simd, T: Real> Vector<S> for Scalar<T> {
     #[inline(always)]
     fn add_term(self, weight: Self, x: Self) -> Self {
         Self(self.0 + weight.0 * x.0)
+    }
+
+    #[inline(always)]
+    fn divide(self, by: Self) -> Self {
+        Self(self.0 / by.0)
     }
 
     #[inline(always)]

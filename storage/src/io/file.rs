@@ -44,6 +44,8 @@ pub struct Disk {
     read: AtomicU64,
     written: AtomicU64,
     page_cache: CacheLimit,
+    /// Whether its scratch files are in memory.
+    is_in_memory: bool,
     /// A suffix for the names of drafts, where other shards may be writing the same results.
     pub(crate) tag: OnceLock<String>,
 }
@@ -64,7 +66,16 @@ impl Disk {
     }
 
     fn with(page_cache: CacheLimit) -> Arc<Self> {
-        Arc::new(Self { read: 0.into(), written: 0.into(), page_cache, tag: OnceLock::new() })
+        Arc::new(Self::with_scratch(page_cache, false))
+    }
+
+    /// A disk whose scratch files are in memory. Their bytes are the caller's to count.
+    pub fn in_memory() -> Arc<Self> {
+        Arc::new(Self::with_scratch(CacheLimit::EachFile(u64::MAX), true))
+    }
+
+    fn with_scratch(page_cache: CacheLimit, is_in_memory: bool) -> Self {
+        Self { read: 0.into(), written: 0.into(), page_cache, is_in_memory, tag: OnceLock::new() }
     }
 
     /// Puts `tag` into the names of this job's drafts, so that they differ from those of runs with
@@ -103,13 +114,11 @@ impl Disk {
 
     /// Creates an unnamed file in `folder`, which the system removes even if the process is killed.
     pub fn scratch(self: &Arc<Self>, folder: &Path) -> Result<File> {
-        let file = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+        let file = match self.is_in_memory {
+            true => sys::file_in_memory(),
+            false => fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)),
+        };
         Ok(self.adopt(file.map_err(Error::io("make a scratch file in", folder))?, folder, false))
-    }
-
-    /// Creates a file in memory, which messages call `name`. Its bytes are the caller's to count.
-    pub fn in_memory(self: &Arc<Self>, name: &Path) -> Result<File> {
-        Ok(self.adopt(sys::file_in_memory().map_err(Error::io("hold", name))?, name, false))
     }
 
     pub(crate) fn adopt(self: &Arc<Self>, file: fs::File, path: &Path, durable: bool) -> File {

@@ -3,10 +3,14 @@
 use std::borrow::Cow;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use spmill_kernels::cpu::{ForkJoinPool, Lane, ReorderedRows, SlicedRows};
+use spmill_kernels::cpu::{
+    ForkJoinPool,
+    prepared::{Lane, Product, RowList, SlicedRows},
+};
 use spmill_matrix::{Csr, Element, Entries, Number, SparseStats, with_element};
 
 use super::{
+    Signature,
     allowance::Allowance,
     row_orders,
     tile::{Call, LongRows, Tile},
@@ -16,17 +20,15 @@ use super::{
 pub struct Layouts<'a, T: Lane> {
     stats: SparseStats,
     /// The caller's arrays, or copies of those that the kernels need in other types.
-    offsets: Cow<'a, [u32]>,
-    columns: &'a [u32],
-    weights: Cow<'a, [T]>,
+    given: RowList<'a, T>,
     long_rows: LongRows,
     /// The copies that are held, each with its bytes.
-    copies: Vec<(Layout, Copied<T>, u64)>,
+    copies: Vec<(Layout, Copied<'a, T>, u64)>,
 }
 
-enum Copied<T> {
+enum Copied<'a, T: Lane> {
     Sliced(SlicedRows<T>),
-    Reordered(ReorderedRows, LongRows),
+    Reordered(RowList<'a, T>),
 }
 
 impl<'a, T: Lane> Layouts<'a, T> {
@@ -49,20 +51,19 @@ impl<'a, T: Lane> Layouts<'a, T> {
             }),
         };
         let long_rows = LongRows::of(&offsets);
-        Some(Self { stats, offsets, columns, weights, long_rows, copies: Vec::new() })
+        let given = RowList::new(offsets, columns, weights, stats.columns as usize);
+        Some(Self { stats, given, long_rows, copies: Vec::new() })
     }
 
     /// Makes a layout unless it is there. Returns `false` if it does not fit, or cannot pay.
     pub fn make(&mut self, layout: Layout, pool: &ForkJoinPool, allowance: &mut Allowance) -> bool {
-        if layout == Layout::Given || self.copied(layout).is_some() {
+        if !layout.is_copy() || self.copied(layout).is_some() {
             return true;
         }
         let bytes = match layout {
             Layout::Sliced => SlicedRows::<T>::bytes(&self.stats, pool.threads()),
             _ => Some(
-                ReorderedRows::bytes(&self.stats, size_of::<T>())
-                    + LongRows::bytes(&self.stats)
-                    + row_orders::BYTES_PER_ROW * self.stats.rows,
+                RowList::<T>::copy_bytes(&self.stats) + row_orders::BYTES_PER_ROW * self.stats.rows,
             ),
         };
         let Some(bytes) = bytes.filter(|&bytes| allowance.take(bytes).is_some()) else {
@@ -76,20 +77,15 @@ impl<'a, T: Lane> Layouts<'a, T> {
         true
     }
 
-    fn copy(&self, layout: Layout, pool: &ForkJoinPool) -> Option<Copied<T>> {
-        let (offsets, entries) = (&*self.offsets, self.entries());
+    fn copy(&self, layout: Layout, pool: &ForkJoinPool) -> Option<Copied<'a, T>> {
+        let (given, offsets) = (&self.given, self.given.offsets());
         let order = match layout {
-            Layout::Given => return None,
-            Layout::Sliced => {
-                let columns = self.stats.columns as usize;
-                return Some(Copied::Sliced(SlicedRows::new(offsets, entries, columns, pool)));
-            }
+            Layout::Tile | Layout::Direct | Layout::Packed => return None,
+            Layout::Sliced => return Some(Copied::Sliced(SlicedRows::new(given, pool))),
             Layout::ByLength => row_orders::by_length(offsets),
-            Layout::ByCommunity => row_orders::by_community(offsets, self.columns)?,
+            Layout::ByCommunity => row_orders::by_community(offsets, given.columns())?,
         };
-        let rows = ReorderedRows::new(offsets, entries, order);
-        let long_rows = LongRows::of(rows.offsets());
-        Some(Copied::Reordered(rows, long_rows))
+        Some(Copied::Reordered(given.reordered(order)))
     }
 
     pub fn discard(&mut self, layout: Layout, allowance: &mut Allowance) {
@@ -98,36 +94,42 @@ impl<'a, T: Lane> Layouts<'a, T> {
         }
     }
 
-    /// Computes a product on a layout that has been made. Returns `false` if its scratch does not fit.
-    pub fn multiply(&self, layout: Layout, call: Call<'_>, allowance: &mut Allowance) -> bool {
-        let (stats, offsets) = (&self.stats, &*self.offsets);
-        let tile = match self.copied(layout) {
+    /// Computes a product on a layout that has been made, unless its scratch is past the allowance.
+    pub fn multiply(
+        &self,
+        layout: Layout,
+        call: &mut Call<'_>,
+        allowance: &mut Allowance,
+    ) -> Option<()> {
+        let (stats, given, offsets) = (&self.stats, &self.given, self.given.offsets());
+        if layout == Layout::Tile {
+            let entries =
+                Entries { columns: given.columns(), weights: cast_slice(given.weights()) };
+            return Tile { stats, offsets, entries, long_rows: &self.long_rows }
+                .multiply(call, allowance);
+        }
+        let (Signature { width, reduce, .. }, pool) = (call.signature, &call.cpu.pool);
+        let (x, y) = (cast_slice(call.x), cast_slice_mut(call.y));
+        let product = Product { isa: call.cpu.isa, pool, reduce, width, x, y };
+        match self.copied(layout) {
             Some(Copied::Sliced(rows)) => {
-                let Call { cpu, signature, x, y } = call;
-                let Some(scratch) = allowance.scratch(cpu.pool.threads() * rows.scratch()) else {
-                    return false;
-                };
-                let (x, y) = (cast_slice(x), cast_slice_mut(y));
-                rows.multiply((cpu.isa, &cpu.pool), (signature.reduce, offsets), x, y, scratch);
-                return true;
+                rows.multiply(
+                    product,
+                    offsets,
+                    allowance.scratch(pool.threads() * rows.scratch())?,
+                );
             }
-            Some(Copied::Reordered(rows, long_rows)) => {
-                let (offsets, entries) = (rows.offsets(), rows.entries());
-                Tile { stats, offsets, entries, long_rows, reordered: Some(rows) }
+            Some(Copied::Reordered(rows)) => rows.multiply(product),
+            None if layout == Layout::Packed => {
+                let panels = pool.threads() * RowList::<T>::panel_bytes(stats, width)?;
+                given.multiply_packed(product, allowance.scratch(panels)?);
             }
-            None => {
-                let (entries, long_rows) = (self.entries(), &self.long_rows);
-                Tile { stats, offsets, entries, long_rows, reordered: None }
-            }
-        };
-        tile.multiply(call, allowance).is_some()
+            None => given.multiply(product),
+        }
+        Some(())
     }
 
-    fn entries(&self) -> Entries<'_> {
-        Entries { columns: self.columns, weights: cast_slice(&self.weights) }
-    }
-
-    fn copied(&self, layout: Layout) -> Option<&Copied<T>> {
+    fn copied(&self, layout: Layout) -> Option<&Copied<'a, T>> {
         self.copies.iter().find(|(held, ..)| *held == layout).map(|(_, copied, _)| copied)
     }
 }

@@ -15,10 +15,10 @@ use std::time::Instant;
 
 use allowance::Allowance;
 use layouts::Layouts;
-use spmill_kernels::cpu::{ForkJoinPool, Isa, Lane};
+use spmill_kernels::cpu::{ForkJoinPool, Isa, prepared::Lane};
 use spmill_matrix::{Csr, Dtype, Reduce};
 use tile::Call;
-use tuning::Tuner;
+use tuning::{Layout, Tuner};
 
 use crate::exec::backend::cpu::Cpu;
 
@@ -109,7 +109,7 @@ impl<'a> Prepared<'a> {
 
 /// Computes a product on the layout that its tuner asks for, and tells the tuner how long that took.
 fn run<'a, T: Lane>(
-    call: Call<'_>,
+    mut call: Call<'_>,
     matrix: &Csr<'a>,
     layouts: &mut Option<Layouts<'a, T>>,
     (seen, index): (&mut [(Signature, Option<Tuner>)], usize),
@@ -120,19 +120,26 @@ fn run<'a, T: Lane>(
         *layouts = Layouts::new(matrix, allowance);
     }
     let Some(layouts) = layouts else { return false };
-    while !layouts.make(tuner.layout(), &call.cpu.pool, allowance) {
-        tuner.skip();
-    }
-    if tuner.is_settled() {
-        return layouts.multiply(tuner.layout(), call, allowance);
-    }
-    let started = Instant::now();
-    let is_done = layouts.multiply(tuner.layout(), call, allowance);
-    if let Some(loser) = tuner.record(started.elapsed()) {
-        let mut tuners = seen.iter().filter_map(|(_, tuner)| tuner.as_ref());
-        if !tuners.any(|tuner| tuner.uses(loser)) {
-            layouts.discard(loser, allowance);
+    let mut losers = Vec::new();
+    loop {
+        let layout = tuner.layout();
+        if layouts.make(layout, &call.cpu.pool, allowance) {
+            let started = (!tuner.is_settled()).then(Instant::now);
+            if layouts.multiply(layout, &mut call, allowance).is_some() {
+                losers.extend(started.and_then(|started| tuner.record(started.elapsed())));
+                break;
+            }
         }
+        if layout == Layout::Tile {
+            return false;
+        }
+        tuner.give_up(layout);
+        losers.push(layout);
     }
-    is_done
+    let is_used = |layout| seen.iter().flat_map(|(_, tuner)| tuner).any(|tuner| tuner.uses(layout));
+    losers
+        .into_iter()
+        .filter(|&loser| !is_used(loser))
+        .for_each(|loser| layouts.discard(loser, allowance));
+    true
 }

@@ -8,7 +8,7 @@ use spmill_matrix::{Element, SEGMENT};
 use super::{tuning::Layout, *};
 
 /// A square matrix with communities, whose ids are scattered. It has empty rows, rows on either side of
-/// a segment's length, and a hub.
+/// a segment's length, a hub, a band, and a stretch of long rows.
 struct Sample {
     offsets: Vec<u32>,
     columns: Vec<u32>,
@@ -22,11 +22,15 @@ impl Sample {
             let len = match row {
                 5 => 20_000,
                 7..10 => 248 + row,
+                300..900 => 100 + scramble(row) % 200,
                 _ => scramble(row) % 9,
             };
             let member =
                 |entry| row % communities + communities * (scramble(31 * row + entry) % 50);
             let mut own = Vec::from_iter((0..len).map(member));
+            if (100..200).contains(&row) {
+                own = vec![row - 100, row - 99, row + 7];
+            }
             own.sort_unstable();
             columns.extend(own);
             offsets.push(columns.len() as u32);
@@ -68,8 +72,12 @@ fn check_layouts<T: Lane>(nodes: u32, is_weighted: bool) {
     let weights = values::<T>(if is_weighted { sample.columns.len() } else { 0 });
     let given = is_weighted.then_some(&weights[..]);
     let matrix = Csr::new(shape, &sample.offsets, &sample.columns, given).unwrap();
-    let reordered = [Layout::Given, Layout::ByLength, Layout::ByCommunity];
-    let cases = [(1, &[Layout::Given, Layout::Sliced][..]), (3, &reordered), (16, &reordered)];
+    let any = [Layout::Tile, Layout::Direct, Layout::ByLength, Layout::ByCommunity, Layout::Packed];
+    let mut cases = vec![(1, &[Layout::Tile, Layout::Sliced][..]), (3, &any[..4])];
+    if nodes < 10_000 {
+        cases.extend([2, 7].map(|width| (width, &any[..4])));
+        cases.extend([16, 47, 65, 150, 257].map(|width| (width, &any[..])));
+    }
     for ((width, layouts), reduce) in
         cases.into_iter().flat_map(|case| [Reduce::Sum, Reduce::Mean].map(|each| (case, each)))
     {
@@ -86,11 +94,15 @@ fn check_layouts<T: Lane>(nodes: u32, is_weighted: bool) {
             for &layout in layouts {
                 let mut y = vec![T::ONE; want.len()];
                 let signature = Signature { dtype: <T as Element>::DTYPE, width, reduce };
-                let call =
-                    Call { cpu: &cpu, signature, x: cast_slice(&x), y: cast_slice_mut(&mut y) };
+                let call = &mut Call {
+                    cpu: &cpu,
+                    signature,
+                    x: cast_slice(&x),
+                    y: cast_slice_mut(&mut y),
+                };
                 assert!(
                     held.make(layout, &cpu.pool, allowance)
-                        && held.multiply(layout, call, allowance)
+                        && held.multiply(layout, call, allowance).is_some()
                 );
                 let is_same = cast_slice::<_, u8>(&y) == cast_slice::<_, u8>(&want);
                 assert!(is_same, "{layout:?} on {}, {signature:?}", isa.name());

@@ -2,7 +2,7 @@
 
 use spmill_kernels::{
     Arithmetic, Seam,
-    cpu::{Factors, Kernels, Outputs, ReorderedRows, Rows, Terms},
+    cpu::{Factors, Kernels, Outputs, Rows, Terms},
 };
 use spmill_matrix::{Block, Entries, Runs, SparseStats, footprint, long_rows, segments_of};
 
@@ -44,18 +44,15 @@ pub struct Tile<'t> {
     pub offsets: &'t [u32],
     pub entries: Entries<'t>,
     pub long_rows: &'t LongRows,
-    /// The copy that the rest is from, if the rows are not in their own order.
-    pub reordered: Option<&'t ReorderedRows>,
 }
 
 impl Tile<'_> {
     /// Computes a product, unless its scratch is past the allowance.
-    pub fn multiply(&self, call: Call<'_>, allowance: &mut Allowance) -> Option<()> {
-        let Call { cpu, signature: Signature { dtype, width, reduce }, x, y } = call;
+    pub fn multiply(&self, call: &mut Call<'_>, allowance: &mut Allowance) -> Option<()> {
+        let Call { cpu, signature: Signature { dtype, width, reduce }, x, ref mut y } = *call;
         let (&Self { stats, offsets, entries, .. }, real) = (self, dtype.real());
         let LongRows { starts, ends, targets } = self.long_rows;
-        let parts = cpu.pool.threads() * if self.reordered.is_some() { 2 } else { 1 };
-        let for_threads = parts * footprint::worker_scratch(width, false, real);
+        let for_threads = cpu.pool.threads() * footprint::worker_scratch(width, false, real);
         let for_sums = starts.len() * width * real.size();
         let (scratch, sums) = allowance.scratch(for_threads + for_sums)?.split_at_mut(for_threads);
 
@@ -66,11 +63,7 @@ impl Tile<'_> {
 
         let rows = Rows { offsets, sums_at: &[], starts, sums, seam: Seam::default(), carry: &[] };
         let far_out = is_far_result(y);
-        let out = Block::packed(y, dtype, [stats.rows as usize, width]);
-        if let Some(matrix) = self.reordered {
-            kernels.finish_reordered(matrix, (rows, terms), (out, far_out), scratch);
-            return Some(());
-        }
+        let out = Block::packed(&mut **y, dtype, [stats.rows as usize, width]);
         let outputs = Outputs { out: Some(out), far_out, ..Outputs::default() };
         kernels.finish(rows, Some(terms), Factors::default(), outputs, scratch).ok()
     }

@@ -2,8 +2,9 @@
 //!
 //! Every layout gives the same bits, so only the speed depends on what the clock says.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
+use spmill_kernels::cpu::prepared::RowList;
 use spmill_matrix::{Dtype, LINE, Reduce, SparseStats};
 
 use super::Signature;
@@ -13,8 +14,9 @@ use super::Signature;
 const CALLS_TO_REPAY: usize = 16;
 const LEAST_CALLS: usize = 4;
 
-/// The products that each other layout is timed on. The fastest counts.
-const TRIAL_CALLS: usize = 3;
+/// In a trial, a challenger and the best layout so far each compute this many turns of two products,
+/// so that a change in the machine's speed meets both. The fastest product of each counts.
+const TURNS: usize = 2;
 
 /// A copy is kept only if it takes less than this share of the time.
 const WORTH_A_COPY: f64 = 0.95;
@@ -27,8 +29,12 @@ const CACHED_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
-    /// The caller's own compressed rows.
-    Given,
+    /// The caller's rows, as one tile for the kernels that jobs use. They take every signature.
+    Tile,
+    /// The caller's rows, summed straight into the result.
+    Direct,
+    /// The same, from packed panels of the operand.
+    Packed,
     /// Slices of rows that advance together, for one column.
     Sliced,
     /// Neighbouring rows in order of their length.
@@ -37,78 +43,100 @@ pub enum Layout {
     ByCommunity,
 }
 
+impl Layout {
+    pub fn is_copy(self) -> bool {
+        matches!(self, Self::Sliced | Self::ByLength | Self::ByCommunity)
+    }
+}
+
 pub struct Tuner {
-    /// The layouts that are still to be timed. The last is being timed now.
+    best: Layout,
+    /// The layouts that have still to challenge it. The last is next.
     untried: Vec<Layout>,
-    /// The calls that are left for that one, and the fastest that it has had.
-    calls_left: usize,
-    fastest: Duration,
-    best: (Layout, Duration),
+    /// The products that must pass before a copy is made.
+    calls_to_wait: usize,
+    /// The products in the trial so far, and the least time of the challenger and of the best.
+    trial_calls: usize,
+    fastest: [Duration; 2],
 }
 
 impl Tuner {
     pub fn new(Signature { dtype, width, reduce }: Signature, stats: &SparseStats) -> Self {
         let row_bytes = width * dtype.size();
-        let is_vector =
-            width == 1 && dtype != Dtype::F16 && matches!(reduce, Reduce::Sum | Reduce::Mean);
+        let is_sum = dtype != Dtype::F16 && matches!(reduce, Reduce::Sum | Reduce::Mean);
+        let (is_vector, is_matrix) = (is_sum && width == 1, is_sum && width > 1);
         let outgrows_caches = stats.columns * row_bytes as u64 > CACHED_BYTES;
+        let can_pack = RowList::<f32>::panel_bytes(stats, row_bytes / size_of::<f32>()).is_some();
         let candidates = [
-            (Layout::ByCommunity, !is_vector && stats.rows == stats.columns && outgrows_caches),
-            (Layout::ByLength, !is_vector && row_bytes <= NARROW_BYTES),
+            (Layout::ByCommunity, is_matrix && stats.rows == stats.columns && outgrows_caches),
+            (Layout::ByLength, is_matrix && row_bytes <= NARROW_BYTES),
             (Layout::Sliced, is_vector),
-            (Layout::Given, true),
+            (Layout::Packed, is_matrix && can_pack),
+            (Layout::Direct, is_matrix),
         ];
         Self {
+            best: Layout::Tile,
             untried: candidates
                 .iter()
                 .filter_map(|&(each, may_pay)| may_pay.then_some(each))
                 .collect(),
-            calls_left: (CALLS_TO_REPAY / row_bytes.div_ceil(2 * LINE)).max(LEAST_CALLS),
-            fastest: Duration::MAX,
-            best: (Layout::Given, Duration::MAX),
+            calls_to_wait: (CALLS_TO_REPAY / row_bytes.div_ceil(2 * LINE)).max(LEAST_CALLS),
+            trial_calls: 0,
+            fastest: [Duration::MAX; 2],
         }
     }
 
     /// The layout for the next product.
     pub fn layout(&self) -> Layout {
-        self.untried.last().map_or(self.best.0, |&layout| layout)
+        self.challenger().filter(|_| self.turn() == 0).unwrap_or(self.best)
     }
 
     pub fn is_settled(&self) -> bool {
         self.untried.is_empty()
     }
 
-    /// Whether it is timing a layout, or has found none better.
+    /// Whether a layout is on trial, or is the best so far.
     pub fn uses(&self, layout: Layout) -> bool {
-        [self.layout(), self.best.0].contains(&layout)
+        layout == self.best || Some(layout) == self.challenger()
     }
 
-    /// Passes over the layout that it asked for, which cannot be had.
-    pub fn skip(&mut self) {
-        if self.next_trial().is_none() {
-            self.best.0 = Layout::Given;
+    /// Does without the layout that it asked for, which cannot be had.
+    pub fn give_up(&mut self, layout: Layout) {
+        self.untried.retain(|&untried| untried != layout);
+        if self.best == layout {
+            self.best = Layout::Tile;
         }
+        self.begin_trial();
     }
 
     /// Takes the time of a product. At the end of a trial, returns the layout that lost.
     pub fn record(&mut self, time: Duration) -> Option<Layout> {
-        (self.calls_left, self.fastest) = (self.calls_left - 1, self.fastest.min(time));
-        if self.calls_left > 0 {
+        let (challenger, turn) = (self.challenger(), self.turn());
+        self.calls_to_wait = self.calls_to_wait.saturating_sub(1);
+        let challenger = challenger?;
+        self.fastest[turn] = self.fastest[turn].min(time);
+        self.trial_calls += 1;
+        if self.trial_calls < 4 * TURNS {
             return None;
         }
-        let (fastest, (holder, to_beat)) = (self.fastest, self.best);
-        let tried = self.next_trial()?;
-        if fastest.as_secs_f64() >= WORTH_A_COPY * to_beat.as_secs_f64() {
-            return Some(tried);
-        }
-        self.best = (tried, fastest);
-        Some(holder)
+        let margin = if challenger.is_copy() { WORTH_A_COPY } else { 1.0 };
+        let has_won = self.fastest[0] < self.fastest[1].mul_f64(margin);
+        self.untried.pop();
+        self.begin_trial();
+        Some(if has_won { mem::replace(&mut self.best, challenger) } else { challenger })
     }
 
-    /// Ends the trial that is on, and returns its layout.
-    fn next_trial(&mut self) -> Option<Layout> {
-        (self.calls_left, self.fastest) = (TRIAL_CALLS, Duration::MAX);
-        self.untried.pop()
+    fn challenger(&self) -> Option<Layout> {
+        self.untried.last().copied().filter(|layout| !layout.is_copy() || self.calls_to_wait == 0)
+    }
+
+    /// 0 on the challenger's turn, and 1 on the other.
+    fn turn(&self) -> usize {
+        self.trial_calls / 2 % 2
+    }
+
+    fn begin_trial(&mut self) {
+        (self.trial_calls, self.fastest) = (0, [Duration::MAX; 2]);
     }
 }
 
@@ -116,7 +144,7 @@ impl Tuner {
 mod tests {
     use super::*;
 
-    /// Runs a tuner to its end on made-up times. Returns it, with the layouts that it gave up.
+    /// Runs a tuner to its end on made-up times. Returns it, with the copies that lost.
     fn settle(width: usize, micros: impl Fn(Layout) -> Option<u64>) -> (Tuner, Vec<Layout>) {
         let stats = SparseStats::estimate(1 << 20, 1 << 20, 1 << 24, None);
         let signature = Signature { dtype: Dtype::F32, width, reduce: Reduce::Sum };
@@ -124,10 +152,10 @@ mod tests {
         while !tuner.is_settled() {
             match micros(tuner.layout()) {
                 Some(micros) => losers.extend(tuner.record(Duration::from_micros(micros))),
-                None => tuner.skip(),
+                None => tuner.give_up(tuner.layout()),
             }
         }
-        losers.retain(|&loser| loser != Layout::Given);
+        losers.retain(|&loser| loser.is_copy());
         (tuner, losers)
     }
 
@@ -144,9 +172,9 @@ mod tests {
     #[test]
     fn a_copy_that_barely_gains_or_cannot_be_had_is_not_used() {
         let (tuner, losers) =
-            settle(1, |layout| Some(if layout == Layout::Given { 100 } else { 98 }));
-        assert_eq!((tuner.layout(), losers), (Layout::Given, vec![Layout::Sliced]));
-        let (tuner, losers) = settle(16, |layout| (layout == Layout::Given).then_some(100));
-        assert_eq!((tuner.layout(), losers), (Layout::Given, vec![]));
+            settle(1, |layout| Some(if layout == Layout::Tile { 100 } else { 98 }));
+        assert_eq!((tuner.layout(), losers), (Layout::Tile, vec![Layout::Sliced]));
+        let (tuner, losers) = settle(16, |layout| (layout == Layout::Tile).then_some(100));
+        assert_eq!((tuner.layout(), losers), (Layout::Tile, vec![]));
     }
 }

@@ -3,6 +3,7 @@
 //! The order of a sum is fixed, so one row gives nothing to vectorise, and a loop over short rows
 //! mispredicts its end. Here the segments in a *window* of rows are sorted by length, and each
 //! *slice* of eight advances together, with one sum in each lane. No sum's order changes.
+//! In a *band*, such as a mesh has, a slice's eight columns are neighbours, and need no gathering.
 
 #![allow(unsafe_code)]
 
@@ -10,15 +11,10 @@ use std::{array, cmp::Reverse, iter, ops::Range};
 
 use bytemuck::cast_slice_mut;
 use fearless_simd::Simd;
-use spmill_matrix::{Entries, Number, Real, Reduce, SparseStats, footprint, segments_of};
+use spmill_matrix::{Number, Real, Reduce, SEGMENT, SparseStats, footprint, segments_of};
 
-use super::{
-    ForkJoinPool, Isa,
-    convert::canonicalise,
-    isa::vectorised,
-    values,
-    vector::{DenseElement, Vector},
-};
+use super::{Lane, Product, ROW_WORK, RowList, SHARED_WORK};
+use crate::cpu::{ForkJoinPool, convert::canonicalise, isa::vectorised, vector::Vector};
 
 /// The segments in a slice.
 const LANES: usize = 8;
@@ -28,31 +24,10 @@ const LANES: usize = 8;
 const WINDOW_ROWS: usize = 4096;
 const WINDOW_WORK: usize = 256 << 10;
 
-/// The work of a row, apart from its entries, which count one each.
-const ROW_WORK: usize = 2;
-
 /// The most rows in any window, and the most entries in any row. Together with `WINDOW_WORK`, they
 /// let 16 bits number a window's segments.
 const MOST_ROWS: usize = 4 * WINDOW_ROWS;
 const LONGEST_ROW: u64 = 8 << 20;
-
-/// The least work that is worth waking another thread for.
-const SHARED_WORK: usize = 12 << 10;
-
-/// A type in which sliced rows are multiplied: f32 or f64.
-pub trait Lane: Real + Default + DenseElement<Real = Self> {
-    /// A vector with a lane for each segment of a slice.
-    #[doc(hidden)]
-    type Slice<S: Simd>: Vector<S, Real = Self>;
-}
-
-impl Lane for f32 {
-    type Slice<S: Simd> = Self::Half<S>;
-}
-
-impl Lane for f64 {
-    type Slice<S: Simd> = Self::Line<S>;
-}
 
 /// A copy of a matrix, laid out for products with one vector.
 #[derive(Debug)]
@@ -70,7 +45,10 @@ pub struct SlicedRows<T> {
 struct Window<T> {
     /// The lengths of each slice's segments, which fall. The first is its number of steps.
     lengths: Vec<[u16; LANES]>,
-    /// The columns of every step. A lane whose segment has ended repeats a valid one.
+    /// Whether each slice is a band, and the first column of every step of those that are.
+    is_band: Vec<bool>,
+    band_columns: Vec<u32>,
+    /// The columns of every other step. A lane whose segment has ended has a valid one.
     columns: Columns,
     /// The weights of every step, or nothing if all are 1.
     weights: Vec<[T; LANES]>,
@@ -100,26 +78,26 @@ impl<T: Lane> SlicedRows<T> {
         let (rows, nnz) = (stats.rows as usize, stats.nnz as usize);
         let windows = window_count(rows, nnz, threads) + rows / MOST_ROWS + 1;
         // Lengths fall, so all of a window's padding adds up to less than one slice of the longest.
-        let steps = nnz + windows * LANES * spmill_matrix::SEGMENT;
+        let steps = nnz + windows * LANES * SEGMENT;
         let entry = 4 + stats.weights.map_or(0, |_| size_of::<T>());
         let working = threads * (u16::MAX as usize * (size_of::<T>() + 16));
-        let bytes = steps * entry + 6 * stats.segments as usize + working;
+        let bytes = steps * entry + 7 * stats.segments as usize + working;
         (stats.max_degree <= LONGEST_ROW && nnz > 0).then_some(bytes as u64)
     }
 
-    /// Lays out a CSR matrix with so many `columns`, for which [`bytes`](Self::bytes) has an answer.
-    pub fn new(offsets: &[u32], entries: Entries<'_>, columns: usize, pool: &ForkJoinPool) -> Self {
-        assert!(entries.columns.iter().max().is_some_and(|&last| (last as usize) < columns));
-        let (rows, nnz) = (offsets.len() - 1, entries.columns.len());
-        let work = nnz + ROW_WORK * rows;
-        let cuts = cut_windows(offsets, window_count(rows, nnz, pool.threads()));
+    /// Lays out rows that are in their own order, and for which [`bytes`](Self::bytes) has an answer.
+    pub fn new(list: &RowList<'_, T>, pool: &ForkJoinPool) -> Self {
+        assert!(list.places().is_empty());
+        let (columns, work) = (list.column_count(), list.work_before(list.rows()));
+        let cuts =
+            cut_windows(list, window_count(list.rows(), list.columns().len(), pool.threads()));
         let mut windows = Vec::from_iter(cuts.iter().map(|_| Window::default()));
         pool.share(
             iter::zip(cuts, &mut windows),
             work > SHARED_WORK,
             &mut [],
             |(rows, window), _| {
-                *window = Window::new(&offsets[rows.start..=rows.end], entries);
+                *window = Window::new(list, rows);
             },
         );
         let most_slices = windows.iter().map(|window| window.lengths.len()).max().unwrap_or(0);
@@ -131,15 +109,9 @@ impl<T: Lane> SlicedRows<T> {
         (self.most_slices * LANES * size_of::<T>()).next_multiple_of(footprint::ALIGN)
     }
 
-    /// Sets `y` to the sum or the mean of each row's terms. `offsets` are the matrix's own.
-    pub fn multiply(
-        &self,
-        (isa, pool): (Isa, &ForkJoinPool),
-        (reduce, offsets): (Reduce, &[u32]),
-        x: &[T],
-        mut y: &mut [T],
-        scratch: &mut [u8],
-    ) {
+    /// Computes a product of one column. `offsets` are the matrix's own.
+    pub fn multiply(&self, product: Product<'_, T>, offsets: &[u32], scratch: &mut [u8]) {
+        let Product { isa, pool, reduce, x, mut y, .. } = product;
         assert!(x.len() == self.columns && matches!(reduce, Reduce::Sum | Reduce::Mean));
         // In a small product each thread has one share, and so the same rows in its cache every time.
         let share_len = self.windows.len().div_ceil(pool.threads()).min(8);
@@ -155,7 +127,7 @@ impl<T: Lane> SlicedRows<T> {
             for window in windows {
                 let y =
                     rest.split_off_mut(..window.first_segments.len()).expect("they were counted");
-                // SAFETY: `new` checked every column against the length that `x` has.
+                // SAFETY: the list checked every column against the length that `x` has.
                 vectorised!(isa, simd => unsafe { window.multiply(simd, x, sums, y) });
             }
             if reduce == Reduce::Mean {
@@ -173,9 +145,8 @@ fn window_count(rows: usize, nnz: usize, threads: usize) -> usize {
 }
 
 /// Cuts the rows into `count` windows of equal work, or more where rows are nearly empty.
-fn cut_windows(offsets: &[u32], count: usize) -> Vec<Range<usize>> {
-    let rows = offsets.len() - 1;
-    let work_before = |row: usize| offsets[row] as usize + ROW_WORK * row;
+fn cut_windows<T: Lane>(list: &RowList<'_, T>, count: usize) -> Vec<Range<usize>> {
+    let (rows, work_before) = (list.rows(), |row| list.work_before(row));
     let work = work_before(rows).div_ceil(count);
     let (mut windows, mut first) = (Vec::new(), 0);
     for end in 1..=rows {
@@ -197,7 +168,8 @@ fn divide_by_degrees<T: Real>(sums: &mut [T], offsets: &[u32]) {
 }
 
 impl<T: Lane> Window<T> {
-    fn new(offsets: &[u32], entries: Entries<'_>) -> Self {
+    fn new(list: &RowList<'_, T>, rows: Range<usize>) -> Self {
+        let (offsets, columns) = (&list.offsets()[rows.start..=rows.end], list.columns());
         // An empty row has one empty segment.
         let mut segments: Vec<(Range<u32>, u16)> = Vec::new();
         for (row, &[start, end]) in (0..).zip(offsets.array_windows()) {
@@ -219,21 +191,30 @@ impl<T: Lane> Window<T> {
             array::from_fn(|lane| slice.get(lane).map_or(0..0, |(entries, _)| entries.clone()))
         }));
 
-        let own = &entries.columns[offsets[0] as usize..offsets[offsets.len() - 1] as usize];
+        let is_band = Vec::from_iter(slices.iter().map(|slice| is_band(slice, columns)));
+        let (mut band_columns, mut gathered) = (Vec::new(), Vec::new());
+        for (slice, &is_band) in slices.iter().zip(&is_band) {
+            match is_band {
+                true => band_columns.extend(slice[0].clone().map(|entry| columns[entry as usize])),
+                false => gathered.push(slice.clone()),
+            }
+        }
+        let own = &columns[offsets[0] as usize..offsets[offsets.len() - 1] as usize];
         let lowest = own.iter().min().map_or(0, |&column| column);
         let columns = match own.iter().all(|column| column - lowest <= u16::MAX.into()) {
             true => Columns::Near(
                 lowest as usize,
-                interleave(&slices, entries.columns, |column| (column - lowest) as u16),
+                interleave(&gathered, columns, |column| (column - lowest) as u16),
             ),
-            false => Columns::Far(interleave(&slices, entries.columns, |column| column)),
+            false => Columns::Far(interleave(&gathered, columns, |column| column)),
         };
-        let weights = match values(entries.weights) {
+        let weights = match list.weights() {
             [] => Vec::new(),
             weights => interleave(&slices, weights, |weight| weight),
         };
-        let lengths = slices.iter().map(|slice| slice.each_ref().map(|each| each.len() as u16));
-        Self { lengths: lengths.collect(), columns, weights, first_segments, later_segments }
+        let lengths =
+            slices.iter().map(|slice| slice.each_ref().map(|each| each.len() as u16)).collect();
+        Self { lengths, is_band, band_columns, columns, weights, first_segments, later_segments }
     }
 
     /// Sums every segment into `sums`, and joins those into `y`.
@@ -246,16 +227,16 @@ impl<T: Lane> Window<T> {
         unsafe {
             match (&self.columns, self.weights.is_empty()) {
                 (Columns::Near(lowest, columns), false) => {
-                    self.sum_slices::<_, _, true>(simd, columns, &x[*lowest..], sums)
+                    self.sum_slices::<_, _, true>(simd, columns, *lowest, x, sums)
                 }
                 (Columns::Near(lowest, columns), true) => {
-                    self.sum_slices::<_, _, false>(simd, columns, &x[*lowest..], sums)
+                    self.sum_slices::<_, _, false>(simd, columns, *lowest, x, sums)
                 }
                 (Columns::Far(columns), false) => {
-                    self.sum_slices::<_, _, true>(simd, columns, x, sums)
+                    self.sum_slices::<_, _, true>(simd, columns, 0, x, sums)
                 }
                 (Columns::Far(columns), true) => {
-                    self.sum_slices::<_, _, false>(simd, columns, x, sums)
+                    self.sum_slices::<_, _, false>(simd, columns, 0, x, sums)
                 }
             }
         }
@@ -271,41 +252,60 @@ impl<T: Lane> Window<T> {
     }
 
     /// # Safety
-    /// Every one of `columns` must be an index into `x`.
+    /// Every one of `columns` must be an index into `x`, counted from `lowest`.
     #[inline(always)]
     unsafe fn sum_slices<S: Simd, C: Copy + Into<u32>, const WEIGHTED: bool>(
         &self,
         simd: S,
-        columns: &[[C; LANES]],
+        mut columns: &[[C; LANES]],
+        lowest: usize,
         x: &[T],
         sums: &mut [T],
     ) {
-        let splat = |value| T::Slice::<S>::splat(simd, value);
-        let mut first = 0;
-        for (lengths, sums) in self.lengths.iter().zip(sums.chunks_exact_mut(LANES)) {
-            let steps = first..first + usize::from(lengths[0]);
-            first = steps.end;
-            let columns = &columns[steps.clone()];
-            let weights = if WEIGHTED { &self.weights[steps] } else { &[] };
-            let lengths = T::Slice::<S>::load(simd, &lengths.map(|len| T::from_count(len.into())));
-            let (mut sum, mut taken) = (splat(T::ZERO), splat(T::ZERO));
-            for (step, columns) in columns.iter().enumerate() {
-                // SAFETY: the caller vouches for the columns.
-                let gathered = columns.map(|at| unsafe { *x.get_unchecked(at.into() as usize) });
-                // A lane that has ended adds 0 x 0, since 0 x infinity would be NaN. That changes no
-                // bit, because a sum that starts from +0 is never -0.
-                let gathered =
-                    T::Slice::<S>::load(simd, &gathered).where_below(simd, taken, lengths);
-                let weight = match WEIGHTED {
-                    true => T::Slice::<S>::load(simd, &weights[step]),
-                    false => splat(T::ONE),
-                };
-                sum = sum.add_term(weight, gathered);
-                taken = taken.add_term(splat(T::ONE), splat(T::ONE));
+        let (load, splat) = (T::Slice::<S>::load, T::Slice::<S>::splat);
+        let (zero, one, from_lowest) = (splat(simd, T::ZERO), splat(simd, T::ONE), &x[lowest..]);
+        let (mut all_weights, mut band_columns) = (&self.weights[..], &self.band_columns[..]);
+        let slices = self.lengths.iter().zip(&self.is_band);
+        for ((lengths, &is_band), sums) in slices.zip(sums.chunks_exact_mut(LANES)) {
+            let steps = usize::from(lengths[0]);
+            let weights = if WEIGHTED { take(&mut all_weights, steps) } else { &[] };
+            let mut sum = zero;
+            if is_band {
+                for (step, &first) in take(&mut band_columns, steps).iter().enumerate() {
+                    let weight = if WEIGHTED { load(simd, &weights[step]) } else { one };
+                    sum = sum
+                        .add_term(weight, load(simd, &x[first as usize..first as usize + LANES]));
+                }
+            } else {
+                let (lengths, mut taken) =
+                    (load(simd, &lengths.map(|len| T::from_count(len.into()))), zero);
+                for (step, columns) in take(&mut columns, steps).iter().enumerate() {
+                    // SAFETY: the caller vouches for the columns.
+                    let gathered =
+                        columns.map(|at| unsafe { *from_lowest.get_unchecked(at.into() as usize) });
+                    // A lane that has ended adds 0 x 0, since 0 x infinity would be NaN. That changes no
+                    // bit, because a sum that starts from +0 is never -0.
+                    let gathered = load(simd, &gathered).where_below(simd, taken, lengths);
+                    let weight = if WEIGHTED { load(simd, &weights[step]) } else { one };
+                    (sum, taken) = (sum.add_term(weight, gathered), taken.add_term(one, one));
+                }
             }
             sum.store(sums);
         }
     }
+}
+
+#[inline(always)]
+fn take<'a, T>(rest: &mut &'a [T], count: usize) -> &'a [T] {
+    rest.split_off(..count).expect("the steps were counted")
+}
+
+/// Whether each segment has the columns of the one before it, moved up by one.
+fn is_band(slice: &[Range<u32>; LANES], columns: &[u32]) -> bool {
+    let of = |entries: &Range<u32>| {
+        columns[entries.start as usize..entries.end as usize].iter().copied()
+    };
+    slice.array_windows().all(|[one, next]| of(one).map(|column| column + 1).eq(of(next)))
 }
 
 /// Lists the steps of all the slices, with zeros where a segment has ended.
