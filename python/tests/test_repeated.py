@@ -121,7 +121,7 @@ def test_training_runs_no_job_in_either_direction(matrix, random, jobs):
 
 @pytest.mark.parametrize(
     "keys",
-    [{}, {"undirected": True}, {"transpose": True, "nodes": 400}, {"duplicates": "sum"}, {"dtype": "f64"}],
+    [{}, {"undirected": True, "duplicates": "max"}, {"transpose": True, "nodes": 400, "offset": (5, 0)}, {"duplicates": "sum"}, {"dtype": "f64"}],
     ids=str,
 )
 def test_what_is_in_memory_is_imported_as_a_file_is_with_no_disk(matrix, random, tmp_path, keys):

@@ -56,7 +56,7 @@ fold!(ArgMax: compares true, tracks true, lines 2);
 const CACHED_BYTES: usize = 512 << 10;
 
 /// An operand larger than this is prefetched into L2 instead of L1.
-pub const NEAR_BYTES: usize = 2 << 20;
+const NEAR_BYTES: usize = 2 << 20;
 
 /// On Intel's processors, prefetching into L1 is up to 1.5 times as fast, and about as fast from
 /// memory. L2 wins only for a strip of one line, from an operand larger than this.

@@ -6,6 +6,7 @@
 mod direct;
 mod row_list;
 mod sliced;
+mod strip;
 
 use fearless_simd::Simd;
 pub use row_list::RowList;
