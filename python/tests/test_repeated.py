@@ -11,7 +11,7 @@ import spmill
 sp = pytest.importorskip("scipy.sparse")
 
 # This many calls take a matrix through every trial of a layout.
-CALLS = 40
+CALLS = 36
 
 
 @pytest.fixture
@@ -121,7 +121,13 @@ def test_training_runs_no_job_in_either_direction(matrix, random, jobs):
 
 @pytest.mark.parametrize(
     "keys",
-    [{}, {"undirected": True, "duplicates": "max"}, {"transpose": True, "nodes": 400, "offset": (5, 0)}, {"duplicates": "sum"}, {"dtype": "f64"}],
+    [
+        {},
+        {"undirected": True, "duplicates": "max"},
+        {"transpose": True, "nodes": 400, "offset": (5, 0)},
+        {"duplicates": "sum"},
+        {"dtype": "f64"},
+    ],
     ids=str,
 )
 def test_what_is_in_memory_is_imported_as_a_file_is_with_no_disk(matrix, random, tmp_path, keys):

@@ -22,7 +22,7 @@ use tuning::{Layout, Tuner};
 
 use crate::exec::backend::cpu::Cpu;
 
-/// A call cannot be cancelled, so one that would take more than a second or two is left to a job.
+/// A call cannot be cancelled, so one that would take more than a few seconds is left to a job.
 /// The limits are on the entries, and on the entries times the width.
 const MOST_ENTRIES: u64 = 128 << 20;
 const MOST_TERMS: u64 = 8 << 30;
@@ -124,9 +124,9 @@ fn run<'a, T: Lane>(
     loop {
         let layout = tuner.layout();
         if layouts.make(layout, &call.cpu.pool, allowance) {
-            let started = (!tuner.is_settled()).then(Instant::now);
+            let started = tuner.is_timing().then(Instant::now);
             if layouts.multiply(layout, &mut call, allowance).is_some() {
-                losers.extend(started.and_then(|started| tuner.record(started.elapsed())));
+                losers.extend(tuner.record(started.map(|at| at.elapsed()).unwrap_or_default()));
                 break;
             }
         }

@@ -18,6 +18,11 @@ const LEAST_CALLS: usize = 4;
 /// so that a change in the machine's speed meets both. The fastest product of each counts.
 const TURNS: usize = 2;
 
+/// A trial can fall in a busy moment, so the choice is reviewed at this product, and then whenever
+/// the count has grown by this factor.
+const FIRST_REVIEW: usize = 256;
+const REVIEW_FACTOR: usize = 8;
+
 /// A copy is kept only if it takes less than this share of the time.
 const WORTH_A_COPY: f64 = 0.95;
 
@@ -51,10 +56,13 @@ impl Layout {
 
 pub struct Tuner {
     best: Layout,
-    /// The layouts that have still to challenge it. The last is next.
+    /// The layouts that may pay, and those of them that have still to challenge it. The last is next.
+    candidates: Vec<Layout>,
     untried: Vec<Layout>,
-    /// The products that must pass before a copy is made.
-    calls_to_wait: usize,
+    /// The products so far, and the counts at which the first copy may be made and the next review begins.
+    calls: usize,
+    first_copy: usize,
+    next_review: usize,
     /// The products in the trial so far, and the least time of the challenger and of the best.
     trial_calls: usize,
     fastest: [Duration; 2],
@@ -74,13 +82,14 @@ impl Tuner {
             (Layout::Packed, is_matrix && can_pack),
             (Layout::Direct, is_matrix),
         ];
+        let candidates = candidates.iter().filter_map(|&(each, may_pay)| may_pay.then_some(each));
         Self {
             best: Layout::Tile,
-            untried: candidates
-                .iter()
-                .filter_map(|&(each, may_pay)| may_pay.then_some(each))
-                .collect(),
-            calls_to_wait: (CALLS_TO_REPAY / row_bytes.div_ceil(2 * LINE)).max(LEAST_CALLS),
+            candidates: candidates.clone().chain([Layout::Tile]).collect(),
+            untried: candidates.collect(),
+            calls: 0,
+            first_copy: (CALLS_TO_REPAY / row_bytes.div_ceil(2 * LINE)).max(LEAST_CALLS),
+            next_review: FIRST_REVIEW,
             trial_calls: 0,
             fastest: [Duration::MAX; 2],
         }
@@ -91,10 +100,6 @@ impl Tuner {
         self.challenger().filter(|_| self.turn() == 0).unwrap_or(self.best)
     }
 
-    pub fn is_settled(&self) -> bool {
-        self.untried.is_empty()
-    }
-
     /// Whether a layout is on trial, or is the best so far.
     pub fn uses(&self, layout: Layout) -> bool {
         layout == self.best || Some(layout) == self.challenger()
@@ -102,17 +107,27 @@ impl Tuner {
 
     /// Does without the layout that it asked for, which cannot be had.
     pub fn give_up(&mut self, layout: Layout) {
-        self.untried.retain(|&untried| untried != layout);
+        self.candidates.retain(|&each| each != layout);
+        self.untried.retain(|&each| each != layout);
         if self.best == layout {
             self.best = Layout::Tile;
         }
         self.begin_trial();
     }
 
-    /// Takes the time of a product. At the end of a trial, returns the layout that lost.
+    /// Whether the next product is part of a trial, and so must be timed.
+    pub fn is_timing(&self) -> bool {
+        self.challenger().is_some()
+    }
+
+    /// Counts a product, whose time matters only in a trial. At the end of one, returns the layout that lost.
     pub fn record(&mut self, time: Duration) -> Option<Layout> {
         let (challenger, turn) = (self.challenger(), self.turn());
-        self.calls_to_wait = self.calls_to_wait.saturating_sub(1);
+        self.calls += 1;
+        if self.calls == self.next_review {
+            self.next_review *= REVIEW_FACTOR;
+            self.untried.extend(self.candidates.iter().filter(|&&each| each != self.best));
+        }
         let challenger = challenger?;
         self.fastest[turn] = self.fastest[turn].min(time);
         self.trial_calls += 1;
@@ -127,7 +142,10 @@ impl Tuner {
     }
 
     fn challenger(&self) -> Option<Layout> {
-        self.untried.last().copied().filter(|layout| !layout.is_copy() || self.calls_to_wait == 0)
+        self.untried
+            .last()
+            .copied()
+            .filter(|layout| !layout.is_copy() || self.calls >= self.first_copy)
     }
 
     /// 0 on the challenger's turn, and 1 on the other.
@@ -149,7 +167,7 @@ mod tests {
         let stats = SparseStats::estimate(1 << 20, 1 << 20, 1 << 24, None);
         let signature = Signature { dtype: Dtype::F32, width, reduce: Reduce::Sum };
         let (mut tuner, mut losers) = (Tuner::new(signature, &stats), Vec::new());
-        while !tuner.is_settled() {
+        while !tuner.untried.is_empty() {
             match micros(tuner.layout()) {
                 Some(micros) => losers.extend(tuner.record(Duration::from_micros(micros))),
                 None => tuner.give_up(tuner.layout()),
@@ -167,6 +185,21 @@ mod tests {
             _ => Some(100),
         });
         assert_eq!((tuner.layout(), losers), (Layout::ByCommunity, vec![Layout::ByLength]));
+    }
+
+    #[test]
+    fn a_choice_that_was_made_in_a_busy_moment_is_put_right() {
+        let (mut tuner, _) =
+            settle(1, |layout| Some(if layout == Layout::Tile { 100 } else { 500 }));
+        assert_eq!(tuner.layout(), Layout::Tile);
+        for _ in 0..FIRST_REVIEW {
+            tuner.record(Duration::from_micros(if tuner.layout() == Layout::Tile {
+                100
+            } else {
+                50
+            }));
+        }
+        assert_eq!((tuner.layout(), tuner.untried.len()), (Layout::Sliced, 0));
     }
 
     #[test]
