@@ -101,6 +101,7 @@ class Track:
                     best[name] = min(best[name], end - start)
                     if end > until:
                         break
+                    prepare()
                 if not turn:
                     check(name, result)
                 del result
