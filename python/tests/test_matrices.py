@@ -133,7 +133,7 @@ def test_an_option_that_changes_in_place_is_read_again():
     )
 
 
-@pytest.mark.parametrize("paused", ["Csr", "read_header"])
+@pytest.mark.parametrize("paused", ["Csr", "import_in_memory"])
 def test_a_child_works_though_it_was_forked_during_a_conversion(monkeypatch, paused):
     """Another thread is held inside a product, or inside a transposition, while this one forks."""
     arrived, may_go_on, native = threading.Event(), threading.Event(), getattr(spmill._native, paused)

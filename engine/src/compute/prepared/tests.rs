@@ -76,7 +76,7 @@ fn check_layouts<T: Lane>(nodes: u32, is_weighted: bool) {
     let mut cases = vec![(1, &[Layout::Tile, Layout::Sliced][..]), (3, &any[..4])];
     if nodes < 10_000 {
         cases.extend([2, 7].map(|width| (width, &any[..4])));
-        cases.extend([16, 47, 65, 150, 257].map(|width| (width, &any[..])));
+        cases.extend([16, 47, 65, 100, 150, 256].map(|width| (width, &any[..])));
     }
     for ((width, layouts), reduce) in
         cases.into_iter().flat_map(|case| [Reduce::Sum, Reduce::Mean].map(|each| (case, each)))

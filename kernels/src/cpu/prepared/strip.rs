@@ -71,7 +71,7 @@ impl<'a, T: Lane> SharedResult<'a, T> {
 
     /// The most cache lines in a strip.
     pub fn most_lines(&self) -> usize {
-        vectorised!(self.isa, simd => most_lines(simd))
+        vectorised!(self.isa, simd => most_lines(simd, self.width * size_of::<T>()))
     }
 
     /// Computes a strip of some rows, with the largest vectors that fit in it.
@@ -107,7 +107,7 @@ impl<'a, T: Lane> SharedResult<'a, T> {
             };
         }
         match len {
-            _ if len >= line => with_vectors!(T::Line<S>, [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16]),
+            _ if len >= line => with_vectors!(T::Line<S>, [1 2 3 4 5 6 7 8 16]),
             _ if len >= line / 2 => with_vectors!(T::Half<S>, [1 2]),
             _ if len >= line / 4 => with_vectors!(T::Quarter<S>, [1 2]),
             _ => with_vectors!(Scalar<T>, [1 2 3]),
@@ -115,10 +115,16 @@ impl<'a, T: Lane> SharedResult<'a, T> {
     }
 }
 
-/// The cache lines of sums that take half of the registers.
-fn most_lines<S: Simd>(_: S) -> usize {
-    if size_of::<S::f32s>() == LINE { 16 } else { 4 }
+/// The cache lines of sums that fit half of the registers. AVX-512 has room for 16, but each count is a
+/// large loop to compile, so it takes more than 8 only where 16 divide a row.
+fn most_lines<S: Simd>(_: S, row_bytes: usize) -> usize {
+    match size_of::<S::f32s>() {
+        LINE if row_bytes.is_multiple_of(16 * LINE) => 16,
+        LINE => 8,
+        _ => 4,
+    }
 }
+
 /// The loop over a strip of `N` vectors. The last ends where the strip does, and may overlap its neighbour.
 ///
 /// Its unsafe methods take rows and entries that [`SharedResult::compute`] was given, and rely on its checks.
