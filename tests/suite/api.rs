@@ -166,8 +166,10 @@ fn a_prepared_product_gives_a_jobs_bits_to_several_threads_under_any_budget() {
             }
         });
         for (x, y) in [(8999, 9000), (9000, 9001)] {
+            let wrong_length = if x == 9000 { y } else { x };
             let outcome = product.multiply(Reduce::Sum, 1, &vec![0f32; x], &mut vec![0f32; y]);
-            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Job);
+            let message = outcome.unwrap_err().to_string();
+            assert!(message.contains(&wrong_length.to_string()), "{message}");
         }
     }
 }
