@@ -147,10 +147,11 @@ pub(super) fn open_intact(
     claimed: Coverage,
     io: IoContext<'_>,
 ) -> Result<Option<File>> {
-    if !path.exists() {
-        return Ok(None);
-    }
-    let file = io.disk.open_part(path, claimed.bytes())?;
+    let file = match io.disk.open_part(path, claimed.bytes()) {
+        // Another shard may withdraw the file at any moment, so only the attempt can tell.
+        Err(_) if !path.exists() => return Ok(None),
+        opened => opened?,
+    };
     if file.verify(&claimed, io.progress)?.bytes() != claimed.bytes() {
         return Ok(None);
     }
