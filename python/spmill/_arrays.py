@@ -46,6 +46,12 @@ def describe(value: Any) -> Described:
     return array, NAMES[array.dtype], is_shared_memmap(value)
 
 
+def describe_for_import(value: Any) -> Described:
+    """As `describe`, but widens bf16, which the importer's `.npy` cannot hold."""
+    described = describe(value)
+    return describe(value.float()) if described[1] == "bf16" else described
+
+
 def is_shared_memmap(value: Any) -> bool:
     """Returns whether this is a memmap whose pages can be dropped, because its file holds all its changes."""
     return isinstance(value, np.memmap) and getattr(value, "_mmap", None) is not None and value.mode != "c"

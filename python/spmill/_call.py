@@ -131,12 +131,15 @@ class Call:
                 vars(hidden)["path"] = None
             raise hidden from None
 
+    def listener(self) -> Listener:
+        return Listener(self.options.get("quiet", False), self.notes, self.temporary_path)
+
     def run(self, job: _native.Job, results: Mapping[str, Target], explain: bool = False) -> tuple[Report, list[Any]]:
         get = self.options.get
         reports = get("report"), get("trace"), get("picture")
         if self.outputs or self.sources:
             self.check_overlap(job, [path for path in reports if path])
-        listener = Listener(get("quiet", False), self.notes, self.temporary_path)
+        listener = self.listener()
         shard = None if get("shard") is None else (str(get("shard")), self.prepares)
         try:
             overwrite, update = bool(get("overwrite")), bool(get("update"))

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from . import _native
-from ._arrays import PATHS, Array, describe, save
+from ._arrays import PATHS, Array, describe, describe_for_import, save
 from ._call import READING, Call, Keys, take
 from ._compressed import Compressed, from_weighted_edges
 from ._interop import from_foreign, is_foreign
@@ -311,8 +311,7 @@ def as_file(source: Any, folder: Path, options: Keys) -> Any:
     if isinstance(source, PATHS):
         return source
     if not isinstance(source, Matrix):
-        array, name, _ = describe(source)
-        save(folder / "given.npy", describe(source.float())[0] if name == "bf16" else array)
+        save(folder / "given.npy", describe_for_import(source)[0])
         return folder / "given.npy"
     if isinstance(source._data, Stored):
         source._data.check_unchanged()

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._arrays import describe
+from ._arrays import describe_for_import
 from ._call import RESOURCES, Call, Keys
 from ._compressed import Compressed
 from ._dtypes import DTYPES
-from ._listener import Listener
 
 #: Other options, such as `report`, are about a job. Other keys for reading are about files, or give ids,
 #: which only a store holds.
@@ -31,14 +30,12 @@ def import_in_memory(source: Any, reading: Keys, call: Call) -> tuple[Compressed
     if isinstance(source, Compressed):
         given: _native.Csr | _native.Described = source.checked
     else:
-        array, name, _ = describe(source)
-        if name == "bf16":
-            array, name, _ = describe(source.float())
+        array, name, _ = describe_for_import(source)
         given = np.require(array, requirements=["C", "A"]), name, False
 
     call.temporary_path = STAND_IN
     job = _native.Job({**call.settings(), "inputs": {"x": {"path": STAND_IN, **reading}}})
-    listener = Listener(call.options.get("quiet", False), call.notes, STAND_IN)
+    listener = call.listener()
     try:
         with call.hiding_temporary_path():
             imported = _native.import_in_memory(job, given, call.dtype(), listener)
