@@ -11,6 +11,7 @@ use crate::{
     common::{Budget, Common, named_path},
     reading::{Matching, Reading},
     selecting::{MapEntriesArgs, SelectArgs, Selecting},
+    solving::{PagerankArgs, SvdArgs},
 };
 
 /// Multiplies graphs that fit neither GPU memory nor RAM, within a stated memory budget.
@@ -78,7 +79,7 @@ pub enum Command {
         /// The folder for hop_1.npy, hop_2.npy and so on
         #[arg(short, long, value_name = "DIR")]
         output: PathBuf,
-        /// The number of hops
+        /// The number of hops or, with --tol, the most
         #[arg(long, value_name = "K")]
         hops: NonZero<u32>,
         /// sgc, sign, mean, appnp or label-prop [default: sgc]
@@ -108,6 +109,9 @@ pub enum Command {
         /// f16 or bf16: round each hop's operand to it, which halves what is held and moved
         #[arg(long, value_name = "TYPE")]
         hop_dtype: Option<Dtype>,
+        /// Stop each column once a hop changes it by less than this in all, and write last.npy
+        #[arg(long, value_name = "T")]
+        tol: Option<f64>,
         /// Keep only these rows, in this order: a file of ids or a mask, or START:STOP
         #[arg(long, value_name = "FILE")]
         rows: Vec<PathBuf>,
@@ -118,6 +122,14 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
+
+    /// Rank a graph's nodes by PageRank, plain or personalised
+    #[command(after_help = "Example: spmill pagerank edges.txt -o ranks.npy --memory 2GiB")]
+    Pagerank(PagerankArgs),
+
+    /// Find a matrix's largest singular values, and their vectors
+    #[command(after_help = "Example: spmill svd graph.spm -o factors --rank 64 --center")]
+    Svd(SvdArgs),
 
     /// Add two sparse matrices, or two dense ones, broadcast as in NumPy
     #[command(after_help = "Example: spmill add cites.npz shares_author.npz -o related.npz")]

@@ -35,6 +35,7 @@ impl Display {
         let elapsed = self.began.elapsed();
         match (event, &self.bar) {
             (Event::Note(note), _) => self.say(&format!("note: {note}")),
+            (Event::Warning(warning), _) => self.write(&format!("warning: {warning}")),
             (Event::Progress(progress), Some(bar)) if elapsed > BAR_AFTER => {
                 bar.update(|state| {
                     state.set_len(progress.total);
@@ -53,9 +54,14 @@ impl Display {
     }
 
     pub fn say(&self, line: &str) {
+        if !self.quiet {
+            self.write(line);
+        }
+    }
+
+    fn write(&self, line: &str) {
         let write = || drop(writeln!(io::stderr(), "{line}"));
         match &self.bar {
-            _ if self.quiet => {}
             Some(bar) if bar.length().is_some() => bar.suspend(write),
             _ => write(),
         }

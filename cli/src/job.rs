@@ -3,7 +3,8 @@
 use std::{num::NonZero, path::PathBuf};
 
 use spmill::{
-    Chunks, Indices, Input, Job, MapEntries, Op, Resources, Select, Step, foreign::nearest,
+    Chunks, Indices, Input, Job, MapEntries, Op, Pagerank, Resources, Select, Step, Svd,
+    foreign::nearest,
 };
 
 use crate::{
@@ -12,6 +13,7 @@ use crate::{
     failure::Failure,
     reading::Matching,
     selecting::{MapEntriesArgs, SelectArgs},
+    solving::{PagerankArgs, SvdArgs},
 };
 
 /// A job of one step, which is named after its operation.
@@ -75,6 +77,27 @@ impl SelectArgs {
         op.columns = indices("columns", self.cols, &self.matching, &mut inputs);
         op.sparse = self.sparse.then_some(true);
         (single(op, inputs, self.output), self.common)
+    }
+}
+
+impl PagerankArgs {
+    pub fn job(self) -> (Job, Common) {
+        let mut op = Pagerank::new("graph");
+        (op.teleport, op.tol, op.hops) = (self.teleport, self.tol, self.hops.map(NonZero::get));
+        let mut inputs = vec![("graph", self.reading.input(self.graph))];
+        if let Some(path) = self.personalize {
+            inputs.push(("personalize", self.matching.features(path)));
+            op = op.personalize("personalize");
+        }
+        (single(op, inputs, self.output), self.common)
+    }
+}
+
+impl SvdArgs {
+    pub fn job(self) -> (Job, Common) {
+        let mut op = Svd::new("a", self.rank.get());
+        (op.center, op.tol, op.seed) = (self.center.then_some(true), self.tol, self.seed);
+        (single(op, [("a", self.reading.input(self.a))], self.output), self.common)
     }
 }
 

@@ -11,6 +11,7 @@ mod failure;
 mod job;
 mod reading;
 mod selecting;
+mod solving;
 
 use std::{
     ffi::OsString,
@@ -106,6 +107,7 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
             fixed,
             weights,
             hop_dtype,
+            tol,
             rows,
             reading,
             matching,
@@ -114,7 +116,7 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
             let mut op = Propagate::new("graph", "x", hops.get());
             (op.recipe, op.keep, op.norm, op.self_loops) = (recipe, keep, norm, self_loops);
             (op.teleport, op.clamp, op.weights) = (teleport, clamp, weights);
-            op.hop_dtype = hop_dtype;
+            (op.hop_dtype, op.tol) = (hop_dtype, tol);
             let mut inputs =
                 vec![("graph".into(), reading.input(graph)), ("x".into(), matching.features(x))];
             op.rows = job::indices("rows", rows, &matching, &mut inputs);
@@ -137,6 +139,8 @@ fn run_command(command: Command, display: Display) -> Result<(), Failure> {
             (op.nodes, op.edges, op.shape, op.seed) = (nodes, edges, shape, seed);
             (job::single(op, None::<(&str, _)>, output), common)
         }
+        Command::Pagerank(args) => args.job(),
+        Command::Svd(args) => args.job(),
         Command::Add(pair) => pair.job(Add::new("a", "b")),
         Command::Mul(pair) => pair.job(Mul::new("a", "b")),
         Command::MapEntries(args) => args.job(),

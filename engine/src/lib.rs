@@ -54,7 +54,7 @@ pub use spmill_matrix::{
 pub use spmill_planner::job::{
     Add, Axis, Chunks, Concat, Convert, Device, Diagonal, Format, Forward, Generate, Gradient,
     HopWeights, Indices, Input, Job, JobError, Keep, Map, MapEntries, Matmul, Mul, Op, Operand,
-    Propagate, Recipe, Resources, Scatter, Select, Side, Step,
+    Pagerank, Propagate, Recipe, Resources, Scatter, Select, Side, Step, Svd,
 };
 pub use spmill_planner::schedule::Busy;
 pub use spmill_storage::Unit;

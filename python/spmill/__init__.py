@@ -21,16 +21,20 @@ __all__ = [
     "explain",
     "map_entries",
     "matmul",
+    "pagerank",
     "propagate",
     "release_gpus",
     "run",
     "sparse",
+    "svd",
     "table",
 ]
 
 # The module of each name that is not in `_jobs`.
 _HOMES = {
     "GpuArray": "._gpu_arrays",
+    "pagerank": "._solving",
+    "svd": "._solving",
     "release_gpus": "._gpu_products",
     "SparseMatrix": "._sparse",
     "sparse": "._sparse",
@@ -41,6 +45,7 @@ if TYPE_CHECKING:
     from ._gpu_arrays import GpuArray
     from ._gpu_products import release_gpus
     from ._jobs import explain, map_entries, matmul, propagate, run
+    from ._solving import pagerank, svd
     from ._sparse import SparseMatrix, sparse
     from ._tables import table
 else:

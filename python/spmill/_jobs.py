@@ -19,7 +19,7 @@ from ._product import multiply, open_result, refuse_shard
 from ._sparse import SparseMatrix
 from ._tables import is_in_memory, table
 
-PROPAGATION = ("recipe", "norm", "self_loops", "teleport", "clamp", "weights", "keep", "hop_dtype")
+PROPAGATION = ("recipe", "norm", "self_loops", "teleport", "clamp", "weights", "keep", "hop_dtype", "tol")
 
 
 def matmul(a: Any, x: Any, reduce: str | None = None, *, out: Any = None, rows: Any = None, **options: Any) -> Any:
@@ -61,16 +61,16 @@ def propagate(
     Args:
         graph: A path, a `SparseMatrix`, or anything that `spmill.sparse` takes.
         x: The features: a path, an array, a memmap, a tensor, a frame or a `spmill.table`.
-        hops: The number of hops.
+        hops: The number of hops or, with `tol`, the most.
         out: A folder for `hop_1.npy` and so on. Without it the results are in memory.
         rows: The rows to keep, in any form that `matmul` takes.
         fixed: Rows that are reset to `x` after each hop.
         **options: The command line's, such as `recipe`, `norm`, `self_loops`, `teleport`, `clamp`,
-            `weights`, `keep`, `hop_dtype` and `memory`. Those such as `undirected` say how `graph` is read.
+            `weights`, `keep`, `hop_dtype`, `tol` and `memory`. Those such as `undirected` say how `graph` is read.
 
     Returns:
-        Each kept hop by its number and, with `weights`, their weighted sum as `"sum"`. They are tensors if
-        `x` is, read-only memmaps under `out`, and else arrays.
+        Each kept hop by its number and, with `weights`, their weighted sum as `"sum"`. With `tol`, only
+        `"last"`. They are tensors if `x` is, read-only memmaps under `out`, and else arrays.
     """
     refuse_gradients([graph, x])
     refuse_shard(options)
@@ -87,13 +87,14 @@ def propagate(
     step |= {"rows": row_selection(call, "rows", rows), "fixed": row_selection(call, "fixed", fixed)}
     step |= {"name": "propagate", "op": "propagate", "graph": "graph", "x": "x", "hops": hops, "output": out}
     job = call.job(step)
-    keys: list[int | str] = ["sum" if hop is None else hop for hop in job.kept_hops()]
+    own_key = "sum" if step["tol"] is None else "last"
+    keys: list[int | str] = [own_key if hop is None else hop for hop in job.kept_hops()]
 
     if out is not None:
         report, _ = call.run(job, {})
         written = {Path(path).stem.removeprefix("hop_"): path for path in json.loads(report.json())["outputs"]}
         return {key: open_result(written[str(key)], options, SparseMatrix) for key in keys}
-    names = ["propagate" if key == "sum" else f"propagate[{key}]" for key in keys]
+    names = ["propagate" if key == own_key else f"propagate[{key}]" for key in keys]
     _, results = call.run(job, dict.fromkeys(names, allocate))
     return {key: like(x, result) for key, result in zip(keys, results, strict=True)}
 

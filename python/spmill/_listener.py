@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+import warnings
 
 LOG = logging.getLogger("spmill")
 
@@ -39,6 +40,14 @@ class Listener:
             if self.notes and not self.quiet:
                 self.clear()
                 print(f"spmill: {text}", file=sys.stderr)
+
+    def warn(self, text: str) -> None:
+        """Warns at the first line outside this package."""
+        self.clear()
+        frame, level = sys._getframe(), 1
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("spmill."):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(hide_path(text, self.temporary_path), RuntimeWarning, stacklevel=level)
 
     def progress(self, phase: str, done: int, total: int, seconds_left: float | None) -> None:
         self.reports += 1

@@ -36,6 +36,26 @@ class SparseMatrix(Matrix):
             raise NotImplementedError(f"a product of two sparse matrices has only the sum, not the {reduce}")
         return self.matmul(sparse(other), reduce, **options)
 
+    def matvec(self, x: Any) -> Any:
+        """Multiplies it by a vector. With the next three methods, this makes it an operator for SciPy's solvers."""
+        return self.matmat(x)
+
+    def rmatvec(self, x: Any) -> Any:
+        """Multiplies its transpose, which is built once, by a vector."""
+        return self.T.matmat(x)
+
+    def matmat(self, x: Any) -> Any:
+        """Multiplies it by a dense matrix, in the type that SciPy would, and within the budget it was made with."""
+        x = np.asarray(x)
+        if x.dtype.kind == "c":
+            return self.matmat(x.real) + 1j * self.matmat(x.imag)
+        wide = np.ascontiguousarray(x, np.result_type(self.dtype, x.dtype))
+        return self.matmul(wide, **self._options)
+
+    def rmatmat(self, x: Any) -> Any:
+        """Multiplies its transpose by a dense matrix."""
+        return self.T.matmat(x)
+
     def __matmul__(self, other: Any) -> Any:
         return self.matmul(other)
 

@@ -25,7 +25,8 @@ pub struct EventRelay {
 }
 
 struct Pending {
-    notes: Vec<String>,
+    /// Each note or warning, after the name of the listener's method for it.
+    notes: Vec<(&'static str, String)>,
     progress: Option<Progress>,
     delivered_at: Instant,
     /// The exception that a signal's handler or the listener raised.
@@ -51,7 +52,8 @@ impl EventRelay {
 
     fn record(&self, event: Event) {
         match event {
-            Event::Note(note) => self.pending().notes.push(note),
+            Event::Note(note) => self.pending().notes.push(("note", note)),
+            Event::Warning(warning) => self.pending().notes.push(("warn", warning)),
             Event::Progress(progress) => self.pending().progress = Some(progress),
             _ => {}
         }
@@ -86,9 +88,9 @@ impl EventRelay {
 
     fn deliver_notes(&self, py: Python<'_>) -> PyResult<()> {
         let notes = mem::take(&mut self.pending().notes);
-        notes
-            .into_iter()
-            .try_for_each(|note| self.listener.call_method1(py, "note", (note,)).map(drop))
+        notes.into_iter().try_for_each(|(method, text)| {
+            self.listener.call_method1(py, method, (text,)).map(drop)
+        })
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {

@@ -63,7 +63,7 @@ mod native {
         padded::padded_index,
         plan::{Job, info, input_files, read_header},
         prepared::Prepared,
-        run::{Report, run},
+        run::{Report, describe, run},
     };
 
     #[pymodule_export]

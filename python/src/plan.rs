@@ -65,6 +65,7 @@ impl Job {
         let pair = |step: &Step| match &step.op {
             Op::Matmul(op) => Some((op.a.to_string(), op.b.to_string())),
             Op::Propagate(op) => Some((op.graph.to_string(), op.x.to_string())),
+            Op::Pagerank(op) => Some((op.graph.to_string(), op.personalize.as_ref()?.to_string())),
             _ => None,
         };
         self.0.steps.iter().filter_map(pair).collect()

@@ -33,6 +33,30 @@ enum Operand<'py> {
     Dense(Array),
 }
 
+impl<'py> Operand<'py> {
+    fn new(operand: &Bound<'py, PyAny>) -> PyResult<Self> {
+        match operand.cast::<Csr>() {
+            Ok(matrix) => Ok(Self::Sparse(matrix.clone())),
+            Err(_) => Array::new(operand).map(Self::Dense),
+        }
+    }
+
+    fn arrays(&self) -> Vec<&Array> {
+        match self {
+            Self::Sparse(matrix) => matrix.get().arrays.iter().map(|array| &**array).collect(),
+            Self::Dense(array) => vec![array],
+        }
+    }
+
+    /// Makes it the input `name` of a run.
+    fn join<'a>(&'a self, name: &str, run: Run<'a>) -> PyResult<Run<'a>> {
+        Ok(match self {
+            Self::Sparse(matrix) => run.sparse(name, matrix.get().view()),
+            Self::Dense(array) => run.dense(name, array.view()?),
+        })
+    }
+}
+
 /// Where a result goes.
 enum Target {
     Given(Array),
@@ -112,10 +136,7 @@ pub fn run(
     update: bool,
 ) -> PyResult<(Report, Vec<Py<PyAny>>)> {
     let py = operands.py();
-    let operands = named(operands, |operand| match operand.cast::<Csr>() {
-        Ok(matrix) => Ok(Operand::Sparse(matrix.clone())),
-        Err(_) => Array::new(operand).map(Operand::Dense),
-    })?;
+    let operands = named(operands, Operand::new)?;
     let mut targets = named(results, Target::new)?;
     let relay = &EventRelay::new(listener);
 
@@ -127,16 +148,8 @@ pub fn run(
         run = if prepares { run.preparing() } else { run };
     }
     for (name, operand) in &operands {
-        run = match operand {
-            Operand::Sparse(matrix) => {
-                borrowed.extend(matrix.get().arrays.iter().map(|array| array.span()));
-                run.sparse(name, matrix.get().view())
-            }
-            Operand::Dense(array) => {
-                borrowed.push(array.span());
-                run.dense(name, array.view()?)
-            }
-        };
+        borrowed.extend(operand.arrays().iter().map(|array| array.span()));
+        run = operand.join(name, run)?;
     }
     for (name, target) in &mut targets {
         let name = name.as_str().into();
@@ -164,6 +177,24 @@ pub fn run(
     let made =
         targets.into_iter().map(|(_, target)| target.into_python(py)).collect::<PyResult<_>>()?;
     Ok((Report(outcome.map_err(to_exception)?), made))
+}
+
+/// Checks a job, and describes the values that have these `names`. Some of its inputs may be only `known`
+/// by their descriptions. Both those and the answer are JSON.
+#[pyfunction]
+pub fn describe(
+    job: &Job,
+    operands: &Bound<'_, PyDict>,
+    known: &str,
+    names: Vec<String>,
+) -> PyResult<String> {
+    let (py, operands) = (operands.py(), named(operands, Operand::new)?);
+    let known =
+        serde_json::from_str(known).map_err(|why| PyValueError::new_err(why.to_string()))?;
+    let run = Run::new(job.0.clone());
+    let run = operands.iter().try_fold(run, |run, (name, operand)| operand.join(name, run))?;
+    let described = py.detach(|| run.describe(known, &names)).map_err(to_exception)?;
+    Ok(serde_json::to_string(&described).expect("it is plain data"))
 }
 
 /// Converts each value of a dictionary whose keys are names.

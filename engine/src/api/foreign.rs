@@ -39,7 +39,7 @@ use crate::{
     exec::host::{GUEST_BYTES, rates},
     step::bound::{Destination, OutputBuffer},
 };
-pub use crate::{compute::prepared::Signature, step::bound::Allocator};
+pub use crate::{compute::prepared::Signature, driver::ValueInfo, step::bound::Allocator};
 
 /// Returns an error's message, with options named as a front end spells them.
 pub fn message(error: &Error, front_end: FrontEnd) -> String {
@@ -162,6 +162,14 @@ pub trait Foreign<'a> {
     /// Puts a dense result in the buffer that `allocator` returns.
     fn result_with(self, result: Operand, allocator: &'a mut dyn Allocator) -> Self;
 
+    /// Checks the job, of whose inputs some are only `known` by description, and describes the inputs
+    /// and results that have these `names`.
+    fn describe(
+        self,
+        known: BTreeMap<String, ValueInfo>,
+        names: &[String],
+    ) -> Result<BTreeMap<String, ValueInfo>>;
+
     /// Has a shard do all but its share of a product: import, join the parts, and take other steps.
     fn preparing(self) -> Self;
 
@@ -191,6 +199,15 @@ impl<'a> Foreign<'a> for Run<'a> {
     fn result_with(mut self, result: Operand, allocator: &'a mut dyn Allocator) -> Self {
         self.bindings.results.push((result, Destination::Allocated(allocator)));
         self
+    }
+
+    fn describe(
+        mut self,
+        known: BTreeMap<String, ValueInfo>,
+        names: &[String],
+    ) -> Result<BTreeMap<String, ValueInfo>> {
+        self.bindings.described = known;
+        driver::describe(&self.job, self.bindings, &self.monitor, names)
     }
 
     fn preparing(mut self) -> Self {

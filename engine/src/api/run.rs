@@ -183,7 +183,7 @@ impl Run<'static> {
         let (sender, events) = mpsc::channel(BACKLOG);
         let canceller = self.canceller();
         let run = self.on_event(move |event| {
-            if matches!(event, Event::Note(_)) || sender.capacity() > BACKLOG / 2 {
+            if !matches!(event, Event::Progress(_)) || sender.capacity() > BACKLOG / 2 {
                 sender.try_send(event).ok();
             }
         });

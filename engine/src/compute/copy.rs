@@ -72,7 +72,7 @@ pub fn copy_rows(
     })
 }
 
-/// Fills `to` from `parts`, which have its type and tile it. Each comes with its first row and column.
+/// Fills `to` from `parts`, which are of one type and tile it. Each comes with its first row and column.
 pub fn assemble(
     exec: &ExecContext<'_>,
     parts: &[([u64; 2], Dense<'_>)],
@@ -92,7 +92,8 @@ pub fn assemble(
         }
         Ok(())
     };
-    fill(exec, "assembling the result", to.dtype(), source, None, to)
+    let dtype = parts.first().map_or(to.dtype(), |(_, part)| part.dtype());
+    fill(exec, "assembling the result", dtype, source, None, to)
 }
 
 /// Zeros in every place.

@@ -5,6 +5,7 @@ pub mod entries;
 pub mod fetch;
 pub mod gemm;
 pub mod gpu_matrix;
+pub mod iterative;
 pub mod prepared;
 pub mod reduce;
 pub mod select;

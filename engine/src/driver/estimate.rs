@@ -35,6 +35,10 @@ pub struct Estimate {
     pub disk_needs: Vec<DiskNeeds>,
     /// The steps that are left out, because they can be checked only once their operands exist.
     pub unchecked: BTreeSet<usize>,
+    /// The steps whose results have estimated shapes.
+    pub guessed: BTreeSet<usize>,
+    /// The metadata of the results, and of the inputs that are only described.
+    pub values: BTreeMap<ValueKey, ValueMeta>,
 }
 
 /// One walk through a job's steps.
@@ -47,8 +51,6 @@ pub struct Estimator<'s, 'a> {
     in_scratch: BTreeMap<(ValueKey, bool), DiskSize>,
     /// The size of the results so far that are held in memory.
     held_bytes: u64,
-    /// The steps so far whose results have estimated shapes.
-    guessed: BTreeSet<usize>,
     ids: IdForecast<'s, 'a>,
     estimate: Estimate,
 }
@@ -69,7 +71,6 @@ impl<'s, 'a> Estimator<'s, 'a> {
             mode,
             in_scratch: BTreeMap::new(),
             held_bytes: 0,
-            guessed: BTreeSet::new(),
             ids: IdForecast::new(context.job, table),
             estimate,
         }
@@ -87,7 +88,7 @@ impl<'s, 'a> Estimator<'s, 'a> {
         }
         self.context.host.require_floor()?;
         let report = report::concluded(self.estimate.report, &self.context.host, false);
-        Ok(Estimate { report, ..self.estimate })
+        Ok(Estimate { report, values: estimated, ..self.estimate })
     }
 
     /// Plans one step, given the `estimated` results of earlier steps, and adds its cost.
@@ -114,7 +115,7 @@ impl<'s, 'a> Estimator<'s, 'a> {
             return Ok(None);
         };
         if matches.is_guess {
-            self.guessed.insert(bound.index);
+            self.estimate.guessed.insert(bound.index);
         }
         if self.resolved.tracks_ids {
             self.ids.add(bound, &planning, &plan);
@@ -162,9 +163,9 @@ impl<'s, 'a> Estimator<'s, 'a> {
         }
         let guesses = op.size_guesses(planning);
         guesses.made_dense.iter().for_each(|operand| planning.note_densifying(operand));
-        let rests_on_guess = guesses.any_operand() || reads_any(&self.guessed);
+        let rests_on_guess = guesses.any_operand() || reads_any(&self.estimate.guessed);
         if rests_on_guess || guesses.result_shape {
-            self.guessed.insert(bound.index);
+            self.estimate.guessed.insert(bound.index);
         }
         match op.plan(planning) {
             Err(error) if rests_on_guess && error.kind() == ErrorKind::Job => {

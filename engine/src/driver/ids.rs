@@ -22,8 +22,8 @@ pub type ResultIds = BTreeMap<ResultName, ValueIds>;
 /// Returns whether any step compares ids or writes them. A job that does neither never reads them.
 pub fn are_needed(job: &Job, steps: &[BoundStep<'_>], table: &ValueTable<'_>) -> bool {
     let input_has_ids = |name: &str| table.axes_with_ids(job, name) != [false; 2];
-    let shows_ids =
-        job.inputs.keys().any(|name| input_has_ids(name) && !table.saved_ids.contains_key(name));
+    let shows_ids = steps.iter().any(|bound| ops::of(&bound.step.op).shows_ids())
+        || job.inputs.keys().any(|name| input_has_ids(name) && !table.saved_ids.contains_key(name));
     let mut steps_with_ids = BTreeSet::new();
     for bound in steps {
         let has_ids = |key: &ValueKey| match key {

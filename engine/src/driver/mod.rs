@@ -5,6 +5,7 @@
 //! | [`resolve`] | Binds each operand to a value, and each result to a destination |
 //! | [`inputs`] | Opens the inputs, and decodes them when they are needed |
 //! | [`estimate`], [`id_forecast`] | Plan every step without running it, to check the job and to price it |
+//! | [`describe`](mod@describe) | Tells a front end the shapes and types that planning finds |
 //! | [`outputs`], [`disk_space`] | Decide whether the job may write its files, and whether they fit |
 //! | [`identity`], [`resume`] | Recognise an earlier run of the job, and take up its work |
 //! | [`execute`] | Runs the steps, and publishes their results |
@@ -13,6 +14,7 @@
 //! | [`self_test`] | Checks a GPU against the CPU, before `auto` takes it |
 //! | [`report`], [`report_files`] | Say what happened |
 
+mod describe;
 mod disk_space;
 mod estimate;
 mod execute;
@@ -31,6 +33,7 @@ mod shards;
 
 use std::{path::PathBuf, time::Instant};
 
+pub use describe::{ValueInfo, describe};
 use disk_space::SpaceCheck;
 use estimate::{Estimate, Estimator};
 use execute::Executor;
@@ -109,9 +112,10 @@ impl<'a> Driver<'a> {
         goal: Goal,
     ) -> Result<Self> {
         let began = Instant::now();
-        let Bindings { inputs: borrowed, transposes, results, shard, prepares } = bindings;
+        let Bindings { inputs: borrowed, described, transposes, results, shard, prepares } =
+            bindings;
         let is_resumable = borrowed.is_empty() && results.is_empty();
-        let steps = resolve::bind_steps(job, borrowed.keys(), results)?;
+        let steps = resolve::bind_steps(job, borrowed.keys().chain(described.keys()), results)?;
 
         // Files are stamped before they are opened, so that no change can pass unseen.
         let stamps = InputStamps::new(job, |name| {
@@ -120,6 +124,9 @@ impl<'a> Driver<'a> {
         })?;
         let disk = host::disk(&job.resources);
         let mut table = inputs::borrowed(borrowed, transposes);
+        for (name, info) in described {
+            table.described.insert(ValueKey::Input(name), info.meta()?);
+        }
         inputs::open_files(job, &steps, goal == Goal::Explain, &mut table, &disk, monitor)?;
         let resolved = ResolvedJob::new(job, steps, &table);
 

@@ -25,6 +25,8 @@ pub fn of_step(step: &Step, execution: &Execution, host: &Host, seconds: f64) ->
         inner_chunks,
         device_memory_bytes: execution.forecast.map_or(0, |forecast| forecast.device_bytes),
         seconds,
+        hops: execution.convergence.map(|convergence| convergence.hops),
+        converged: execution.convergence.map(|convergence| convergence.converged),
         forecast: None,
     }
 }

@@ -12,7 +12,7 @@ use spmill_planner::{
     schedule::step_cost::PlanSize,
 };
 
-use super::ids;
+use super::{describe::ValueInfo, ids};
 use crate::{
     Error, Result,
     data::{
@@ -31,6 +31,8 @@ use crate::{
 #[derive(Default)]
 pub struct Bindings<'a> {
     pub inputs: BTreeMap<String, Value<'a>>,
+    /// The inputs of which a job that is only checked has nothing but a description.
+    pub described: BTreeMap<String, ValueInfo>,
     /// The transposes that the caller has of sparse inputs.
     pub transposes: BTreeMap<String, Option<Csr<'a>>>,
     pub results: Vec<(Operand, Destination<'a>)>,
@@ -187,6 +189,11 @@ fn step_files(step: &Step) -> Result<StepFiles<'_>> {
 /// Lists the files that a step writes, without any lists of ids.
 pub fn output_files(step: &Step) -> Result<Vec<PathBuf>> {
     Ok(step_files(step)?.files.into_values().collect())
+}
+
+/// Finds the result that has this name, if one does.
+pub fn result_key(name: &str, job: &ResolvedJob<'_>) -> Option<ValueKey> {
+    resolve(&name.into(), &BTreeSet::new(), &job.steps).ok()
 }
 
 /// Finds the value that an operand names: an input, or `step`, `step[hop]` or `step.result`.

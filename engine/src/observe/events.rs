@@ -27,6 +27,8 @@ pub enum Event {
     Note(String),
     /// How far the current phase is. Each phase is reported as it begins, and ten times a second.
     Progress(Progress),
+    /// A result may not be what was asked for, as when an iteration reaches its limit.
+    Warning(String),
 }
 
 /// How far a phase of a job is.
@@ -122,5 +124,16 @@ impl spmill_storage::Progress for Monitor<'_> {
 
     fn note(&self, text: &str) {
         self.tell(&Event::Note(self.front_end.spell(text)));
+    }
+
+    fn warn(&self, text: &str) {
+        self.tell(&Event::Warning(self.front_end.spell(text)));
+    }
+
+    fn revise(&self, phase: &str, total: u64) {
+        tracing::info!("{phase}");
+        if let Some((progress, _)) = &mut *lock(&self.phase) {
+            (progress.phase, progress.total) = (phase.into(), total);
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! `matmul` with a dense left operand, which takes vectors and batches as NumPy does.
 
 use spmill_kernels::Blend;
-use spmill_matrix::{Dtype, LINE, Reduce, Shape, SparseStats};
+use spmill_matrix::{Dtype, Reduce, Shape, SparseStats};
 use spmill_planner::{
     expression::{broadcast, broadcast_index},
     job::Matmul,
@@ -216,26 +216,8 @@ impl DenseTimesSparse<'_> {
             Dtype::Bf16 => x.place.dtype.real(),
             dtype => dtype,
         };
-        let work = SpmmProblem {
-            graph,
-            graph_in_memory: false,
-            width: axes.rows,
-            x: in_scratch(if out == Dtype::F64 { out } else { x.place.dtype }),
-            x_row_major: true,
-            x_alignment: LINE,
-            out: in_scratch(out),
-            hops: 1,
-            hop_dtype: None,
-            kept: 1,
-            picked: None,
-            sums_hops: false,
-            arg: false,
-            scales_operand: false,
-            scales_result: false,
-            adds_loops: false,
-            revisits_x: false,
-            saves_hops: false,
-        };
+        let x = in_scratch(if out == Dtype::F64 { out } else { x.place.dtype });
+        let work = SpmmProblem::plain(graph, axes.rows, x, in_scratch(out));
         let placement = context.place(&DenseBySparse(work), transposed.is_some())?;
         plan.execution = (&placement).into();
         plan.execution.sorts = true;
@@ -254,15 +236,8 @@ impl Operation for DenseTimesSparse<'_> {
     }
 
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
-        let (x, b) = (left(self.0, step)?, &self.0.b);
-        let size = Some(depth(x.shape()));
-        // A view's loops and scaling come after its own transpose, and so before this one.
-        let graph = match *b == b.bare() {
-            true => step.graph(&b.bare().transpose(!b.transpose), size)?,
-            false => {
-                Graph::Stored(step.graph(b, size)?.transpose(step.io().scratch_file()?, step.io())?)
-            }
-        };
+        let x = left(self.0, step)?;
+        let graph = step.transposed_graph(&self.0.b, Some(depth(x.shape())))?;
         let (plan, axes, planned) = self.schedule(&step.planning(), Some(*graph.stats()))?;
         let [x_shape, _, shape] = axes.stacked()?;
         let out = step.draft_dense(plan)?.reshaped(shape);

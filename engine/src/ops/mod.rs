@@ -9,6 +9,7 @@ mod make;
 mod map;
 mod map_entries;
 mod matmul;
+mod pagerank;
 mod propagate;
 mod scatter;
 mod select;
@@ -16,6 +17,7 @@ mod selective;
 mod series;
 mod sparse_matmul;
 mod sparse_select;
+mod svd;
 
 use spmill_matrix::option;
 use spmill_planner::{job::Op, with_op};

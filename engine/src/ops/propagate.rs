@@ -12,14 +12,20 @@ use crate::{
 
 impl Operation for Propagate {
     fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
-        check_square(self, context)?;
+        check_square(&self.graph, context)?;
+        if self.tol.is_some() && context.dense(&self.x)?.shape.axes().len() > 2 {
+            let (x, tol) = (context.name(&self.x), option!("tol"));
+            return Err(Error::job(format!(
+                "{x} is a batch, but {tol} needs a vector or a matrix"
+            )));
+        }
         series(self)?.plan(context)
     }
 
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         let features = step.dense(&self.x)?.shape().rows();
         step.graph(&self.graph.bare(), Some(features))?;
-        check_square(self, &step.planning())?;
+        check_square(&self.graph, &step.planning())?;
         series(self)?.execute(step)
     }
 
@@ -27,7 +33,8 @@ impl Operation for Propagate {
         let rule = self.rule();
         // All but a single plain hop treat the graph's rows and its columns as the same nodes.
         let reuses_x = rule.teleport != 0.0 || self.fixed.is_some() || self.weights.is_some();
-        let is_one_set = self.hops > 1 || reuses_x || rule.loops != SelfLoops::Keep;
+        let is_one_set =
+            self.hops > 1 || self.tol.is_some() || reuses_x || rule.loops != SelfLoops::Keep;
         let nodes =
             is_one_set.then(|| SharedAxis::of([(&self.graph, ROWS), (&self.graph, COLUMNS)]));
         Ok(nodes.into_iter().chain([context.inner_axis(&self.graph, &self.x)?]).collect())
@@ -54,14 +61,21 @@ impl Operation for Propagate {
     }
 }
 
-fn check_square(op: &Propagate, context: &PlanContext<'_, '_>) -> Result<()> {
-    let graph = context.sparse(&op.graph.bare())?;
+pub fn check_square(operand: &Operand, context: &PlanContext<'_, '_>) -> Result<()> {
+    let graph = context.sparse(&operand.bare())?;
     match [graph.stats.rows, graph.stats.columns] {
         [rows, columns] if graph.shape_known && rows != columns => Err(Error::job(format!(
             "{} is {rows} x {columns}, but hops need a square graph; use matmul",
-            context.name(&op.graph)
+            context.name(operand)
         ))),
         _ => Ok(()),
+    }
+}
+
+pub fn check_teleport(teleport: f64) -> Result<()> {
+    match (0.0..=1.0).contains(&teleport) {
+        true => Ok(()),
+        false => Err(Error::job(format!("a teleport is from 0 to 1, not {teleport}"))),
     }
 }
 
@@ -80,6 +94,7 @@ fn series(op: &Propagate) -> Result<Series<'_>> {
         rule,
         hop_dtype: op.hop_dtype,
         mean_of: None,
+        stopping: op.stopping(),
         reduce: Reduce::Sum,
         rows: op.rows.as_ref(),
         fixed: op.fixed.as_ref(),
@@ -97,9 +112,7 @@ fn check_rule(op: &Propagate, rule: &Rule) -> Result<()> {
             "the step and its graph's view disagree on `norm` or `self_loops`; give each once",
         ));
     }
-    if !(0.0..=1.0).contains(&rule.teleport) {
-        return Err(Error::job(format!("a teleport is from 0 to 1, not {}", rule.teleport)));
-    }
+    check_teleport(rule.teleport)?;
     if let Some(dtype) = op.hop_dtype.filter(|dtype| ![Dtype::F16, Dtype::Bf16].contains(dtype)) {
         return Err(Error::job(format!("{} is f16 or bf16, not {dtype}", option!("hop_dtype"))));
     }

@@ -124,6 +124,20 @@ impl<'s, 'a> StepContext<'s, 'a> {
         Ok(graph)
     }
 
+    /// Fetches the transpose of a sparse operand, as [`graph`](Self::graph) does the operand.
+    pub fn transposed_graph(
+        &mut self,
+        operand: &Operand,
+        features: Option<u64>,
+    ) -> Result<Graph<'a>> {
+        if *operand == operand.bare() {
+            return self.graph(&operand.bare().transpose(!operand.transpose), features);
+        }
+        // A view's loops and scaling come after its own transpose, and so before this one.
+        let graph = self.graph(operand, features)?;
+        Ok(Graph::Stored(graph.transpose(self.io().scratch_file()?, self.io())?))
+    }
+
     /// Fetches a sparse operand at its own size, and says whether it is an edge list that has none.
     /// Planning goes on seeing the size at which the step may have fetched the same value before.
     pub fn graph_apart(&mut self, operand: &Operand) -> Result<(Graph<'a>, bool)> {

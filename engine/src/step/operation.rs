@@ -38,6 +38,11 @@ pub trait Operation {
         false
     }
 
+    /// Returns whether a table of its results lists a store's ids, though the step does not ask for them.
+    fn shows_ids(&self) -> bool {
+        false
+    }
+
     /// Says which sizes `plan` can only estimate. By default, all operands but graphs are read as dense.
     fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {
         context.guesses_of_dense(|role| role != Role::Graph)

@@ -9,6 +9,7 @@ use spmill_planner::{
 };
 
 use crate::{
+    compute::iterative::Convergence,
     data::meta::{DenseMeta, ValueMeta},
     exec::host::{Host, Placement},
 };
@@ -64,6 +65,8 @@ pub struct Execution {
     /// Whether a sparse result is sure to have about as many entries as planned. Most such counts
     /// are only estimates, which must not refuse a job for lack of disk space.
     pub knows_entries: bool,
+    /// How an iteration ended, once it has.
+    pub convergence: Option<Convergence>,
 }
 
 impl Execution {
@@ -77,6 +80,7 @@ impl Execution {
             forecast: None,
             sorts: false,
             knows_entries: false,
+            convergence: None,
         }
     }
 }
@@ -93,6 +97,7 @@ impl<S> From<&Placement<S>> for Execution {
             forecast: Some(forecast),
             sorts,
             knows_entries: false,
+            convergence: None,
         }
     }
 }

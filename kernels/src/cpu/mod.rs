@@ -14,6 +14,7 @@ mod pool;
 pub mod prepared;
 pub mod selective;
 pub mod sparse;
+pub mod tall;
 mod transpose;
 mod vector;
 

@@ -61,7 +61,7 @@ impl ForkJoinPool {
 
     /// Runs `work` on all `shares`. Each thread takes the next share when it is free, and has its
     /// own equal part of `scratch`. Unless there are `several` shares, the caller works alone.
-    pub(super) fn share<S>(
+    pub fn share<S>(
         &self,
         shares: impl Iterator<Item = S> + Send,
         several: bool,

@@ -123,6 +123,26 @@ impl Forecast {
         }
     }
 
+    /// Adds work that runs after this, in the same memory, and that keeps its own scratch meanwhile.
+    pub(super) fn add_later(&mut self, later: &Self) {
+        self.seconds += later.seconds;
+        for ((seconds, busy), more) in self.phases.iter_mut().zip(later.phases) {
+            *seconds += more.0;
+            busy.add(&more.1, 1.0);
+        }
+        self.host_bytes = self.host_bytes.max(later.host_bytes);
+        self.device_bytes = self.device_bytes.max(later.device_bytes);
+        for (total, more) in [
+            (&mut self.scratch_bytes, later.scratch_bytes),
+            (&mut self.bytes_read, later.bytes_read),
+            (&mut self.bytes_written, later.bytes_written),
+            (&mut self.bytes_uploaded, later.bytes_uploaded),
+            (&mut self.bytes_downloaded, later.bytes_downloaded),
+        ] {
+            *total = total.saturating_add(more);
+        }
+    }
+
     pub(super) fn spend(&mut self, phase: Phase, seconds: f64, busy: &Busy) {
         let phase = &mut self.phases[phase as usize];
         self.seconds += seconds;

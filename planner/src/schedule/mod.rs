@@ -7,6 +7,7 @@ mod distribution;
 mod entries;
 mod forecast;
 pub mod gpus;
+mod iterative;
 mod rates;
 mod ring;
 mod selective;
@@ -24,6 +25,9 @@ pub use dense_by_sparse::{DenseBySparse, DenseBySparseSchedule};
 pub use distribution::{Distribution, GradientSchedule, GradientWork, LEAST_QUEUE_PAGE, Pointers};
 pub use entries::{EntrySchedule, EntryWork};
 pub use forecast::{Busy, Forecast};
+pub use iterative::{
+    FixedPointSchedule, FixedPointWork, Holding, Repeated, RepeatedSchedule, SvdSchedule, SvdWork,
+};
 pub use rates::Rates;
 pub use ring::{PROGRAM, READER, Ring, WRITER};
 pub use selective::{STRIPS_AT_ONCE, SelectiveFactors, SelectiveSchedule, SelectiveWork};

@@ -25,6 +25,14 @@ pub trait Progress: Sync {
 
     /// Tells the user something that they might not expect.
     fn note(&self, text: &str);
+
+    /// Tells the user that a result may not be what they asked for.
+    fn warn(&self, text: &str) {
+        self.note(text);
+    }
+
+    /// Gives the current phase other words and another total, as an iteration does after each hop.
+    fn revise(&self, _phase: &str, _total: u64) {}
 }
 
 /// A [`Progress`] that ignores all reports and never cancels.

@@ -88,6 +88,12 @@ pub struct StepReport {
     pub device_memory_bytes: u64,
     /// Its time.
     pub seconds: f64,
+    /// If it iterated, the most hops that a column took or, for `svd`, the products with the matrix.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hops: Option<u64>,
+    /// If it iterated, whether it reached its `tol`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub converged: Option<bool>,
     /// In a forecast, the rest of its cost.
     #[serde(flatten)]
     pub forecast: Option<StepForecast>,

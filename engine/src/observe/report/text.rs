@@ -122,6 +122,9 @@ impl fmt::Display for StepReport {
                 "; {schedule}: {row_chunks} row x {col_chunks} column x {inner_chunks} inner chunks"
             )?;
         }
+        if let Some((hops, converged)) = self.hops.zip(self.converged) {
+            write!(f, "; {} at hop {hops}", if converged { "converged" } else { "stopped" })?;
+        }
         match self.device_memory_bytes {
             0 => Ok(()),
             bytes => write!(f, "; {} on the GPU", Bytes(bytes)),

@@ -1,10 +1,12 @@
 //! `map`, and the `add` and `mul` of dense operands, which are evaluated as expressions.
 //!
-//! An expression is one pass, after one for each of its reductions along a whole axis. The step's
+//! An expression is one pass, after those for its reductions along a whole axis. The step's
 //! *values* are the expression's leaves, followed by the results of those reductions.
 
+mod folds;
 mod pass;
 
+use folds::{ColumnFold, FoldPass, as_vector};
 use pass::MapPass;
 use spmill_matrix::{Dtype, Node, Shape};
 use spmill_planner::{
@@ -40,8 +42,9 @@ pub struct Evaluation<'j> {
 
 struct MapSchedule {
     real: Dtype,
-    /// The shape of each reduction and, unless it is of a sparse operand, its pass.
-    reductions: Vec<(Shape, Option<(MapPass, Tiles)>)>,
+    /// The shape of each reduction.
+    reduced: Vec<Shape>,
+    folds: Vec<FoldPass>,
     last: (MapPass, Tiles),
 }
 
@@ -123,7 +126,9 @@ impl<'j> Evaluation<'j> {
         let lowered = self.lower(&last, &values, context)?;
         let types = lowered.whole.map_or(floating, ResultTypes::of);
         let mut plan = context.dense_result(&lowered.shape, types)?;
-        let is_wide = plan.place().dtype == Dtype::F64 || needs_f64(&lowered, &values);
+        // A mean that is rounded to f32 would swamp a small spread.
+        let has_folds = folded.iter().any(Option::is_some);
+        let is_wide = plan.place().dtype == Dtype::F64 || has_folds || needs_f64(&lowered, &values);
         let real = if is_wide { Dtype::F64 } else { floating.exact };
         values[leaves..].iter_mut().for_each(|reduced| reduced.place.dtype = real);
 
@@ -137,21 +142,29 @@ impl<'j> Evaluation<'j> {
         let demand = last.demand(plan.place(), real, &machine);
         let tiles = context.schedule_tiles(&mut plan, demand, &last.operands)?;
 
-        let mut schedule = MapSchedule { real, reductions: Vec::new(), last: (last, tiles) };
-        for ((reduction, stage), result) in reductions.iter().zip(folded).zip(&values[leaves..]) {
-            let pass = stage.map(|(stage, lowered)| pass(stage, lowered));
-            let read = match reduction {
-                &Reduction::SparseSums { leaf, .. } => context.meta(&self.operands[leaf])?.bytes(),
-                _ => pass.iter().flat_map(|pass| &pass.operands).map(DenseMeta::file_bytes).sum(),
-            };
-            if let Some(forecast) = &mut plan.execution.forecast {
-                forecast.add_reduction(&machine, read, result.file_bytes());
+        let (mut folds, mut traffic) = (Vec::new(), Vec::new());
+        for ((value, reduction), stage) in (leaves..).zip(&reductions).zip(folded) {
+            match (reduction, stage) {
+                (&Reduction::Columns { fold, .. }, Some((stage, lowered))) => {
+                    folds.push(ColumnFold { value, fold, of: pass(stage, lowered) });
+                }
+                (&Reduction::SparseSums { leaf, .. }, _) => {
+                    let read = context.meta(&self.operands[leaf])?.bytes();
+                    traffic.push((read, values[value].file_bytes()));
+                }
+                (Reduction::Columns { .. }, None) => unreachable!("each fold has its stage"),
             }
-            let cut = |pass: MapPass| pass.tiles_to_fold(real, &machine).map(|tiles| (pass, tiles));
-            let pass = pass.map(cut).transpose().map_err(|error| host.budget_error(error))?;
-            schedule.reductions.push((result.shape.clone(), pass));
         }
-        Ok((plan, schedule))
+        let folds =
+            FoldPass::group(folds, real, &machine).map_err(|error| host.budget_error(error))?;
+        traffic.extend(folds.iter().map(|pass| (pass.read_bytes(), 8 * pass.result_len())));
+        if let Some(forecast) = &mut plan.execution.forecast {
+            traffic
+                .into_iter()
+                .for_each(|(read, made)| forecast.add_reduction(&machine, read, made));
+        }
+        let reduced = values[leaves..].iter().map(|value| value.shape.clone()).collect();
+        Ok((plan, MapSchedule { real, reduced, folds, last: (last, tiles) }))
     }
 }
 
@@ -186,26 +199,25 @@ impl Operation for Evaluation<'_> {
             graph.iter().for_each(|graph| step.substitute(operand, graph.clone().into()));
             graphs.push(graph);
         }
-        let (plan, MapSchedule { real, reductions, last: (last, tiles) }) =
+        let (plan, MapSchedule { real, reduced, folds, last: (last, tiles) }) =
             self.schedule(&step.planning())?;
         let (to, exec) = (step.draft_dense(plan)?.reshaped(last.flat(None)?), step.exec());
 
-        for (reduction, (shape, pass)) in stages.0.iter().zip(reductions) {
-            let vector = exec.scratch(Shape::new(&[shape.count()]).map_err(Error::job)?, real)?;
-            match (reduction, pass) {
-                (&Reduction::Columns { fold, .. }, Some((pass, tiles))) => {
-                    pass.bind(&values, real, &exec)?.fold(fold, tiles, &vector)?;
-                }
-                (&Reduction::SparseSums { leaf, of_rows, mean }, _) => {
-                    let graph = graphs[leaf].as_ref().expect("it is sparse");
-                    let count = if of_rows { graph.stats().columns } else { graph.stats().rows };
-                    let sums = if of_rows { row_sums } else { column_sums };
-                    sums(&exec, graph, if mean { count as f64 } else { 1.0 }, &vector)?;
-                }
-                (Reduction::Columns { .. }, None) => unreachable!("each fold has its pass"),
+        for (reduction, shape) in stages.0.iter().zip(reduced) {
+            let place = values.push_mut(Some(exec.scratch(shape, real)?));
+            if let &Reduction::SparseSums { leaf, of_rows, mean } = reduction {
+                let graph = graphs[leaf].as_ref().expect("it is sparse");
+                let count = if of_rows { graph.stats().columns } else { graph.stats().rows };
+                let sums = if of_rows { row_sums } else { column_sums };
+                sums(
+                    &exec,
+                    graph,
+                    if mean { count as f64 } else { 1.0 },
+                    &as_vector(place.as_ref()),
+                )?;
             }
-            values.push(Some(vector.reshaped(shape)));
         }
+        folds.iter().try_for_each(|pass| pass.run(&values, real, &exec))?;
         last.bind(&values, real, &exec)?.fill(tiles, &to)
     }
 }

@@ -5,19 +5,16 @@ use std::sync::Mutex;
 use spmill_kernels::cpu::Evaluator;
 use spmill_matrix::{Block, BlockMut, Dtype, Shape, lock};
 use spmill_planner::{
-    expression::{Fold, Lowered},
-    schedule::{BudgetError, Demand, DenseLocation, Machine, Tile, Tiles},
+    expression::Lowered,
+    schedule::{Demand, DenseLocation, Machine, Tile, Tiles},
 };
-use spmill_storage::{Buffer, Unit, dense::Dense};
+use spmill_storage::{Buffer, dense::Dense};
 
 use crate::{
     Error, Result,
-    compute::{copy::fill_tiles, fetch::bring, reduce::ColumnFolds, spgemm::with_real},
+    compute::{copy::fill_tiles, fetch::bring},
     data::meta::DenseMeta,
-    exec::{
-        host::ExecContext,
-        slot::{Packer, Slot},
-    },
+    exec::{host::ExecContext, slot::Packer},
 };
 
 pub struct MapPass {
@@ -46,15 +43,8 @@ impl MapPass {
         }
     }
 
-    /// Cuts a pass whose columns are folded.
-    pub fn tiles_to_fold(&self, real: Dtype, machine: &Machine) -> Result<Tiles, BudgetError> {
-        let demand = self.demand(DenseLocation { dtype: real, in_memory: false }, real, machine);
-        let scratch = demand.scratch + demand.shape[1] * ColumnFolds::COLUMN_BYTES;
-        Demand { scratch, ..demand }.cut(machine)
-    }
-
     /// Returns the bytes of all threads' registers.
-    fn scratch_bytes(&self, real: Dtype, machine: &Machine) -> usize {
+    pub fn scratch_bytes(&self, real: Dtype, machine: &Machine) -> usize {
         machine.threads * self.lowered.formula.scratch_len() * real.size()
     }
 
@@ -94,7 +84,7 @@ impl MapPass {
 /// A pass with its operands.
 pub struct BoundPass<'a> {
     lowered: &'a Lowered,
-    operands: Vec<Dense<'a>>,
+    pub operands: Vec<Dense<'a>>,
     real: Dtype,
     /// The reader that holds the registers evaluates on all threads, while the others read.
     scratch: Mutex<Buffer>,
@@ -109,36 +99,25 @@ impl BoundPass<'_> {
         })
     }
 
-    /// Folds each column of the result into the vector `to`, one tile after another.
-    pub fn fold(&self, fold: Fold, tiles: Tiles, to: &Dense<'_>) -> Result<()> {
-        let ([rows, columns], progress) = (self.lowered.flat(None), self.exec.io.progress);
-        let mut folds = ColumnFolds::new(fold, columns)?;
-        let mut memory = Slot::new(0, Buffer::new(tiles.ring.slot_bytes as usize)?);
-        progress.begin("folding columns", rows * columns, Unit::Entries);
-        for tile in tiles.iter() {
-            let (mut slot, [height, width]) = (memory.pack(), tile.shape());
-            let mut values = slot.block(self.real, [height, width]);
-            self.evaluate(&tile, values.view_mut(), slot)?;
-            with_real!(self.real, T => folds.add::<T>(&tile, values.view().values()));
-            progress.advance((height * width) as u64)?;
-        }
-        folds.finish(rows, to, self.exec)
-    }
-
     fn evaluate(&self, tile: &Tile, out: BlockMut<'_>, slot: Packer<'_>) -> Result<()> {
-        let (isa, pool, mut slot) = (self.exec.cpu.isa, &self.exec.cpu.pool, slot);
+        let (isa, mut slot) = (self.exec.cpu.isa, slot);
         let blocks = self.operands.iter().enumerate().map(|(index, operand)| {
             bring(isa, operand, &self.part_of(index, tile), operand.dtype(), &mut slot)
         });
         let blocks = blocks.collect::<Result<Vec<_>>>()?;
-        let blocks: Vec<_> = blocks.iter().map(Block::view).collect();
-        let evaluator = Evaluator { isa, pool, formula: &self.lowered.formula, real: self.real };
-        evaluator.evaluate(&blocks, out, &mut lock(&self.scratch));
+        self.evaluate_blocks(&Vec::from_iter(blocks.iter().map(Block::view)), out);
         Ok(())
     }
 
+    /// Makes a tile of the result from the [parts](Self::part_of) of the operands.
+    pub fn evaluate_blocks(&self, blocks: &[Block<&[u8]>], out: BlockMut<'_>) {
+        let (isa, pool) = (self.exec.cpu.isa, &self.exec.cpu.pool);
+        let evaluator = Evaluator { isa, pool, formula: &self.lowered.formula, real: self.real };
+        evaluator.evaluate(blocks, out, &mut lock(&self.scratch));
+    }
+
     /// The rectangle of an operand that a tile of the result is made from.
-    fn part_of(&self, operand: usize, tile: &Tile) -> Tile {
+    pub fn part_of(&self, operand: usize, tile: &Tile) -> Tile {
         let [first, last] =
             [tile.rows.start, tile.rows.end - 1].map(|row| self.lowered.row_of(operand, row));
         let [_, width] = self.lowered.flat(Some(operand));

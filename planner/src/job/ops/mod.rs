@@ -5,6 +5,7 @@ mod gradient;
 mod make;
 mod map;
 mod product;
+mod solve;
 
 use std::path::PathBuf;
 
@@ -12,8 +13,9 @@ pub use arrange::{Axis, Concat, Scatter, Select};
 pub use gradient::{Forward, Gradient, Side};
 pub use make::{Convert, Generate};
 pub use map::{Add, Map, MapEntries, Mul};
-pub use product::{ARG, Diagonal, HOP_SUM, HopWeights, Matmul, Propagate, Recipe, Rule};
+pub use product::{ARG, Diagonal, HOP_SUM, HopWeights, LAST_HOP, Matmul, Propagate, Recipe, Rule};
 use serde::Serialize;
+pub use solve::{FACTORS, Pagerank, Stopping, Svd};
 use spmill_matrix::{Role, unknown};
 use toml::Spanned;
 
@@ -117,6 +119,10 @@ operations! {
     Gradient = "gradient",
     /// An expression over a sparse matrix's entries.
     MapEntries = "map_entries",
+    /// The ranks of a graph's nodes.
+    Pagerank = "pagerank",
+    /// A truncated singular value decomposition.
+    Svd = "svd",
 }
 
 impl Op {

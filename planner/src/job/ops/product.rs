@@ -8,6 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use spmill_matrix::{Dtype, Norm, Reduce, SelfLoops, named, option};
 
+use super::solve::{Stopping, check_hops, check_tol};
 use crate::{
     job::{
         JobError,
@@ -27,8 +28,8 @@ pub const ARG: ResultName = ResultName::Named("arg");
 /// The result of a [`Propagate`] that holds the weighted sum of its hops.
 pub const HOP_SUM: ResultName = ResultName::Named("sum");
 
-/// A larger number of hops is surely a mistake.
-const MOST_HOPS: u32 = 100_000;
+/// The result of a [`Propagate`] with a `tol`, which holds the hop at which each column stopped.
+pub const LAST_HOP: ResultName = ResultName::Named("last");
 
 operation! {
     /// `Y[i, :]` = the reduction, over the entries of row `i`, of `A[i, j] * B[j, :]`. Only a sparse `a`
@@ -170,7 +171,7 @@ operation! {
         graph: Operand,
         /// The features.
         x: Operand,
-        /// The number of hops.
+        /// The number of hops or, with `tol`, the most.
         hops: u32 { "minimum": 1 },
         /// The defaults for `norm`, `self_loops`, `teleport` and `clamp`. Its own is SGC.
         recipe: Option<Recipe>,
@@ -192,6 +193,8 @@ operation! {
         rows: Option<Indices>,
         /// The 16-bit type to which each hop's operand is rounded, after its scale. Sums are f32.
         hop_dtype: Option<Dtype> { "enum": ["f16", "float16", "bf16", "bfloat16"] } => read_hop_dtype,
+        /// Each column stops at the first hop at which the sum of its absolute changes is under this.
+        tol: Option<f64> { "exclusiveMinimum": 0 },
     }
 }
 
@@ -233,6 +236,7 @@ impl Propagate {
             weights: None,
             rows: None,
             hop_dtype: None,
+            tol: None,
         }
     }
 
@@ -257,6 +261,14 @@ impl Propagate {
         rows: impl Into<Indices>,
         /// Rounds each hop's operand to f16 or bf16, which halves what is held and moved.
         hop_dtype: Dtype,
+        /// Stops each column once a hop changes it by less than this in all. Only that hop is kept.
+        tol: f64,
+    }
+
+    /// Returns when a column stops, if that depends on its changes.
+    #[doc(hidden)]
+    pub fn stopping(&self) -> Option<Stopping> {
+        self.tol.map(|tol| Stopping { tol, most_hops: self.hops })
     }
 
     /// Combines the recipe with the keys that override it, and with the view of the graph.
@@ -287,14 +299,25 @@ impl Description for Propagate {
     }
 
     fn results(&self) -> Results {
+        if self.tol.is_some() {
+            return Results { default: Some(LAST_HOP), hops: None, named: &["last"] };
+        }
         let default = if self.weights.is_some() { HOP_SUM } else { ResultName::Hop(self.hops) };
         Results { default: Some(default), hops: Some(self.hops), named: &[] }
     }
 
     fn outputs(&self) -> Result<Outputs, JobError> {
         let hops = self.hops;
-        if !(1..=MOST_HOPS).contains(&hops) {
-            return Err(JobError(format!("hops must be from 1 to {MOST_HOPS}, not {hops}")));
+        check_hops(hops)?;
+        if let Some(tol) = self.tol {
+            if self.weights.is_some() || self.keep.as_ref().is_some_and(|keep| *keep != Keep::Last)
+            {
+                let [tol, keep, weights] = [option!("tol"), option!("keep"), option!("weights")];
+                return Err(JobError(format!(
+                    "with {tol}, only the last hop is kept; leave out {keep} and {weights}"
+                )));
+            }
+            return check_tol(tol).map(|()| Outputs::Folder([LAST_HOP].into()));
         }
         let keep = match &self.keep {
             Some(keep) => keep.clone(),

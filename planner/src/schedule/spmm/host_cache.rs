@@ -45,7 +45,7 @@ pub fn spend(
     let caches_graph = !problem.graph_in_memory
         && is_read_again
         && matches!(schedule.traversal, Traversal::Panel { .. });
-    let graph_bytes = caches_graph.then(|| resident_graph_bytes(problem));
+    let graph_bytes = caches_graph.then(|| problem.resident_graph_bytes());
     let result_bytes = schedule.assembles.then(|| problem.result_bytes());
     let panel_bytes = schedule.staging.map(|staging| {
         let values = problem.graph.columns.saturating_mul(schedule.panels.widest());
@@ -76,14 +76,4 @@ pub fn spend(
     };
     quickest(priced.filter(|schedule| !may_be_lost(schedule)), |schedule| &schedule.forecast)
         .expect("caching nothing is always a choice")
-}
-
-/// The bytes of the sparse operand in memory, with its weights in the type that is computed in. With
-/// chosen rows there is room for subgraphs too, which are seldom more than the whole.
-fn resident_graph_bytes(problem: &SpmmProblem) -> u64 {
-    let graph = &problem.graph;
-    let entry_bytes = 4 + graph.weights.map_or(0, |_| problem.real().size() as u64);
-    let whole = graph.nnz.saturating_mul(entry_bytes).saturating_add(8 * (graph.rows + 1));
-    let copies = if problem.picked.is_some() && problem.hops > 1 { 2 } else { 1 };
-    whole.saturating_mul(copies)
 }

@@ -65,6 +65,56 @@ pub struct SpmmProblem {
 }
 
 impl SpmmProblem {
+    /// One product of a store, with nothing added or scaled, whose operand is stored row by row.
+    pub fn plain(graph: SparseStats, width: u64, x: DenseLocation, out: DenseLocation) -> Self {
+        Self {
+            graph,
+            graph_in_memory: false,
+            width,
+            x,
+            x_row_major: true,
+            x_alignment: LINE,
+            out,
+            hops: 1,
+            hop_dtype: None,
+            kept: 1,
+            picked: None,
+            sums_hops: false,
+            arg: false,
+            scales_operand: false,
+            scales_result: false,
+            adds_loops: false,
+            revisits_x: false,
+            saves_hops: false,
+        }
+    }
+
+    /// Whether a hop is the sum of its terms, with nothing added, scaled or rounded.
+    pub(super) fn is_plain(&self) -> bool {
+        let is_scaled = self.scales_operand || self.scales_result;
+        !(is_scaled || self.adds_loops || self.revisits_x || self.hop_dtype.is_some())
+    }
+
+    /// The bytes of the sparse operand in memory, with its weights in the type that is computed in. With
+    /// chosen rows there is room for subgraphs too, which are seldom more than the whole.
+    pub(super) fn resident_graph_bytes(&self) -> u64 {
+        let graph = &self.graph;
+        let entry_bytes = 4 + graph.weights.map_or(0, |_| self.real().size() as u64);
+        let whole = graph.nnz.saturating_mul(entry_bytes).saturating_add(8 * (graph.rows + 1));
+        let copies = if self.picked.is_some() && self.hops > 1 { 2 } else { 1 };
+        whole.saturating_mul(copies)
+    }
+
+    /// The cost of so many `hops` under a schedule that was made for one.
+    pub(super) fn forecast_of_hops(
+        &self,
+        hops: u64,
+        machine: &Machine,
+        schedule: &Schedule,
+    ) -> Forecast {
+        cost::forecast(&Self { hops, ..*self }, machine, schedule)
+    }
+
     /// The type that is computed in.
     pub fn real(&self) -> Dtype {
         match self.hop_dtype {

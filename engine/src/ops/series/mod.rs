@@ -1,13 +1,15 @@
 //! Products of one sparse matrix, each with the result of the one before: `propagate` and, with
 //! one hop, `matmul`.
 
+mod converging;
+
 use spmill_kernels::Blend;
 use spmill_matrix::{Dtype, Norm, Reduce, SelfLoops, Shape, SparseStats, option};
 use spmill_planner::{
-    job::{ARG, Axis, HOP_SUM, Indices, Operand, ResultName, Rule},
+    job::{ARG, Axis, HOP_SUM, Indices, Operand, ResultName, Rule, Stopping},
     schedule::{DenseLocation, SpmmProblem, shards::JointLayout},
 };
-use spmill_storage::dense::Dense;
+use spmill_storage::{IoContext, dense::Dense};
 
 use super::SHAPE_ADVICE;
 use crate::{
@@ -20,6 +22,7 @@ use crate::{
     data::{
         graph::Graph,
         meta::{DenseMeta, ValueMeta},
+        row_values::RowValues,
     },
     exec::host::Placement,
     step::{Operation, PlanContext, StepContext, StepPlan, checkpoints, shard::Shard},
@@ -39,6 +42,8 @@ pub struct Series<'j> {
     pub hop_dtype: Option<Dtype>,
     /// The graph's transpose, if this is the gradient of a mean over its rows.
     pub mean_of: Option<&'j Operand>,
+    /// When a column stops, if that depends on its changes.
+    pub stopping: Option<Stopping>,
 }
 
 /// The axis along which results are cut for a shard, and the length of its part.
@@ -61,6 +66,11 @@ fn spmm_output(result: ResultName) -> SpmmOutput {
         ARG => SpmmOutput::Arg,
         ResultName::Named(_) => SpmmOutput::Sum,
     }
+}
+
+/// Returns for each of so many `nodes` whether it is listed, if there is a list.
+fn flags(listed: Option<IndexList>, nodes: u64, io: IoContext<'_>) -> Result<Option<RowValues>> {
+    listed.map(|listed| listed.distinct(io)?.0.flags(nodes, io)).transpose()
 }
 
 /// A graph as it meets `x`, which must have a row for each of its columns.
@@ -97,6 +107,7 @@ impl<'j> Series<'j> {
             weights: None,
             hop_dtype: None,
             mean_of: None,
+            stopping: None,
         }
     }
 
@@ -123,17 +134,17 @@ impl<'j> Series<'j> {
         Ok((context.dense_result(&shape, x.types().floating())?, x, picked))
     }
 
-    /// The plan and, if there is anything to multiply, its schedule. Rows that are listed out of
+    /// The plan and, if there is anything to multiply, what that is. Rows that are listed out of
     /// order are computed in order, to scratch, and these are `reordered`.
-    fn schedule(
+    fn problem(
         &self,
         context: &PlanContext<'_, '_>,
         portion: Portion,
         reordered: bool,
-    ) -> Result<(StepPlan, Option<(SpmmProblem, Placement)>)> {
+    ) -> Result<(StepPlan, Option<SpmmProblem>)> {
         let (a, graph @ SparseStats { rows, .. }) =
             (context.sparse(&self.graph)?, conforming(context, &self.graph, self.x)?);
-        let (mut plan, x, picked) = self.results(context, portion)?;
+        let (plan, x, picked) = self.results(context, portion)?;
         let computed = plan.results.iter().filter_map(|(&part, meta)| match meta {
             ValueMeta::Dense(meta) if part != ResultName::Hop(0) => Some((part, meta.place)),
             _ => None,
@@ -177,10 +188,30 @@ impl<'j> Series<'j> {
             revisits_x: self.rule.teleport != 0.0 || self.fixed.is_some(),
             saves_hops: context.is_resumable(),
         };
-        let placement = context.place(&work, a.exact)?;
+        Ok((plan, Some(work)))
+    }
+
+    /// As [`problem`](Self::problem), with the schedule.
+    fn schedule(
+        &self,
+        context: &PlanContext<'_, '_>,
+        portion: Portion,
+        reordered: bool,
+    ) -> Result<(StepPlan, Option<(SpmmProblem, Placement)>)> {
+        let (mut plan, work) = self.problem(context, portion, reordered)?;
+        let Some(work) = work else { return Ok((plan, None)) };
+        let placement = context.place(&work, context.sparse(&self.graph)?.exact)?;
         plan.execution = (&placement).into();
-        plan.execution.sorts |= picked.is_some() || self.fixed.is_some();
+        plan.execution.sorts |= work.picked.is_some() || self.fixed.is_some();
         Ok((plan, Some((work, placement))))
+    }
+
+    /// The plan of its results, or of a `portion` of them, with their cost.
+    fn priced(&self, context: &PlanContext<'_, '_>, portion: Portion) -> Result<StepPlan> {
+        Ok(match self.stopping {
+            Some(stopping) => self.schedule_until(stopping, context, portion)?.0,
+            None => self.schedule(context, portion, self.rows.is_some())?.0,
+        })
     }
 
     /// Does a shard's part: some rows of one product, or some columns of several hops.
@@ -218,7 +249,7 @@ impl<'j> Series<'j> {
         let terms = self.weights.iter().flatten().count();
         let hops =
             terms > 2 || whole.results.keys().any(|part| matches!(part, ResultName::Hop(2..)));
-        if hops { Axis::Columns } else { Axis::Rows }
+        if hops || self.stopping.is_some() { Axis::Columns } else { Axis::Rows }
     }
 
     fn compute<'a>(
@@ -227,11 +258,13 @@ impl<'j> Series<'j> {
         portion: Portion,
         operands: Operands<'a>,
     ) -> Result<()> {
+        if let Some(stopping) = self.stopping {
+            return self.compute_until(stopping, step, portion, operands);
+        }
         let (Operands { graph, x, rows, fixed, mean_of }, name) =
             (operands, step.planning().name(&self.graph));
         let (Rule { loops, norm, teleport, clamp }, nodes) = (self.rule, graph.stats().rows);
-        let fixed =
-            fixed.map(|fixed| fixed.distinct(step.io())?.0.flags(nodes, step.io())).transpose()?;
+        let fixed = flags(fixed, nodes, step.io())?;
         let (picks, order) =
             rows.as_ref().map(|rows| rows.distinct(step.io())).transpose()?.unzip();
         let order = order.flatten();
@@ -284,14 +317,13 @@ impl<'j> Series<'j> {
 impl Operation for Series<'_> {
     fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
         let Some(shard) = context.shard() else {
-            return self.schedule(context, None, self.rows.is_some()).map(|(plan, _)| plan);
+            return self.priced(context, None);
         };
         let (whole, x, picked) = self.results(context, None)?;
         let rows = picked.unwrap_or(conforming(context, &self.graph, self.x)?.rows);
         let axis = self.axis(&whole);
         let own = shard.of(if axis == Axis::Rows { rows } else { x.shape.columns() });
-        let (StepPlan { mut execution, .. }, _) =
-            self.schedule(context, Some((axis, own.end - own.start)), self.rows.is_some())?;
+        let mut execution = self.priced(context, Some((axis, own.end - own.start)))?.execution;
         if let Some(forecast) = execution.forecast.as_mut().filter(|_| axis == Axis::Columns) {
             let (size, shards) = (x.place.dtype.size() as u64, shard.count().into());
             let layout = JointLayout::plan([x.shape.rows(), x.shape.columns()], size, shards);
