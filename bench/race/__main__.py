@@ -13,6 +13,8 @@ RACES = [
     "algebra",
     "selective",
     "top-k",
+    "pagerank",
+    "svd",
     "backward",
     "dlmc",
     "files",
@@ -47,6 +49,7 @@ def main() -> None:
     parser.add_argument("--against", metavar="COMMIT", help="race this commit, or this program, in the races on files")
     parser.add_argument("--papers", type=int, default=16, metavar="N", help="take 1/N of papers100M's shape")
     parser.add_argument("--graphs", type=Path, help="a folder of real edge lists, plain or gzipped, and SciPy .npz")
+    parser.add_argument("--lists", type=Path, help="a file of users' items to factor, such as LightGCN's amazon-book")
     parser.add_argument("--cora", type=Path, help="a folder with Cora's edges.txt and features.npz")
     parser.add_argument("--dlmc", type=Path, help="a folder of .smtx files, as the DLMC data set is laid out")
     parser.add_argument("--sparsity", help="only the DLMC files under a folder of this name, such as 0.9")
@@ -78,6 +81,7 @@ def main() -> None:
         report,
         resilience,
         selective,
+        solving,
     )
     from .track import Track
 
@@ -97,6 +101,8 @@ def main() -> None:
             "algebra": lambda: algebra.graphs(track, memory.smaller_graphs(track, args.graphs)),
             "selective": lambda: selective.graphs(track, memory.smaller_graphs(track, args.graphs)),
             "top-k": lambda: selective.embeddings(track),
+            "pagerank": lambda: solving.rankings(track, args.graphs),
+            "svd": lambda: solving.factorings(track, args.lists),
             "backward": lambda: backward.graphs(track, memory.smaller_graphs(track, args.graphs)),
             "dlmc": lambda: dlmc.products(track, args.dlmc, args.sparsity, args.hidden_size),
             "files": lambda: files.product(track),

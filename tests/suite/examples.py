@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors.numpy
 import scipy.sparse as sp
+from scipy.sparse.linalg import eigsh
 
 ACTION, NAME, BYTES = sys.argv[1], sys.argv[2], int(sys.argv[3])
 LARGE = BYTES > 1 << 24
@@ -79,6 +80,10 @@ def hops(s: sp.csr_matrix, x: np.ndarray, count: int) -> list[np.ndarray]:
     return [x, *hops(s, s @ x, count - 1)] if count else [x]
 
 
+def unit_rows(x: np.ndarray) -> np.ndarray:
+    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+
+
 def agree(got: np.ndarray, want: np.ndarray, dtype: type = np.float32) -> None:
     assert got.dtype == dtype, got.dtype
     np.testing.assert_allclose(got, want, rtol=1e-3 if dtype == np.float16 else 1e-4, atol=2e-5)
@@ -129,18 +134,50 @@ def correct_and_smooth() -> Callable[[], None]:
     edit("hops = 50", f"hops = {count}")
 
     def check() -> None:
-        s, truth, soft = sym(undirected(pairs, n)), np.eye(40)[:, SOME][labels[train]], predicted[:, SOME]
+        s, truth, soft = sym(undirected(pairs, n)), np.eye(40)[labels[train]], predicted
         errors = residuals = np.zeros(soft.shape)
         residuals[train] = truth - soft[train]
         for _ in range(count):
-            errors = 0.8 * (s @ errors) + 0.2 * residuals
-            errors[train] = residuals[train]
-        smoothed = corrected = soft + 1.5 * errors
+            errors = np.clip(0.8 * (s @ errors) + 0.2 * residuals, -1, 1)
+        scale = abs(residuals).sum() / len(train) / np.maximum(abs(errors).sum(1, keepdims=True), 1e-30)
+        smoothed = corrected = soft + np.where(scale > 1000, 1, scale) * errors
         corrected[train] = truth
         for _ in range(count):
             smoothed = np.clip(0.8 * (s @ smoothed) + 0.2 * corrected, 0, 1)
-        agree((got := result(f"smoothed/hop_{count}"))[:, SOME], smoothed)
+        agree(got := result(f"smoothed/hop_{count}"), smoothed)
         assert np.array_equal(result("classes"), got.argmax(1, keepdims=True))
+
+    return check
+
+
+def fastrp() -> Callable[[], None]:
+    n = len(features(128))
+    save_table("edges.csv.gz", (pairs := edges(n, n)).T)
+    edit("2_449_029", n)
+    edit('kind = "normal"', 'kind = "normal"\noutput = "out/noise.npy"')
+
+    def check() -> None:
+        a, noise = undirected(pairs, n), result("noise")
+        signs = np.sign(noise) * (abs(noise) > 0.9674)
+        assert abs((signs != 0).mean() - 1 / 3) < 0.01
+        third, fourth = (unit_rows(hop) for hop in hops(mean(a), scales(a, 0.5) @ signs, 4)[3:])
+        agree(result("fastrp"), third + 2 * fourth)
+
+    return check
+
+
+def spectral() -> Callable[[], None]:
+    """Sixteen communities with a few edges between them, so that their eigenvalues stand apart."""
+    size = len(features(128)) // 16
+    within = random.integers(0, size, (2, 16, 12 * size)) + size * np.arange(16)[:, None]
+    pairs = np.hstack([within.reshape(2, -1), random.integers(0, 16 * size, (2, 4 * size))])
+    save_table("edges.csv.gz", pairs.T)
+
+    def check() -> None:
+        values, vectors = eigsh(sym(undirected(pairs, 16 * size)), 16, which="LA", rng=0)
+        np.testing.assert_allclose(result("eigenvalues"), 1 - values[::-1], atol=3e-4)
+        got, want = result("spectral")[:: size // 8], unit_rows(vectors)[:: size // 8]
+        np.testing.assert_allclose(got @ got.T, want @ want.T, atol=0.03)
 
     return check
 

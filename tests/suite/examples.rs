@@ -38,6 +38,8 @@ examples! {
     sgc: "sgc.toml",
     sign: "sign.toml",
     correct_and_smooth: "correct-and-smooth.toml",
+    fastrp: "fastrp.toml",
+    spectral: "spectral.toml",
     mag240m: "mag240m.toml",
     lightgcn: "lightgcn.toml",
     graphsage: "graphsage.toml",

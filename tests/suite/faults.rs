@@ -148,6 +148,21 @@ fn imports_and_exports() {
 }
 
 #[test]
+fn hops_until_the_columns_stop() {
+    sweep("propagate g.spm x.npy -o out --hops 9 --recipe appnp --tol 0.2", &CUTS, 389);
+}
+
+#[test]
+fn ranks() {
+    sweep("pagerank edges.csv -o out/ranks.npy --tol 1e-3", &CUTS[3..], 97);
+}
+
+#[test]
+fn factors() {
+    sweep("svd g.spm -o out --rank 3 --center", &CUTS[2..4], 1201);
+}
+
+#[test]
 fn a_plan_of_many_steps() {
     sweep("run plan.toml", &["", "--row-chunks 2 --col-chunks 2"], 61);
 }

@@ -40,6 +40,7 @@ mod selective;
 mod several;
 mod shard_bands;
 mod shards;
+mod solvers;
 mod stand_in;
 mod support;
 mod surprises;
