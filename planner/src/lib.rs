@@ -6,6 +6,7 @@
 
 pub mod cut;
 pub mod expression;
+pub mod fusion;
 pub mod job;
 mod operand;
 pub mod schedule;

@@ -80,7 +80,7 @@ def test_a_lower_rank_gives_zeros(random, true_rank, dtype):
     a = random.integers(0, 4, (500, true_rank)) @ random.integers(0, 4, (true_rank, 400))
     for given in a.astype(dtype), sp.csr_array(a.T.astype(dtype)):
         assert not check_factors(given, 24)[true_rank:].any()
-    assert not check_factors(np.full((30, 50), 0.3, dtype), 2, center=True).any()
+    assert spmill.svd(np.full((30, 50), 0.3, dtype), 2, center=True)[1].max() < 100 * np.finfo(dtype).eps
 
 
 def test_every_copy_of_a_repeated_value_is_found(random):

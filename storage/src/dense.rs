@@ -8,6 +8,7 @@ mod decoder;
 mod selection;
 mod shared_output;
 mod strided;
+mod unstored;
 
 use std::{ops::Range, sync::Arc};
 
@@ -16,6 +17,7 @@ pub use shared_output::Claim;
 use shared_output::{Region, SharedOutput};
 use spmill_matrix::{Block, BlockMut, Dtype, LINE, Shape, Split};
 pub use strided::Strided;
+pub use unstored::{RowSink, RowSource};
 
 pub use crate::io::TRANSIT;
 use crate::io::{Buffer, Congruent, File, Result, Window};
@@ -35,6 +37,8 @@ enum Backing<'a> {
     Borrowed(&'a [u8]),
     SharedOutput(Arc<SharedOutput<'a>>),
     Strided(Arc<Strided<'a>>),
+    Computed(Arc<dyn RowSource + 'a>),
+    Consumed(Arc<dyn RowSink + 'a>),
 }
 
 /// The bytes of a rectangle of a [`Dense`].
@@ -46,7 +50,7 @@ pub enum View<'a> {
     Borrowed(&'a [u8]),
     /// They are borrowed from an output in memory.
     Claimed(Claim<'a, false>),
-    /// They were copied out of a strided array.
+    /// They were copied out of a strided array, or computed.
     Gathered(Buffer),
 }
 
@@ -123,6 +127,7 @@ impl<'a> Dense<'a> {
     /// Views the same bytes with the axes reversed, so C order becomes Fortran order and the
     /// reverse. The matrix must be in one of those two orders, and must not be a batch.
     pub fn transposed(&self) -> Self {
+        assert!(!self.is_computed(), "a computed matrix has no bytes to view");
         let shape = self.shape.reversed();
         let parts = if self.panels.parts() == 1 { shape.columns() } else { 1 };
         Self { panels: Split::even(shape.columns(), parts), shape, ..self.clone() }
@@ -174,7 +179,7 @@ impl<'a> Dense<'a> {
             Backing::File { start, .. } => *start as usize,
             Backing::Borrowed(bytes) => bytes.as_ptr().addr(),
             Backing::SharedOutput(output) => output.address(),
-            Backing::Strided(_) => 0,
+            Backing::Strided(_) | Backing::Computed(_) | Backing::Consumed(_) => 0,
         };
         1 << (start | LINE).trailing_zeros()
     }
@@ -194,7 +199,11 @@ impl<'a> Dense<'a> {
     /// The part of `rows` that is still to be written in these columns. It starts at the first row
     /// that the file is not known to have.
     pub fn unwritten(&self, rows: Range<u64>, columns: &Range<u64>) -> Range<u64> {
-        let Backing::File { file, start } = &self.backing else { return rows };
+        let (file, start) = match &self.backing {
+            Backing::File { file, start } => (file, start),
+            Backing::Consumed(sink) => return sink.unwritten(rows),
+            _ => return rows,
+        };
         let mut written = rows.end - rows.start;
         for piece in self.pieces(&rows, columns) {
             let size = self.dtype.size() as u64;
@@ -230,8 +239,8 @@ impl<'a> Dense<'a> {
         self.panels.locate(columns.start).0 == self.panels.locate(columns.end - 1).0
     }
 
-    /// Views a rectangle within one panel, without copying it unless the array is strided. In a
-    /// file, whole rows of the panel are mapped, and they count as resident.
+    /// Views a rectangle within one panel, without copying it unless it is strided or computed.
+    /// In a file, whole rows of the panel are mapped, and they count as resident.
     pub fn view(&self, rows: Range<u64>, columns: Range<u64>) -> Result<Block<View<'a>>> {
         assert!(self.is_viewable(&columns), "a view lies in one panel");
         let piece = self.piece(self.panels.locate(columns.start).0, &rows, &columns);
@@ -242,7 +251,8 @@ impl<'a> Dense<'a> {
             }
             Backing::Borrowed(bytes) => View::Borrowed(&bytes[span]),
             Backing::SharedOutput(output) => View::Claimed(output.claim(span)),
-            Backing::Strided(_) => {
+            Backing::Consumed(_) => unreachable!("its rows are gone once they are written"),
+            Backing::Strided(_) | Backing::Computed(_) => {
                 let shape = [len(&rows), piece.columns.len()];
                 let mut copy = Buffer::new(shape[0] * shape[1] * self.dtype.size())?;
                 self.read(
@@ -269,6 +279,9 @@ impl<'a> Dense<'a> {
 
     /// Copies out the rectangle whose corner is at `[row, column]`.
     pub fn read(&self, [row, column]: [u64; 2], into: &mut BlockMut<'_>) -> Result<()> {
+        if let Backing::Computed(source) = &self.backing {
+            return source.read([row, column], into);
+        }
         let rows = row..row + into.rows() as u64;
         let columns = column..column + into.width() as u64;
         for piece in self.pieces(&rows, &columns) {
@@ -311,6 +324,10 @@ impl<'a> Dense<'a> {
     /// Writes the rectangle whose corner is at `[row, column]`. In a file it must be one row, or
     /// span whole panels.
     pub fn write(&self, [row, column]: [u64; 2], from: Block<&[u8]>) -> Result<()> {
+        if let Backing::Consumed(sink) = &self.backing {
+            assert_eq!(from.width() as u64, self.shape.columns(), "rows are handed over whole");
+            return sink.write(row, from);
+        }
         let rows = row..row + from.rows() as u64;
         let columns = column..column + from.width() as u64;
         for piece in self.pieces(&rows, &columns) {

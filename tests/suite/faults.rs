@@ -50,6 +50,7 @@ pub fn sandbox() -> Sandbox {
     }
     sandbox.write("nodes.csv", nodes).write("named.csv", named).write("plan.toml", PLAN);
     sandbox.run("import named.csv --relabel -o named.spm");
+    sandbox.write("fused.toml", crate::fusion::PLAN);
     sandbox.write("ids.csv", "90\n3\n77\n3\n41\n119\n0\n58\n");
     sandbox
 }
@@ -160,6 +161,11 @@ fn ranks() {
 #[test]
 fn factors() {
     sweep("svd g.spm -o out --rank 3 --center", &CUTS[2..4], 1201);
+}
+
+#[test]
+fn steps_that_are_fused_in_one_run_and_not_in_the_next() {
+    sweep("run fused.toml", &["--row-chunks 3", "--memory 22MiB", "--col-chunks 2"], 131);
 }
 
 #[test]

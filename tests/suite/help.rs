@@ -110,7 +110,7 @@ fn the_schema_has_the_parsers_keys_and_choices() {
             let sound = required.iter().filter(|other| **other != key).map(|&other| {
                 let choice = choices(&keys[other]).and_then(|mut all| all.pop_first());
                 match other {
-                    "hops" => "hops = 1\n".into(),
+                    "hops" | "rank" => format!("{other} = 1\n"),
                     "parts" => "parts = []\n".into(),
                     _ => format!("{other} = '{}'\n", choice.unwrap_or("x".into())),
                 }

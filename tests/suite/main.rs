@@ -17,6 +17,7 @@ mod errors;
 mod examples;
 mod explain;
 mod faults;
+mod fusion;
 mod golden;
 mod gpu_memory;
 mod gradients;

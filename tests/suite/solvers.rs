@@ -23,7 +23,7 @@ const CUTS: [&str; 5] = [
 fn with_weights() -> Sandbox {
     let sandbox = sandbox();
     sandbox.run("generate power-law --nodes 700 --edges 2500 --seed 3 -o thin.spm");
-    let weight = |at: usize| f64::from(at % (11 + at % 7) == 0) * (1 + at % 5) as f64;
+    let weight = |at: usize| f64::from((at / 7).is_multiple_of(11 + at % 7)) * (1 + at % 5) as f64;
     sandbox.write("p.npy", Array::f32(&[700, 7], (0..4900).map(weight)).to_npy());
     sandbox
 }

@@ -49,7 +49,7 @@ pub fn copy(
             exec,
             phase,
             from.dtype(),
-            |row, rows| fetch(isa, from, [row, 0], rows),
+            |row, rows| Ok(fetch(isa, from, [row, 0], rows)?),
             scales,
             to,
         );
@@ -65,10 +65,12 @@ pub fn copy_rows(
     (to, rows): (&Dense<'_>, Range<u64>),
 ) -> Result<()> {
     let (isa, demand) = (exec.cpu.isa, demand(to, rows.end - rows.start));
-    let (crosswise, whole_rows) = (is_column_major(from), to.panels().parts() > 1);
+    let (crosswise, whole_rows) =
+        (is_column_major(from), to.panels().parts() > 1 || to.is_consumed());
     let tiles = Demand { crosswise, whole_rows, ..demand }.cut(&exec.machine)?;
     fill_tiles(exec, phase, tiles.below(rows.start), to, |tile, out, _| {
-        fetch(isa, from, [row + tile.rows.start - rows.start, column + tile.columns.start], out)
+        let corner = [row + tile.rows.start - rows.start, column + tile.columns.start];
+        Ok(fetch(isa, from, corner, out)?)
     })
 }
 

@@ -4,11 +4,11 @@ use spmill_kernels::cpu::{Isa, convert, transpose};
 use spmill_matrix::{Block, BlockMut, Dtype};
 use spmill_planner::schedule::Tile;
 use spmill_storage::{
-    Buffer,
+    Buffer, Result,
     dense::{Dense, View},
 };
 
-use crate::{Result, exec::slot::Packer};
+use crate::exec::slot::Packer;
 
 /// The bytes that are converted or transposed at a time. Two such pieces stay in a second-level
 /// cache, and within a reader's allowance.
@@ -37,7 +37,7 @@ pub fn bring<'s>(
 ) -> Result<Block<View<'s>>> {
     let is_in_place = from.in_memory() && from.panels().parts() == 1 && from.dtype() == dtype;
     if is_in_place && !part.columns.is_empty() {
-        return Ok(from.view(part.rows.clone(), part.columns.clone())?);
+        return from.view(part.rows.clone(), part.columns.clone());
     }
     let shape = part.shape();
     let (_, room) = slot.input(shape[0] * shape[1] * dtype.size());
@@ -93,10 +93,10 @@ pub fn fetch(
 fn read(from: &Dense<'_>, [row, column]: [u64; 2], mut into: BlockMut<'_>) -> Result<()> {
     let gap = (from.panels().widest() as usize).saturating_sub(into.width()) * from.dtype().size();
     if gap < FAR_APART || from.in_memory() {
-        return Ok(from.read([row, column], &mut into)?);
+        return from.read([row, column], &mut into);
     }
     (row..row + into.rows() as u64)
-        .try_for_each(|row| Ok(from.read([row, column], &mut into.take_rows(1))?))
+        .try_for_each(|row| from.read([row, column], &mut into.take_rows(1)))
 }
 
 /// Writes the rectangle whose corner is at `[row, column]`: a row at a time if it is only part of a
@@ -104,9 +104,9 @@ fn read(from: &Dense<'_>, [row, column]: [u64; 2], mut into: BlockMut<'_>) -> Re
 pub fn put(to: &Dense<'_>, [row, column]: [u64; 2], from: Block<&[u8]>) -> Result<()> {
     let panel = to.panels().part(to.panels().locate(column).0);
     if from.width() as u64 >= panel.end - panel.start {
-        return Ok(to.write([row, column], from)?);
+        return to.write([row, column], from);
     }
     (0..from.rows()).try_for_each(|at| {
-        Ok(to.write([row + at as u64, column], from.slice(at..at + 1, 0..from.width()))?)
+        to.write([row + at as u64, column], from.slice(at..at + 1, 0..from.width()))
     })
 }

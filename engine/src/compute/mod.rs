@@ -1,5 +1,6 @@
 //! The algorithms, each of which runs a schedule through the pipeline.
 
+pub mod chain;
 pub mod copy;
 pub mod entries;
 pub mod fetch;

@@ -36,6 +36,8 @@ pub struct DenseMeta {
     pub row_major: bool,
     /// The largest power of two, up to a cache line, that divides the address of the first value.
     pub alignment: usize,
+    /// Whether the value is never stored, but passed between steps that are fused.
+    pub is_fused: bool,
 }
 
 impl ValueMeta {
@@ -52,6 +54,10 @@ impl ValueMeta {
 
     pub fn is_vector(&self) -> bool {
         matches!(self, Self::Dense(x) if x.shape.axes().len() == 1)
+    }
+
+    pub fn is_fused(&self) -> bool {
+        matches!(self, Self::Dense(x) if x.is_fused)
     }
 
     /// Returns the size that the value has in a file.
@@ -148,7 +154,12 @@ impl DenseMeta {
     /// Describes a matrix that is yet to be written to scratch.
     pub fn in_scratch(shape: Shape, dtype: Dtype) -> Self {
         let (place, row_major) = (DenseLocation { dtype, in_memory: false }, shape.batch() <= 1);
-        Self { shape, place, nominal: dtype, row_major, alignment: LINE }
+        Self { shape, place, nominal: dtype, row_major, alignment: LINE, is_fused: false }
+    }
+
+    /// Describes the same values, if they are never stored.
+    pub fn fused(self) -> Self {
+        Self { place: DenseLocation { in_memory: false, ..self.place }, is_fused: true, ..self }
     }
 
     /// Returns the types of a result that copies these values.

@@ -17,6 +17,12 @@ pub enum ValueKey {
     Matched(usize, usize),
 }
 
+impl ValueKey {
+    pub fn is_result_of(&self, step: usize) -> bool {
+        matches!(*self, Self::Result(own, _) if own == step)
+    }
+}
+
 /// A store that is derived from a sparse value, and kept because later steps may want it too. Each
 /// variant holds the number of nodes that an edge list took from the features, if it took one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

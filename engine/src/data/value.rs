@@ -59,6 +59,7 @@ impl<'a> Value<'a> {
                 nominal: *nominal,
                 row_major: matrix.panels().parts() == 1,
                 alignment: matrix.alignment(),
+                is_fused: matrix.is_computed(),
             }),
         }
     }

@@ -3,11 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use spmill_planner::fusion::Group;
 use spmill_planner::schedule::{Forecast, shards::DividedStep, step_cost::Traffic};
 use spmill_storage::IoContext;
 
 use super::{
     disk_space::{DiskNeeds, DiskSize},
+    fusing::Fusion,
+    group_estimate,
     id_forecast::{IdForecast, Matches},
     report,
     resolve::ResolvedJob,
@@ -46,7 +49,12 @@ pub struct Estimator<'s, 'a> {
     context: &'s JobContext<'a>,
     table: &'s ValueTable<'a>,
     resolved: &'s ResolvedJob<'a>,
+    fusion: &'s Fusion,
     mode: PlanMode,
+    /// The steps so far, in the order in which they run.
+    order: Vec<usize>,
+    /// For each value, the last step in that order that reads it.
+    last_readers: BTreeMap<&'s ValueKey, usize>,
     /// What is in scratch until its last use: each value, and whether that copy is transposed.
     in_scratch: BTreeMap<(ValueKey, bool), DiskSize>,
     /// The size of the results so far that are held in memory.
@@ -60,15 +68,22 @@ impl<'s, 'a> Estimator<'s, 'a> {
         context: &'s JobContext<'a>,
         table: &'s ValueTable<'a>,
         resolved: &'s ResolvedJob<'a>,
+        fusion: &'s Fusion,
         mode: PlanMode,
     ) -> Self {
+        let order = fusion.groups.iter().flat_map(Group::steps);
+        let last_readers =
+            order.flat_map(|step| resolved.steps[step].keys().map(move |key| (key, step)));
         let report = Report { outputs: resolved.outputs(), complete: true, ..Report::default() };
         let estimate = Estimate { report, ..Estimate::default() };
         Self {
             context,
             table,
             resolved,
+            fusion,
             mode,
+            order: Vec::new(),
+            last_readers: last_readers.collect(),
             in_scratch: BTreeMap::new(),
             held_bytes: 0,
             ids: IdForecast::new(context.job, table),
@@ -78,15 +93,23 @@ impl<'s, 'a> Estimator<'s, 'a> {
 
     pub fn estimate(mut self) -> Result<Estimate> {
         let mut estimated = self.table.described.clone();
-        for bound in &self.resolved.steps {
+        let groups = self.fusion.groups.iter();
+        for (group, step) in groups.flat_map(|group| group.steps().map(move |step| (group, step))) {
+            let bound = &self.resolved.steps[step];
+            self.order.push(step);
             let plan = self
-                .add_step(bound, &estimated)
+                .add_step(bound, group, &estimated)
                 .map_err(|error| error.in_step(&bound.step.name))?;
             let results = plan.into_iter().flat_map(|plan| plan.results);
             estimated
                 .extend(results.map(|(name, meta)| (ValueKey::Result(bound.index, name), meta)));
         }
         self.context.host.require_floor()?;
+        in_job_order(&mut self.estimate.report.steps, &self.order);
+        in_job_order(&mut self.estimate.disk_needs, &self.order);
+        for group in &self.fusion.groups {
+            report::mark_fused(&mut self.estimate.report.steps, group);
+        }
         let report = report::concluded(self.estimate.report, &self.context.host, false);
         Ok(Estimate { report, values: estimated, ..self.estimate })
     }
@@ -95,6 +118,7 @@ impl<'s, 'a> Estimator<'s, 'a> {
     fn add_step(
         &mut self,
         bound: &BoundStep<'a>,
+        group: &Group,
         estimated: &BTreeMap<ValueKey, ValueMeta>,
     ) -> Result<Option<StepPlan>> {
         let (op, host) = (ops::of(&bound.step.op), &self.context.host);
@@ -109,7 +133,17 @@ impl<'s, 'a> Estimator<'s, 'a> {
         let planning = planning.with_estimates(matched.as_ref().unwrap_or(estimated));
         let planning =
             planning.for_shard(self.context.shard.filter(|_| op.is_divisible(&planning)));
-        let Some(plan) = self.plan_unless_in_doubt(bound, &planning)? else {
+        let plan = match group.is_fused() {
+            true => Some(group_estimate::plan(
+                self.fusion,
+                group,
+                &self.resolved.steps,
+                bound,
+                &planning,
+            )?),
+            false => self.plan_unless_in_doubt(bound, &planning)?,
+        };
+        let Some(plan) = plan else {
             self.estimate.unchecked.insert(bound.index);
             self.record(bound, &Execution::plain(host), &Forecast::default(), DiskNeeds::default());
             return Ok(None);
@@ -271,7 +305,7 @@ impl<'s, 'a> Estimator<'s, 'a> {
         plan: &StepPlan,
         forecast: &Forecast,
     ) -> DiskNeeds {
-        for (&name, meta) in &plan.results {
+        for (&name, meta) in plan.results.iter().filter(|(_, meta)| !meta.is_fused()) {
             if meta.bytes() <= self.context.held_result_bytes {
                 self.held_bytes += meta.bytes();
             } else if matches!(bound.results.get(&name), Some(Destination::Scratch)) {
@@ -281,8 +315,7 @@ impl<'s, 'a> Estimator<'s, 'a> {
         }
         let own = DiskSize { likely: forecast.scratch_bytes, sure: forecast.sure_scratch_bytes };
         let needs = DiskNeeds::of(bound, plan, own + self.in_scratch.values().copied().sum());
-        let later = &self.resolved.steps[bound.index + 1..];
-        self.in_scratch.retain(|(key, _), _| later.iter().any(|bound| bound.reads(key)));
+        self.in_scratch.retain(|(key, _), _| self.last_readers.get(key) != Some(&bound.index));
         needs
     }
 
@@ -319,6 +352,12 @@ impl<'s, 'a> Estimator<'s, 'a> {
         *report.joining_seconds.get_or_insert(0.0) += joining_seconds;
         Ok(())
     }
+}
+
+/// Sorts one item for each step, from the `order` in which the steps run.
+fn in_job_order<T>(items: &mut Vec<T>, order: &[usize]) {
+    let by_step = BTreeMap::from_iter(order.iter().zip(items.drain(..)));
+    items.extend(by_step.into_values());
 }
 
 /// Counts what a sort or a parser handles one by one: a sparse value's entries, or a dense one's rows.

@@ -6,6 +6,7 @@
 //! | [`inputs`] | Opens the inputs, and decodes them when they are needed |
 //! | [`estimate`], [`id_forecast`] | Plan every step without running it, to check the job and to price it |
 //! | [`describe`](mod@describe) | Tells a front end the shapes and types that planning finds |
+//! | [`fusing`], [`group_estimate`] | Put the steps in groups that share a pass, and price those |
 //! | [`outputs`], [`disk_space`] | Decide whether the job may write its files, and whether they fit |
 //! | [`identity`], [`resume`] | Recognise an earlier run of the job, and take up its work |
 //! | [`execute`] | Runs the steps, and publishes their results |
@@ -18,6 +19,8 @@ mod describe;
 mod disk_space;
 mod estimate;
 mod execute;
+mod fusing;
+mod group_estimate;
 mod id_files;
 mod id_forecast;
 mod identity;
@@ -37,6 +40,7 @@ pub use describe::{ValueInfo, describe};
 use disk_space::SpaceCheck;
 use estimate::{Estimate, Estimator};
 use execute::Executor;
+use fusing::{Candidate, Circumstances, Fusion};
 use id_files::IdFilePolicy;
 use report_files::ReportFiles;
 pub use report_files::ReportPaths;
@@ -62,7 +66,7 @@ use crate::{
     exec::host::{self, Host},
     observe::events::Monitor,
     ops,
-    step::{JobContext, PlanMode, shard::ShardProgress},
+    step::{JobContext, PlanContext, PlanMode, shard::ShardProgress},
 };
 
 /// What the caller wants done with a job.
@@ -99,6 +103,7 @@ struct Driver<'a> {
     context: JobContext<'a>,
     table: ValueTable<'a>,
     resolved: ResolvedJob<'a>,
+    fusion: Fusion,
     /// This run's progress, if it is a shard.
     sharding: Option<ShardProgress>,
     began: Instant,
@@ -158,7 +163,8 @@ impl<'a> Driver<'a> {
             recorder: &monitor.recorder,
         };
         let sharding = shard.map(|_| ShardProgress::new(prepares));
-        let mut driver = Self { context, table, resolved, sharding, began };
+        let fusion = Fusion::none(resolved.steps.len());
+        let mut driver = Self { context, table, resolved, fusion, sharding, began };
         driver.reserve_for_held_results();
         Ok(driver)
     }
@@ -167,6 +173,7 @@ impl<'a> Driver<'a> {
     /// none, because the other shards need them too.
     fn reserve_for_held_results(&mut self) {
         let (context, count) = (&mut self.context, self.resolved.intermediate_results());
+        context.host.reserved = 0;
         if count > 0 && context.shard.is_none() {
             context.host.reserved = step_cost::memory_for_held_results(&context.host.machine());
         }
@@ -174,7 +181,41 @@ impl<'a> Driver<'a> {
     }
 
     fn estimate(&self, mode: PlanMode) -> Result<Estimate> {
-        Estimator::new(&self.context, &self.table, &self.resolved, mode).estimate()
+        Estimator::new(&self.context, &self.table, &self.resolved, &self.fusion, mode).estimate()
+    }
+
+    fn adopt(&mut self, fusion: Fusion) {
+        fusion.apply(&mut self.resolved.steps);
+        self.fusion = fusion;
+        self.reserve_for_held_results();
+    }
+
+    /// Fuses the steps, which have been planned `alone`, and returns the cost of the job then. Where a
+    /// step does not fit beside its chains, they get passes of their own.
+    fn fuse(&mut self, alone: Estimate) -> Estimate {
+        let Self { context, table, resolved, .. } = &*self;
+        let candidate = |bound| Candidate {
+            bound,
+            planning: PlanContext::new(context, table, bound, PlanMode::Check)
+                .with_estimates(&alone.values),
+            is_sure: !alone.unchecked.contains(&bound.index)
+                && !alone.guessed.contains(&bound.index),
+            is_on_gpu: alone.report.steps[bound.index].device != "cpu",
+        };
+        let circumstances = Circumstances {
+            machine: context.host.machine(),
+            is_sharded: context.shard.is_some(),
+            tracks_ids: resolved.tracks_ids,
+        };
+        let most = Fusion::of(&Vec::from_iter(resolved.steps.iter().map(candidate)), circumstances);
+        for fusion in [most.clone(), most.split()].into_iter().filter(Fusion::is_any) {
+            self.adopt(fusion);
+            if let Ok(estimate) = self.estimate(PlanMode::Check) {
+                return estimate;
+            }
+            self.adopt(Fusion::none(self.resolved.steps.len()));
+        }
+        alone
     }
 
     /// Checks the whole job, and returns its expected cost. Lists of rows are decoded first, because
@@ -197,12 +238,17 @@ impl<'a> Driver<'a> {
 
     /// Returns the job's expected cost, with the cost under half and twice the budget.
     fn explain(mut self) -> Result<Report> {
-        self.check()?;
+        let alone = self.check()?;
+        self.fuse(alone);
         let (report, budget) =
             (self.estimate(PlanMode::Explain)?.report, self.context.host.budget());
         let [half_budget, twice_budget] = [budget / 2, budget.saturating_mul(2)].map(|budget| {
             self.context.host.suppose(budget, &self.context.job.resources);
-            self.reserve_for_held_results();
+            self.adopt(Fusion::none(self.resolved.steps.len()));
+            if self.resolved.steps.len() > 1 {
+                let alone = self.estimate(PlanMode::Check).ok()?;
+                self.fuse(alone);
+            }
             Some(Box::new(self.estimate(PlanMode::WhatIf).ok()?.report))
         });
         Ok(Report { half_budget, twice_budget, ..report })
@@ -255,7 +301,8 @@ impl<'a> Driver<'a> {
             self.context.host.require_floor()?;
             Estimate::default()
         } else {
-            self.check()?
+            let alone = self.check()?;
+            self.fuse(alone)
         };
         outputs::check_replaceable(outputs, &self.context.records, overwrite)?;
         outputs::note_folders(&self.resolved.steps, outputs, self.context.progress);
@@ -277,18 +324,28 @@ impl<'a> Driver<'a> {
         }
         frugal::trim_heap();
 
-        let ResolvedJob { steps, relabel_files, tracks_ids } = std::mem::take(&mut self.resolved);
+        let ResolvedJob { mut steps, mut relabel_files, tracks_ids } =
+            std::mem::take(&mut self.resolved);
+        let fusion = &std::mem::take(&mut self.fusion).retaining(&outstanding);
+        fusion.apply(&mut steps);
+        relabel_files.retain(|key, _| {
+            steps
+                .iter()
+                .find(|bound| bound.reads(key))
+                .is_some_and(|first| outstanding[first.index])
+        });
         let outputs = outputs.iter().map(PathBuf::as_path).collect();
         let executor = Executor {
             context,
             table: &mut self.table,
             sharding: self.sharding.as_mut(),
+            fusion,
             unchecked: &estimate.unchecked,
             tracks_ids,
             relabel_files,
             id_file_policy: IdFilePolicy { context, outputs, overwrite },
         };
-        let steps = executor.run(steps, &outstanding, &estimate.report.steps)?;
+        let steps = executor.run(steps, &estimate.report.steps)?;
         Ok(Report { up_to_date, steps, ..Report::default() })
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use spmill_planner::job::Step;
+use spmill_planner::{fusion::Group, job::Step};
 use spmill_storage::sys;
 
 use crate::{
@@ -27,7 +27,16 @@ pub fn of_step(step: &Step, execution: &Execution, host: &Host, seconds: f64) ->
         seconds,
         hops: execution.convergence.map(|convergence| convergence.hops),
         converged: execution.convergence.map(|convergence| convergence.converged),
+        fused_into: None,
         forecast: None,
+    }
+}
+
+/// Names a group's lead in the reports of its other steps. There is a report for each step of the job.
+pub fn mark_fused(reports: &mut [StepReport], group: &Group) {
+    let lead = reports[group.lead()].name.clone();
+    for step in group.steps().filter(|&step| step != group.lead()) {
+        reports[step].fused_into = Some(lead.clone());
     }
 }
 

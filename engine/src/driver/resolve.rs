@@ -155,6 +155,7 @@ fn bind_step<'a>(
     Ok(BoundStep {
         index: earlier.len(),
         step,
+        own_operands: operands.len(),
         operands,
         matched: Vec::new(),
         results,

@@ -1,5 +1,6 @@
 //! `concat`. Each tile of the result is fetched from the parts that it overlaps.
 
+use spmill_kernels::cpu::LinkOp;
 use spmill_matrix::Shape;
 use spmill_planner::{
     job::{Axis, Concat, ResultName},
@@ -14,7 +15,8 @@ use crate::{
         meta::ResultTypes,
     },
     step::{
-        Operation, PlanContext, StepContext, StepPlan, ids::common_ids, shared_axes::SharedAxis,
+        Operation, PlanContext, StepContext, StepPlan, ids::common_ids, row_step::RowStep,
+        shared_axes::SharedAxis,
     },
 };
 
@@ -104,6 +106,14 @@ impl Operation for Concat {
             }
             Ok(())
         })
+    }
+
+    fn row_step(&self, context: &PlanContext<'_, '_>) -> Result<Option<RowStep>> {
+        if self.axis != Axis::Columns || !context.has_only_matrices() {
+            return Ok(None);
+        }
+        let parts = self.parts.iter().map(|part| context.moving(part)).collect::<Result<_>>()?;
+        Ok(RowStep::new(self.plan(context)?, LinkOp::Join, parts))
     }
 
     fn shared_axes(&self, _: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {

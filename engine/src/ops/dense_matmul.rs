@@ -1,6 +1,6 @@
 //! `matmul` with a dense left operand, which takes vectors and batches as NumPy does.
 
-use spmill_kernels::Blend;
+use spmill_kernels::{Blend, cpu::LinkOp};
 use spmill_matrix::{Dtype, Reduce, Shape, SparseStats};
 use spmill_planner::{
     expression::{broadcast, broadcast_index},
@@ -24,7 +24,10 @@ use crate::{
         meta::{DenseMeta, ResultTypes},
     },
     exec::host::ExecContext,
-    step::{Operation, PlanContext, StepContext, StepPlan},
+    step::{
+        Operation, PlanContext, StepContext, StepPlan,
+        row_step::{RowArgument, RowStep},
+    },
 };
 
 /// A GEMM.
@@ -181,6 +184,22 @@ impl Operation for DenseTimesDense<'_> {
         let (x, w) = (x.reshaped(x_shape), w.reshaped(w_shape));
         let product = DenseProduct { x, w, out, factors, checkpoint: &step.checkpoint.clone() };
         step.run_product(&work, &schedule, |schedule, exec| product.run(&work, schedule, exec))
+    }
+
+    fn row_step(&self, context: &PlanContext<'_, '_>) -> Result<Option<RowStep>> {
+        let (Matmul { a, b, rows, .. }, given) = (self.0, context.chunks()?);
+        // A link holds all of W, so it cannot obey counts that cut it.
+        if !context.has_only_matrices() || given.columns.or(given.inner).is_some() {
+            return Ok(None);
+        }
+        let w = context.dense(b)?;
+        let (axes, x) = Axes::of(self.0, &w.shape, context)?;
+        let types = ResultTypes::computed_from([x.types(), w.types()].into_iter());
+        let plan = context.dense_result(&axes.result, types)?;
+        let real = DenseWork::real_of([x.place, w.place, plan.place()]);
+        let weights = RowArgument { dtype: real, moves: false, ..context.moving(b)? };
+        let step = RowStep::new(plan, LinkOp::Product, vec![context.moving(a)?, weights]);
+        Ok(step.map(|step| RowStep { chosen: rows.clone(), ..step }))
     }
 }
 

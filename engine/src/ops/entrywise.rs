@@ -15,7 +15,9 @@ use crate::{
         ids::{COLUMNS, ROWS},
         meta::{SparseMeta, ValueMeta},
     },
-    step::{Operation, PlanContext, StepContext, StepPlan, shared_axes::SharedAxis},
+    step::{
+        Operation, PlanContext, StepContext, StepPlan, row_step::RowStep, shared_axes::SharedAxis,
+    },
 };
 
 /// The union of two sparse patterns for `add`, or their intersection for `mul`.
@@ -152,6 +154,10 @@ macro_rules! entrywise {
 
             fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
                 implementation([&self.a, &self.b], $intersects, &step.planning())?.execute(step)
+            }
+
+            fn row_step(&self, context: &PlanContext<'_, '_>) -> Result<Option<RowStep>> {
+                implementation([&self.a, &self.b], $intersects, context)?.row_step(context)
             }
 
             fn shared_axes(&self, context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {

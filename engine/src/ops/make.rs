@@ -1,5 +1,6 @@
 //! `convert` and `generate`.
 
+use spmill_kernels::cpu::LinkOp;
 use spmill_matrix::{Codec, Distribution, Dtype, MAX_AXIS, Shape, SparseStats, option};
 use spmill_planner::job::{Convert, Generate};
 use spmill_storage::{Unit, sparsify};
@@ -11,7 +12,7 @@ use crate::{
         graph::Graph,
         meta::{ResultTypes, SparseMeta, ValueMeta},
     },
-    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan},
+    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan, row_step::RowStep},
 };
 
 impl Operation for Convert {
@@ -68,6 +69,13 @@ impl Operation for Convert {
                 graph.write(to, codec, weights, |_, _| true, io.progress)
             }),
         }
+    }
+
+    fn row_step(&self, context: &PlanContext<'_, '_>) -> Result<Option<RowStep>> {
+        if !context.has_only_matrices() || context.wants_sparse() {
+            return Ok(None);
+        }
+        Ok(RowStep::new(self.plan(context)?, LinkOp::Join, vec![context.moving(&self.x)?]))
     }
 
     fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {

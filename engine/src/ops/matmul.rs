@@ -1,7 +1,7 @@
 //! `matmul`, which is a different piece of work for each kind of operand.
 
 use spmill_matrix::{Norm, Reduce};
-use spmill_planner::job::{Diagonal, Matmul, Operand, ResultName, Role};
+use spmill_planner::job::{Diagonal, Indices, Matmul, Operand, ResultName, Role};
 
 use super::{
     dense_matmul::{DenseTimesDense, DenseTimesSparse},
@@ -15,7 +15,11 @@ use crate::{
         ids::ValueIds,
         meta::{SparseMeta, ValueMeta},
     },
-    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan, shared_axes::SharedAxis},
+    step::{
+        Operation, PlanContext, SizeGuesses, StepContext, StepPlan,
+        row_step::{RowStep, SparseProduct},
+        shared_axes::SharedAxis,
+    },
 };
 
 impl Operation for Matmul {
@@ -25,6 +29,19 @@ impl Operation for Matmul {
 
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         implementation(self, &step.planning())?.execute(step)
+    }
+
+    fn row_step(&self, context: &PlanContext<'_, '_>) -> Result<Option<RowStep>> {
+        implementation(self, context)?.row_step(context)
+    }
+
+    fn sparse_product(&self, context: &PlanContext<'_, '_>) -> Option<SparseProduct<'_>> {
+        let is_sparse_by_dense = self.is_divisible(context) && !self.is_selective();
+        is_sparse_by_dense.then(|| SparseProduct { x: &self.b, has_all_rows: self.rows.is_none() })
+    }
+
+    fn with_rows(&self, rows: &Indices) -> Option<Box<dyn Operation>> {
+        Some(Box::new(self.clone().rows(rows.clone())))
     }
 
     fn shared_axes(&self, context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {

@@ -1,13 +1,16 @@
 //! `propagate`: hops of features over a graph. This module checks the keys, and a [`Series`] computes.
 
 use spmill_matrix::{Dtype, Norm, Reduce, SelfLoops, option};
-use spmill_planner::job::{HopWeights, Operand, Propagate, ResultName, Rule};
+use spmill_planner::job::{HopWeights, Indices, Operand, Propagate, ResultName, Rule};
 
 use super::series::Series;
 use crate::{
     Error, Result,
     data::ids::{COLUMNS, ROWS, ValueIds},
-    step::{Operation, PlanContext, StepContext, StepPlan, shared_axes::SharedAxis},
+    step::{
+        Operation, PlanContext, StepContext, StepPlan, row_step::SparseProduct,
+        shared_axes::SharedAxis,
+    },
 };
 
 impl Operation for Propagate {
@@ -46,6 +49,17 @@ impl Operation for Propagate {
 
     fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
         step.product_ids(&self.graph, &self.x, self.rows.as_ref())
+    }
+
+    fn sparse_product(&self, _: &PlanContext<'_, '_>) -> Option<SparseProduct<'_>> {
+        // An iteration reads `x` for each panel, and computes every row.
+        self.tol
+            .is_none()
+            .then_some(SparseProduct { x: &self.x, has_all_rows: self.rows.is_none() })
+    }
+
+    fn with_rows(&self, rows: &Indices) -> Option<Box<dyn Operation>> {
+        Some(Box::new(self.clone().rows(rows.clone())))
     }
 
     fn compares_graph_axes(&self) -> bool {

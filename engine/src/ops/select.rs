@@ -1,6 +1,7 @@
 //! `select`: some rows and columns of a dense matrix.
 
-use spmill_matrix::{Block, BlockMut, Shape};
+use spmill_kernels::cpu::LinkOp;
+use spmill_matrix::{Block, BlockMut, Dtype, Shape};
 use spmill_planner::job::{ResultName, Role, Select};
 use spmill_storage::{
     Buffer,
@@ -13,7 +14,10 @@ use crate::{
     compute::copy::{copy, fill},
     data::ids::{COLUMNS, ROWS, ValueIds, hidden},
     exec::host::ExecContext,
-    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan},
+    step::{
+        Operation, PlanContext, SizeGuesses, StepContext, StepPlan,
+        row_step::{ArgumentSource, RowArgument, RowStep},
+    },
 };
 
 impl Operation for Select {
@@ -71,6 +75,27 @@ impl Operation for Select {
                 pick_columns(exec, &whole_rows, &columns.to_vec()?, &to)
             }
         }
+    }
+
+    fn row_step(&self, context: &PlanContext<'_, '_>) -> Result<Option<RowStep>> {
+        if self.sparse == Some(true) || !context.has_only_matrices() {
+            return Ok(None);
+        }
+        let (plan, x) = (self.plan(context)?, context.moving(&self.x)?);
+        let (op, arguments) = match &self.columns {
+            None => (LinkOp::Join, vec![x]),
+            Some(columns) => {
+                let list = RowArgument {
+                    source: ArgumentSource::Columns(columns.clone(), x.shape[1]),
+                    shape: [plan.dense().shape.columns(), 1],
+                    dtype: Dtype::U32,
+                    moves: false,
+                };
+                (LinkOp::Columns, vec![x, list])
+            }
+        };
+        let step = RowStep::new(plan, op, arguments);
+        Ok(step.map(|step| RowStep { chosen: self.rows.clone(), ..step }))
     }
 
     fn check_ids(&self, step: &mut StepContext<'_, '_>) -> Result<()> {

@@ -7,6 +7,7 @@ use std::{
 
 use spmill_matrix::Dtype;
 use spmill_planner::job::{Operand, ResultName, Role, Step};
+use spmill_storage::dense::Dense;
 
 use crate::{compute::spgemm::CsrSink, data::table::ValueKey};
 
@@ -43,6 +44,8 @@ pub enum Destination<'a> {
     },
     /// Only later steps read the result.
     Scratch,
+    /// The steps that are fused to this one take its rows, through a matrix that exists once they run.
+    Chain(Option<Dense<'a>>),
 }
 
 pub struct BoundStep<'a> {
@@ -50,6 +53,8 @@ pub struct BoundStep<'a> {
     pub index: usize,
     pub step: &'a Step,
     pub operands: Vec<(Operand, Role, ValueKey)>,
+    /// The number of those that the step names itself. Fusion may lend it more.
+    pub own_operands: usize,
     /// The copies that stand for operands once those are matched by id. A later one replaces an earlier.
     pub matched: Vec<(Operand, ValueKey)>,
     /// The results that are wanted. There is at least one.

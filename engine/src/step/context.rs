@@ -231,9 +231,7 @@ impl<'s, 'a> StepContext<'s, 'a> {
         if let Some(factors) = guessed.factors {
             self.graphs(factors)?;
         }
-        let mut context = self.planning();
-        context.mode = PlanMode::Check;
-        check(&context)?;
+        check(&self.planning().in_silence())?;
         self.fetched.clear();
         Ok(())
     }

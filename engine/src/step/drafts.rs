@@ -68,6 +68,9 @@ impl<'a> Drafts<'a> {
                 Dense::lent(bytes, shape, place.dtype)
             }
             Destination::Csr { .. } => unreachable!("planning checked the destination"),
+            Destination::Chain(rows) => rows
+                .filter(|rows| *rows.shape() == shape)
+                .expect("the chain was made for this result"),
             Destination::Scratch if place.in_memory => Dense::held(shape, place.dtype)?,
             Destination::Scratch => in_scratch(shape)?,
             Destination::File(path) => {

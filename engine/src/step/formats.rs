@@ -29,7 +29,7 @@ pub fn is_dense_only(step: &Step, to: &Destination<'_>) -> bool {
             dense_format(step, path).is_ok() && check_sparse(step, to).is_err()
         }
         Destination::Memory(_) | Destination::Allocated(_) => true,
-        Destination::Csr { .. } | Destination::Scratch => false,
+        Destination::Csr { .. } | Destination::Scratch | Destination::Chain(_) => false,
     }
 }
 
@@ -76,7 +76,7 @@ pub fn check_sparse(step: &Step, to: &Destination<'_>) -> Result<()> {
         {
             Err(Error::job(format!("its `dtype` is not that of its matrix, {}", arrays.dtype())))
         }
-        Destination::Csr { .. } | Destination::Scratch => Ok(()),
+        Destination::Csr { .. } | Destination::Scratch | Destination::Chain(_) => Ok(()),
         Destination::Memory(_) | Destination::Allocated(_) => {
             Err(Error::job("the result is sparse; give it a matrix, with `sparse_into`"))
         }

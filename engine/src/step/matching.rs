@@ -5,12 +5,15 @@ use std::path::Path;
 
 use spmill_matrix::{Dtype, Norm, SelfLoops};
 use spmill_planner::job::{Indices, Operand, Stretch};
-use spmill_storage::{IoContext, Positions, Store, renumber};
+use spmill_storage::{IoContext, Positions, Store, dense::Dense, renumber};
 
 use super::{checkpoints, context::StepContext, ids::OperandAxis, shared_axes::SharedAxis};
 use crate::{
     Error, ErrorKind, Result,
-    compute::{copy::in_scratch, select::gather_found},
+    compute::{
+        copy::{copy, in_scratch},
+        select::gather_found,
+    },
     data::{
         graph::Graph,
         ids::{AxisIds, COLUMNS, IdOrigin, ROWS, ValueIds},
@@ -198,7 +201,7 @@ impl<'a> StepContext<'_, 'a> {
         let io = IoContext { checkpoint: &checkpoint, ..io };
         let value = match self.table.values[&source].clone() {
             Value::Dense { matrix, nominal } => {
-                let by_rows = if axis == ROWS { matrix } else { matrix.transposed() };
+                let by_rows = if axis == ROWS { matrix } else { self.stored(matrix)?.transposed() };
                 let shape = by_rows.shape().with_rows(leader.length).map_err(Error::job)?;
                 let moved = in_scratch(&checkpoint, shape, by_rows.dtype(), io)?;
                 if !moved.is_written() {
@@ -226,6 +229,15 @@ impl<'a> StepContext<'_, 'a> {
         ids[axis] = Some(AxisIds { ids: wanted.clone(), origin });
         self.replace(member.operand, key, value, ids);
         Ok(())
+    }
+
+    /// Returns a matrix as it is or, if it is computed as it is read, a copy of it in scratch.
+    fn stored(&self, matrix: Dense<'a>) -> Result<Dense<'a>> {
+        if !matrix.is_computed() {
+            return Ok(matrix);
+        }
+        let stored = self.exec().scratch(matrix.shape().clone(), matrix.dtype())?;
+        copy(&self.exec(), "computing fused steps", &matrix, None, &stored).map(|()| stored)
     }
 
     fn replace(&mut self, operand: &Operand, key: ValueKey, value: Value<'a>, ids: ValueIds) {

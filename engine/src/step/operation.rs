@@ -1,10 +1,16 @@
 //! The trait that each operation implements.
 
-use spmill_planner::job::{Operand, ResultName, Role};
+use spmill_planner::job::{Indices, Operand, ResultName, Role};
+use spmill_storage::dense::Dense;
 
 use super::{
-    context::StepContext, guesses::SizeGuesses, ids::common_ids, plan::StepPlan,
-    plan_context::PlanContext, shared_axes::SharedAxis,
+    context::StepContext,
+    guesses::SizeGuesses,
+    ids::common_ids,
+    plan::StepPlan,
+    plan_context::PlanContext,
+    row_step::{RowStep, SparseProduct},
+    shared_axes::SharedAxis,
 };
 use crate::{Result, data::ids::ValueIds};
 
@@ -51,6 +57,27 @@ pub trait Operation {
     /// Returns a graph that `execute` imports, and the features whose rows give its size. The driver
     /// may then import the one while it decodes the other.
     fn graph_and_features(&self) -> Option<[&Operand; 2]> {
+        None
+    }
+
+    /// Describes the step as a link of a chain, if it is row-wise. A step that is fused as a link is not
+    /// executed.
+    fn row_step(&self, _context: &PlanContext<'_, '_>) -> Result<Option<RowStep>> {
+        Ok(None)
+    }
+
+    /// Computes what a row-wise step needs to know of all the rows, before it becomes a link.
+    fn reduce<'a>(&self, _step: &mut StepContext<'_, 'a>) -> Result<Vec<Dense<'a>>> {
+        Ok(Vec::new())
+    }
+
+    /// Describes the step as a product whose passes chains can share, if it is one.
+    fn sparse_product(&self, _context: &PlanContext<'_, '_>) -> Option<SparseProduct<'_>> {
+        None
+    }
+
+    /// Returns such a product, limited to some `rows` of its results.
+    fn with_rows(&self, _rows: &Indices) -> Option<Box<dyn Operation>> {
         None
     }
 

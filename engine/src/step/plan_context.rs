@@ -72,6 +72,11 @@ impl<'s, 'a> PlanContext<'s, 'a> {
         Self { shard, ..self }
     }
 
+    /// Plans without notes.
+    pub fn in_silence(self) -> Self {
+        Self { mode: PlanMode::Check, ..self }
+    }
+
     pub(super) fn with_fetched(self, fetched: &'s [(Operand, Value<'a>)]) -> Self {
         Self { fetched, ..self }
     }

@@ -1,6 +1,6 @@
 //! Checks that a step's results fit their destinations, and decides their types.
 
-use spmill_matrix::{Dtype, LINE, Shape, SparseStats};
+use spmill_matrix::{Dtype, Shape, SparseStats};
 use spmill_planner::{
     job::{Operand, ResultName},
     schedule::DenseLocation,
@@ -56,7 +56,7 @@ impl PlanContext<'_, '_> {
                 formats::check_dense(step, path, &shape, nominal)?;
                 DenseLocation { dtype: nominal, in_memory: false }
             }
-            Destination::Scratch => {
+            Destination::Scratch | Destination::Chain(_) => {
                 // Later steps read the result unrounded.
                 let dtype = match nominal {
                     _ if nominal == Dtype::F64 || fixed.is_some() => nominal,
@@ -78,7 +78,8 @@ impl PlanContext<'_, '_> {
                 return Err(Error::job("the result is dense; give it a slice, with `result_into`"));
             }
         };
-        Ok(DenseMeta { row_major: shape.batch() <= 1, shape, place, nominal, alignment: LINE })
+        let meta = DenseMeta { place, nominal, ..DenseMeta::in_scratch(shape, place.dtype) };
+        Ok(if matches!(to, Destination::Chain(_)) { meta.fused() } else { meta })
     }
 
     /// Plans a step that sorts entries into one sparse result.

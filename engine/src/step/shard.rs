@@ -78,13 +78,13 @@ pub struct ShardProgress {
     /// Once the run has stopped, the shards whose parts the job needs next. The list is empty if
     /// another shard is at work on a step that is not divided, or on joining the parts.
     pub missing: Option<Vec<u32>>,
-    /// The lock that gives this run the sole right to complete the current step.
-    turn: Option<Turn>,
+    /// The locks that give this run the sole right to complete the current steps.
+    turns: Vec<Turn>,
 }
 
 impl ShardProgress {
     pub fn new(has_worked: bool) -> Self {
-        Self { has_worked, missing: None, turn: None }
+        Self { has_worked, missing: None, turns: Vec::new() }
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -93,10 +93,18 @@ impl ShardProgress {
 
     /// Takes the right to complete a step, and returns true. Stops the run if another shard has it.
     pub fn take_turn(&mut self, step: &CheckpointScope) -> Result<bool> {
-        self.turn = step.turn()?;
+        self.take_turns(std::slice::from_ref(step))
+    }
+
+    /// As [`take_turn`](Self::take_turn), for all of some fused `steps`. Shards may fuse differently,
+    /// so each lists its steps in the job's order.
+    pub fn take_turns(&mut self, steps: &[CheckpointScope]) -> Result<bool> {
+        let turns = steps.iter().map_while(|step| step.turn().transpose());
+        self.turns = turns.collect::<Result<_, _>>()?;
+        let has_all = self.turns.len() == steps.len();
         self.has_worked = true;
-        self.missing = self.turn.is_none().then(Vec::new);
-        Ok(self.turn.is_some())
+        self.missing = (!has_all).then(Vec::new);
+        Ok(has_all)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The CPU kernels. Each call is cut into shares of work, which the threads take in turn.
 
+mod chain;
 mod convert;
 mod dot;
 mod elementary;
@@ -20,6 +21,7 @@ mod vector;
 
 use std::{iter, mem, ops::Range, sync::OnceLock};
 
+pub use chain::{Argument, Chain, ChainOutput, Link, LinkOp};
 pub use convert::convert;
 pub use evaluate::{Evaluator, exp};
 pub use factors::Factors;

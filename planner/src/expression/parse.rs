@@ -155,11 +155,15 @@ impl<'t> Parser<'t> {
         self.push(Kind::Number(text.parse().map_err(refuse)?), start)
     }
 
-    /// A word, or anything between backticks.
+    /// A word, a step's named result such as `factors.u`, or anything between backticks.
     fn name(&mut self) -> Result<&'t str, Mistake> {
         let start = self.start();
         if !self.take("`") {
-            let word = self.take_while(in_word);
+            let mut is_first = true;
+            let word = self.take_while(|c| {
+                let may_be_dot = !std::mem::take(&mut is_first);
+                in_word(c) || (c == '.' && may_be_dot)
+            });
             return if word.is_empty() {
                 Err(self.expected("a name or a number"))
             } else {

@@ -116,7 +116,12 @@ impl Problem for DenseWork {
 impl DenseWork {
     /// The type that is computed in.
     pub fn real(&self) -> Dtype {
-        let double = [self.x, self.w, self.out].iter().any(|place| place.dtype == Dtype::F64);
+        Self::real_of([self.x, self.w, self.out])
+    }
+
+    /// The type in which a product with these operands and this result is computed.
+    pub fn real_of(places: [DenseLocation; 3]) -> Dtype {
+        let double = places.iter().any(|place| place.dtype == Dtype::F64);
         if double { Dtype::F64 } else { Dtype::F32 }
     }
 

@@ -1,5 +1,6 @@
 //! Chooses how each step is cut, so that it fits the budgets and takes the least time.
 
+mod chain;
 mod choice;
 mod dense;
 mod dense_by_sparse;
@@ -18,6 +19,7 @@ pub mod step_cost;
 pub mod sweep_cost;
 mod tiles;
 
+pub use chain::{ChainRoom, ChainSize, ChainWork};
 use choice::quickest;
 pub use choice::{BudgetError, Problem, Summary, Verdict, plan, verdict};
 pub use dense::{DenseSchedule, DenseWork};
@@ -34,8 +36,8 @@ pub use selective::{STRIPS_AT_ONCE, SelectiveFactors, SelectiveSchedule, Selecti
 pub use slabs::{Extent, Quota, SlabSchedule, SlabWork};
 use spmill_matrix::{Dtype, Split, footprint::Processor};
 pub use spmm::{
-    Grid, HostCache, MOST_PRUNED_HOPS, SHORT_JOB_SECONDS, Schedule, SpmmProblem, Staging,
-    Traversal, pruning_pays,
+    FusedEnds, Grid, HostCache, MOST_PRUNED_HOPS, SHORT_JOB_SECONDS, Schedule, SpmmProblem,
+    Staging, Traversal, pruning_pays,
 };
 pub use tiles::{Demand, Tile, Tiles};
 

@@ -11,6 +11,9 @@ const GAP: usize = 16 << 10;
 impl Dense<'_> {
     /// Copies out `rows`, which are in rising order and may repeat, starting at `column`.
     pub fn read_picked(&self, rows: &[u32], column: u64, into: &mut BlockMut<'_>) -> Result<()> {
+        if let Backing::Computed(source) = &self.backing {
+            return source.read_picked(rows, column, into);
+        }
         for piece in self.pieces(&(0..1), &(column..column + into.width() as u64)) {
             let columns = column + piece.columns.start as u64..column + piece.columns.end as u64;
             let mut into = into.slice_mut(0..rows.len(), piece.columns);

@@ -3,6 +3,8 @@
 mod draw;
 mod grid;
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use draw::{Dice, Plan};
 
 use crate::support::{Call, Sandbox, seeded};
@@ -54,6 +56,23 @@ fn under_budgets_and_chunks() {
         let (memory, cuts) = (dice.pick(&["28MiB", "64MiB", "1GiB"]), cuts(dice));
         run(sandbox.spmill(&format!("run plan.toml --device cpu --memory {memory}{cuts}")))
     });
+}
+
+#[test]
+fn fused_or_not_with_the_same_bytes() {
+    let fused_steps = AtomicUsize::new(0);
+    hold(3 << 20, |sandbox, plan, dice| {
+        let results = || Vec::from_iter(plan.expected.iter().map(|want| sandbox.read(&want.path)));
+        let job = "run plan.toml --device cpu --overwrite --report r.json";
+        run(sandbox.spmill(job).env("SPMILL_FUSION", "off"))?;
+        let alone = results();
+        let (memory, rows) = (dice.pick(&["28MiB", "1GiB"]), 1 + dice.below(4));
+        run(sandbox.spmill(&format!("{job} --memory {memory} --row-chunks {rows}")))?;
+        fused_steps
+            .fetch_add(sandbox.json("r.json").to_string().matches("fused_into").count(), Relaxed);
+        (results() == alone).then_some(()).ok_or("fusion changed some bytes".into())
+    });
+    assert!(fused_steps.into_inner() > 5, "too few of the plans have steps to fuse");
 }
 
 #[test]

@@ -170,7 +170,7 @@ impl Pass for Running<'_> {
         let (isa, mut slot) = (self.exec.cpu.isa, slot.rest());
         let mut totals = slot.hand_on(Dtype::F64, [strips.shape()[0], self.pass.totals], None);
         let read = |x| bring(isa, x, &self.part(x, strips), x.dtype(), &mut slot);
-        let inputs = self.pass.reads.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let inputs = self.pass.reads.iter().map(read).collect::<Result<Vec<_>, _>>()?;
 
         let claim = |x| {
             let Tile { rows, columns } = self.part(x, strips);

@@ -87,6 +87,11 @@ impl IndexList {
         self.ids.get(0..self.ids.len())
     }
 
+    /// Returns the ids as a vector of u32.
+    pub fn into_vector(self) -> Dense<'static> {
+        self.ids.into_vector()
+    }
+
     /// Returns the ids at some positions in the list.
     pub fn part(&self, places: Range<u64>) -> Self {
         Self { ids: self.ids.part(places), rises: self.rises }

@@ -123,8 +123,9 @@ pub fn restage(
         let shape = Shape::new(&[from.shape().rows(), count * width]).map_err(Error::job)?;
         let panels = Split::even(count * width, count);
         let staged = Dense::scratch(exec.io.scratch_file()?, shape, dtype, panels);
-        let source =
-            |row, rows: BlockMut<'_>| fetch(exec.cpu.isa, from, [row, operand.columns.start], rows);
+        let source = |row, rows: BlockMut<'_>| {
+            Ok(fetch(exec.cpu.isa, from, [row, operand.columns.start], rows)?)
+        };
         fill(exec, "laying out a saved hop", from.dtype(), source, scales, &staged)?;
 
         let starts = neighbours.iter_mut().flat_map(|run| &mut run.start);

@@ -1,5 +1,7 @@
 //! The devices, the budget and the storage that an algorithm runs with.
 
+use std::sync::Arc;
+
 use spmill_kernels::Arithmetic;
 use spmill_matrix::{Bytes, Dtype, Shape};
 use spmill_planner::schedule::{Machine, Resident, Ring};
@@ -19,7 +21,7 @@ use crate::{
 };
 
 pub struct ExecContext<'a> {
-    pub cpu: &'a Cpu,
+    pub cpu: &'a Arc<Cpu>,
     /// The GPUs that the step computes on, if any.
     pub(super) gpus: Vec<&'a GpuLease>,
     pub machine: Machine,

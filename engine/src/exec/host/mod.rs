@@ -8,7 +8,7 @@ mod thread_count;
 pub mod verdicts;
 
 use std::{
-    cell::OnceCell,
+    cell::{Cell, OnceCell},
     env,
     sync::{
         Arc,
@@ -42,7 +42,7 @@ const MOST_THREADS: usize = 4096;
 pub static GUEST_BYTES: AtomicU64 = AtomicU64::new(0);
 
 pub struct Host {
-    pub cpu: Cpu,
+    pub cpu: Arc<Cpu>,
     /// The threads that were asked for. The team has fewer if the budget is small.
     wanted_threads: usize,
     memory: u64,
@@ -50,6 +50,8 @@ pub struct Host {
     plan_bytes: u64,
     /// The part of `memory` that holds results between steps.
     pub reserved: u64,
+    /// The part of `memory` that chains take inside the current step's passes.
+    chain_bytes: Cell<u64>,
     page_cache: u64,
     device: Device,
     device_memory: Option<Bytes>,
@@ -89,11 +91,12 @@ impl Host {
         let rates = *rates::calibrated().unwrap_or(&Rates::DEFAULT);
         let link = resources.link_rate.map_or(rates.link, |rate| rate.0.max(1) as f64);
         let mut host = Self {
-            cpu: Cpu { isa: isa()?, pool: ForkJoinPool::new(1) },
+            cpu: Arc::new(Cpu { isa: isa()?, pool: ForkJoinPool::new(1) }),
             wanted_threads,
             memory,
             plan_bytes: 0,
             reserved: 0,
+            chain_bytes: Cell::new(0),
             page_cache: page_cache(resources, free.saturating_sub(memory)),
             device: resources.device.clone().unwrap_or_default(),
             device_memory: resources.device_memory,
@@ -132,7 +135,8 @@ impl Host {
 
     fn size_team(&mut self) {
         let memory = self.memory.saturating_sub(self.context_bytes());
-        self.cpu.pool = ForkJoinPool::new(thread_count::affordable(self.wanted_threads, memory));
+        let pool = ForkJoinPool::new(thread_count::affordable(self.wanted_threads, memory));
+        self.cpu = Arc::new(Cpu { isa: self.cpu.isa, pool });
     }
 
     /// Whether asking for more threads would put more cores to work.
@@ -156,8 +160,23 @@ impl Host {
         self.size_team();
     }
 
-    /// Describes the CPU, with the memory that is not reserved and that no GPU's context has taken.
+    /// Does some `work` while chains take so many more `bytes` of the budget.
+    pub fn beside_chains<T>(&self, bytes: u64, work: impl FnOnce() -> T) -> T {
+        let before = self.chain_bytes.replace(self.chain_bytes.get() + bytes);
+        let outcome = work();
+        self.chain_bytes.set(before);
+        outcome
+    }
+
+    /// Describes the CPU, with the memory that is not reserved, and that neither a GPU's context nor a
+    /// chain has taken.
     pub fn machine(&self) -> Machine {
+        let machine = self.machine_with_chains();
+        Machine { memory: machine.memory.saturating_sub(self.chain_bytes.get()), ..machine }
+    }
+
+    /// As [`machine`](Self::machine), with the memory of any chains too.
+    pub fn machine_with_chains(&self) -> Machine {
         let (memory, threads) = (
             self.memory.saturating_sub(self.context_bytes() + self.reserved),
             self.cpu.pool.threads(),
@@ -194,8 +213,9 @@ impl Host {
         let BudgetError::Memory(Bytes(planned)) = error else { return error.into() };
         let floor = self.machine().overhead() + IoContext::FLOOR.0;
         let (now, wanted) = (self.cpu.pool.threads(), self.wanted_threads);
-        let mut needed =
-            thread_count::enough_memory(planned.max(floor), now, wanted) + self.context_bytes();
+        let mut needed = thread_count::enough_memory(planned.max(floor), now, wanted)
+            + self.context_bytes()
+            + self.chain_bytes.get();
         if self.reserved > 0 {
             needed = step_cost::budget_with_held_results(needed);
         }

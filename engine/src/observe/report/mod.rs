@@ -94,6 +94,9 @@ pub struct StepReport {
     /// If it iterated, whether it reached its `tol`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub converged: Option<bool>,
+    /// The step whose pass it shares, if it has none of its own. In a run, that step has its time too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fused_into: Option<String>,
     /// In a forecast, the rest of its cost.
     #[serde(flatten)]
     pub forecast: Option<StepForecast>,

@@ -115,6 +115,9 @@ impl StepForecast {
 impl fmt::Display for StepReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, op, device, row_chunks, col_chunks, inner_chunks, .. } = self;
+        if let Some(lead) = &self.fused_into {
+            return write!(f, "{name}: {op}, fused into `{lead}`");
+        }
         write!(f, "{name}: {op} on {device}, {}", Seconds(self.seconds))?;
         if let Some(schedule) = &self.schedule {
             write!(

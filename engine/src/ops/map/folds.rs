@@ -57,6 +57,11 @@ impl FoldPass {
         Ok(passes)
     }
 
+    /// The numbers of the step's values that it reads.
+    pub fn inputs(&self) -> impl Iterator<Item = usize> {
+        operands(&self.folds).into_keys().map(|(input, _)| input)
+    }
+
     /// The bytes of files that it reads.
     pub fn read_bytes(&self) -> u64 {
         operands(&self.folds).values().map(|x| x.file_bytes()).sum()

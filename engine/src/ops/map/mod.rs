@@ -8,23 +8,28 @@ mod pass;
 
 use folds::{ColumnFold, FoldPass, as_vector};
 use pass::MapPass;
+use spmill_kernels::cpu::LinkOp;
 use spmill_matrix::{Dtype, Node, Shape};
 use spmill_planner::{
     expression::{Expression, Lowered, Mistake, Reduction, Stage},
     job::{Map, Operand, ResultName, Role},
     schedule::Tiles,
 };
+use spmill_storage::dense::Dense;
 
 use crate::{
     Error, Result,
     compute::reduce::{column_sums, row_sums},
     data::{
+        graph::Graph,
         ids::{COLUMNS, ROWS, ValueIds},
         meta::{DenseMeta, ResultTypes, ValueMeta},
     },
+    exec::host::ExecContext,
     step::{
         Operation, PlanContext, SizeGuesses, StepContext, StepPlan,
         ids::{OperandIds, broadcast_ids, common_ids},
+        row_step::{ArgumentSource, RowArgument, RowStep},
         shared_axes::SharedAxis,
     },
 };
@@ -46,6 +51,32 @@ struct MapSchedule {
     reduced: Vec<Shape>,
     folds: Vec<FoldPass>,
     last: (MapPass, Tiles),
+}
+
+/// A step's operands, once they are fetched.
+struct Fetched<'j, 'a> {
+    reductions: Vec<Reduction<'j>>,
+    /// The step's values so far. A sparse leaf has one only if some pass reads it as dense.
+    values: Vec<Option<Dense<'a>>>,
+    /// Each leaf that is sparse.
+    graphs: Vec<Option<Graph<'a>>>,
+}
+
+impl Fetched<'_, '_> {
+    /// Adds the result of each reduction to the values.
+    fn reduce(&mut self, schedule: &MapSchedule, exec: &ExecContext<'_>) -> Result<()> {
+        for (reduction, shape) in self.reductions.iter().zip(&schedule.reduced) {
+            let place = self.values.push_mut(Some(exec.scratch(shape.clone(), schedule.real)?));
+            if let &Reduction::SparseSums { leaf, of_rows, mean } = reduction {
+                let graph = self.graphs[leaf].as_ref().expect("it is sparse");
+                let count = if of_rows { graph.stats().columns } else { graph.stats().rows };
+                let (sums, to) =
+                    (if of_rows { row_sums } else { column_sums }, as_vector(place.as_ref()));
+                sums(exec, graph, if mean { count as f64 } else { 1.0 }, &to)?;
+            }
+        }
+        schedule.folds.iter().try_for_each(|pass| pass.run(&self.values, schedule.real, exec))
+    }
 }
 
 impl<'j> Evaluation<'j> {
@@ -73,6 +104,21 @@ impl<'j> Evaluation<'j> {
             Reduction::SparseSums { .. } => None,
         });
         folded.chain([last]).any(|stage| stage.inputs.contains(&leaf))
+    }
+
+    fn fetch<'a>(&self, step: &mut StepContext<'_, 'a>) -> Result<Fetched<'j, 'a>> {
+        // Stages depend on which operands are sparse, so those stay so in planning's eyes.
+        let stages = self.stages(&step.planning());
+        let (mut values, mut graphs) = (Vec::new(), Vec::new());
+        for operand in &self.operands {
+            let is_sparse = step.planning().sparse(operand).is_ok();
+            let graph = is_sparse.then(|| step.graph(operand, None)).transpose()?;
+            let is_read = Self::reads_densely(&stages, values.len());
+            values.push(is_read.then(|| step.dense(operand)).transpose()?);
+            graph.iter().for_each(|graph| step.substitute(operand, graph.clone().into()));
+            graphs.push(graph);
+        }
+        Ok(Fetched { reductions: stages.0, values, graphs })
     }
 
     fn error(&self, mistake: Mistake) -> Error {
@@ -188,37 +234,41 @@ impl Operation for Evaluation<'_> {
     }
 
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
-        // Stages depend on which operands are sparse, so those stay so in planning's eyes.
-        let stages = self.stages(&step.planning());
-        let (mut values, mut graphs) = (Vec::new(), Vec::new());
-        for operand in &self.operands {
-            let is_sparse = step.planning().sparse(operand).is_ok();
-            let graph = is_sparse.then(|| step.graph(operand, None)).transpose()?;
-            let is_read = Self::reads_densely(&stages, values.len());
-            values.push(is_read.then(|| step.dense(operand)).transpose()?);
-            graph.iter().for_each(|graph| step.substitute(operand, graph.clone().into()));
-            graphs.push(graph);
-        }
-        let (plan, MapSchedule { real, reduced, folds, last: (last, tiles) }) =
-            self.schedule(&step.planning())?;
+        let mut fetched = self.fetch(step)?;
+        let (plan, schedule) = self.schedule(&step.planning())?;
+        let MapSchedule { real, last: (last, tiles), .. } = &schedule;
         let (to, exec) = (step.draft_dense(plan)?.reshaped(last.flat(None)?), step.exec());
+        fetched.reduce(&schedule, &exec)?;
+        last.bind(&fetched.values, *real, &exec)?.fill(*tiles, &to)
+    }
 
-        for (reduction, shape) in stages.0.iter().zip(reduced) {
-            let place = values.push_mut(Some(exec.scratch(shape, real)?));
-            if let &Reduction::SparseSums { leaf, of_rows, mean } = reduction {
-                let graph = graphs[leaf].as_ref().expect("it is sparse");
-                let count = if of_rows { graph.stats().columns } else { graph.stats().rows };
-                let sums = if of_rows { row_sums } else { column_sums };
-                sums(
-                    &exec,
-                    graph,
-                    if mean { count as f64 } else { 1.0 },
-                    &as_vector(place.as_ref()),
-                )?;
-            }
+    fn row_step(&self, context: &PlanContext<'_, '_>) -> Result<Option<RowStep>> {
+        if !context.has_only_matrices() {
+            return Ok(None);
         }
-        folds.iter().try_for_each(|pass| pass.run(&values, real, &exec))?;
-        last.bind(&values, real, &exec)?.fill(tiles, &to)
+        let (plan, MapSchedule { real, folds, last: (last, _), .. }) = self.schedule(context)?;
+        let [rows, _] = last.lowered.flat(None);
+        let arguments = last.inputs.iter().enumerate().map(|(index, &input)| {
+            let (shape, dtype) = (last.lowered.flat(Some(index)), last.operands[index].place.dtype);
+            let (source, moves) = match self.operands.get(input) {
+                Some(operand) => (ArgumentSource::Operand(operand.clone()), shape[0] == rows),
+                None => (ArgumentSource::Reduction(input - self.operands.len()), false),
+            };
+            RowArgument { source, shape, dtype, moves }
+        });
+        let folded = folds.iter().flat_map(FoldPass::inputs);
+        let reduced = folded.filter_map(|input| self.operands.get(input).cloned()).collect();
+        let op = LinkOp::Formula(last.lowered.formula.clone(), real);
+        Ok(RowStep::new(plan, op, arguments.collect()).map(|step| RowStep { reduced, ..step }))
+    }
+
+    fn reduce<'a>(&self, step: &mut StepContext<'_, 'a>) -> Result<Vec<Dense<'a>>> {
+        if self.stages(&step.planning()).0.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut fetched = self.fetch(step)?;
+        fetched.reduce(&self.schedule(&step.planning())?.1, &step.exec())?;
+        Ok(fetched.values.into_iter().skip(self.operands.len()).flatten().collect())
     }
 }
 
@@ -229,6 +279,14 @@ impl Operation for Map {
 
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         Evaluation::of(self)?.execute(step)
+    }
+
+    fn row_step(&self, context: &PlanContext<'_, '_>) -> Result<Option<RowStep>> {
+        Evaluation::of(self)?.row_step(context)
+    }
+
+    fn reduce<'a>(&self, step: &mut StepContext<'_, 'a>) -> Result<Vec<Dense<'a>>> {
+        Evaluation::of(self)?.reduce(step)
     }
 
     fn shared_axes(&self, context: &PlanContext<'_, '_>) -> Result<Vec<SharedAxis>> {

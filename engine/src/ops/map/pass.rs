@@ -104,7 +104,7 @@ impl BoundPass<'_> {
         let blocks = self.operands.iter().enumerate().map(|(index, operand)| {
             bring(isa, operand, &self.part_of(index, tile), operand.dtype(), &mut slot)
         });
-        let blocks = blocks.collect::<Result<Vec<_>>>()?;
+        let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
         self.evaluate_blocks(&Vec::from_iter(blocks.iter().map(Block::view)), out);
         Ok(())
     }

@@ -7,7 +7,7 @@ use spmill_kernels::Blend;
 use spmill_matrix::{Dtype, Norm, Reduce, SelfLoops, Shape, SparseStats, option};
 use spmill_planner::{
     job::{ARG, Axis, HOP_SUM, Indices, Operand, ResultName, Rule, Stopping},
-    schedule::{DenseLocation, SpmmProblem, shards::JointLayout},
+    schedule::{DenseLocation, FusedEnds, SpmmProblem, shards::JointLayout},
 };
 use spmill_storage::{IoContext, dense::Dense};
 
@@ -187,6 +187,7 @@ impl<'j> Series<'j> {
             adds_loops: Scaling::adds_loops(self.rule.loops),
             revisits_x: self.rule.teleport != 0.0 || self.fixed.is_some(),
             saves_hops: context.is_resumable(),
+            fused: FusedEnds { x: x.is_fused, out: plan.results.values().any(ValueMeta::is_fused) },
         };
         Ok((plan, Some(work)))
     }

@@ -146,7 +146,7 @@ impl<'a> CostModel<'a> {
         if self.schedule.staging.is_none() && !self.schedule.stages_origin {
             return load;
         }
-        if !self.problem.x.in_memory {
+        if !self.problem.x.in_memory && !self.problem.fused.x {
             load.read(self.x_bytes, self.is_cached(self.x_bytes), rates.cache_read);
         }
         let spilled = self.spilled_operand_bytes() + self.origin_bytes();
@@ -166,7 +166,7 @@ impl<'a> CostModel<'a> {
             if !self.reads_panels_ahead() {
                 self.read_staged(&mut load);
             }
-        } else if !problem.x.in_memory {
+        } else if !problem.x.in_memory && !problem.fused.x {
             let readings = if problem.x_row_major { self.panels } else { 1.0 };
             let is_cached = self.is_cached(self.x_bytes);
             load.read(readings * self.x_bytes, is_cached, self.window_rate());
@@ -221,7 +221,8 @@ impl<'a> CostModel<'a> {
         }
         let relayed = self.relayed_bytes(pruned);
         load.write(relayed, two_panels_are_cached);
-        if !problem.out.in_memory && schedule.cache.result_bytes == 0 {
+        let is_handed_over = problem.fused.out && !schedule.assembles;
+        if !problem.out.in_memory && !is_handed_over && schedule.cache.result_bytes == 0 {
             load.write(self.result_bytes, schedule.assembles && self.is_cached(self.result_bytes));
         }
         load.downloaded += relayed + self.result_bytes;
@@ -294,7 +295,9 @@ impl<'a> CostModel<'a> {
         if self.schedule.cache.result_bytes == 0 {
             load.read(bytes, self.is_cached(bytes), self.machine.rates.cache_read);
         }
-        load.write(bytes, false);
+        if !self.problem.fused.out {
+            load.write(bytes, false);
+        }
         load
     }
 

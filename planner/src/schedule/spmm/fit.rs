@@ -56,6 +56,7 @@ pub fn fit(
     let several = panels.parts() > 1;
     let staging = stages.then(|| staging(problem, residence));
     let x_is_origin = problem.x_row_major
+        && !problem.fused.x
         && problem.x.dtype == problem.real()
         && (problem.x.in_memory || !several);
     let has_origin = x_is_origin || staging.is_some_and(|staging| !staging.scaled);
@@ -117,13 +118,14 @@ fn is_sensible(
 ) -> bool {
     let is_sliced_from_file = panels.parts() > 1 && !problem.x.in_memory;
     let is_usable_as_it_lies = problem.is_ready() && !is_sliced_from_file;
-    let must_convert = !problem.x.dtype.is_element();
+    let would_compute_twice = problem.fused.x && (panels.parts() > 1 || problem.needs_origin());
+    let must_stage = !problem.x.dtype.is_element() || would_compute_twice;
     match residence {
         Residence::InPlace => {
             is_usable_as_it_lies && !stages && problem.hops == 1 && machine.gpu.is_none()
         }
         Residence::TwoPanels if problem.hops == 1 => false,
-        Residence::OnePanel | Residence::TwoPanels if must_convert => stages,
+        Residence::OnePanel | Residence::TwoPanels if must_stage => stages,
         Residence::OnePanel | Residence::TwoPanels => !stages || is_sliced_from_file,
         Residence::Sums => stages != is_usable_as_it_lies && problem.graph.columns > 1,
     }

@@ -62,6 +62,17 @@ pub struct SpmmProblem {
     pub revisits_x: bool,
     /// Whether a hop that could stay resident may go to scratch all the same, for a checkpoint.
     pub saves_hops: bool,
+    /// Which of its dense matrices are never stored.
+    pub fused: FusedEnds,
+}
+
+/// The ends of a product at which other steps share its passes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FusedEnds {
+    /// Whether the dense operand is computed as it is read, and so should be read only once.
+    pub x: bool,
+    /// Whether the result's rows are handed to other steps, and not written.
+    pub out: bool,
 }
 
 impl SpmmProblem {
@@ -86,6 +97,7 @@ impl SpmmProblem {
             adds_loops: false,
             revisits_x: false,
             saves_hops: false,
+            fused: FusedEnds::default(),
         }
     }
 
@@ -133,7 +145,8 @@ impl SpmmProblem {
 
     /// Whether the first hop can gather from the operand as it is stored.
     fn is_ready(&self) -> bool {
-        self.x_row_major && self.x.dtype == self.operand() && !self.scales_operand
+        let is_in_rows = self.x_row_major && !self.fused.x;
+        is_in_rows && self.x.dtype == self.operand() && !self.scales_operand
     }
 
     /// Whether hops read the rows of hop 0 again, unscaled and in the type that is computed in.

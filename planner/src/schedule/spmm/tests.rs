@@ -27,6 +27,7 @@ fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> SpmmProblem {
         adds_loops: true,
         revisits_x: false,
         saves_hops: true,
+        fused: FusedEnds::default(),
     }
 }
 

@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
-use spmill_matrix::{Dtype, Shape};
+use spmill_matrix::{Block, Dtype, Shape};
 use spmill_storage::{checkpoint::CheckpointScope, dense::Dense};
 
 use super::blocks::{Blocks, Tall};
@@ -18,17 +18,26 @@ pub struct Krylov {
     pub basis: Vec<Tall>,
     /// The Gram operator, projected on those.
     pub projection: DMatrix<f64>,
-    /// The steps that have been taken.
-    pub steps: u64,
+    pub history: History,
     /// The names under which the first blocks have been saved.
     names: Vec<u64>,
+}
+
+/// What a step needs to know of those before it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct History {
+    pub steps: u64,
+    /// The number of blocks at the end of the basis that the image of the last overlaps.
+    pub neighbours: usize,
+    /// The wanted Ritz values of the last step.
+    pub values: Vec<f64>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Record {
     blocks: Vec<u64>,
     projection: u64,
-    steps: u64,
+    history: History,
 }
 
 fn new_name() -> u64 {
@@ -36,8 +45,8 @@ fn new_name() -> u64 {
 }
 
 impl Krylov {
-    pub fn new(basis: Vec<Tall>, projection: DMatrix<f64>, steps: u64) -> Self {
-        Self { basis, projection, steps, names: Vec::new() }
+    pub fn new(basis: Vec<Tall>, projection: DMatrix<f64>, history: History) -> Self {
+        Self { basis, projection, history, names: Vec::new() }
     }
 
     /// Returns the saved state, if it is whole and has no more blocks than `capacity`.
@@ -57,7 +66,7 @@ impl Krylov {
         let Some(saved) = saved else { return Ok(None) };
         let mut projection = DMatrix::zeros(size, size);
         let values = bytemuck::cast_slice_mut(projection.as_mut_slice());
-        saved.read([0, 0], &mut spmill_matrix::Block::packed(values, Dtype::F64, [size; 2]))?;
+        saved.read([0, 0], &mut Block::packed(values, Dtype::F64, [size; 2]))?;
 
         let mut basis = Vec::new();
         for name in &record.blocks {
@@ -65,7 +74,7 @@ impl Krylov {
             let Some(saved) = saved else { return Ok(None) };
             basis.push(if space.in_memory { space.load(&saved, &(0..width))? } else { saved });
         }
-        Ok(Some(Self { basis, projection, steps: record.steps, names: record.blocks }))
+        Ok(Some(Self { basis, projection, history: record.history, names: record.blocks }))
     }
 
     /// Saves what is new, and drops what is no longer part of the state.
@@ -84,7 +93,8 @@ impl Krylov {
         space.save(&Dense::borrowed(values, shape, Dtype::F64), &checkpoint.child(name))?;
 
         let before = checkpoint.state::<Record>();
-        let record = Record { blocks: self.names.clone(), projection: name, steps: self.steps };
+        let record =
+            Record { blocks: self.names.clone(), projection: name, history: self.history.clone() };
         checkpoint.set_state(&record);
         let old = before.into_iter().flat_map(|old| old.blocks.into_iter().chain([old.projection]));
         old.filter(|name| !self.names.contains(name))

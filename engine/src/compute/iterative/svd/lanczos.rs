@@ -6,7 +6,7 @@ use spmill_storage::checkpoint::CheckpointScope;
 
 use super::{
     blocks::{Blocks, Tall},
-    krylov::Krylov,
+    krylov::{History, Krylov},
     orthonormal::{Basis, Extension},
     ritz::{Criterion, Eigen},
     sides::Sides,
@@ -53,10 +53,9 @@ impl Lanczos<'_> {
         let (blocks, rows) = (self.blocks, self.work.lengths[0]);
         let saved = Krylov::load(&self.checkpoint, rows, self.capacity, blocks)?;
         let mut krylov = saved.map_or_else(|| self.start(), Ok)?;
-        let (mut clock, mut before) = (SaveClock::new(&self.checkpoint), Vec::new());
-        let mut neighbours = krylov.basis.len();
+        let mut clock = SaveClock::new(&self.checkpoint);
         loop {
-            let Extension { block, remainder, .. } = self.step(&mut krylov, neighbours, sides)?;
+            let Extension { block, remainder, .. } = self.step(&mut krylov, sides)?;
             let size = krylov.projection.nrows();
             if size as u64 >= rows {
                 let live = rows as usize;
@@ -64,15 +63,15 @@ impl Lanczos<'_> {
                 return Ok(Subspace { is_exact: true, ..self.subspace(&krylov, eigen, 0.0)? });
             }
 
-            let is_last = krylov.steps >= MOST_STEPS;
+            let is_last = krylov.history.steps >= MOST_STEPS;
             let is_full = krylov.basis.len() == self.capacity;
-            let (error, eigen) = self.judge(&krylov, &remainder, &mut before, is_last || is_full);
+            let (error, eigen) = self.judge(&mut krylov, &remainder, is_last || is_full);
             let words = match error.is_finite() {
-                true => format!("hop {}, error {error:.1e}", 2 * krylov.steps),
-                false => format!("hop {}", 2 * krylov.steps),
+                true => format!("hop {}, error {error:.1e}", 2 * krylov.history.steps),
+                false => format!("hop {}", 2 * krylov.history.steps),
             };
             countdown.report(&words, error, self.work.likely_steps())?;
-            neighbours = match eigen {
+            krylov.history.neighbours = match eigen {
                 Some(eigen) if error <= self.tol || is_last => {
                     return self.subspace(&krylov, eigen, error);
                 }
@@ -102,20 +101,19 @@ impl Lanczos<'_> {
         let random = self.blocks.random(self.work.lengths[0], self.seed_of(0) - 1)?;
         let nothing = Basis { blocks: &[], neighbours: 0, seed: self.seed_of(0) };
         let first = nothing.extend(random, self.live_columns(0), self.blocks)?.block;
-        Ok(Krylov::new(vec![first], DMatrix::zeros(0, 0), 0))
+        Ok(Krylov::new(
+            vec![first],
+            DMatrix::zeros(0, 0),
+            History { neighbours: 1, ..History::default() },
+        ))
     }
 
     /// Multiplies the last block, completes the projection with it, and returns the next.
-    fn step(
-        &self,
-        krylov: &mut Krylov,
-        neighbours: usize,
-        sides: &mut Sides<'_>,
-    ) -> Result<Extension> {
-        let Krylov { basis, projection, steps, .. } = krylov;
+    fn step(&self, krylov: &mut Krylov, sides: &mut Sides<'_>) -> Result<Extension> {
+        let Krylov { basis, projection, history: History { steps, neighbours, .. }, .. } = krylov;
         let image = sides.out_and_back(basis.last().expect("a basis has a block"))?;
         *steps += 1;
-        let known = Basis { blocks: basis, neighbours, seed: self.seed_of(*steps) };
+        let known = Basis { blocks: basis, neighbours: *neighbours, seed: self.seed_of(*steps) };
         let next = known.extend(image, self.live_columns(basis.len()), self.blocks)?;
 
         let (size, width) = next.overlaps.shape();
@@ -126,15 +124,15 @@ impl Lanczos<'_> {
     }
 
     /// Estimates the error. The projection's eigenvectors come with it if they are `needed`, or if the
-    /// error may be small enough. `before` has the values of the step before.
+    /// error may be small enough.
     fn judge(
         &self,
-        krylov: &Krylov,
+        krylov: &mut Krylov,
         remainder: &DMatrix<f64>,
-        before: &mut Vec<f64>,
         needed: bool,
     ) -> (f64, Option<Eigen>) {
         let (projection, criterion) = (krylov.projection.view_range(.., ..), self.criterion);
+        let History { steps, values: before, .. } = &mut krylov.history;
         if projection.nrows() <= criterion.rank {
             return (f64::INFINITY, None);
         }
@@ -143,14 +141,14 @@ impl Lanczos<'_> {
             let values = Eigen::values_of(projection);
             let rise = criterion.rise(&values, before);
             if rise > NEAR_THE_END * self.tol {
-                *before = values;
+                *before = values[..criterion.rank].to_vec();
                 return (rise, None);
             }
         }
         let eigen = Eigen::of(projection);
         // Where values crowd, residuals say little. The error then falls with the square of the steps.
-        let by_rise = criterion.rise(&eigen.values, before) * krylov.steps as f64;
-        before.clone_from(&eigen.values);
+        let by_rise = criterion.rise(&eigen.values, before) * *steps as f64;
+        *before = eigen.values[..criterion.rank].to_vec();
         (criterion.error(&eigen, remainder).min(by_rise), Some(eigen))
     }
 
@@ -159,12 +157,18 @@ impl Lanczos<'_> {
         let kept = self.work.kept_blocks(self.capacity as u64) as usize * self.blocks.width;
         let basis = self.blocks.combine(&krylov.basis, eigen.vectors.columns(0, kept))?;
         let projection = DMatrix::from_diagonal(&DVector::from_row_slice(&eigen.values[..kept]));
-        Ok(Krylov::new(basis, projection, krylov.steps))
+        Ok(Krylov::new(basis, projection, krylov.history.clone()))
     }
 
     fn subspace(&self, krylov: &Krylov, eigen: Eigen, error: f64) -> Result<Subspace> {
         let weights = eigen.vectors.columns(0, self.criterion.rank);
         let vectors = self.blocks.combine(&krylov.basis, weights)?;
-        Ok(Subspace { vectors, values: eigen.values, error, is_exact: false, steps: krylov.steps })
+        Ok(Subspace {
+            vectors,
+            values: eigen.values,
+            error,
+            is_exact: false,
+            steps: krylov.history.steps,
+        })
     }
 }

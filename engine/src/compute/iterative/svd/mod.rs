@@ -141,12 +141,7 @@ impl Decomposition<'_> {
             return Ok(None);
         }
         let near = std::mem::take(&mut found.vectors);
-        let mut factors = Factors::within(near, &mut sides, criterion, self.seed)?;
-        // Where every column is constant, the last product alone leaves some rounding.
-        if self.centres && found.values[0] <= 0.0 {
-            factors.values.fill(0.0);
-        }
-        Ok(Some((factors, found)))
+        Ok(Some((Factors::within(near, &mut sides, criterion, self.seed)?, found)))
     }
 
     /// Says why the products were not finite, or too small to square.

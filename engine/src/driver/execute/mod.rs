@@ -1,15 +1,18 @@
 //! Runs a job's steps in order, publishes their results, and holds each value until its last use.
 
+mod fused;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     time::Instant,
 };
 
-use spmill_planner::job::ResultName;
+use spmill_planner::{fusion::Group, job::ResultName};
 use spmill_storage::saved_ids::may_have_ids;
 
 use super::{
+    fusing::Fusion,
     id_files::{IdFile, IdFileChanges, IdFilePolicy},
     ids::{self, ResultIds},
     inputs, report, resume,
@@ -23,8 +26,8 @@ use crate::{
     },
     ops,
     step::{
-        Drafts, Execution, JobContext, PlanContext, PlanMode, StepContext, bound::BoundStep,
-        checkpoints, shard::ShardProgress,
+        Drafts, Execution, JobContext, Operation, PlanContext, PlanMode, StepContext,
+        bound::BoundStep, checkpoints, shard::ShardProgress,
     },
 };
 
@@ -34,6 +37,8 @@ pub struct Executor<'s, 'a> {
 
     /// This run's progress, if it is a shard.
     pub sharding: Option<&'s mut ShardProgress>,
+    /// The steps that are still to be done, in their groups.
+    pub fusion: &'s Fusion,
     /// The steps that could not be checked before the job began.
     pub unchecked: &'s BTreeSet<usize>,
     /// Whether any step compares ids or writes them.
@@ -44,43 +49,54 @@ pub struct Executor<'s, 'a> {
 }
 
 impl<'a> Executor<'_, 'a> {
-    /// Runs the steps that are `outstanding`, until the job ends or a shard has to stop. The others
-    /// are reported as they were `estimated`, with no time.
+    /// Runs the groups, until the job ends or a shard has to stop. Steps that an earlier run did are
+    /// reported as they were `estimated`, with no time.
     pub fn run(
         mut self,
         steps: Vec<BoundStep<'a>>,
-        outstanding: &[bool],
         estimated: &[StepReport],
     ) -> Result<Vec<StepReport>> {
-        let (mut steps, mut reports) = (steps.into_iter(), Vec::new());
-        while let Some(bound) = steps.next() {
-            let (step, began) = (bound.step, Instant::now());
-            let _span = tracing::info_span!("step", name = &step.name).entered();
-            if outstanding[bound.index] {
-                let execution = self.run_step(bound).map_err(|error| error.in_step(&step.name))?;
-                let elapsed = began.elapsed();
-                self.context.recorder.end_step(&step.name, elapsed);
-                reports.push(report::of_step(
-                    step,
-                    &execution,
-                    &self.context.host,
-                    elapsed.as_secs_f64(),
-                ));
-            } else {
-                self.relabel_files.retain(|key, _| !bound.reads(key));
-                reports.push(StepReport { seconds: 0.0, ..estimated[bound.index].clone() });
+        let (job, host) = (self.context.job, &self.context.host);
+        let mut waiting = BTreeMap::from_iter(steps.into_iter().enumerate());
+        let not_run = |step: usize| match estimated.get(step) {
+            Some(report) => StepReport { seconds: 0.0, fused_into: None, ..report.clone() },
+            None => report::of_step(&job.steps[step], &Execution::plain(host), host, 0.0),
+        };
+        let mut reports = Vec::from_iter((0..waiting.len()).map(not_run));
+        let outstanding = BTreeSet::from_iter(self.fusion.groups.iter().flat_map(Group::steps));
+        waiting.retain(|step, _| outstanding.contains(step));
+
+        for group in &self.fusion.groups {
+            let (lead, began) = (&job.steps[group.lead()], Instant::now());
+            let _span = tracing::info_span!("step", name = &lead.name).entered();
+            let mut take = |step| waiting.remove(&step).expect("a step is in one group");
+            let execution = match group.is_fused() {
+                true => self.run_fused(group, &mut take)?,
+                false => {
+                    self.run_alone(take(group.lead())).map_err(|error| error.in_step(&lead.name))?
+                }
+            };
+            let elapsed = began.elapsed();
+            self.context.recorder.end_step(&lead.name, elapsed);
+            for step in group.steps() {
+                reports[step] =
+                    report::of_step(&job.steps[step], &Execution::plain(host), host, 0.0);
             }
+            reports[group.lead()] = report::of_step(lead, &execution, host, elapsed.as_secs_f64());
+            report::mark_fused(&mut reports, group);
+
             if self.sharding.as_ref().is_some_and(|sharding| sharding.has_stopped()) {
+                let reached = group.steps().max().expect("a group has a step");
+                reports.truncate(reached + 1);
                 break;
             }
-            let later = steps.as_slice().iter().filter(|later| outstanding[later.index]);
-            self.release_all_but(|key| later.clone().any(|later| later.reads(key)));
+            self.release_all_but(|key| waiting.values().any(|later| later.reads(key)));
         }
         Ok(reports)
     }
 
     /// Runs a step or, in a shard, as much of it as it can.
-    fn run_step(&mut self, bound: BoundStep<'a>) -> Result<Execution> {
+    fn run_alone(&mut self, bound: BoundStep<'a>) -> Result<Execution> {
         let (context, op) = (self.context, ops::of(&bound.step.op));
         let checkpoint = checkpoints::step(&context.checkpoint, bound.index);
         let is_divided = self.sharding.is_some()
@@ -90,7 +106,32 @@ impl<'a> Executor<'_, 'a> {
         {
             return Ok(Execution::plain(&context.host));
         }
+        self.execute(bound, op, is_divided)
+    }
 
+    /// Has `op` make a step's results, and publishes them unless other shards are awaited.
+    fn execute(
+        &mut self,
+        bound: BoundStep<'a>,
+        op: &dyn Operation,
+        is_divided: bool,
+    ) -> Result<Execution> {
+        let tracks_ids = self.tracks_ids;
+        let mut step = self.begin(bound, is_divided)?;
+        op.execute(&mut step)?;
+        if step.awaits_shards() {
+            return Ok(step.execution);
+        }
+        let ids = if tracks_ids { ids::of_results(op, &mut step)? } else { ResultIds::new() };
+        let StepContext { bound, drafts, execution, .. } = step;
+        self.publish(&bound, drafts, ids)?;
+        Ok(execution)
+    }
+
+    /// Decodes a step's inputs, matches them by id, and checks what could not be checked before.
+    fn begin(&mut self, bound: BoundStep<'a>, is_divided: bool) -> Result<StepContext<'_, 'a>> {
+        let (context, op) = (self.context, ops::of(&bound.step.op));
+        let checkpoint = checkpoints::step(&context.checkpoint, bound.index);
         if let Some(operands) = op.graph_and_features() {
             inputs::decode_beside_import(context, self.table, &bound, operands)?;
         }
@@ -108,14 +149,7 @@ impl<'a> Executor<'_, 'a> {
             let guesses = op.size_guesses(&step.planning());
             step.check_with_true_sizes(guesses, |context| op.plan(context))?;
         }
-        op.execute(&mut step)?;
-        if step.awaits_shards() {
-            return Ok(step.execution);
-        }
-        let ids = if self.tracks_ids { ids::of_results(op, &mut step)? } else { ResultIds::new() };
-        let StepContext { bound, drafts, execution, .. } = step;
-        self.publish(&bound, drafts, ids)?;
-        Ok(execution)
+        Ok(step)
     }
 
     /// Records a step's results as complete, gives their files their names, and holds them for
