@@ -42,7 +42,9 @@ pub use api::padded::{
 };
 pub use api::plan::{plan_text, read_plan};
 pub use api::prepared::PreparedProduct;
-pub use api::run::{Run, Running};
+pub use api::run::Run;
+#[cfg(feature = "tokio")]
+pub use api::running::Running;
 pub use error::{Error, ErrorKind, Result};
 pub use observe::events::{Canceller, Event, Progress};
 pub use observe::report::{Bottleneck, Report, StepForecast, StepReport};

@@ -13,3 +13,5 @@ pub mod padded;
 pub mod plan;
 pub mod prepared;
 pub mod run;
+#[cfg(feature = "tokio")]
+pub mod running;

@@ -67,7 +67,19 @@ pub struct Pipeline<'a> {
 
 /// A task on its way round. Whatever the call has mapped is released by a writer, off the path
 /// that the computing waits on.
-type InFlight<'p, P> = (<P as Pass>::Task, Call<'p>, Slot);
+type InFlight<'p> = (Call<'p>, Slot);
+
+/// A pass whose types are hidden, so that the threads and the channels are compiled once for all passes.
+/// Each task is known by the id of the slot that it travels in.
+struct Stages<'s, 'p> {
+    /// Gives the next task to a slot, unless none is left.
+    assign: &'s mut (dyn FnMut(usize) -> Option<Result<()>> + Send),
+    reader: &'s (dyn Fn() -> Reader<'s, 'p> + Sync),
+    store: &'s (dyn Fn(&Call<'p>, &Slot) -> Result<u64> + Sync),
+}
+
+/// Fills a slot for its task.
+type Reader<'s, 'p> = Box<dyn FnMut(&mut Slot) -> Result<Call<'p>> + 's>;
 
 impl<'a> Pipeline<'a> {
     pub fn new(
@@ -93,41 +105,61 @@ impl<'a> Pipeline<'a> {
 
     /// Runs a pass until all of it is stored. After an error, the pipeline is spent.
     pub fn run<P: Pass>(&mut self, pass: &P) -> Result<()> {
+        let assigned = &Vec::from_iter(self.slots.iter().map(|_| Mutex::new(None)));
+        let mut tasks = pass.tasks().fuse();
+        self.run_stages(Stages {
+            assign: &mut |id| Some(tasks.next()?.map(|task| *lock(&assigned[id]) = Some(task))),
+            reader: &|| {
+                let mut reader = pass.reader();
+                Box::new(move |slot| {
+                    let task = lock(&assigned[slot.id]);
+                    pass.load(task.as_ref().expect("it has a task"), &mut reader, slot.pack())
+                })
+            },
+            store: &|call, slot| {
+                let task = lock(&assigned[slot.id]).take();
+                pass.store(&task.expect("it has a task"), call, slot)
+            },
+        })
+    }
+
+    fn run_stages(&mut self, Stages { assign, reader, store }: Stages<'_, '_>) -> Result<()> {
         let Self { slots, backend, ring, progress, recorder } = self;
         let computer = backend.computer();
         let worker = |track, number, staff| recorder.worker(computer, track, number, staff);
         if let [slot] = &mut slots[..] {
             // Nothing can overlap, so no thread need start.
-            let mut reader = pass.reader();
+            let mut load = reader();
             let [mut reading, mut computing, mut writing] =
                 [Track::Read, Track::Compute, Track::Write].map(|track| worker(track, 0, 1));
-            return pass.tasks().try_for_each(|task| {
-                let task = task?;
-                let mut call = reading.work(|| pass.load(&task, &mut reader, slot.pack()))?;
+            while assign(slot.id).transpose()?.is_some() {
+                let mut call = reading.work(|| load(slot))?;
                 computing.work(|| backend.submit(&mut call, slot))?;
                 writing.wait(|| slot.memory.wait())?;
-                Ok(progress.advance(writing.work(|| pass.store(&task, &call, slot))?)?)
-            });
+                progress.advance(writing.work(|| store(&call, slot))?)?;
+            }
+            return Ok(());
         }
         let (free, to_fill) = bounded(ring.slots);
-        let (loaded, to_submit) = bounded::<(usize, InFlight<'_, P>)>(ring.slots);
-        let (submitted, to_store) = bounded::<InFlight<'_, P>>(ring.slots);
+        let (loaded, to_submit) = bounded::<(usize, InFlight<'_>)>(ring.slots);
+        let (submitted, to_store) = bounded::<InFlight<'_>>(ring.slots);
         slots.drain(..).for_each(|slot| drop(free.send(slot)));
 
-        let (tasks, halt) = (Mutex::new(pass.tasks().fuse().enumerate()), Halt::new());
+        let (tasks, halt) = (Mutex::new((0.., assign)), Halt::new());
         let [readers, writers] = [ring.readers, ring.writers].map(|staff| staff.min(ring.slots));
         let read = |number, loaded: Sender<_>| {
-            let (mut reader, mut worker) = (pass.reader(), worker(Track::Read, number, readers));
+            let (mut load, mut worker) = (reader(), worker(Track::Read, number, readers));
             while let Ok(mut tasks) = tasks.lock() {
                 let Some(mut slot) = halt.recv(&to_fill) else { break };
-                let Some((index, task)) = tasks.next() else {
+                let Some((index, assigned)) = tasks.0.next().zip(tasks.1(slot.id)) else {
                     free.send(slot).ok();
                     break;
                 };
                 drop(tasks);
-                let (_span, task) = (debug_span!("read", task = index).entered(), task?);
-                let call = worker.work(|| pass.load(&task, &mut reader, slot.pack()))?;
-                loaded.send((index, (task, call, slot))).ok();
+                assigned?;
+                let _span = debug_span!("read", task = index).entered();
+                let call = worker.work(|| load(&mut slot))?;
+                loaded.send((index, (call, slot))).ok();
             }
             worker.retire(sys::runnable_time);
             Ok(())
@@ -137,11 +169,11 @@ impl<'a> Pipeline<'a> {
             let mut worker = worker(Track::Compute, 0, 1);
             while let Some((index, in_flight)) = halt.recv(&to_submit) {
                 early.insert(index, in_flight);
-                while let Some((task, mut call, mut slot)) = early.remove(&next) {
+                while let Some((mut call, mut slot)) = early.remove(&next) {
                     let _span = debug_span!("compute", task = next).entered();
                     progress.advance(0)?;
                     worker.work(|| backend.submit(&mut call, &mut slot))?;
-                    submitted.send((task, call, slot)).ok();
+                    submitted.send((call, slot)).ok();
                     next += 1;
                 }
             }
@@ -149,10 +181,10 @@ impl<'a> Pipeline<'a> {
         };
         let write = |number| {
             let mut worker = worker(Track::Write, number, writers);
-            while let Some((task, call, mut slot)) = halt.recv(&to_store) {
+            while let Some((call, mut slot)) = halt.recv(&to_store) {
                 worker.wait(|| slot.memory.wait())?;
                 let _span = debug_span!("write").entered();
-                let done = worker.work(|| pass.store(&task, &call, &slot).inspect(|_| drop(call)));
+                let done = worker.work(|| store(&call, &slot).inspect(|_| drop(call)));
                 progress.advance(done?)?;
                 free.send(slot).ok();
             }

@@ -24,7 +24,7 @@ fn fused(steps: &[(StepKind, &[(usize, Access)])], most_links: u64) -> Vec<Group
         is_divided: false,
     });
     groups(&Vec::from_iter(facts), |chains| {
-        chains.iter().all(|chains| chains[0].resident_bytes <= most_links)
+        chains.iter().all(|size| size.resident_bytes <= most_links)
     })
 }
 
@@ -96,7 +96,7 @@ fn random_job(seed: u64) -> Vec<StepFacts> {
 fn every_step_runs_once_and_after_what_it_reads() {
     for seed in 0..2000 {
         let steps = random_job(seed);
-        let groups = groups(&steps, |chains| chains[0].resident_bytes <= 5);
+        let groups = groups(&steps, |chains| chains.iter().all(|size| size.resident_bytes <= 5));
         let order = Vec::from_iter(groups.iter().flat_map(Group::steps));
         assert!(BTreeSet::from_iter(order.clone()).into_iter().eq(0..steps.len()), "seed {seed}");
         assert_eq!(order.len(), steps.len(), "seed {seed}");

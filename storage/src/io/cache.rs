@@ -35,7 +35,6 @@ const READ_AHEAD: u64 = 2 << 20;
 
 /// The system drops only whole units from the cache. Data that was read is held in pages, and data
 /// that was written in folios of up to this size.
-const PAGE: u64 = 4 << 10;
 const FOLIO: u64 = 2 << 20;
 
 /// How much of the page cache a job's files may claim.
@@ -96,7 +95,7 @@ impl CacheClaim {
 
     pub fn after_read(&self, file: &fs::File, range: &Range<u64>) {
         if !self.is_cached() {
-            release(file, range, PAGE);
+            release(file, range, sys::page_size() as u64);
         }
     }
 

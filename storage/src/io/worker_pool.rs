@@ -1,9 +1,10 @@
 //! A thread pool for one piece of work. Rayon's global pool is never used, because it hangs after
 //! `fork`.
 
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Mutex, OnceLock, mpsc};
 
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
+use spmill_matrix::lock;
 
 /// A pool whose threads start when there is first work to share, and end when it is dropped.
 pub(crate) struct WorkerPool {
@@ -28,6 +29,11 @@ impl<T> Drop for Started<T> {
     }
 }
 
+/// Calls `work` with each index below `count`. It is a trait object so that rayon is compiled once.
+fn for_each_index(pool: &ThreadPool, count: usize, work: &(dyn Fn(usize) + Sync)) {
+    pool.install(|| (0..count).into_par_iter().for_each(work));
+}
+
 impl WorkerPool {
     pub fn new(threads: usize) -> Self {
         Self { threads: threads.max(1), pool: OnceLock::new() }
@@ -44,10 +50,15 @@ impl WorkerPool {
         work: impl Fn(T) -> U + Sync,
     ) -> Vec<U> {
         let items: Vec<T> = items.into_iter().collect();
-        match (items.len() > 1).then(|| self.pool()).flatten() {
-            Some(pool) => pool.install(|| items.into_par_iter().map(&work).collect()),
-            None => items.into_iter().map(work).collect(),
-        }
+        let Some(pool) = (items.len() > 1).then(|| self.pool()).flatten() else {
+            return items.into_iter().map(work).collect();
+        };
+        let cells = Vec::from_iter(items.into_iter().map(|item| Mutex::new((Some(item), None))));
+        for_each_index(pool, cells.len(), &|index| {
+            let (item, result) = &mut *lock(&cells[index]);
+            *result = item.take().map(&work);
+        });
+        cells.iter().map(|cell| lock(cell).1.take().expect("each index has had its turn")).collect()
     }
 
     /// Sorts `items` in place, with ties in any order.

@@ -30,10 +30,9 @@ pub fn disable_read_around(map: &Mmap) {
 
 /// Whether an error from a well-formed call means that the file system does not offer that call.
 pub fn is_unsupported(error: &io::Error) -> bool {
-    matches!(
-        error.raw_os_error(),
-        Some(libc::EINVAL | libc::ENODEV | libc::ENOSYS | libc::EOPNOTSUPP)
-    )
+    // The last two are one code on Linux, and two on macOS.
+    let codes = [libc::EINVAL, libc::ENODEV, libc::ENOSYS, libc::EOPNOTSUPP, libc::ENOTSUP];
+    error.raw_os_error().is_some_and(|code| codes.contains(&code))
 }
 
 /// The bytes in a page of memory.

@@ -10,6 +10,5 @@ mod page_cache;
 mod process;
 mod tmpfs;
 
-pub use self::{
-    cgroup::*, direct::*, gpu::*, mappings::*, memory::*, page_cache::*, process::*, tmpfs::*,
-};
+pub(super) use self::mappings::path_mapped_at;
+pub use self::{cgroup::*, direct::*, gpu::*, memory::*, page_cache::*, process::*, tmpfs::*};

@@ -22,7 +22,7 @@ use std::{
     time::Duration,
 };
 
-use cudarc::driver::sys::{self, CUevent_flags, CUjit_option, CUstream_flags};
+use super::sys::{self, CUevent_flags, CUjit_option, CUstream_flags};
 use spmill_kernels::cuda::{Address, Launch};
 use spmill_matrix::lock;
 

@@ -15,16 +15,18 @@ use std::{
     },
 };
 
-use cudarc::driver::sys::{
-    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUjit_option,
+use super::sys::{
+    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUjit_option,
     CUmodule, CUpointer_attribute, CUresult, CUstream,
 };
+#[cfg(feature = "cuda")]
 use libloading::Library;
 use spmill_matrix::option;
 
 use crate::{Error, ErrorKind, Result};
 
 /// The name under which a driver installs itself. A toolkit's stub has only the unnumbered one.
+#[cfg(feature = "cuda")]
 const INSTALLED_NAME: &str = "libcuda.so.1";
 
 /// The id of the process that first asked for the driver, or 0.
@@ -55,7 +57,9 @@ macro_rules! entry_points {
         }
 
         impl Api {
-            fn find(library: &'static Library) -> Result<Self, String> {
+            #[cfg(feature = "cuda")]
+            fn find() -> Result<Self, String> {
+                let library = library()?;
                 let missing = |name| format!("the NVIDIA driver lacks {name}; install one for CUDA 12 or later");
                 Ok(Self {$(
                     // SAFETY: the signature is the driver's, and the library is never unloaded.
@@ -115,6 +119,11 @@ pub fn is_forked_child() -> bool {
 }
 
 impl Api {
+    #[cfg(not(feature = "cuda"))]
+    fn find() -> Result<Self, String> {
+        Err("spmill was built without its feature `cuda`".into())
+    }
+
     /// Loads the driver, once.
     pub fn get() -> Result<&'static Self> {
         static API: OnceLock<Result<Api, String>> = OnceLock::new();
@@ -125,7 +134,7 @@ impl Api {
                        survive that; start it afresh, as Python's `spawn` method does";
             return Err(Error::new(ErrorKind::Device, why));
         }
-        let api = API.get_or_init(|| Self::find(library()?));
+        let api = API.get_or_init(Self::find);
         api.as_ref().map_err(|why| Error::new(ErrorKind::Device, why))
     }
 
@@ -163,12 +172,14 @@ impl Api {
 }
 
 /// Opens the installed driver or, failing that, a library under any other name that cudarc knows.
+#[cfg(feature = "cuda")]
 fn library() -> Result<&'static Library, String> {
+    use cudarc::driver::sys::{culib, is_culib_present};
     // SAFETY: these load the system's own libcuda, whose initialisers have no preconditions.
     unsafe {
         match Library::new(INSTALLED_NAME) {
             Ok(library) => Ok(Box::leak(Box::new(library))),
-            Err(_) if sys::is_culib_present() => Ok(sys::culib()),
+            Err(_) if is_culib_present() => Ok(culib()),
             Err(_) => Err("no NVIDIA driver is installed (libcuda was not found)".into()),
         }
     }

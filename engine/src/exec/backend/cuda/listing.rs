@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_int};
 
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute, CUpointer_attribute};
+use super::sys::{CUdevice, CUdevice_attribute as Attribute, CUpointer_attribute};
 
 use spmill_kernels::cuda::Address;
 

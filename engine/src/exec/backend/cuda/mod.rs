@@ -11,6 +11,8 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(not(feature = "cuda"))]
+mod absent;
 mod arguments;
 mod buffers;
 mod device;
@@ -21,6 +23,10 @@ mod pinned_slot;
 mod queue;
 mod stopwatch;
 
+#[cfg(not(feature = "cuda"))]
+use absent as sys;
+#[cfg(feature = "cuda")]
+use cudarc::driver::sys;
 use std::{
     mem::{self, Discriminant},
     sync::{
