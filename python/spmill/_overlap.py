@@ -2,6 +2,7 @@
 
 Two arrays can be the same bytes at different addresses, if both map one file. No attribute reveals that once
 an array has been wrapped, as by `numpy.asarray` or `torch.from_numpy`, so the kernel's list of mappings is read.
+macOS has no such list. There, only a `numpy.memmap` and its views are known to map a file.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import bisect
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,9 @@ FileId = tuple[int, int]
 
 # NumPy takes no null pointer, so offsets in a file are shifted by this to pass for addresses.
 FILE_BASE = 1 << 12
+
+MAPS = "/proc/self/maps"
+HAS_MAPS = os.path.exists(MAPS)
 
 
 class Mapping(NamedTuple):
@@ -50,6 +54,8 @@ class Layout:
     device: str = "cpu"
     #: Whether the memory is known to come from NumPy's allocator, and so to map no file.
     is_on_heap: bool = False
+    #: The mapping that a memmap declares, where the system lists none.
+    declared: Mapping | None = field(default=None, compare=False)
 
     @staticmethod
     def of(array: Any) -> Layout:
@@ -58,7 +64,8 @@ class Layout:
             strides = tuple(size * step for step in array.stride())
             return Layout(array.data_ptr(), tuple(array.shape), strides, size, str(array.device))
         address = array.__array_interface__["data"][0]
-        return Layout(address, array.shape, array.strides, array.itemsize, is_on_heap=is_on_heap(array))
+        declared = None if HAS_MAPS else declared_mapping(array)
+        return Layout(address, array.shape, array.strides, array.itemsize, "cpu", is_on_heap(array), declared)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -91,8 +98,10 @@ class MemoryMap:
     def mapping_of(self, layout: Layout) -> Mapping | None:
         if not layout.may_be_mapped():
             return None
+        if not HAS_MAPS:
+            return layout.declared
         if self.lines is None:
-            self.lines = Path("/proc/self/maps").read_bytes().splitlines()
+            self.lines = Path(MAPS).read_bytes().splitlines()
         # The lines are in the order of their addresses.
         index = bisect.bisect_right(self.lines, layout.address, key=lambda line: int(line[: line.index(b"-")], 16))
         return parse_mapping(self.lines[index - 1]) if index else None
@@ -129,6 +138,15 @@ def parse_mapping(line: bytes) -> Mapping | None:
     major, minor = (int(number, 16) for number in device.split(b":"))
     file_ids = ids_of_files(name) | {(os.makedev(major, minor), int(inode))}
     return Mapping(start, int(offset, 16), permissions.endswith(b"s"), file_ids)
+
+
+def declared_mapping(array: Any) -> Mapping | None:
+    """Returns the mapping of the memmap that an array is a view of, if there is one."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    if not isinstance(array, np.memmap) or array.filename is None:
+        return None
+    return Mapping(array.ctypes.data, array.offset, array.mode != "c", ids_of_files([array.filename]))
 
 
 def ids_of_files(paths: Iterable[Any]) -> frozenset[FileId]:

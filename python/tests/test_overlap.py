@@ -148,3 +148,14 @@ def test_autograd_learns_that_out_was_written():
     spmill.matmul(REVERSE, X, out=out)
     with pytest.raises(RuntimeError, match="inplace"):
         loss.backward()
+
+
+def test_memmaps_are_recognised_where_the_system_lists_no_mappings(monkeypatch):
+    monkeypatch.setattr("spmill._overlap.HAS_MAPS", False)
+    np.save("own.npy", np.ones((6, 3), np.float32))
+    x, out = np.asarray(np.load("own.npy", mmap_mode="r")), np.load("own.npy", mmap_mode="r+")
+    a = 2 * np.eye(3, dtype=np.float32)
+    with pytest.raises(ValueError, match="mapped over an input"):
+        spmill.matmul(a, x[:3], out=out[2:5])
+    spmill.matmul(a, x[:3], out=out[3:])
+    assert x[:, 0].tolist() == [1, 1, 1, 2, 2, 2]
