@@ -14,23 +14,18 @@ import numpy as np
 from . import _native
 from ._arrays import describe_out
 from ._listener import TABLE_FILE, Listener, hide_path
+from ._options import Options, Reading, Resources, Selecting, Spreading
 from ._overlap import check_outputs, is_on_heap
 
 if TYPE_CHECKING:
     from ._native import Csr, Described, Report, Target
 
-RESOURCES = ("memory", "page_cache", "device", "device_memory", "link_rate", "streams", "threads", "scratch")
+RESOURCES = tuple(name for name in Resources.__annotations__ if name != "quiet")
 CHUNKS = {"row_chunks": "rows", "col_chunks": "columns", "inner_chunks": "inner"}
-OPTIONS = frozenset(
-    [*RESOURCES, *CHUNKS, "dtype", "format", "overwrite", "quiet", "report", "trace", "picture", "shard"]
-    + ["update", "with_ids"]
-)
-READING = frozenset(
-    ["undirected", "transpose", "nodes", "shape", "offset", "relabel", "unweighted", "duplicates", "kind"]
-    + ["source", "target", "weight", "columns", "row", "col", "first_id", "unknown", "id"]
-)
-#: The keys of `matmul` that keep a part of the product.
-SELECTING = frozenset(["mask", "exclude", "diagonal", "threshold", "top_k"])
+OPTIONS = frozenset([*Options.__annotations__, "shard"])
+READING = frozenset(Reading.__annotations__)
+SELECTING = frozenset(Selecting.__annotations__)
+SPREADING = frozenset(Spreading.__annotations__)
 
 # Only values of these types may be part of a cache's key. A tensor is hashable too, but it can change.
 IMMUTABLE = frozenset([str, int, float, bool, type(None), type])
@@ -42,6 +37,13 @@ def take(options: Keys, names: Collection[str]) -> Keys:
     """Removes some of the options, and returns those that are set."""
     taken = {name: options.pop(name) for name in list(options) if name in names}
     return {name: value for name, value in taken.items() if value is not None and value is not False}
+
+
+def refuse_unknown(options: Mapping[str, Any], known: frozenset[str]) -> None:
+    for name in options.keys() - known:
+        near = difflib.get_close_matches(name, known | READING | SELECTING | SPREADING, 1, 0.75)
+        hint = f"; did you mean `{near[0]}`?" if near and near[0] != name else ""
+        raise TypeError(f"unexpected keyword argument `{name}`{hint}")
 
 
 def dtype_name(dtype: Any) -> str | None:
@@ -99,10 +101,7 @@ class Call:
 
     def settings(self) -> Keys:
         """Returns the `resources` and `chunks` of its plan. An unknown option is an error."""
-        for name in self.options.keys() - OPTIONS:
-            near = difflib.get_close_matches(name, OPTIONS | READING | SELECTING, 1, 0.75)
-            hint = f"; did you mean `{near[0]}`?" if near and near[0] != name else ""
-            raise TypeError(f"unexpected keyword argument `{name}`{hint}")
+        refuse_unknown(self.options, OPTIONS)
         resources = {name: self.options.get(name) for name in RESOURCES}
         resources["device"] = device_name(resources["device"])
         return {"resources": resources, "chunks": {key: self.options.get(name) for name, key in CHUNKS.items()}}

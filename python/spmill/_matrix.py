@@ -28,6 +28,8 @@ SMALL_STORE = 8 << 20
 # This bounds what is read from a file that is no longer a store. A real index is far shorter.
 LONGEST_INDEX = 16 << 20
 
+TEMPORARY_STORE = "matrix.spm"
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -217,6 +219,14 @@ class Matrix:
         return loaded if self._data.dtype else loaded.with_weights(None)
 
     @classmethod
+    def _in_folder(cls, folder: TemporaryFolder, options: Keys) -> Self:
+        """Opens the store that a job has written in a temporary folder, and keeps that folder."""
+        matrix = cls(Stored.open(folder.path / TEMPORARY_STORE), options=options)
+        folder.share_with_forks()
+        matrix._folder = folder
+        return matrix
+
+    @classmethod
     def _convert(cls, source: Any, options: Keys, weights: Any = None, out: Any = None) -> Self:
         """Does the work of `spmill.sparse`, and consumes the `options`."""
         reading, codec = take(options, READING), options.pop("codec", None)
@@ -271,7 +281,7 @@ class Matrix:
             source_path = as_file(source, folder.path, resources)
             call.files["x"] = {"path": source_path, **reading}
             call.temporary_path = None if isinstance(source, PATHS) else str(source_path)
-        store = folder.path / "matrix.spm" if out is None else out
+        store = folder.path / TEMPORARY_STORE if out is None else out
         with call.hiding_temporary_path():
             is_sparse, is_unsized = _native.read_header(_native.Job({"inputs": call.files}), True)
             if not is_sparse:
@@ -347,9 +357,5 @@ def combine_as(cls: type[M], op: str, a: Matrix, b: Matrix, call: Call, **keys: 
 def run_to_store(cls: type[M], call: Call, step: Keys) -> M:
     """Runs a step whose sparse result goes to a temporary store."""
     folder = TemporaryFolder(call.options.get("scratch"))
-    store = folder.path / "matrix.spm"
-    call.run(call.job({**step, "output": store}), {})
-    result = cls(Stored.open(store), options=call.resources())
-    folder.share_with_forks()
-    result._folder = folder
-    return result
+    call.run(call.job({**step, "output": folder.path / TEMPORARY_STORE}), {})
+    return cls._in_folder(folder, call.resources())

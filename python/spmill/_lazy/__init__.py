@@ -1,0 +1,16 @@
+"""Builds a plan from NumPy code. Each module imports only those that are listed before it.
+
+nodes        The graph of inputs and steps.
+inlining     Joins chains of expressions into one.
+plan         Names the nodes, and writes them as a plan.
+checking     Has the engine check and describe a node.
+steps        Makes steps and views.
+sizes        Finds the size of edges and tables that do not state one.
+values       Gives a node NumPy's axes.
+inputs       Turns whatever users pass into a value.
+arithmetic, reductions, indexing, products, functions
+             Say what NumPy's operations are in steps.
+running      Computes values, with the help of `headers`.
+outline      Says what a value is.
+array        `Lazy`, and the functions that users call.
+"""
