@@ -3,6 +3,7 @@
     a = spmill.sparse("edges.csv.gz", undirected=True)
     y = spmill.matmul(a, x, reduce="mean", memory="2GiB")
     hops = spmill.propagate(a, x, hops=3, out="hops/")
+    h = numpy.maximum(spmill.lazy(a).normalized("sym") @ (spmill.lazy(x) @ w), 0).compute(memory="2GiB")
 
 `spmill.torch` has functions with gradients, which stand in for torch_sparse's, and `spmill.ray` runs a
 plan on a cluster.
@@ -22,6 +23,7 @@ __all__ = [
     "compute",
     "explain",
     "generate",
+    "info",
     "lazy",
     "map_entries",
     "matmul",
@@ -49,7 +51,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from ._gpu_arrays import GpuArray
     from ._gpu_products import release_gpus
-    from ._jobs import explain, map_entries, matmul, propagate, run
+    from ._jobs import explain, info, map_entries, matmul, propagate, run
     from ._lazy.array import Lazy, compute, generate, lazy
     from ._solving import pagerank, svd
     from ._sparse import SparseMatrix, sparse

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import difflib
 import functools
+import json
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _native
-from ._arrays import describe_out
+from ._arrays import PATHS, allocate, describe_out
 from ._listener import TABLE_FILE, Listener, hide_path
 from ._options import Options, Reading, Resources, Selecting, Spreading
 from ._overlap import check_outputs, is_on_heap
@@ -149,6 +150,18 @@ class Call:
             raise
         finally:
             listener.clear()
+
+    def forecast(self, job: _native.Job, results: Mapping[str, Target]) -> Keys:
+        """Returns the report that `run` is expected to give."""
+        report: Keys = json.loads(self.run(job, results, explain=True)[0].json())
+        return report
+
+    def forecast_step(self, step: Keys, out: Any, is_sparse: bool = False) -> Keys:
+        """The same for a job of one step, whose one result goes to the path or the array `out`, or else to memory."""
+        if isinstance(out, PATHS):
+            return self.forecast(self.job({**step, "output": out}), {})
+        target: Target = self.output(out) if out is not None else "f32" if is_sparse else allocate
+        return self.forecast(self.job(step), {step["name"]: target})
 
     def check_overlap(self, job: _native.Job, report_files: list[Any]) -> None:
         files = [*job.output_files(), *report_files]

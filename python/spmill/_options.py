@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias, TypedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: What a job cost or will cost, with the keys of the command's `--json`.
+Report: TypeAlias = dict[str, Any]
 PathLike: TypeAlias = str | os.PathLike[str]
 #: A number of bytes, or text such as `"2GiB"`.
 Size: TypeAlias = int | str
@@ -102,3 +107,61 @@ class Spreading(TypedDict, total=False):
     #: `"f16"` or `"bf16"`, or such a type of NumPy or torch.
     hop_dtype: Any
     tol: float | None
+
+
+class ReadOptions(Reading, Options, total=False):
+    """How a job reads its first operand, and how it runs."""
+
+
+class ImportOptions(ReadOptions, total=False):
+    codec: Codec | None
+
+
+class ProductOptions(Selecting, ReadOptions, total=False):
+    arg_output: PathLike | None
+
+
+class HopOptions(Spreading, ReadOptions, total=False):
+    #: `"all"`, `"last"`, text such as `"0-3"`, or the hops' numbers.
+    keep: str | int | Iterable[int] | None
+
+
+class PlanOptions(Options, total=False):
+    #: Operands that replace the plan's inputs, by name.
+    inputs: Mapping[str, Any] | None
+    #: One share of the job, such as `"0/4"`.
+    shard: str | None
+
+
+class InfoOptions(Reading, Resources, total=False):
+    #: With `shape`, the type of raw values.
+    dtype: Any
+
+
+class TableKeys(Layout, total=False):
+    #: The tables of nodes whose ids the edges' ends are.
+    source_ids: Any
+    target_ids: Any
+
+
+class InputKeys(Reading, TableKeys, total=False):
+    """The keys of a plan's input."""
+
+    #: With `shape`, the type of raw values, or of a file that is not there yet.
+    dtype: Any
+    #: The entries of a file that is not there yet.
+    nnz: int | None
+
+
+def spelt_out(function: Function) -> Function:
+    """Lists a function's `**options: Unpack[...]` one by one for `help` and for notebooks. Calls are not affected."""
+    signature = inspect.signature(function)
+    *own, rest = signature.parameters.values()
+    group = globals()[rest.annotation.removeprefix("Unpack[").removesuffix("]")]
+    for name, annotation in group.__annotations__.items():
+        text = annotation.__forward_arg__
+        if name not in signature.parameters:
+            default = False if text.startswith("bool") else None
+            own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=text))
+    vars(function)["__signature__"] = signature.replace(parameters=own)
+    return function

@@ -107,6 +107,25 @@ def multiply_selectively(a: Any, x: Any, keys: Keys, out: Any, options: Keys, ma
     return to_class_of(a, result._in_memory()) if is_foreign(a) else result
 
 
+def forecast_product(a: Any, x: Any, reduce: str | None, options: Keys) -> Keys:
+    """Returns the forecast for `multiply`. It imports no file."""
+    refuse_shard(options)
+    out, rows = options.pop("out", None), options.pop("rows", None)
+    reading, selection, step = take(options, READING), take(options, SELECTING), take(options, ["arg_output"])
+    _gpu_products.take_gpu_of(options, x, a, out)
+    call = Call(options)
+    left, right = operand(call, a, reading, as_graph=True), operand(call, x, {}, as_graph=False)
+    left = grown_to_features(call, left, right)
+    if isinstance(left, Matrix) and isinstance(right, Matrix) and not (left._has_ids() and right._has_ids()):
+        right = right._grown_to(left.shape[1])
+    bind(call, "a", left)
+    bind(call, "x", right)
+    step |= bind_patterns(call, selection, left, right)
+    step.update(name="matmul", op="matmul", a="a", b="x", reduce=reduce, rows=row_selection(call, "rows", rows))
+    gives_sparse = selection.get("diagonal") != "only" and (bool(selection) or (is_sparse(left) and is_sparse(right)))
+    return call.forecast_step(step, None if is_on_gpu(out) else out, gives_sparse)
+
+
 def refuse_shard(options: Keys) -> None:
     if "shard" in options:
         raise TypeError("a shard may end with no result to return; give `shard` to spmill.run")

@@ -52,13 +52,13 @@ def with_shape(edges: Matrix, rows: int, columns: int, name: str) -> Matrix:
     return Matrix(Compressed((rows, columns), offsets, listed.columns, None))
 
 
-def bind_vectors(call: Call, a: Matrix, vectors: Mapping[str, Any]) -> tuple[str, list[Any]]:
+def bind_vectors(call: Call, a: Matrix | File, vectors: Mapping[str, Any]) -> tuple[str, list[Any]]:
     """Makes a matrix and the vectors of its expression inputs of the call.
 
     Returns the matrix's name, which no vector has, and all the operands.
     """
     operands = {name: operand(call, vector, {}, as_graph=False) for name, vector in vectors.items()}
-    if a._grows and operands and not a._has_ids():
+    if isinstance(a, Matrix) and a._grows and operands and not a._has_ids():
         a = a._grown_to(max(header(call, next(iter(operands.values())))[0]))
     own_name = "a"
     while own_name in operands:

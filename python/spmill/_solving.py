@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Unpack, overload
 
 from ._arrays import PATHS, allocate, like
-from ._call import READING, Call, take
+from ._call import READING, Call, Keys, take
 from ._gpu_products import take_gpu_of
 from ._operands import bind, grown_to_features, operand, refuse_gradients
+from ._options import PathLike, ReadOptions, Report, spelt_out
 from ._product import open_result, refuse_shard
 from ._sparse import SparseMatrix
 
 FACTORS = ("u", "s", "vt")
 
 
+@spelt_out
 def pagerank(
     graph: Any,
     personalize: Any = None,
@@ -23,7 +25,8 @@ def pagerank(
     tol: float | None = None,
     hops: int | None = None,
     out: Any = None,
-    **options: Any,
+    explain: bool = False,
+    **options: Unpack[ReadOptions],
 ) -> Any:
     """Ranks a graph's nodes by the share of its time that a random walk spends at each.
 
@@ -35,16 +38,18 @@ def pagerank(
         tol: A column stops once a hop changes it by less than this in all. The default is 1e-8.
         hops: The most hops. The default is 1000, and reaching it gives a `RuntimeWarning`.
         out: A path, or a contiguous array to fill.
+        explain: Whether to return the job's forecast, as `spmill.explain` does, and compute nothing.
         **options: The command line's, such as `memory`. Those such as `undirected` say how `graph` is read.
 
     Returns:
         Ranks of float64 that sum to 1: a vector, unless `personalize` is a matrix.
     """
     refuse_gradients([graph, personalize])
-    refuse_shard(options)
-    reading = take(options, READING)
-    take_gpu_of(options, personalize)
-    call = Call(options)
+    keys: Keys = dict(options)
+    refuse_shard(keys)
+    reading = take(keys, READING)
+    take_gpu_of(keys, personalize)
+    call = Call(keys)
     step = {"name": "pagerank", "op": "pagerank", "graph": "graph", "teleport": teleport, "tol": tol, "hops": hops}
     adjacency = operand(call, graph, reading, as_graph=True)
     if personalize is not None:
@@ -52,13 +57,16 @@ def pagerank(
         adjacency, step["personalize"] = grown_to_features(call, adjacency, weights), "personalize"
         bind(call, "personalize", weights)
     bind(call, "graph", adjacency)
+    if explain:
+        return call.forecast_step(step, out)
     if isinstance(out, PATHS):
         call.run(call.job({**step, "output": out}), {})
-        return open_result(out, options, SparseMatrix)
+        return open_result(out, keys, SparseMatrix)
     _, [ranks] = call.run(call.job(step), {"pagerank": allocate if out is None else call.output(out)})
     return like(personalize, ranks) if out is None else out
 
 
+@overload
 def svd(
     a: Any,
     rank: int,
@@ -66,9 +74,34 @@ def svd(
     center: bool = False,
     tol: float | None = None,
     seed: int | None = None,
-    out: Any = None,
-    **options: Any,
-) -> tuple[Any, Any, Any]:
+    out: PathLike | None = None,
+    explain: Literal[False] = False,
+    **options: Unpack[ReadOptions],
+) -> tuple[Any, Any, Any]: ...
+@overload
+def svd(
+    a: Any,
+    rank: int,
+    *,
+    center: bool = False,
+    tol: float | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    explain: Literal[True],
+    **options: Unpack[ReadOptions],
+) -> Report: ...
+@spelt_out
+def svd(
+    a: Any,
+    rank: int,
+    *,
+    center: bool = False,
+    tol: float | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    explain: bool = False,
+    **options: Unpack[ReadOptions],
+) -> tuple[Any, Any, Any] | Report:
     """Finds the largest singular values of a matrix, and their vectors.
 
     Args:
@@ -78,6 +111,7 @@ def svd(
         tol: The relative error of the singular values, as far as it can be estimated. The default is 1e-4.
         seed: The seed of the random start. The default is 0.
         out: A folder for `u.npy`, `s.npy` and `vt.npy`. Without it the results are in memory.
+        explain: Whether to return the job's forecast, as `spmill.explain` does, and compute nothing.
         **options: The command line's, such as `memory` and `dtype`. Those such as `shape` say how `a` is read.
 
     Returns:
@@ -85,19 +119,22 @@ def svd(
         and else arrays.
     """
     refuse_gradients([a])
-    refuse_shard(options)
-    reading = take(options, READING)
-    take_gpu_of(options, a)
-    call = Call(options)
+    keys: Keys = dict(options)
+    refuse_shard(keys)
+    reading = take(keys, READING)
+    take_gpu_of(keys, a)
+    call = Call(keys)
     matrix = operand(call, a, reading, as_graph=True)
     bind(call, "a", matrix)
     step = {"name": "svd", "op": "svd", "a": "a", "rank": rank, "center": center or None, "tol": tol, "seed": seed}
     job = call.job({**step, "output": out})
+    targets = {f"svd.{factor}": allocate for factor in FACTORS if out is None}
+    if explain:
+        return call.forecast(job, targets)
+    _, made = call.run(job, targets)
     if out is None:
-        _, made = call.run(job, {f"svd.{factor}": allocate for factor in FACTORS})
         u, s, vt = (like(a if type(matrix) is tuple else None, factor) for factor in made)
         return u, s, vt
-    call.run(job, {})
     files = {Path(path).stem: path for path in job.output_files()}
-    u, s, vt = (open_result(files[factor], options, SparseMatrix) for factor in FACTORS)
+    u, s, vt = (open_result(files[factor], keys, SparseMatrix) for factor in FACTORS)
     return u, s, vt

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from ._call import Call
+from ._call import Call, Keys
 from ._compressed import Compressed
 from ._interop import is_foreign, to_scipy, to_tensor
+from ._lazy import indexing, reductions
+from ._lazy.arithmetic import apply
+from ._lazy.inputs import is_number, value_of
+from ._lazy.running import Job
+from ._lazy.steps import normalized
+from ._lazy.values import Deferred, Value
 from ._matrix import Matrix, Stored, combine, combine_as
 from ._operands import refuse_gradients, row_selection
-from ._product import multiply, open_result
+from ._options import ImportOptions, Norm, Options, PathLike, ProductOptions, Reduce, SelfLoops, spelt_out
+from ._product import forecast_product, multiply, open_result
 from ._selective import bind_vectors, run_to_sparse
 
 
@@ -22,19 +29,56 @@ class SparseMatrix(Matrix):
     # This makes NumPy leave `array @ matrix` to `__rmatmul__`.
     __array_ufunc__ = None
 
-    def matmul(self, other: Any, reduce: str | None = None, **options: Any) -> Any:
+    # With `__getitem__`, Python would otherwise loop over it with a job for each row.
+    __iter__ = None
+
+    @spelt_out
+    def matmul(
+        self,
+        other: Any,
+        reduce: Reduce | None = None,
+        *,
+        out: Any = None,
+        rows: Any = None,
+        explain: bool = False,
+        **options: Unpack[ProductOptions],
+    ) -> Any:
         """Returns `spmill.matmul(self, other, reduce)`."""
-        return multiply(self, other, reduce, options, SparseMatrix)
+        keys: Any = options
+        keys["out"], keys["rows"] = out, rows
+        if explain:
+            return forecast_product(self, other, reduce, keys)
+        return multiply(self, other, reduce, keys, SparseMatrix)
 
-    def spmm(self, other: Any, reduce: str | None = None, **options: Any) -> Any:
+    @spelt_out
+    def spmm(
+        self,
+        other: Any,
+        reduce: Reduce | None = None,
+        *,
+        out: Any = None,
+        rows: Any = None,
+        explain: bool = False,
+        **options: Unpack[ProductOptions],
+    ) -> Any:
         """Multiplies it by a dense matrix, as `matmul` does."""
-        return self.matmul(other, reduce, **options)
+        return self.matmul(other, reduce, out=out, rows=rows, explain=explain, **options)
 
-    def spspmm(self, other: Any, reduce: str | None = None, **options: Any) -> Any:
+    @spelt_out
+    def spspmm(
+        self,
+        other: Any,
+        reduce: Reduce | None = None,
+        *,
+        out: Any = None,
+        rows: Any = None,
+        explain: bool = False,
+        **options: Unpack[ProductOptions],
+    ) -> Any:
         """Multiplies it by a sparse matrix. The sum is the only reduction."""
         if reduce in ("mean", "min", "max"):
             raise NotImplementedError(f"a product of two sparse matrices has only the sum, not the {reduce}")
-        return self.matmul(sparse(other), reduce, **options)
+        return self.matmul(sparse(other), reduce, out=out, rows=rows, explain=explain, **options)
 
     def matvec(self, x: Any) -> Any:
         """Multiplies it by a vector. With the next three methods, this makes it an operator for SciPy's solvers."""
@@ -57,19 +101,22 @@ class SparseMatrix(Matrix):
         return self.T.matmat(x)
 
     def __matmul__(self, other: Any) -> Any:
-        return self.matmul(other)
+        return NotImplemented if isinstance(other, Deferred) else multiply(self, other, None, {}, SparseMatrix)
 
     def __rmatmul__(self, other: Any) -> Any:
         return multiply(other, self, None, {} if is_foreign(other) else {"kind": "dense"}, SparseMatrix)
 
-    def add(self, other: Any, **options: Any) -> SparseMatrix:
+    @spelt_out
+    def add(self, other: Any, **options: Unpack[Options]) -> SparseMatrix:
         """Adds another sparse matrix, on the union of their patterns. `a + b` does the same."""
-        return combine_as(SparseMatrix, "add", self, sparse(other), Call(options))
+        return combine_as(SparseMatrix, "add", self, sparse(other), Call(dict(options)))
 
-    def mul(self, other: Any, **options: Any) -> SparseMatrix:
+    @spelt_out
+    def mul(self, other: Any, **options: Unpack[Options]) -> SparseMatrix:
         """Multiplies entry by entry, on the intersection of their patterns. `a * b` does the same."""
-        return combine_as(SparseMatrix, "mul", self, sparse(other), Call(options))
+        return combine_as(SparseMatrix, "mul", self, sparse(other), Call(dict(options)))
 
+    @spelt_out
     def map_entries(
         self,
         expr: str | None = None,
@@ -77,8 +124,9 @@ class SparseMatrix(Matrix):
         where: str | None = None,
         top_k: int | None = None,
         inputs: Mapping[str, Any] | None = None,
-        out: Any = None,
-        **options: Any,
+        out: PathLike | None = None,
+        explain: bool = False,
+        **options: Unpack[Options],
     ) -> Any:
         """Gives the entries new weights, and keeps some of them.
 
@@ -88,33 +136,94 @@ class SparseMatrix(Matrix):
             top_k: The number of entries with the largest new weights that each row keeps.
             inputs: The vectors that the expressions read, by name: arrays, tensors or paths.
             out: A path for the result, which is otherwise in memory.
+            explain: Whether to return the job's forecast, as `spmill.explain` does, and compute nothing.
             **options: The command line's, such as `memory` and `dtype`.
 
         Returns:
             A `SparseMatrix`, or `out` if that is not an `.spm`.
         """
         refuse_gradients((inputs or {}).values())
-        call = Call(options)
+        call = Call(dict(options))
         name, operands = bind_vectors(call, self, inputs or {})
         step = {"name": "map_entries", "op": "map_entries", "a": name, "expr": expr, "where": where, "top_k": top_k}
-        result = run_to_sparse(call, step, operands, out, SparseMatrix)
-        return open_result(out, options, SparseMatrix) if result is None else result
+        return sparse_result(call, step, operands, out, explain)
 
-    def select(self, rows: Any = None, columns: Any = None, *, out: Any = None, **options: Any) -> Any:
+    @spelt_out
+    def select(
+        self,
+        rows: Any = None,
+        columns: Any = None,
+        *,
+        out: PathLike | None = None,
+        explain: bool = False,
+        **options: Unpack[Options],
+    ) -> Any:
         """Returns some rows and columns, as a sparse matrix. Each choice is ids, a mask, a range or a path."""
-        call = Call(options)
+        call = Call(dict(options))
         self._bind(call, "x")
         chosen = {"rows": row_selection(call, "rows", rows), "columns": row_selection(call, "columns", columns)}
-        result = run_to_sparse(
-            call, {"name": "select", "op": "select", "x": "x", "sparse": True, **chosen}, [self], out, SparseMatrix
-        )
-        return open_result(out, options, SparseMatrix) if result is None else result
+        step = {"name": "select", "op": "select", "x": "x", "sparse": True, **chosen}
+        return sparse_result(call, step, [self], out, explain)
 
-    def __add__(self, other: Any) -> SparseMatrix:
-        return self.add(other) if isinstance(other, SparseMatrix) else NotImplemented
+    def normalized(self, norm: Norm | None = "sym", *, self_loops: SelfLoops | None = None) -> SparseMatrix:
+        """Returns it with its loops edited, and then scaled, as a view in a plan is."""
+        result: SparseMatrix = self._computed(Value.of(normalized(value_of(self).node, norm, self_loops)))
+        return result
 
-    def __mul__(self, other: Any) -> SparseMatrix:
-        return self.mul(other) if isinstance(other, SparseMatrix) else NotImplemented
+    def sum(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        """Sums its entries along an axis, into an array, or all of them, into a number."""
+        return self._computed(reductions.reduce("sum", value_of(self), axis, keepdims))
+
+    def mean(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        """The same for the mean, which counts the zeros too."""
+        return self._computed(reductions.reduce("mean", value_of(self), axis, keepdims))
+
+    def __getitem__(self, key: Any) -> Any:
+        """Indexes it as SciPy does. A single row or column is an array."""
+        return self._computed(indexing.index(value_of(self), key))
+
+    def __add__(self, other: Any) -> Any:
+        return self.add(other) if isinstance(other, SparseMatrix) else self._apply("add", self, other)
+
+    def __radd__(self, other: Any) -> Any:
+        return self._apply("add", other, self)
+
+    def __sub__(self, other: Any) -> Any:
+        return self._apply("subtract", self, other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return self._apply("subtract", other, self)
+
+    def __mul__(self, other: Any) -> Any:
+        return self.mul(other) if isinstance(other, SparseMatrix) else self._apply("multiply", self, other)
+
+    def __rmul__(self, other: Any) -> Any:
+        return self._apply("multiply", other, self)
+
+    def __truediv__(self, other: Any) -> Any:
+        return self._apply("divide", self, other)
+
+    def __neg__(self) -> SparseMatrix:
+        result: SparseMatrix = self._apply("negative", self)
+        return result
+
+    def _apply(self, function: str, *operands: Any) -> Any:
+        """Applies one of NumPy's functions to it and to a number, an array or another sparse matrix."""
+        others = [each for each in operands if each is not self]
+        if not all(is_number(each) or isinstance(each, (np.ndarray, Matrix)) or is_foreign(each) for each in others):
+            return NotImplemented
+        result = self._computed(apply(function, *(sparse(each) if is_foreign(each) else each for each in operands)))
+        if all(map(is_number, others)):
+            result._grows = self._grows
+        return result
+
+    def _computed(self, value: Value) -> Any:
+        """Computes something of it, within the budget that it was made with."""
+        return Job([(value, None)], dict(self._options)).run(SparseMatrix)[0]
+
+    def toarray(self) -> Any:
+        """Returns it as an array, with its zeros."""
+        return self._computed(indexing.dense(value_of(self)))
 
     def to_scipy(self) -> Any:
         """Returns a copy in memory, as a `csr_array`. Parallel entries stay apart."""
@@ -133,7 +242,17 @@ class SparseMatrix(Matrix):
         return f"<spmill.SparseMatrix of {self.shape[0]} x {self.shape[1]}, with {self.nnz} entries {place}>"
 
 
-def sparse(matrix: Any, /, weights: Any = None, *, out: Any = None, **options: Any) -> SparseMatrix:
+def sparse_result(call: Call, step: Keys, operands: list[Any], out: PathLike | None, explain: bool) -> Any:
+    if explain:
+        return call.forecast_step(step, out, is_sparse=True)
+    result = run_to_sparse(call, step, operands, out, SparseMatrix)
+    return open_result(out, call.options, SparseMatrix) if result is None else result
+
+
+@spelt_out
+def sparse(
+    matrix: Any, /, weights: Any = None, *, out: PathLike | None = None, **options: Unpack[ImportOptions]
+) -> SparseMatrix:
     """Converts a sparse matrix once, for any number of products.
 
     Args:
@@ -147,4 +266,4 @@ def sparse(matrix: Any, /, weights: Any = None, *, out: Any = None, **options: A
         **options: How it is read (`undirected`, `transpose`, `nodes`, `shape`, `relabel`, `unweighted`,
             `duplicates`, ...), and what the import may use (`memory`, `threads`, `scratch`, ...).
     """
-    return SparseMatrix._convert(matrix, options, weights, out)
+    return SparseMatrix._convert(matrix, dict(options), weights, out)

@@ -7,17 +7,19 @@ imported unless the caller has passed one of its objects.
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from . import _native
 from ._arrays import PATHS
-from ._call import READING, Call, Keys
+from ._call import Call, Keys, refuse_unknown
 from ._dtypes import is_tensor
 from ._listener import TABLE_FILE
+from ._options import Column, TableKeys, spelt_out
 from ._temporary import TemporaryFolder
 
 #: About this many bytes of a frame are converted at a time.
@@ -26,7 +28,7 @@ BATCH_BYTES = 32 << 20
 #: The size of a Parquet page, which must fit the smallest budget.
 PAGE_BYTES = 256 << 10
 
-TABLE_KEYS = READING | {"source_ids", "target_ids"}
+TABLE_KEYS = frozenset(TableKeys.__annotations__)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,14 @@ class Table:
         return {"path": [path_of(member, call) for member in members], **self.keys}
 
 
-def table(source: Any, /, id: str | int | None = None, columns: Any = None, **keys: Any) -> Table:
+@spelt_out
+def table(
+    source: Any,
+    /,
+    id: Column | None = None,
+    columns: Column | Iterable[Column] | None = None,
+    **keys: Unpack[TableKeys],
+) -> Table:
     """Gives a table its keys, so that it can be any operand.
 
     Args:
@@ -52,8 +61,7 @@ def table(source: Any, /, id: str | int | None = None, columns: Any = None, **ke
         columns: The columns of values. The default is all the others.
         **keys: Any other keys of an input, such as `unknown`, or `row`, `col` and `relabel` for edges.
     """
-    for name in keys.keys() - TABLE_KEYS:
-        raise TypeError(f"unexpected keyword argument `{name}`")
+    refuse_unknown(keys, TABLE_KEYS)
     if columns is not None and not isinstance(columns, (str, int)):
         columns = list(columns)
     given = {name: value for name, value in {"id": id, "columns": columns, **keys}.items() if value is not None}

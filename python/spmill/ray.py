@@ -17,7 +17,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 try:
     import ray
@@ -27,10 +27,9 @@ except ModuleNotFoundError as error:
 from . import _native
 from ._call import Call
 from ._jobs import prepare_plan
+from ._options import PathLike, PlanOptions, Report, spelt_out
 
 __all__ = ["run"]
-
-Report = dict[str, Any]
 
 TOTALS = ("bytes_read", "bytes_written", "bytes_uploaded", "bytes_downloaded")
 
@@ -40,7 +39,8 @@ OBJECT_STORE_BYTES = 80 << 20
 SHARE_FILES = "keep the inputs and outputs on a file system that the caller and all nodes mount at the same path"
 
 
-def run(plan: str | os.PathLike[str] | Mapping[str, Any], shards: int, *, retries: int = 3, **options: Any) -> Report:
+@spelt_out
+def run(plan: PathLike | Mapping[str, Any], shards: int, *, retries: int = 3, **options: Unpack[PlanOptions]) -> Report:
     """Runs a plan a stage at a time, and returns one report.
 
     It uses the cluster that `ray.init` has connected to, or else the one that `RAY_ADDRESS` names, or else
@@ -54,7 +54,7 @@ def run(plan: str | os.PathLike[str] | Mapping[str, Any], shards: int, *, retrie
             for them. By default it has an even share of the cluster, and a GPU if the cluster has any.
     """
     began = time.perf_counter()
-    job, call, results = prepare_plan(plan, options)
+    job, call, results = prepare_plan(plan, dict(options))
     if call.operands or results:
         raise TypeError("only paths travel to a cluster; give every input and output as one")
     if unused := [name for name in ("shard", "trace", "picture") if options.get(name)]:

@@ -172,8 +172,9 @@ def on_entries(function: str, terms: list[Term]) -> Value:
 
 def of_one_matrix(function: str, terms: list[Term], matrix: Value) -> Value:
     """Applies a function of a sparse matrix and of numbers, which must leave a zero as it is."""
+    at_zero = [np.float64(0 if isinstance(each, Value) else each) for each in terms]
     with np.errstate(all="ignore"):
-        of_zero = getattr(np, function, np.exp)(*(np.float64(0 if each is matrix else each) for each in terms))  # type: ignore[arg-type]
+        of_zero = 0.5 if function == "expit" else getattr(np, function)(*at_zero)
     if of_zero != 0:
         raise would_be_dense(function)
     expr = expression(FORMULAS[function], ["value" if isinstance(each, Value) else each for each in terms])

@@ -11,11 +11,12 @@ import numpy as np
 
 from .._call import SELECTING, SPREADING, dtype_name, refuse_unknown
 from .._dtypes import DTYPES
-from .._options import Norm, Options, PathLike, Reading, Reduce, Selecting, SelfLoops, Spreading
+from .._options import InputKeys, Norm, Options, PathLike, Reduce, Report, Selecting, SelfLoops, Spreading, spelt_out
+from .._sparse import SparseMatrix
 from . import arithmetic, indexing, products, reductions
 from .arithmetic import apply
 from .functions import FUNCTIONS, clip, dot
-from .inputs import INPUT_KEYS, graph_of, value_of
+from .inputs import graph_of, value_of
 from .outline import outline
 from .reductions import Axis
 from .running import Job
@@ -92,6 +93,7 @@ class Lazy(Deferred):
 
     # Computing
 
+    @spelt_out
     def compute(self, out: Any = None, *, name: str | None = None, **options: Unpack[Options]) -> Any:
         """Runs its plan.
 
@@ -104,12 +106,14 @@ class Lazy(Deferred):
             What `spmill.matmul` would: an array, or a tensor if an input is one; a sparse matrix of the first
             sparse input's class, or a `SparseMatrix`; or, for a path, a memmap, a `SparseMatrix` or the path.
         """
-        return Job([(self._value, out)], dict(options), name).run()[0]
+        return Job([(self._value, out)], dict(options), name).run(SparseMatrix)[0]
 
-    def explain(self, out: Any = None, *, name: str | None = None, **options: Unpack[Options]) -> dict[str, Any]:
+    @spelt_out
+    def explain(self, out: Any = None, *, name: str | None = None, **options: Unpack[Options]) -> Report:
         """Returns the report that `compute` is expected to give, as `spmill explain --json` does."""
         return Job([(self._value, out)], dict(options), name).explain()
 
+    @spelt_out
     def plan(self, out: PathLike | None = None, *, name: str | None = None, **options: Unpack[Options]) -> str:
         """Returns its plan as TOML, which writes `out`, or else `result.npy` or `result.spm`. All inputs are files."""
         out = out or ("result.spm" if self.is_sparse else "result.npy")
@@ -117,6 +121,7 @@ class Lazy(Deferred):
 
     # The engine's operations
 
+    @spelt_out
     def matmul(self, other: Any, reduce: Reduce | None = None, *, rows: Any = None, **keys: Unpack[Selecting]) -> Lazy:
         """Returns `self @ other`, with the reduction, the rows and the selection that `spmill.matmul` takes."""
         refuse_unknown(keys, SELECTING)
@@ -133,6 +138,7 @@ class Lazy(Deferred):
         """Returns a sparse matrix with its loops edited, and then scaled. A product does both as it goes."""
         return wrap(Value.of(normalized(graph_of(self), norm, self_loops)))
 
+    @spelt_out
     def propagate(self, x: Any, hops: int, *, rows: Any = None, fixed: Any = None, **keys: Unpack[Spreading]) -> Lazy:
         """Spreads `x` over this graph, with the keys of `spmill.propagate`.
 
@@ -213,8 +219,8 @@ class Lazy(Deferred):
 
         `upstream` is the gradient of the result. That of a sparse operand is a vector, with a value for each entry.
         """
-        operands = [None if each is None else value_of(each) for each in (other, upstream, arg)]
-        return wrap(products.gradient(self._value, *operands, {"of": of, "wrt": wrt, "reduce": reduce}))
+        keys, winners = {"of": of, "wrt": wrt, "reduce": reduce}, None if arg is None else value_of(arg)
+        return wrap(products.gradient(self._value, value_of(other), value_of(upstream), winners, keys))
 
     # NumPy's and SciPy's methods
 
@@ -231,7 +237,7 @@ class Lazy(Deferred):
 
     def toarray(self) -> Lazy:
         """Returns a sparse matrix with its zeros written out. The result is still lazy."""
-        return wrap(Value.of(step("select", x=self._value.node))) if self.is_sparse else self
+        return wrap(indexing.dense(self._value))
 
     def reshape(self, shape: int | Sequence[int], *more: int) -> Lazy:
         """Turns a vector, a row or a column into another of the three."""
@@ -244,7 +250,7 @@ class Lazy(Deferred):
         return self.reshape([length for length in self.shape if length != 1])
 
     def multiply(self, other: Any) -> Lazy:
-        return self * other
+        return wrap(apply("multiply", self, other))
 
     def dot(self, other: Any) -> Lazy:
         return wrap(dot(self, other))
@@ -383,18 +389,7 @@ def wrap(value: Value) -> Lazy:
     return made
 
 
-class InputKeys(Reading, total=False):
-    """The keys of a plan's input."""
-
-    #: The tables of nodes whose ids the edges' ends are: each a `Lazy`, or a `spmill.table`.
-    source_ids: Any
-    target_ids: Any
-    #: With `shape`, the type of raw values, or of a file that is not there yet.
-    dtype: Any
-    #: The entries of a file that is not there yet.
-    nnz: int | None
-
-
+@spelt_out
 def lazy(source: Any, /, **keys: Unpack[InputKeys]) -> Lazy:
     """Starts a plan that is written as NumPy code. It reads only the header of a file.
 
@@ -404,7 +399,7 @@ def lazy(source: Any, /, **keys: Unpack[InputKeys]) -> Lazy:
         **keys: How it is read, such as `undirected`, `nodes`, `id` and `columns`. Without `kind`, a table of two
             columns of integers, with or without a third column, is edges.
     """
-    refuse_unknown(keys, INPUT_KEYS)
+    refuse_unknown(keys, frozenset(InputKeys.__annotations__))
     given = {**keys, "dtype": dtype_name(keys.get("dtype"))}
     return wrap(value_of(source, {key: each for key, each in given.items() if each is not None and each is not False}))
 
@@ -424,7 +419,7 @@ def generate(
 @overload
 def compute(
     results: Mapping[Any, Lazy] | Sequence[Lazy], /, *, explain: Literal[True], **options: Unpack[Options]
-) -> dict[str, Any]: ...
+) -> Report: ...
 @overload
 def compute(
     results: Mapping[Any, Lazy], /, *, explain: Literal[False] = False, **options: Unpack[Options]
@@ -433,6 +428,7 @@ def compute(
 def compute(
     results: Sequence[Lazy], /, *, explain: Literal[False] = False, **options: Unpack[Options]
 ) -> tuple[Any, ...]: ...
+@spelt_out
 def compute(
     results: Mapping[Any, Lazy] | Sequence[Lazy], /, *, explain: bool = False, **options: Unpack[Options]
 ) -> Any:
@@ -452,4 +448,8 @@ def compute(
     job = Job([(value_of(each), out) for out, each in pairs], dict(options))
     if explain:
         return job.explain()
-    return dict(zip(results, job.run(), strict=True)) if isinstance(results, Mapping) else tuple(job.run())
+    return (
+        dict(zip(results, job.run(SparseMatrix), strict=True))
+        if isinstance(results, Mapping)
+        else tuple(job.run(SparseMatrix))
+    )

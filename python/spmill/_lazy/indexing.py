@@ -115,6 +115,10 @@ def with_new_axes(x: Value, is_new: Sequence[bool]) -> Value:
     return Value.of(x.as_column() if is_new[1] else x.as_row())
 
 
+def dense(x: Value) -> Value:
+    return Value.of(step("select", x=x.node)) if x.is_sparse else x
+
+
 def transpose(x: Value) -> Value:
     if x.ndim > 2:
         raise NotImplementedError("a batch of matrices has no transpose; transpose the array before it is made lazy")

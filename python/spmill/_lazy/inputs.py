@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _native
 from .._arrays import PATHS
-from .._call import READING, Call, Keys
+from .._call import Call, Keys
 from .._matrix import Matrix, Stored
 from .._operands import File, operand, refuse_gradients
 from .._tables import Table, is_in_memory
@@ -20,7 +20,6 @@ from .values import Deferred, Value
 
 #: The keys that name a table of nodes, and those that describe a file which is raw or is not there yet.
 NODE_TABLES, DESCRIBING = ("source_ids", "target_ids"), ("dtype", "nnz")
-INPUT_KEYS = READING.union(NODE_TABLES, DESCRIBING)
 GIVING_IDS = ("id", "relabel", *NODE_TABLES)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,8 @@ from .._dtypes import is_tensor
 from .._gpu_arrays import is_on_gpu
 from .._gpu_products import take_gpu_of
 from .._interop import is_foreign, to_class_of
-from .._matrix import TEMPORARY_STORE
+from .._matrix import TEMPORARY_STORE, Matrix
 from .._product import open_result, refuse_shard
-from .._sparse import SparseMatrix
 from .._temporary import TemporaryFolder
 from .headers import drop_axes
 from .inlining import inlined
@@ -88,28 +86,33 @@ class Job:
             )
         return self.plan.job().to_toml()
 
-    def explain(self) -> dict[str, Any]:
-        report: dict[str, Any] = json.loads(self.call.run(self.plan.job(), self.targets, explain=True)[0].json())
-        return report
+    def explain(self) -> Keys:
+        return self.call.forecast(self.plan.job(), self.targets)
 
-    def run(self) -> list[Any]:
+    def run(self, matrix_class: type[Matrix]) -> list[Any]:
+        """Returns the results. A sparse one that has no other class gets `matrix_class`."""
         made = dict(zip(self.targets, self.call.run(self.plan.job(), self.targets)[1], strict=True))
         results = zip(self.roots, self.values, self.outs, strict=True)
-        return [self._result(root, value, out, made.get(self.plan.names[root])) for root, value, out in results]
+        return [
+            self._result(root, value, out, made.get(self.plan.names[root]), matrix_class)
+            for root, value, out in results
+        ]
 
-    def _result(self, root: Node, value: Value, out: Any, made: Any) -> Any:
+    def _result(self, root: Node, value: Value, out: Any, made: Any, matrix_class: type[Matrix]) -> Any:
         if isinstance(out, PATHS):
             if value.drops_axes and not self.call.options.get("format"):
                 drop_axes(Path(out), value.axes_of)
-            return open_result(out, self.call.options, SparseMatrix)
+            return open_result(out, self.call.options, matrix_class)
         if out is not None:
             return out
         if root in self.folders:
-            return SparseMatrix._in_folder(self.folders[root], self.call.resources())
+            return matrix_class._in_folder(self.folders[root], self.call.resources())
         if value.is_sparse:
-            model = next((each for each in self.sources if is_foreign(each) or isinstance(each, SparseMatrix)), None)
+            model = next((each for each in self.sources if is_foreign(each) or isinstance(each, Matrix)), None)
             matrix = Compressed.from_result(made)
-            return to_class_of(model, matrix) if is_foreign(model) else SparseMatrix(matrix)
+            return (
+                to_class_of(model, matrix) if is_foreign(model) else matrix_class(matrix, options=self.call.resources())
+            )
         array, dtype, _ = made
         dense = (each for each in self.sources if not is_foreign(each))
         model = next((each for each in dense if is_tensor(each) or is_on_gpu(each)), None)

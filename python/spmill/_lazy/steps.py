@@ -9,7 +9,7 @@ from .checking import checked
 from .nodes import PART, VIEW, Node
 
 #: The norm that a transposed matrix needs for the same result.
-TRANSPOSED_NORMS = {None: None, "row": "col", "col": "row"}
+TRANSPOSED_NORMS: dict[Any, str | None] = {None: None, "row": "col", "col": "row"}
 
 
 def step(op: str, **keys: Any) -> Node:
