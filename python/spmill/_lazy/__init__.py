@@ -8,7 +8,7 @@ steps        Makes steps and views.
 sizes        Finds the size of edges and tables that do not state one.
 values       Gives a node NumPy's axes.
 inputs       Turns whatever users pass into a value.
-arithmetic, reductions, indexing, products, functions
+indexing, arithmetic, reductions, products, functions
              Say what NumPy's operations are in steps.
 running      Computes values, with the help of `headers`.
 outline      Says what a value is.

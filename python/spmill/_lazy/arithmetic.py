@@ -10,6 +10,7 @@ import numpy as np
 
 from .._call import dtype_name
 from .._dtypes import DTYPES, NAMES
+from .indexing import dense
 from .inputs import is_number, value_of
 from .nodes import WIDE, Expression, Node
 from .sizes import fitted
@@ -155,6 +156,8 @@ def on_entries(function: str, terms: list[Term]) -> Value:
     if len(values) == 1:
         return of_one_matrix(function, terms, values[0])
     a, b = values
+    if function == "multiply" and a.is_sparse and b.is_sparse:
+        a, b = (dense(a), b) if is_broadcast(a, b) else (a, dense(b)) if is_broadcast(b, a) else (a, b)
     if a.is_sparse and b.is_sparse and function in ("add", "subtract", "multiply"):
         right = apply("negative", b).node if function == "subtract" else b.node
         left, right = fitted(a.node, 0, right, 0), fitted(right, 0, a.node, 0)
@@ -182,9 +185,15 @@ def of_one_matrix(function: str, terms: list[Term], matrix: Value) -> Value:
     return Value.of(step("map_entries", a=matrix.node, **keys))
 
 
+def is_broadcast(x: Value, other: Value) -> bool:
+    """Returns whether a value is repeated along an axis of another."""
+    axes = zip(reversed(x.likely_shape()), reversed(other.likely_shape()), strict=False)
+    return x.node.info.exact and any(own == 1 < length for own, length in axes)
+
+
 def factor_of(matrix: Value, other: Value) -> tuple[Node, str] | None:
     """Returns a dense operand as a vector that entries read by `row` or by `col`, unless it has two long axes."""
-    if other.ndim > 2:
+    if other.ndim > 2 or is_broadcast(matrix, other):
         return None
     rows, columns = (1, 1, *other.likely_shape())[-2:]
     if rows == columns == 1:

@@ -47,7 +47,8 @@ def concatenate(arrays: Sequence[Any], /, axis: int = 0) -> Value:
 
 
 def hstack(tup: Sequence[Any]) -> Value:
-    return concatenate(tup, 0 if value_of(tup[0]).ndim == 1 else 1)
+    parts = [each if each.ndim else Value(each.node, 1) for each in map(value_of, tup)]
+    return indexing.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
 def vstack(tup: Sequence[Any]) -> Value:

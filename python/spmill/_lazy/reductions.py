@@ -40,7 +40,9 @@ def reduce(fold: str, x: Value, axis: Axis, keepdims: bool) -> Value:
 
 
 def axes_of(x: Value, axis: Axis) -> list[int]:
-    listed: Any = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
+    # NumPy lets a single number be folded along its first or last axis.
+    is_all = axis is None or (not x.ndim and axis in (0, -1))
+    listed: Any = range(x.ndim) if is_all else axis if isinstance(axis, tuple) else [axis]
     axes = sorted(axis_number(each, x.ndim) for each in listed)
     if len(set(axes)) < len(axes) or (x.ndim and not axes):
         raise ValueError(f"`axis` names at least one axis, and each once, so it cannot be {axis}")
