@@ -98,10 +98,13 @@ def row_count(axes: Any) -> int:
     return int(axes[-2] if len(axes) > 1 else axes[0])
 
 
+def is_range_text(chosen: Any) -> bool:
+    return isinstance(chosen, str) and ":" in chosen and not chosen.strip("0123456789:")
+
+
 def row_selection(call: Call, name: str, chosen: Any) -> Any:
     """Returns a choice of rows as a plan spells it. Arrays and files in it become inputs of the call."""
-    is_range_text = isinstance(chosen, str) and ":" in chosen and not chosen.strip("0123456789:")
-    if chosen is None or is_range_text:
+    if chosen is None or is_range_text(chosen):
         return chosen
     if isinstance(chosen, (range, slice)):
         start, stop, step = chosen.start or 0, chosen.stop, chosen.step

@@ -20,6 +20,8 @@ from .values import Value
 Number: TypeAlias = bool | int | float
 Term: TypeAlias = Value | Number
 
+FLOATS = ("f16", "bf16", "f32", "f64")
+
 #: NumPy's and SciPy's functions of each value, in the words of an expression.
 FORMULAS = {
     "add": "{0} + {1}",
@@ -215,11 +217,12 @@ def would_be_dense(function: str) -> TypeError:
 def astype(x: Value, dtype: Any) -> Value:
     name = dtype_name(dtype)
     name = name if name in DTYPES else "bf16" if name == "bfloat16" else NAMES.get(np.dtype(name), name)
-    if name == x.dtype:
+    # The type of a sparse value, or of a table that has not been read, is only likely.
+    if name == x.dtype and not (name in FLOATS and (x.is_sparse or not x.node.info.exact)):
         return x
     if name == "bool":
         return apply("not_equal", x, 0)
-    if name not in ("f16", "bf16", "f32", "f64"):
+    if name not in FLOATS:
         raise TypeError(f"a Lazy is converted only to booleans or to floating-point numbers, and not to {name}")
     return x.with_node(step("convert", x=x.node, dtype=name))
 

@@ -21,7 +21,7 @@ def describe(node: Node) -> Info | None:
     """Returns nothing if the node does not suit sizes that are only estimates."""
     probe = {VIEW: Node("convert", {"x": node}), INPUT: Node("select", {"x": node})}.get(node.op, node)
     fresh = {node, probe, step_of(node)}
-    plan = Plan([probe], Call({}), is_given=lambda each: each not in fresh and is_described(each))
+    plan = Plan([probe], Call({"device": "cpu"}), is_given=lambda each: each not in fresh and is_described(each))
     # An `svd` has no result of its own, so its first stands for it.
     last = plan.names[probe] + (".u" if node.op == "svd" else "")
     name = plan.names[node] if node.op == INPUT else last

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._arrays import PATHS
 from .._dtypes import is_tensor
+from .._operands import is_range_text
 from .._tables import Table, has_strings, is_frame, table
 from .inputs import value_of
 from .nodes import Node
@@ -79,6 +80,8 @@ def choice(key: Any, sure: int | None, count: Callable[[], int]) -> Any:
         key = range(count())[key]
     if isinstance(key, range) and key.step == 1 and key.start >= 0:
         return f"{key.start}:{max(key.start, key.stop)}"
+    if is_range_text(key):
+        return key
     if isinstance(key, (Deferred, Table, *PATHS)) or is_frame(key):
         return named(value_of(key).node)
     if isinstance(key, (list, tuple)) and not all(isinstance(each, (int, np.integer, np.bool_)) for each in key):

@@ -1,10 +1,10 @@
-"""Joins each chain of `map` steps into one expression. A value that is read twice stays a step, and is computed once."""
+"""Joins each chain of expressions into one. A value that is read twice stays a step, and is computed once."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .nodes import WIDE, Expression, Node, in_order
 
@@ -20,24 +20,50 @@ def inlined(roots: Sequence[Node]) -> list[Node]:
     reads = Counter([*roots, *(operand for node in order for operand in node.operands)])
     new: dict[Node, Node] = {}
     for node in order:
-        if node.op != "map":
+        if node.op == "map":
+            new[node] = joined_map(node, new, reads)
+        else:
             new[node] = node.with_operands(new.__getitem__) if node.operands else node
-            continue
-        parts: list[str | Node] = []
-        own, room = node.keys["expr"].parts, 2 * MOST_OPERATORS - operators(node)
-        for position, part in enumerate(own):
-            if isinstance(part, str):
-                parts.append(part)
-            elif is_column(part):
-                parts += ["column(", new[part.operands[0]], ")"]
-            elif reads[part] == 1 and joins(part, node) and operators(new[part]) <= min(room, MOST_OPERATORS):
-                room -= operators(new[part])
-                inner = new[part].keys["expr"].parts
-                parts += inner if is_call(inner) or is_argument(own, position) else ["(", *inner, ")"]
-            else:
-                parts.append(new[part])
-        new[node] = Node("map", {"expr": Expression(tuple(parts)), "dtype": stated_dtype(node, parts)}, node.info)
+        if node.op == "map_entries" and reads[node.keys["a"]] == 1:
+            new[node] = joined_entries(new[node])
     return [new[root] for root in roots]
+
+
+def joined_map(node: Node, new: Mapping[Node, Node], reads: Mapping[Node, int]) -> Node:
+    """Returns a `map` over its `new` operands, with the expressions of those that nothing else reads in its own."""
+    parts: list[str | Node] = []
+    own, room = node.keys["expr"].parts, 2 * MOST_OPERATORS - operators(node)
+    for position, part in enumerate(own):
+        if isinstance(part, str):
+            parts.append(part)
+        elif is_column(part):
+            parts += ["column(", new[part.operands[0]], ")"]
+        elif reads[part] == 1 and joins(part, node) and operators(new[part]) <= min(room, MOST_OPERATORS):
+            room -= operators(new[part])
+            parts += enclosed(new[part], own, position)
+        else:
+            parts.append(new[part])
+    return Node("map", {"expr": Expression(tuple(parts)), "dtype": stated_dtype(node, parts)}, node.info)
+
+
+def joined_entries(node: Node) -> Node:
+    """Joins two `map_entries` that only scale, as in `left[:, None] * a * right`."""
+    inner = node.keys["a"]
+    if inner.op != "map_entries" or not node.keys.keys() == inner.keys.keys() == {"a", "expr"}:
+        return node
+    own = node.keys["expr"].parts
+    uses = [part for part in own if isinstance(part, str) and "value" in part]
+    if uses != ["value"] or operators(inner) > MOST_OPERATORS:
+        return node
+    position = own.index("value")
+    parts = (*own[:position], *enclosed(inner, own, position), *own[position + 1 :])
+    return Node("map_entries", {"a": inner.keys["a"], "expr": Expression(parts)}, node.info)
+
+
+def enclosed(inner: Node, outer: Sequence[str | Node], position: int) -> Sequence[str | Node]:
+    """Returns a step's expression as it stands at a position in another."""
+    parts: Sequence[str | Node] = inner.keys["expr"].parts
+    return parts if is_call(parts) or is_argument(outer, position) else ["(", *parts, ")"]
 
 
 def is_column(node: Node) -> bool:

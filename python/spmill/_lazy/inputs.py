@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import Any
 
 import numpy as np
 
 from .. import _native
-from .._arrays import PATHS
 from .._call import Call, Keys
 from .._matrix import Matrix, Stored
 from .._operands import File, operand, refuse_gradients
-from .._tables import Table, is_in_memory
 from .checking import checked
 from .nodes import INPUT, Held, Node
 from .sizes import matrix_input
@@ -56,8 +55,8 @@ def input_of(source: Any, keys: Keys, as_graph: bool = False) -> Node:
     call = Call({})
     given = operand(call, source, keys, as_graph)
     if isinstance(given, File):
-        is_temporary = isinstance(source, Table) and not is_paths(source.source) or is_in_memory(source)
-        return file_input(given, Held(None, call, source) if is_temporary else None)
+        # A frame has been written to a temporary file, which the call keeps.
+        return file_input(given, Held(None, call, source) if call.kept_alive else None)
     if isinstance(given, Matrix):
         if isinstance(given._data, Stored) and given._folder is None and not given._grows:
             given._data.check_unchanged()
@@ -70,20 +69,17 @@ def input_of(source: Any, keys: Keys, as_graph: bool = False) -> Node:
     return node
 
 
-def is_paths(source: Any) -> bool:
-    return all(isinstance(each, PATHS) for each in (source if isinstance(source, (list, tuple)) else [source]))
-
-
 def file_input(file: File, temporary: Held | None) -> Node:
     paths = [os.fspath(path) for path in (file.path if isinstance(file.path, (list, tuple)) else [file.path])]
     keys = {**file.reading, "path": paths if paths[1:] else paths[0]}
     keys |= {key: value_of(keys[key]).node for key in NODE_TABLES if key in keys}
     has_ids = any(keys.get(key, False) is not False for key in GIVING_IDS) or any(map(is_store_with_ids, paths))
-    is_open = is_edges_or_values(keys)
-    if is_open:
-        keys["kind"] = "edges" if file.as_graph or looks_like_edges(keys) else "dense"
+    kinds = possible_kinds(keys)
+    if kinds:
+        is_edges = "edges" in kinds and (file.as_graph or "dense" not in kinds or looks_like_edges(keys))
+        keys["kind"] = "edges" if is_edges else "dense"
     node = checked(Node(INPUT, {**keys, "held": temporary}, has_ids=has_ids))
-    node.may_be_edges = is_open
+    node.may_be_edges = "edges" in kinds
     return node
 
 
@@ -91,18 +87,20 @@ def is_store_with_ids(path: str) -> bool:
     return path.lower().endswith(".spm") and os.path.isfile(path) and Stored.open(path).has_ids
 
 
-def is_edges_or_values(keys: Keys) -> bool:
-    """Returns whether a plan would take a file for edges or for values, according to the step that reads it."""
+def possible_kinds(keys: Keys) -> list[str]:
+    """Lists what a file may be taken for, if a plan would leave that to the step that reads it.
+
+    A lazy value is sparse or dense from the start, so such a file is given its `kind`.
+    """
     if keys.keys() & {"kind", *DESCRIBING, *NODE_TABLES}:
-        return False
-    job, readings = _native.Job({"inputs": {"x": keys}}), []
-    for as_graph in (True, False):
-        try:
-            readings.append(_native.read_header(job, as_graph)[0])
-        except ValueError:
-            # It can be read in one way at most. If in neither, the check of the input says why.
-            readings.append(not as_graph)
-    return readings == [True, False]
+        return []
+    job, is_sparse = _native.Job({"inputs": {"x": keys}}), {}
+    for kind in ("edges", "dense"):
+        # If it can be read in neither way, the check of the input says why.
+        with contextlib.suppress(ValueError):
+            is_sparse[kind] = _native.read_header(job, kind == "edges")[0]
+    kinds = [kind for kind in is_sparse if is_sparse[kind] == (kind == "edges")]
+    return kinds if len(kinds) == len(is_sparse) else []
 
 
 def looks_like_edges(keys: Keys) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from .._call import Keys
 
@@ -44,6 +44,9 @@ class Held:
     operand: Any = field(repr=False)
     #: The caller's own object, whose class a result may take, and which no output may replace.
     source: Any = field(repr=False)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Lazy is pickled only if all its inputs are files; save the others, and give their paths")
 
 
 class Node:

@@ -72,11 +72,19 @@ class Plan:
                 self.call.sources.append(held.source)
 
     def _spell(self, keys: Keys) -> Keys:
-        spelt: Keys = substitute(keys, self._operand)
-        return {key: "".join(each.parts) if isinstance(each, Expression) else each for key, each in spelt.items()}  # type: ignore[arg-type]
+        texts = {key: self._text(each) for key, each in keys.items() if isinstance(each, Expression)}
+        spelt: Keys = substitute(keys | texts, self._operand)
+        return spelt
 
     def _operand(self, node: Node) -> str | Keys:
+        """Returns a name, or the keys of a view."""
         return self.names[node] if node in self.names else self._spell(node.keys)
+
+    def _text(self, expression: Expression) -> str:
+        def quoted(name: str) -> str:
+            return name if re.fullmatch(r"\w+(\[\d+])?", name, re.ASCII) else f"`{name}`"
+
+        return "".join(part if isinstance(part, str) else quoted(self.names[part]) for part in expression.parts)
 
 
 def name_of(path: Any) -> str:
