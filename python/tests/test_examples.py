@@ -43,3 +43,8 @@ def test_a_twin_writes_the_bytes_of_its_plan(name, monkeypatch):
     expected, written = contents("by_plan"), contents("out")
     assert expected and written.keys() == expected.keys()
     assert [file for file in expected if written[file] != expected[file]] == []
+
+
+def test_the_readme_shows_a_twin_as_it_is():
+    shown = (ROOT / "README.md").read_text().split("```py\n")[1].split("```")[0]
+    assert (ROOT / "examples/graphsage.py").read_text().endswith(shown)

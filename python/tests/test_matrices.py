@@ -159,3 +159,50 @@ def test_a_child_works_though_it_was_forked_during_a_conversion(monkeypatch, pau
     finally:
         may_go_on.set()
         other.join()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a * 2",
+        "2 * a",
+        "a / 4",
+        "-a",
+        "a - a.T",
+        "a - b",
+        "sum([a, a])",
+        "np.float32(3) * a",
+        "a * v",
+        "v[:, None] * a",
+        "a + np.eye(6)",
+        "a.sum()",
+        "a.sum(axis=0)",
+        "a.sum(-1)",
+        "a.mean(axis=1)",
+        "a[1:4]",
+        "a[-2:]",
+        "a[::2]",
+        "a[[4, 0]]",
+        "a[:, 2:]",
+        "a[v > 0]",
+        "a[3]",
+        "a[3, 2]",
+        "a.toarray()",
+    ],
+)
+def test_a_sparse_matrix_does_what_scipys_does(line, random):
+    sparse = pytest.importorskip("scipy.sparse")
+    a, b = (sparse.random_array((6, 6), density=0.4, rng=random).tocsr() for _ in range(2))
+    names = {"np": np, "b": b, "v": random.standard_normal(6)}
+    got, expected = eval(line, {**names, "a": spmill.sparse(a)}), eval(line, {**names, "a": a})
+    assert isinstance(got, spmill.SparseMatrix) == (sparse.issparse(expected) and expected.ndim == 2)
+    got, expected = (each.toarray() if hasattr(each, "toarray") else each for each in (got, expected))
+    np.testing.assert_allclose(got, expected, strict=True)
+
+
+def test_a_sparse_matrix_is_normalized_as_a_view_is_and_scaled_edges_still_grow():
+    a = spmill.sparse(np.array([[0, 1, 1], [1, 0, 1]]))
+    np.testing.assert_allclose(a.normalized("row", self_loops="fill").toarray(), np.full((2, 2), 0.5))
+    np.testing.assert_array_equal((-a * 2) @ np.ones(3), [-2, -4, 0])
+    with pytest.raises(TypeError, match="not iterable"):
+        list(a)

@@ -4,8 +4,8 @@ nodes        The graph of inputs and steps.
 inlining     Joins chains of expressions into one.
 plan         Names the nodes, and writes them as a plan.
 checking     Has the engine check and describe a node.
-steps        Makes steps and views.
 sizes        Finds the size of edges and tables that do not state one.
+steps        Makes steps and views.
 values       Gives a node NumPy's axes.
 inputs       Turns whatever users pass into a value.
 indexing, arithmetic, reductions, products, functions

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from .._dtypes import is_tensor
 from .._operands import is_range_text
 from .._tables import Table, has_strings, is_frame, table
 from .inputs import value_of
-from .nodes import Node
+from .nodes import INPUT, Node
+from .sizes import shape_of
 from .steps import named, step, transposed
 from .values import Deferred, Value, axis_number
 
@@ -57,55 +59,73 @@ def select(x: Value, keys: Sequence[Any]) -> Value:
         return x
     if x.ndim > 2:
         raise NotImplementedError("a batch of matrices cannot be indexed; index the array before it is made lazy")
-    names = ["columns"] if x.drops_axes and not x.is_upright else ["rows", "columns"]
-    choices = {names[axis]: positions(each, x, axis) for axis, each in enumerate(keys)}
+    # A vector that lies in a row is chosen from by columns.
+    first = 1 if x.drops_axes and not x.is_upright else 0
+    choices = {
+        ("rows", "columns")[axis]: choice(each, Length.of(x.node, axis)) for axis, each in enumerate(keys, first)
+    }
     kept = [not is_position(each) for each in keys]
     node = step("select", x=x.node, sparse=(x.is_sparse and all(kept)) or None, **choices)
     return Value(node, sum(kept), is_upright=x.is_upright and kept[0] if x.ndim == 1 else kept == [True, False])
 
 
-def positions(key: Any, x: Value, axis: int) -> Any:
-    """Returns a choice along an axis of `x` as a step's key. The axis is counted only if the choice needs its end."""
-    sure = x.likely_shape()[axis] if x.node.info.exact else None
-    return choice(key, sure, lambda: x.shape()[axis])
+@dataclass(frozen=True)
+class Length:
+    """The length of an axis that is chosen from."""
+
+    likely: int
+    is_sure: bool
+    #: Finds it for sure, which may take a pass over a file.
+    count: Callable[[], int]
+
+    @staticmethod
+    def of(node: Node, axis: int) -> Length:
+        likely = node.info.shape[axis]
+        if likely not in node.estimates:
+            return Length(likely, True, lambda: likely)
+        return Length(likely, False, lambda: shape_of(node)[axis])
 
 
-def choice(key: Any, sure: int | None, count: Callable[[], int]) -> Any:
+def choice(key: Any, length: Length) -> Any:
+    """Returns a choice along an axis as a step's key. The axis is counted only if the choice may reach its end."""
     if key is None or (isinstance(key, slice) and key == slice(None)):
         return None
     if isinstance(key, slice):
-        start, stop = (None if end is None else operator.index(end) for end in (key.start, key.stop))
-        if sure is None and key.step in (None, 1) and (start or 0) >= 0 and (stop is None or stop >= (start or 0)):
-            return f"{start or 0}:{'' if stop is None else stop}"
-        key = range(count())[key]
+        start, stop = operator.index(key.start or 0), None if key.stop is None else operator.index(key.stop)
+        if key.step in (None, 1) and 0 <= start <= (start if stop is None else stop) <= length.likely // 8:
+            return f"{start}:{'' if stop is None else stop}"
+        key = range(length.count())[key]
     if isinstance(key, range) and key.step == 1 and key.start >= 0:
         return f"{key.start}:{max(key.start, key.stop)}"
     if is_range_text(key):
         return key
     if isinstance(key, (Deferred, Table, *PATHS)) or is_frame(key):
-        return named(value_of(key).node)
+        node = named(value_of(key).node)
+        if node.info.dtype == "bool" and node.op != INPUT:
+            raise NotImplementedError("a mask's count is a shape, so it must be known: index with mask.compute()")
+        return node
     if isinstance(key, (list, tuple)) and not all(isinstance(each, (int, np.integer, np.bool_)) for each in key):
-        members = [choice(each, sure, count) or ":" for each in key]
+        members = [choice(each, length) or ":" for each in key]
         return [each for member in members for each in (member if isinstance(member, list) else [member])]
     if has_strings(key):
         return value_of(table(key)).node
-    return listed(np.atleast_1d(key.cpu() if is_tensor(key) else key), sure, count)
+    return listed(np.atleast_1d(key.cpu() if is_tensor(key) else key), length)
 
 
-def listed(chosen: Any, sure: int | None, count: Callable[[], int]) -> Node | list[int]:
+def listed(chosen: Any, length: Length) -> Node | list[int]:
     """Checks an array of positions or a mask."""
     if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
         raise IndexError(f"an index has one axis of integers or booleans, not {chosen.shape} of {chosen.dtype}")
     if chosen.dtype.kind == "b":
-        if sure is not None and len(chosen) != sure:
-            raise IndexError(f"a mask of {len(chosen)} values does not match an axis of {sure}")
+        if length.is_sure and len(chosen) != length.likely:
+            raise IndexError(f"a mask of {len(chosen)} values does not match an axis of {length.likely}")
         return value_of(chosen).node
     least, most = (int(chosen.min()), int(chosen.max())) if chosen.size else (0, -1)
-    length = count() if least < 0 else sure
-    if length is not None and (least < -length or most >= length):
-        raise IndexError(f"index {most if most >= length else least} is out of bounds for an axis of {length}")
-    if least < 0:
-        chosen = chosen.astype(np.int64) % length
+    if least < 0 or length.is_sure:
+        count = length.count()
+        if least < -count or most >= count:
+            raise IndexError(f"index {most if most >= count else least} is out of bounds for an axis of {count}")
+        chosen = chosen.astype(np.int64) % count if least < 0 else chosen
     return [int(each) for each in chosen] if len(chosen) <= MOST_LISTED else value_of(chosen).node
 
 
@@ -167,5 +187,7 @@ def scatter(x: Value, rows: Any, size: int | None, classes: int | None) -> Value
         return size
 
     source = x.as_column() if x.drops_axes else x.node
-    node = step("scatter", x=source, rows=choice(rows, size, count), size=size, classes=classes)
+    node = step(
+        "scatter", x=source, rows=choice(rows, Length(size or 0, size is not None, count)), size=size, classes=classes
+    )
     return Value(node, 1, is_upright=True) if x.drops_axes and classes is None else Value.of(node)

@@ -55,6 +55,10 @@ class Node:
     Nodes that compute the same thing are equal, so a set or a dict merges them.
     """
 
+    #: The lengths in its shape that are only estimates.
+    estimates: frozenset[int] = frozenset()
+    #: Whether such an estimate is that of a text table's rows.
+    is_from_text = False
     #: Whether it is a dense input that is read as edges where a graph is expected.
     may_be_edges = False
     #: For an input of unsure size, what stands in for it once it has been counted.

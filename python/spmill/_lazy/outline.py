@@ -35,7 +35,7 @@ def summary(value: Value) -> str:
 
 def input_text(node: Node, plan: Plan) -> str:
     if "held" in node.keys:
-        return f"{type(node.keys['held'].source).__name__} of {summary(Value.of(node))}"
+        return f"{type(node.keys['held'].source).__name__}: {summary(Value.of(node))}"
     return call_text("read", plan.call.files[plan.names[node]])
 
 

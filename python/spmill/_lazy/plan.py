@@ -37,7 +37,7 @@ class Plan:
             self._name(node, name)
         for node in in_order(roots, lambda node: not is_given(node)):
             if node.op == KNOWN or is_given(node):
-                self.known[self._name(node, node.op)] = node.info._asdict()
+                self.known[self._name(node, wished_name(node))] = node.info._asdict()
             elif node.op == INPUT:
                 self._add_input(node)
             elif node.op == PART:
@@ -60,16 +60,14 @@ class Plan:
         return self.names[node]
 
     def _add_input(self, node: Node) -> None:
-        keys = self._spell(node.keys)
+        name, keys = self._name(node, wished_name(node)), self._spell(node.keys)
         held = keys.pop("held", None)
-        if held is None:
-            self.call.files[self._name(node, name_of(keys["path"]))] = keys
-        elif "path" in keys:
-            self.call.files[self._name(node, "table")] = keys
-        else:
-            bind(self.call, self._name(node, "sparse" if isinstance(held.operand, Matrix) else "array"), held.operand)
-            if not isinstance(held.source, Matrix):
-                self.call.sources.append(held.source)
+        if "path" in keys:
+            self.call.files[name] = keys
+            return
+        bind(self.call, name, held.operand)
+        if not isinstance(held.source, Matrix):
+            self.call.sources.append(held.source)
 
     def _spell(self, keys: Keys) -> Keys:
         texts = {key: self._text(each) for key, each in keys.items() if isinstance(each, Expression)}
@@ -85,6 +83,14 @@ class Plan:
             return name if re.fullmatch(r"\w+(\[\d+])?", name, re.ASCII) else f"`{name}`"
 
         return "".join(part if isinstance(part, str) else quoted(self.names[part]) for part in expression.parts)
+
+
+def wished_name(node: Node) -> str:
+    if node.op != INPUT:
+        return str(node.keys["name"]) if node.op == KNOWN else node.op
+    if "held" not in node.keys:
+        return name_of(node.keys["path"])
+    return "table" if "path" in node.keys else "sparse" if isinstance(node.keys["held"].operand, Matrix) else "array"
 
 
 def name_of(path: Any) -> str:

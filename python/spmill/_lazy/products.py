@@ -6,7 +6,7 @@ from typing import Any
 
 from .._call import Keys, dtype_name
 from .._selective import with_shape
-from .indexing import choice, positions
+from .indexing import Length, choice
 from .inputs import graph_of, value_of
 from .nodes import INPUT, Node
 from .sizes import fitted, matrix_input, shape_of
@@ -18,16 +18,17 @@ def matmul(a: Value, b: Value, keys: Keys) -> Value:
     """Returns `a @ b`, under the other `keys` of the step."""
     if not (a.ndim and b.ndim):
         raise ValueError("a single number is not a matrix; scale with `*`")
-    inner = b.likely_shape()[max(b.ndim - 2, 0)]
-    if not a.is_sparse and a.node.may_be_edges and (a.likely_shape()[-1] != inner or keys.get("reduce")):
-        a = Value.of(graph_of(a))
+    # Pairs of integers are edges unless NumPy could multiply them. A wider table is edges only if it says so.
+    is_unfit = 2 in a.likely_shape() and a.dtype[0] in "iu" and a.likely_shape()[-1] != b.likely_shape()[-2:][0]
+    if is_unfit or keys.get("reduce"):
+        a = Value(graph_of(a), a.ndim, a.is_upright)
     if max(a.ndim, b.ndim) > 2 and (a.drops_axes or b.drops_axes):
         raise NotImplementedError("a batch is multiplied by a folded vector only if that has keepdims=True")
     left = a.as_row() if a.drops_axes or (a.ndim == 1 and b.drops_axes) else a.node
     right = b.as_column() if b.drops_axes else b.node
     left, right = fitted_to_rows(left, right), fitted(right, row_axis(right), left, -1)
 
-    keys = {**keys, "rows": choice(keys.get("rows"), None, lambda: shape_of(left)[0])}
+    keys = {**keys, "rows": choice(keys.get("rows"), Length.of(left, row_axis(left)))}
     for name in ("mask", "exclude"):
         if keys.get(name) is not None:
             keys[name] = pattern(keys[name], left, right)
@@ -65,7 +66,8 @@ def like_features(x: Value, node: Node) -> Value:
 
 def propagate(graph: Value, x: Value, hops: int, keys: Keys) -> Value:
     keys = {**keys, "hop_dtype": dtype_name(keys.get("hop_dtype"))}
-    keys |= {name: positions(keys.get(name), x, max(x.ndim - 2, 0)) for name in ("rows", "fixed")}
+    nodes = Length.of(features(x), row_axis(features(x)))
+    keys |= {name: choice(keys.get(name), nodes) for name in ("rows", "fixed")}
     adjacency = fitted_to_rows(graph_of(graph), features(x))
     return like_features(x, step("propagate", graph=adjacency, x=features(x), hops=hops, **keys))
 

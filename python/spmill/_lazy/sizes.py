@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from .. import _native
 from .._call import Call
 from .._matrix import Matrix, run_to_store
-from .checking import checked
-from .nodes import INPUT, KNOWN, VIEW, Held, Node, in_order, substitute
+from .checking import checked, counts_entries, stand_in
+from .nodes import INPUT, VIEW, Held, Node, in_order, substitute
 from .plan import Plan
 
 
@@ -18,12 +18,28 @@ def shape_of(root: Node) -> tuple[int, ...]:
     node = root
     while not node.info.exact:
         unsure = unsure_nodes(node)
-        if not (inputs := [each for each in unsure if each.op == INPUT]):
+        inputs = [each for each in unsure if each.op == INPUT]
+        if any(map(counts_entries, unsure)) or (not inputs and changes_ids(unsure)):
+            raise ValueError("this shape depends on entries or ids that only a run finds; call compute(), and ask that")
+        if not inputs:
             break
         # Features give their size to a graph, unless they have ids, by which the graph chooses among them.
         first = min(inputs, key=lambda each: (each.has_ids, each.is_sparse != each.has_ids))
         node = rebuilt(unsure, {first: counted(first)})[node]
     return node.info.shape
+
+
+def changes_ids(nodes: Sequence[Node]) -> bool:
+    """Returns whether some steps unite two sets of ids, or drop the ids that a table lacks."""
+    is_dropping = any(each.keys.get("unknown") == "drop" for each in in_order(nodes))
+    return is_dropping or any(each.op == "add" for each in nodes)
+
+
+def checked_by_counting(node: Node) -> Node:
+    """Checks a new node against the true shapes of its operands."""
+    keys = substitute(node.keys, lambda each: each if each.info.exact else stand_in(each, shape_of(each)))
+    node.info = checked(Node(node.op, keys)).info
+    return node
 
 
 def unsure_nodes(root: Node) -> list[Node]:
@@ -34,7 +50,7 @@ def unsure_nodes(root: Node) -> list[Node]:
 def counted(node: Node) -> Node:
     """Reads an input through, once, and returns a node of sure shape that stands in for it in checks."""
     if "path" not in node.keys:
-        return Node(KNOWN, {"of": node.digest}, node.info._replace(exact=True))
+        return stand_in(node, node.info.shape)
     if node.counted is None:
         plan = Plan([node], Call({}, notes=False))
         if node.has_ids and node.is_sparse:
@@ -42,8 +58,7 @@ def counted(node: Node) -> Node:
             node.counted = matrix_input(store, store)
         else:
             found = json.loads(_native.info(_native.Job({"inputs": plan.call.files})))
-            info = node.info._replace(shape=tuple(found["shape"]), exact=True)
-            node.counted = Node(KNOWN, {"of": node.digest}, info)
+            node.counted = stand_in(node, tuple(found["shape"]))
     return node.counted
 
 
@@ -51,6 +66,7 @@ def matrix_input(matrix: Matrix, source: object, nodes: int | None = None) -> No
     """Returns a matrix as an input. Edges with no size of their own keep an unsure one until they are given `nodes`."""
     node = checked(Node(INPUT, {"held": Held(id(matrix), matrix, source), "nodes": nodes}, has_ids=matrix._has_ids()))
     node.info = node.info._replace(exact=nodes is not None or node.has_ids or not matrix._grows)
+    node.estimates = frozenset([] if node.info.exact else matrix.shape)
     return node
 
 
@@ -69,7 +85,9 @@ def fitted(node: Node, axis: int, other: Node, other_axis: int) -> Node:
             continue
         if "path" not in edges.keys:
             held, nodes = edges.keys["held"], shape_of(other)[other_axis]
-            sized[edges] = matrix_input(held.operand._grown_to(nodes), held.source, nodes)
+            # Edges that meet others of the same extent may yet grow with them.
+            if other.info.exact or not other.is_sparse or nodes != edges.info.shape[0]:
+                sized[edges] = matrix_input(held.operand._grown_to(nodes), held.source, nodes)
         elif other.info.exact and not is_direct and is_unsized(edges):
             sized[edges] = checked(Node(INPUT, {**edges.keys, "nodes": other.info.shape[other_axis]}))
     for edges, with_size in sized.items():

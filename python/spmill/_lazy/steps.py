@@ -7,13 +7,23 @@ from typing import Any
 from .._call import Keys
 from .checking import checked
 from .nodes import PART, VIEW, Node
+from .sizes import checked_by_counting
 
 #: The norm that a transposed matrix needs for the same result.
 TRANSPOSED_NORMS: dict[Any, str | None] = {None: None, "row": "col", "col": "row"}
 
 
 def step(op: str, **keys: Any) -> Node:
-    return checked(Node(op, keys))
+    node = Node(op, keys)
+    try:
+        return checked(node)
+    except ValueError:
+        if node.keys.keys().isdisjoint(["rows", "columns", "fixed"]) or not any(
+            each.estimates for each in node.operands
+        ):
+            raise
+    # A position may lie past an estimated length, and yet within the true one.
+    return checked_by_counting(node)
 
 
 def part(of: Node, suffix: str) -> Node:
