@@ -91,6 +91,12 @@ def test_the_same_code_is_the_same_job_whatever_else_was_built(files, out):
     assert_array_equal(spmill.lazy(out).compute(), (files[0] @ files[1])[[5, 1, 2]].argmax(axis=1), strict=True)
 
 
+def test_a_vector_does_not_pass_for_a_column(files):
+    x = spmill.lazy("x.npy")
+    assert x.sum(axis=1).compute("sums.npy").shape == (NODES,)
+    assert x.sum(axis=1, keepdims=True).compute("sums.npy", update=True).shape == (NODES, 1)
+
+
 def test_a_plan_is_one_that_the_engine_runs(files):
     _, x = files
     value = spmill.lazy("edges.csv").matmul("x.npy", "max") * 2
@@ -113,6 +119,7 @@ def test_edges_with_no_size_take_that_of_any_operand(files, source):
     if source != "pairs":
         close((2 * graph - graph.T) @ x, (2 * a - a.T) @ x)
         close(graph @ x / (graph.sum(1, keepdims=True) + 1), a @ x / (a.sum(1, keepdims=True) + 1))
+        close(graph / (graph.sum(0) + 1) @ x, a / (a.sum(0) + 1) @ x)
         assert graph.shape == (NODES - 2, NODES - 2)
 
 
@@ -250,6 +257,7 @@ def test_results_go_where_matmuls_would(files):
         ("x.map('x + y')", ValueError, "give others in `inputs`"),
         ("spmill.lazy('x.npy', undirectd=True)", TypeError, "did you mean `undirected`"),
         ("spmill.lazy('absent.npy')", FileNotFoundError, "absent.npy"),
+        ("spmill.lazy(np.ones(3), dtype='f32')", TypeError, "astype"),
         ("np.asarray(x)", TypeError, "call compute()"),
         ("spmill.matmul('edges.csv', x)", TypeError, "call compute()"),
         ("bool(x.sum() > 0)", TypeError, "np.where"),

@@ -196,13 +196,11 @@ class Lazy(Deferred):
 
     def select(self, rows: Any = None, columns: Any = None) -> Lazy:
         """Returns some rows and columns. Each choice is an index, a path, a table of ids, or a list of those."""
-        keys = [
-            slice(None) if each is None else [each] if indexing.is_position(each) else each for each in (rows, columns)
-        ]
-        return self[keys[0]] if columns is None else self[keys[0]][:, keys[1]]
+        keys = [rows] if columns is None else [rows, columns]
+        return wrap(indexing.select(self._value, [[each] if indexing.is_position(each) else each for each in keys]))
 
     def scatter(self, rows: Any = None, *, size: int | None = None, classes: int | None = None) -> Lazy:
-        """Puts its rows at `rows`, among `size` rows of zeros. With `classes`, it holds labels, which become one-hot."""
+        """Puts its rows at `rows`, among `size` rows of zeros. With `classes`, labels become one-hot rows."""
         return wrap(indexing.scatter(self._value, rows, size, classes))
 
     def gradient(

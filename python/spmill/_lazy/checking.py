@@ -37,12 +37,13 @@ def checked_input(node: Node) -> Node:
     node.info = info
     if not info.exact:
         node.is_from_text = not node.is_sparse
-        node.estimates = frozenset(info.shape if node.is_sparse else [info.shape[-bool(node.keys.get("transpose"))]])
+        rows = info.shape[-1] if node.keys.get("transpose") else info.shape[0]
+        node.estimates = frozenset(info.shape if node.is_sparse else [rows])
     return node
 
 
 def counts_entries(node: Node) -> bool:
-    """Returns whether a node has a value for each entry of a matrix, of which only an estimate says how many there are."""
+    """Returns whether a node has a value for each entry of a matrix whose entries are not counted yet."""
     if node.op != "gradient" or not (matrix := node.keys[node.keys["wrt"]]).is_sparse:
         return False
     source = matrix.operands[0] if matrix.op == VIEW else matrix
@@ -105,7 +106,7 @@ def guess(node: Node) -> tuple[Info, frozenset[int]]:
 
 
 def estimates_in(info: Info, node: Node, assumed: dict[int, int]) -> frozenset[int]:
-    """Returns the lengths of a result that change if the lengths that are still estimates do, or that ids may change."""
+    """Returns the lengths of a result that change with those that are still estimates, or that ids may change."""
     by_ids = info.shape[: 1 if info.nnz is None else 2] if node.has_ids else ()
     try:
         other = assuming(node, {old: new + (new in assumed) for old, new in assumed.items()})

@@ -20,8 +20,6 @@ def drop_axes(path: Path, axes_of: Callable[[tuple[int, ...]], tuple[int, ...]])
 
     The file keeps its size and its time, by which its job knows it for its own.
     """
-    if path.suffix.lower() not in FORMATS:
-        return
     length, pattern, spell = FORMATS[path.suffix.lower()]
     before = path.stat()
     with open(path, "r+b", buffering=0) as file:

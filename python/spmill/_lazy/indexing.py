@@ -41,6 +41,10 @@ def is_position(key: Any) -> bool:
     return isinstance(key, (int, np.integer)) and not isinstance(key, bool)
 
 
+def is_everything(key: Any) -> bool:
+    return key is None or (isinstance(key, slice) and key == slice(None))
+
+
 def uncrossed(keys: list[Any]) -> list[Any]:
     """Returns the two lists that `np.ix_` has crossed. NumPy pairs any other two, which no step does."""
     if len(keys) != 2 or any(isinstance(each, slice) or is_position(each) for each in keys):
@@ -55,7 +59,9 @@ def uncrossed(keys: list[Any]) -> list[Any]:
 
 def select(x: Value, keys: Sequence[Any]) -> Value:
     """Takes a choice along each axis. A single position drops its axis."""
-    if all(isinstance(each, slice) and each == slice(None) for each in keys):
+    if len(keys) > x.ndim:
+        raise IndexError(f"too many indices: {len(keys)}, for {x.ndim} axes")
+    if all(map(is_everything, keys)):
         return x
     if x.ndim > 2:
         raise NotImplementedError("a batch of matrices cannot be indexed; index the array before it is made lazy")
@@ -66,7 +72,8 @@ def select(x: Value, keys: Sequence[Any]) -> Value:
     }
     kept = [not is_position(each) for each in keys]
     node = step("select", x=x.node, sparse=(x.is_sparse and all(kept)) or None, **choices)
-    return Value(node, sum(kept), is_upright=x.is_upright and kept[0] if x.ndim == 1 else kept == [True, False])
+    is_upright = x.is_upright and kept[0] if x.ndim == 1 else kept == [True, False]
+    return Value(node, x.ndim - kept.count(False), is_upright)
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,7 @@ class Length:
 
 def choice(key: Any, length: Length) -> Any:
     """Returns a choice along an axis as a step's key. The axis is counted only if the choice may reach its end."""
-    if key is None or (isinstance(key, slice) and key == slice(None)):
+    if is_everything(key):
         return None
     if isinstance(key, slice):
         start, stop = operator.index(key.start or 0), None if key.stop is None else operator.index(key.stop)

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import _native
+from .._arrays import PATHS
 from .._call import Call, Keys
 from .._matrix import Matrix, Stored
 from .._operands import File, operand, refuse_gradients
+from .._tables import as_table
 from .checking import checked
 from .nodes import INPUT, Held, Node
 from .sizes import matrix_input
@@ -52,6 +54,10 @@ def graph_of(source: Any) -> Node:
 
 def input_of(source: Any, keys: Keys, as_graph: bool = False) -> Node:
     refuse_gradients([source])
+    is_table = isinstance(source, PATHS) or as_table(source, keys, as_graph) is not None
+    if not is_table and (spare := [key for key in (*NODE_TABLES, *DESCRIBING) if key in keys]):
+        hint = "; convert it with astype" if spare == ["dtype"] else ""
+        raise TypeError(f"`{spare[0]}` is a key of a file, and this is a {type(source).__name__}{hint}")
     call = Call({})
     given = operand(call, source, keys, as_graph)
     if isinstance(given, File):

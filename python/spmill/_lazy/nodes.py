@@ -55,6 +55,8 @@ class Node:
     Nodes that compute the same thing are equal, so a set or a dict merges them.
     """
 
+    #: What it will be. A node has this once it is checked.
+    info: Info
     #: The lengths in its shape that are only estimates.
     estimates: frozenset[int] = frozenset()
     #: Whether such an estimate is that of a text table's rows.
@@ -68,7 +70,7 @@ class Node:
 
     def __init__(self, op: str, keys: Keys, info: Info | None = None, has_ids: bool = False) -> None:
         self.op = op
-        self.keys = {key: value for key, value in keys.items() if value is not None}
+        self.keys = {key: plain(value) for key, value in keys.items() if value is not None}
         self.operands = list(nodes_in(list(self.keys.values())))
         self.has_ids: bool = has_ids or any(operand.has_ids for operand in self.operands)
         self.digest = hashlib.blake2b(repr((op, sorted(self.keys.items()))).encode(), digest_size=16).hexdigest()
@@ -95,6 +97,13 @@ class Node:
     def with_operands(self, replace: Callable[[Node], Node]) -> Node:
         """Returns the same node over other operands, which must have the same shapes."""
         return Node(self.op, substitute(self.keys, replace), self.info, self.has_ids)
+
+
+def plain(value: Any) -> Any:
+    """Returns a key's value as lists and numbers, which the caller cannot change and whose `repr` is exact."""
+    if isinstance(value, (list, tuple)):
+        return [plain(member) for member in value]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def nodes_in(value: Any) -> Iterator[Node]:

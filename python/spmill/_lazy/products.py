@@ -18,10 +18,10 @@ def matmul(a: Value, b: Value, keys: Keys) -> Value:
     """Returns `a @ b`, under the other `keys` of the step."""
     if not (a.ndim and b.ndim):
         raise ValueError("a single number is not a matrix; scale with `*`")
-    # Pairs of integers are edges unless NumPy could multiply them. A wider table is edges only if it says so.
-    is_unfit = 2 in a.likely_shape() and a.dtype[0] in "iu" and a.likely_shape()[-1] != b.likely_shape()[-2:][0]
-    if is_unfit or keys.get("reduce"):
-        a = Value(graph_of(a), a.ndim, a.is_upright)
+    # Pairs of integers are edges unless NumPy could multiply them.
+    is_pairs, inner = 2 in a.likely_shape() and a.dtype[0] in "iu", b.likely_shape()[max(b.ndim - 2, 0)]
+    if keys.get("reduce") or (is_pairs and a.likely_shape()[-1] != inner):
+        a = a.with_node(graph_of(a))
     if max(a.ndim, b.ndim) > 2 and (a.drops_axes or b.drops_axes):
         raise NotImplementedError("a batch is multiplied by a folded vector only if that has keepdims=True")
     left = a.as_row() if a.drops_axes or (a.ndim == 1 and b.drops_axes) else a.node

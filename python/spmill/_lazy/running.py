@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from .._interop import is_foreign, to_class_of
 from .._matrix import TEMPORARY_STORE, Matrix
 from .._product import open_result, refuse_shard
 from .._temporary import TemporaryFolder
-from .headers import drop_axes
+from .headers import FORMATS, drop_axes
 from .inlining import inlined
 from .nodes import INPUT, Node, in_order
 from .plan import Plan, name_of
@@ -24,63 +25,48 @@ from .sizes import imported_once
 from .values import Value
 
 
+@dataclass
+class Result:
+    """A value that a job computes, and where it goes."""
+
+    value: Value
+    #: A path, an array to fill, or `None` if it is returned.
+    out: Any
+    #: The step that makes it.
+    step: Node
+    #: The folder of its store, if it is returned and has ids.
+    folder: TemporaryFolder | None = None
+
+    @property
+    def has_header_to_shorten(self) -> bool:
+        return isinstance(self.out, PATHS) and self.value.drops_axes and Path(self.out).suffix.lower() in FORMATS
+
+    def wished_name(self) -> str:
+        if not isinstance(self.out, PATHS):
+            return "result"
+        # Under one name, a vector and a column would be the same job, and one's file would pass for the other's.
+        return name_of(self.out) + ("_vector" if self.has_header_to_shorten else "")
+
+
 class Job:
-    """Some values, each with the path or the array that it goes to, or with `None` if it is returned."""
+    """The plan for some values, each with its `out`, and the call that runs it."""
 
     def __init__(self, wanted: Sequence[tuple[Value, Any]], options: Keys, name: str | None = None) -> None:
         refuse_shard(options)
-        self.values, self.outs = [value for value, _ in wanted], [out for _, out in wanted]
-        inputs = (node for node in in_order(value.node for value in self.values) if node.op == INPUT)
-        self.sources = [node.keys["held"].source for node in inputs if "held" in node.keys]
-        take_gpu_of(options, *self.sources)
+        nodes = [value.node for value, _ in wanted]
+        self.in_memory = [node for node in in_order(nodes) if node.op == INPUT and "held" in node.keys]
+        take_gpu_of(options, *self._sources(sparse=False))
         self.call = Call(options)
-        self.roots = self._own_steps(inlined(imported_once([value.node for value in self.values])))
-        names = [name or (name_of(out) if isinstance(out, PATHS) else "result") for out in self.outs]
-        self.plan = Plan(self.roots, self.call, dict(zip(self.roots, names, strict=True)))
-        self.folders: dict[Node, TemporaryFolder] = {}
+        steps = own_steps(inlined(imported_once(nodes)), is_rounded=self.call.dtype() is not None)
+        self.results = [Result(value, out, step) for (value, out), step in zip(wanted, steps, strict=True)]
+        self.plan = Plan(steps, self.call, {result.step: name or result.wished_name() for result in self.results})
         self.targets: Keys = {}
-        for root, value, out in zip(self.roots, self.values, self.outs, strict=True):
-            self._direct(root, value, out)
-
-    def _own_steps(self, nodes: Sequence[Node]) -> list[Node]:
-        """Returns a step for each result that writes one file, and whose rounding no other step sees."""
-        read = {operand for node in in_order(nodes) for operand in node.operands} if self.call.dtype() else set()
-        roots: list[Node] = []
-        for node in nodes:
-            root = node
-            if not node.is_step or node.op == "propagate" or node in read:
-                root = Node("convert", {"x": node}, node.info)
-            while root in roots:
-                root = Node("convert", {"x": root}, node.info)
-            roots.append(root)
-        return roots
-
-    def _direct(self, root: Node, value: Value, out: Any) -> None:
-        """Says where a step's result goes."""
-        step, get = self.plan.steps[root], self.call.options.get
-        step["dtype"] = self.call.dtype() or step.get("dtype")
-        if isinstance(out, PATHS):
-            step.update(output=out, format=get("format"), with_ids=get("with_ids") or None)
-        elif out is not None and value.is_sparse:
-            raise TypeError("the result is sparse, so `out` can only be a path")
-        elif out is not None:
-            array, dtype, is_mapped = self.call.output(out)
-            if value.drops_axes and array.shape != value.shape():
-                raise ValueError(f"`out` has the shape {array.shape}, but the result has {value.shape()}")
-            held = array[(..., *[None] * (len(root.info.shape) - value.ndim))] if value.is_upright else array
-            self.targets[step["name"]] = held[(None,) * (len(root.info.shape) - held.ndim)], dtype, is_mapped
-        elif not value.is_sparse:
-            self.targets[step["name"]] = allocate
-        elif value.node.has_ids:
-            # Only a store holds ids.
-            self.folders[root] = TemporaryFolder(get("scratch"))
-            step["output"] = self.folders[root].path / TEMPORARY_STORE
-        else:
-            self.targets[step["name"]] = "f64" if (step["dtype"] or value.dtype).endswith("64") else "f32"
+        for result in self.results:
+            self._direct(result)
 
     def toml(self) -> str:
-        if self.sources:
-            kind = type(self.sources[0]).__name__
+        for node in self.in_memory:
+            kind = type(node.keys["held"].source).__name__
             raise ValueError(
                 f"a plan names only files, and this reads a {kind} in memory; save that, and give its path"
             )
@@ -92,29 +78,62 @@ class Job:
     def run(self, matrix_class: type[Matrix]) -> list[Any]:
         """Returns the results. A sparse one that has no other class gets `matrix_class`."""
         made = dict(zip(self.targets, self.call.run(self.plan.job(), self.targets)[1], strict=True))
-        results = zip(self.roots, self.values, self.outs, strict=True)
-        return [
-            self._result(root, value, out, made.get(self.plan.names[root]), matrix_class)
-            for root, value, out in results
-        ]
+        return [self._finish(result, made.get(self.plan.names[result.step]), matrix_class) for result in self.results]
 
-    def _result(self, root: Node, value: Value, out: Any, made: Any, matrix_class: type[Matrix]) -> Any:
-        if isinstance(out, PATHS):
-            if value.drops_axes and not self.call.options.get("format"):
-                drop_axes(Path(out), value.axes_of)
-            return open_result(out, self.call.options, matrix_class)
+    def _sources(self, sparse: bool) -> list[Any]:
+        return [node.keys["held"].source for node in self.in_memory if node.is_sparse == sparse]
+
+    def _direct(self, result: Result) -> None:
+        """Tells a result's step where to write."""
+        step, value, get = self.plan.steps[result.step], result.value, self.call.options.get
+        step["dtype"] = self.call.dtype() or step.get("dtype")
+        if isinstance(result.out, PATHS):
+            step.update(output=result.out, format=get("format"), with_ids=get("with_ids") or None)
+        elif not value.is_sparse:
+            self.targets[step["name"]] = allocate if result.out is None else self._array_for(value, result.out)
+        elif result.out is not None:
+            raise TypeError("the result is sparse, so `out` can only be a path")
+        elif value.node.has_ids:
+            # Only a store holds ids.
+            result.folder = TemporaryFolder(get("scratch"))
+            step["output"] = result.folder.path / TEMPORARY_STORE
+        else:
+            self.targets[step["name"]] = "f64" if (step["dtype"] or value.dtype).endswith("64") else "f32"
+
+    def _array_for(self, value: Value, out: Any) -> Any:
+        """Describes the caller's array with the axes that the engine writes."""
+        array, dtype, is_mapped = self.call.output(out)
+        if value.drops_axes:
+            if array.shape != value.shape():
+                raise ValueError(f"`out` has the shape {array.shape}, but the result has {value.shape()}")
+            array = array[:, None] if value.is_upright else array[None]
+        return array, dtype, is_mapped
+
+    def _finish(self, result: Result, made: Any, matrix_class: type[Matrix]) -> Any:
+        value, out = result.value, result.out
+        if result.has_header_to_shorten and not self.call.options.get("format"):
+            drop_axes(Path(out), value.axes_of)
         if out is not None:
-            return out
-        if root in self.folders:
-            return matrix_class._in_folder(self.folders[root], self.call.resources())
+            return open_result(out, self.call.options, matrix_class) if isinstance(out, PATHS) else out
+        if result.folder is not None:
+            return matrix_class._in_folder(result.folder, self.call.resources())
         if value.is_sparse:
-            model = next((each for each in self.sources if is_foreign(each) or isinstance(each, Matrix)), None)
-            matrix = Compressed.from_result(made)
-            return (
-                to_class_of(model, matrix) if is_foreign(model) else matrix_class(matrix, options=self.call.resources())
-            )
-        array, dtype, _ = made
-        dense = (each for each in self.sources if not is_foreign(each))
-        model = next((each for each in dense if is_tensor(each) or is_on_gpu(each)), None)
-        result = like(model, (array.reshape(value.axes_of(array.shape)), dtype, False))
-        return result[()] if model is None and not value.ndim else result
+            model, matrix = next(iter(self._sources(sparse=True)), None), Compressed.from_result(made)
+            if is_foreign(model):
+                return to_class_of(model, matrix)
+            return matrix_class(matrix, options=self.call.resources())
+        dense, (array, dtype, _) = self._sources(sparse=False), made
+        model = next(iter([*filter(is_on_gpu, dense), *filter(is_tensor, dense)]), None)
+        array = like(model, (array.reshape(value.axes_of(array.shape)), dtype, False))
+        return array[()] if model is None and not value.ndim else array
+
+
+def own_steps(nodes: Sequence[Node], is_rounded: bool) -> list[Node]:
+    """Returns a step for each result that writes just that. If results are rounded, no other step reads it."""
+    read = {operand for node in in_order(nodes) for operand in node.operands} if is_rounded else set()
+    steps: list[Node] = []
+    for node in nodes:
+        while not node.is_step or node.op == "propagate" or node in read or node in steps:
+            node = Node("convert", {"x": node}, node.info)
+        steps.append(node)
+    return steps

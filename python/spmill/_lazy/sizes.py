@@ -79,14 +79,14 @@ def fitted(node: Node, axis: int, other: Node, other_axis: int) -> Node:
     if not any(each.op == INPUT and each.info.shape[0] == node.info.shape[axis] for each in unsure):
         return node
     is_direct = all(each.op in (INPUT, VIEW) for each in unsure)
-    sized = {}
+    sized: dict[Node, Node] = {}
     for edges in unsure:
         if edges.op != INPUT or not edges.is_sparse or edges.has_ids:
             continue
         if "path" not in edges.keys:
             held, nodes = edges.keys["held"], shape_of(other)[other_axis]
-            # Edges that meet others of the same extent may yet grow with them.
-            if other.info.exact or not other.is_sparse or nodes != edges.info.shape[0]:
+            # Edges that meet only what comes from edges of the same extent may yet grow.
+            if other.info.exact or other.is_from_text or nodes != edges.info.shape[0]:
                 sized[edges] = matrix_input(held.operand._grown_to(nodes), held.source, nodes)
         elif other.info.exact and not is_direct and is_unsized(edges):
             sized[edges] = checked(Node(INPUT, {**edges.keys, "nodes": other.info.shape[other_axis]}))
