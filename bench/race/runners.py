@@ -36,7 +36,7 @@ class Problem:
     a: sp.csr_matrix
     x: Array
     weighted: bool = True
-    reduce: str = "sum"
+    reduce: Any = "sum"
     allocate: Callable[[tuple[int, int], Any], Array] = np.empty
 
     def output(self) -> Array:
