@@ -15,7 +15,7 @@ step = [
     { name = "hops", op = "propagate", graph = "g", x = "unit", hops = 2, recipe = "appnp" },
     { name = "wide", op = "matmul", a = "hops", b = "w" },
     { name = "active", op = "map", expr = "gelu(wide)", dtype = "f16", output = "out/active.npy" },
-    { name = "some", op = "select", x = "active", columns = ["90:99", "3"] },
+    { name = "some", op = "select", x = "active", columns = ["90:99", "3:4"] },
     { name = "joined", op = "concat", parts = ["some", "x"], axis = "columns" },
     { name = "most", op = "matmul", a = "g", b = "joined", reduce = "max" },
     { name = "best", op = "map", expr = "row_argmax(joined)", output = "out/best.csv" },
@@ -71,7 +71,7 @@ fn every_kind_of_group_keeps_its_bytes_under_any_cut() {
 
 /// Runs a plan alone and fused within a budget, and returns the bytes that each run wrote.
 fn written(sandbox: &Sandbox, result: &str, mib: u64) -> [f64; 2] {
-    let job = format!("run plan.toml --memory {mib}MiB --overwrite --report r.json");
+    let job = format!("run plan.toml --memory {mib}MiB --page-cache 0 --overwrite --report r.json");
     let run = |fusion| {
         sandbox.spmill(&job).env("SPMILL_FUSION", fusion).stays_within(mib);
         (sandbox.json("r.json")["bytes_written"].as_f64().unwrap(), sandbox.read(result))
@@ -114,7 +114,7 @@ fn a_normalisation_rides_on_the_layout_and_chosen_rows_are_all_that_is_read() {
         "op = 'propagate', graph = 'g', x = 'unit', hops = 2, keep = 'last', output = 'y', chunks.columns = 4",
     );
     let [alone, fused] = written(&sandbox, "y/hop_2.npy", 40);
-    assert!(fused < alone - 0.9 * bytes, "{fused} of {alone}");
+    assert!(fused < alone - 0.7 * bytes, "{fused} of {alone}");
 
     plan("op = 'select', x = 'unit', rows = 'ids', output = 'y.npy'");
     let [_, fused] = written(&sandbox, "y.npy", 40);

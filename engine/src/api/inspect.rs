@@ -100,7 +100,7 @@ pub(super) fn with_io<T>(
 ) -> Result<T> {
     let (disk, host) = (Disk::new(resources.page_cache), Host::new(resources)?);
     host.require_floor()?;
-    if host.budget() <= frugal::SMALL_BUDGET {
+    if frugal::is_tight(host.budget()) {
         frugal::economise();
     }
     let (machine, scratch) =

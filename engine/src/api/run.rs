@@ -160,7 +160,7 @@ impl<'a> Run<'a> {
         let job = &self.job;
         let has_files =
             !job.inputs.is_empty() || job.steps.iter().any(|step| step.output.is_some());
-        if has_files && host::budget(&job.resources) <= frugal::SMALL_BUDGET {
+        if has_files && frugal::is_tight(host::budget(&job.resources)) {
             frugal::economise();
             self.monitor.before_long_phase = Some(frugal::shed_code);
         }

@@ -2,7 +2,7 @@
 
 use spmill_kernels::cpu::LinkOp;
 use spmill_matrix::{Codec, Distribution, Dtype, MAX_AXIS, Shape, SparseStats, option};
-use spmill_planner::job::{Convert, Generate};
+use spmill_planner::job::{Convert, Generate, ResultName};
 use spmill_storage::{Unit, sparsify};
 
 use crate::{
@@ -10,9 +10,13 @@ use crate::{
     compute::copy::{copy, densify, fill_normal},
     data::{
         graph::Graph,
+        ids::{COLUMNS, ValueIds},
         meta::{ResultTypes, SparseMeta, ValueMeta},
     },
-    step::{Operation, PlanContext, SizeGuesses, StepContext, StepPlan, row_step::RowStep},
+    step::{
+        Operation, PlanContext, SizeGuesses, StepContext, StepPlan, ids::common_ids,
+        row_step::RowStep,
+    },
 };
 
 impl Operation for Convert {
@@ -21,6 +25,14 @@ impl Operation for Convert {
             return Err(Error::job("only an .spm store has a codec"));
         }
         match context.meta(&self.x)? {
+            meta if self.vector == Some(true) => match meta {
+                ValueMeta::Dense(x) if matches!(x.shape.axes(), [_] | [_, 1] | [1, _]) => context
+                    .dense_result(&Shape::new(&[x.shape.count()]).map_err(Error::job)?, x.types()),
+                _ => Err(Error::job(format!(
+                    "{} is not dense with one column or one row, so it cannot become a `vector`",
+                    context.name(&self.x)
+                ))),
+            },
             ValueMeta::Dense(x) if context.wants_sparse() && x.shape.axes().len() <= 2 => {
                 let (shape, weights) = (&x.shape, Some(x.place.dtype.real()));
                 let stats =
@@ -39,7 +51,10 @@ impl Operation for Convert {
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {
         let (codec, dtype) = (self.codec.unwrap_or_default(), step.planning().dtype());
         if let ValueMeta::Dense(_) = step.planning().meta(&self.x)? {
-            let x = step.dense(&self.x)?;
+            let mut x = step.dense(&self.x)?;
+            if self.vector == Some(true) && x.shape().columns() != 1 {
+                x = x.transposed();
+            }
             if step.planning().wants_sparse() {
                 let name = step.planning().name(&self.x);
                 step.planning().note(&format!(
@@ -72,10 +87,19 @@ impl Operation for Convert {
     }
 
     fn row_step(&self, context: &PlanContext<'_, '_>) -> Result<Option<RowStep>> {
-        if !context.has_only_matrices() || context.wants_sparse() {
+        if !context.has_only_matrices() || context.wants_sparse() || self.vector == Some(true) {
             return Ok(None);
         }
         Ok(RowStep::new(self.plan(context)?, LinkOp::Join, vec![context.moving(&self.x)?]))
+    }
+
+    fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
+        let operands = step.entrywise_ids()?;
+        let [rows, columns] = common_ids(&operands);
+        Ok(match self.vector {
+            Some(true) => [if operands[0].lengths[COLUMNS] == 1 { rows } else { columns }, None],
+            _ => [rows, columns],
+        })
     }
 
     fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {

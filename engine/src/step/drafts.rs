@@ -97,7 +97,7 @@ impl<'a> Drafts<'a> {
         draft: Draft,
         meta: DenseMeta,
     ) -> Result<()> {
-        let file = self.files.push_mut(draft).file();
+        let file = &self.keep(draft);
         // The file has its header, so nothing is written.
         let format = dense_format(step, file.path())?;
         let matrix = format.begin(file, &step.name, &meta.shape, meta.place.dtype)?;
@@ -217,9 +217,16 @@ impl<'a> Drafts<'a> {
         Ok(self.values)
     }
 
+    /// Keeps a draft until it is published, and returns its file.
+    fn keep(&mut self, draft: Draft) -> File {
+        let file = draft.file().clone();
+        self.files.push(draft);
+        file
+    }
+
     /// Begins a file that is written in one pass, from its start.
     fn begin(&mut self, path: &Path, io: IoContext<'_>) -> Result<File> {
-        Ok(self.files.push_mut(Draft::begin(io.disk, path)?).file().clone())
+        Ok(self.keep(Draft::begin(io.disk, path)?))
     }
 
     /// Opens the file in which a result is made in place, with what an earlier run wrote to it.
@@ -231,7 +238,7 @@ impl<'a> Drafts<'a> {
     ) -> Result<(CheckpointScope, File)> {
         self.in_place.push(name);
         let checkpoint = checkpoints::result(&self.checkpoint.child("drafts"), name);
-        let file = self.files.push_mut(checkpoint.draft(path, io)?).file().clone();
+        let file = self.keep(checkpoint.draft(path, io)?);
         Ok((checkpoint, file))
     }
 }

@@ -136,12 +136,12 @@ impl<'s, 'a> PlanContext<'s, 'a> {
 
     /// Returns what messages call an operand: its file, or else its name.
     pub fn name(&self, operand: &Operand) -> String {
-        match self.bound.named_key(operand) {
-            ValueKey::Input(name) if let Some(input) = self.job.job.inputs.get(name) => {
-                input::name(input)
-            }
-            _ => format!("`{operand}`"),
+        if let ValueKey::Input(name) = self.bound.named_key(operand)
+            && let Some(input) = self.job.job.inputs.get(name)
+        {
+            return input::name(input);
         }
+        format!("`{operand}`")
     }
 
     /// Returns a dense operand's values, if they exist already.

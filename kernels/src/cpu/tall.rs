@@ -3,8 +3,6 @@
 //! Every block has packed rows of f32 or f64, and one width, which is a multiple of [`GRAIN`].
 //! Each call runs on its own thread, over rows that fit a cache.
 
-use std::array;
-
 use bytemuck::cast_slice;
 use fearless_simd::Simd;
 use spmill_matrix::{Block, BlockMut, LINE, with_type};
@@ -56,11 +54,12 @@ fn combine_in<S: Simd, T: Fused, const LINES: usize>(
             for (part, weights) in parts.iter().zip(weights.chunks_exact(width * width)) {
                 // An incomplete group repeats its last row, and the extra sums are dropped.
                 let values = part.values::<T>();
-                let rows: [&[T]; ABREAST] =
-                    array::from_fn(|at| &values[(top + at.min(last)) * width..][..width]);
-                assert!(rows.iter().all(|row| row.len() == width));
+                let mut rows = [&values[..width]; ABREAST];
+                for (at, row) in rows.iter_mut().enumerate() {
+                    *row = &values[(top + at.min(last)) * width..][..width];
+                }
                 for (term, weights) in (0..width).zip(weights.chunks_exact(width)) {
-                    add_outer_product(simd, &mut sums, rows.map(|row| row[term]), &weights[left..]);
+                    add_outer_product(simd, &mut sums, |at| rows[at][term], &weights[left..]);
                 }
             }
             for (sums, out) in sums.into_iter().zip(out.chunks_exact_mut(width)) {
@@ -99,8 +98,8 @@ fn overlaps_in<S: Simd, T: Fused, const ROWS: usize, const LINES: usize>(
         for start in (0..width).step_by(LINES * lanes) {
             let mut sums = [[zero; LINES]; ROWS];
             for (left, right) in left.chunks_exact(width).zip(right.chunks_exact(width)) {
-                let factors = *left[top..].first_chunk().expect("the width is a multiple of it");
-                add_outer_product(simd, &mut sums, factors, &right[start..]);
+                let factors = &left[top..][..ROWS];
+                add_outer_product(simd, &mut sums, |at| factors[at], &right[start..]);
             }
             for (sums, totals) in sums.into_iter().zip(totals.chunks_exact_mut(width)) {
                 for (line, sum) in sums.into_iter().enumerate() {
@@ -119,7 +118,7 @@ fn overlaps_in<S: Simd, T: Fused, const ROWS: usize, const LINES: usize>(
 fn add_outer_product<S: Simd, T: Fused, const ROWS: usize, const LINES: usize>(
     simd: S,
     sums: &mut [[T::Line<S>; LINES]; ROWS],
-    column: [T; ROWS],
+    column: impl Fn(usize) -> T,
     row: &[T],
 ) {
     let lanes = LINE / size_of::<T>();
@@ -127,8 +126,8 @@ fn add_outer_product<S: Simd, T: Fused, const ROWS: usize, const LINES: usize>(
     for (at, line) in lines.iter_mut().enumerate() {
         *line = Vector::load(simd, &row[at * lanes..]);
     }
-    for (sums, factor) in sums.iter_mut().zip(column) {
-        let factor = Vector::splat(simd, factor);
+    for (at, sums) in sums.iter_mut().enumerate() {
+        let factor = Vector::splat(simd, column(at));
         for (sum, line) in sums.iter_mut().zip(lines) {
             *sum = T::fuse(factor, line, *sum);
         }

@@ -10,7 +10,7 @@ values       Gives a node NumPy's axes.
 inputs       Turns whatever users pass into a value.
 indexing, arithmetic, reductions, products, functions
              Say what NumPy's operations are in steps.
-running      Computes values, with the help of `headers`.
+running      Computes values.
 outline      Says what a value is.
 array        `Lazy`, and the functions that users call.
 """

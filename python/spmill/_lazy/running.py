@@ -17,12 +17,15 @@ from .._interop import is_foreign, to_class_of
 from .._matrix import TEMPORARY_STORE, Matrix
 from .._product import open_result, refuse_shard
 from .._temporary import TemporaryFolder
-from .headers import FORMATS, drop_axes
 from .inlining import inlined
 from .nodes import INPUT, Node, in_order
 from .plan import Plan, name_of
 from .sizes import imported_once
+from .steps import step as new_step
 from .values import Value
+
+#: The formats that tell a vector from a column.
+WITH_AXES = (".npy", ".safetensors")
 
 
 @dataclass
@@ -37,15 +40,8 @@ class Result:
     #: The folder of its store, if it is returned and has ids.
     folder: TemporaryFolder | None = None
 
-    @property
-    def has_header_to_shorten(self) -> bool:
-        return isinstance(self.out, PATHS) and self.value.drops_axes and Path(self.out).suffix.lower() in FORMATS
-
     def wished_name(self) -> str:
-        if not isinstance(self.out, PATHS):
-            return "result"
-        # Under one name, a vector and a column would be the same job, and one's file would pass for the other's.
-        return name_of(self.out) + ("_vector" if self.has_header_to_shorten else "")
+        return name_of(self.out) if isinstance(self.out, PATHS) else "result"
 
 
 class Job:
@@ -53,7 +49,7 @@ class Job:
 
     def __init__(self, wanted: Sequence[tuple[Value, Any]], options: Keys, name: str | None = None) -> None:
         refuse_shard(options)
-        nodes = [value.node for value, _ in wanted]
+        nodes = [as_written(value, out) for value, out in wanted]
         self.in_memory = [node for node in in_order(nodes) if node.op == INPUT and "held" in node.keys]
         take_gpu_of(options, *self._sources(sparse=False))
         self.call = Call(options)
@@ -111,8 +107,6 @@ class Job:
 
     def _finish(self, result: Result, made: Any, matrix_class: type[Matrix]) -> Any:
         value, out = result.value, result.out
-        if result.has_header_to_shorten and not self.call.options.get("format"):
-            drop_axes(Path(out), value.axes_of)
         if out is not None:
             return open_result(out, self.call.options, matrix_class) if isinstance(out, PATHS) else out
         if result.folder is not None:
@@ -126,6 +120,13 @@ class Job:
         model = next(iter([*filter(is_on_gpu, dense), *filter(is_tensor, dense)]), None)
         array = like(model, (array.reshape(value.axes_of(array.shape)), dtype, False))
         return array[()] if model is None and not value.ndim else array
+
+
+def as_written(value: Value, out: Any) -> Node:
+    """Returns the node that gives a value's file NumPy's axes. An array in memory is only viewed with those."""
+    has_axes = isinstance(out, PATHS) and Path(out).suffix.lower() in WITH_AXES
+    is_matrix = len(value.node.info.shape) > 1
+    return new_step("convert", x=value.node, vector=True) if has_axes and is_matrix and value.drops_axes else value.node
 
 
 def own_steps(nodes: Sequence[Node], is_rounded: bool) -> list[Node]:

@@ -44,10 +44,10 @@ impl EntrySource for NonZeros<'_> {
     ) -> Result<Box<dyn EntryStream + 'a>> {
         let matrix = match self {
             Self::Ready(matrix) => matrix,
-            Self::Encoded(_, decoded) if let Some(matrix) = decoded.get() => matrix,
-            Self::Encoded(decoder, decoded) => {
-                decoder.decode(io).map(|made| decoded.get_or_init(|| made.matrix))?
-            }
+            Self::Encoded(decoder, decoded) => match decoded.get() {
+                Some(matrix) => matrix,
+                None => decoder.decode(io).map(|made| decoded.get_or_init(|| made.matrix))?,
+            },
         };
         io.progress.begin("dropping the zeros", matrix.shape().count(), Unit::Entries);
         io.progress.advance(wanted.from.at)?;

@@ -9,9 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sysinfo::System;
-
-use super::{container_free_memory, peak_resident_bytes};
+use super::{available_memory, peak_resident_bytes};
 
 /// How long an answer stands.
 const MOMENT: Duration = Duration::from_secs(1);
@@ -38,12 +36,7 @@ pub fn cores() -> usize {
 /// What the machine has free, or the process's container if that is less. Cached files count as free.
 pub fn free_memory() -> u64 {
     thread_local!(static FREE: Answer = const { Cell::new(None) });
-    recent(&FREE, MOMENT, || {
-        let Ok(mut system) = System::new() else { return 0 };
-        system.refresh_memory();
-        let in_container = container_free_memory();
-        system.available_memory().min(in_container.unwrap_or(u64::MAX))
-    })
+    recent(&FREE, MOMENT, available_memory)
 }
 
 /// The most resident memory that the process has had, after a job that took `job_time`.

@@ -19,8 +19,10 @@ use memmap2::{Mmap, MmapMut};
 
 /// The program takes no measures of its own to keep its code and its heap small.
 pub mod frugal {
-    /// No budget is small enough for any.
-    pub const SMALL_BUDGET: u64 = 0;
+    /// Would say whether the size of the code and of the idle heap matters under a budget.
+    pub fn is_tight(_: u64) -> bool {
+        false
+    }
 
     /// Would say that the process exists only to run the program.
     pub fn claim_process() {}
@@ -105,9 +107,11 @@ pub fn file_in_memory() -> io::Result<fs::File> {
     tempfile::tempfile()
 }
 
-/// POSIX has no containers.
-pub fn container_free_memory() -> Option<u64> {
-    None
+/// Half of the machine's memory, since nothing portable says how much of it is free.
+pub fn available_memory() -> u64 {
+    // SAFETY: it takes only an integer.
+    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+    pages.max(0) as u64 * super::page_size() as u64 / 2
 }
 
 /// NVIDIA has a driver only for Linux. A job that asks for a GPU looks for the library all the same.

@@ -132,10 +132,11 @@ fn each_bucket_gets_its_messages_in_order() {
         let mut received = Vec::new();
         let drained = distributor.drain(Bytes::kib(kib / 2), &mut |bucket, messages| {
             assert_eq!(bucket as usize, received.len());
-            let own: &mut Vec<_> = received.push_mut(Vec::new());
+            let mut own = Vec::new();
             while let Some(message) = messages.take()? {
                 own.push(message.to_vec());
             }
+            received.push(own);
             Ok::<_, Error>(())
         });
         assert!(drained.is_ok() && received == sent, "{buckets} buckets in {kib} KiB");

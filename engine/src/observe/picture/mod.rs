@@ -1,5 +1,6 @@
 //! A job as an SVG: how each step is cut, and what is busy when.
 
+mod legend;
 mod svg;
 mod tiling;
 mod timeline;
@@ -21,5 +22,7 @@ pub fn draw(report: &Report, timeline: &Timeline) -> String {
     }
     let bottom = tiling::draw(&mut svg, 70.0, &report.steps);
     let bottom = timeline::draw(&mut svg, bottom, timeline);
+    let lanes = timeline.spans.keys().chain(timeline.shares.keys());
+    let bottom = legend::draw(&mut svg, bottom + MARGIN, lanes.map(|lane| lane.track));
     svg.finish([WIDTH, bottom + MARGIN])
 }

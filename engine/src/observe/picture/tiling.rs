@@ -2,6 +2,7 @@
 
 use super::{
     MARGIN, WIDTH,
+    legend::{FIRST_TASK, MATRIX},
     svg::{Anchor, INK, Svg},
 };
 use crate::{StepReport, observe::report::Seconds};
@@ -26,16 +27,17 @@ pub fn draw(svg: &mut Svg, top: f64, steps: &[StepReport]) -> f64 {
             MARGIN + (index % STEPS_PER_ROW) as f64 * width,
             top + (index / STEPS_PER_ROW) as f64 * HEIGHT,
         );
-        let summary = format!(
-            "{}, {}",
-            step.schedule.as_deref().unwrap_or("one pass"),
-            Seconds(step.seconds)
-        );
+        let schedule = step.schedule.as_deref().unwrap_or("one pass");
+        let summary = match &step.fused_into {
+            Some(lead) => format!("fused into {lead}"),
+            None => format!("{schedule}, {}", Seconds(step.seconds)),
+        };
         svg.text([x, y + 14.0], Anchor::Start, width - GAP, &format!("{name}: {op} on {device}"));
         svg.text([x, y + 30.0], Anchor::Start, width - GAP, &summary);
 
         let place = |nth: f64| [x + nth * (SIDE + GAP), y + 40.0];
-        let is_product = step.schedule.is_some() && matches!(&**op, "matmul" | "propagate");
+        let is_product =
+            step.schedule.is_some() && matches!(&**op, "matmul" | "propagate" | "pagerank" | "svd");
         if is_product {
             matrix(svg, place(0.0), "A", [*row_chunks, *inner_chunks]);
             matrix(svg, place(1.0), "X", [*inner_chunks, *col_chunks]);
@@ -53,8 +55,8 @@ fn matrix(svg: &mut Svg, [x, y]: [f64; 2], name: &str, counts: [u64; 2]) {
     let label = format!("{name}: {} × {}", counts[0], counts[1]);
     let [rows, columns] = counts.map(|count| count.clamp(1, MOST_CHUNKS));
     let [height, width] = [rows, columns].map(|count| SIDE / count as f64);
-    svg.rect([x, y], [SIDE, SIDE], "#e7f5ff", &label);
-    svg.rect([x, y], [width, height], "#ff922b", "the first task's share");
+    svg.rect([x, y], [SIDE, SIDE], MATRIX.colour, &label);
+    svg.rect([x, y], [width, height], FIRST_TASK.colour, "the first task's share");
     (0..=rows).for_each(|row| svg.line([x, y + row as f64 * height], [SIDE, 0.0], INK));
     (0..=columns).for_each(|column| svg.line([x + column as f64 * width, y], [0.0, SIDE], INK));
     svg.text([x + SIDE / 2.0, y + SIDE + 15.0], Anchor::Middle, SIDE + 1.5 * GAP, &label);

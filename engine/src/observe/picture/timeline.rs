@@ -2,11 +2,12 @@
 
 use super::{
     MARGIN, WIDTH,
+    legend::Key,
     svg::{Anchor, FAINT, INK, Svg},
 };
 use crate::observe::{
     report::Seconds,
-    timing::{Lane, Timeline, Track},
+    timing::{Lane, Timeline},
 };
 
 /// Where time starts, right of the lanes' names, and how far it reaches.
@@ -36,7 +37,7 @@ pub fn draw(svg: &mut Svg, mut y: f64, timeline: &Timeline) -> f64 {
         for (name, span) in spans {
             let (x, width) = (across(span.start), across(span.end) - across(span.start));
             let tip = format!("{name}, {}", Seconds(span.end - span.start));
-            svg.rect([x, top], [(width - 1.0).max(0.5), HEIGHT], colour(lane.track), &tip);
+            svg.rect([x, top], [(width - 1.0).max(0.5), HEIGHT], Key::of(lane.track).colour, &tip);
             svg.text([x + width / 2.0, top + 14.0], Anchor::Middle, width - 4.0, name);
         }
     }
@@ -46,7 +47,10 @@ pub fn draw(svg: &mut Svg, mut y: f64, timeline: &Timeline) -> f64 {
             let edge = |bin: u32| across(f64::from(bin) * timeline.bin_seconds);
             [bin, bin + 1].map(|bin| [edge(bin), floor - HEIGHT * f64::from(share.min(1.0))])
         });
-        svg.polygon(skyline.chain([[LEFT + LENGTH, floor], [LEFT, floor]]), colour(lane.track));
+        svg.polygon(
+            skyline.chain([[LEFT + LENGTH, floor], [LEFT, floor]]),
+            Key::of(lane.track).colour,
+        );
     }
     svg.line([LEFT, y], [LENGTH, 0.0], INK);
     let step = round(timeline.end / MOST_TICKS);
@@ -68,16 +72,4 @@ fn round(seconds: f64) -> f64 {
         .into_iter()
         .find(|&at| at >= seconds)
         .unwrap_or(10.0 * power)
-}
-
-fn colour(track: Track) -> &'static str {
-    match track {
-        Track::Steps => "#ced4da",
-        Track::Phases => "#d0ebff",
-        Track::Parse => "#f59f00",
-        Track::Read => "#1c7ed6",
-        Track::Compute | Track::Stream => "#e8590c",
-        Track::Submit | Track::Link | Track::Upload | Track::Download => "#7048e8",
-        Track::Write => "#2f9e44",
-    }
 }

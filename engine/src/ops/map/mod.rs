@@ -66,7 +66,8 @@ impl Fetched<'_, '_> {
     /// Adds the result of each reduction to the values.
     fn reduce(&mut self, schedule: &MapSchedule, exec: &ExecContext<'_>) -> Result<()> {
         for (reduction, shape) in self.reductions.iter().zip(&schedule.reduced) {
-            let place = self.values.push_mut(Some(exec.scratch(shape.clone(), schedule.real)?));
+            self.values.push(Some(exec.scratch(shape.clone(), schedule.real)?));
+            let place = &self.values[self.values.len() - 1];
             if let &Reduction::SparseSums { leaf, of_rows, mean } = reduction {
                 let graph = self.graphs[leaf].as_ref().expect("it is sparse");
                 let count = if of_rows { graph.stats().columns } else { graph.stats().rows };

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::{hint, marker::PhantomData, mem, ops::Range, slice};
+use std::{marker::PhantomData, mem, ops::Range, slice};
 
 use fearless_simd::Simd;
 use spmill_matrix::{LINE, Reduce, SEGMENT};
@@ -208,7 +208,7 @@ impl<'a, S: Simd, T: Lane, V: Vector<S, Real = T>, const N: usize> Strip<'a, S, 
                 self.add_term::<PREFETCHES>(&mut sum, start, at);
             }
             if end - start > SEGMENT {
-                hint::cold_path();
+                seldom();
                 for first in (start + SEGMENT..end).step_by(SEGMENT) {
                     // The total waits in the result while the next segment has the registers.
                     self.store(mem::replace(&mut sum, self.zeros()), row);
@@ -303,3 +303,8 @@ impl<'a, S: Simd, T: Lane, V: Vector<S, Real = T>, const N: usize> Strip<'a, S, 
         [V::splat(self.simd, T::ZERO); N]
     }
 }
+
+/// Tells the compiler that the branch which calls this is seldom taken.
+#[cold]
+#[inline]
+fn seldom() {}

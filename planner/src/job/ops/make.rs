@@ -19,18 +19,22 @@ operation! {
         x: Operand,
         /// The codec of an `.spm` output.
         codec: Option<Codec>,
+        /// Whether a dense matrix of one column, or of one row, becomes a vector.
+        vector: Option<bool>,
     }
 }
 
 impl Convert {
     /// Converts `x`.
     pub fn new(x: impl Into<Operand>) -> Self {
-        Self { x: x.into(), codec: None }
+        Self { x: x.into(), codec: None, vector: None }
     }
 
     setters! {
         /// Sets the codec of an `.spm` output.
         codec: Codec,
+        /// Makes a vector of a dense matrix that has one column or one row.
+        vector: bool,
     }
 }
 

@@ -65,10 +65,8 @@ impl Archive {
         let name = wanted.map(|name| name.strip_suffix(".npy").unwrap_or(name));
         let name = name.or((names.count == 1).then_some(&last));
         let file = self.file();
-        let (name, member) = match name {
-            Some(name) if let Some(member) = self.member(name)? => (name, member),
-            _ => return Err(names.lacks(wanted, file)),
-        };
+        let name = name.ok_or_else(|| names.lacks(wanted, file))?;
+        let member = self.member(name)?.ok_or_else(|| names.lacks(wanted, file))?;
         Array::with_header(member_name(file, name), file.clone(), Some(member))
     }
 

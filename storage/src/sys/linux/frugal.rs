@@ -16,9 +16,6 @@ use std::{
 
 use super::mappings::file_at;
 
-/// Under a budget of up to this, the size of the code and of the idle heap matters.
-pub const SMALL_BUDGET: u64 = 512 << 20;
-
 /// The most code that touching one page brings in.
 const PIECE: usize = 16 << 10;
 
@@ -26,6 +23,11 @@ static IS_PROGRAM: AtomicBool = AtomicBool::new(false);
 
 /// The addresses of the program's code, once it has begun to economise.
 static CODE: OnceLock<Range<usize>> = OnceLock::new();
+
+/// Whether the size of the code and of the idle heap matters under a budget.
+pub fn is_tight(budget: u64) -> bool {
+    budget <= 512 << 20
+}
 
 /// Says that the process exists only to run the program. Without this, nothing else here has any effect.
 pub fn claim_process() {

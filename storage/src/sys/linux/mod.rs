@@ -11,4 +11,4 @@ mod process;
 mod tmpfs;
 
 pub(super) use self::mappings::path_mapped_at;
-pub use self::{cgroup::*, direct::*, gpu::*, memory::*, page_cache::*, process::*, tmpfs::*};
+pub use self::{direct::*, gpu::*, memory::*, page_cache::*, process::*, tmpfs::*};

@@ -81,8 +81,9 @@ impl Krylov {
     pub fn save(&mut self, checkpoint: &CheckpointScope, blocks: &Blocks<'_>) -> Result<()> {
         let space = blocks.space;
         for block in &mut self.basis[self.names.len()..] {
-            let name = self.names.push_mut(new_name());
+            let name = new_name();
             let saved = space.save(block, &checkpoint.child(name))?;
+            self.names.push(name);
             if !space.in_memory {
                 *block = saved;
             }
