@@ -1,15 +1,14 @@
 """Functions with gradients that stand in for torch_sparse's, DGL's and the chunked multiplications.
 
-A sparse operand is a torch_sparse `SparseTensor`, a torch COO or CSR tensor, or a `spmill.SparseMatrix`.
-Gradients flow to its values and to dense operands. A result is on the dense input's device, and a sparse
-one has the class of the first operand.
+A sparse operand is a torch_sparse `SparseTensor`, a torch COO or CSR tensor, an `EdgeIndex` or a
+`spmill.SparseMatrix`. Gradients flow to its values and to dense operands. A result is on the dense input's device, and a
+sparse one has the class of the first operand.
 A product with a dense CUDA tensor, and its gradients, are computed on that GPU, in the order of the current stream.
 """
 
 from ._chunked import chunk_element_mul, chunked_matmul, general_chunk_forward
 from ._dlmc import load_dlmc_dataset
-from ._padded import padded_index, padded_index_select
-from ._products import (
+from ._functions import (
     chunked_sp_matmul,
     matmul,
     sampled_matmul,
@@ -25,6 +24,7 @@ from ._products import (
     spspmm_add,
     spspmm_sum,
 )
+from ._padded import padded_index, padded_index_select
 
 __all__ = [
     "chunk_element_mul",

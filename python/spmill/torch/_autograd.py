@@ -23,6 +23,7 @@ from .._interop import index_tensor
 from .._matrix import Matrix
 from . import _on_gpu
 from ._patterns import Pattern
+from ._tracing import untraced
 
 # These are the positions of a form's operands.
 A, B, UPSTREAM = range(3)
@@ -34,6 +35,11 @@ class MismatchError(ValueError, RuntimeError):
 
 def with_threads(options: Keys) -> Keys:
     return {"threads": torch.get_num_threads(), **options}
+
+
+def gradient_options(options: Keys) -> Keys:
+    """A gradient has other axes and another type than its product, so it takes neither's options."""
+    return {name: each for name, each in options.items() if not name.endswith("_chunks") and name != "dtype"}
 
 
 def new_call(options: Keys) -> Call:
@@ -86,6 +92,7 @@ class Partial(Function):
         return form.partial(position, operands)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> Any:
         operands = list(ctx.saved_tensors)
         operands[ctx.position] = upstream
@@ -191,11 +198,11 @@ class Spmm(Function):
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(values, x, arg)
         ctx.pattern, ctx.reduce = pattern, reduce
-        # A gradient has other axes and another type than the product, so it takes neither's options.
-        ctx.options = {name: each for name, each in options.items() if not name.endswith("_chunks") and name != "dtype"}
+        ctx.options = gradient_options(options)
         return y, arg
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, upstream: Tensor | None, _: None) -> Any:
         if upstream is None:
             return None, None, None, None, None
@@ -270,6 +277,7 @@ class SparseValues(Function):
         return torch.from_numpy(result.weights)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> Any:
         operation, operands, wanted = ctx.operation, ctx.saved_tensors, ctx.needs_input_grad[:2]
         if operation.op != "add":

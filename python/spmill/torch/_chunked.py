@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._overlap import coincide, overlap
+from ._tracing import untraced
 from ._transfers import downloaded, uploaded
 
 
@@ -84,6 +85,7 @@ def in_blocks(
     return out.copy_(whole)
 
 
+@untraced
 def check_aliasing(out: Tensor, operands: Sequence[Tensor], weights: Sequence[Any]) -> bool:
     """Returns whether `out` is one of the operands, row for row. Any other overlap is an error."""
     shared = [operand for operand in operands if overlap(out, operand)]

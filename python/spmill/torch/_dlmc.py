@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .._interop import from_foreign, to_scipy
 from .._matrix import Matrix
-from ._products import matmul
+from ._functions import matmul
 
 OPERATIONS = ("sparse@sparse", "sparse@dense", "sparse@vector")
 

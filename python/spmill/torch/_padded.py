@@ -8,8 +8,10 @@ from torch import Tensor
 
 from .. import _native
 from .._arrays import describe
+from ._tracing import untraced
 
 
+@untraced
 def padded_index(
     rowptr: Tensor, col: Tensor, rowcount: Tensor, binptr: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, list[int], list[int]]:

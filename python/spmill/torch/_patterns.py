@@ -13,9 +13,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .._arrays import describe
 from .._call import Call
 from .._compressed import Compressed, Indices, Reordering, sort_entries
-from .._interop import is_scipy, is_sparse_tensor, is_torch_sparse, tensor_entries, torch_sparse_indices
+from .._interop import is_scipy, is_sparse_tensor, is_torch_sparse, torch_sparse_indices
 from .._matrix import Matrix
-from ._values import SortedValues, repair_constructors, without_blocks
+from ._entries import Entries, from_edge_index, is_edge_index
+from ._values import SortedValues, repair_constructors, stored_entries, without_blocks
 
 
 class Pattern:
@@ -35,9 +36,9 @@ class Pattern:
 
     def bind(self, call: Call, name: str, values: Tensor | None, with_transpose: bool = False) -> None:
         """Makes it the input `name` of a call, with `values` for its weights unless those are `None`."""
-        data = self.matrix._data
-        if not isinstance(data, Compressed):
-            return self.matrix._bind(call, name)
+        self.matrix._bind(call, name)
+        if not isinstance(data := self.matrix._data, Compressed):
+            return
         matrix = data.checked if values is None else data.checked.reweighted(describe(values.contiguous()))
         if with_transpose and values is None:
             matrix = matrix.with_transpose(self.matrix.T._in_memory().checked)
@@ -52,7 +53,7 @@ class Operand:
     """A sparse operand, as the engine takes it."""
 
     pattern: Pattern
-    #: The values in the pattern's order, or `None` if the pattern's own weights apply.
+    #: The values in the pattern's order, with any heads after that axis, or `None` if the pattern's own weights apply.
     values: Tensor | None = None
     #: The type in which the caller holds those values.
     dtype: torch.dtype | None = None
@@ -62,6 +63,18 @@ class Operand:
     def grown_to(self, nodes: int) -> Operand:
         grown = self.pattern.matrix._grown_to(nodes)
         return self if grown is self.pattern.matrix else Operand(Pattern(grown))
+
+    def listed_arg(self, arg: Tensor | None) -> Tensor | None:
+        """Renumbers an arg for the caller, who counts entries in a list whose length marks an empty row."""
+        if arg is None or self.reordering is None:
+            return arg
+        return torch.from_numpy(np.append(self.reordering.sources, len(self.reordering.targets))).to(arg.device)[arg]
+
+    def sorted_arg(self, arg: Tensor) -> Tensor:
+        """Undoes `listed_arg`."""
+        if self.reordering is None:
+            return arg.contiguous()
+        return torch.from_numpy(np.append(self.reordering.targets, len(self.reordering.sources))).to(arg.device)[arg]
 
 
 @dataclass
@@ -73,18 +86,30 @@ class CacheEntry:
     reordering: Reordering | None
 
 
-# The key is the tensor that owns the indices. It only finds an entry and bounds its life. Neither an address
-# nor a version counter proves that indices are unchanged, so they are compared on every use.
+# The key is the tensor or the storage that owns the indices. It only finds entries and bounds their life. Neither
+# an address nor a version counter proves that indices are unchanged, so they are compared on every use.
 CACHE = WeakIdKeyDictionary()
 
+# For the storage of each handle, this has the pattern that the handle stands for.
+HANDLES = WeakIdKeyDictionary()
 
-def converted(owner: Tensor, indices: Indices, merge_repeats: bool) -> CacheEntry:
-    entry: CacheEntry | None = CACHE.get(owner)
+
+def converted(owner: Any, indices: Indices, merge_repeats: bool, slot: bool = False) -> CacheEntry:
+    """An owner has two slots, since a list of edges is read both as a matrix and as its transpose."""
+    slots: dict[bool, CacheEntry] = CACHE.get(owner) or CACHE.setdefault(owner, {})
+    entry = slots.get(slot)
     if entry is None or not entry.indices.equals(indices):
         indices = indices.copy()
         pattern, reordering = sort_entries(indices, merge_repeats)
-        entry = CACHE[owner] = CacheEntry(indices, Pattern(Matrix(pattern, options={"quiet": True})), reordering)
+        entry = slots[slot] = CacheEntry(indices, Pattern(Matrix(pattern, options={"quiet": True})), reordering)
     return entry
+
+
+def handle_of(pattern: Pattern) -> Tensor:
+    """Returns a tensor that stands for a pattern in an operator's arguments, and keeps it alive."""
+    handle = torch.zeros(1, dtype=torch.int64, device="cpu")
+    HANDLES[handle.untyped_storage()] = pattern
+    return handle
 
 
 def sparse_operand(matrix: Any) -> Operand:
@@ -94,23 +119,40 @@ def sparse_operand(matrix: Any) -> Operand:
         return from_torch_sparse(matrix)
     if is_sparse_tensor(matrix):
         return from_tensor(matrix)
+    if isinstance(matrix, Entries):
+        return from_entries(matrix)
+    if is_edge_index(matrix):
+        return from_entries(from_edge_index(matrix))
     raise TypeError(f"a sparse matrix is wanted here, not a {type(matrix).__name__}; see spmill.sparse")
 
 
 def from_torch_sparse(matrix: Any) -> Operand:
     entry = converted(matrix.storage.col(), torch_sparse_indices(matrix), merge_repeats=False)
-    values = matrix.storage.value()
+    return with_listed_values(entry, matrix.storage.value())
+
+
+def from_entries(entries: Entries) -> Operand:
+    rows, columns, values = entries.rows, entries.columns, entries.values
+    if entries.layout == "handle":
+        return Operand(HANDLES[rows.untyped_storage()], values, None if values is None else values.dtype)
+    indices = Indices(entries.shape, describe(rows)[0], describe(columns)[0], entries.layout == "csr")
+    # Each call makes new views of an index, so their storage is the owner.
+    slot = columns.storage_offset() < rows.storage_offset()
+    return with_listed_values(converted(columns.untyped_storage(), indices, merge_repeats=False, slot=slot), values)
+
+
+def with_listed_values(entry: CacheEntry, values: Tensor | None) -> Operand:
     if values is None:
         return Operand(entry.pattern, reordering=entry.reordering)
-    if values.dim() != 1:
-        raise ValueError(f"an entry has one value, but these have the shape {tuple(values.shape)}")
+    if values.shape[:1] != (count := len(entry.indices.columns),):
+        raise ValueError(f"there are {count} entries, but the values have the shape {tuple(values.shape)}")
     in_order = values if entry.reordering is None else values[torch.from_numpy(entry.reordering.sources)]
     return Operand(entry.pattern, in_order, values.dtype, entry.reordering)
 
 
 def from_tensor(matrix: Tensor) -> Operand:
     listed = without_blocks(matrix)
-    entry = converted(matrix, tensor_entries(listed)[0], merge_repeats=True)
+    entry = converted(matrix, stored_entries(listed)[0], merge_repeats=True)
     values = SortedValues.apply(listed, entry.pattern.matrix._in_memory(), entry.reordering)
     if values.requires_grad:
         repair_constructors(listed, values)

@@ -14,6 +14,7 @@ from .._arrays import describe
 from .._call import Keys
 from ._autograd import UPSTREAM, A, new_call, partials, run_dense_step, run_sparse_step
 from ._patterns import Pattern
+from ._tracing import untraced
 
 
 @dataclass
@@ -51,5 +52,6 @@ class SampledValues(Function):
         return form.partial(UPSTREAM, [a, b, None])
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> Any:
         return *partials(ctx.form, [*ctx.saved_tensors, upstream], ctx.needs_input_grad[:2]), None

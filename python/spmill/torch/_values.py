@@ -7,6 +7,7 @@ tensor from them are each the other's gradient.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import Function
 
-from .._compressed import Compressed, Indices, Reordering, as_weights, from_entries, sort_entries, sort_keys
+from .._arrays import Array, describe
+from .._compressed import Compressed, Indices, Reordering, as_weights, sort_entries, sort_keys
 from .._interop import index_tensor, tensor_entries, to_tensor
+from ._tracing import untraced
 
 # These name the autograd nodes of torch's sparse constructors, and of operations that may follow one.
 CONSTRUCTORS = ("SparseCooTensorWithDimsAndTensorsBackward", "SparseCompressedTensorBackward")
@@ -30,6 +33,23 @@ def without_blocks(tensor: Tensor) -> Tensor:
     return tensor.to_sparse_coo() if tensor.layout in (torch.sparse_bsr, torch.sparse_bsc) else tensor
 
 
+def stored_entries(tensor: Tensor) -> tuple[Indices, Tensor]:
+    """Returns a sparse tensor's indices and values as they are stored. The values may have an axis of heads."""
+    if not tensor.dense_dim() or tensor.dim() - tensor.dense_dim() != 2:
+        return tensor_entries(tensor)
+    listed = tensor.detach().to_sparse_coo()
+    rows, columns = describe(listed._indices())[0]
+    return Indices((tensor.shape[0], tensor.shape[1]), rows, columns), listed._values()
+
+
+def sorted_weights(values: Tensor, reordering: Reordering | None) -> Array:
+    """Copies values as f32 or f64, in their pattern's order and with repeats summed."""
+    if values.dim() > 1:
+        return np.stack([sorted_weights(head, reordering) for head in values.unbind(-1)], axis=-1)
+    weights = as_weights(values)
+    return weights if reordering is None else reordering.apply(weights)
+
+
 class ReadValues(Function):
     """The base of the functions that return a tensor's values at a pattern, on the CPU, as f32 or f64."""
 
@@ -39,6 +59,7 @@ class ReadValues(Function):
         ctx.layout, ctx.device, ctx.dtype = tensor.layout, tensor.device, tensor.dtype
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> Any:
         gradient = BuildTensor.apply(upstream.to(ctx.device, ctx.dtype), ctx.pattern, ctx.layout)
         return gradient, *[None] * (len(ctx.needs_input_grad) - 1)
@@ -49,8 +70,7 @@ class SortedValues(ReadValues):
 
     @staticmethod
     def forward(tensor: Tensor, pattern: Compressed, reordering: Reordering | None) -> Tensor:
-        weights = as_weights(tensor_entries(tensor)[1])
-        return torch.from_numpy(weights if reordering is None else reordering.apply(weights))
+        return torch.from_numpy(sorted_weights(stored_entries(tensor)[1], reordering))
 
 
 class ValuesAt(ReadValues):
@@ -60,15 +80,16 @@ class ValuesAt(ReadValues):
     def forward(tensor: Tensor, pattern: Compressed) -> Tensor:
         if tensor.layout == torch.strided:
             rows, columns = (index_tensor(ids, tensor.device) for ids in (pattern.rows(), pattern.columns))
-            return torch.from_numpy(as_weights(tensor[rows, columns]))
-        own = from_entries(*tensor_entries(tensor), merge_repeats=True)
-        assert own.weights is not None
+            return torch.from_numpy(sorted_weights(tensor[rows, columns], None))
+        indices, stored = stored_entries(tensor)
+        own, reordering = sort_entries(indices, merge_repeats=True)
+        weights = sorted_weights(stored, reordering)
         if np.array_equal(own.offsets, pattern.offsets) and np.array_equal(own.columns, pattern.columns):
-            return torch.from_numpy(own.weights)
+            return torch.from_numpy(weights)
         keys = sort_keys(pattern.rows(), pattern.columns), sort_keys(own.rows(), own.columns)
         _, wanted, found = np.intersect1d(*keys, assume_unique=True, return_indices=True)
-        values = np.zeros(len(pattern.columns), own.weights.dtype)
-        values[wanted] = own.weights[found]
+        values = np.zeros((len(pattern.columns), *weights.shape[1:]), weights.dtype)
+        values[wanted] = weights[found]
         return torch.from_numpy(values)
 
 
@@ -80,9 +101,11 @@ class BuildTensor(Function):
         ctx.pattern, ctx.device, ctx.dtype = pattern, values.device, values.dtype
         if layout in (torch.sparse_csr, torch.sparse_csc):
             ctx.save_for_backward(values)
-        return to_tensor(pattern, values.clone(memory_format=torch.contiguous_format), layout)
+        with_heads = replace(pattern, shape=pattern.shape + values.shape[1:])
+        return to_tensor(with_heads, values.clone(memory_format=torch.contiguous_format), layout)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> Any:
         gradient = ValuesAt.apply(without_blocks(upstream), ctx.pattern).to(ctx.device, ctx.dtype)
         if torch.is_grad_enabled() and ctx.saved_tensors and may_have_lost_history(upstream):
@@ -131,6 +154,7 @@ class ConstructorGradient:
     def expect_gradient_of(self, reader: Tensor, indices: Indices) -> None:
         reader.register_hook(lambda _: self.expected.append(indices))
 
+    @untraced
     def __call__(self, of_inputs: tuple[Tensor | None], of_outputs: tuple[Tensor | None]) -> tuple[Tensor] | None:
         [torchs_gradient], [upstream] = of_inputs, of_outputs
         expected, self.expected = self.expected, []
@@ -165,9 +189,9 @@ def repair_constructor(node: Any, values: Tensor) -> None:
     except RuntimeError:
         # A backward pass has freed the node, or its result has changed in place. Torch refuses a pass through it.
         return
-    if result.dim() != 2 or result.dense_dim() or result.layout in (torch.sparse_bsr, torch.sparse_bsc):
+    if result.dim() - result.dense_dim() != 2 or result.layout in (torch.sparse_bsr, torch.sparse_bsc):
         return
     if "spmill" not in node.metadata:
         node.metadata["spmill"] = ConstructorGradient()
         node.register_hook(node.metadata["spmill"])
-    node.metadata["spmill"].expect_gradient_of(values, tensor_entries(result)[0].copy())
+    node.metadata["spmill"].expect_gradient_of(values, stored_entries(result)[0].copy())
