@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 else:
     # Names load on first use: the `spmill` command comes through here, and NumPy would use up its budget.
     def __getattr__(name: str) -> Any:
-        if name in ("torch", "ray"):
+        if name in ("torch", "pyg", "ray"):
             return importlib.import_module(f".{name}", __name__)
         if name not in __all__:
             raise AttributeError(f"module 'spmill' has no attribute {name!r}")
