@@ -1,0 +1,171 @@
+"""The layers that pass messages, as they compute on an `edge_index`. Each is a product, so no message is stored."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch_geometric.nn as geometric
+from torch_geometric.nn import aggr
+
+from .._arrays import Array
+from .._lazy.array import Lazy
+from .._options import Reduce
+from ._checks import name_of, untranslatable
+from ._graph import Graph
+from ._route import Hop, Route, rows_of
+from ._rowwise import Affine, array, linear, plus, times
+
+REDUCTIONS: dict[type, Reduce] = {
+    aggr.SumAggregation: "sum",
+    aggr.MeanAggregation: "mean",
+    aggr.MinAggregation: "min",
+    aggr.MaxAggregation: "max",
+}
+
+
+def reduction(layer: Any) -> Reduce:
+    if (reduce := REDUCTIONS.get(type(layer.aggr_module))) is None:
+        raise untranslatable(f"{name_of(layer)} with aggr={layer.aggr!r} ({name_of(layer.aggr_module)})")
+    return reduce
+
+
+def is_linear(layer: Any) -> bool:
+    """Returns whether a weight gives the same before the layer's aggregation as after it."""
+    return reduction(layer) in ("sum", "mean")
+
+
+def is_reversed(layer: Any) -> bool:
+    if layer.node_dim not in (0, -2):
+        raise untranslatable(f"{name_of(layer)} with node_dim={layer.node_dim}")
+    return bool(layer.flow == "target_to_source")
+
+
+def then_linear(layer: Any, gather: Callable[[Lazy], Lazy], affine: Affine, x: Lazy, route: Route) -> Lazy:
+    """Returns `affine(gather(x))`, with the weight first if that leaves fewer columns to gather."""
+    if is_linear(layer) and (affine.narrows() or x.is_sparse):
+        return plus(gather(times(x, affine.weight, route)), affine.bias, route)
+    return plus(times(gather(x), affine.weight, route), affine.bias, route)
+
+
+def after_weight(layer: Any, gather: Callable[[Lazy], Lazy], weight: Array, x: Lazy, route: Route) -> Lazy:
+    """Returns `gather(x @ weight.T)`, with the weight last if that leaves fewer columns to gather."""
+    if is_linear(layer) and weight.shape[0] > weight.shape[1] and not x.is_sparse:
+        return times(gather(x), weight, route)
+    return gather(times(x, weight, route))
+
+
+def gathering(layer: Any, hop: Hop, matrix: Lazy) -> Callable[[Lazy], Lazy]:
+    return lambda x: hop.gather(matrix, x, reduction(layer))
+
+
+def gcn(layer: Any, x: Lazy, route: Route) -> Lazy:
+    hop = route.hop(is_reversed(layer))
+    matrix = (
+        hop.graph.gcn_norm(layer.add_self_loops, 2 if layer.improved else 1) if layer.normalize else hop.graph.edges
+    )
+    y = after_weight(layer, gathering(layer, hop, matrix), Affine.of(layer.lin).weight, x, route)
+    return plus(y, layer.bias, route)
+
+
+def sage(layer: Any, x: Lazy, route: Route) -> Lazy:
+    hop = route.hop(is_reversed(layer))
+    messages = linear(layer.lin, x, route).map("relu(x)") if layer.project else x
+    y = then_linear(layer, gathering(layer, hop, hop.graph.unweighted()), Affine.of(layer.lin_l), messages, route)
+    if layer.root_weight:
+        y = y + linear(layer.lin_r, hop.own(x), route)
+    return y.map("x / max(row_l2(x), 1e-12)") if layer.normalize else y
+
+
+def graph_conv(layer: Any, x: Lazy, route: Route) -> Lazy:
+    hop = route.hop(is_reversed(layer))
+    y = then_linear(layer, gathering(layer, hop, hop.graph.edges), Affine.of(layer.lin_rel), x, route)
+    return y + linear(layer.lin_root, hop.own(x), route)
+
+
+def gin(layer: Any, first: Affine | None, x: Lazy, route: Route) -> Lazy:
+    """Returns a `GINConv`'s sum, after the linear layer that its network begins with, if that is given."""
+    hop = route.hop(is_reversed(layer))
+
+    def gather(x: Lazy) -> Lazy:
+        return hop.gather(hop.graph.unweighted(), x, reduction(layer)) + (1 + layer.eps.item()) * hop.own(x.toarray())
+
+    return gather(x) if first is None else then_linear(layer, gather, first, x, route)
+
+
+def gat(layer: Any, x: Lazy, route: Route) -> Lazy:
+    """Each head has one number for each edge, which is the softmax of a sum of the numbers of its two ends."""
+    if layer.edge_dim is not None:
+        raise untranslatable(f"GATConv with edge_dim={layer.edge_dim}")
+    hop, heads = route.hop(is_reversed(layer)), layer.heads
+    edges = hop.block(hop.graph.with_unit_loops() if layer.add_self_loops else hop.graph.edges)
+    weights, targets_weights = (
+        Affine.of(each if layer.lin is None else layer.lin).weight.reshape(heads, layer.out_channels, -1)
+        for each in (layer.lin_src, layer.lin_dst)
+    )
+    of_sources = np.einsum("hc,hci->hi", array(layer.att_src)[0], weights)
+    of_targets = np.einsum("hc,hci->hi", array(layer.att_dst)[0], targets_weights)
+    scores = times(x, np.concatenate([of_sources, of_targets]), route)
+
+    def head(number: int) -> Lazy:
+        ends = {"source": scores[:, number], "target": hop.own(scores)[:, heads + number]}
+        logits = edges.map_entries(f"leaky_relu(target[row] + source[col], {layer.negative_slope})", inputs=ends)
+        attention = logits.normalized("softmax")
+        return after_weight(layer, lambda x: attention.matmul(x, reduction(layer)), weights[number], x, route)
+
+    results = [head(number) for number in range(heads)]
+    y: Any = results[0]
+    if heads > 1:
+        y = np.concatenate(results, axis=1) if layer.concat else functools.reduce(operator.add, results) / heads
+    if getattr(layer, "res", None) is not None:
+        y = y + linear(layer.res, hop.own(x), route)
+    return plus(y, layer.bias, route)
+
+
+def diffused(layer: Any, matrix_of: Callable[[Graph], Lazy], x: Lazy, route: Route, teleport: float = 0) -> Lazy:
+    """Takes a layer's `K` hops, each of which mixes in a share of `x`."""
+    x, start, reduce = x.toarray(), route.nodes(), reduction(layer)
+    hops = [route.hop(is_reversed(layer)) for _ in range(layer.K)]
+    matrix, y = matrix_of(route.graph.flowing(is_reversed(layer))), x
+    # The hops over all nodes come first, and one step takes them faster than a product for each.
+    whole = sum(hop.targets is None for hop in hops) if reduce == "sum" and 0 <= teleport <= 1 else 0
+    if whole:
+        y = matrix.propagate(x, whole, norm="none", self_loops="keep", teleport=teleport or None)
+    for hop in hops[whole:]:
+        y = hop.gather(matrix, y, reduce)
+        if teleport:
+            y = (1 - teleport) * y + teleport * rows_of(x, start, hop.targets, route.graph)
+    return y
+
+
+def sg(layer: Any, x: Lazy, route: Route) -> Lazy:
+    def gather(x: Lazy) -> Lazy:
+        return diffused(layer, lambda graph: graph.gcn_norm(layer.add_self_loops), x, route)
+
+    return then_linear(layer, gather, Affine.of(layer.lin), x, route)
+
+
+def appnp(layer: Any, x: Lazy, route: Route) -> Lazy:
+    def matrix_of(graph: Graph) -> Lazy:
+        return graph.gcn_norm(layer.add_self_loops) if layer.normalize else graph.edges
+
+    return diffused(layer, matrix_of, x, route, layer.alpha)
+
+
+def lg(layer: Any, x: Lazy, route: Route) -> Lazy:
+    hop = route.hop(is_reversed(layer))
+    return hop.gather(hop.graph.gcn_norm(False) if layer.normalize else hop.graph.edges, x, reduction(layer))
+
+
+CONVOLUTIONS: dict[type, Callable[[Any, Lazy, Route], Lazy]] = {
+    geometric.GCNConv: gcn,
+    geometric.SAGEConv: sage,
+    geometric.GraphConv: graph_conv,
+    geometric.GATConv: gat,
+    geometric.SGConv: sg,
+    geometric.APPNP: appnp,
+    geometric.LGConv: lg,
+}
