@@ -70,7 +70,7 @@ MODELS = {
     "sage": lambda: [nn.SAGEConv(6, 4, "max", True, project=True), nn.SAGEConv(4, 3, root_weight=False, **BACKWARDS)],
     "graph": lambda: [nn.GraphConv(6, 4), torch.relu, nn.GraphConv(4, 5, "mean"), nn.GraphConv(5, 3, "min")],
     "gin": lambda: [nn.GINConv(tnn.Tanh()), nn.GINConv(tnn.Sequential(tnn.Linear(6, 3), tnn.ReLU()), aggr="max")],
-    "gat": lambda: [nn.GATConv((6, 6), 8, 2, add_self_loops=False), nn.GATConv(16, 3, negative_slope=0.5)],
+    "gat": lambda: [nn.GATConv((6, 6), 8, 2, add_self_loops=False), nn.GATConv(16, 3, negative_slope=-0.5)],
     "gat backwards": lambda: nn.GATConv((6, 6), 4, 3, concat=False, **BACKWARDS),
     "sg": lambda: [nn.SGConv(6, 3, K=3), nn.SGConv(3, 4, K=2, add_self_loops=False, **BACKWARDS)],
     "appnp": lambda: [nn.MLP([6, 8, 3]), nn.APPNP(8, 0.2, dropout=0.5), nn.APPNP(1, 0.3, normalize=False)],
@@ -87,6 +87,11 @@ def test_models_give_pygs_values(name, weighted, edges, x):
     assert isinstance(got, torch.Tensor)
     close(got, want)
     close(pyg.predict(model, edges, x, edge_weight=weights, rows=ROWS, quiet=True), want[ROWS])
+
+
+def test_attention_to_scores_that_would_overflow(edges, x):
+    layer = nn.GATConv(6, 3, 2).double()
+    close(pyg.predict(layer, edges, 1e4 * x.double(), quiet=True), expected(layer, edges, 1e4 * x.double()))
 
 
 def test_activations_and_norms(edges, x):

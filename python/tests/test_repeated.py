@@ -105,18 +105,20 @@ def test_a_store_is_read_into_memory_only_if_the_budget_has_room(random, jobs):
         spmill.matmul(a, x, memory="256MiB")
 
 
-def test_training_runs_no_job_in_either_direction(matrix, random, jobs):
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_training_runs_no_job_in_either_direction(matrix, random, jobs, reduce):
     torch = pytest.importorskip("torch")
     a, upstream = spmill.sparse(matrix), torch.from_numpy(random.normal(size=(3000, 8)))
     x = torch.from_numpy(random.normal(size=(2000, 8))).requires_grad_()
     found = set()
     for _ in range(CALLS):
         jobs.clear()
-        y = a @ x
+        y = a.matmul(x, reduce)
         [gradient] = torch.autograd.grad(y, x, upstream)
         found.add((y.detach().numpy().tobytes(), gradient.numpy().tobytes()))
     assert not jobs and len(found) == 1
-    assert np.allclose(gradient, matrix.T @ upstream.numpy())
+    counts = np.diff(matrix.tocsr().indptr).clip(1)[:, None] if reduce == "mean" else 1
+    assert np.allclose(gradient, matrix.T @ (upstream.numpy() / counts))
 
 
 @pytest.mark.parametrize(

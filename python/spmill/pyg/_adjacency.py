@@ -9,7 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._compressed import Indices, from_entries
+from .._matrix import Matrix
 from ..torch._entries import Entries, from_index
+from ..torch._tracing import outside_transforms
 
 #: This attribute of a tensor has the `Edges` that it was made from.
 MARK = "_spmill_edges"
@@ -22,6 +25,18 @@ class Edges:
     entries: Entries
     #: The results of `gcn_norm`, by its arguments.
     normalised: dict[tuple[Any, ...], Tensor] = field(default_factory=dict)
+    _converted: Matrix | None = None
+
+    def operand(self) -> Entries | Matrix:
+        """Returns what is multiplied. Unless the weights are learned, it is converted once, and its products prepared."""
+        values = self.entries.values
+        if values is not None and values.requires_grad:
+            return self.entries
+        if self._converted is None:
+            with outside_transforms():
+                indices = Indices(self.entries.shape, self.entries.rows.numpy(), self.entries.columns.numpy(), True)
+                self._converted = Matrix(from_entries(indices, values, merge_repeats=False), options={"quiet": True})
+        return self._converted
 
     def edge_index(self) -> Tensor:
         """Lists the edges by target and then by source. Repeats are in their first order."""

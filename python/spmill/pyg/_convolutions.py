@@ -96,27 +96,39 @@ def gin(layer: Any, first: Affine | None, x: Lazy, route: Route) -> Lazy:
     return gather(x) if first is None else then_linear(layer, gather, first, x, route)
 
 
+def attention(edges: Lazy, of_sources: Lazy, of_targets: Lazy, slope: float) -> list[Lazy]:
+    """Returns each head's matrix: over each target's edges, the softmax of the sum of the two ends' scores."""
+    logit = f"leaky_relu(target[row] + source[col], {slope})"
+    # A logit rises with its source's score, so one product finds each row's greatest, for all heads.
+    peaks = (of_targets + edges.matmul(of_sources, "max")).map(f"leaky_relu(x, {slope})")
+
+    def of_head(head: int) -> Lazy:
+        ends = {"source": of_sources[:, head], "target": of_targets[:, head], "peak": peaks[:, head]}
+        if slope < 0:
+            return edges.map_entries(logit, inputs=ends).normalized("softmax")
+        # A product scales rows as it goes, whereas the norm `softmax` would write the matrix again.
+        return edges.map_entries(f"exp({logit} - peak[row])", inputs=ends).normalized("row")
+
+    return [of_head(head) for head in range(of_sources.shape[1])]
+
+
 def gat(layer: Any, x: Lazy, route: Route) -> Lazy:
-    """Each head has one number for each edge, which is the softmax of a sum of the numbers of its two ends."""
     if layer.edge_dim is not None:
         raise untranslatable(f"GATConv with edge_dim={layer.edge_dim}")
     hop, heads = route.hop(is_reversed(layer)), layer.heads
-    edges = hop.block(hop.graph.with_unit_loops() if layer.add_self_loops else hop.graph.edges)
+    edges = hop.graph.with_unit_loops().map_entries("1") if layer.add_self_loops else hop.graph.unweighted()
     weights, targets_weights = (
         Affine.of(each if layer.lin is None else layer.lin).weight.reshape(heads, layer.out_channels, -1)
         for each in (layer.lin_src, layer.lin_dst)
     )
-    of_sources = np.einsum("hc,hci->hi", array(layer.att_src)[0], weights)
-    of_targets = np.einsum("hc,hci->hi", array(layer.att_dst)[0], targets_weights)
-    scores = times(x, np.concatenate([of_sources, of_targets]), route)
-
-    def head(number: int) -> Lazy:
-        ends = {"source": scores[:, number], "target": hop.own(scores)[:, heads + number]}
-        logits = edges.map_entries(f"leaky_relu(target[row] + source[col], {layer.negative_slope})", inputs=ends)
-        attention = logits.normalized("softmax")
-        return after_weight(layer, lambda x: attention.matmul(x, reduction(layer)), weights[number], x, route)
-
-    results = [head(number) for number in range(heads)]
+    # A score is linear in `x`, so all of them come from one narrow product.
+    scoring = [(layer.att_src, weights), (layer.att_dst, targets_weights)]
+    scores = times(x, np.concatenate([np.einsum("hc,hci->hi", array(att)[0], each) for att, each in scoring]), route)
+    matrices = attention(hop.block(edges), scores[:, :heads], hop.own(scores)[:, heads:], layer.negative_slope)
+    results = [
+        after_weight(layer, functools.partial(matrix.matmul, reduce=reduction(layer)), weight, x, route)
+        for matrix, weight in zip(matrices, weights, strict=True)
+    ]
     y: Any = results[0]
     if heads > 1:
         y = np.concatenate(results, axis=1) if layer.concat else functools.reduce(operator.add, results) / heads

@@ -53,7 +53,7 @@ def spmm_of_tensor(src: Any, other: Tensor, reduce: str) -> Any:
     if is_wrapped(src) or not takes(other, src.shape[1]):
         return NotImplemented
     if edges := edges_of(src):
-        src = edges.entries
+        src = edges.operand()
     elif src.layout == torch.sparse_csr and not src.requires_grad:
         # Under a mean, a minimum or a maximum, PyG keeps a CSR tensor's repeats apart.
         src = Entries(src.crow_indices(), src.col_indices(), src.values(), (src.shape[0], src.shape[1]), "csr")

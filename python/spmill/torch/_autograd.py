@@ -141,10 +141,15 @@ class SpmmForm:
         return run_dense_step(call, step, operands[position])
 
     def by_prepared_transpose(self, upstream: Tensor) -> Tensor | None:
-        """The gradient of a sum's dense operand is a product with the transpose, which is kept with the matrix."""
+        """The gradient of the dense operand is a product with the transpose, which is kept with the matrix."""
         matrix = self.pattern.matrix
-        if self.reduce != "sum" or not isinstance(matrix._data, Compressed):
+        if self.arg is not None or not isinstance(matrix._data, Compressed) or not upstream.is_cpu:
             return None
+        if self.reduce == "mean":
+            # A job has the same bits only where it scales in the type of `upstream`.
+            if upstream.dim() != 2 or upstream.element_size() < matrix.dtype.itemsize:
+                return None
+            upstream = upstream * self.pattern.mean_scales(upstream)
         return prepared_product(matrix.T, upstream.contiguous(), "sum", self.options)
 
     def partial_on_gpu(self, position: int, operands: Sequence[Any]) -> Tensor | None:

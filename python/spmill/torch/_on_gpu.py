@@ -97,7 +97,7 @@ def operand_gradient(
     else:
         transpose, weights = pattern.transpose()[0], values.detach().index_select(0, positions)
     if reduce == "mean":
-        scales = mean_scales(pattern, gradient)
+        scales = pattern.mean_scales(gradient)
         gradient = gradient.to(scales.dtype) * scales
 
     result = gradient.new_empty(matrix.shape[1], gradient.shape[1])
@@ -107,14 +107,3 @@ def operand_gradient(
         tensors = {"upstream": gradient, "weights": weights, "arg": flat(arg), "positions": positions, "out": result}
         is_done = launch("operand_gradient", transpose, reduce, options, **tensors)
     return shaped_like(upstream, result.to(upstream.dtype)) if is_done else None
-
-
-def mean_scales(pattern: Pattern, model: Tensor) -> Tensor:
-    """Returns a column of one over each row's count of entries, in the type in which the model is computed."""
-    real = torch.float64 if model.dtype == torch.float64 else torch.float32
-
-    def make() -> Tensor:
-        counts = torch.from_numpy(pattern.matrix._in_memory().offsets.astype("f8")).diff()
-        return counts.reciprocal().where(counts > 0, 0).to(real).to(model.device)[:, None]
-
-    return kept(pattern.matrix._data, ("mean", model.device, real), make)

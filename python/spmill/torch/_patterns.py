@@ -13,6 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .._arrays import describe
 from .._call import Call
 from .._compressed import Compressed, Indices, Reordering, sort_entries
+from .._gpu_products import kept
 from .._interop import is_scipy, is_sparse_tensor, is_torch_sparse, torch_sparse_indices
 from .._matrix import Matrix
 from ._entries import Entries, from_edge_index, is_edge_index
@@ -33,6 +34,16 @@ class Pattern:
             transposed = Matrix(numbered, options={"quiet": True}).T._in_memory()
             self._transpose = transposed.with_weights(None), torch.from_numpy(transposed.weights).long()
         return self._transpose
+
+    def mean_scales(self, model: Tensor) -> Tensor:
+        """Returns a column of one over each row's count of entries, in the type in which the model is computed."""
+        real = torch.float64 if model.dtype == torch.float64 else torch.float32
+
+        def make() -> Tensor:
+            counts = torch.from_numpy(self.matrix._in_memory().offsets.astype("f8")).diff()
+            return counts.reciprocal().where(counts > 0, 0).to(real).to(model.device)[:, None]
+
+        return kept(self.matrix._data, ("mean", model.device, real), make)
 
     def bind(self, call: Call, name: str, values: Tensor | None, with_transpose: bool = False) -> None:
         """Makes it the input `name` of a call, with `values` for its weights unless those are `None`."""
