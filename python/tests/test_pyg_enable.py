@@ -85,6 +85,14 @@ def test_gradients_reach_the_weights_of_an_adjacency(name, edges, x):
     close(with_gradients(layer(x, pyg.adjacency(edges, NODES, weights)), x, weights), want)
 
 
+def test_an_adjacency_under_torch_func(edges, x):
+    layer, adj = nn.GCNConv(4, 3), pyg.adjacency(edges, NODES)
+    want, [gradient] = with_gradients(layer(x, edges), x)
+    pyg.enable()
+    close(torch.func.grad(lambda x: layer(x, adj).square().sum())(x), gradient)
+    close(torch.vmap(lambda x: layer(x, adj))(torch.stack([-x, x]))[1], want)
+
+
 def test_a_bipartite_adjacency_and_bad_ones(edges, x):
     layer, pair = nn.SAGEConv(4, 3), (x, x[:10])
     close(layer(pair, pyg.adjacency(edges, (NODES, 10))), layer(pair, edges))
@@ -145,7 +153,11 @@ def test_scripted_and_compiled_layers(edges, x, products):
     gcn, sage, adj = nn.GCNConv(4, 3), nn.GraphSAGE(4, 3, 2), pyg.adjacency(edges, NODES)
     pyg.enable()
     close(torch.jit.script(gcn)(x, edges), gcn(x, edges))
-    close(torch.jit.script(sage)(x, adj), sage(x, edges))
+    pyg.disable()
+    close(torch.jit.script(nn.LGConv())(x, edges), nn.LGConv()(x, edges))
+    pyg.enable()
+    close(torch.jit.script(nn.APPNP(1, 0.1))(x, edges), nn.APPNP(1, 0.1)(x, edges))
+    close(torch.jit.script(sage.convs[0])(x, adj), sage.convs[0](x, edges))
     assert not products
     close(torch.compile(sage, backend="aot_eager")(x, adj), sage(x, edges))
     assert len(products) == 2

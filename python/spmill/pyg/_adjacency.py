@@ -12,7 +12,7 @@ from torch import Tensor
 from .._compressed import Indices, from_entries
 from .._matrix import Matrix
 from ..torch._entries import Entries, from_index
-from ..torch._tracing import outside_transforms
+from ..torch._tracing import is_wrapped, outside_transforms, untraced
 
 #: This attribute of a tensor has the `Edges` that it was made from.
 MARK = "_spmill_edges"
@@ -27,15 +27,23 @@ class Edges:
     normalised: dict[tuple[Any, ...], Tensor] = field(default_factory=dict)
     _converted: Matrix | None = None
 
-    def operand(self) -> Entries | Matrix:
-        """Returns what is multiplied. Unless the weights are learned, it is converted once, and its products prepared."""
+    def is_constant(self) -> bool:
+        """Returns whether no gradient is wanted of it, so that what is worked out from it may be kept."""
         values = self.entries.values
-        if values is not None and values.requires_grad:
-            return self.entries
+        return not is_wrapped(self.entries.columns) and (
+            values is None or not (values.requires_grad or is_wrapped(values))
+        )
+
+    def operand(self) -> Entries | Matrix:
+        """Returns what is multiplied. A constant is converted once, and its products are prepared."""
+        entries = self.entries
+        if not self.is_constant():
+            return entries
         if self._converted is None:
             with outside_transforms():
-                indices = Indices(self.entries.shape, self.entries.rows.numpy(), self.entries.columns.numpy(), True)
-                self._converted = Matrix(from_entries(indices, values, merge_repeats=False), options={"quiet": True})
+                indices = Indices(entries.shape, entries.rows.numpy(), entries.columns.numpy(), is_compressed=True)
+                matrix = from_entries(indices, entries.values, merge_repeats=False)
+            self._converted = Matrix(matrix, options={"quiet": True})
         return self._converted
 
     def edge_index(self) -> Tensor:
@@ -47,6 +55,7 @@ def edges_of(value: Any) -> Edges | None:
     return getattr(value, MARK, None)
 
 
+@untraced
 def adjacency(
     edge_index: Tensor, num_nodes: int | tuple[int, int] | None = None, edge_weight: Tensor | None = None
 ) -> Tensor:

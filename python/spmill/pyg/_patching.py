@@ -83,3 +83,7 @@ def swap(old: Any, new: Any, modules: list[ModuleType]) -> None:
     for names in map(vars, modules):
         if names.get(name) is old:
             names[name] = new
+    # TorchScript compiles a name's overloads once, and then finds them only under the function that had the name.
+    compiled = torch.jit._state._jit_function_overload_caching
+    if old in compiled:
+        compiled[new] = compiled[old]

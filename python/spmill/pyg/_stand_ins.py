@@ -14,10 +14,12 @@ from torch import Tensor
 from .._interop import is_torch_sparse
 from ..torch._entries import Entries, from_edge_index, is_edge_index, transposed
 from ..torch._products import by_dense, by_sparse, is_dense
-from ..torch._tracing import is_wrapped, untraced
+from ..torch._tracing import is_wrapped, outside_transforms, untraced
 from ._adjacency import Edges, adjacency, edges_of
 
 Original = Callable[..., Any]
+
+LAYOUTS = (torch.sparse_csr, torch.sparse_coo, torch.sparse_csc)
 
 #: This has our name for each of PyG's reductions.
 REDUCTIONS = {"sum": "sum", "add": "sum", "mean": "mean", "min": "min", "max": "max", "amin": "min", "amax": "max"}
@@ -46,17 +48,19 @@ def spmm(original: Original, src: Any, other: Tensor, reduce: str = "sum") -> An
 
 @untraced
 def spmm_of_tensor(src: Any, other: Tensor, reduce: str) -> Any:
-    if not isinstance(src, Tensor) or src.layout not in (torch.sparse_csr, torch.sparse_coo, torch.sparse_csc):
-        return NotImplemented
-    if not (src.is_cpu and src.is_floating_point() and src.dim() == src.sparse_dim() == 2):
-        return NotImplemented
-    if is_wrapped(src) or not takes(other, src.shape[1]):
-        return NotImplemented
     if edges := edges_of(src):
-        src = edges.operand()
-    elif src.layout == torch.sparse_csr and not src.requires_grad:
+        if not (src.is_cpu and takes(other, src.shape[1])):
+            return NotImplemented
+        return by_dense(edges.operand(), other, reduce, {})[0]
+    if not isinstance(src, Tensor) or is_wrapped(src) or src.layout not in LAYOUTS:
+        return NotImplemented
+    is_plain = src.is_cpu and src.is_floating_point() and src.dim() == src.sparse_dim() == 2
+    if not (is_plain and takes(other, src.shape[1]) and other.dim() == 2):
+        return NotImplemented
+    if src.layout == torch.sparse_csr and not src.requires_grad:
         # Under a mean, a minimum or a maximum, PyG keeps a CSR tensor's repeats apart.
-        src = Entries(src.crow_indices(), src.col_indices(), src.values(), (src.shape[0], src.shape[1]), "csr")
+        with outside_transforms():
+            src = Entries(src.crow_indices(), src.col_indices(), src.values(), (src.shape[0], src.shape[1]), "csr")
     return by_dense(src, other, reduce, {})[0]
 
 
@@ -120,15 +124,19 @@ def gcn_norm(
 
 @untraced
 def normalised(original: Original, edges: Edges, improved: bool, add_self_loops: bool, dtype: Any) -> Tensor:
-    key = improved, add_self_loops, dtype, torch.is_inference_mode_enabled()
-    if (known := edges.normalised.get(key)) is not None:
-        return known
     nodes, weights = edges.entries.shape[0], edges.entries.values
-    index, scaled = original(edges.edge_index(), weights, nodes, improved, add_self_loops, dtype=dtype)
-    result = adjacency(index, nodes, scaled)
-    if weights is None or not weights.requires_grad:
-        edges.normalised[key] = result
-    return result
+
+    def compute() -> Tensor:
+        index, scaled = original(edges.edge_index(), weights, nodes, improved, add_self_loops, dtype=dtype)
+        return adjacency(index, nodes, scaled)
+
+    if not edges.is_constant():
+        return compute()
+    key = improved, add_self_loops, dtype, torch.is_inference_mode_enabled()
+    if key not in edges.normalised:
+        with outside_transforms():
+            edges.normalised[key] = compute()
+    return edges.normalised[key]
 
 
 def remove_self_loops(original: Original, edge_index: Any, edge_attr: Tensor | None = None) -> Any:

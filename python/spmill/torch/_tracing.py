@@ -14,6 +14,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 #: Custom operators have had all that ours need since torch 2.5.
 HAS_OPERATORS = hasattr(torch.library, "register_vmap")
 
+#: This returns the function that the compiler has the interpreter call for each frame, if there is one.
+#: An older torch does not tell, so there the compiler counts as watching once it is loaded.
+compilers_hook = getattr(
+    torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: sys.modules.get("torch._dynamo")
+)
+
 
 def is_compiling() -> bool:
     return HAS_OPERATORS and torch.compiler.is_compiling()
@@ -40,7 +46,7 @@ def untraced(function: F) -> F:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        # The hidden function imports the compiler, which takes seconds.
-        return (hidden if "torch._dynamo" in sys.modules else function)(*arguments, **keywords)
+        # Hiding costs as much as a small product, so it is done only while the compiler watches.
+        return (hidden if is_compiling() or compilers_hook() else function)(*arguments, **keywords)
 
     return cast(F, call)
