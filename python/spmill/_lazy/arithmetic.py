@@ -10,6 +10,7 @@ import numpy as np
 
 from .._call import dtype_name
 from .._dtypes import DTYPES, NAMES
+from .indexing import dense
 from .inputs import is_number, value_of
 from .nodes import WIDE, Expression, Node
 from .sizes import fitted
@@ -18,6 +19,8 @@ from .values import Value
 
 Number: TypeAlias = bool | int | float
 Term: TypeAlias = Value | Number
+
+FLOATS = ("f16", "bf16", "f32", "f64")
 
 #: NumPy's and SciPy's functions of each value, in the words of an expression.
 FORMULAS = {
@@ -155,6 +158,8 @@ def on_entries(function: str, terms: list[Term]) -> Value:
     if len(values) == 1:
         return of_one_matrix(function, terms, values[0])
     a, b = values
+    if function == "multiply" and a.is_sparse and b.is_sparse:
+        a, b = (dense(a), b) if is_broadcast(a, b) else (a, dense(b)) if is_broadcast(b, a) else (a, b)
     if a.is_sparse and b.is_sparse and function in ("add", "subtract", "multiply"):
         right = apply("negative", b).node if function == "subtract" else b.node
         left, right = fitted(a.node, 0, right, 0), fitted(right, 0, a.node, 0)
@@ -182,9 +187,15 @@ def of_one_matrix(function: str, terms: list[Term], matrix: Value) -> Value:
     return Value.of(step("map_entries", a=matrix.node, **keys))
 
 
+def is_broadcast(x: Value, other: Value) -> bool:
+    """Returns whether a value is repeated along an axis of another."""
+    axes = zip(reversed(x.likely_shape()), reversed(other.likely_shape()), strict=False)
+    return x.node.info.exact and any(own == 1 < length for own, length in axes)
+
+
 def factor_of(matrix: Value, other: Value) -> tuple[Node, str] | None:
     """Returns a dense operand as a vector that entries read by `row` or by `col`, unless it has two long axes."""
-    if other.ndim > 2:
+    if other.ndim > 2 or is_broadcast(matrix, other):
         return None
     rows, columns = (1, 1, *other.likely_shape())[-2:]
     if rows == columns == 1:
@@ -206,11 +217,12 @@ def would_be_dense(function: str) -> TypeError:
 def astype(x: Value, dtype: Any) -> Value:
     name = dtype_name(dtype)
     name = name if name in DTYPES else "bf16" if name == "bfloat16" else NAMES.get(np.dtype(name), name)
-    if name == x.dtype:
+    # The type of a sparse value, or of a table that has not been read, is only likely.
+    if name == x.dtype and not (name in FLOATS and (x.is_sparse or not x.node.info.exact)):
         return x
     if name == "bool":
         return apply("not_equal", x, 0)
-    if name not in ("f16", "bf16", "f32", "f64"):
+    if name not in FLOATS:
         raise TypeError(f"a Lazy is converted only to booleans or to floating-point numbers, and not to {name}")
     return x.with_node(step("convert", x=x.node, dtype=name))
 
