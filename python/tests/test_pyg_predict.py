@@ -232,6 +232,13 @@ def test_bad_operands(edges, x):
     ]:
         with pytest.raises(ValueError, match=message):
             pyg.predict(model, graph, features)
+    for model, graph, message in [
+        (None, edges, "not a NoneType"),
+        (nn.LGConv(), geometric.data.Data(x, edges), "pass its `edge_index`"),
+        (nn.LGConv(), torch.eye(NODES), "this is a dense matrix"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            pyg.predict(model, graph, x)
     with pytest.raises(TypeError, match="did you mean `memory`"):
         pyg.predict(nn.LGConv(), edges, x, memroy="1GiB")
 

@@ -10,7 +10,6 @@ torch = pytest.importorskip("torch")
 st = pytest.importorskip("spmill.torch")
 ts = pytest.importorskip("torch_sparse")
 geometric = pytest.importorskip("torch_geometric")
-pytest.importorskip("torch._functorch.config")
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse CS[RC] tensor support")
 
 close = torch.testing.assert_close
@@ -116,6 +115,11 @@ def test_vmap_over_dense_operands(kind, shape):
     for function in [lambda x: st.matmul(a, x), lambda x: st.spmm_min(a, x)[0]]:
         check_same(torch.vmap(function, 1), lambda x, f=function: torch.stack([*map(f, x.unbind(1))]), x, leaves=x)
     close(torch.vmap(lambda x: st.spmm_max(a, x)[1], 1)(x)[2], st.spmm_max(a, x[:, 2])[1])
+
+
+def test_a_sparse_tensors_values_are_never_taken_for_constants():
+    with pytest.raises(NotImplementedError, match="cannot follow a sparse tensor's values"):
+        torch.func.grad(lambda a: st.matmul(a, normal(5, 2)).sum())(coo(normal(7)).detach().coalesce())
 
 
 def test_vmap_over_values():

@@ -1,8 +1,10 @@
 """PyTorch Geometric with spmill: one call to train faster, and one to predict on a graph of any size.
 
-spmill.pyg.enable()
-train(model, x, spmill.pyg.adjacency(edge_index, num_nodes))
-logits = spmill.pyg.predict(model, "graph.spm", "x.npy", out="logits.npy", memory="4GiB")
+Both are used so:
+
+    spmill.pyg.enable()
+    train(model, x, spmill.pyg.adjacency(edge_index, num_nodes))
+    logits = spmill.pyg.predict(model, "graph.spm", "x.npy", out="logits.npy", memory="4GiB")
 """
 
 from ._adjacency import adjacency

@@ -91,7 +91,7 @@ def gin(layer: Any, first: Affine | None, x: Lazy, route: Route) -> Lazy:
     hop = route.hop(is_reversed(layer))
 
     def gather(x: Lazy) -> Lazy:
-        return hop.gather(hop.graph.unweighted(), x, reduction(layer)) + (1 + layer.eps.item()) * hop.own(x.toarray())
+        return hop.gather(hop.graph.unweighted(), x, reduction(layer)) + hop.own(x.toarray()) * (1 + layer.eps.item())
 
     return gather(x) if first is None else then_linear(layer, gather, first, x, route)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch_geometric.data.data import BaseData
 
 from .._arrays import Array
 from .._lazy.array import Lazy, lazy, wrap
@@ -112,6 +113,8 @@ def with_size(edges: Node, nodes: int) -> Node:
 
 def read(source: Any, x: Any, edge_weight: Any, constant: Constant, resources: Resources) -> tuple[Graph, Lazy]:
     """Returns a graph, and features that have a row for each of its nodes, in its order."""
+    if isinstance(source, BaseData):
+        raise TypeError(f"`graph` is the edges, not a {type(source).__name__}; pass its `edge_index` and its `x`")
     features = lazy(detached(x))
     if features.ndim != 2:
         raise ValueError(f"`x` has a row for each node, and so two axes, not {features.shape}")

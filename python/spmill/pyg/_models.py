@@ -27,7 +27,7 @@ def layers_of(model: Any) -> Iterator[Any]:
     """Yields the layers that a container applies in turn, or else the model itself."""
     if type(model) is torch._dynamo.OptimizedModule:
         model = model._orig_mod
-    if isinstance(model, nn.Module):
+    if isinstance(model, nn.Module) and type(model) in KNOWN:
         check_unaltered(model)
     if type(model) in SEQUENCES:
         for member in model:
@@ -56,7 +56,7 @@ def forward(model: Any, x: Lazy, route: Route) -> Lazy:
 def translator(layer: Any) -> Any:
     if (found := TRANSLATORS.get(type(layer))) is not None:
         return found
-    if base := next((each for each in type(layer).__mro__ if each in (*TRANSLATORS, *SEQUENCES, geometric.MLP)), None):
+    if base := next((each for each in type(layer).__mro__ if each in KNOWN), None):
         raise untranslatable(f"{name_of(layer)}, a subclass of {base.__name__} that may compute something else")
     if type(layer) is geometric.JumpingKnowledge:
         raise untranslatable("JumpingKnowledge by itself", "use a model's `jk`")
@@ -94,3 +94,5 @@ def basic_gnn(model: Any, x: Lazy, route: Route) -> Lazy:
 TAKING_WEIGHTS = CONVOLUTIONS.keys() - {geometric.SAGEConv, geometric.GATConv}
 
 TRANSLATORS = {**ROWWISE, **CONVOLUTIONS, geometric.GINConv: gin_conv, **dict.fromkeys(MODELS, basic_gnn)}
+
+KNOWN = {*TRANSLATORS, *SEQUENCES, *IDLE, geometric.MLP, geometric.BatchNorm}

@@ -67,6 +67,8 @@ def translate(
     model: Any, source: Any, x: Any, rows: Any, edge_weight: Any, constant: Constant, resources: Resources
 ) -> Lazy:
     check_release()
+    if not (callable(model) or isinstance(model, (list, tuple))):
+        raise TypeError(f"`model` is a module or a list of modules, not a {type(model).__name__}")
     graph, features = read(source, x, edge_weight, constant, {**resources, "quiet": True})
     route = Route(graph)
     whole = forward(model, features, route).toarray()

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ OPERATIONS = ("sparse@sparse", "sparse@dense", "sparse@vector")
 
 def load_dlmc_dataset(
     dataset_path: str | os.PathLike[str],
-    operation: str,
+    operation: Literal["sparse@sparse", "sparse@dense", "sparse@vector"],
     hidden_size: int,
     sparsity: str | float,
     device: Any,

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, overload
+from typing import Any, overload
 
 import torch
 from torch import Tensor
 
 from .._call import device_name
 from .._interop import is_foreign
+from .._options import Reduce
 from .._overlap import overlap
 from ._chunked import check_shape
 from ._entries import from_index
 from ._products import by_dense, by_sparse, masked_product, product, sparse_product
 from ._tracing import untraced
-
-Reduce = Literal["sum", "add", "mean", "min", "max"] | None
 
 
 def sampled_matmul(a: Any, b: Any, mask: Any) -> Any:
@@ -27,7 +26,7 @@ def sampled_matmul(a: Any, b: Any, mask: Any) -> Any:
     return masked_product(a, b, mask, None, {})
 
 
-def matmul(src: Any, other: Any, reduce: Reduce = "sum", *, mask: Any = None) -> Any:
+def matmul(src: Any, other: Any, reduce: Reduce | None = "sum", *, mask: Any = None) -> Any:
     """Returns `src @ other`, for a dense or a sparse `other`. `reduce` is `sum` (or `add`), `mean`, `min` or `max`.
 
     With a `mask`, it is `sampled_matmul`.
@@ -38,7 +37,13 @@ def matmul(src: Any, other: Any, reduce: Reduce = "sum", *, mask: Any = None) ->
 
 
 def chunked_sp_matmul(
-    adj: Any, x: Tensor, num_chunks: int, reduce: Reduce = "add", device: Any = None, *, out: Tensor | None = None
+    adj: Any,
+    x: Tensor,
+    num_chunks: int,
+    reduce: Reduce | None = "add",
+    device: Any = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Returns `adj @ x`, in `num_chunks` row blocks of `adj` and as many column blocks of `x`.
 
@@ -70,7 +75,7 @@ def refuse_overlap(out: Tensor, adj: Any, x: Tensor) -> None:
 
 
 @overload
-def spmm(src: Any, other: Tensor, reduce: Reduce = "sum") -> Tensor: ...
+def spmm(src: Any, other: Tensor, reduce: Reduce | None = "sum") -> Tensor: ...
 @overload
 def spmm(index: Tensor, value: Tensor | None, m: int, n: int, matrix: Tensor) -> Tensor: ...
 def spmm(*arguments: Any, **keywords: Any) -> Tensor:
@@ -83,7 +88,7 @@ def spmm(*arguments: Any, **keywords: Any) -> Tensor:
     return form(*arguments, **keywords)
 
 
-def spmm_of_matrix(src: Any, other: Tensor, reduce: Reduce = "sum") -> Tensor:
+def spmm_of_matrix(src: Any, other: Tensor, reduce: Reduce | None = "sum") -> Tensor:
     return by_dense(src, other, reduce, {})[0]
 
 
@@ -120,7 +125,7 @@ def spmm_max(src: Any, other: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @overload
-def spspmm(src: Any, other: Any, reduce: Reduce = "sum") -> Any: ...
+def spspmm(src: Any, other: Any, reduce: Reduce | None = "sum") -> Any: ...
 @overload
 def spspmm(
     indexA: Tensor,
@@ -142,7 +147,7 @@ def spspmm(*arguments: Any, **keywords: Any) -> Any:
     return form(*arguments, **keywords)
 
 
-def spspmm_of_matrices(src: Any, other: Any, reduce: Reduce = "sum") -> Any:
+def spspmm_of_matrices(src: Any, other: Any, reduce: Reduce | None = "sum") -> Any:
     return sparse_product(src, other, reduce, {})
 
 

@@ -145,7 +145,9 @@ def from_torch_sparse(matrix: Any) -> Operand:
 def from_entries(entries: Entries) -> Operand:
     rows, columns, values = entries.rows, entries.columns, entries.values
     if entries.layout == "handle":
-        return Operand(HANDLES[rows.untyped_storage()], values, None if values is None else values.dtype)
+        if (pattern := HANDLES.get(rows.untyped_storage())) is None:
+            raise RuntimeError("a traced program cannot take a SparseMatrix elsewhere; trace it on an index and values")
+        return Operand(pattern, values, None if values is None else values.dtype)
     indices = Indices(entries.shape, describe(rows)[0], describe(columns)[0], entries.layout == "csr")
     # Each call makes new views of an index, so their storage is the owner.
     slot = columns.storage_offset() < rows.storage_offset()
