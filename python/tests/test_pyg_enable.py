@@ -122,6 +122,15 @@ def test_each_operand_gives_what_pyg_gives(form, reduce, edges, x, products):
     assert len(products) == 1
 
 
+def test_a_pattern_that_layers_rebuild_is_converted_once(edges, x, products):
+    model, csr = nn.GCN(4, 3, 2), geometric.utils.to_torch_csr_tensor(edges, size=NODES)
+    other = geometric.utils.to_torch_csr_tensor(edges.flip(0), size=NODES)
+    want = [with_gradients(model(x, each), x) for each in (csr, csr, other)]
+    pyg.enable()
+    close([with_gradients(model(x, each), x) for each in (csr, csr, other)], want)
+    assert len({id(operand.pattern) for operand, *_ in products}) == 2
+
+
 def test_edge_index_and_sign(edges, x, products):
     index = geometric.EdgeIndex(edges, sparse_size=(NODES, NODES)).sort_by("col")[0]
     weights, data = torch.rand(edges.shape[1]).requires_grad_(), geometric.data.Data(x.detach(), edges)

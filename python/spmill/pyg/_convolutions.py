@@ -88,10 +88,11 @@ def graph_conv(layer: Any, x: Lazy, route: Route) -> Lazy:
 
 def gin(layer: Any, first: Affine | None, x: Lazy, route: Route) -> Lazy:
     """Returns a `GINConv`'s sum, after the linear layer that its network begins with, if that is given."""
-    hop = route.hop(is_reversed(layer))
+    hop, own_weight = route.hop(is_reversed(layer)), 1 + float(layer.eps.detach())
 
     def gather(x: Lazy) -> Lazy:
-        return hop.gather(hop.graph.unweighted(), x, reduction(layer)) + hop.own(x.toarray()) * (1 + layer.eps.item())
+        y: Lazy = hop.gather(hop.graph.unweighted(), x, reduction(layer)) + own_weight * hop.own(x.toarray())
+        return y
 
     return gather(x) if first is None else then_linear(layer, gather, first, x, route)
 

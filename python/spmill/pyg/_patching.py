@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from . import _stand_ins
+from . import _recent, _stand_ins
 from ._releases import check_release, unrecognised
 
 #: Each of these has a stand-in, the module of PyG that has its original, and whether other modules get it too.
@@ -50,6 +50,7 @@ def disable() -> None:
     while ACTIVE:
         original, ours = ACTIVE.pop()
         swap(ours, original, loaded_modules())
+    _recent.forget()
 
 
 def original_of(stand_in: Callable[..., Any], home: str) -> Any:

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from .._interop import is_torch_sparse
-from ..torch._entries import Entries, from_edge_index, is_edge_index, transposed
+from ..torch._entries import Entries, from_edge_index, from_sparse_tensor, is_edge_index, transposed
 from ..torch._products import by_dense, by_sparse, is_dense
 from ..torch._tracing import is_wrapped, outside_transforms, untraced
 from ._adjacency import Edges, adjacency, edges_of
+from ._recent import with_known_indices
 
 Original = Callable[..., Any]
 
@@ -40,8 +41,9 @@ def spmm(original: Original, src: Any, other: Tensor, reduce: str = "sum") -> An
     if reduce not in ("sum", "add", "mean", "min", "max"):
         return NotImplemented
     if is_torch_sparse(src):
-        is_ours = not src.is_cuda() and are_plain_weights(src.storage.value()) and takes(other, src.size(1))
-        return by_dense(src, other, reduce, {})[0] if is_ours else NotImplemented
+        if src.is_cuda() or not (are_plain_weights(src.storage.value()) and takes(other, src.size(1))):
+            return NotImplemented
+        return by_dense(with_known_indices(from_sparse_tensor(src)), other, reduce, {})[0]
     # PyG passes an `EdgeIndex` on to `matmul`.
     return NotImplemented if is_edge_index(src) else spmm_of_tensor(src, other, reduce)
 
@@ -61,6 +63,7 @@ def spmm_of_tensor(src: Any, other: Tensor, reduce: str) -> Any:
         # Under a mean, a minimum or a maximum, PyG keeps a CSR tensor's repeats apart.
         with outside_transforms():
             src = Entries(src.crow_indices(), src.col_indices(), src.values(), (src.shape[0], src.shape[1]), "csr")
+        src = with_known_indices(src)
     return by_dense(src, other, reduce, {})[0]
 
 

@@ -54,15 +54,18 @@ def transposed(entries: Entries) -> Entries:
     return Entries(entries.columns, entries.rows, entries.values, (entries.shape[1], entries.shape[0]))
 
 
+def from_sparse_tensor(matrix: Any) -> Entries:
+    """Reads a `SparseTensor` of torch_sparse."""
+    storage, (height, width) = matrix.storage, matrix.sparse_sizes()
+    if storage.has_row():
+        return Entries(storage.row(), storage.col(), storage.value(), (height, width))
+    return Entries(storage.rowptr(), storage.col(), storage.value(), (height, width), "csr")
+
+
 def listed(matrix: Any) -> Entries | None:
     """Returns the entries of a matrix that holds them in plain tensors, and `None` for any other."""
     if isinstance(matrix, Entries):
         return matrix
     if is_edge_index(matrix):
         return from_edge_index(matrix)
-    if not is_torch_sparse(matrix):
-        return None
-    storage, (height, width) = matrix.storage, matrix.sparse_sizes()
-    if storage.has_row():
-        return Entries(storage.row(), storage.col(), storage.value(), (height, width))
-    return Entries(storage.rowptr(), storage.col(), storage.value(), (height, width), "csr")
+    return from_sparse_tensor(matrix) if is_torch_sparse(matrix) else None

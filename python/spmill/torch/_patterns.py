@@ -12,11 +12,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .._arrays import describe
 from .._call import Call
-from .._compressed import Compressed, Indices, Reordering, sort_entries
+from .._compressed import Compressed, Indices, Reordering
 from .._gpu_products import kept
-from .._interop import is_scipy, is_sparse_tensor, is_torch_sparse, torch_sparse_indices
+from .._interop import index_tensor, is_scipy, is_sparse_tensor, is_torch_sparse, torch_sparse_indices
 from .._matrix import Matrix
 from ._entries import Entries, from_edge_index, is_edge_index
+from ._sorting import sorted_pattern, transposed_pattern
 from ._values import SortedValues, repair_constructors, stored_entries, without_blocks
 
 
@@ -30,9 +31,7 @@ class Pattern:
     def transpose(self) -> tuple[Compressed, Tensor]:
         """Returns the transposed pattern and, for each of its entries, that entry's position in this one."""
         if self._transpose is None:
-            numbered = self.matrix._in_memory().with_weights(np.arange(self.matrix.nnz, dtype=np.float64))
-            transposed = Matrix(numbered, options={"quiet": True}).T._in_memory()
-            self._transpose = transposed.with_weights(None), torch.from_numpy(transposed.weights).long()
+            self._transpose = transposed_pattern(self.matrix._in_memory())
         return self._transpose
 
     def mean_scales(self, model: Tensor) -> Tensor:
@@ -55,7 +54,9 @@ class Pattern:
             matrix = matrix.with_transpose(self.matrix.T._in_memory().checked)
         elif with_transpose and values is not None:
             transposed, positions = self.transpose()
-            matrix = matrix.with_transpose(transposed.checked.reweighted(describe(values.cpu()[positions])))
+            matrix = matrix.with_transpose(
+                transposed.checked.reweighted(describe(values.cpu().index_select(0, positions)))
+            )
         call.operands[name] = matrix
 
 
@@ -111,7 +112,7 @@ def converted(owner: Any, indices: Indices, merge_repeats: bool, slot: bool = Fa
     entry = slots.get(slot)
     if entry is None or not entry.indices.equals(indices):
         indices = indices.copy()
-        pattern, reordering = sort_entries(indices, merge_repeats)
+        pattern, reordering = sorted_pattern(indices, merge_repeats)
         entry = slots[slot] = CacheEntry(indices, Pattern(Matrix(pattern, options={"quiet": True})), reordering)
     return entry
 
@@ -159,7 +160,11 @@ def with_listed_values(entry: CacheEntry, values: Tensor | None) -> Operand:
         return Operand(entry.pattern, reordering=entry.reordering)
     if values.shape[:1] != (count := len(entry.indices.columns),):
         raise ValueError(f"there are {count} entries, but the values have the shape {tuple(values.shape)}")
-    in_order = values if entry.reordering is None else values[torch.from_numpy(entry.reordering.sources)]
+    in_order = (
+        values
+        if entry.reordering is None
+        else values.index_select(0, index_tensor(entry.reordering.sources, values.device))
+    )
     return Operand(entry.pattern, in_order, values.dtype, entry.reordering)
 
 
