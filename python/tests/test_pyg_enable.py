@@ -85,6 +85,16 @@ def test_gradients_reach_the_weights_of_an_adjacency(name, edges, x):
     close(with_gradients(layer(x, pyg.adjacency(edges, NODES, weights)), x, weights), want)
 
 
+def test_an_adjacency_that_has_been_changed_is_read_again(edges, x):
+    pyg.enable()
+    scaled, learned = (pyg.adjacency(edges.unique(dim=1), NODES) for _ in range(2))
+    before = geometric.utils.spmm(scaled, x)
+    scaled.values().mul_(2)
+    close(geometric.utils.spmm(scaled, x), 2 * before)
+    [gradient] = torch.autograd.grad(geometric.utils.spmm(learned.requires_grad_(), x).sum(), learned)
+    close(gradient.values(), x.sum(1)[learned.col_indices()])
+
+
 def test_an_adjacency_under_torch_func(edges, x):
     layer, adj = nn.GCNConv(4, 3), pyg.adjacency(edges, NODES)
     want, [gradient] = with_gradients(layer(x, edges), x)

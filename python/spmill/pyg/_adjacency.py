@@ -52,7 +52,11 @@ class Edges:
 
 
 def edges_of(value: Any) -> Edges | None:
-    return getattr(value, MARK, None)
+    """Returns an adjacency's edges, unless it has since been changed in place or made a parameter."""
+    edges: Edges | None = getattr(value, MARK, None)
+    if edges is None or (value.requires_grad and value.is_leaf):
+        return None
+    return edges if value.is_inference() or not value._version else None
 
 
 @untraced
@@ -62,7 +66,7 @@ def adjacency(
     """Returns an operand that makes layers take their fused path. Pass it in place of `edge_index`.
 
     It is a CSR tensor with a row for each target, on the device of `edge_index`. Loops and repeats stay as they are,
-    and after `enable` the layers treat them as in `edge_index`. Do not change it in place.
+    and after `enable` the layers treat them as in `edge_index`. A change in place makes it an ordinary tensor.
 
     Args:
         edge_index: The sources and then the targets, in the shape (2, edges).

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -59,7 +58,7 @@ class Graph:
         return looped.normalized("sym")
 
     def _find_loop_weights(self, fill: float) -> Lazy | None:
-        """Returns the weight of each node's last loop, or `fill`. It returns `None` if unit loops in the gaps would do."""
+        """Returns the weight of each node's last loop, or `fill`. It returns `None` if the view `fill` would do."""
         counts = self.edges.map_entries("1", where="row == col").sum(axis=1)
         if fill == 1 and counts.max().compute(**self.resources) <= 1:
             return None
@@ -71,7 +70,7 @@ class Graph:
         return self.constant(weights)
 
     def in_order(self, x: Lazy) -> Lazy:
-        """Returns a row of `x` for each node, with the graph's ids. The rows of `x` are matched by id, if it has any."""
+        """Returns a row of `x` for each node, with the graph's ids. If `x` has ids, they choose its rows."""
         return self.edges.map_entries(where="0").normalized(None, self_loops="replace") @ x
 
     def positions(self, rows: Any) -> Array:
@@ -80,7 +79,7 @@ class Graph:
         numbers = lazy(np.arange(nodes, dtype=np.uint32))
         if has_ids(self.edges):
             numbers = self.in_order(numbers.astype("f64"))
-        return np.asarray(numbers.select(with_slices(rows)).compute(**self.resources), np.int64)
+        return np.asarray(numbers.select(rows).compute(**self.resources), np.int64)
 
     def with_sources(self, targets: Array) -> Array:
         """Returns some nodes and all that have an edge to them, in order."""
@@ -88,13 +87,6 @@ class Graph:
         is_needed = np.asarray(reached.compute(**self.resources))
         is_needed[targets] = True
         return np.flatnonzero(is_needed)
-
-
-def with_slices(rows: Any) -> Any:
-    """Turns each range that is written as text into a slice, since to a `Lazy` all text is a path."""
-    if isinstance(rows, str) and (found := re.fullmatch(r"(\d*):(\d*)", rows)):
-        return slice(*(int(end) if end else None for end in found.groups()))
-    return [with_slices(each) for each in rows] if isinstance(rows, (list, tuple)) else rows
 
 
 def has_ids(operand: Lazy) -> bool:

@@ -76,9 +76,8 @@ def matmul(
     reduce: str = "sum",
     transpose: bool = False,
 ) -> Any:
-    if not (
-        input.is_cpu and are_plain_weights(input_value) and are_plain_weights(other_value) and reduce in REDUCTIONS
-    ):
+    has_plain_weights = are_plain_weights(input_value) and are_plain_weights(other_value)
+    if not (input.is_cpu and has_plain_weights and reduce in REDUCTIONS):
         return NotImplemented
     if is_edge_index(other):
         return matmul_of_edges(input, other, input_value, other_value, reduce, transpose)

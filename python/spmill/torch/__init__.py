@@ -1,8 +1,8 @@
 """Functions with gradients that stand in for torch_sparse's, DGL's and the chunked multiplications.
 
 A sparse operand is a torch_sparse `SparseTensor`, a torch COO or CSR tensor, an `EdgeIndex` or a
-`spmill.SparseMatrix`. Gradients flow to its values and to dense operands. A result is on the dense input's device, and a
-sparse one has the class of the first operand.
+`spmill.SparseMatrix`. Gradients flow to its values and to dense operands. A result is on the dense input's device,
+and a sparse one has the class of the first operand.
 A product with a dense CUDA tensor, and its gradients, are computed on that GPU, in the order of the current stream.
 """
 

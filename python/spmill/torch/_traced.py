@@ -25,7 +25,7 @@ from ._tracing import is_compiling, is_wrapped, outside_transforms
 
 
 class Handle:
-    """What a `SparseMatrix` keeps once it has been traced. It means nothing to another process, so it pickles as `None`."""
+    """What a `SparseMatrix` keeps once it is traced. It means nothing elsewhere, so it pickles as `None`."""
 
     def __init__(self, matrix: Matrix) -> None:
         # The matrix will own this handle, so the pattern has a copy, which leads in no circle.
@@ -89,9 +89,9 @@ def entries_by_dense(a: Entries, other: Tensor, reduce: str, options: Keys) -> t
         y, arg = Product.call(*with_values(a, values), x, reduce, f"{options}")
         return y, arg if reduce in ("min", "max") else None
 
-    return (
-        product(a.values, other) if a.values is None or a.values.dim() == 1 else dense_by_head(product, a.values, other)
-    )
+    if a.values is None or a.values.dim() == 1:
+        return product(a.values, other)
+    return dense_by_head(product, a.values, other)
 
 
 def by_sparse(op: str, a: Any, b: Any) -> Any:
@@ -113,7 +113,7 @@ def by_sparse(op: str, a: Any, b: Any) -> Any:
 
 
 def sampled(a: Tensor, b: Tensor, mask: Any) -> Any:
-    """A sampled product is the gradient of a mask's values, where `a` is the upstream gradient of a product with `b.T`."""
+    """This is the gradient of a mask's values, if `a` is the upstream gradient of its product with `b.T`."""
     entries = listed(mask)
     assert entries is not None
     arguments, no_arg = with_values(entries, a.new_zeros(entries.columns.shape)), a.new_empty(0, dtype=torch.int64)
