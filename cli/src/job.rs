@@ -42,7 +42,9 @@ pub fn indices(
             return range.into();
         }
         let name = if number == 1 { flag.into() } else { format!("{flag}_{number}") };
-        Indices::from(inputs.push_mut((name, matching.rows(path))).0.as_str())
+        let member = Indices::from(name.as_str());
+        inputs.push((name, matching.rows(path)));
+        member
     });
     members.reduce(Indices::and)
 }

@@ -11,7 +11,7 @@ import numpy as np
 from . import _gpu_products
 from ._arrays import PATHS, allocate, like
 from ._call import READING, SELECTING, Call, Keys, take
-from ._dtypes import DTYPES
+from ._dtypes import DTYPES, is_tensor
 from ._gpu_arrays import is_on_gpu, upload, view_of_output
 from ._interop import is_foreign, to_class_of
 from ._matrix import Matrix, combine_as
@@ -28,12 +28,16 @@ def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: ty
     refuse_shard(options)
     if options and (selection := take(options, SELECTING)):
         return multiply_selectively(a, x, {**selection, "reduce": reduce, "rows": rows}, out, options, matrix_class)
-    if "torch" in sys.modules and (has_gradient(x) or has_gradient(a)):
-        if out is not None or rows is not None or not (isinstance(a, Matrix) or is_foreign(a)):
-            raise ValueError("gradients flow only through a sparse `a`, with no `out` or `rows`; detach the tensors")
-        from .torch._products import product
+    if "torch" in sys.modules:
+        suits_torch = out is None and rows is None and (isinstance(a, Matrix) or is_foreign(a))
+        if (suits_torch and is_traced(x)) or has_gradient(x) or has_gradient(a):
+            if not suits_torch:
+                raise ValueError(
+                    "gradients flow only through a sparse `a`, with no `out` or `rows`; detach the tensors"
+                )
+            from .torch._products import product
 
-        return product(a, x, reduce, options)
+            return product(a, x, reduce, options)
 
     reading, step = (take(options, READING), take(options, ["arg_output"])) if options else ({}, {})
     call = Call(options)
@@ -69,6 +73,15 @@ def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: ty
     _, [result] = call.run(call.job(step), {"matmul": allocate if out is None else call.output(out)})
     dense_operand = x if type(right) is tuple else a
     return like(dense_operand, result) if out is None else out
+
+
+def is_traced(value: Any) -> bool:
+    """Returns whether a value is a tensor under `torch.compile` or `torch.func`, which may have no memory to read."""
+    if not is_tensor(value):
+        return False
+    from .torch import _tracing
+
+    return _tracing.is_traced() or bool(_tracing.compilers_hook())
 
 
 def multiply_selectively(a: Any, x: Any, keys: Keys, out: Any, options: Keys, matrix_class: type[Matrix]) -> Any:

@@ -19,7 +19,7 @@ def test_the_recipes_run_as_they_stand():
     page = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
         if language == "python":
-            exec(block, {})
+            exec(block, {})  # noqa: S102
         else:
             program = f'spmill() {{ "{sys.executable}" -m spmill "$@"; }}\n'
             subprocess.run(["bash", "-e", "-c", program + block], check=True)

@@ -61,6 +61,17 @@ OPERANDS = {
 }
 
 
+@pytest.mark.parametrize("kind", ["SparseMatrix", "coo", "csr"])
+def test_the_plain_product_is_compiled_and_mapped_without_gradients(kind):
+    a, xs = OPERANDS[kind](normal(7).detach()), normal(2, 5, 3).detach()
+
+    def model(x):
+        return spmill.matmul(a, x.sin())
+
+    close(compiled(model, fullgraph=False)(xs[0]), model(xs[0]))
+    close(torch.vmap(model)(xs), torch.stack([model(x) for x in xs]))
+
+
 @pytest.mark.parametrize("kind", OPERANDS)
 def test_compiled_products(kind):
     values, x = normal(7), normal(5, 3)
