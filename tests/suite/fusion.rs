@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{Array, Sandbox};
+use crate::support::{Array, Sandbox, faults::Trial};
 
 /// Chains before and after products, with several results, chosen rows, and types that change.
 pub const PLAN: &str = r#"
@@ -67,6 +67,30 @@ fn every_kind_of_group_keeps_its_bytes_under_any_cut() {
         sandbox.run(&format!("run plan.toml --shard {shard}/2 --memory {memory}"));
     }
     assert!(results() == alone, "in shards");
+}
+
+#[test]
+fn panels_of_all_rows_and_of_chosen_rows_are_not_taken_for_each_other() {
+    let sandbox = Sandbox::new();
+    sandbox.run("generate power-law --nodes 60000 --edges 200000 -o g.spm");
+    sandbox.run("generate normal --shape 60000,64 -o x.npy");
+    let plan = "version = 1\ninputs = { g = 'g.spm', x = 'x.npy' }\nstep = [\
+        { name = 'p', op = 'matmul', a = 'g', b = 'x' },\
+        { name = 'y', op = 'select', x = 'p', rows = '1000:59000', output = 'out/y.npy' }]";
+    sandbox.write("plan.toml", plan);
+    let trial = Trial::new(sandbox, "run plan.toml --col-chunks 4 --memory 28MiB");
+    for (first, then) in [("off", "on"), ("on", "off")] {
+        for percent in [35, 60] {
+            trial.reset();
+            let kill = Some(("kill", trial.calls * percent / 100));
+            assert_eq!(
+                trial.call("", kill).env("SPMILL_FUSION", first).outcome().status,
+                Some(137)
+            );
+            let context = format!("a kill at {percent}% with fusion {first}");
+            trial.finish(trial.call("", None).env("SPMILL_FUSION", then), &context);
+        }
+    }
 }
 
 /// Runs a plan alone and fused within a budget, and returns the bytes that each run wrote.

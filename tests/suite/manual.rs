@@ -95,7 +95,7 @@ fn every_link_leads_somewhere() {
                     .trim_start_matches(['#', ' '])
                     .to_lowercase()
                     .replace(' ', "-")
-                    .replace(['`', ',', '.'], "")
+                    .replace(['`', ',', '.', '\''], "")
             };
             let has_anchor = text.lines().any(|line| line.starts_with('#') && slug(line) == anchor);
             assert!(anchor.is_empty() || has_anchor, "{page:?} links to {target}");

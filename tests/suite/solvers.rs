@@ -123,15 +123,30 @@ fn an_svd_on_a_gpu_has_the_same_values() {
 }
 
 #[test]
+fn a_loose_tolerance_does_not_take_distinct_values_for_copies() {
+    let outcome = with_weights().run("svd thin.spm --rank 64 --tol 0.05 -o out");
+    assert!(!outcome.err.contains("repeated"), "{outcome:?}");
+}
+
+#[test]
 fn mistakes_are_named() {
     let sandbox = with_weights();
     let zeros = (0..1400).map(|at| f64::from(at % 2 == 0));
     sandbox.write("zeros.npy", Array::f32(&[700, 2], zeros).to_npy());
     sandbox.write("nan.npy", Array::f32(&[2, 2], [1.0, 2.0, f64::NAN, 4.0]).to_npy());
     sandbox.write("minus.txt", "0 1 1.5\n1 2 -2.5\n").write("nan.txt", "0 1 1.5\n1 2 nan\n");
+    let tiny = |scale: f64| (0..600).map(move |at| scale * f64::from(at * at % 17));
+    sandbox.write("tiny.npy", Array::f32(&[30, 20], tiny(1e-25)).to_npy());
+    sandbox.write("tiniest.npy", Array::new("<f8", &[30, 20], tiny(1e-170)).to_npy());
+    sandbox.write("heavy.txt", "0 1 1e308\n0 2 1e308\n");
+    sandbox.run("import heavy.txt --dtype f64 -o heavy.spm");
     for (job, words) in [
         ("svd x.npy --rank 8 -o out", &["120 x 7", "--rank 8"][..]),
         ("svd minus.txt --rank 4 -o out", &["3 x 3", "--rank 4"]),
+        ("svd minus.txt --rank 20000 --memory 64MiB -o out", &["3 x 3", "--rank 20000"]),
+        ("svd tiny.npy --rank 2 --center -o out", &["tiny.npy", "too small", "--dtype f64"]),
+        ("svd tiniest.npy --rank 2 -o out", &["tiniest.npy", "too small"]),
+        ("pagerank heavy.spm -o r.npy", &["node 0 of heavy.spm", "scale the weights"]),
         ("svd nan.npy --rank 1 -o out", &["nan.npy", "NaN in row 1, column 0"]),
         ("svd nan.txt --rank 1 -o out", &["nan.txt", "NaN in row 2, column 1"]),
         ("svd x.npy --rank 2 --tol 0 -o out", &["--tol is a positive number"]),

@@ -156,6 +156,7 @@ fn bind_step<'a>(
         index: earlier.len(),
         step,
         own_operands: operands.len(),
+        chooser: None,
         operands,
         matched: Vec::new(),
         results,

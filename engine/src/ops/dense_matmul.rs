@@ -144,14 +144,19 @@ pub fn left<'a>(op: &Matmul, step: &mut StepContext<'_, 'a>) -> Result<Dense<'a>
 }
 
 impl DenseTimesDense<'_> {
+    /// Checks the step, and returns its result, its axes and its operands.
+    fn check(&self, context: &PlanContext<'_, '_>) -> Result<(StepPlan, Axes, [DenseMeta; 2])> {
+        let w = context.dense(&self.0.b)?;
+        let (axes, x) = Axes::of(self.0, &w.shape, context)?;
+        let types = ResultTypes::computed_from([x.types(), w.types()].into_iter());
+        Ok((context.dense_result(&axes.result, types)?, axes, [x, w]))
+    }
+
     fn schedule(
         &self,
         context: &PlanContext<'_, '_>,
     ) -> Result<Planned<(DenseWork, DenseSchedule)>> {
-        let w = context.dense(&self.0.b)?;
-        let (axes, x) = Axes::of(self.0, &w.shape, context)?;
-        let types = ResultTypes::computed_from([x.types(), w.types()].into_iter());
-        let mut plan = context.dense_result(&axes.result, types)?;
+        let (mut plan, axes, [x, w]) = self.check(context)?;
         if !axes.has_terms() {
             return Ok((plan, axes, None));
         }
@@ -192,10 +197,7 @@ impl Operation for DenseTimesDense<'_> {
         if !context.has_only_matrices() || given.columns.or(given.inner).is_some() {
             return Ok(None);
         }
-        let w = context.dense(b)?;
-        let (axes, x) = Axes::of(self.0, &w.shape, context)?;
-        let types = ResultTypes::computed_from([x.types(), w.types()].into_iter());
-        let plan = context.dense_result(&axes.result, types)?;
+        let (plan, _, [x, w]) = self.check(context)?;
         let real = DenseWork::real_of([x.place, w.place, plan.place()]);
         let weights = RowArgument { dtype: real, moves: false, ..context.moving(b)? };
         let step = RowStep::new(plan, LinkOp::Product, vec![context.moving(a)?, weights]);

@@ -106,8 +106,13 @@ impl Operands {
 impl Operation for Svd {
     fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
         let operands = Operands::of(self, None, context)?;
+        let results = operands.results(self, context)?;
+        // A rank past a guessed size is likely a mistake, which the import names better than the budget.
+        if context.sparse(&self.a).is_ok_and(|edges| edges.stats.rows < self.rank) {
+            return Ok(results);
+        }
         let (_, placement) = operands.place(self, SvdWork::quick_block(self.rank), context)?;
-        Ok(StepPlan { execution: (&placement).into(), ..operands.results(self, context)? })
+        Ok(StepPlan { execution: (&placement).into(), ..results })
     }
 
     fn execute(&self, step: &mut StepContext<'_, '_>) -> Result<()> {

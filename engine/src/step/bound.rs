@@ -55,6 +55,8 @@ pub struct BoundStep<'a> {
     pub operands: Vec<(Operand, Role, ValueKey)>,
     /// The number of those that the step names itself. Fusion may lend it more.
     pub own_operands: usize,
+    /// The later step whose choice of rows this one is limited to, if fusion has limited it.
+    pub chooser: Option<usize>,
     /// The copies that stand for operands once those are matched by id. A later one replaces an earlier.
     pub matched: Vec<(Operand, ValueKey)>,
     /// The results that are wanted. There is at least one.

@@ -9,6 +9,7 @@
 //! steps/N/shards/I/RESULT         one shard's part of a result
 //! steps/N/shards/joined/RESULT/B  the receipt for a band of a result, which shards join together
 //! steps/N/work                    whatever the operation keeps until it ends
+//! steps/N/work/chosen/M           the same, where fusion limits it to the rows that step M chooses
 //! forms/VALUE/FORM                an operand that is decoded, imported, transposed or matched by id
 //! ```
 

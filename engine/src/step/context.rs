@@ -67,10 +67,16 @@ impl<'s, 'a> StepContext<'s, 'a> {
         sharding: Option<&'s mut ShardProgress>,
     ) -> Self {
         let checkpoint = checkpoints::step(&job.checkpoint, bound.index);
+        // Another run may fuse otherwise, and work on some rows must not pass for work on all.
+        let work = checkpoint.child("work");
+        let work = match bound.chooser {
+            Some(chooser) => work.child("chosen").child(chooser),
+            None => work,
+        };
         Self {
             job,
             table,
-            checkpoint: checkpoint.child("work"),
+            checkpoint: work,
             drafts: Drafts::new(checkpoint, bound.is_ranked),
             bound,
             execution: Execution::plain(&job.host),

@@ -13,7 +13,7 @@ use spmill_storage::dense::Dense;
 use super::{
     fixed_point::{Panel, Recurrence, with_width},
     operator::{HopRule, Matrix, PLAIN, Products},
-    search::first_value,
+    search::{Found, first_value},
     strips::{Strip, StripPass},
     workspace::{Unreported, Workspace},
 };
@@ -24,6 +24,9 @@ use crate::{
 
 /// The columns of weights that are summed together.
 const SUMMED_AT_ONCE: u64 = 256;
+
+/// A rank can be divided by any of these degrees with neither overflow nor a loss of digits.
+const SAFE_DEGREES: Range<f64> = 1e-250..1e250;
 
 pub struct RandomWalk<'a> {
     teleport: f64,
@@ -50,6 +53,9 @@ impl<'a> RandomWalk<'a> {
         let shape = Shape::new(&[graph.stats().columns]).map_err(Error::job)?;
         let degrees = exec.scratch(shape, Dtype::F64)?;
         column_sums(exec, graph, 1.0, &degrees)?;
+        if graph.stats().weights == Some(Dtype::F64) {
+            check_degrees(&degrees, name, exec)?;
+        }
         Ok(Self { teleport, degrees, targets: None })
     }
 
@@ -116,6 +122,17 @@ fn check_weights(weights: &Matrix<'_>, name: &str, exec: &ExecContext<'_>) -> Re
             ),
         )),
     }
+}
+
+fn check_degrees(degrees: &Dense<'_>, name: &str, exec: &ExecContext<'_>) -> Result<()> {
+    let is_unsafe = |degree| degree != 0.0 && !SAFE_DEGREES.contains(&degree);
+    let found = first_value(&Matrix::Dense(degrees.clone()), is_unsafe, exec)?;
+    let Some(Found { row: node, value: degree, .. }) = found else { return Ok(()) };
+    let problem = format!(
+        "the edges that leave node {node} of {name} weigh {degree:e} in all, which is too far from 1 \
+         to divide a rank by; scale the weights"
+    );
+    Err(Error::new(ErrorKind::Data, problem))
 }
 
 struct RankPanel {

@@ -13,9 +13,9 @@ const BATCH: u64 = 16 << 10;
 
 /// A value, and its place.
 pub struct Found {
-    row: u64,
-    column: u64,
-    value: f64,
+    pub row: u64,
+    pub column: u64,
+    pub value: f64,
 }
 
 impl fmt::Display for Found {

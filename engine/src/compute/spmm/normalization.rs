@@ -4,7 +4,7 @@
 //! Degrees are f64 sums in the order of the entries, and each scale is rounded once. The scales go
 //! to scratch, because nothing the size of an axis may be resident.
 
-use spmill_matrix::{Dtype, Norm, SelfLoops};
+use spmill_matrix::{Dtype, Norm, SelfLoops, option};
 use spmill_storage::{Buffer, IoContext, Unit};
 
 use crate::{
@@ -119,16 +119,20 @@ impl<'n> Scales<'n> {
             _ if self.roots && degree < 0.0 => Err(Error::new(
                 ErrorKind::Data,
                 format!(
-                    "{}: node {node} has degree {degree}, and --norm sym takes its square root; \
-                 use --unweighted, or --norm row, col or none",
-                    self.name
+                    "{}: node {node} has degree {degree}, and {} takes its square root; use {}, or {}, \
+                     col or none",
+                    self.name,
+                    option!("norm" = "sym"),
+                    option!("unweighted" = true),
+                    option!("norm" = "row")
                 ),
             )),
             Dtype::F64 => Ok(bytemuck::cast::<_, [u32; 2]>(scale)
                 .into_iter()
                 .try_for_each(|word| self.words.push(word))?),
             _ if scale.is_normal() && !(scale as f32).is_normal() => Err(Error::job(format!(
-                "the weights call for a scale of {scale:e}, which f32 cannot hold; use --dtype f64"
+                "the weights call for a scale of {scale:e}, which f32 cannot hold; use {}",
+                option!("dtype" = "f64")
             ))),
             _ => Ok(self.words.push((scale as f32).to_bits())?),
         }

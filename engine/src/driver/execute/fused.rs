@@ -149,6 +149,7 @@ impl<'a> Executor<'_, 'a> {
         }
         let (limited, own) = (self.fusion.limited(group, &bound), ops::of(&bound.step.op));
         let index = bound.index;
+        bound.chooser = group.chooser;
         let execution = self.execute(bound, limited.as_deref().unwrap_or(own), false)?;
         if !keys.is_empty() {
             self.table.values.retain(|key, _| !key.is_result_of(index));

@@ -95,7 +95,9 @@ impl SvdWork {
         let (wanted, whole) = (self.wanted_blocks(), self.lengths[0].div_ceil(self.block));
         let least = wanted + SPARE_BLOCKS;
         let most = MOST_BLOCKS.min(MOST_COLUMNS / self.block).max(3 * wanted).max(least);
-        (least..=most).rev().map(move |blocks| if blocks + 1 >= whole { whole } else { blocks })
+        (least.min(whole)..=most.min(whole))
+            .rev()
+            .map(move |blocks| if blocks + 1 >= whole { whole } else { blocks })
     }
 
     fn fit(

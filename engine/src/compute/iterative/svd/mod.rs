@@ -33,8 +33,9 @@ use crate::{Error, ErrorKind, Result, exec::host::ExecContext};
 /// of their squares, which are all that a Gram matrix has.
 const ROUNDINGS: f64 = 16.0;
 
-/// The squares of smaller singular values lose digits in f32.
+/// Smaller singular values lose digits when they are squared in f32, or raised to the fourth in f64.
 const LEAST_IN_F32: f64 = 1e-12;
+const LEAST_IN_F64: f64 = 1e-70;
 
 pub struct Decomposition<'a> {
     /// The matrix and its transpose.
@@ -64,12 +65,15 @@ impl Decomposition<'_> {
         let (factors, found) = match self.factor(work, schedule, exec) {
             Ok(Some(factored)) => factored,
             Ok(None) => return Ok(None),
-            Err(error) if orthonormal::is_overflow(&error) => return Err(self.out_of_range(exec)?),
+            Err(error) if orthonormal::is_overflow(&error) => {
+                return Err(self.out_of_range(work, exec)?);
+            }
             Err(error) => return Err(error),
         };
         let largest = factors.values[0];
-        if work.real == Dtype::F32 && largest > 0.0 && largest < LEAST_IN_F32 && !self.centres {
-            return Err(self.out_of_range(exec)?);
+        let least = if work.real == Dtype::F32 { LEAST_IN_F32 } else { LEAST_IN_F64 };
+        if largest < least && self.is_all_under(least, exec)? {
+            return Err(self.out_of_range(work, exec)?);
         }
         factors.write(drafts, exec)?;
 
@@ -144,14 +148,23 @@ impl Decomposition<'_> {
         Ok(Some((Factors::within(near, &mut sides, criterion, self.seed)?, found)))
     }
 
+    /// Returns whether every value is smaller than `least`, though not all are zero.
+    fn is_all_under(&self, least: f64, exec: &ExecContext<'_>) -> Result<bool> {
+        let reaches = |size: f64| first_value(&self.matrices[0], |value| value.abs() > size, exec);
+        Ok(reaches(least)?.is_none() && reaches(0.0)?.is_some())
+    }
+
     /// Says why the products were not finite, or too small to square.
-    fn out_of_range(&self, exec: &ExecContext<'_>) -> Result<Error> {
+    fn out_of_range(&self, work: &SvdWork, exec: &ExecContext<'_>) -> Result<Error> {
         let name = &self.name;
+        let or_widen = match work.real {
+            Dtype::F32 => format!(", or use {}", option!("dtype" = "f64")),
+            _ => String::new(),
+        };
         let problem = match first_value(&self.matrices[0], |value| !value.is_finite(), exec)? {
             Some(found) => format!("{name} has {found}, but only finite values have an SVD"),
             None => format!(
-                "the values of {name} are too large or too small to be squared; scale them, or use {}",
-                option!("dtype" = "f64")
+                "the values of {name} are too large or too small to be squared; scale them{or_widen}"
             ),
         };
         Ok(Error::new(ErrorKind::Data, problem))

@@ -5,6 +5,9 @@ use nalgebra::{DMatrix, DMatrixView};
 /// Ritz values that differ by less than this share may be copies of one value.
 const LEAST_SEPARATION: f64 = 2e-3;
 
+/// Those that differ by more are distinct, however loose the tolerance is.
+const MOST_SEPARATION: f64 = 2e-2;
+
 /// The eigenvalues of a symmetric matrix, falling, and their vectors.
 pub struct Eigen {
     pub values: Vec<f64>,
@@ -73,7 +76,8 @@ impl Criterion {
     /// A block finds no more copies of a value than it has columns. Returns whether it has found that
     /// many of one, so that further copies could displace the last of the wanted values.
     pub fn may_lack_copies(&self, values: &[f64], tol: f64) -> bool {
-        let (wanted, separation) = (&values[..self.rank], LEAST_SEPARATION.max(20.0 * tol));
+        let wanted = &values[..self.rank];
+        let separation = (20.0 * tol).clamp(LEAST_SEPARATION, MOST_SEPARATION);
         let last = wanted[self.rank - 1].max(self.noise * values[0]);
         wanted.windows(self.width).any(|copies| {
             let (most, least) = (copies[0], copies[self.width - 1]);
