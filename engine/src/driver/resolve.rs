@@ -209,6 +209,8 @@ fn resolve(
         let bound = earlier.iter().find(|bound| bound.step.name == name)?;
         Some((bound.index, bound.step.op.description().results()))
     };
+    let named_result =
+        name.rsplit_once('.').and_then(|(step, wanted)| Some((step, wanted, find_step(step)?)));
     let problem = match (find_step(name), hop) {
         (Some((index, results)), None) => match results.default {
             Some(result) => return Ok(ValueKey::Result(index, result)),
@@ -222,10 +224,8 @@ fn resolve(
             return Ok(ValueKey::Result(index, ResultName::Hop(hop)));
         }
         (None, None) if inputs.contains(name) => return Ok(ValueKey::Input(name.into())),
-        (None, None)
-            if let Some((step, wanted)) = name.rsplit_once('.')
-                && let Some((index, results)) = find_step(step) =>
-        {
+        (None, None) if named_result.is_some() => {
+            let (step, wanted, (index, results)) = named_result.expect("it is there");
             match results.named.iter().find(|own| **own == wanted) {
                 Some(own) => return Ok(ValueKey::Result(index, ResultName::Named(own))),
                 None => format!("`{operand}` asks for a result that `{step}` does not have"),

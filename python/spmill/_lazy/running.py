@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._arrays import PATHS, allocate, like
 from .._call import Call, Keys
 from .._compressed import Compressed
@@ -107,8 +109,12 @@ class Job:
 
     def _finish(self, result: Result, made: Any, matrix_class: type[Matrix]) -> Any:
         value, out = result.value, result.out
+        if isinstance(out, PATHS):
+            opened = open_result(out, self.call.options, matrix_class)
+            # A file has at least one axis, so a scalar lies in it as a vector of one value.
+            return opened.reshape(()) if isinstance(opened, np.ndarray) and not value.ndim else opened
         if out is not None:
-            return open_result(out, self.call.options, matrix_class) if isinstance(out, PATHS) else out
+            return out
         if result.folder is not None:
             return matrix_class._in_folder(result.folder, self.call.resources())
         if value.is_sparse:

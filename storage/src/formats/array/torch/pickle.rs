@@ -174,15 +174,13 @@ impl<'p> Machine<'p> {
             b't' | 0x91 => sequence(self.pop_marked()?),
             // GLOBAL, STACK_GLOBAL
             b'c' => Item::Name(self.line()?, self.line()?),
-            0x93 => match self.pop_some(2)?[..] {
-                [module, name]
-                    if let [Item::Text(module), Item::Text(name)] =
-                        [&self.items[module], &self.items[name]] =>
-                {
-                    Item::Name(module, name)
+            0x93 => {
+                let parts = self.pop_some(2)?;
+                match [&self.items[parts[0]], &self.items[parts[1]]] {
+                    [Item::Text(module), Item::Text(name)] => Item::Name(module, name),
+                    _ => return Err("a name is not text".into()),
                 }
-                _ => return Err("a name is not text".into()),
-            },
+            }
             // REDUCE, NEWOBJ, NEWOBJ_EX
             b'R' | 0x81 | 0x92 => {
                 let call = self.pop_some(if code == 0x92 { 3 } else { 2 })?;
