@@ -76,11 +76,11 @@ fn panels_of_all_rows_and_of_chosen_rows_are_not_taken_for_each_other() {
     sandbox.run("generate normal --shape 60000,64 -o x.npy");
     let plan = "version = 1\ninputs = { g = 'g.spm', x = 'x.npy' }\nstep = [\
         { name = 'p', op = 'matmul', a = 'g', b = 'x' },\
-        { name = 'y', op = 'select', x = 'p', rows = '1000:59000', output = 'out/y.npy' }]";
+        { name = 'y', op = 'select', x = 'p', rows = '1000:2000', output = 'out/y.npy' }]";
     sandbox.write("plan.toml", plan);
     let trial = Trial::new(sandbox, "run plan.toml --col-chunks 4 --memory 28MiB");
     for (first, then) in [("off", "on"), ("on", "off")] {
-        for percent in [35, 60] {
+        for percent in [50, 65] {
             trial.reset();
             let kill = Some(("kill", trial.calls * percent / 100));
             assert_eq!(
