@@ -4,7 +4,7 @@
 
 use spmill_fuzz::{read, sow};
 
-const TEXTS: [&str; 9] = [
+const TEXTS: [&str; 11] = [
     "# source target weight\n0 1 2.5\n1\t2  -1\n\n% end\n",
     "target,src,w\r\n\"0\",1,0.1\r\n2, 7.0 ,1e3\r\n",
     "A title\n\nfrom;to;value\n0;1;1,5\n1;2;1.234,5\n",
@@ -14,6 +14,8 @@ const TEXTS: [&str; 9] = [
     "1.5\n-inf\n9007199254740993\n",
     "sep=;\n0;1;#N/A\n",
     "-5,18446744073709551615\n1.23E+17,+44\n",
+    "% bip multiweighted\n% 2 2 3\n1 1 5 99\n2 3 1 99\n",
+    "0 1 2 3\n1\n2 0\n",
 ];
 
 fn seeds() -> impl Iterator<Item = Vec<u8>> {
