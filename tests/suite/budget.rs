@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::FileExt};
 
-use crate::support::{Array, Sandbox};
+use crate::support::{Array, Sandbox, is_portable, skip};
 
 #[test]
 fn two_hops_over_a_gibibyte_in_64_mebibytes() {
@@ -95,6 +95,9 @@ fn weighted_hops_of_one_column_keep_the_budget() {
 #[test]
 fn a_long_plan_counts_against_the_budget() {
     const STEPS: usize = 5000;
+    if is_portable() {
+        return skip("the portable layer cannot give back the heap that parsing a plan leaves");
+    }
     let sandbox = Sandbox::new();
     let x = Array::f32(&[3], [1.0, 2.0, 3.0]);
     let step = |n| format!("[[step]]\nname = 's{n}'\nop = 'map'\nexpr = 's{} + 1'\n", n - 1);

@@ -73,7 +73,7 @@ fn sweep(job: &str, cuts: &[&str], usual: usize) {
             );
             trial.check(&outcome, &context);
 
-            // Some runs that resume are lost too, and some keep no more checkpoints than usual.
+            // Some runs that resume are lost too, some keep no more checkpoints than usual, and some fuse nothing.
             turn += 1;
             let again = |turn: usize| format!("{job} {}", cuts[turn % cuts.len()]);
             if turn % 3 == 0 {
@@ -86,6 +86,9 @@ fn sweep(job: &str, cuts: &[&str], usual: usize) {
             let mut last = trial.other(&again(turn), None);
             if turn % 7 < 4 {
                 last.0.env_remove("SPMILL_CHECKPOINT_SECONDS");
+            }
+            if turn % 5 == 1 {
+                last.0.env("SPMILL_FUSION", "off");
             }
             trial.finish(last, &format!("{context}, turn {turn}"));
             tried += 1;

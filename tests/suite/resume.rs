@@ -15,6 +15,7 @@ use crate::{
     support::{
         Sandbox,
         faults::{Trial, one_in},
+        is_portable,
     },
 };
 
@@ -187,10 +188,10 @@ fn an_input_that_changes_in_mid_run_gives_no_result() {
         bytes[200] ^= 1;
         trial.sandbox.write(input, &bytes[..if cut { 300 } else { bytes.len() }]);
         let (status, message) = outcome(child);
+        // The portable layer cannot name the mapped file that has raised a signal.
+        let is_named = message.contains(input) || (is_portable() && cut);
         assert!(
-            status == Some(1)
-                && message.contains(input)
-                && message.contains("while the job was reading it"),
+            status == Some(1) && is_named && message.contains("while the job was reading it"),
             "{message}"
         );
         assert!(trial.results().is_empty());

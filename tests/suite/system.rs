@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::{
     faults::sandbox,
-    support::{Sandbox, faults::Trial, skip},
+    support::{Sandbox, faults::Trial, is_portable, skip},
 };
 
 #[test]
@@ -38,6 +38,10 @@ fn is_tmpfs(folder: &str) -> bool {
 
 /// A folder in memory and one on disk, if the machine has both.
 fn folders() -> Option<[TempDir; 2]> {
+    if is_portable() {
+        skip("the portable layer cannot tell that a folder is in memory");
+        return None;
+    }
     if !is_tmpfs("/dev/shm") || is_tmpfs("/var/tmp") {
         skip("it needs /dev/shm in memory and /var/tmp on disk");
         return None;

@@ -61,18 +61,6 @@ ignored! {
 /// A hint, which this system ignores.
 pub fn prefer_huge_pages_for_vec<T>(_: &mut Vec<T>) {}
 
-/// Hints that the pages under some bytes are not needed for now.
-///
-/// # Safety
-///
-/// The bytes must lie in a shared mapping, whose contents are its file's.
-pub unsafe fn release_shared_pages(bytes: &[u8]) {
-    let before = bytes.as_ptr().addr() % super::page_size();
-    let start = bytes.as_ptr().wrapping_sub(before).cast_mut().cast();
-    // SAFETY: the advice leaves a shared mapping's contents as they are.
-    unsafe { libc::posix_madvise(start, before + bytes.len(), libc::POSIX_MADV_DONTNEED) };
-}
-
 /// Fails, as a file system without direct I/O does.
 pub fn reopen_direct(_: &fs::File) -> io::Result<fs::File> {
     Err(io::ErrorKind::Unsupported.into())

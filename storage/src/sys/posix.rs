@@ -28,6 +28,20 @@ pub fn disable_read_around(map: &Mmap) {
     map.advise(Advice::Random).ok();
 }
 
+/// Unmaps the pages under some bytes. The next touch brings them back.
+///
+/// # Safety
+///
+/// The bytes must lie in a shared mapping, whose contents are its file's.
+#[allow(unsafe_code)]
+pub unsafe fn release_shared_pages(bytes: &[u8]) {
+    let before = bytes.as_ptr().addr() % page_size();
+    let start = bytes.as_ptr().wrapping_sub(before).cast_mut().cast();
+    // This is BSD's name for `posix_madvise`. They are one call on macOS, but glibc ignores the other.
+    // SAFETY: the advice leaves a shared mapping's contents as they are.
+    unsafe { libc::madvise(start, before + bytes.len(), libc::MADV_DONTNEED) };
+}
+
 /// Whether an error from a well-formed call means that the file system does not offer that call.
 pub fn is_unsupported(error: &io::Error) -> bool {
     // The last two are one code on Linux, and two on macOS.

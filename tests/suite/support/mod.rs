@@ -36,6 +36,11 @@ pub fn skip(why: &str) {
     }
 }
 
+/// Whether the program was built on the system layer that macOS uses.
+pub fn is_portable() -> bool {
+    option_env!("SPMILL_SYS") == Some("portable")
+}
+
 /// Whether a test may skip for want of a Python package. If `SPMILL_TEST_MAY_LACK` is set, it must name it.
 pub fn may_lack(package: &str) -> bool {
     env::var("SPMILL_TEST_MAY_LACK")

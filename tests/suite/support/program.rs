@@ -96,6 +96,9 @@ impl Sandbox {
     }
 }
 
+/// What the program's code and idle heap may add to a small budget where it cannot trim them.
+const UNTRIMMED_MIB: u64 = 5;
+
 pub struct Call(pub Command);
 
 #[derive(Debug)]
@@ -167,8 +170,9 @@ impl Call {
         let arguments = format!("{:?}", Vec::from_iter(self.0.get_args()));
         let (outcome, Usage { peak_bytes, .. }) = self.with_timed_checkpoints().measure();
         assert_eq!(outcome.status, Some(0), "{arguments}: {}", outcome.err);
+        let limit_mib = mib + if super::is_portable() { UNTRIMMED_MIB } else { 0 };
         assert!(
-            (4 << 20..=mib << 20).contains(&peak_bytes),
+            (4 << 20..=limit_mib << 20).contains(&peak_bytes),
             "{arguments} peaked at {} KiB of {mib} MiB",
             peak_bytes >> 10
         );

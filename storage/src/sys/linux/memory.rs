@@ -5,10 +5,7 @@
 use std::io;
 
 use memmap2::{Advice, Mmap, MmapMut};
-use rustix::mm::{
-    Advice::{LinuxDontNeed, LinuxHugepage},
-    madvise,
-};
+use rustix::mm::{Advice::LinuxHugepage, madvise};
 
 /// Hints that an anonymous mapping should be backed by huge pages.
 pub fn prefer_huge_pages(map: &MmapMut) {
@@ -23,18 +20,6 @@ pub fn prefer_huge_pages_for_vec<T>(values: &mut Vec<T>) {
     let before = start.addr() % rustix::param::page_size();
     // SAFETY: this advice changes no byte, and the pages are mapped.
     unsafe { madvise(start.wrapping_sub(before).cast(), before + len, LinuxHugepage) }.ok();
-}
-
-/// Unmaps the pages under some bytes. The next touch brings them back.
-///
-/// # Safety
-///
-/// The bytes must lie in a shared mapping, whose contents are its file's.
-pub unsafe fn release_shared_pages(bytes: &[u8]) {
-    let before = bytes.as_ptr().addr() % rustix::param::page_size();
-    let start = bytes.as_ptr().wrapping_sub(before).cast_mut().cast();
-    // SAFETY: the advice leaves a shared mapping's contents as they are.
-    unsafe { madvise(start, before + bytes.len(), LinuxDontNeed) }.ok();
 }
 
 /// Reads in all the pages of a mapped file now, so that a failed read is an error and not a signal.
