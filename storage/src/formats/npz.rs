@@ -1,9 +1,14 @@
 //! SciPy's sparse `.npz`, as CSR, CSC or COO. Its arrays are streamed side by side.
 
+use std::path::Path;
+
 use spmill_matrix::{Dtype, Duplicates, MAX_AXIS};
 
 use super::{
-    array::{Archive, Array, ValueReader},
+    array::{
+        Archive, Array, ValueReader,
+        torch::{Indices, SparseTensor},
+    },
     edge_array::first_outside,
 };
 use crate::{
@@ -72,12 +77,7 @@ impl Npz {
         let vector = axes.count() == 1;
         let given = &mut shape[..if vector { 1 } else { 2 }];
         integers(axes, given.len() as u64)?.values(0, &NoProgress)?.integers(given)?;
-        if shape[0].max(shape[1]) > MAX_AXIS {
-            let [rows, columns] = shape.map(|axis| axis as i64);
-            return Err(file.invalid(format!(
-                "the shape is {rows} x {columns}, and an axis holds 0 to {MAX_AXIS}"
-            )));
-        }
+        check_shape(shape, file.path())?;
 
         let has = |name| archive.has(&format!("{prefix}{name}"));
         if has("fill_value")? {
@@ -102,23 +102,18 @@ impl Npz {
         Ok(Self::new(shape, layout, data))
     }
 
-    /// Opens a COO matrix from another container. Its `coordinates` are the rows above the columns.
-    pub fn of_coordinates(shape: [u64; 2], coordinates: Array, data: Array) -> Result<Self> {
-        check_shape(shape, &data)?;
-        Ok(Self::new(shape, NpzLayout::Stacked(stacked(coordinates, data.count())?), data))
-    }
-
-    /// Opens a CSR matrix from another container, or a CSC matrix if the `major` axis is 1.
-    pub fn of_compressed(
-        shape: [u64; 2],
-        major: usize,
-        [indptr, indices]: [Array; 2],
-        data: Array,
-    ) -> Result<Self> {
-        check_shape(shape, &data)?;
-        let (indptr, indices) =
-            (integers(indptr, shape[major] + 1)?, integers(indices, data.count())?);
-        Ok(Self::new(shape, NpzLayout::Compressed { major, indptr, indices }, data))
+    /// Opens a matrix from a file of torch's, whose arrays are laid out as SciPy's are.
+    pub fn of_tensor(SparseTensor { shape, indices, data }: SparseTensor) -> Result<Self> {
+        check_shape(shape, data.name())?;
+        let nnz = data.count();
+        let layout = match indices {
+            Indices::Coordinates(both) => NpzLayout::Stacked(stacked(both, nnz)?),
+            Indices::Compressed { major, offsets, indices } => {
+                let indptr = integers(offsets, shape[major] + 1)?;
+                NpzLayout::Compressed { major, indptr, indices: integers(indices, nnz)? }
+            }
+        };
+        Ok(Self::new(shape, layout, data))
     }
 
     fn new(shape: [u64; 2], layout: NpzLayout, data: Array) -> Self {
@@ -167,14 +162,14 @@ impl Npz {
     }
 }
 
-/// Fails if a matrix with these values has a `shape` that is too large.
-fn check_shape([rows, columns]: [u64; 2], data: &Array) -> Result<()> {
-    match rows.max(columns) {
-        ..=MAX_AXIS => Ok(()),
-        _ => Err(data.invalid(format!(
-            "the shape is {rows} x {columns}, and an axis holds 0 to {MAX_AXIS}"
-        ))),
+/// Fails if the matrix called `name` has an axis that is too long, or negative and so wrapped around.
+fn check_shape(shape: [u64; 2], name: &Path) -> Result<()> {
+    if shape[0].max(shape[1]) <= MAX_AXIS {
+        return Ok(());
     }
+    let [rows, columns] = shape.map(|axis| axis as i64);
+    let problem = format!("the shape is {rows} x {columns}, and an axis holds 0 to {MAX_AXIS}");
+    Err(Error::invalid(name, problem))
 }
 
 /// Checks that `array` holds exactly `len` integers.

@@ -47,3 +47,14 @@ impl Location {
         )
     }
 }
+
+/// Returns what messages call some paths, of which there is at least one.
+pub fn name_of(paths: &[PathBuf]) -> PathBuf {
+    let mut name = paths[0].clone().into_os_string();
+    match paths {
+        [_] => {}
+        [_, second] => name.extend([" and ".as_ref(), second.as_os_str()]),
+        _ => name.push(format!(" and {} more", paths.len() - 1)),
+    }
+    name.into()
+}

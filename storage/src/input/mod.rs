@@ -14,9 +14,9 @@ use std::{io, path::Path, sync::Arc};
 use spmill_matrix::{Dtype, Kind, Reading, Shape};
 
 pub use self::{
-    location::Location,
+    location::{Location, name_of},
     pattern::{expand, is_pattern},
-    several::{name_of, open_all},
+    several::open_all,
     table::nodes,
 };
 use crate::{
@@ -121,8 +121,8 @@ impl Opened {
                 if let Some(torch) = TorchFile::find(&archive)? {
                     return match torch.open(member, keys.thorough)? {
                         OpenedTensor::Dense(array) => Self::array(array, keys),
-                        OpenedTensor::Sparse(matrix) => {
-                            Self::matrix(*matrix, &file, "torch.save", keys)
+                        OpenedTensor::Sparse(tensor) => {
+                            Self::matrix(Npz::of_tensor(*tensor)?, &file, "torch.save", keys)
                         }
                     };
                 }

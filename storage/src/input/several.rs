@@ -8,7 +8,7 @@ use std::{
 use spmill_matrix::{Kind, Relabel};
 
 use super::{
-    Container, Keys, Location, Opened, open,
+    Container, Keys, Location, Opened, name_of, open,
     stacked::Stacked,
     table::{open_table, table_parts},
 };
@@ -24,17 +24,6 @@ use crate::{
 /// Up to this many files of edges are each read by their own header. More are read as the parts of
 /// one table wherever neighbours have the same extension, because each header takes memory.
 const MOST_APART: usize = 32;
-
-/// Returns what messages call some paths, of which there is at least one.
-pub fn name_of(paths: &[PathBuf]) -> PathBuf {
-    let mut name = paths[0].clone().into_os_string();
-    match paths {
-        [_] => {}
-        [_, second] => name.extend([" and ".as_ref(), second.as_os_str()]),
-        _ => name.push(format!(" and {} more", paths.len() - 1)),
-    }
-    name.into()
-}
 
 /// As [`open`], for one path or more.
 pub fn open_all(paths: &[PathBuf], keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {

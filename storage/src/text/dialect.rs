@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{comments::is_marked, quote};
+use super::{marks::is_marked, quote};
 
 /// The most columns of a table.
 const MAX_COLUMNS: usize = 100_000;

@@ -1,7 +1,7 @@
 //! Formats that are not read, told by how they start, so that none is misread as a table.
 
 use super::{
-    header::TableHints,
+    hints::TableHints,
     number::{ParsedNumber, integer},
     stream::TextStream,
 };

@@ -7,7 +7,9 @@ mod comments;
 mod dialect;
 mod foreign;
 mod header;
+mod hints;
 mod konect;
+mod marks;
 mod number;
 mod parsing;
 mod rows;
@@ -15,10 +17,11 @@ mod sample;
 mod stream;
 
 pub(crate) use self::{
-    comments::{Marked, RowPattern, is_marked},
+    comments::{Marked, RowPattern},
     dialect::{Dialect, Separator, bare, is_blank, is_void, unquoted},
-    header::TableHints,
+    hints::TableHints,
     konect::{Konect, Structure},
+    marks::is_marked,
     number::{ParsedNumber, integer, leading_digits, truth},
     parsing::{Batch, ParallelParser, RowError, TextParser, each_row},
     rows::Text,

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr3, memrchr2};
 
-use super::{comments::is_marked, dialect::Separator, stream::TextStream};
+use super::{dialect::Separator, marks::is_marked, stream::TextStream};
 use crate::{
     entries::Position,
     io::{Error, File, Progress, Result},

@@ -1,11 +1,13 @@
 //! Infers a table's dialect, its header and its first row from its first lines.
 
 use super::{
-    comments::{Marked, RowPattern, is_marked, is_spaced, unmarked},
+    comments::{Marked, RowPattern},
     dialect::{Dialect, Separator, is_blank},
     foreign,
-    header::{self, HeaderLine, TableHints, numbers},
+    header::{self, HeaderLine, Line, numbers},
+    hints::TableHints,
     konect::Konect,
+    marks::{comment_text, is_marked, is_spaced},
     number::ParsedNumber,
     rows::Text,
 };
@@ -19,14 +21,6 @@ const LEAST_LINES: usize = 4;
 
 /// After this many marked lines that may be rows, the sample stops looking for unmarked ones.
 const MOST_MARKED: usize = 50_000;
-
-/// A line of the sample.
-#[derive(Clone)]
-pub(crate) struct Line {
-    /// The line's number, counted from 1.
-    pub number: u64,
-    pub text: Vec<u8>,
-}
 
 /// The start of a table.
 pub(crate) struct Sample {
@@ -112,7 +106,7 @@ impl Sample {
     /// line, and those fields.
     pub fn commented_names(&self) -> Option<(u64, Vec<&[u8]>)> {
         let (line, _) = self.comments.last().filter(|_| self.header.is_none())?;
-        let names = self.dialect.separator.fields(unmarked(&line.text).trim_ascii_start());
+        let names = self.dialect.separator.fields(comment_text(&line.text));
         (names.len() == self.width).then_some((line.number, names))
     }
 
@@ -257,7 +251,7 @@ impl Sampler<'_> {
 
     /// Whether a comment holds the names that a header would have.
     fn names(&self, comment: &Line) -> bool {
-        let names = self.separator.fields(unmarked(&comment.text).trim_ascii_start());
+        let names = self.separator.fields(comment_text(&comment.text));
         self.expected.is_asked_for(&names) || self.expected.names_edges(&names)
     }
 
@@ -271,7 +265,7 @@ impl Sampler<'_> {
 
     /// NumPy and SNAP write their headers as comments. One is used if the user asks for its names.
     fn commented_header(&self, comment: &Line, width: usize) -> Option<HeaderLine> {
-        let spellings = [unmarked(&comment.text).trim_ascii_start(), &comment.text];
+        let spellings = [comment_text(&comment.text), &comment.text];
         let mut spellings = spellings.into_iter().map(|text| self.separator.fields(text));
         let names =
             spellings.find(|names| names.len() == width && self.expected.is_asked_for(names));

@@ -7,6 +7,7 @@ mod delta;
 mod hudi;
 mod iceberg;
 mod logged;
+mod sift;
 
 use std::{
     cmp::Ordering,
@@ -60,7 +61,7 @@ impl TableParts {
         }
         let FolderListing { mut files, mut hidden } = FolderListing::of(folder)?;
         files.retain(|path| extension(path) != "crc");
-        let uncommitted = logged::sift(folder, &mut files, &hidden, disk)?;
+        let uncommitted = sift::sift(folder, &mut files, &hidden, disk)?;
         let mut strangers = remove_strangers(&mut files);
         if files.is_empty() {
             return refuse("this folder has no parts of a table; name a file");

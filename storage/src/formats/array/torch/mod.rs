@@ -11,15 +11,13 @@ use std::{
 
 use spmill_matrix::Dtype;
 
+pub(crate) use self::tensor::Indices;
 use self::{
     pickle::Pickle,
-    tensor::{Indices, Tensor, View},
+    tensor::{Tensor, View},
 };
 use super::{Archive, Array, Names, damaged, member_name};
-use crate::{
-    formats::Npz,
-    io::{Error, Result},
-};
+use crate::io::{Error, Result};
 
 /// The longest pickle, in bytes. It holds no tensor's values.
 const MAX_PICKLE: u64 = 4 << 20;
@@ -42,7 +40,14 @@ pub struct TensorSketch {
 
 pub(crate) enum OpenedTensor {
     Dense(Array),
-    Sparse(Box<Npz>),
+    Sparse(Box<SparseTensor>),
+}
+
+/// The arrays of a sparse matrix, which have not been checked against each other.
+pub(crate) struct SparseTensor {
+    pub shape: [u64; 2],
+    pub indices: Indices<Array>,
+    pub data: Array,
 }
 
 pub(crate) struct TorchFile<'a> {
@@ -142,12 +147,15 @@ impl<'a> TorchFile<'a> {
                     return Err(unread("it is sparse, and not a matrix of single values".into()));
                 };
                 let (shape, data) = ([rows, columns], array(values)?);
-                OpenedTensor::Sparse(Box::new(match indices {
-                    Indices::Coordinates(both) => Npz::of_coordinates(shape, array(both)?, data)?,
-                    Indices::Compressed { major, offsets, indices } => {
-                        Npz::of_compressed(shape, major, [array(offsets)?, array(indices)?], data)?
-                    }
-                }))
+                let indices = match indices {
+                    Indices::Coordinates(both) => Indices::Coordinates(array(both)?),
+                    Indices::Compressed { major, offsets, indices } => Indices::Compressed {
+                        major,
+                        offsets: array(offsets)?,
+                        indices: array(indices)?,
+                    },
+                };
+                OpenedTensor::Sparse(Box::new(SparseTensor { shape, indices, data }))
             }
         })
     }

@@ -56,17 +56,15 @@ pub(super) struct View<'p> {
 
 pub(super) enum Tensor<'p> {
     Dense(View<'p>),
-    Sparse { axes: Vec<u64>, indices: Indices<'p>, values: View<'p> },
+    Sparse { axes: Vec<u64>, indices: Indices<View<'p>>, values: View<'p> },
 }
 
-pub(super) enum Indices<'p> {
-    Coordinates(View<'p>),
+/// The arrays that place a sparse tensor's values.
+pub(crate) enum Indices<A> {
+    /// COO, with the rows above the columns.
+    Coordinates(A),
     /// CSR, whose `major` axis is 0, or CSC.
-    Compressed {
-        major: usize,
-        offsets: View<'p>,
-        indices: View<'p>,
-    },
+    Compressed { major: usize, offsets: A, indices: A },
 }
 
 /// A tensor, or what it has that is not read.
