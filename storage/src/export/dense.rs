@@ -112,7 +112,9 @@ impl DenseFormat {
             Self::MatrixMarket => buffered(to, |out| text::array(matrix, out, io)),
             Self::Csv => buffered(to, |out| csv::rows(matrix, name, ids, out, io)),
             #[cfg(feature = "parquet")]
-            Self::Parquet => buffered(to, |out| super::parquet::rows(matrix, name, ids, out, io)),
+            Self::Parquet => {
+                buffered(to, |out| super::parquet::rows::write(matrix, name, ids, out, io))
+            }
         }
     }
 }

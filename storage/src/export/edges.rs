@@ -65,7 +65,8 @@ impl End {
 /// Writes the edges as CSV, with the digits that give each weight back as an f64.
 pub(super) fn csv(
     store: &Store,
-    (mut ends, is_ranked): ([End; 2], bool),
+    mut ends: [End; 2],
+    is_ranked: bool,
     out: &mut BufferedFile,
     dtype: Dtype,
     io: IoContext<'_>,

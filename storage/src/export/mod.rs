@@ -6,8 +6,6 @@ mod edges;
 mod npz;
 #[cfg(feature = "parquet")]
 mod parquet;
-#[cfg(feature = "parquet")]
-mod parquet_edges;
 mod ranked;
 mod text;
 
@@ -63,9 +61,9 @@ pub fn export_with_ids(
         "npz" => npz::write(store, out, dtype, io),
         "mtx" => text::coordinates(store, out, dtype, io),
         "smtx" => text::smtx(store, out, dtype, io),
-        "csv" => edges::csv(store, (ends()?, is_ranked), out, dtype, io),
+        "csv" => edges::csv(store, ends()?, is_ranked, out, dtype, io),
         #[cfg(feature = "parquet")]
-        "parquet" => parquet_edges::write(store, (ends()?, is_ranked), out, dtype, io),
+        "parquet" => parquet::edges::write(store, ends()?, is_ranked, out, dtype, io),
         _ => Err(io::Error::other(to.invalid(
             "a sparse matrix is exported as .npz, .mtx, .smtx, .csv or, with spmill's feature \
              `parquet`, as .parquet",

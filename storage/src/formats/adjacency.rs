@@ -192,7 +192,7 @@ impl EntrySource for Adjacency {
     }
 
     fn memory_needed(&self) -> Bytes {
-        Bytes(self.compression.footprint().saturating_add(2 << 20))
+        self.compression.memory_needed()
     }
 }
 

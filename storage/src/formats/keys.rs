@@ -97,6 +97,14 @@ impl Keys {
         Err(Error::invalid(name, format!("this is read as {what}, which takes no {key}; {advice}")))
     }
 
+    /// As [`only`](Self::only) and [`check_edges`](Self::check_edges), for edges that are pairs of ids
+    /// and have no columns to choose from.
+    pub(crate) fn check_pairs(&self, name: &Path, what: &str) -> Result<()> {
+        let of_ids = &["relabel", "source_ids", "target_ids", "first_id"];
+        self.only(&[Self::SPARSE, of_ids], name, what)?;
+        self.check_edges(name)
+    }
+
     /// Fails if the keys of the edges called `name` contradict each other.
     pub(crate) fn check_edges(&self, name: &Path) -> Result<()> {
         let Self { reading, fields, .. } = self;

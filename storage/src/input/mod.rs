@@ -8,6 +8,7 @@ mod pattern;
 mod several;
 mod stacked;
 mod table;
+mod text;
 
 use std::{io, path::Path, sync::Arc};
 
@@ -62,7 +63,7 @@ pub enum Opened {
 pub fn open(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
     let location = Location::of(path);
     match location.folder() {
-        Some(folder) if keys.raw.is_none() => table::open_folder(&folder, keys, disk),
+        Some(folder) if keys.raw.is_none() => text::open_folder(&folder, keys, disk),
         _ => open_file(&location, keys, disk),
     }
 }
@@ -139,7 +140,7 @@ impl Opened {
                     changed => changed,
                 })
             }
-            Container::Other => table::open_file(file, keys),
+            Container::Other => text::open_file(file, keys),
         }
     }
 
@@ -174,12 +175,9 @@ impl Opened {
     fn array(array: Array, keys: &Keys) -> Result<Self> {
         let (name, bytes) = (array.name().to_owned(), array.bytes());
         if keys.reading.kind == Some(Kind::Edges) || keys.wants_edges() && EdgeArray::fits(&array) {
-            let of_ids = &["relabel", "source_ids", "target_ids", "first_id"];
-            keys.only(&[Keys::SPARSE, of_ids], &name, "an array of edges")?;
-            keys.check_edges(&name)?;
+            keys.check_pairs(&name, "an array of edges")?;
             let pairs = Arc::new(EdgeArray::new(array, keys.reading.first_id.unwrap_or(0))?);
-            let relabeler = || Relabeler::new(EdgeInput::Array(pairs.clone()), name.clone(), keys);
-            let relabeler = keys.names_nodes().then(relabeler).map(Preparation::Relabel);
+            let relabeler = relabeling(EdgeInput::Array(pairs.clone()), &name, keys);
             return Listed::shared(pairs, relabeler, &name, "array of edges", bytes, keys.reading)
                 .map(Self::Listed);
         }
@@ -212,6 +210,11 @@ impl Opened {
         let bytes = shape.count() * dtype.size() as u64;
         Listed::new(source, name, format, bytes, keys.reading).map(Self::Listed)
     }
+}
+
+/// The step that numbers the nodes of the `edges` called `name`, if they go by ids.
+fn relabeling(edges: EdgeInput, name: &Path, keys: &Keys) -> Option<Preparation> {
+    keys.names_nodes().then(|| Preparation::Relabel(Relabeler::new(edges, name.into(), keys)))
 }
 
 /// The outermost format of a file.

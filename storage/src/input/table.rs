@@ -1,79 +1,24 @@
-//! Opens the inputs that are not binary arrays or matrices: Matrix Market, OGB folders and tables.
+//! Opens a table as edges, as values, or as the ids of nodes.
 
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use spmill_matrix::{Kind, Role};
+use spmill_matrix::Role;
 
-use super::{Location, Opened, name_of};
+use super::{Location, Opened, name_of, relabeling};
 use crate::{
     formats::{
-        Adjacency, Keys, Labels, Market, MarketArray, Ogb, TableValues,
+        Keys, Labels, TableValues,
         edge_list::{self, Edges},
-        ogb::one_way_note,
     },
     ids::Nodes,
-    import::{
-        Listed, Preparation,
-        relabel::{EdgeInput, Relabeler},
-    },
-    io::{Disk, Error, File, Result},
+    import::{Listed, relabel::EdgeInput},
+    io::{Disk, Error, Result},
     table::{Cell, Table, TablePart, TableParts},
     text::{ParsedNumber, TableHints},
 };
-
-pub(super) fn open_file(file: File, keys: &Keys) -> Result<Opened> {
-    if keys.reading.kind == Some(Kind::Adjacency) {
-        return open_adjacency(file, keys);
-    } else if !Market::claims(&file) {
-        return open_table(file.path(), vec![TablePart::Open(file.clone())].into(), keys);
-    }
-    match Market::open(&file)? {
-        market if !market.is_array() => Opened::matrix(market, &file, "Matrix Market", keys),
-        _ if keys.reading.kind == Some(Kind::Edges) => {
-            Err(file.invalid("a Matrix Market array is never edges; drop `kind` (--kind)"))
-        }
-        market => Opened::Encoded(Arc::new(MarketArray::new(market)?)).dense(file.path(), keys),
-    }
-}
-
-fn open_adjacency(file: File, keys: &Keys) -> Result<Opened> {
-    let (name, bytes, reading) = (file.path().to_owned(), file.size(), keys.reading);
-    let of_ids = &["relabel", "source_ids", "target_ids", "first_id"];
-    keys.only(&[Keys::SPARSE, of_ids], &name, "adjacency lists")?;
-    keys.check_edges(&name)?;
-    let lists = Arc::new(Adjacency::open(file, reading.first_id.unwrap_or(0))?);
-    let preparation = if keys.names_nodes() {
-        let edges = EdgeInput::Adjacency(lists.clone());
-        Some(Preparation::Relabel(Relabeler::new(edges, name.clone(), keys)))
-    } else {
-        let is_sized = reading.nodes.is_some() || reading.shape.is_some();
-        (!is_sized).then(|| Preparation::Measure(lists.clone()))
-    };
-    Listed::shared(lists, preparation, &name, "adjacency lists", bytes, reading).map(Opened::Listed)
-}
-
-pub(super) fn open_folder(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
-    if keys.reading.kind == Some(Kind::Adjacency) {
-        let problem = "adjacency lists are not read from a folder; name its files with a pattern";
-        return Err(Error::invalid(path, problem));
-    }
-    let Some(ogb) = Ogb::find(path, disk)? else {
-        return open_table(path, TableParts::in_folder(path, disk)?, keys);
-    };
-    if !keys.wants_edges() {
-        let problem = "an OGB folder is a graph; for values, name a file in it, such as \
-                       `node-feat.csv.gz` or `data.npz:node_feat`";
-        return Err(Error::invalid(path, problem));
-    }
-    keys.only(&[Keys::SPARSE], path, "an OGB folder")?;
-    let bytes = ogb.bytes;
-    let note = one_way_note(path, &keys.reading);
-    let edges = Listed::new(ogb, path, "OGB folder", bytes, keys.reading)?;
-    Ok(Opened::Listed(edges.with_notes(note.into_iter().collect())))
-}
 
 /// Returns the parts of the tables at `paths`, each of which is a file or a folder.
 pub(super) fn table_parts(paths: &[PathBuf], disk: &Arc<Disk>) -> Result<TableParts> {
@@ -132,10 +77,7 @@ pub(super) fn open_table(name: &Path, parts: TableParts, keys: &Keys) -> Result<
     let format = if table.sample().is_some() { "edge list" } else { "Parquet edge list" };
     let bytes = table.bytes;
     let edges = Arc::new(Edges::new(table, keys)?);
-    let relabeler = keys
-        .names_nodes()
-        .then(|| Relabeler::new(EdgeInput::Table(edges.clone()), name.into(), keys))
-        .map(Preparation::Relabel);
+    let relabeler = relabeling(EdgeInput::Table(edges.clone()), name, keys);
     let reading = edges.reading;
     Listed::shared(edges, relabeler, name, format, bytes, reading).map(Opened::Listed)
 }

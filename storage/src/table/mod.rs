@@ -123,8 +123,8 @@ impl Table {
         }
         let mut keys = partition::headings(name, files);
         let (form, mut headings, rows, exact) = if is_parquet {
-            let (extent, headings, rows) = parquet::survey(files)?;
-            (TableFormat::Parquet(extent), headings, rows, true)
+            let (sizes, headings, rows) = parquet::survey(files)?;
+            (TableFormat::Parquet(sizes), headings, rows, true)
         } else {
             let (sample, compression) = partition::sample(files, &keys, expected)?;
             let sampled = sample.rows.len() as u64;
@@ -189,10 +189,10 @@ impl Table {
 
     /// The memory that a pass over this many columns needs.
     pub fn memory_needed(&self, columns: usize) -> Bytes {
-        Bytes(match &self.form {
-            TableFormat::Text(_, compression) => compression.footprint().saturating_add(2 << 20),
-            TableFormat::Parquet(extent) => extent.memory_needed(columns),
-        })
+        match &self.form {
+            TableFormat::Text(_, compression) => compression.memory_needed(),
+            TableFormat::Parquet(sizes) => Bytes(sizes.memory_needed(columns)),
+        }
     }
 
     /// Begins a pass over the `chosen` columns, and a phase of progress.

@@ -5,8 +5,6 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use spmill_matrix::Bytes;
-
 use super::{Cell, Heading, PartScan, RowParser, TablePart};
 use crate::{
     checkpoint::IoContext,
@@ -73,7 +71,7 @@ pub(super) fn scan<'a, R: RowParser + 'a>(
     io: IoContext<'a>,
 ) -> Result<Box<dyn PartScan<R::Batch> + 'a>> {
     let (dialect, width) = (sample.dialect, sample.width);
-    let io = IoContext { memory: Compression::of(file)?.leaves(io.memory, file).map(Bytes)?, ..io };
+    let io = IoContext { memory: Compression::of(file)?.leaves(io.memory, file)?, ..io };
     let mut text = Text::open_at(file, from, &[dialect.separator], io.progress)?;
     let skipped = Arc::new(Skipped::default());
     if from.at == 0 {

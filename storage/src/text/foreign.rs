@@ -1,11 +1,12 @@
 //! Formats that are not read, told by how they start, so that none is misread as a table.
 
 use super::{
+    compression::inner_extension,
     hints::TableHints,
     number::{ParsedNumber, integer},
     stream::TextStream,
 };
-use crate::io::{File, NoProgress, Result, extension};
+use crate::io::{File, NoProgress, Result};
 
 /// The bytes of a file that are looked at, once it is unpacked.
 const START: usize = 32 << 10;
@@ -29,10 +30,7 @@ pub(super) fn refuse(file: &File, expected: &TableHints<'_>) -> Result<()> {
     if !complete && lines.len() > 1 {
         lines.pop();
     }
-    let suffix = match &*extension(file.path()) {
-        "gz" | "bz2" | "zst" => extension(&file.path().with_extension("")),
-        other => other.into(),
-    };
+    let suffix = inner_extension(file.path());
     let start = FileStart { bytes: &start[..len], lines, complete, suffix };
     let in_rows = || if expected.has_positions { None } else { start.in_rows(expected.words) };
     match start.binary().or_else(|| start.nested()).or_else(in_rows) {

@@ -4,6 +4,7 @@
 //! threads can parse the pieces independently.
 
 mod comments;
+mod compression;
 mod dialect;
 mod foreign;
 mod header;
@@ -18,6 +19,7 @@ mod stream;
 
 pub(crate) use self::{
     comments::{Marked, RowPattern},
+    compression::{Compression, inner_extension},
     dialect::{Dialect, Separator, bare, is_blank, is_void, unquoted},
     hints::TableHints,
     konect::{Konect, Structure},
@@ -26,7 +28,6 @@ pub(crate) use self::{
     parsing::{Batch, ParallelParser, RowError, TextParser, each_row},
     rows::Text,
     sample::Sample,
-    stream::Compression,
 };
 
 /// Quotes bytes from a file for a message, shortened and without control characters.

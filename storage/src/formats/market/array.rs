@@ -4,7 +4,8 @@ use spmill_matrix::{Block, Dtype, Shape, Split};
 
 use super::{
     Market,
-    header::{Field, MarketHeader, is_void, value, words},
+    header::{Field, MarketHeader},
+    line::{is_void, value, words_before_comment},
 };
 use crate::{
     checkpoint::{CheckpointScope, IoContext},
@@ -136,7 +137,7 @@ impl TextParser for ValueParser {
             values,
             |_, _| None,
             |line, values| {
-                let mut words = words(line).take_while(|word| word[0] != b'%');
+                let mut words = words_before_comment(line);
                 let word = match (words.next(), words.next()) {
                     _ if is_void(line) => return Ok(()),
                     (Some(word), None) => word,

@@ -2,6 +2,7 @@
 
 use spmill_matrix::MAX_AXIS;
 
+use super::line::{is_void, words};
 use crate::{
     io::{File, Progress, Result},
     text::{Text, integer, quote},
@@ -28,28 +29,20 @@ pub(super) struct MarketHeader {
     pub entries: Option<u64>,
 }
 
-/// The words of a line.
-pub(super) fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
-}
-
-/// Whether a line is blank or a comment.
-pub(super) fn is_void(line: &[u8]) -> bool {
-    matches!(line.trim_ascii_start(), [] | [b'%', ..])
-}
-
-/// What follows the first word of a banner, in lower case, if `line` is one.
-pub(super) fn banner(line: &[u8]) -> Option<Vec<u8>> {
-    let line = line.trim_ascii_start().strip_prefix(b"%")?.to_ascii_lowercase();
-    Some(line.strip_prefix(b"%").unwrap_or(&line).strip_prefix(b"matrixmarket")?.into())
+/// Skips any blank lines. If the next is a banner, returns what follows its first word, in lower case.
+pub(super) fn peek_banner(text: &mut Text<'_>) -> Result<Option<Vec<u8>>> {
+    let kinds = |line: &[u8]| {
+        let line = line.trim_ascii_start().strip_prefix(b"%")?.to_ascii_lowercase();
+        Some(line.strip_prefix(b"%").unwrap_or(&line).strip_prefix(b"matrixmarket")?.to_vec())
+    };
+    Ok(text.peek_past(|line| line.trim_ascii().is_empty())?.and_then(kinds))
 }
 
 impl MarketHeader {
     /// Reads the header, and returns the text after it.
     pub fn read<'a>(file: &File, progress: &'a dyn Progress) -> Result<(Self, Text<'a>)> {
         let mut text = Text::open(file, &[], progress)?;
-        let first = text.peek_past(|line| line.trim_ascii().is_empty())?;
-        let kinds = first.and_then(banner).ok_or_else(|| {
+        let kinds = peek_banner(&mut text)?.ok_or_else(|| {
             "there is no banner; start the file with a line such as `%%MatrixMarket matrix \
              coordinate real general`"
                 .into()
@@ -149,20 +142,4 @@ impl MarketHeader {
             Ok(())
         }
     }
-}
-
-/// Parses a value, whose exponent may be in Fortran's style: `1.5D+02`, or `1.5-102` where there
-/// was no room for the letter.
-pub(super) fn value(word: &[u8]) -> std::result::Result<f64, String> {
-    let fortran = || {
-        let marks = |pair: &[u8]| pair[0].is_ascii_digit() && b"+-".contains(&pair[1]);
-        let (mantissa, exponent) = match word.iter().position(|byte| b"dD".contains(byte)) {
-            Some(at) => (&word[..at], &word[at + 1..]),
-            None => word
-                .split_at(word.windows(2).position(marks).filter(|at| at + 5 == word.len())? + 1),
-        };
-        fast_float2::parse([mantissa, b"e", exponent].concat()).ok()
-    };
-    let value = fast_float2::parse(word).ok().or_else(fortran);
-    value.ok_or_else(|| format!("the value {} is not a number; correct it", quote(word)))
 }

@@ -2,18 +2,22 @@
 
 mod array;
 mod header;
+mod line;
 
 use spmill_matrix::{Bytes, Dtype, Duplicates};
 
 pub(crate) use self::array::MarketArray;
-use self::header::{Field, MarketHeader, is_void, value, words};
+use self::{
+    header::{Field, MarketHeader},
+    line::{is_void, value, words_before_comment},
+};
 use crate::{
     checkpoint::IoContext,
     entries::{Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta, Weights},
-    io::{File, NoProgress, Result, Unit, extension},
+    io::{File, NoProgress, Result, Unit},
     text::{
-        Batch, Compression, ParallelParser, RowError, Text, TextParser, each_row, integer,
-        leading_digits, quote,
+        Batch, Compression, ParallelParser, RowError, Text, TextParser, each_row, inner_extension,
+        integer, leading_digits, quote,
     },
 };
 
@@ -28,16 +32,8 @@ impl Market {
     /// Whether a file is Matrix Market, by its extension under any compression or by its first
     /// line.
     pub fn claims(file: &File) -> bool {
-        let (path, stem) = (file.path(), file.path().with_extension(""));
-        let packed = ["gz", "bz2", "zst"].contains(&&*extension(path));
-        let has_banner = || -> Result<bool> {
-            let mut text = Text::open(file, &[], &NoProgress)?;
-            Ok(text
-                .peek_past(|line| line.trim_ascii().is_empty())?
-                .and_then(header::banner)
-                .is_some())
-        };
-        extension(if packed { &stem } else { path }) == "mtx" || has_banner().unwrap_or(false)
+        let banner = || header::peek_banner(&mut Text::open(file, &[], &NoProgress)?);
+        inner_extension(file.path()) == "mtx" || matches!(banner(), Ok(Some(_)))
     }
 
     pub fn open(file: &File) -> Result<Self> {
@@ -67,7 +63,7 @@ impl Market {
         io: IoContext<'a>,
     ) -> Result<ParallelParser<'a, P>> {
         io.progress.begin("reading the matrix", self.file.size(), Unit::Bytes);
-        let memory = Bytes(self.compression.leaves(io.memory, &self.file)?);
+        let memory = self.compression.leaves(io.memory, &self.file)?;
         let text = match from.at {
             0 => MarketHeader::read(&self.file, io.progress)?.1,
             _ => Text::open_at(&self.file, from, &[], io.progress)?,
@@ -107,7 +103,7 @@ impl EntrySource for Market {
     }
 
     fn memory_needed(&self) -> Bytes {
-        Bytes(self.compression.footprint().saturating_add(2 << 20))
+        self.compression.memory_needed()
     }
 }
 
@@ -197,7 +193,7 @@ impl CoordinateParser {
         let MarketHeader { vector, field, shape, .. } = self.0;
         let axes = if vector { 1 } else { 2 };
         let valued = usize::from(field != Field::Pattern);
-        let words: Vec<_> = words(line).take_while(|word| word[0] != b'%').take(4).collect();
+        let words: Vec<_> = words_before_comment(line).take(4).collect();
         // Some collections give a pattern's entries a value, which SciPy passes over.
         if !(axes + valued..=axes + 1).contains(&words.len()) {
             return Err(format!(

@@ -18,7 +18,7 @@ use std::{
 use super::{SHOWN, TablePart, parquet, partition, starts_as_parquet};
 use crate::{
     io::{Disk, Error, FolderListing, Result, extension},
-    text::quote,
+    text::{inner_extension, quote},
 };
 
 /// The extensions of hidden files that may hold rows.
@@ -66,7 +66,7 @@ impl TableParts {
         if files.is_empty() {
             return refuse("this folder has no parts of a table; name a file");
         }
-        let is_mixed = files.iter().any(|path| format(path) != format(&files[0]));
+        let is_mixed = files.iter().any(|path| inner_extension(path) != inner_extension(&files[0]));
         if is_mixed && !files.iter().all(|path| is_called_part(path)) {
             return refuse(
                 "this folder holds several kinds of file, and not the parts of one table; name a file",
@@ -117,14 +117,6 @@ fn is_document(path: &Path) -> bool {
     extension(path) == "md" || DOCUMENTS.iter().any(|start| name.starts_with(start.as_bytes()))
 }
 
-/// A file's extension, less that of any compression.
-fn format(path: &Path) -> String {
-    match &*extension(path) {
-        "gz" | "bz2" | "zst" => extension(&path.with_extension("")),
-        other => other.into(),
-    }
-}
-
 /// Beside files that are called parts, removes and returns those with another extension.
 fn remove_strangers(files: &mut Vec<PathBuf>) -> Vec<PathBuf> {
     let Some(usual) = files.iter().find(|path| is_called_part(path)).map(|path| extension(path))
@@ -139,7 +131,8 @@ fn remove_strangers(files: &mut Vec<PathBuf>) -> Vec<PathBuf> {
 /// Whether a hidden file is a table, or a hidden folder has one in it.
 fn may_hold_rows(hidden: &Path) -> bool {
     // macOS keeps a file's attributes under its name with `._` before it.
-    let is_table = |path: &Path| TABLES.contains(&&*format(path)) && !name(path).starts_with(b"._");
+    let is_table =
+        |path: &Path| TABLES.contains(&&*inner_extension(path)) && !name(path).starts_with(b"._");
     if RECORDS.iter().any(|records| name(hidden) == records.as_bytes()) {
         false
     } else if hidden.is_dir() {

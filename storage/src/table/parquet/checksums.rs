@@ -3,13 +3,10 @@
 use std::{io, ops::Range};
 
 use super::{
-    Footer,
+    Footer, label,
     thrift::{I32, Thrift, malformed},
 };
-use crate::{
-    io::{File, Result},
-    text::quote,
-};
+use crate::io::{File, Result};
 
 pub(crate) fn verify(file: File) -> Result<()> {
     let (footer, headings) = Footer::with_headings(file)?;
@@ -19,9 +16,9 @@ pub(crate) fn verify(file: File) -> Result<()> {
             group.chunks.iter().zip(&headings).filter(|_| !group.rows.is_empty())
         {
             let damaged = |error| {
-                let name = quote(heading.name.as_deref().unwrap_or_default());
+                let column = label(heading);
                 footer.file.invalid(format!(
-                    "row {} (from 0) or later: column {name} is damaged ({error}); copy or save it \
+                    "row {} (from 0) or later: {column} is damaged ({error}); copy or save it \
                      again",
                     group.rows.start
                 ))

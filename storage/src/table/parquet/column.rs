@@ -7,16 +7,14 @@ use super::{
     Footer,
     chunk::{self, ChunkDecoder, Levels},
     groups::RowGroup,
+    label,
     pages::Pages,
     pandas::RangeIndex,
     schema::LeafColumn,
 };
-use crate::{
-    table::{
-        Cell,
-        heading::{Content, Heading},
-    },
-    text::quote,
+use crate::table::{
+    Cell,
+    heading::{Content, Heading},
 };
 
 /// The number of good rows before a bad one, and what is wrong with it.
@@ -43,7 +41,7 @@ impl ColumnScan {
         if position == footer.leaves.len() {
             return Some(Self::Range(footer.range_index.clone()?, 0..0));
         }
-        let label = format!("column {}", quote(heading.name.as_deref().unwrap_or_default()));
+        let label = label(heading);
         let stored = |position: usize, width| {
             Some(StoredColumn::new(*footer.leaves.get(position)?, position, label.clone(), width))
         };

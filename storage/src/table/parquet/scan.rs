@@ -6,8 +6,8 @@ use super::{
     BATCH, Footer,
     column::{BadRows, ColumnScan},
     groups::RowGroup,
-    page_limit,
     pages::Pages,
+    sizes::page_limit,
 };
 use crate::{
     checkpoint::IoContext,

@@ -2,18 +2,18 @@
 
 use std::io;
 
-use parquet::{column::writer::ColumnWriter, data_type::Int64Type, schema::types::Type};
+use parquet::{column::writer::ColumnWriter, data_type::Int64Type};
 use spmill_matrix::Dtype;
 
-use super::{
-    BufferedFile,
-    edges::End,
-    parquet::{IDS_AT_ONCE, begin, id_type, leaf, write_id_batch},
-    ranked::{InOrder, Ranks},
-};
+use super::{IDS_AT_ONCE, begin, id_type, leaf, write_id_batch};
 use crate::{
     checkpoint::IoContext,
     entries::{BATCH, Entry, EntryStream},
+    export::{
+        BufferedFile,
+        edges::End,
+        ranked::{InOrder, Ranks},
+    },
     io::NoProgress,
     store::Store,
 };
@@ -21,9 +21,14 @@ use crate::{
 /// The batches of entries in a row group.
 const GROUP_BATCHES: u64 = 256;
 
-pub(super) fn write(
+/// The places of a table's second end and of its weights, among its columns.
+const SECOND_END: usize = 1;
+const WEIGHTS: usize = 2;
+
+pub(in crate::export) fn write(
     store: &Store,
-    (mut ends, is_ranked): ([End; 2], bool),
+    mut ends: [End; 2],
+    is_ranked: bool,
     out: &mut BufferedFile,
     dtype: Dtype,
     io: IoContext<'_>,
@@ -41,12 +46,12 @@ pub(super) fn write(
     // A group is written a column at a time, so each column has a pass of its own over the store.
     let mut scans = Vec::from_iter((0..columns.len()).map(|column| {
         // Only the columns and the weights of a row depend on its order.
-        let is_sorted = is_ranked && matches!(column, 1 | 2);
+        let is_sorted = is_ranked && matches!(column, SECOND_END | WEIGHTS);
         let progress = if column == 0 { io.progress } else { &NoProgress };
-        InOrder::new(store.scan(is_sorted || column == 2, progress), is_sorted)
+        InOrder::new(store.scan(is_sorted || column == WEIGHTS, progress), is_sorted)
     }));
     let mut ranks = Ranks::default();
-    let mut file = begin(out, Type::group_type_builder("schema").with_fields(columns).build()?)?;
+    let mut file = begin(out, columns)?;
     for _ in 0..store.stats().nnz.div_ceil(GROUP_BATCHES * BATCH as u64) {
         let mut group = file.next_row_group()?;
         for (index, scan) in scans.iter_mut().enumerate() {
@@ -55,7 +60,7 @@ pub(super) fn write(
                 let Some(batch) = scan.next().map_err(io::Error::other)? else { break };
                 match ends.get_mut(index) {
                     Some(end) => write_end(end, batch, column.untyped())?,
-                    None if index == 2 => write_weights(batch, column.untyped())?,
+                    None if index == WEIGHTS => write_weights(batch, column.untyped())?,
                     None => {
                         let ranks = Vec::from_iter(batch.iter().map(|entry| ranks.of(entry)));
                         column.typed::<Int64Type>().write_batch(&ranks, None, None)?;
