@@ -2,7 +2,10 @@
 
 use spmill_matrix::{Duplicates, MAX_AXIS};
 
-use super::array::{Array, ValueReader};
+use super::{
+    KIND,
+    array::{Array, ValueReader},
+};
 use crate::{
     checkpoint::IoContext,
     entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta, Weights},
@@ -29,7 +32,7 @@ impl EdgeArray {
         if !Self::fits(&array) {
             return Err(array.invalid(format!(
                 "edges are integers of shape (2, E) or (E, 2), and this is {} of {}; save them so, \
-                 or drop `kind` (--kind)",
+                 or drop {KIND}",
                 array.shape_text(),
                 array.scalar.dtype
             )));

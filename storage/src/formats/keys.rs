@@ -6,12 +6,15 @@ use std::{
     sync::Arc,
 };
 
-use spmill_matrix::{Dtype, Fields, Kind, Reading, Relabel, Role};
+use spmill_matrix::{Dtype, Fields, Kind, Reading, Relabel, Role, option};
 
 use crate::{
     ids::Nodes,
     io::{Error, Result},
 };
+
+/// How messages name the key `kind`: as a plan does, and then as the front end does.
+pub(crate) const KIND: &str = concat!("`kind` (", option!("kind"), ")");
 
 /// Everything that a job says of an input but its path.
 #[derive(Clone, Debug, Default)]

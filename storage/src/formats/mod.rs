@@ -23,6 +23,7 @@ pub use self::keys::Keys;
 pub(crate) use self::{
     adjacency::Adjacency,
     edge_array::EdgeArray,
+    keys::KIND,
     labels::Labels,
     market::{Market, MarketArray},
     nonzeros::NonZeros,

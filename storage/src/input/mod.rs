@@ -24,7 +24,7 @@ use crate::{
     dense::Dense,
     entries::EntrySource,
     formats::{
-        EdgeArray, NonZeros, Npz, Smtx,
+        EdgeArray, KIND, NonZeros, Npz, Smtx,
         array::{
             Archive, Array, safetensors,
             torch::{OpenedTensor, TorchFile},
@@ -112,7 +112,7 @@ impl Opened {
             _ if keys.reading.kind == Some(Kind::Adjacency)
                 && !matches!(container, Container::Other) =>
             {
-                Err(file.invalid("adjacency lists are text, and this is not; drop `kind` (--kind)"))
+                Err(file.invalid(format!("adjacency lists are text, and this is not; drop {KIND}")))
             }
             Container::Raw(axes, dtype) => Self::array(Array::raw(file, axes, dtype)?, keys),
             Container::Npy => Self::array(Array::npy(file)?, keys),
@@ -153,9 +153,9 @@ impl Opened {
     ) -> Result<Self> {
         let (name, axes) = (file.path(), source.meta().shape);
         match keys.reading.kind {
-            Some(Kind::Edges) if !keys.is_part => Err(file.invalid(
-                "this is a matrix, which is read as it stands and never as edges; drop `kind` (--kind)",
-            )),
+            Some(Kind::Edges) if !keys.is_part => Err(file.invalid(format!(
+                "this is a matrix, which is read as it stands and never as edges; drop {KIND}"
+            ))),
             Some(Kind::Dense) => {
                 keys.only(&[], name, "a dense matrix")?;
                 let shape = Shape::new(&axes).map_err(|problem| file.invalid(problem))?;
@@ -203,7 +203,7 @@ impl Opened {
             (_, opened) => return keys.only(&[], name, "a dense array").map(|()| opened),
         };
         if shape.axes().len() > 2 {
-            let problem = format!("a batch of {shape} cannot be sparse; drop `kind` (--kind)");
+            let problem = format!("a batch of {shape} cannot be sparse; drop {KIND}");
             return Err(Error::invalid(name, problem));
         }
         keys.only(&[Keys::SPARSE], name, "a sparse matrix")?;

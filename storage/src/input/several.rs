@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     entries::EntrySource,
-    formats::{Market, Ogb},
+    formats::{KIND, Market, Ogb},
     ids::saved::SavedIds,
     import::{Part, Several},
     io::{Disk, Error, Result, extension},
@@ -76,11 +76,13 @@ pub fn open_all(paths: &[PathBuf], keys: &Keys, disk: &Arc<Disk>) -> Result<Open
         (_, []) => Several::listed(&name, sparse, keys.reading).map(Opened::Listed),
         ([], _) if !are_tables.contains(&false) => as_one_table(),
         ([], _) if keys.fields.id.is_none() => Ok(Opened::Encoded(Arc::new(Stacked::new(dense)?))),
-        (_, [(path, _), ..]) => Err(Error::invalid(
-            path,
-            "it is read as dense, unlike the inputs that it is listed with; say what they all are \
-             with `kind` (--kind)",
-        )),
+        (_, [(path, _), ..]) => {
+            let problem = format!(
+                "it is read as dense, unlike the inputs that it is listed with; say what they all \
+                 are with {KIND}"
+            );
+            Err(Error::invalid(path, problem))
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use spmill_matrix::Kind;
 
 use super::{Opened, relabeling, table::open_table};
 use crate::{
-    formats::{Adjacency, Keys, Market, MarketArray, Ogb, ogb::one_way_note},
+    formats::{Adjacency, KIND, Keys, Market, MarketArray, Ogb, ogb::one_way_note},
     import::{Listed, Preparation, relabel::EdgeInput},
     io::{Disk, Error, File, Result},
     table::{TablePart, TableParts},
@@ -22,7 +22,7 @@ pub(super) fn open_file(file: File, keys: &Keys) -> Result<Opened> {
     match Market::open(&file)? {
         market if !market.is_array() => Opened::matrix(market, &file, "Matrix Market", keys),
         _ if keys.reading.kind == Some(Kind::Edges) => {
-            Err(file.invalid("a Matrix Market array is never edges; drop `kind` (--kind)"))
+            Err(file.invalid(format!("a Matrix Market array is never edges; drop {KIND}")))
         }
         market => Opened::Encoded(Arc::new(MarketArray::new(market)?)).dense(file.path(), keys),
     }
