@@ -7,6 +7,7 @@ use spmill_matrix::{Bytes, Dtype};
 use super::{
     BufferedFile, csv,
     ranked::{InOrder, Ranks},
+    rounded,
 };
 use crate::{
     checkpoint::IoContext,
@@ -90,10 +91,8 @@ pub(super) fn csv(
                     None => out.write_all(digits.format(node).as_bytes())?,
                 }
             }
-            match dtype {
-                _ if !weighted => {}
-                Dtype::F32 => write!(out, ",{:?}", f64::from(entry.weight as f32))?,
-                _ => write!(out, ",{:?}", entry.weight)?,
+            if weighted {
+                write!(out, ",{:?}", rounded(entry.weight, dtype))?;
             }
             if is_ranked {
                 write!(out, ",{}", ranks.of(entry))?;

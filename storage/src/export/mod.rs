@@ -71,6 +71,11 @@ pub fn export_with_ids(
     })
 }
 
+/// A weight as it would be stored in `dtype`, which is f32 or f64.
+fn rounded(weight: f64, dtype: Dtype) -> f64 {
+    if dtype == Dtype::F32 { (weight as f32).into() } else { weight }
+}
+
 /// Calls `visit` with blocks of the `rows` of `matrix`, about `values` values at a time, and
 /// reports the rows as progress.
 fn each_block(

@@ -6,11 +6,11 @@ use std::io::{self, Write};
 
 use spmill_matrix::{Block, Dtype, Number, with_number};
 
-use super::BufferedFile;
+use super::{BufferedFile, rounded};
 use crate::{
     checkpoint::IoContext,
     dense::Dense,
-    entries::{BATCH, Entry, EntryStream},
+    entries::{BATCH, EntryStream},
     io::{Buffer, TRANSIT, Unit},
     store::Store,
 };
@@ -23,21 +23,20 @@ pub(super) fn coordinates(
     io: IoContext<'_>,
 ) -> io::Result<()> {
     let stats = store.stats();
-    let field = if stats.weights.is_some() { "real" } else { "pattern" };
+    let weighted = stats.weights.is_some();
+    let field = if weighted { "real" } else { "pattern" };
     writeln!(out, "%%MatrixMarket matrix coordinate {field} general")?;
     writeln!(out, "{} {} {}", stats.rows, stats.columns, stats.nnz)?;
-    let weighted = store.stats().weights.is_some();
     let mut batches = store.scan(true, io.progress);
     let mut digits = itoa::Buffer::new();
     while let Some(batch) = batches.next().map_err(io::Error::other)? {
-        for &mut entry @ Entry { weight, .. } in batch {
+        for entry in &*batch {
             let [first, second] = [entry.row, entry.column].map(|at| u64::from(at) + 1);
             out.write_all(digits.format(first).as_bytes())?;
             out.write_all(b" ")?;
             out.write_all(digits.format(second).as_bytes())?;
             if weighted {
-                let weight = if dtype == Dtype::F32 { (weight as f32).into() } else { weight };
-                write!(out, " {weight:?}")?;
+                write!(out, " {:?}", rounded(entry.weight, dtype))?;
             }
             out.write_all(b"\n")?;
         }

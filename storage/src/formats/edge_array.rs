@@ -10,7 +10,7 @@ use crate::{
     checkpoint::IoContext,
     entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta, Weights},
     io::{Error, NoProgress, Progress, ReadAhead, Result, Unit},
-    table::edge::outside_the_nodes,
+    table::edge::{ENDS, outside_the_nodes},
 };
 
 pub(crate) struct EdgeArray {
@@ -90,7 +90,7 @@ impl EdgeArray {
             }
             _ => outside_the_nodes(id, self.first_id..self.first_id.saturating_add(bound)),
         };
-        let end = ["source", "target"][end];
+        let end = ENDS[end];
         self.array.invalid(format!("the {end} {} at {place} {problem}", self.value(id)))
     }
 }

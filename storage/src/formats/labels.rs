@@ -11,7 +11,7 @@ use crate::{
     entries::Position,
     io::Result,
     table::{Cell, RowParser},
-    text::{Batch, quote},
+    text::{Batch, first_few, quote},
 };
 
 /// The most classes that a note names.
@@ -87,10 +87,9 @@ impl Decoder for Labels {
     fn decode(&self, io: IoContext<'_>) -> Result<Decoded> {
         let Some(classes) = self.classes(io)? else { return self.values.decode(io) };
         let table = self.values.table();
-        let names = Vec::from_iter(classes.iter().take(SHOWN).map(|class| quote(class))).join(", ");
-        let more = if classes.len() > SHOWN { ", ..." } else { "" };
+        let names = first_few(classes.iter().map(|class| quote(class)), SHOWN);
         let note =
-            format!("its {} labels are the classes, in sorted order: {names}{more}", classes.len());
+            format!("its {} labels are the classes, in sorted order: {names}", classes.len());
         table.tell(&[note], io);
 
         let to = io.scratch_file()?;

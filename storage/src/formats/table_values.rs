@@ -67,7 +67,7 @@ impl TableValues {
         let whole = keys.role == Role::Indices;
         let dtype = match table.sample() {
             Some(sample) => {
-                let rows: Vec<_> = sample.rows.iter().map(|row| sample.fields(row)).collect();
+                let rows = sample.row_fields();
                 let fields = rows.iter().flat_map(|row| chosen.iter().flat_map(|&at| row.get(at)));
                 let types = fields.map(|field| narrowest(Cell::String(field), float));
                 let keys = chosen.iter().map(|&at| &table.headings[at]);

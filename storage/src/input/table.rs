@@ -83,11 +83,9 @@ pub(super) fn open_table(name: &Path, parts: TableParts, keys: &Keys) -> Result<
 }
 
 fn of_values(keys: &Keys) -> TableHints<'_> {
-    let given = || keys.fields.id.iter().chain(keys.fields.columns.iter().flatten());
-    let asked = edge_list::asked(given());
+    let given = keys.fields.id.iter().chain(keys.fields.columns.iter().flatten());
     let words = keys.fields.id.is_some() || keys.fields.columns.is_some();
-    let has_positions = given().count() > asked.len();
-    TableHints { asked, has_positions, words, values: true, ..TableHints::default() }
+    TableHints { words, values: true, ..TableHints::asking_for(given) }
 }
 
 /// Refuses a table of values that has no rows, which would otherwise fail later with a misleading
@@ -115,11 +113,9 @@ fn is_never_edges(table: &Table) -> bool {
     let Some(sample) = table.sample() else {
         return table.headings.iter().filter(|heading| !heading.aside).count() == 1;
     };
-    let mut rows = sample.rows.iter().skip(1).map(|row| sample.fields(row));
+    let rows = sample.row_fields();
+    let is_number = |row: &Vec<&[u8]>| ParsedNumber::parse(row[0]).is_some();
     sample.width == 1
-        && rows.all(|row| row.len() == 1 && ParsedNumber::parse(row[0]).is_some())
-        && sample
-            .rows
-            .last()
-            .is_some_and(|row| ParsedNumber::parse(sample.fields(row)[0]).is_some())
+        && rows.iter().skip(1).all(|row| row.len() == 1 && is_number(row))
+        && rows.last().is_some_and(is_number)
 }

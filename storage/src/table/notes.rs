@@ -4,7 +4,7 @@
 use super::{ColumnOrigin, Heading, SHOWN, Table};
 use crate::{
     checkpoint::IoContext,
-    text::{Sample, quote},
+    text::{Sample, first_few, quote},
 };
 
 impl Table {
@@ -47,10 +47,9 @@ impl Table {
     }
 
     /// The first of some columns as a list, unless there are none.
-    fn labels(&self, mut columns: impl Iterator<Item = usize>) -> Option<String> {
-        let shown: Vec<_> = columns.by_ref().take(SHOWN).map(|at| self.label(at)).collect();
-        let more = if columns.next().is_some() { ", ..." } else { "" };
-        (!shown.is_empty()).then(|| shown.join(", ") + more)
+    fn labels(&self, columns: impl Iterator<Item = usize>) -> Option<String> {
+        let labels = first_few(columns.map(|at| self.label(at)), SHOWN);
+        (!labels.is_empty()).then_some(labels)
     }
 
     pub fn tell(&self, notes: &[String], io: IoContext<'_>) {

@@ -50,7 +50,7 @@ pub(super) fn sample(
 }
 
 pub(super) fn headings(sample: &Sample) -> Vec<Heading> {
-    let rows: Vec<_> = sample.rows.iter().map(|row| sample.fields(row)).collect();
+    let rows = sample.row_fields();
     let heading = |column: usize| {
         let name = sample.header.as_ref().map(|(_, names)| names[column].clone());
         let aside = match &name {

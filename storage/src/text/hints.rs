@@ -1,5 +1,7 @@
 //! What the reader of a table expects of it.
 
+use spmill_matrix::Column;
+
 /// Says whether the fields of a line are the names of a header.
 type HeaderTest = fn(&[&[u8]]) -> bool;
 
@@ -19,7 +21,19 @@ pub(crate) struct TableHints<'a> {
     pub values: bool,
 }
 
-impl TableHints<'_> {
+impl<'a> TableHints<'a> {
+    /// The hints that follow from the `columns` that the user gave, by name or by position.
+    pub fn asking_for(columns: impl Iterator<Item = &'a Column>) -> Self {
+        let mut hints = Self::default();
+        for column in columns {
+            match column {
+                Column::Name(name) if name.parse::<u64>().is_err() => hints.asked.push(name),
+                _ => hints.has_positions = true,
+            }
+        }
+        hints
+    }
+
     /// How many of `fields` are names that a header would have.
     pub(super) fn known(&self, fields: &[&[u8]]) -> usize {
         let names = || self.asked.iter().chain(self.usual);

@@ -37,3 +37,9 @@ pub(crate) fn quote(bytes: &[u8]) -> String {
     let text = text.replace('\t', " ").replace(char::is_control, "\u{fffd}");
     format!("`{text}{}`", if bytes.len() > SHOWN { "..." } else { "" })
 }
+
+/// Lists at `most` so many of the `items` for a message, with dots for any others.
+pub(crate) fn first_few(mut items: impl Iterator<Item = String>, most: usize) -> String {
+    let shown = Vec::from_iter(items.by_ref().take(most)).join(", ");
+    if items.next().is_some() { shown + ", ..." } else { shown }
+}

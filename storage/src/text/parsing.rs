@@ -4,7 +4,7 @@ use std::mem;
 
 use super::{
     dialect::Separator,
-    rows::{Text, TextBlock, cut, split_row},
+    rows::{Text, TextBlock, cut, ending, split_row},
 };
 use crate::{
     checkpoint::IoContext,
@@ -50,7 +50,7 @@ pub(crate) fn each_row<'t, B>(
     let mut lines = 0;
     while !text.is_empty() {
         if let Some(len) = quick(text, batch) {
-            text = &text[len + if text[len..].starts_with(b"\r\n") { 2 } else { 1 }..];
+            text = &text[len + ending(&text[len..])..];
             lines += 1;
         } else {
             let row = split_row(&mut text, separators);

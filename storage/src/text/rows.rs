@@ -184,7 +184,9 @@ pub(super) fn split_row<'a>(
     Ok((row, 1 + if quoted { breaks() } else { 0 }))
 }
 
-fn ending(text: &[u8]) -> usize {
+/// The length of the line break that `text` starts with.
+#[inline(always)]
+pub(super) fn ending(text: &[u8]) -> usize {
     if text.starts_with(b"\r\n") { 2 } else { 1 }
 }
 

@@ -102,6 +102,11 @@ impl Sample {
         self.dialect.separator.fields(&line.text)
     }
 
+    /// The [`fields`](Self::fields) of each of the first rows.
+    pub fn row_fields(&self) -> Vec<Vec<&[u8]>> {
+        self.rows.iter().map(|row| self.fields(row)).collect()
+    }
+
     /// The last comment above a table without a header, if it has a field for each column: its
     /// line, and those fields.
     pub fn commented_names(&self) -> Option<(u64, Vec<&[u8]>)> {

@@ -1,6 +1,6 @@
 //! Which of a table's columns are an edge's source, target and weight.
 
-use spmill_matrix::{Column, Fields};
+use spmill_matrix::Fields;
 
 use super::names::{self, ColumnName, PLAIN};
 use crate::{
@@ -14,26 +14,14 @@ type ChosenColumns = [Option<usize>; 3];
 
 const WEIGHT: usize = 2;
 
-/// The names among `columns`, without the positions.
-pub(crate) fn asked<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Vec<&'a str> {
-    let names = columns.into_iter().filter_map(|column| match column {
-        Column::Name(name) if name.parse::<u64>().is_err() => Some(&**name),
-        _ => None,
-    });
-    names.collect()
-}
-
 /// The hints for sampling a table of edges. Its ids are numbers unless they may be `words`.
 pub(crate) fn expected(fields: &Fields, words: bool) -> TableHints<'_> {
-    let given = || fields.of_edges().into_iter().flatten().map(|(column, _)| column);
-    let asked = asked(given());
+    let given = fields.of_edges().into_iter().flatten().map(|(column, _)| column);
     TableHints {
-        has_positions: given().count() > asked.len(),
-        asked,
         usual: PLAIN.as_flattened(),
         is_edge_header: Some(names::is_header),
         words,
-        values: false,
+        ..TableHints::asking_for(given)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
 pub(super) fn notes(table: &Table, chosen: &[usize], keys: &Keys) -> Vec<String> {
     let mut notes = Vec::from_iter(two_id_spaces(table, chosen, keys));
     if let Some(sample) = table.sample() {
-        let rows: Vec<_> = sample.rows.iter().map(|row| sample.fields(row)).collect();
+        let rows = sample.row_fields();
         notes.extend(header_as_edge(sample, &rows).filter(|_| keys.names_nodes()));
         notes.extend(undirected_type(sample, &rows).filter(|_| !keys.reading.undirected));
         if let (None, None, Some(&weight)) = (&sample.header, &keys.fields.weight, chosen.get(2)) {

@@ -8,7 +8,7 @@ mod parser;
 
 use spmill_matrix::{Bytes, Dtype, Duplicates, MAX_AXIS, Reading};
 
-pub(crate) use self::columns::{asked, expected, has_end_aside};
+pub(crate) use self::columns::{expected, has_end_aside};
 use self::parser::EdgeParser;
 use super::Keys;
 use crate::{
@@ -50,7 +50,7 @@ impl Edges {
         let (mut nodes, mut fit) = (declared_nodes(&table, &reading), true);
         let first = reading.first_id.unwrap_or(0);
         if let Some(sample) = table.sample() {
-            let rows: Vec<_> = sample.rows.iter().map(|row| sample.fields(row)).collect();
+            let rows = sample.row_fields();
             let cells = |row: &Vec<_>| -> Option<Vec<_>> {
                 chosen
                     .iter()

@@ -18,7 +18,7 @@ use std::{
 use super::{SHOWN, TablePart, parquet, partition, starts_as_parquet};
 use crate::{
     io::{Disk, Error, FolderListing, Result, extension},
-    text::{inner_extension, quote},
+    text::{first_few, inner_extension, quote},
 };
 
 /// The extensions of hidden files that may hold rows.
@@ -148,10 +148,8 @@ fn passed_over(folder: &Path, paths: &[PathBuf], which: &str) -> Option<String> 
     let relative = |path: &PathBuf| {
         quote(path.strip_prefix(folder).unwrap_or(path).as_os_str().as_encoded_bytes())
     };
-    let shown: Vec<_> = paths.iter().take(SHOWN).map(relative).collect();
-    let count = paths.len();
-    let more = if paths.len() > SHOWN { ", ..." } else { "" };
-    (count > 0).then(|| format!("files {which} are not read ({count}): {}{more}", shown.join(", ")))
+    let (count, shown) = (paths.len(), first_few(paths.iter().map(relative), SHOWN));
+    (count > 0).then(|| format!("files {which} are not read ({count}): {shown}"))
 }
 
 /// A note on the key of a folder that is itself one partition of a table.
