@@ -118,10 +118,9 @@ impl IdPairs<'_> {
         } else {
             self.both.resize(2 * len, 0);
             self.sources.integers(&mut self.both)?;
-            for (ends, &[source, target]) in
-                sources.iter_mut().zip(targets.iter_mut()).zip(self.both.as_chunks().0)
-            {
-                (*ends.0, *ends.1) = (source, target);
+            let places = sources.iter_mut().zip(targets.iter_mut());
+            for ((source, target), pair) in places.zip(self.both.as_chunks().0) {
+                [*source, *target] = *pair;
             }
         }
         self.left -= len as u64;

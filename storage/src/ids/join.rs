@@ -46,18 +46,13 @@ impl Positions {
         self.file.size() / 4
     }
 
-    /// Reads the positions in order, from the one at `first` on.
-    pub fn iter_from(&self, first: u64) -> impl Iterator<Item = Result<u32>> + use<> {
-        let mut reader = SpoolReader::new(&self.file, 4 * first, BUFFER);
-        (first..self.count()).map(move |_| {
+    /// Reads the positions in order.
+    pub fn iter(&self) -> impl Iterator<Item = Result<u32>> + use<> {
+        let mut reader = SpoolReader::new(&self.file, 0, BUFFER);
+        (0..self.count()).map(move |_| {
             let mut bytes = [0; 4];
             reader.take(&mut bytes).map(|()| u32::from_le_bytes(bytes))
         })
-    }
-
-    /// Reads all the positions in order.
-    pub fn iter(&self) -> impl Iterator<Item = Result<u32>> + use<> {
-        self.iter_from(0)
     }
 }
 

@@ -26,12 +26,14 @@ impl Nodes {
 
     /// The id of each row.
     pub fn ids(&self, io: IoContext<'_>) -> Result<&Ids> {
-        let mut encoding = KeyEncoding::MaybeIntegers;
-        while self.ids.get().is_none() {
-            self.read(encoding, io)?.map(|ids| self.ids.set(ids));
-            encoding = KeyEncoding::Words;
+        if let Some(ids) = self.ids.get() {
+            return Ok(ids);
         }
-        Ok(self.ids.get().expect("they were read"))
+        let ids = match self.read(KeyEncoding::MaybeIntegers, io)? {
+            Some(integers) => integers,
+            None => self.read(KeyEncoding::Words, io)?.expect("any id is a word"),
+        };
+        Ok(self.ids.get_or_init(|| ids))
     }
 
     /// Reads the ids. Returns `None` if they were assumed to be integers and are not.

@@ -25,6 +25,23 @@ use crate::{
 /// one table wherever neighbours have the same extension, because each header takes memory.
 const MOST_APART: usize = 32;
 
+/// One of the paths, and what is known of it before it is opened as an input.
+struct Member<'a> {
+    path: &'a Path,
+    is_table: bool,
+    store: Option<(Store, Option<SavedIds>)>,
+}
+
+impl Member<'_> {
+    /// Whether this and the `next` may be read as parts of one table.
+    fn is_continued_by(&self, next: &Self) -> bool {
+        self.is_table
+            && next.is_table
+            && self.path.is_file()
+            && extension(self.path) == extension(next.path)
+    }
+}
+
 /// As [`open`], for one path or more.
 pub fn open_all(paths: &[PathBuf], keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
     if let [only] = paths {
@@ -46,14 +63,14 @@ pub fn open_all(paths: &[PathBuf], keys: &Keys, disk: &Arc<Disk>) -> Result<Open
 
     let stores = Vec::from_iter(paths.iter().map(|path| store_at(path, keys, disk)));
     let keys = &of_parts(keys, stores.iter().flatten().next(), &name)?;
-    let mut members = Vec::from_iter(paths.iter().zip(are_tables.iter().copied()).zip(stores));
+    let members = paths.iter().zip(&are_tables).zip(stores);
+    let mut members =
+        Vec::from_iter(members.map(|((path, &is_table), store)| Member { path, is_table, store }));
     let is_grouped = paths.len() > MOST_APART && keys.reading.kind != Some(Kind::Adjacency);
     let (mut sparse, mut dense) = (Vec::new(), Vec::new());
-    for group in members.chunk_by_mut(|((one, is_table), _), ((next, is_too), _)| {
-        is_grouped && *is_table && *is_too && one.is_file() && extension(one) == extension(next)
-    }) {
-        let own = Vec::from_iter(group.iter().map(|((path, _), _)| (*path).clone()));
-        let opened = match (group[0].1.take(), &own[..]) {
+    for group in members.chunk_by_mut(|one, next| is_grouped && one.is_continued_by(next)) {
+        let own = Vec::from_iter(group.iter().map(|member| member.path.to_owned()));
+        let opened = match (group[0].store.take(), &own[..]) {
             (Some((store, ids)), _) => {
                 sparse.push(Part::Store(store, ids));
                 continue;

@@ -46,8 +46,8 @@ impl EdgeParser {
             for (&column, role) in
                 chosen.iter().zip([ColumnUse::Source, ColumnUse::Target, ColumnUse::Weight])
             {
-                (std::mem::replace(roles.get_mut(column)?, role) == ColumnUse::Unused)
-                    .then_some(())?;
+                // The fast path gives each column one use, so none may be chosen twice.
+                *roles.get_mut(column).filter(|own| **own == ColumnUse::Unused)? = role;
             }
             Some((sample.dialect, roles)).filter(|_| !chosen.is_empty())
         });

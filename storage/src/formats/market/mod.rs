@@ -176,9 +176,9 @@ impl CoordinateParser {
         let mut weight = 1.0;
         if self.0.field != Field::Pattern {
             let start = Some(blanks(at)).filter(|&start| start > at)?;
-            let len = &mut 0;
-            (weight, *len) = fast_float2::parse_partial(&line[start..]).ok()?;
-            at = start + *len;
+            let len;
+            (weight, len) = fast_float2::parse_partial(&line[start..]).ok()?;
+            at = start + len;
         }
         at = blanks(at);
         matches!(line.get(at), Some(b'\n' | b'\r'))

@@ -156,10 +156,8 @@ impl LogReplay<'_> {
 
     fn check_schema(&self, schema: &[u8]) -> Result<()> {
         if serde_json::from_slice(schema).is_ok_and(|schema| maps_a_column(&schema)) {
-            return Err(self.table.refuse(
-                "it uses column mapping, so its parts have other names \
-                                          for its columns",
-            ));
+            let why = "it uses column mapping, so its parts have other names for its columns";
+            return Err(self.table.refuse(why));
         }
         Ok(())
     }
