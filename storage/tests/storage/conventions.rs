@@ -1,15 +1,13 @@
 //! Tables as other tools write them: marked ids, KONECT's comments, headers, and foreign formats.
 
-use std::io::Write;
-
-use spmill_matrix::{Codec, Fields, Reading, Role};
+use spmill_matrix::{Fields, Reading, Role};
 use spmill_storage::{
-    IoContext, Result,
+    Result,
     input::{self, Keys, Opened},
 };
 
 use crate::{
-    rig::{Rig, Triple, assert_says, triples},
+    rig::{Rig, Triple, assert_says, gzip, triples},
     tables::decoded,
 };
 
@@ -22,9 +20,7 @@ struct Graph {
 }
 
 fn import(rig: &Rig, opened: Opened) -> Result<Graph> {
-    let Opened::Listed(listed) = opened else { panic!("they are edges") };
-    let store =
-        listed.import(None, rig.scratch(), Codec::Raw, None, rig.io(IoContext::FLOOR, 2))?;
+    let store = rig.imported(opened)?;
     let mut edges: Vec<_> =
         triples(&store).into_iter().map(|(to, from, w)| (from, to, w)).collect();
     edges.sort_by_key(|&(from, to, _)| (from, to));
@@ -58,11 +54,6 @@ fn values(text: &str, id: Option<&str>) -> Result<(Vec<f64>, String)> {
     let keys = Keys { role: Role::Values, fields, ..Keys::default() };
     let (.., values) = decoded(&rig, Opened::of(rig.file("x.csv", text), None, &keys)?)?;
     Ok((values, notes(&rig)))
-}
-
-fn gzip(text: &str) -> Vec<u8> {
-    let mut out = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    out.write_all(text.as_bytes()).and_then(|()| out.finish()).unwrap()
 }
 
 #[test]
@@ -276,9 +267,8 @@ fn features_without_rows_are_called_empty() {
 #[test]
 fn ogb_edges_are_noted_as_one_way() {
     let rig = Rig::new();
-    let root = rig.file("anchor", "").path().with_file_name("");
     let notes = |data_set: &str, path: &str, undirected| {
-        let raw = root.join(data_set).join("raw");
+        let raw = rig.path(data_set).join("raw");
         std::fs::create_dir_all(&raw).unwrap();
         for (name, text) in
             [("edge", "0,1\n0,1\n"), ("num-node-list", "2\n2\n"), ("num-edge-list", "1\n1\n")]
@@ -287,7 +277,7 @@ fn ogb_edges_are_noted_as_one_way() {
         }
         let keys =
             Keys { reading: Reading { undirected, ..Reading::default() }, ..Keys::default() };
-        let opened = input::open(&root.join(data_set).join(path), &keys, &rig.disk);
+        let opened = input::open(&rig.path(data_set).join(path), &keys, &rig.disk);
         import(&rig, opened.unwrap()).unwrap().notes
     };
     for path in ["", "raw", "raw/edge.csv.gz"] {

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use spmill_matrix::{Codec, Dtype, Reading};
+use spmill_matrix::{Dtype, Reading};
 use spmill_storage::{
-    IoContext, Result,
+    Result,
     input::{self, Keys, Opened},
 };
 
@@ -110,16 +110,13 @@ fn arrays_are_dense_and_triangles_are_mirrored() {
 #[test]
 fn an_ogb_folder_is_the_union_of_its_graphs() {
     let rig = Rig::new();
-    let root = rig.file("anchor", "").path().with_file_name("ogbg");
+    let root = rig.path("ogbg");
     fs::create_dir_all(root.join("raw")).unwrap();
     let read = |files: [&str; 3]| {
         for (name, text) in ["edge", "num-node-list", "num-edge-list"].into_iter().zip(files) {
             fs::write(root.join(format!("raw/{name}.csv")), text).unwrap();
         }
-        let Opened::Listed(graph) = input::open(&root, &Keys::default(), &rig.disk)? else {
-            panic!("it is sparse")
-        };
-        graph.import(None, rig.scratch(), Codec::Raw, None, rig.io(IoContext::FLOOR, 2))
+        rig.imported(input::open(&root, &Keys::default(), &rig.disk)?)
     };
     let store = read(["0,1\n2,0\n0,1\n", "2\n1\n4\n", "1\n0\n2\n"]).unwrap();
     assert_eq!(

@@ -2,9 +2,12 @@
 
 use std::{
     fs,
+    io::Write,
+    path::PathBuf,
     sync::{Arc, Mutex},
 };
 
+use flate2::{Compression, write::GzEncoder};
 use proptest::test_runner::{Config, RngSeed};
 use spmill_matrix::{Bytes, Codec, Dtype, Reading, mix};
 use spmill_storage::{
@@ -46,16 +49,24 @@ impl Rig {
         self.disk.scratch(self.folder.path()).unwrap()
     }
 
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
     pub fn file(&self, name: &str, bytes: impl AsRef<[u8]>) -> File {
-        let path = self.folder.path().join(name);
+        let path = self.path(name);
         fs::remove_file(&path).ok();
         fs::write(&path, bytes).unwrap();
         self.disk.open(&path).unwrap()
     }
 
-    /// Imports in the least memory.
     pub fn import(&self, file: &File, reading: Reading) -> Result<Store> {
-        match Opened::of(file.clone(), None, &Keys { reading, ..Keys::default() })? {
+        self.imported(Opened::of(file.clone(), None, &Keys { reading, ..Keys::default() })?)
+    }
+
+    /// Imports in the least memory.
+    pub fn imported(&self, opened: Opened) -> Result<Store> {
+        match opened {
             Opened::Store(store) => Ok(store),
             Opened::Listed(listed) => {
                 listed.import(None, self.scratch(), Codec::Raw, None, self.io(IoContext::FLOOR, 2))
@@ -65,7 +76,7 @@ impl Rig {
     }
 
     pub fn export(&self, store: &Store, name: &str, dtype: Option<Dtype>) -> Result<File> {
-        let staged = Draft::begin(&self.disk, &self.folder.path().join(name))?;
+        let staged = Draft::begin(&self.disk, &self.path(name))?;
         export(store, staged.file(), dtype, self.io(IoContext::FLOOR, 2))?;
         Ok(staged.file().clone())
     }
@@ -114,6 +125,11 @@ pub fn random(seed: u64) -> impl FnMut() -> u64 {
         state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
         mix(state)
     }
+}
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut out = GzEncoder::new(Vec::new(), Compression::fast());
+    out.write_all(bytes.as_ref()).and_then(|()| out.finish()).unwrap()
 }
 
 pub fn bytes_of(file: &File) -> Vec<u8> {

@@ -3,14 +3,14 @@
 use std::{fs, io::Write};
 
 use proptest::prelude::*;
-use spmill_matrix::{Block, Codec, Dtype, Fields, Number, Role, Shape, with_number};
+use spmill_matrix::{Block, Dtype, Fields, Number, Role, Shape, with_number};
 use spmill_storage::{
     DenseFormat, IoContext, Result,
     dense::Dense,
     input::{self, Decoded, Keys, Opened},
 };
 
-use crate::rig::{Rig, assert_says, bytes_of, seeded, triples};
+use crate::rig::{Rig, assert_says, bytes_of, gzip, seeded, triples};
 
 /// The type, the axes and the values in C order.
 pub type Matrix = (Dtype, Vec<u64>, Vec<f64>);
@@ -128,10 +128,7 @@ fn bad_values_are_named() {
 fn compressed_members_are_joined_and_cut_ones_refused() {
     type Packer = fn(&[u8]) -> Vec<u8>;
     let packers: [Packer; 3] = [
-        |text| {
-            let mut out = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-            out.write_all(text).and_then(|()| out.finish()).unwrap()
-        },
+        |text| gzip(text),
         |text| {
             let mut out = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::best());
             out.write_all(text).and_then(|()| out.finish()).unwrap()
@@ -163,7 +160,7 @@ fn quoted_line_breaks_never_part_a_row() {
 #[test]
 fn a_folder_of_parts_is_one_table() {
     let rig = Rig::new();
-    let folder = rig.file("anchor", "").path().with_file_name("parts");
+    let folder = rig.path("parts");
     fs::create_dir(&folder).unwrap();
     let write = |name: &str, text: &str| fs::write(folder.join(name), text).unwrap();
     for (name, text) in [
@@ -180,8 +177,7 @@ fn a_folder_of_parts_is_one_table() {
     let open = |keys| input::open(&folder, &keys, &rig.disk);
     let dense = || decoded(&rig, open(Keys { role: Role::Values, ..Keys::default() })?);
     assert_eq!(dense().unwrap(), (Dtype::I64, vec![3, 2], vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0]));
-    let Ok(Opened::Listed(edges)) = open(Keys::default()) else { panic!("they are edges") };
-    let store = edges.import(None, rig.scratch(), Codec::Raw, None, rig.io(IoContext::FLOOR, 2));
+    let store = rig.imported(open(Keys::default()).unwrap());
     assert_eq!(triples(&store.unwrap()), [(2, 1, 1.0), (4, 3, 1.0), (6, 5, 1.0)]);
 
     write("part-11.csv", "b,a\n8,7\n");

@@ -1,8 +1,7 @@
 //! Imports and decodings, of each kind of input.
 
-use std::{fs, io::Write, path::Path, sync::Arc};
+use std::{fs, path::Path, sync::Arc};
 
-use flate2::{Compression, write::GzEncoder};
 use spmill_matrix::{
     Block, Codec, Distribution, Dtype, Duplicates, Fields, Kind, Reading, Role, Shape, UnknownIds,
 };
@@ -17,7 +16,7 @@ use spmill_storage::{
 use super::job::{Job, Reports};
 use crate::{
     npz::{array, coo, zip},
-    rig::{Rig, Triple, bytes_of, random},
+    rig::{Rig, Triple, bytes_of, gzip, random},
 };
 
 const NODES: u64 = 3000;
@@ -35,11 +34,6 @@ fn lines(entries: &[Triple], line: impl Fn(Triple) -> String) -> String {
 
 fn edge((row, column, weight): Triple) -> String {
     format!("{column},{row},{weight}\n")
-}
-
-fn gzip(text: &str) -> Vec<u8> {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(text.as_bytes()).and_then(|()| packer.finish()).unwrap()
 }
 
 fn read_as(reading: Reading) -> Keys {
@@ -98,7 +92,7 @@ fn text_of_any_encoding_is_not_parsed_twice() {
     let mut spoiled = text.clone();
     spoiled.replace_range(200_000..200_100, &"?".repeat(100));
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for encode in [|text: &str| text.into(), utf16, gzip] as [fn(&str) -> Vec<u8>; 3] {
+    for encode in [|text: &str| text.into(), utf16, |text| gzip(text)] as [fn(&str) -> Vec<u8>; 3] {
         let file = rig.file("edges.csv", encode(&text));
         let job = Job::new((8, 1), |io| read(file.path(), &summed, io));
         assert!(!job.run_for((8, 2), 35));
