@@ -7,6 +7,7 @@ use spmill_matrix::{Bytes, Dtype};
 use super::{
     BufferedFile, csv,
     ranked::{InOrder, Ranks},
+    rounded,
 };
 use crate::{
     checkpoint::IoContext,
@@ -65,7 +66,8 @@ impl End {
 /// Writes the edges as CSV, with the digits that give each weight back as an f64.
 pub(super) fn csv(
     store: &Store,
-    (mut ends, is_ranked): ([End; 2], bool),
+    mut ends: [End; 2],
+    is_ranked: bool,
     out: &mut BufferedFile,
     dtype: Dtype,
     io: IoContext<'_>,
@@ -89,10 +91,8 @@ pub(super) fn csv(
                     None => out.write_all(digits.format(node).as_bytes())?,
                 }
             }
-            match dtype {
-                _ if !weighted => {}
-                Dtype::F32 => write!(out, ",{:?}", f64::from(entry.weight as f32))?,
-                _ => write!(out, ",{:?}", entry.weight)?,
+            if weighted {
+                write!(out, ",{:?}", rounded(entry.weight, dtype))?;
             }
             if is_ranked {
                 write!(out, ",{}", ranks.of(entry))?;

@@ -6,8 +6,6 @@ mod edges;
 mod npz;
 #[cfg(feature = "parquet")]
 mod parquet;
-#[cfg(feature = "parquet")]
-mod parquet_edges;
 mod ranked;
 mod text;
 
@@ -63,14 +61,19 @@ pub fn export_with_ids(
         "npz" => npz::write(store, out, dtype, io),
         "mtx" => text::coordinates(store, out, dtype, io),
         "smtx" => text::smtx(store, out, dtype, io),
-        "csv" => edges::csv(store, (ends()?, is_ranked), out, dtype, io),
+        "csv" => edges::csv(store, ends()?, is_ranked, out, dtype, io),
         #[cfg(feature = "parquet")]
-        "parquet" => parquet_edges::write(store, (ends()?, is_ranked), out, dtype, io),
+        "parquet" => parquet::edges::write(store, ends()?, is_ranked, out, dtype, io),
         _ => Err(io::Error::other(to.invalid(
             "a sparse matrix is exported as .npz, .mtx, .smtx, .csv or, with spmill's feature \
              `parquet`, as .parquet",
         ))),
     })
+}
+
+/// A weight as it would be stored in `dtype`, which is f32 or f64.
+fn rounded(weight: f64, dtype: Dtype) -> f64 {
+    if dtype == Dtype::F32 { (weight as f32).into() } else { weight }
 }
 
 /// Calls `visit` with blocks of the `rows` of `matrix`, about `values` values at a time, and

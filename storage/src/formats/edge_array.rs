@@ -2,12 +2,15 @@
 
 use spmill_matrix::{Duplicates, MAX_AXIS};
 
-use super::array::{Array, ValueReader};
+use super::{
+    KIND,
+    array::{Array, ValueReader},
+};
 use crate::{
     checkpoint::IoContext,
     entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta, Weights},
     io::{Error, NoProgress, Progress, ReadAhead, Result, Unit},
-    table::edge::outside_the_nodes,
+    table::edge::{ENDS, outside_the_nodes},
 };
 
 pub(crate) struct EdgeArray {
@@ -29,7 +32,7 @@ impl EdgeArray {
         if !Self::fits(&array) {
             return Err(array.invalid(format!(
                 "edges are integers of shape (2, E) or (E, 2), and this is {} of {}; save them so, \
-                 or drop `kind` (--kind)",
+                 or drop {KIND}",
                 array.shape_text(),
                 array.scalar.dtype
             )));
@@ -87,7 +90,7 @@ impl EdgeArray {
             }
             _ => outside_the_nodes(id, self.first_id..self.first_id.saturating_add(bound)),
         };
-        let end = ["source", "target"][end];
+        let end = ENDS[end];
         self.array.invalid(format!("the {end} {} at {place} {problem}", self.value(id)))
     }
 }
@@ -115,10 +118,9 @@ impl IdPairs<'_> {
         } else {
             self.both.resize(2 * len, 0);
             self.sources.integers(&mut self.both)?;
-            for (ends, &[source, target]) in
-                sources.iter_mut().zip(targets.iter_mut()).zip(self.both.as_chunks().0)
-            {
-                (*ends.0, *ends.1) = (source, target);
+            let places = sources.iter_mut().zip(targets.iter_mut());
+            for ((source, target), pair) in places.zip(self.both.as_chunks().0) {
+                [*source, *target] = *pair;
             }
         }
         self.left -= len as u64;

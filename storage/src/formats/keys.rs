@@ -6,12 +6,15 @@ use std::{
     sync::Arc,
 };
 
-use spmill_matrix::{Dtype, Fields, Kind, Reading, Relabel, Role};
+use spmill_matrix::{Dtype, Fields, Kind, Reading, Relabel, Role, option};
 
 use crate::{
     ids::Nodes,
     io::{Error, Result},
 };
+
+/// How messages name the key `kind`: as a plan does, and then as the front end does.
+pub(crate) const KIND: &str = concat!("`kind` (", option!("kind"), ")");
 
 /// Everything that a job says of an input but its path.
 #[derive(Clone, Debug, Default)]
@@ -95,6 +98,14 @@ impl Keys {
             _ => format!("`{key}` (--{})", key.replace('_', "-")),
         };
         Err(Error::invalid(name, format!("this is read as {what}, which takes no {key}; {advice}")))
+    }
+
+    /// As [`only`](Self::only) and [`check_edges`](Self::check_edges), for edges that are pairs of ids
+    /// and have no columns to choose from.
+    pub(crate) fn check_pairs(&self, name: &Path, what: &str) -> Result<()> {
+        let of_ids = &["relabel", "source_ids", "target_ids", "first_id"];
+        self.only(&[Self::SPARSE, of_ids], name, what)?;
+        self.check_edges(name)
     }
 
     /// Fails if the keys of the edges called `name` contradict each other.

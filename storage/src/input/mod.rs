@@ -8,22 +8,23 @@ mod pattern;
 mod several;
 mod stacked;
 mod table;
+mod text;
 
 use std::{io, path::Path, sync::Arc};
 
 use spmill_matrix::{Dtype, Kind, Reading, Shape};
 
 pub use self::{
-    location::Location,
+    location::{Location, name_of},
     pattern::{expand, is_pattern},
-    several::{name_of, open_all},
+    several::open_all,
     table::nodes,
 };
 use crate::{
     dense::Dense,
     entries::EntrySource,
     formats::{
-        EdgeArray, NonZeros, Npz, Smtx,
+        EdgeArray, KIND, NonZeros, Npz, Smtx,
         array::{
             Archive, Array, safetensors,
             torch::{OpenedTensor, TorchFile},
@@ -62,7 +63,7 @@ pub enum Opened {
 pub fn open(path: &Path, keys: &Keys, disk: &Arc<Disk>) -> Result<Opened> {
     let location = Location::of(path);
     match location.folder() {
-        Some(folder) if keys.raw.is_none() => table::open_folder(&folder, keys, disk),
+        Some(folder) if keys.raw.is_none() => text::open_folder(&folder, keys, disk),
         _ => open_file(&location, keys, disk),
     }
 }
@@ -111,7 +112,7 @@ impl Opened {
             _ if keys.reading.kind == Some(Kind::Adjacency)
                 && !matches!(container, Container::Other) =>
             {
-                Err(file.invalid("adjacency lists are text, and this is not; drop `kind` (--kind)"))
+                Err(file.invalid(format!("adjacency lists are text, and this is not; drop {KIND}")))
             }
             Container::Raw(axes, dtype) => Self::array(Array::raw(file, axes, dtype)?, keys),
             Container::Npy => Self::array(Array::npy(file)?, keys),
@@ -121,8 +122,8 @@ impl Opened {
                 if let Some(torch) = TorchFile::find(&archive)? {
                     return match torch.open(member, keys.thorough)? {
                         OpenedTensor::Dense(array) => Self::array(array, keys),
-                        OpenedTensor::Sparse(matrix) => {
-                            Self::matrix(*matrix, &file, "torch.save", keys)
+                        OpenedTensor::Sparse(tensor) => {
+                            Self::matrix(Npz::of_tensor(*tensor)?, &file, "torch.save", keys)
                         }
                     };
                 }
@@ -139,7 +140,7 @@ impl Opened {
                     changed => changed,
                 })
             }
-            Container::Other => table::open_file(file, keys),
+            Container::Other => text::open_file(file, keys),
         }
     }
 
@@ -152,9 +153,9 @@ impl Opened {
     ) -> Result<Self> {
         let (name, axes) = (file.path(), source.meta().shape);
         match keys.reading.kind {
-            Some(Kind::Edges) if !keys.is_part => Err(file.invalid(
-                "this is a matrix, which is read as it stands and never as edges; drop `kind` (--kind)",
-            )),
+            Some(Kind::Edges) if !keys.is_part => Err(file.invalid(format!(
+                "this is a matrix, which is read as it stands and never as edges; drop {KIND}"
+            ))),
             Some(Kind::Dense) => {
                 keys.only(&[], name, "a dense matrix")?;
                 let shape = Shape::new(&axes).map_err(|problem| file.invalid(problem))?;
@@ -174,12 +175,9 @@ impl Opened {
     fn array(array: Array, keys: &Keys) -> Result<Self> {
         let (name, bytes) = (array.name().to_owned(), array.bytes());
         if keys.reading.kind == Some(Kind::Edges) || keys.wants_edges() && EdgeArray::fits(&array) {
-            let of_ids = &["relabel", "source_ids", "target_ids", "first_id"];
-            keys.only(&[Keys::SPARSE, of_ids], &name, "an array of edges")?;
-            keys.check_edges(&name)?;
+            keys.check_pairs(&name, "an array of edges")?;
             let pairs = Arc::new(EdgeArray::new(array, keys.reading.first_id.unwrap_or(0))?);
-            let relabeler = || Relabeler::new(EdgeInput::Array(pairs.clone()), name.clone(), keys);
-            let relabeler = keys.names_nodes().then(relabeler).map(Preparation::Relabel);
+            let relabeler = relabeling(EdgeInput::Array(pairs.clone()), &name, keys);
             return Listed::shared(pairs, relabeler, &name, "array of edges", bytes, keys.reading)
                 .map(Self::Listed);
         }
@@ -205,13 +203,18 @@ impl Opened {
             (_, opened) => return keys.only(&[], name, "a dense array").map(|()| opened),
         };
         if shape.axes().len() > 2 {
-            let problem = format!("a batch of {shape} cannot be sparse; drop `kind` (--kind)");
+            let problem = format!("a batch of {shape} cannot be sparse; drop {KIND}");
             return Err(Error::invalid(name, problem));
         }
         keys.only(&[Keys::SPARSE], name, "a sparse matrix")?;
         let bytes = shape.count() * dtype.size() as u64;
         Listed::new(source, name, format, bytes, keys.reading).map(Self::Listed)
     }
+}
+
+/// The step that numbers the nodes of the `edges` called `name`, if they go by ids.
+fn relabeling(edges: EdgeInput, name: &Path, keys: &Keys) -> Option<Preparation> {
+    keys.names_nodes().then(|| Preparation::Relabel(Relabeler::new(edges, name.into(), keys)))
 }
 
 /// The outermost format of a file.
