@@ -12,7 +12,6 @@ use std::{
 use spmill_matrix::lock;
 
 use super::{
-    CheckpointScope,
     manifest::{FileLocation, Manifest},
     shared::SharedCheckpoints,
 };
@@ -46,7 +45,7 @@ pub enum Found {
 /// The owner of a job's checkpoints. Dropping it commits a last checkpoint, if the job has run long
 /// enough to have had one.
 #[derive(Debug)]
-pub struct Journal(Arc<JournalInner>);
+pub struct Journal(pub(super) Arc<JournalInner>);
 
 #[derive(Debug)]
 pub(super) struct JournalInner {
@@ -126,15 +125,10 @@ impl Journal {
         self
     }
 
-    /// Makes this the journal of a shard, which [shares](CheckpointScope::share) scopes with other
+    /// Makes this the journal of a shard, which [shares](super::CheckpointScope::share) scopes with other
     /// shards through `folder`.
     pub fn join(&self, folder: PathBuf) {
         self.0.state().shared = Some(SharedCheckpoints::read(folder));
-    }
-
-    /// The root scope, which contains all others.
-    pub fn checkpoint(&self) -> CheckpointScope {
-        CheckpointScope::of(&self.0)
     }
 
     /// Locks the folder, deletes the files that this run cannot use, and starts the checkpoint
@@ -185,9 +179,9 @@ impl JournalInner {
                 state.lock = Some(require_lock(&self.folder, outcome)?);
             }
             self.delete_unlisted(&state);
-            let shared = self.clone();
+            let journal = self.clone();
             let thread = thread::Builder::new().name("spmill-keep".into());
-            let started = thread.spawn(move || shared.commit_periodically());
+            let started = thread.spawn(move || journal.commit_periodically());
             state.thread = Some(started.map_err(Error::io("start a thread for", &self.folder))?);
         }
         Ok(state)

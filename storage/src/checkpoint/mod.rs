@@ -8,7 +8,6 @@
 //! Every range is verified against its checksum before it is used. No order of writes can therefore
 //! make a checkpoint wrong, and syncing only decides how much of it survives a power failure.
 
-mod context;
 pub mod job_record;
 mod journal;
 mod manifest;
@@ -16,11 +15,9 @@ mod prefix;
 mod resume_log;
 mod scope;
 mod shared;
-mod value;
 
 pub use self::{
-    context::IoContext,
     journal::{Found, Journal},
-    scope::{Band, CheckpointScope, JointFile, Turn},
+    scope::{Band, CheckpointScope, IoContext, JointFile, Turn},
 };
 pub(crate) use self::{prefix::FilePrefix, resume_log::ResumeLog};

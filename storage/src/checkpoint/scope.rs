@@ -1,7 +1,9 @@
 //! Checkpoint scopes, the tree of names under which work saves its state.
 
+mod context;
 mod joint;
 mod sharing;
+mod value;
 
 use std::{
     collections::BTreeSet,
@@ -14,10 +16,14 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
+    context::IoContext,
     joint::{Band, JointFile},
     sharing::Turn,
 };
-use super::{IoContext, journal::JournalInner, manifest::FileLocation};
+use super::{
+    journal::{Journal, JournalInner},
+    manifest::FileLocation,
+};
 use crate::io::{Draft, Error, File, Result, envelope};
 
 /// A named node in a journal, which holds one file, one small state value and child scopes. In a
@@ -33,13 +39,16 @@ pub struct CheckpointScope {
     name: String,
 }
 
+impl Journal {
+    /// The root scope, which contains all others.
+    pub fn checkpoint(&self) -> CheckpointScope {
+        CheckpointScope { journal: Arc::downgrade(&self.0), name: String::new() }
+    }
+}
+
 impl CheckpointScope {
     /// A scope that saves nothing.
     pub const NONE: Self = Self { journal: Weak::new(), name: String::new() };
-
-    pub(super) fn of(journal: &Arc<JournalInner>) -> Self {
-        Self { journal: Arc::downgrade(journal), name: String::new() }
-    }
 
     /// Whether the scope belongs to a journal, and so saves what it is given.
     pub fn is_enabled(&self) -> bool {

@@ -3,13 +3,12 @@
 use std::mem;
 
 use bytemuck::Zeroable;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use spmill_matrix::{Codec, Duplicates};
 
 use super::{
     EntrySummary, Import, PIECE,
     record::{EntryRecord, Weighted},
-    sort::ReadProgress,
     writer::ImportWriter,
 };
 use crate::{
@@ -42,7 +41,7 @@ impl Import<'_> {
     /// Writes the sorted entries. Returns the store, and whether all the merged weights fit f32.
     pub(super) fn merge<R: EntryRecord>(
         &self,
-        sorter: ResumableSorter<'_, R, ReadProgress>,
+        sorter: ResumableSorter<'_, R, impl Copy + Serialize + DeserializeOwned>,
         summary: EntrySummary,
         to: File,
         codec: Codec,

@@ -15,10 +15,10 @@ mod copy;
 mod merge;
 mod origin;
 mod plan;
+mod prepared;
 mod record;
 pub(crate) mod relabel;
 mod renumber;
-mod several;
 mod sort;
 mod sparse_input;
 mod update;
@@ -31,12 +31,12 @@ use spmill_matrix::{Bytes, Codec, Dtype, Duplicates, Reading};
 
 pub(crate) use self::{
     convert::Densified,
-    several::{Part, Several},
-    sparse_input::{Preparation, Prepared},
+    sparse_input::{Part, Preparation, Several},
 };
 pub use self::{convert::sparsify, renumber::renumber, sparse_input::Listed};
 use self::{
     origin::WatchedOrigin,
+    plan::ImportPlan,
     record::{Unweighted, Weighted},
 };
 use crate::{
@@ -47,7 +47,6 @@ use crate::{
     io::{Error, File, Result},
     store::Store,
 };
-use plan::ImportPlan;
 
 /// The number of entries that are processed at a time, so that they stay in the L1 cache.
 const PIECE: usize = 512;

@@ -15,7 +15,7 @@ use crate::{
 
 /// A resume point in the reading of the source.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct ReadProgress {
+struct ReadProgress {
     /// The position of the unread entries, or `None` at the end.
     rest: Option<Position>,
     summary: EntrySummary,

@@ -1,5 +1,7 @@
 //! A sparse input that has been opened but not yet imported.
 
+mod several;
+
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -7,7 +9,8 @@ use std::{
 
 use spmill_matrix::{Codec, Dtype, Reading, SparseStats};
 
-use super::{import_source, plan::ImportPlan, relabel::Relabeler, several::Several};
+pub(crate) use self::several::{Part, Several};
+use super::{import_source, plan::ImportPlan, prepared::Prepared, relabel::Relabeler};
 use crate::{
     checkpoint::IoContext,
     entries::EntrySource,
@@ -20,17 +23,17 @@ use crate::{
 /// A sparse input that must be imported before it is used. Clones share it.
 #[derive(Clone)]
 pub struct Listed {
-    pub(super) source: Arc<dyn EntrySource>,
-    pub(super) name: PathBuf,
+    source: Arc<dyn EntrySource>,
+    name: PathBuf,
     /// What has still to be done before the entries can be read, if anything.
-    pub(super) preparation: Option<Arc<Preparation>>,
+    preparation: Option<Arc<Preparation>>,
     /// The ids of the source's rows and columns, and the lists among them that numbering made.
     ids: AxesIds,
     maps: Vec<Ids>,
-    pub(super) reading: Reading,
+    reading: Reading,
     plan: ImportPlan,
     /// The notes that the user gets when the input is imported.
-    pub(super) notes: Vec<String>,
+    notes: Vec<String>,
     /// The name of the format that the input is read as.
     pub format: &'static str,
     /// The size in bytes of what will be read.
@@ -42,22 +45,6 @@ pub(crate) enum Preparation {
     Relabel(Relabeler),
     Measure(Arc<Adjacency>),
     Join(Several),
-}
-
-/// The entries that a [`Preparation`] leaves to be imported.
-pub(crate) struct Prepared {
-    pub source: Arc<dyn EntrySource>,
-    /// What is left of the input's reading, if some of it has been applied.
-    pub reading: Option<Reading>,
-    pub ids: AxesIds,
-    /// The lists of ids that were made: one for both ends, or the sources' and then the targets'.
-    pub maps: Vec<Ids>,
-}
-
-impl Prepared {
-    pub fn of(source: Arc<dyn EntrySource>) -> Self {
-        Self { source, reading: None, ids: [None, None], maps: Vec::new() }
-    }
 }
 
 impl Listed {

@@ -8,7 +8,7 @@ use std::{mem, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
-use super::{numbered::EdgeChunk, runs::KeyRuns};
+use super::{edge_chunk::EdgeChunk, runs::KeyRuns};
 use crate::{
     checkpoint::{CheckpointScope, FilePrefix, IoContext, ResumeLog},
     entries::Position,

@@ -7,6 +7,7 @@
 //! 3. `numbered` reads the edges again, a chunk at a time, and looks up their numbers.
 
 mod collect;
+mod edge_chunk;
 mod edges;
 mod numbered;
 mod numbering;

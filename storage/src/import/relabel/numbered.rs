@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
 use spmill_matrix::Bytes;
 
-use super::numbering::Numbering;
+use super::{
+    edge_chunk::{EdgeChunk, memory_needed},
+    numbering::Numbering,
+};
 use crate::{
     checkpoint::IoContext,
     entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta},
@@ -14,26 +16,6 @@ use crate::{
 
 /// The node number for an id that its node table lacks. No axis is long enough to contain it.
 pub(super) const UNKNOWN: u32 = u32::MAX;
-
-/// A group of consecutive edges that share a dictionary, with the number of ids in that dictionary.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct EdgeChunk {
-    pub edges: u64,
-    pub ids: u32,
-}
-
-impl EdgeChunk {
-    /// Whether an import in `memory` can read chunks with these numbers of ids. A run with a larger
-    /// budget may have made them.
-    pub fn fit(mut sizes: impl Iterator<Item = u32>, memory: Bytes) -> bool {
-        sizes.all(|ids| memory_needed(ids as usize).0 <= memory.0 / 2)
-    }
-}
-
-/// The memory that a pass needs if its largest chunk has this many ids.
-fn memory_needed(ids: usize) -> Bytes {
-    Bytes(4 * ids as u64 + (1 << 20))
-}
 
 pub(super) struct NumberedEdges {
     pub(super) name: PathBuf,

@@ -1,6 +1,6 @@
 //! The files that numbering produces, and their checkpoint.
 
-use super::numbered::EdgeChunk;
+use super::edge_chunk::EdgeChunk;
 use crate::{
     checkpoint::{FilePrefix, IoContext},
     ids::Ids,

@@ -26,7 +26,7 @@ use crate::{
         key::{self, KeyBatch, KeyEncoding, KeyParser},
         spool::SpoolWriter,
     },
-    import::Prepared,
+    import::prepared::Prepared,
     io::{Error, Result, Unit},
     sort::{Record, Sorter},
     table::Cell,
@@ -118,7 +118,7 @@ impl Relabeler {
         [self.spaces.len() - 1, 0].map(|at| !matches!(self.spaces[at], IdSpace::Numbers))
     }
 
-    pub fn number(&self, io: IoContext<'_>) -> Result<Prepared> {
+    pub(in crate::import) fn number(&self, io: IoContext<'_>) -> Result<Prepared> {
         let assigned = match Numbering::recall(self.maps(), io)? {
             Some(assigned) => assigned,
             None => self.number_anew(io)?,

@@ -10,14 +10,12 @@ use std::{
 
 use spmill_matrix::{Reading, Relabel};
 
-use super::{
-    Listed, Prepared, plan::ImportPlan, relabel::Relabeler, renumber, sparse_input::Preparation,
-    update::Updated,
-};
+use super::{Listed, Preparation};
 use crate::{
     checkpoint::IoContext,
     entries::{Chain, EntrySource},
     ids::{AxesIds, Ids, saved::SavedIds},
+    import::{plan::ImportPlan, prepared::Prepared, relabel::Relabeler, renumber, update::Updated},
     io::{Error, Result},
     store::Store,
 };
@@ -132,7 +130,7 @@ impl Several {
     }
 
     /// Numbers any ids and, if a store is being added to, sorts what is added.
-    pub fn prepare(&self, io: IoContext<'_>) -> Result<Prepared> {
+    pub(super) fn prepare(&self, io: IoContext<'_>) -> Result<Prepared> {
         // A store that has still to be mirrored must be sorted like anything else.
         let (old, added) = match self.parts.split_first() {
             Some((Part::Store(store, _), added))
