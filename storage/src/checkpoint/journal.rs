@@ -15,7 +15,7 @@ use super::{
     manifest::{FileLocation, Manifest},
     shared::SharedCheckpoints,
 };
-use crate::io::{Disk, Draft, Error, Result, WriteObserver, publish};
+use crate::io::{Disk, Draft, Error, Result, WriteObserver, file_lock};
 
 const MANIFEST_NAME: &str = "checkpoint";
 const LOCK: &str = "lock";
@@ -87,7 +87,7 @@ impl Journal {
     ) -> Result<(Self, Found)> {
         let manifest = Manifest { subject: job.into(), ..Manifest::default() };
         let mut state = JournalState { manifest, ..JournalState::default() };
-        state.lock = match folder.is_dir().then(|| publish::lock(&folder.join(LOCK))) {
+        state.lock = match folder.is_dir().then(|| file_lock::lock(&folder.join(LOCK))) {
             // A run that has just ended has deleted the folder.
             Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => None,
             outcome => outcome.map(|outcome| require_lock(&folder, outcome)).transpose()?,
@@ -175,7 +175,7 @@ impl JournalInner {
         let mut state = self.state();
         if state.thread.is_none() && !state.ended {
             if state.lock.is_none() {
-                let outcome = publish::lock_in_folder(&self.folder.join(LOCK));
+                let outcome = file_lock::lock_in_folder(&self.folder.join(LOCK));
                 state.lock = Some(require_lock(&self.folder, outcome)?);
             }
             self.delete_unlisted(&state);

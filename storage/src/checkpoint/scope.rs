@@ -24,7 +24,7 @@ use super::{
     journal::{Journal, JournalInner},
     manifest::FileLocation,
 };
-use crate::io::{Draft, Error, File, Result, envelope};
+use crate::io::{Draft, Error, File, Result, envelope, tree};
 
 /// A named node in a journal, which holds one file, one small state value and child scopes. In a
 /// job without a journal a scope saves nothing and its file is plain scratch, so the same code
@@ -128,7 +128,7 @@ impl CheckpointScope {
         if let Some(file) = item.file {
             return Ok(file);
         }
-        let (file, path) = open_or_create(&journal.folder, item.location)
+        let (file, path) = open_listed_or_new(&journal.folder, item.location)
             .map_err(Error::io("make a scratch file in", &journal.folder))?;
         let location =
             FileLocation::InJournal(path.file_name().unwrap_or_default().to_string_lossy().into());
@@ -188,12 +188,13 @@ impl CheckpointScope {
 
 /// Opens the file in a journal's `folder` that the manifest lists, or else creates one under a new
 /// random name.
-fn open_or_create(folder: &Path, listed: Option<FileLocation>) -> io::Result<(fs::File, PathBuf)> {
+fn open_listed_or_new(
+    folder: &Path,
+    listed: Option<FileLocation>,
+) -> io::Result<(fs::File, PathBuf)> {
     if let Some(FileLocation::InJournal(name)) = listed {
         let path = folder.join(name);
-        let file =
-            fs::File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-        return Ok((file, path));
+        return Ok((tree::open_or_create(&path)?, path));
     }
     Ok(tempfile::Builder::new().prefix("").rand_bytes(12).tempfile_in(folder)?.keep()?)
 }

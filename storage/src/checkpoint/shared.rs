@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::manifest::{FileLocation, Manifest, ManifestItem};
-use crate::io::{Disk, Draft, Error, Result, fingerprint, publish, tree};
+use crate::io::{Disk, Draft, Result, fingerprint, publish, tree};
 
 const MANIFEST: &str = "manifest";
 
@@ -27,7 +27,7 @@ pub struct SharedCheckpoints {
 impl SharedCheckpoints {
     /// Reads the manifests in `folder`. An unreadable one is ignored, so its work is done again.
     pub fn read(folder: PathBuf) -> Self {
-        let paths = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let paths = tree::entries(&folder);
         let manifests = paths.filter(|path| path.extension().is_some_and(|end| end == MANIFEST));
         let manifests = manifests.filter_map(|path| Manifest::read(&fs::read(path).ok()?).ok());
         Self {
@@ -65,7 +65,7 @@ impl SharedCheckpoints {
     pub fn withdraw(&mut self, prefix: &str) -> Result<()> {
         let mut outcome = Ok(());
         for manifest in self.overlook(prefix) {
-            let path = manifest_path(&self.folder, &manifest.subject);
+            let path = path_for(&self.folder, &manifest.subject, MANIFEST);
             outcome = outcome.and(tree::remove_file(&path));
             let locations = manifest.items.values().filter_map(|item| item.location.as_ref());
             locations.for_each(|location| location.delete(&self.folder, None));
@@ -77,7 +77,7 @@ impl SharedCheckpoints {
 /// Links or copies a manifest's files from the journal's folder `own` into the `shared` folder, and
 /// then publishes the manifest there.
 pub fn publish(manifest: &mut Manifest, own: &Path, shared: &Path, disk: &Arc<Disk>) -> Result<()> {
-    fs::create_dir_all(shared).map_err(Error::io("make", shared))?;
+    tree::make_folder(shared)?;
     for item in manifest.items.values_mut() {
         let (Some(FileLocation::InJournal(name)), Some(file)) = (&item.location, &item.file) else {
             continue;
@@ -93,10 +93,11 @@ pub fn publish(manifest: &mut Manifest, own: &Path, shared: &Path, disk: &Arc<Di
         }
     }
     publish::sync_folder(shared)?;
-    let draft = Draft::begin(disk, &manifest_path(shared, &manifest.subject))?;
+    let draft = Draft::begin(disk, &path_for(shared, &manifest.subject, MANIFEST))?;
     draft.publish_bytes(&manifest.snapshot(false).0)
 }
 
-fn manifest_path(shared: &Path, checkpoint: &str) -> PathBuf {
-    shared.join(format!("{:016x}.{MANIFEST}", fingerprint(checkpoint.as_bytes())))
+/// The path in the `shared` folder of the file with this `extension` that belongs to a scope.
+pub fn path_for(shared: &Path, scope: &str, extension: &str) -> PathBuf {
+    shared.join(format!("{:016x}.{extension}", fingerprint(scope.as_bytes())))
 }

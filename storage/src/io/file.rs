@@ -1,6 +1,7 @@
 //! Files that are read and written by position, and through mapped windows.
 
 mod direct;
+mod disk;
 mod window;
 mod write_once;
 
@@ -17,15 +18,13 @@ use std::{
 
 use spmill_matrix::Bytes;
 
-pub(crate) use self::direct::Congruent;
 use self::direct::DirectFile;
-pub use self::direct::congruent_padding;
-pub use self::window::Window;
-pub(crate) use self::write_once::WriteObserver;
-use super::{
-    Error, Result,
-    cache::{CacheClaim, CacheLimit},
+pub use self::{direct::congruent_padding, disk::Disk, window::Window};
+pub(crate) use self::{
+    direct::{Congruent, SECTOR},
+    write_once::WriteObserver,
 };
+use super::{Error, Result, cache::CacheClaim};
 use crate::sys;
 
 /// A file smaller than this is not worth a second descriptor for direct I/O.
@@ -37,105 +36,6 @@ const LEAST_DIRECT_WRITE: usize = 64 << 10;
 /// The size of the pieces in which data is copied to or from a file. It is also the most that one
 /// read or write of a dense matrix keeps resident.
 pub const TRANSIT: usize = 1 << 20;
-
-/// Opens a job's files, counts their traffic, and divides the job's page cache among them.
-#[derive(Debug)]
-pub struct Disk {
-    read: AtomicU64,
-    written: AtomicU64,
-    page_cache: CacheLimit,
-    /// Whether its scratch files are in memory.
-    is_in_memory: bool,
-    /// A suffix for the names of drafts, where other shards may be writing the same results.
-    pub(crate) tag: OnceLock<String>,
-}
-
-impl Disk {
-    /// Files claim `page_cache` in the order in which they are opened or grow. A file that does not
-    /// fit bypasses the cache. Without a limit, the system decides.
-    pub fn new(page_cache: Option<Bytes>) -> Arc<Self> {
-        Self::with(CacheLimit::Shared(Arc::new(
-            page_cache.map_or(u64::MAX, |limit| limit.0).into(),
-        )))
-    }
-
-    /// Leaves the page cache to the system, except that a file larger than all of the `free` cache
-    /// bypasses it. Such a file could only push the others out.
-    pub fn with_free_cache(free: Bytes) -> Arc<Self> {
-        Self::with(CacheLimit::EachFile(free.0))
-    }
-
-    fn with(page_cache: CacheLimit) -> Arc<Self> {
-        Arc::new(Self::with_scratch(page_cache, false))
-    }
-
-    /// A disk whose scratch files are in memory. Their bytes are the caller's to count.
-    pub fn in_memory() -> Arc<Self> {
-        Arc::new(Self::with_scratch(CacheLimit::EachFile(u64::MAX), true))
-    }
-
-    fn with_scratch(page_cache: CacheLimit, is_in_memory: bool) -> Self {
-        Self { read: 0.into(), written: 0.into(), page_cache, is_in_memory, tag: OnceLock::new() }
-    }
-
-    /// Puts `tag` into the names of this job's drafts, so that they differ from those of runs with
-    /// other tags.
-    pub fn tag_drafts(&self, tag: &str) {
-        self.tag.get_or_init(|| format!(".{tag}"));
-    }
-
-    /// The bytes read or mapped so far.
-    pub fn bytes_read(&self) -> u64 {
-        self.read.load(Relaxed)
-    }
-
-    /// The bytes written so far.
-    pub fn bytes_written(&self) -> u64 {
-        self.written.load(Relaxed)
-    }
-
-    /// Opens an input.
-    pub fn open(self: &Arc<Self>, path: &Path) -> Result<File> {
-        self.open_part(path, u64::MAX)
-    }
-
-    /// Opens an input of which only so many `bytes` will be read, and so need page cache.
-    pub(crate) fn open_part(self: &Arc<Self>, path: &Path, bytes: u64) -> Result<File> {
-        // Opening a pipe would block until it has a writer, so the type is checked first.
-        let metadata = fs::metadata(path).map_err(Error::io("open", path))?;
-        if !metadata.is_file() {
-            return Err(Error::invalid(path, "this is a folder, pipe or device; name a file"));
-        }
-        let file = self.adopt(fs::File::open(path).map_err(Error::io("open", path))?, path, false);
-        file.0.len.store(metadata.len(), Relaxed);
-        file.0.cache.claim(&file.0.file, metadata.len().min(bytes));
-        Ok(file)
-    }
-
-    /// Creates an unnamed file in `folder`, which the system removes even if the process is killed.
-    pub fn scratch(self: &Arc<Self>, folder: &Path) -> Result<File> {
-        let file = match self.is_in_memory {
-            true => sys::file_in_memory(),
-            false => fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)),
-        };
-        Ok(self.adopt(file.map_err(Error::io("make a scratch file in", folder))?, folder, false))
-    }
-
-    pub(crate) fn adopt(self: &Arc<Self>, file: fs::File, path: &Path, durable: bool) -> File {
-        File(Arc::new(FileInner {
-            file,
-            path: path.into(),
-            disk: self.clone(),
-            durable,
-            len: 0.into(),
-            direct: OnceLock::new(),
-            write_once: OnceLock::new(),
-            write_error: OnceLock::new(),
-            syncing: Mutex::new(()),
-            cache: CacheClaim::new(&self.page_cache),
-        }))
-    }
-}
 
 /// An open file. Clones share it, and any thread may read or write any part.
 #[derive(Clone, Debug)]

@@ -8,6 +8,7 @@ mod disk_rates;
 pub(crate) mod envelope;
 mod error;
 mod file;
+pub(crate) mod file_lock;
 mod listing;
 mod path;
 mod progress;
@@ -27,7 +28,7 @@ pub use self::{
 };
 pub(crate) use self::{
     coverage::Coverage,
-    file::{Congruent, WriteObserver},
+    file::{Congruent, SECTOR, WriteObserver},
     listing::FolderListing,
     read_ahead::ReadAhead,
     worker_pool::WorkerPool,

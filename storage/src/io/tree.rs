@@ -40,6 +40,11 @@ pub fn read_text(path: &Path, action: &'static str) -> Result<String> {
     read.map(|_| text).map_err(Error::io(action, path))
 }
 
+/// Opens a file for reading and writing, with whatever it holds, or else creates it.
+pub(crate) fn open_or_create(path: &Path) -> io::Result<fs::File> {
+    fs::File::options().read(true).write(true).create(true).truncate(false).open(path)
+}
+
 /// Makes a folder, and those that lead to it.
 pub fn make_folder(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).map_err(Error::io("make", folder))

@@ -11,13 +11,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{CheckpointScope, Turn, sharing::open_intact};
-use crate::{
-    checkpoint::IoContext,
-    io::{
-        Coverage, Draft, Error, File, Result, fingerprint, folder_of, publish,
-        tree::{self, Volume},
-    },
+use super::{CheckpointScope, IoContext, Turn, sharing::open_intact};
+use crate::io::{
+    Coverage, Draft, Error, File, Result, file_lock, folder_of, publish,
+    tree::{self, Volume},
 };
 
 /// A file that several shards fill.
@@ -40,8 +37,7 @@ pub struct Band<'j> {
 impl CheckpointScope {
     /// The scope's joint file, in so many bands. Only a shard's scope has one.
     pub fn joint_file(&self, bands: u64) -> Option<JointFile> {
-        let name = format!("{:016x}.joint", fingerprint(self.name.as_bytes()));
-        let path = self.with_shared(|shared| shared.folder.join(name))?;
+        let path = self.shared_path("joint")?;
         Some(JointFile { scope: self.clone(), path, bands })
     }
 }
@@ -132,8 +128,7 @@ impl JointFile {
             self.scope.try_withdraw()?;
             publish::sync_folder(folder_of(&self.path))?;
         }
-        let open = fs::File::options().read(true).write(true).create(true).truncate(false).clone();
-        open.open(&self.path).map_err(Error::io("create", &self.path))
+        tree::open_or_create(&self.path).map_err(Error::io("create", &self.path))
     }
 }
 
@@ -152,7 +147,7 @@ impl Band<'_> {
 
     /// Syncs the band's `file`, and tells the other shards that the band is written.
     pub fn finish(self, file: &File) -> Result<()> {
-        if !publish::is_at(Ok(file.sync()?), &self.joint.path) {
+        if !file_lock::is_at(Ok(file.sync()?), &self.joint.path) {
             return Ok(());
         }
         let receipt = self.joint.scope.child(self.index);

@@ -1,18 +1,22 @@
 //! Sharing of scopes between the shards of a job. In a job without shards, these methods do
 //! nothing.
 
-use std::{fs, ops::Range, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use serde::Serialize;
 
-use super::CheckpointScope;
+use super::{CheckpointScope, IoContext};
 use crate::{
     checkpoint::{
-        IoContext,
         manifest::{FileLocation, Manifest, ManifestItem},
         shared::{self, SharedCheckpoints},
     },
-    io::{Coverage, Error, File, Result, envelope, fingerprint, publish},
+    io::{Coverage, Error, File, Result, envelope, file_lock},
 };
 
 /// An advisory lock on work that any shard could do. It only saves effort: where a file system's
@@ -25,30 +29,36 @@ impl CheckpointScope {
     /// The work must be complete.
     pub fn share(&self) -> Result<()> {
         let Some(journal) = self.journal.upgrade() else { return Ok(()) };
-        let Some(folder) = self.with_shared(|shared| shared.folder.clone()) else { return Ok(()) };
-        let mut manifest = Manifest { subject: self.name.clone(), ..Manifest::default() };
         let state = journal.state();
+        if state.shared.is_none() {
+            return Ok(());
+        }
         let own = state.manifest.items.iter().filter(|(name, item)| {
             // A file that this run has not opened has not been verified either.
             let is_verified = item.location.is_some() == item.file.is_some();
             name.starts_with(&self.name) && state.manifest.get(name).is_some() && is_verified
         });
-        manifest.items.extend(own.map(|(name, item)| (name.clone(), item.clone())));
+        let items = BTreeMap::from_iter(own.map(|(name, item)| (name.clone(), item.clone())));
         drop(state);
-        if manifest.items.is_empty() || self.is_shared() {
+        if items.is_empty() || self.is_shared() {
             return Ok(());
         }
-        shared::publish(&mut manifest, &journal.folder, &folder, &journal.disk)?;
+        self.publish(items)?;
         self.refresh();
         Ok(())
     }
 
     /// Publishes a state for the scope to every shard, and keeps nothing in this run's own journal.
     pub(super) fn share_state<T: Serialize>(&self, value: &T) -> Result<()> {
+        let item = ManifestItem { state: envelope::encode(value), ..ManifestItem::default() };
+        self.publish(BTreeMap::from([(self.name.clone(), item)]))
+    }
+
+    /// Publishes these `items` to every shard, as the contents of the scope.
+    fn publish(&self, items: BTreeMap<String, ManifestItem>) -> Result<()> {
         let Some(journal) = self.journal.upgrade() else { return Ok(()) };
         let Some(folder) = self.with_shared(|shared| shared.folder.clone()) else { return Ok(()) };
-        let mut manifest = Manifest { subject: self.name.clone(), ..Manifest::default() };
-        manifest.entry(&self.name).state = envelope::encode(value);
+        let mut manifest = Manifest { subject: self.name.clone(), items, ..Manifest::default() };
         shared::publish(&mut manifest, &journal.folder, &folder, &journal.disk)
     }
 
@@ -81,11 +91,8 @@ impl CheckpointScope {
 
     /// Tries to lock the scope's work. Returns `None` if another shard has the lock.
     pub fn turn(&self) -> Result<Option<Turn>> {
-        let name = || format!("{:016x}.turn", fingerprint(self.name.as_bytes()));
-        let Some(path) = self.with_shared(|shared| shared.folder.join(name())) else {
-            return Ok(Some(Turn(None)));
-        };
-        let lock = publish::lock_in_folder(&path).map_err(Error::io("lock", &path))?;
+        let Some(path) = self.shared_path("turn") else { return Ok(Some(Turn(None))) };
+        let lock = file_lock::lock_in_folder(&path).map_err(Error::io("lock", &path))?;
         Ok(lock.map(|file| Turn(Some(file))))
     }
 
@@ -133,10 +140,12 @@ impl CheckpointScope {
         Ok(file)
     }
 
-    pub(super) fn with_shared<T>(
-        &self,
-        act: impl FnOnce(&mut SharedCheckpoints) -> T,
-    ) -> Option<T> {
+    /// The path of the scope's file with this `extension` in the shared folder, if there is one.
+    pub(super) fn shared_path(&self, extension: &str) -> Option<PathBuf> {
+        self.with_shared(|shared| shared::path_for(&shared.folder, &self.name, extension))
+    }
+
+    fn with_shared<T>(&self, act: impl FnOnce(&mut SharedCheckpoints) -> T) -> Option<T> {
         self.journal.upgrade()?.state().shared.as_mut().map(act)
     }
 }
