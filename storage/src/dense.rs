@@ -75,11 +75,21 @@ struct PanelPiece {
 }
 
 impl PanelPiece {
+    /// Its byte range in a matrix that is in memory.
+    fn span(&self) -> Range<usize> {
+        self.bytes.start as usize..self.bytes.end as usize
+    }
+
+    /// Its columns in the whole matrix, if the rectangle starts at column `left`.
+    fn columns_from(&self, left: u64) -> Range<u64> {
+        left + self.columns.start as u64..left + self.columns.end as u64
+    }
+
     /// The piece's region of an output in memory, if it leaves other columns of its rows to threads
     /// that may be writing them.
     fn among_others(&self, dtype: Dtype) -> Option<Region> {
         (self.columns.len() < self.stride).then(|| Region {
-            span: self.bytes.start as usize..self.bytes.end as usize,
+            span: self.span(),
             width: self.columns.len() * dtype.size(),
             stride: self.stride * dtype.size(),
         })
@@ -95,7 +105,7 @@ impl<'a> Dense<'a> {
 
     /// A matrix without a header, which begins at the start of `file`.
     pub fn scratch(file: File, shape: Shape, dtype: Dtype, panels: Split) -> Self {
-        Self { backing: Backing::File { file, start: 0 }, shape, dtype, panels }
+        Self::in_file(file, 0, shape, dtype, panels)
     }
 
     /// A matrix over the caller's values, in C order.
@@ -243,14 +253,13 @@ impl<'a> Dense<'a> {
     /// In a file, whole rows of the panel are mapped, and they count as resident.
     pub fn view(&self, rows: Range<u64>, columns: Range<u64>) -> Result<Block<View<'a>>> {
         assert!(self.is_viewable(&columns), "a view lies in one panel");
-        let piece = self.piece(self.panels.locate(columns.start).0, &rows, &columns);
-        let span = piece.bytes.start as usize..piece.bytes.end as usize;
+        let piece = self.first_piece(&rows, &columns);
         let view = match &self.backing {
             Backing::File { file, start } => {
                 View::Mapped(file.window(start + piece.bytes.start..start + piece.bytes.end)?)
             }
-            Backing::Borrowed(bytes) => View::Borrowed(&bytes[span]),
-            Backing::SharedOutput(output) => View::Claimed(output.claim(span)),
+            Backing::Borrowed(bytes) => View::Borrowed(&bytes[piece.span()]),
+            Backing::SharedOutput(output) => View::Claimed(output.claim(piece.span())),
             Backing::Consumed(_) => unreachable!("its rows are gone once they are written"),
             Backing::Strided(_) | Backing::Computed(_) => {
                 let shape = [len(&rows), piece.columns.len()];
@@ -271,8 +280,8 @@ impl<'a> Dense<'a> {
     pub fn claim(&self, rows: Range<u64>, columns: Range<u64>) -> Option<Block<Claim<'a, true>>> {
         let Backing::SharedOutput(output) = &self.backing else { return None };
         self.is_viewable(&columns).then(|| {
-            let piece = self.piece(self.panels.locate(columns.start).0, &rows, &columns);
-            let claim = output.claim(piece.bytes.start as usize..piece.bytes.end as usize);
+            let piece = self.first_piece(&rows, &columns);
+            let claim = output.claim(piece.span());
             Block::new(claim, self.dtype, [len(&rows), piece.columns.len()], piece.stride)
         })
     }
@@ -307,7 +316,7 @@ impl<'a> Dense<'a> {
                 file.read_at(start + piece.bytes.start, into.bytes_mut())?;
                 continue;
             }
-            let columns = column + piece.columns.start as u64..column + piece.columns.end as u64;
+            let columns = piece.columns_from(column);
             let step = (TRANSIT / (piece.stride * self.dtype.size())).max(1);
             for first in rows.clone().step_by(step) {
                 let rows = first..rows.end.min(first + step as u64);
@@ -338,14 +347,13 @@ impl<'a> Dense<'a> {
                 let width = region.width;
                 let mut place = output.claim_rows(region);
                 let rows = from.bytes().chunks(from.stride() * self.dtype.size()).take(from.rows());
-                (0..)
-                    .zip(rows)
-                    .for_each(|(at, row)| place.row_mut(at).copy_from_slice(&row[..width]));
+                for (at, row) in rows.enumerate() {
+                    place.row_mut(at).copy_from_slice(&row[..width]);
+                }
                 continue;
             }
             let Backing::File { file, start } = &self.backing else {
-                let columns =
-                    column + piece.columns.start as u64..column + piece.columns.end as u64;
+                let columns = piece.columns_from(column);
                 let mut place = self.claim(rows.clone(), columns).expect("inputs are not written");
                 place.view_mut().copy_from(from);
                 continue;
@@ -376,6 +384,11 @@ impl<'a> Dense<'a> {
             false => self.panels.locate(columns.start).0..self.panels.locate(columns.end - 1).0 + 1,
         };
         panels.map(move |panel| self.piece(panel, rows, columns))
+    }
+
+    /// The part of a rectangle that lies in the panel of its first column.
+    fn first_piece(&self, rows: &Range<u64>, columns: &Range<u64>) -> PanelPiece {
+        self.piece(self.panels.locate(columns.start).0, rows, columns)
     }
 
     fn piece(&self, panel: u64, rows: &Range<u64>, columns: &Range<u64>) -> PanelPiece {

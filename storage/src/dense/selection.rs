@@ -15,7 +15,7 @@ impl Dense<'_> {
             return source.read_picked(rows, column, into);
         }
         for piece in self.pieces(&(0..1), &(column..column + into.width() as u64)) {
-            let columns = column + piece.columns.start as u64..column + piece.columns.end as u64;
+            let columns = piece.columns_from(column);
             let mut into = into.slice_mut(0..rows.len(), piece.columns);
             let mut rest = rows;
             let row_bytes = piece.stride * self.dtype.size();
@@ -33,7 +33,7 @@ impl Dense<'_> {
                 }
                 let span = first.into()..u64::from(group[group.len() - 1]) + 1;
                 let wanted = group.iter().map(|row| (row - first) as usize);
-                let whole = self.piece(self.panels.locate(columns.start).0, &span, &columns);
+                let whole = self.first_piece(&span, &columns);
                 match (&self.backing, whole.among_others(self.dtype)) {
                     (Backing::SharedOutput(output), Some(region)) => {
                         copy_out(&output.claim_rows(region), wanted, &mut into);

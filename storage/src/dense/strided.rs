@@ -52,11 +52,17 @@ impl Strided<'_> {
                 let span = touched
                     .take()
                     .map_or(low..high, |span| span.start.min(low)..span.end.max(high));
-                touched = if span.len() >= TRANSIT { self.give_back(span) } else { Some(span) };
+                if span.len() >= TRANSIT {
+                    self.give_back(span);
+                } else {
+                    touched = Some(span);
+                }
                 position += len;
             }
         }
-        touched.map(|span| self.give_back(span));
+        if let Some(span) = touched {
+            self.give_back(span);
+        }
     }
 
     fn locate(&self, mut position: usize) -> usize {
@@ -73,9 +79,11 @@ impl Strided<'_> {
         }
     }
 
-    fn give_back(&self, span: Range<usize>) -> Option<Range<usize>> {
+    /// Unmaps the pages that reading `span` may have mapped, if the array is a mapped file.
+    fn give_back(&self, span: Range<usize>) {
         let span = span.start.saturating_sub(AROUND)..self.bytes.len().min(span.end + AROUND);
-        self.release.inspect(|release| release(&self.bytes[span]));
-        None
+        if let Some(release) = self.release {
+            release(&self.bytes[span]);
+        }
     }
 }

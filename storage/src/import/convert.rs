@@ -40,8 +40,7 @@ impl Decoder for Densified {
     fn decode(&self, io: IoContext<'_>) -> Result<Decoded> {
         let Sketch { shape, dtype, .. } = self.sketch();
         let import = |to, io: IoContext<'_>| self.listed.import(None, to, Codec::Raw, None, io);
-        let checkpoint = io.checkpoint.child("sparse");
-        let store = Store::once(&checkpoint, checkpoint.file(io)?, io, import)?;
+        let store = Store::once_in("sparse", io, import)?;
         io.progress.begin("writing out the zeros", store.stats().nnz, Unit::Entries);
         let to = io.scratch_file()?;
         let mut batches = store.scan(true, io.progress);

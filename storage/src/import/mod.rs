@@ -74,8 +74,7 @@ pub(crate) fn import_source(
     if plan.rule.is_none() && plan.weighted && meta.repeats != Duplicates::Keep {
         // This format merges repeats itself, and it is the merged matrix that must be symmetric. So
         // the matrix is first imported as it stands.
-        let checkpoint = io.checkpoint.child("plain");
-        let matrix = Store::once(&checkpoint, checkpoint.file(io)?, io, |to, io| {
+        let matrix = Store::once_in("plain", io, |to, io| {
             import_source(source, name, &Reading::default(), to, Codec::Raw, None, io)
         })?;
         let io = IoContext { checkpoint: &io.checkpoint.child("symmetric"), ..io };

@@ -85,6 +85,11 @@ impl ImportPlan {
         [(meta.shape[0].max(meta.shape[1]) + u64::from(offset)).min(MAX_AXIS); 2]
     }
 
+    /// Estimates the number of entries once they are mirrored, and before repeats are merged.
+    pub fn likely_nnz(&self, meta: &SourceMeta) -> u64 {
+        meta.nnz.saturating_mul(1 + u64::from(self.mirror))
+    }
+
     /// Whether the result is the source, entry for entry.
     pub fn changes_nothing(&self, meta: &SourceMeta) -> bool {
         let in_place = !self.transpose && self.shape == Some(meta.shape);

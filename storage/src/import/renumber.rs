@@ -23,10 +23,7 @@ pub fn renumber(
     // Only rows come in order, and so can meet their positions without any being held.
     let transpose = axis == 1;
     let store = if transpose {
-        let checkpoint = io.checkpoint.child("by columns");
-        Store::once(&checkpoint, checkpoint.file(io)?, io, |to, io| {
-            super::transpose(store, to, io)
-        })?
+        Store::once_in("by columns", io, |to, io| super::transpose(store, to, io))?
     } else {
         store.clone()
     };

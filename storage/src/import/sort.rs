@@ -63,7 +63,7 @@ impl Import<'_> {
         let Self { plan, meta, .. } = *self;
         let others = self.reading_memory().0 + StoreWriter::FOOTPRINT.0;
         let io = IoContext { memory: Bytes(io.memory.0.saturating_sub(others)), ..io };
-        let expected = meta.nnz.saturating_mul(1 + u64::from(plan.mirror));
+        let expected = plan.likely_nnz(&meta);
         let summary = EntrySummary { nodes: self.source.least_nodes(), ..EntrySummary::EMPTY };
         let start = ReadProgress { rest: Some(Position::default()), summary };
         let (mut sorter, ReadProgress { rest, mut summary }) =

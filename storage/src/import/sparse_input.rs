@@ -148,7 +148,7 @@ impl Listed {
     pub fn estimate(&self) -> SparseStats {
         let (meta, plan) = (self.source.meta(), &self.plan);
         let [rows, columns] = plan.shape.unwrap_or_else(|| plan.likely_shape(&meta));
-        let nnz = meta.nnz.saturating_mul(1 + u64::from(plan.mirror));
+        let nnz = plan.likely_nnz(&meta);
         SparseStats::estimate(rows, columns, nnz, plan.weights.likely())
     }
 

@@ -38,8 +38,7 @@ impl Updated {
         // Repeats stay apart and unrounded until they meet the store's, so that sums are added up in
         // the order in which one import of everything would add them.
         let apart = Reading { duplicates: Some(Duplicates::Keep), ..*reading };
-        let checkpoint = io.checkpoint.child("added");
-        let new = Store::once(&checkpoint, checkpoint.file(io)?, io, |to, io| {
+        let new = Store::once_in("added", io, |to, io| {
             import_source(added, &name, &apart, to, Codec::Raw, Some(Dtype::F64), io)
         })?;
         let plan = ImportPlan::new(&listed, reading).map_err(invalid)?;

@@ -1,6 +1,7 @@
 //! The store that an import writes.
 
 use serde::de::DeserializeOwned;
+use spmill_matrix::Codec;
 
 use super::{EntrySummary, Import};
 use crate::{
@@ -9,7 +10,6 @@ use crate::{
     io::{File, Result},
     store::{Store, StoreWriter},
 };
-use spmill_matrix::Codec;
 
 /// A store writer that checks for cancellation while it writes empty rows, of which one stray id
 /// can make billions.

@@ -13,14 +13,14 @@ use spmill_matrix::Bytes;
 
 use crate::{
     checkpoint::IoContext,
-    io::{Buffer, File, Result},
+    io::{Buffer, File, Result, SECTOR},
 };
 
 /// A larger page is no faster.
 const MOST_PAGE: u64 = 256 << 10;
 
 /// Pages are whole sectors, so that they can bypass the page cache.
-const SECTOR: u64 = 4 << 10;
+const PAGE_GRAIN: u64 = SECTOR as u64;
 
 const WORD: usize = size_of::<u64>();
 
@@ -63,7 +63,7 @@ impl<'a> Distributor<'a> {
         let most_queues = (io.memory.0 / Self::LEAST_PAGE.0).max(2);
         let buckets_per_queue = (buckets.len() as u64).div_ceil(most_queues) as u32;
         let count = (buckets.len() as u64).div_ceil(buckets_per_queue.into());
-        let page = (io.memory.0 / count / SECTOR * SECTOR).clamp(SECTOR, MOST_PAGE);
+        let page = (io.memory.0 / count / PAGE_GRAIN * PAGE_GRAIN).clamp(PAGE_GRAIN, MOST_PAGE);
         let queue = |index| Queue { first: index * page, last: index * page, used: 1, words: 0 };
         Ok(Self {
             io,

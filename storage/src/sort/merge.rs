@@ -12,6 +12,7 @@ use spmill_matrix::try_first_where;
 use super::{
     Record,
     radix::{self, Side},
+    read_records,
 };
 use crate::{
     checkpoint::{CheckpointScope, IoContext},
@@ -124,9 +125,9 @@ impl SortedRuns {
     }
 
     fn key<R: Record>(&self, at: u64) -> Result<u64> {
-        let mut record = R::zeroed();
-        self.file.read_at(at * size_of::<R>() as u64, bytemuck::bytes_of_mut(&mut record))?;
-        Ok(record.key())
+        let mut record = [R::zeroed()];
+        read_records(&self.file, at, &mut record)?;
+        Ok(record[0].key())
     }
 
     /// Merges the ranges `tails`, each of which is sorted, into `sink`.
@@ -207,8 +208,7 @@ impl<R: Record> RunHead<'_, R> {
         self.buffer.copy_within(self.held.clone(), 0);
         let count = (self.unread.end - self.unread.start).min((self.buffer.len() - kept) as u64);
         self.held = 0..kept + count as usize;
-        let room = bytemuck::cast_slice_mut(&mut self.buffer[kept..self.held.end]);
-        file.read_at(self.unread.start * size_of::<R>() as u64, room)?;
+        read_records(file, self.unread.start, &mut self.buffer[kept..self.held.end])?;
         self.unread.start += count;
         Ok(())
     }

@@ -24,7 +24,7 @@ use self::{
 };
 use crate::{
     checkpoint::{CheckpointScope, IoContext},
-    io::{Buffer, Result, WorkerPool, worker_pool::Started},
+    io::{Buffer, File, Result, WorkerPool, worker_pool::Started},
 };
 
 /// Smaller runs than this would have too few buckets, so they are sorted instead of partitioned.
@@ -43,6 +43,11 @@ const FIRST_CAPACITY: usize = 16 << 10;
 pub trait Record: bytemuck::Pod + Send + Sync {
     /// The sort key. Bits that are the same in all records add nothing to the cost of sorting.
     fn key(&self) -> u64;
+}
+
+/// Fills `into` from a file of records, starting with record number `first`.
+fn read_records<R: Record>(file: &File, first: u64, into: &mut [R]) -> Result<()> {
+    file.read_at(first * size_of::<R>() as u64, cast_slice_mut(into))
 }
 
 /// Sorts any number of records in a fixed amount of memory. Equal keys keep their order.
@@ -246,9 +251,9 @@ impl<'a, R: Record> Sorter<'a, R> {
     /// have become too many.
     fn rebalance(&mut self) -> Result<()> {
         let Some(Spilled::Partitioned(parts)) = &self.scratch else { return Ok(()) };
-        let max_capacity =
+        let most_runs =
             merge::fan_in(2 * self.buffer.len()).min(self.max_partitioned_runs(parts.buckets));
-        if !parts.is_unbalanced() && parts.runs() < max_capacity {
+        if !parts.is_unbalanced() && parts.runs() < most_runs {
             return Ok(());
         }
         self.rewrite(|scratch, memory, checkpoint, io, pool| {

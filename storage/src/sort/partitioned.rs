@@ -9,6 +9,7 @@ use super::{
     Record,
     merge::SortedRuns,
     radix::{self, Buckets, Side},
+    read_records,
 };
 use crate::{
     checkpoint::{CheckpointScope, IoContext},
@@ -55,7 +56,7 @@ impl PartitionedRuns {
             let mut sizes = vec![0; self.buckets.count()];
             for at in (start..end).step_by(step) {
                 let mut piece = &mut room[..(end - at).min(step as u64) as usize];
-                self.read(at, piece)?;
+                read_records(&self.file, at, piece)?;
                 progress.advance(piece.len() as u64)?;
                 while let Some(bucket) = piece.first().map(|first| self.buckets.of(first.key())) {
                     let size = piece.partition_point(|each| self.buckets.of(each.key()) == bucket);
@@ -134,7 +135,7 @@ impl PartitionedRuns {
                 let count = (unread.end - unread.start).min(room.len() as u64);
                 let into = room.split_off_mut(..count as usize).expect("it fits");
                 if !is_written {
-                    self.read(unread.start, into)?;
+                    read_records(&self.file, unread.start, into)?;
                 }
                 unread.start += count;
             }
@@ -194,7 +195,9 @@ impl PartitionedRuns {
         let pieces = (0..self.runs()).map(|run| self.piece(run, &round));
         let lengths = pieces.clone().map(|piece| (piece.end - piece.start) as usize);
         let reads = pieces.zip(radix::cut(spare, lengths));
-        let read = pool.map(reads, |(piece, room)| self.read(piece.start, room).map(|()| &*room));
+        let read = pool.map(reads, |(piece, room)| {
+            read_records(&self.file, piece.start, room).map(|()| &*room)
+        });
         let read = read.into_iter().collect::<Result<Vec<_>>>()?;
 
         let sizes = self.totals[round.clone()].iter().map(|&total| total as usize);
@@ -214,9 +217,5 @@ impl PartitionedRuns {
     fn piece(&self, run: usize, buckets: &Range<usize>) -> Range<u64> {
         let at = |bucket: usize| run as u64 * self.run + u64::from(self.starts[run][bucket]);
         at(buckets.start)..at(buckets.end)
-    }
-
-    fn read<R: Record>(&self, at: u64, into: &mut [R]) -> Result<()> {
-        self.file.read_at(at * size_of::<R>() as u64, bytemuck::cast_slice_mut(into))
     }
 }

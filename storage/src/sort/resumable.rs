@@ -12,7 +12,7 @@
 use bytemuck::cast_slice_mut;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Buckets, PartitionedRuns, Record, SortedRuns, Sorter, Spilled};
+use super::{Buckets, PartitionedRuns, Record, SortedRuns, Sorter, Spilled, read_records};
 use crate::{
     checkpoint::{CheckpointScope, IoContext, ResumeLog},
     io::{Buffer, File, Result, TRANSIT, Unit},
@@ -230,7 +230,7 @@ impl<'a, R: Record, T: Copy + Serialize + DeserializeOwned> ResumableSorter<'a, 
         let mut piece = Vec::new();
         for at in (0..records).step_by(step) {
             piece.resize((records - at).min(step as u64) as usize, R::zeroed());
-            file.read_at(at * size_of::<R>() as u64, cast_slice_mut(&mut piece))?;
+            read_records(file, at, &mut piece)?;
             self.sorter.extend(&piece)?;
             progress.advance(piece.len() as u64)?;
         }

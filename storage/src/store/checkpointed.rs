@@ -1,5 +1,7 @@
 //! Checkpoints of whole intermediate stores, which a later run need not make again.
 
+use std::fmt;
+
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Store;
@@ -27,6 +29,16 @@ impl Store {
         store.remember(checkpoint, ());
         work.clear();
         Ok(store)
+    }
+
+    /// As [`once`](Self::once), for a store in the file of the child `name` of `io.checkpoint`.
+    pub(crate) fn once_in(
+        name: impl fmt::Display,
+        io: IoContext<'_>,
+        make: impl FnOnce(File, IoContext<'_>) -> Result<Self>,
+    ) -> Result<Self> {
+        let checkpoint = io.checkpoint.child(name);
+        Self::once(&checkpoint, checkpoint.file(io)?, io, make)
     }
 
     /// Records that this store, in the file of `checkpoint`, is complete, along with some `facts`

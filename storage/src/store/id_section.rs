@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use spmill_matrix::Codec;
 
 use super::{
-    Store,
-    layout::{BlockRef, MAGIC, PAGE_BLOCKS, TRAILER, VERSION_WITH_IDS, header},
+    Store, index_checksum,
+    layout::{BlockRef, PAGE_BLOCKS, VERSION_WITH_IDS, header, tail},
 };
-use crate::io::{Error, Result, envelope};
+use crate::io::{Error, Result};
 
 /// The most bytes in a block of ids, before any compression.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -181,13 +181,10 @@ impl IdSectionWriter {
     /// the columns', from 1, or 0 for none.
     pub fn finish(self, axes: [u8; 2]) -> Result<Store> {
         let Self { store, matrix_bytes, end, lists, .. } = self;
-        let (file, mut checksum) = (store.file(), [0; 8]);
-        file.read_at(matrix_bytes - TRAILER - 8, &mut checksum)?;
-        let matrix_checksum = u64::from_le_bytes(checksum);
+        let file = store.file();
+        let matrix_checksum = index_checksum(file, matrix_bytes)?;
         let index = IdIndex { matrix_bytes, matrix_checksum, axes, lists };
-        let mut tail = envelope::seal(MAGIC, VERSION_WITH_IDS, &index);
-        tail.extend((tail.len() as u64).to_le_bytes());
-        file.write_at(end, &tail)?;
+        file.write_at(end, &tail(VERSION_WITH_IDS, &index))?;
         file.replace_start(&header(VERSION_WITH_IDS))?;
         Store::open(file.clone())
     }

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use spmill_matrix::{Codec, Dtype, MAX_AXIS, SparseStats};
 use twox_hash::XxHash3_64;
 
+use crate::io::envelope;
+
 const _: () = assert!(cfg!(target_endian = "little"), "values are copied as they lie in the file");
 
 /// The first bytes of a store. As in PNG, a transfer in text mode spoils them.
@@ -19,6 +21,13 @@ pub(super) const VERSION_WITH_IDS: u32 = 2;
 /// The bytes that start a store, and each of its indexes.
 pub(super) fn header(version: u32) -> Vec<u8> {
     [&MAGIC[..], &version.to_le_bytes()].concat()
+}
+
+/// The bytes that end a store, or the matrix in it: a sealed `index`, and then the trailer.
+pub(super) fn tail(version: u32, index: &impl Serialize) -> Vec<u8> {
+    let mut bytes = envelope::seal(MAGIC, version, index);
+    bytes.extend((bytes.len() as u64).to_le_bytes());
+    bytes
 }
 
 /// The bytes of the header, which is the magic and the version.

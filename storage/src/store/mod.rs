@@ -12,6 +12,7 @@ mod id_section;
 mod layout;
 mod reader;
 mod scan;
+mod verify;
 mod writer;
 
 use std::{path::Path, sync::Arc};
@@ -67,10 +68,8 @@ impl Store {
         let (index, index_at): (Index, _) = index_before(&file, end, VERSION)?;
         let stats = index.stats().ok_or_else(|| broken(&file, "the index contradicts itself"))?;
         if let Some((ids, _)) = &ids {
-            let mut checksum = [0; 8];
-            file.read_at(end - TRAILER - 8, &mut checksum)?;
             let is_its_matrix =
-                (ids.matrix_bytes, ids.matrix_checksum) == (end, u64::from_le_bytes(checksum));
+                (ids.matrix_bytes, ids.matrix_checksum) == (end, index_checksum(&file, end)?);
             if !is_its_matrix || !ids.fits([stats.rows, stats.columns]) {
                 return Err(broken(&file, "the ids are not those of the matrix"));
             }
@@ -127,6 +126,13 @@ fn index_before<T: DeserializeOwned>(file: &File, end: u64, version: u32) -> Res
     }
     let index = envelope::unseal(MAGIC, version, &file.window(start..start + len)?);
     Ok((index.map_err(|problem| broken(file, &format!("index: {problem}")))?, start))
+}
+
+/// Reads the checksum of the index whose trailer stops at `end`.
+fn index_checksum(file: &File, end: u64) -> Result<u64> {
+    let mut checksum = [0; 8];
+    file.read_at(end - TRAILER - 8, &mut checksum)?;
+    Ok(u64::from_le_bytes(checksum))
 }
 
 fn broken(file: &File, problem: &str) -> Error {

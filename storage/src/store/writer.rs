@@ -10,14 +10,14 @@ use super::{
     Store,
     codec::BlockCompressor,
     layout::{
-        BLOCK_ENTRIES, BLOCK_OFFSETS, BlockRef, Index, MAGIC, MAX_ENTRIES, PAGE_BLOCKS, Stream,
-        VERSION,
+        BLOCK_ENTRIES, BLOCK_OFFSETS, BlockRef, Index, MAX_ENTRIES, PAGE_BLOCKS, Stream, VERSION,
+        header, tail,
     },
 };
 use crate::{
     checkpoint::ResumeLog,
     entries::Entry,
-    io::{Error, File, Result, envelope},
+    io::{Error, File, Result},
 };
 
 /// A stream's blocks are buffered into extents of up to this many bytes. That makes writes large,
@@ -32,7 +32,7 @@ pub struct StoreWriter {
     /// Whether the caller of `extend` mirrors every entry. The matrix is then symmetric, so only
     /// loops need be counted.
     pub(crate) mirrored: bool,
-    /// The last entry's row and column, as `row << 32 | column`.
+    /// The [key](Entry::key) of the last entry.
     last: u64,
     /// The number of rows that have ended. The next row's entries start at `row_start`.
     rows: u64,
@@ -106,7 +106,7 @@ impl StoreWriter {
     fn begin(&mut self) -> Result<()> {
         let BlockWriter { file, end, .. } = &mut self.output;
         file.clear()?;
-        append(file, end, &super::layout::header(VERSION)).map(drop)
+        append(file, end, &header(VERSION)).map(drop)
     }
 
     /// The file that is being written.
@@ -118,7 +118,7 @@ impl StoreWriter {
     /// `weight`.
     #[inline(always)]
     pub fn push(&mut self, row: u32, column: u32, weight: f64) -> Result<()> {
-        let key = u64::from(row) << 32 | u64::from(column);
+        let key = Entry { row, column, weight }.key();
         if key < self.last || u64::from(row) >= self.shape[0] || u64::from(column) >= self.shape[1]
         {
             return Err(self.misplaced(row, column));
@@ -153,7 +153,7 @@ impl StoreWriter {
         mut weights: &[f64],
     ) -> Result<()> {
         let (Some(&first), Some(&last)) = (columns.first(), columns.last()) else { return Ok(()) };
-        let key = |column: u32| u64::from(row) << 32 | u64::from(column);
+        let key = |column| Entry { row, column, weight: 1.0 }.key();
         let is_inside = u64::from(row) < self.shape[0] && u64::from(last) < self.shape[1];
         if key(first) < self.last || !is_inside {
             return Err(self.misplaced(row, first));
@@ -248,9 +248,7 @@ impl StoreWriter {
         let codec = if output.compressor.is_some() { Codec::Zstd } else { Codec::Raw };
         let stats = self.stats_builder.stats(self.shape[1], self.dtype);
         let index = Index::new(&stats, codec, output.streams.map(|pending| pending.pages));
-        let mut tail = envelope::seal(MAGIC, VERSION, &index);
-        tail.extend((tail.len() as u64).to_le_bytes());
-        append(&output.file, &mut output.end, &tail)?;
+        append(&output.file, &mut output.end, &tail(VERSION, &index))?;
         // An interrupted run may have left a longer file.
         output.file.truncate(output.end)?;
         Store::open(output.file)

@@ -248,8 +248,7 @@ impl Several {
         if own.first_difference(all, io)?.is_none() {
             return Ok(store.clone());
         }
-        let checkpoint = io.checkpoint.child(axis);
-        Store::once(&checkpoint, checkpoint.file(io)?, io, |to, io| {
+        Store::once_in(axis, io, |to, io| {
             renumber(store, axis, (&own.positions_in(all, &self.name, io)?, all.count()), to, io)
         })
     }
