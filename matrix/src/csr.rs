@@ -68,8 +68,8 @@ impl<'a> Csr<'a> {
         if offsets.len() as u64 != rows + 1 {
             return Err(format!("{rows} rows need {} offsets, not {}", rows + 1, offsets.len()));
         }
-        if let Some(weights) = weights.filter(|weights| weights.len() != columns.len()) {
-            return Err(format!("there are {nnz} columns but {} weights", weights.len()));
+        if let Some(weights) = weights {
+            check_weight_count(columns.len(), weights.len())?;
         }
         let offsets = O::offsets(offsets);
         let (first, last) = (offsets.get(0), offsets.get(rows as usize));
@@ -112,13 +112,7 @@ impl<'a> Csr<'a> {
 
     /// Returns the same pattern with other weights. The result is no longer known to be symmetric.
     pub fn reweighted<T: Real>(self, weights: &'a [T]) -> Result<Self, String> {
-        if weights.len() != self.columns.len() {
-            return Err(format!(
-                "there are {} columns but {} weights",
-                self.columns.len(),
-                weights.len()
-            ));
-        }
+        check_weight_count(self.columns.len(), weights.len())?;
         let stats = SparseStats { weights: Some(T::DTYPE), symmetric: false, ..self.stats };
         Ok(Self { weights: bytemuck::cast_slice(weights), stats, ..self })
     }
@@ -184,4 +178,11 @@ impl<'a> Csr<'a> {
         let size = self.stats.weights.map_or(0, Dtype::size);
         (&self.columns[start..end], &self.weights[start * size..end * size])
     }
+}
+
+fn check_weight_count(columns: usize, weights: usize) -> Result<(), String> {
+    if columns != weights {
+        return Err(format!("there are {columns} columns but {weights} weights"));
+    }
+    Ok(())
 }

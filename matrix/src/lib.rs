@@ -4,39 +4,41 @@
 
 #![forbid(unsafe_code)]
 
+mod block;
 mod bytes;
 mod csr;
 mod element;
 pub mod footprint;
 mod formula;
 mod front_end;
+mod names;
 mod options;
 mod reading;
+mod search;
+mod shape;
 mod slab;
 mod split;
 mod stats;
 mod tile;
 
-use std::{
-    convert::Infallible,
-    ops::Range,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use block::{Block, BlockMut};
 pub use bytes::Bytes;
 pub use csr::{Csr, Offset, Offsets};
 pub use element::{Element, Number, Real};
 pub use formula::{Formula, Node, Register};
 pub use front_end::FrontEnd;
 pub use half::{bf16, f16};
-pub use options::{
-    Codec, Distribution, Dtype, Duplicates, Norm, Reduce, SelfLoops, nearest, unknown,
-};
+pub use names::{nearest, unknown};
+pub use options::{Codec, Distribution, Dtype, Duplicates, Norm, Reduce, SelfLoops};
 pub use reading::{Column, Fields, Kind, Reading, Relabel, Role, UnknownIds};
+pub use search::{first_where, try_first_where};
+pub use shape::Shape;
 pub use slab::{Listing, Slab};
 pub use split::Split;
-pub use stats::{Shape, SparseStats, StatsBuilder, mix};
-pub use tile::{Block, BlockMut, Entries, Runs, long_rows, segments_of};
+pub use stats::{SparseStats, StatsBuilder, mix};
+pub use tile::{Entries, Runs, long_rows, segments_of};
 
 /// A row is cut every this many entries from its start, and each segment is summed on its own.
 /// It is part of the result's definition: changing it changes the bits.
@@ -47,26 +49,6 @@ pub const MAX_AXIS: u64 = u32::MAX as u64;
 
 /// Bytes in a cache line, the unit in which memory is gathered.
 pub const LINE: usize = 64;
-
-/// Finds by binary search the first index in `range` at which a monotonic predicate holds. Returns
-/// the range's end if it never does.
-pub fn first_where(range: Range<u64>, holds: impl Fn(u64) -> bool) -> u64 {
-    let Ok(first) = try_first_where(range, |at| Ok::<_, Infallible>(holds(at)));
-    first
-}
-
-/// As [`first_where`], for a predicate that may fail.
-pub fn try_first_where<E>(
-    range: Range<u64>,
-    mut holds: impl FnMut(u64) -> Result<bool, E>,
-) -> Result<u64, E> {
-    let (mut low, mut high) = (range.start, range.end);
-    while low < high {
-        let middle = low.midpoint(high);
-        (low, high) = if holds(middle)? { (low, middle) } else { (middle + 1, high) };
-    }
-    Ok(low)
-}
 
 /// Locks a mutex and ignores poisoning. The panic that poisoned it reaches the caller when its
 /// thread is joined.
