@@ -1,5 +1,5 @@
 //! Arithmetic on one tile, for CPUs and for CUDA. Nothing here touches a file, and only
-//! the making of a layout allocates.
+//! the making of a layout allocates more than a short list.
 //!
 //! Both back ends have the same three kernels for SpMM, and get the same bits from them:
 //!

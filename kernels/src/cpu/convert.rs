@@ -52,20 +52,21 @@ pub(super) fn convert_inline(from: Block<&[u8]>, mut to: BlockMut<'_>) {
 /// to itself, `i64` or `u64`.
 #[inline(never)]
 fn convert_rare(from: Block<&[u8]>, mut to: BlockMut<'_>) {
-    match (from.dtype(), to.dtype()) {
-        (source, target) if target.is_float() => {
-            with_number!(source, F => with_type!(target, T => {
+    let (source, target) = (from.dtype(), to.dtype());
+    if target.is_float() {
+        with_number!(source, F => with_type!(target, T => {
             each_row(from, &mut to, |from: &[F], to: &mut [T]| {
                 to.iter_mut().zip(from).for_each(|(to, from)| *to = T::round_from(from.widen()));
             });
-        }, F16: f16, Bf16: spmill_matrix::bf16, F32: f32, F64: f64))
-        }
-        (source, target) if source == target => to.copy_from(from),
-        (source, _) => {
-            with_type!(source, F => each_row(from, &mut to, |from: &[F], to: &mut [i64]| {
-            to.iter_mut().zip(from).for_each(|(to, &from)| *to = i128::from(from) as i64);
-        }), I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32, U64: u64, Bool: u8)
-        }
+        }, F16: f16, Bf16: spmill_matrix::bf16, F32: f32, F64: f64));
+    } else if source == target {
+        to.copy_from(from);
+    } else {
+        with_type!(source, F => {
+            each_row(from, &mut to, |from: &[F], to: &mut [i64]| {
+                to.iter_mut().zip(from).for_each(|(to, &from)| *to = i128::from(from) as i64);
+            });
+        }, I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32, U64: u64, Bool: u8);
     }
 }
 

@@ -3,12 +3,12 @@
 //! Every loop is plain arithmetic that the compiler vectorises. None is fused or reordered, and
 //! rows are reduced in a fixed number of lanes, so all instruction sets give the same bits.
 
-use std::ops::{Range, Sub};
+use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use spmill_matrix::{Block, BlockMut, Dtype, Formula, Node, Number, Real, with_type};
 
-use super::{ForkJoinPool, Isa, convert, elementary, isa::vectorised};
+use super::{ForkJoinPool, Isa, convert, float::Float, isa::vectorised};
 
 /// The size of one thread's task, in values of the widest operand.
 const SHARE: usize = 128 << 10;
@@ -16,77 +16,6 @@ const SHARE: usize = 128 << 10;
 /// A row is reduced in `LANES` lanes, and summed in stretches of `STRETCH` values.
 const LANES: usize = 16;
 const STRETCH: usize = 1 << 10;
-
-/// A type in which formulas are evaluated.
-pub(super) trait Float: Real + Sub<Output = Self> {
-    fn abs(self) -> Self;
-    fn sqrt(self) -> Self;
-    fn exp(self) -> Self;
-    fn log(self) -> Self;
-    fn pow(self, power: Self) -> Self;
-    fn expm1(self) -> Self;
-    fn log1p(self) -> Self;
-    fn tanh(self) -> Self;
-    fn erfc(self) -> Self;
-}
-
-macro_rules! value {
-    ($T:ty: exp = $exp:literal, log = $log:literal, pow = $pow:path, erfc = $erfc:path) => {
-        impl Float for $T {
-            #[inline(always)]
-            fn abs(self) -> Self {
-                self.abs()
-            }
-
-            #[inline(always)]
-            fn sqrt(self) -> Self {
-                self.sqrt()
-            }
-
-            #[inline(always)]
-            fn exp(self) -> Self {
-                elementary::exp::<$exp>(self.into()) as Self
-            }
-
-            #[inline(always)]
-            fn log(self) -> Self {
-                elementary::log::<$log>(self.into()) as Self
-            }
-
-            #[inline(always)]
-            fn pow(self, power: Self) -> Self {
-                $pow(self, power)
-            }
-
-            #[inline(always)]
-            fn expm1(self) -> Self {
-                elementary::expm1::<$exp>(self.into()) as Self
-            }
-
-            #[inline(always)]
-            fn log1p(self) -> Self {
-                elementary::log1p::<$log>(self.into()) as Self
-            }
-
-            #[inline(always)]
-            fn tanh(self) -> Self {
-                elementary::tanh::<$exp>(self.into()) as Self
-            }
-
-            #[inline(always)]
-            fn erfc(self) -> Self {
-                $erfc(self)
-            }
-        }
-    };
-}
-value!(f32: exp = 7, log = 4, pow = elementary::pow, erfc = libm::erfcf);
-value!(f64: exp = 12, log = 10, pow = libm::pow, erfc = libm::erfc);
-
-/// Returns e^x, with the bits that a formula gives on every processor.
-pub fn exp(x: f64) -> f64 {
-    Float::exp(x)
-}
 
 /// A formula, with the instruction set and the threads that evaluate it.
 #[derive(Clone, Copy, Debug)]

@@ -4,6 +4,8 @@
 //! Rows go through in batches that stay in the L1 cache. Each step is therefore a simple loop of
 //! its own, and a result row is written to memory once.
 
+mod factors;
+
 use std::ops::Range;
 
 use fearless_simd::Simd;
@@ -11,14 +13,17 @@ use spmill_matrix::{
     Block, BlockMut, Element, LINE, Number, Real, Reduce, Runs, SEGMENT, footprint, long_rows,
 };
 
+pub use self::factors::Factors;
 use super::{
-    Factors, Isa, Kernels, Terms,
+    Isa, Kernels, Terms,
+    cache::Streamer,
     convert::{canonicalise, convert_inline, scale_rows},
+    element::DenseElement,
     gather::{Gather, GatherTarget},
     isa::vectorised,
     operand::narrow_in_place,
     values,
-    vector::{DenseElement, Streamer, beats},
+    vector::beats,
 };
 use crate::{Arithmetic, Overflow, Seam};
 

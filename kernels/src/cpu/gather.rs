@@ -6,17 +6,21 @@
 
 #![allow(unsafe_code)]
 
+mod dot;
+
 use std::{array, ops::Range};
 
 use fearless_simd::Simd;
 use spmill_matrix::{Dtype, LINE, Real, Reduce, Runs, SEGMENT, Split, footprint};
 
+use self::dot::Dots;
 use super::{
     Isa, Terms,
-    dot::Dots,
+    cache::{Cache, Streamer, request},
+    element::DenseElement,
     isa::vectorised,
     values,
-    vector::{Cache, DenseElement, Scalar, Streamer, Vector, prefetch},
+    vector::{Scalar, Vector},
 };
 use crate::Arithmetic;
 
@@ -311,15 +315,4 @@ pub fn cut_strips(
     (0..parts)
         .map(move |index| split.part(index))
         .map(|part| part.start as usize..part.end as usize)
-}
-
-/// Prefetches every cache line of a strip of `N` vectors, which need not be aligned.
-#[inline(always)]
-pub fn request<T, const N: usize>(strip: *const T, lanes: usize, len: usize, into: Cache) {
-    for first in (0..N * lanes).step_by(LINE / size_of::<T>()) {
-        prefetch(strip.wrapping_add(first), into);
-    }
-    if N * lanes > 1 {
-        prefetch(strip.wrapping_add(len - 1), into);
-    }
 }

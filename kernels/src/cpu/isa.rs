@@ -42,6 +42,11 @@ impl Isa {
     pub fn name(&self) -> &'static str {
         self.name
     }
+
+    /// Whether one register holds a whole cache line.
+    pub(super) fn is_avx512(&self) -> bool {
+        self.name == "avx512"
+    }
 }
 
 /// Compiles `$body` once for each instruction set, and runs the one that `$isa` names. Only what is

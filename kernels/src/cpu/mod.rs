@@ -1,12 +1,13 @@
 //! The CPU kernels. Each call is cut into shares of work, which the threads take in turn.
 
+mod cache;
 mod chain;
 mod convert;
-mod dot;
+mod element;
 mod elementary;
 mod evaluate;
-mod factors;
 mod finish;
+mod float;
 mod gather;
 mod isa;
 mod multiply;
@@ -23,16 +24,16 @@ use std::{iter, mem, ops::Range, sync::OnceLock};
 
 pub use chain::{Argument, Chain, ChainOutput, Link, LinkOp};
 pub use convert::convert;
-pub use evaluate::{Evaluator, exp};
-pub use factors::Factors;
-pub use finish::{Outputs, Rows};
+use element::{DenseElement, with_operand};
+pub use evaluate::Evaluator;
+pub use finish::{Factors, Outputs, Rows};
+pub use float::exp;
 pub use isa::Isa;
 pub use multiply::Multiplier;
 pub use operand::make_operand;
 pub use pool::ForkJoinPool;
 use spmill_matrix::{Block, BlockMut, Entries, LINE, Runs, SEGMENT, first_where, footprint};
 pub use transpose::transpose;
-use vector::{DenseElement, with_operand};
 
 use crate::{Arithmetic, Overflow};
 

@@ -124,7 +124,7 @@ impl Multiplier<'_> {
                 let (strip, totals) = (cast_slice_mut(strip), cast_slice_mut::<_, T>(totals));
                 // AVX-512 has the registers for two cache lines of each row, and needs that many to
                 // be kept busy.
-                match isa.name() == "avx512" && columns.len() * real.size() > LINE {
+                match isa.is_avx512() && columns.len() * real.size() > LINE {
                     true => vectorised!(isa, simd => segment.add::<_, T, 2>(simd, strip, totals)),
                     false => vectorised!(isa, simd => segment.add::<_, T, 1>(simd, strip, totals)),
                 }

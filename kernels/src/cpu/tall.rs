@@ -22,7 +22,7 @@ const PIECE: usize = 128;
 
 /// Whether a kernel takes two cache lines of a row at a time, as AVX-512 needs to be kept busy.
 fn takes_two_lines(isa: Isa, block: Block<&[u8]>) -> bool {
-    isa.name() == "avx512" && (block.width() * block.dtype().size()).is_multiple_of(2 * LINE)
+    isa.is_avx512() && (block.width() * block.dtype().size()).is_multiple_of(2 * LINE)
 }
 
 /// Sets `out` to the `parts`, side by side, times `weights`, which has packed rows of the same type.

@@ -13,10 +13,7 @@ pub use row_list::RowList;
 pub use sliced::SlicedRows;
 use spmill_matrix::{Real, Reduce};
 
-use super::{
-    ForkJoinPool, Isa,
-    vector::{DenseElement, Vector},
-};
+use super::{ForkJoinPool, Isa, element::DenseElement, vector::Vector};
 
 /// The work of a row, apart from its entries, which count one each.
 const ROW_WORK: usize = 2;

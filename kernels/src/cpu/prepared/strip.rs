@@ -10,9 +10,9 @@ use spmill_matrix::{LINE, Reduce, SEGMENT};
 use super::{Lane, Product, RowList};
 use crate::cpu::{
     Isa,
-    gather::request,
+    cache::{Cache, request},
     isa::vectorised,
-    vector::{Cache, Scalar, Vector},
+    vector::{Scalar, Vector},
 };
 
 /// The cache lines of the operand that are requested ahead, and the most entries that they belong to.

@@ -12,9 +12,10 @@ use spmill_matrix::{Block, Dtype, LINE, SEGMENT, footprint::DENSE_BLOCK};
 use super::{Best, Ranked, Selection, carve};
 use crate::cpu::{
     Isa,
+    cache::prefetch_row,
     isa::vectorised,
     multiply::{ABREAST, Fused, chains},
-    sparse::{Room, dot, prefetch_row},
+    sparse::{Room, dot},
     vector::Vector,
 };
 
@@ -28,7 +29,7 @@ pub struct Strips<'a>(pub &'a [u8]);
 impl Strips<'_> {
     /// The columns in a strip. AVX-512 needs two cache lines of them to be kept busy.
     pub fn breadth(isa: Isa, real: Dtype) -> usize {
-        (if isa.name() == "avx512" { 2 * LINE } else { LINE }) / real.size()
+        (if isa.is_avx512() { 2 * LINE } else { LINE }) / real.size()
     }
 }
 

@@ -5,14 +5,10 @@
 
 use std::array;
 
-use spmill_matrix::{Block, LINE, Real, Slab};
+use spmill_matrix::{Block, Real, Slab};
 
 use super::canonical;
-use crate::cpu::{
-    Isa,
-    isa::vectorised,
-    vector::{Cache, prefetch},
-};
+use crate::cpu::{Isa, cache::prefetch_row, isa::vectorised};
 
 /// The prefetch distance for rows of X, in entries.
 const AHEAD: usize = 24;
@@ -118,15 +114,6 @@ impl<T: Real> Upstream<'_, T> {
 #[inline(always)]
 fn row_of<'a, T: Real>(block: &Block<&'a [u8]>, row: usize) -> &'a [T] {
     &block.values()[row * block.stride()..][..block.width()]
-}
-
-/// Prefetches a row, or the start of a long one.
-#[inline(always)]
-pub fn prefetch_row<T>(row: &[T]) {
-    let (start, len) = (row.as_ptr().cast::<u8>(), size_of_val(row).min(16 * LINE));
-    for at in (0..len + LINE - 1).step_by(LINE) {
-        prefetch(start.wrapping_add(at), Cache::Second);
-    }
 }
 
 /// A dot product with the same bits on every instruction set. Sixteen partial sums run side by

@@ -8,8 +8,8 @@ mod merge;
 mod product;
 mod sparse_gradient;
 
+pub(super) use dense_gradient::dot;
 pub use dense_gradient::{BadArg, Upstream};
-pub(super) use dense_gradient::{dot, prefetch_row};
 pub use merge::{add, first_parallel, mul};
 pub use product::Accumulator;
 pub(super) use product::terms_of;

@@ -13,8 +13,8 @@ use spmill_matrix::{Listing, Real, Slab};
 use super::Room;
 use crate::cpu::{
     Isa,
+    cache::{Cache, prefetch},
     isa::vectorised,
-    vector::{Cache, prefetch},
 };
 
 /// The prefetch distance for rows of B, in entries of A. The rows' offsets are prefetched twice as

@@ -5,8 +5,11 @@ use std::ops::Range;
 
 use spmill_matrix::{Block, Number, Real, Reduce, footprint};
 
-use super::{Rows, convert::scale_rows, values, vector::DenseElement};
-use crate::{Arithmetic, Blend};
+use super::Rows;
+use crate::{
+    Arithmetic, Blend,
+    cpu::{convert::scale_rows, element::DenseElement, values},
+};
 
 /// The steps that are applied to each row after its reduction, in order. An empty slice skips a
 /// step.

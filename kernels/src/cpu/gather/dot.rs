@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use spmill_matrix::{Real, Runs, SEGMENT};
 
-use super::{
-    gather::GatherTarget,
-    vector::{Cache, DenseElement, prefetch},
+use super::GatherTarget;
+use crate::cpu::{
+    cache::{Cache, prefetch},
+    element::DenseElement,
 };
 
 /// Runs that are longer than this on average are interleaved. The processor overlaps shorter ones
