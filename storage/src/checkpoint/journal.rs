@@ -12,11 +12,10 @@ use std::{
 use spmill_matrix::lock;
 
 use super::{
-    CheckpointScope,
     manifest::{FileLocation, Manifest},
     shared::SharedCheckpoints,
 };
-use crate::io::{Disk, Draft, Error, Result, WriteObserver, publish};
+use crate::io::{Disk, Draft, Error, Result, WriteObserver, file_lock};
 
 const MANIFEST_NAME: &str = "checkpoint";
 const LOCK: &str = "lock";
@@ -46,7 +45,7 @@ pub enum Found {
 /// The owner of a job's checkpoints. Dropping it commits a last checkpoint, if the job has run long
 /// enough to have had one.
 #[derive(Debug)]
-pub struct Journal(Arc<JournalInner>);
+pub struct Journal(pub(super) Arc<JournalInner>);
 
 #[derive(Debug)]
 pub(super) struct JournalInner {
@@ -88,7 +87,7 @@ impl Journal {
     ) -> Result<(Self, Found)> {
         let manifest = Manifest { subject: job.into(), ..Manifest::default() };
         let mut state = JournalState { manifest, ..JournalState::default() };
-        state.lock = match folder.is_dir().then(|| publish::lock(&folder.join(LOCK))) {
+        state.lock = match folder.is_dir().then(|| file_lock::lock(&folder.join(LOCK))) {
             // A run that has just ended has deleted the folder.
             Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => None,
             outcome => outcome.map(|outcome| require_lock(&folder, outcome)).transpose()?,
@@ -126,15 +125,10 @@ impl Journal {
         self
     }
 
-    /// Makes this the journal of a shard, which [shares](CheckpointScope::share) scopes with other
+    /// Makes this the journal of a shard, which [shares](super::CheckpointScope::share) scopes with other
     /// shards through `folder`.
     pub fn join(&self, folder: PathBuf) {
         self.0.state().shared = Some(SharedCheckpoints::read(folder));
-    }
-
-    /// The root scope, which contains all others.
-    pub fn checkpoint(&self) -> CheckpointScope {
-        CheckpointScope::of(&self.0)
     }
 
     /// Locks the folder, deletes the files that this run cannot use, and starts the checkpoint
@@ -181,13 +175,13 @@ impl JournalInner {
         let mut state = self.state();
         if state.thread.is_none() && !state.ended {
             if state.lock.is_none() {
-                let outcome = publish::lock_in_folder(&self.folder.join(LOCK));
+                let outcome = file_lock::lock_in_folder(&self.folder.join(LOCK));
                 state.lock = Some(require_lock(&self.folder, outcome)?);
             }
             self.delete_unlisted(&state);
-            let shared = self.clone();
+            let journal = self.clone();
             let thread = thread::Builder::new().name("spmill-keep".into());
-            let started = thread.spawn(move || shared.commit_periodically());
+            let started = thread.spawn(move || journal.commit_periodically());
             state.thread = Some(started.map_err(Error::io("start a thread for", &self.folder))?);
         }
         Ok(state)
