@@ -3,7 +3,8 @@
 use spmill_matrix::{Csr, Dtype, Element, Offset, Real, Shape};
 use spmill_storage::dense::Dense;
 
-use crate::{Error, ErrorKind, Result};
+use super::invalid;
+use crate::Result;
 
 /// A sparse matrix in the caller's arrays, as compressed rows. It is checked once, when it is made,
 /// and can then be used in any number of jobs without being copied.
@@ -81,8 +82,4 @@ impl<'a> DenseView<'a> {
         }
         Ok(Self(Dense::borrowed(bytemuck::cast_slice(values), shape, dtype)))
     }
-}
-
-fn invalid(problem: String) -> Error {
-    Error::new(ErrorKind::Data, problem)
 }

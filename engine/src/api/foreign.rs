@@ -100,10 +100,8 @@ pub struct Header {
 
 /// Reads a file's header. With `as_graph`, a file that could be either dense or sparse is a graph.
 pub fn read_header(input: &Input, as_graph: bool) -> Result<Header> {
-    let keys = data::input::keys(input, if as_graph { Role::Graph } else { Role::Values })?;
-    let opened =
-        spmill_storage::input::open_all(&data::input::paths(input), &keys, &Disk::new(None))?;
-    Ok(match data::input::value(opened, input)?.meta() {
+    let role = if as_graph { Role::Graph } else { Role::Values };
+    Ok(match data::input::open_alone(input, role, &Disk::new(None))?.meta() {
         ValueMeta::Sparse(graph) => Header { is_sparse: true, is_unsized: !graph.shape_known },
         ValueMeta::Dense(_) => Header { is_sparse: false, is_unsized: false },
     })
@@ -184,21 +182,17 @@ impl<'a> Foreign<'a> for Run<'a> {
     }
 
     fn bytes_into(
-        mut self,
+        self,
         result: Operand,
         bytes: &'a mut [u8],
         dtype: Dtype,
         axes: Vec<u64>,
     ) -> Self {
-        self.bindings
-            .results
-            .push((result, Destination::Memory(OutputBuffer { bytes, dtype, axes: Some(axes) })));
-        self
+        self.send(result, Destination::Memory(OutputBuffer { bytes, dtype, axes: Some(axes) }))
     }
 
-    fn result_with(mut self, result: Operand, allocator: &'a mut dyn Allocator) -> Self {
-        self.bindings.results.push((result, Destination::Allocated(allocator)));
-        self
+    fn result_with(self, result: Operand, allocator: &'a mut dyn Allocator) -> Self {
+        self.send(result, Destination::Allocated(allocator))
     }
 
     fn describe(

@@ -1,9 +1,9 @@
 //! Ids as the bindings pass them: read from a matrix, or written as a table that a job can read.
 
 use spmill_planner::job::{Input, Resources, Role};
-use spmill_storage::{Ids, IoContext, input::open_all};
+use spmill_storage::{Ids, IoContext};
 
-use super::inspect::with_io;
+use super::standalone::with_io;
 use crate::{Result, data};
 
 /// The ids along one axis, in memory.
@@ -18,9 +18,7 @@ pub struct IdList {
 /// Reads the ids that were saved with a matrix: its rows' if `axis` is 0, and else its columns'.
 pub fn saved_ids(input: &Input, axis: usize, resources: &Resources) -> Result<Option<IdList>> {
     with_io(resources, |io| {
-        let keys = data::input::keys(input, Role::Graph)?;
-        let value =
-            data::input::value(open_all(&data::input::paths(input), &keys, io.disk)?, input)?;
+        let value = data::input::open_alone(input, Role::Graph, io.disk)?;
         let Some(saved) = data::input::saved_ids(resources, input, &value, io.disk) else {
             return Ok(None);
         };

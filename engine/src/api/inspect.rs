@@ -3,19 +3,17 @@
 use std::{fmt, ops::Not, path::Path};
 
 use serde::Serialize;
-use spmill_matrix::{Bytes, Codec, Dtype};
+use spmill_matrix::{Codec, Dtype};
 use spmill_planner::job::{Input, Resources, Role};
 use spmill_storage::{
-    Disk, IoContext, NoProgress, Store,
-    checkpoint::CheckpointScope,
+    IoContext, NoProgress, Store,
     input::{Keys, Opened, TensorSketch},
-    sys::{self, frugal},
 };
 
+use super::standalone::with_io;
 use crate::{
     Result,
     data::{self, meta::ValueMeta, value::Value},
-    exec::host::Host,
 };
 
 /// What a file holds.
@@ -93,29 +91,6 @@ pub fn verify_input(input: impl Into<Input>, resources: &Resources) -> Result<()
     inspect(&input.into(), resources, true).map(drop)
 }
 
-/// Gives some `work` on files, which is no part of a job, the whole of `resources`.
-pub(super) fn with_io<T>(
-    resources: &Resources,
-    work: impl FnOnce(IoContext<'_>) -> Result<T>,
-) -> Result<T> {
-    let (disk, host) = (Disk::new(resources.page_cache), Host::new(resources)?);
-    host.require_floor()?;
-    if frugal::is_tight(host.budget()) {
-        frugal::economise();
-    }
-    let (machine, scratch) =
-        (host.machine(), resources.scratch.clone().unwrap_or_else(sys::temporary_folder));
-    let (memory, threads) = (Bytes(machine.spare()), machine.threads);
-    work(IoContext {
-        disk: &disk,
-        scratch: &scratch,
-        checkpoint: &CheckpointScope::NONE,
-        memory,
-        threads,
-        progress: &NoProgress,
-    })
-}
-
 fn inspect(input: &Input, resources: &Resources, thorough: bool) -> Result<Info> {
     with_io(resources, |io| {
         if !thorough && input.dtype.is_none() && input.more_paths.is_empty() {
@@ -125,7 +100,7 @@ fn inspect(input: &Input, resources: &Resources, thorough: bool) -> Result<Info>
             }
         }
         let keys = Keys { thorough, ..data::input::keys(input, Role::Graph)? };
-        let opened = spmill_storage::input::open_all(&data::input::paths(input), &keys, io.disk)?;
+        let opened = data::input::open_files(input, &keys, io.disk)?;
         let value = data::input::value(opened.clone(), input)?;
         let mut ids = match (data::input::saved_ids(resources, input, &value, io.disk), &opened) {
             (Some(saved), _) => saved.ids_of_axes(io)?,

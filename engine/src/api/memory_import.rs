@@ -4,15 +4,15 @@
 use spmill_matrix::{Bytes, Codec, Dtype, Kind, Number, with_number};
 use spmill_planner::job::{Input, Role};
 use spmill_storage::{
-    Disk, File, IoContext, Store,
+    Disk, File, IoContext, NoProgress, Store,
     input::{Keys, Opened},
     npy,
 };
 
-use super::inspect::with_io;
+use super::standalone::with_io;
 use crate::{
     Result, Run, SparseView,
-    data::{self, graph::Graph},
+    data::{self, cached_graph::read_whole, graph::Graph},
 };
 
 /// The most that an import holds for each entry: the store that is read and, for the entry and
@@ -89,11 +89,8 @@ impl Given<'_> {
             &Self::Array(bytes, axes, dtype) => {
                 let for_entries = BYTES_PER_ENTRY / 2 * axes.iter().product::<u64>();
                 // Edges have as many rows as their largest id says, however few they are.
-                let largest_id = with_number!(dtype, T => match dtype.is_float() {
-                    true => 0.0,
-                    false => bytemuck::cast_slice::<_, T>(bytes).iter().map(|id| id.widen()).fold(0.0, f64::max),
-                });
-                let for_rows = BYTES_PER_ROW.saturating_mul(largest_id as u64);
+
+                let for_rows = BYTES_PER_ROW.saturating_mul(largest_id(bytes, dtype));
                 for_rows.saturating_add(bytes.len() as u64 + for_entries)
             }
         }
@@ -116,6 +113,17 @@ impl Given<'_> {
     }
 }
 
+/// Returns the largest of an array's integers, or 0 if it holds floats.
+fn largest_id(bytes: &[u8], dtype: Dtype) -> u64 {
+    if dtype.is_float() {
+        return 0;
+    }
+    with_number!(dtype, T => {
+        let ids = bytemuck::cast_slice::<_, T>(bytes).iter().map(|id| id.widen());
+        ids.fold(0.0, f64::max) as u64
+    })
+}
+
 fn open_as_sparse(source: File, input: &Input) -> Result<Opened> {
     let mut keys: Keys = data::input::keys(input, Role::Graph)?;
     match Opened::of(source.clone(), None, &keys)? {
@@ -128,19 +136,14 @@ fn open_as_sparse(source: File, input: &Input) -> Result<Opened> {
 }
 
 fn read(store: &Store, dtype: Option<Dtype>, is_unsized: bool) -> Result<Imported> {
-    let (stats, mut reader) = (store.stats(), store.reader());
+    let stats = store.stats();
     let real = dtype.or(stats.weights).unwrap_or(Dtype::F32);
     let weight_bytes = stats.weights.map_or(0, |_| stats.nnz as usize * real.size());
     let (mut offsets, mut columns) =
         (vec![0; stats.rows as usize + 1], vec![0; stats.nnz as usize]);
     let mut words = vec![0u64; weight_bytes.div_ceil(8)];
-    reader.offsets(0, &mut offsets)?;
-    reader.entries(
-        0,
-        &mut columns,
-        &mut bytemuck::cast_slice_mut(&mut words)[..weight_bytes],
-        real,
-    )?;
+    let weights = &mut bytemuck::cast_slice_mut(&mut words)[..weight_bytes];
+    read_whole(store, (&mut offsets, &mut columns, weights), real, &NoProgress)?;
     let (shape, weights) = ([stats.rows, stats.columns], stats.weights.map(|_| (real, words)));
     Ok(Imported { shape, offsets, columns, weights, is_unsized })
 }

@@ -15,3 +15,11 @@ pub mod prepared;
 pub mod run;
 #[cfg(feature = "tokio")]
 pub mod running;
+mod standalone;
+
+use crate::{Error, ErrorKind};
+
+/// Makes the error for arrays of the caller's that are not what they should be.
+fn invalid(problem: String) -> Error {
+    Error::new(ErrorKind::Data, problem)
+}

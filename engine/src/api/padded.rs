@@ -5,7 +5,8 @@
 use spmill_matrix::{Element, Real};
 use spmill_storage::reserve;
 
-use crate::{Error, ErrorKind, Result};
+use super::invalid;
+use crate::Result;
 
 /// What marks padding.
 const PADDING: i64 = -1;
@@ -136,8 +137,4 @@ fn check(source: usize, width: usize, index: &[i64], selected: usize) -> Result<
         ))),
         None => Ok(()),
     }
-}
-
-fn invalid(problem: String) -> Error {
-    Error::new(ErrorKind::Data, problem)
 }

@@ -10,7 +10,6 @@ use crate::{
     DenseView, Error, Result, Run, SparseView,
     compute::prepared::{Prepared, Signature},
     exec::host::Host,
-    step::bound::{Destination, OutputBuffer},
 };
 
 /// The product of one sparse matrix with any number of dense ones, as in training or in an
@@ -72,10 +71,8 @@ impl<'a> PreparedProduct<'a> {
     fn is_for_cpu(&self, signature: Signature, x: &[u8], y: &mut [u8]) -> Result<bool> {
         let Signature { dtype, width, reduce } = signature;
         let shape = Shape::new(&[self.stats().columns, width as u64]).map_err(Error::job)?;
-        let mut job = self.job(reduce, DenseView(Dense::borrowed(x, shape, dtype)));
-        let result = Destination::Memory(OutputBuffer { bytes: y, dtype, axes: None });
-        job.bindings.results.push(("y".into(), result));
-        let forecast = job.explain()?;
+        let job = self.job(reduce, DenseView(Dense::borrowed(x, shape, dtype)));
+        let forecast = job.send_to_slice("y".into(), y, dtype).explain()?;
         Ok(forecast.steps.iter().all(|step| step.device == "cpu"))
     }
 
@@ -96,14 +93,19 @@ pub fn prepare_beside(
     matrix: SparseView<'_>,
     resources: Resources,
 ) -> Result<PreparedProduct<'_>> {
-    let memory = allowance(&resources)?.saturating_sub(held);
-    let prepared = Prepared::new(matrix.matrix, &Host::new(&resources)?.cpu, memory).into();
+    let host = Host::new(&resources)?;
+    let memory = allowance_on(&host).saturating_sub(held);
+    let prepared = Prepared::new(matrix.matrix, &host.cpu, memory).into();
     Ok(PreparedProduct { matrix, resources, prepared })
 }
 
 /// The memory that may be held between calls.
 pub fn allowance(resources: &Resources) -> Result<u64> {
-    Ok(Host::new(resources)?.machine().spare() / 2)
+    Ok(allowance_on(&Host::new(resources)?))
+}
+
+fn allowance_on(host: &Host) -> u64 {
+    host.machine().spare() / 2
 }
 
 /// Sets the packed rows `y` to the product with `x`, or returns `false` if that needs a job.

@@ -61,39 +61,33 @@ impl<'a> Run<'a> {
 
     /// Puts a dense result, such as `"y"` or `"hops[2]"`, in `values`, in C order and in their type.
     /// After an error they hold nothing of use.
-    pub fn result_into<T: Element>(
-        mut self,
-        result: impl Into<Operand>,
-        values: &'a mut [T],
-    ) -> Self {
-        let buffer =
-            OutputBuffer { bytes: bytemuck::cast_slice_mut(values), dtype: T::DTYPE, axes: None };
-        self.bindings.results.push((result.into(), Destination::Memory(buffer)));
-        self
+    pub fn result_into<T: Element>(self, result: impl Into<Operand>, values: &'a mut [T]) -> Self {
+        self.send_to_slice(result.into(), bytemuck::cast_slice_mut(values), T::DTYPE)
     }
 
     /// Puts a sparse result in `matrix`, in its type. Like any of the caller's memory, it is outside
     /// the budget. After an error it holds nothing of use.
     pub fn sparse_into<T: Real>(
-        mut self,
+        self,
         result: impl Into<Operand>,
         matrix: &'a mut SparseMatrix<T>,
     ) -> Self {
-        self.bindings
-            .results
-            .push((result.into(), Destination::Csr { arrays: matrix, passed_on: false }));
-        self
+        self.send(result.into(), Destination::Csr { arrays: matrix, passed_on: false })
     }
 
     /// Puts the arg of a step that takes a minimum or maximum in `positions`.
-    pub fn arg_into(mut self, step: impl Into<Operand>, positions: &'a mut [i64]) -> Self {
-        let buffer = OutputBuffer {
-            bytes: bytemuck::cast_slice_mut(positions),
-            dtype: Dtype::I64,
-            axes: None,
-        };
+    pub fn arg_into(self, step: impl Into<Operand>, positions: &'a mut [i64]) -> Self {
         let arg = format!("{}.arg", step.into());
-        self.bindings.results.push((arg.into(), Destination::Memory(buffer)));
+        self.send_to_slice(arg.into(), bytemuck::cast_slice_mut(positions), Dtype::I64)
+    }
+
+    /// Puts a dense result of any shape in `bytes`.
+    pub(super) fn send_to_slice(self, result: Operand, bytes: &'a mut [u8], dtype: Dtype) -> Self {
+        self.send(result, Destination::Memory(OutputBuffer { bytes, dtype, axes: None }))
+    }
+
+    pub(super) fn send(mut self, result: Operand, to: Destination<'a>) -> Self {
+        self.bindings.results.push((result, to));
         self
     }
 

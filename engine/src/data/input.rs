@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use spmill_matrix::{Dtype, Reading, Role, unknown};
+use spmill_matrix::{Dtype, Reading, Role, option, unknown};
 use spmill_planner::job::{Input, Job, Resources};
 use spmill_storage::{
     Disk, Nodes, Progress,
@@ -50,13 +50,27 @@ pub fn keys(input: &Input, role: Role) -> Result<Keys> {
         (Some(&[rows, columns]), None) => (Some([rows, columns]), None),
         (None, None) => (None, None),
         _ => {
-            let problem = "a raw array needs both `shape` and `dtype` (--shape and --raw), and the \
-                           `shape` of edges is their rows and columns";
+            let problem = format!(
+                "a raw array needs both `shape` and `dtype` ({} and {}), and the `shape` of edges \
+                 is their rows and columns",
+                option!("shape"),
+                option!("raw")
+            );
             return Err(Error::job(format!("{}: {problem}", input.path.display())));
         }
     };
     let (reading, fields) = (Reading { shape, ..input.reading }, input.fields.clone());
     Ok(Keys { reading, fields, raw, role, ..Keys::default() })
+}
+
+/// Opens all the files of an input.
+pub fn open_files(input: &Input, keys: &Keys, disk: &Arc<Disk>) -> spmill_storage::Result<Opened> {
+    input::open_all(&paths(input), keys, disk)
+}
+
+/// Reads the header of an input that is no part of a job, and so has no node tables.
+pub fn open_alone(input: &Input, role: Role, disk: &Arc<Disk>) -> Result<Value<'static>> {
+    value(open_files(input, &keys(input, role)?, disk)?, input)
 }
 
 /// The node tables that are open, by their names.
@@ -90,7 +104,7 @@ pub fn open(
     let wide = job.steps.iter().any(|step| step.dtype == Some(Dtype::F64));
     let records = job.resources.scratch.clone();
     let keys = Keys { wide, nodes: [sources?, targets?], records, ..keys(input, role)? };
-    let opened = match input::open_all(&paths(input), &keys, disk) {
+    let opened = match open_files(input, &keys, disk) {
         Err(not_raw) if keys.raw.is_some() => {
             open_by_format(input, keys, disk, progress).ok_or(not_raw)?
         }
@@ -116,7 +130,7 @@ fn open_by_format(
         return None;
     }
     let (axes, dtype) = keys.raw.clone()?;
-    let opened = input::open_all(&paths(input), &Keys { raw: None, ..keys }, disk).ok()?;
+    let opened = open_files(input, &Keys { raw: None, ..keys }, disk).ok()?;
     if let Opened::Dense(x, _) = &opened
         && (x.shape().axes(), x.dtype()) != (&axes, dtype)
     {
