@@ -7,6 +7,7 @@ pub mod fetch;
 pub mod gemm;
 pub mod gpu_matrix;
 pub mod iterative;
+mod long_rows;
 pub mod prepared;
 pub mod reduce;
 pub mod select;

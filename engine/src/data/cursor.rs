@@ -28,12 +28,12 @@ pub struct EntryCursor<'a> {
 impl<'a> EntryCursor<'a> {
     /// Starts at the first entry of `row`.
     pub fn new(graph: &Graph<'a>, row: u64) -> Result<Self> {
-        let (mut reader, mut offset) = (graph.reader(), [0]);
-        reader.offsets(row, &mut offset)?;
+        let mut reader = graph.reader();
+        let entry = reader.offset(row)?;
         Ok(Self {
             reader,
             stats: *graph.stats(),
-            entry: offset[0],
+            entry,
             row,
             held_rows: 0..0,
             ends: Vec::new(),

@@ -150,8 +150,7 @@ impl Graph<'_> {
         let mut reader = self.reader();
         let mut first_at = |goal: u64| {
             try_first_where(0..self.stats().rows, |row| {
-                let mut offset = [0];
-                reader.offsets(row, &mut offset).map(|()| row + offset[0] >= goal)
+                reader.offset(row).map(|offset| row + offset >= goal)
             })
         };
         Ok(first_at(work.start)?..first_at(work.end)?)
@@ -159,10 +158,7 @@ impl Graph<'_> {
 
     /// The positions of some rows' entries.
     pub fn entries_of(&self, rows: &Range<u64>) -> Result<Range<u64>> {
-        let (mut reader, mut start, mut end) = (self.reader(), [0], [0]);
-        reader.offsets(rows.start, &mut start)?;
-        reader.offsets(rows.end, &mut end)?;
-        Ok(start[0]..end[0])
+        Ok(self.reader().entries_of(rows)?)
     }
 
     /// Writes its transpose as a store.
@@ -210,6 +206,17 @@ impl<'a> GraphReader<'a> {
         Ok(())
     }
 
+    /// Returns the position of a row's first entry.
+    pub fn offset(&mut self, row: u64) -> spmill_storage::Result<u64> {
+        let mut offset = [0];
+        self.offsets(row, &mut offset).map(|()| offset[0])
+    }
+
+    /// Returns the positions of some rows' entries.
+    pub fn entries_of(&mut self, rows: &Range<u64>) -> spmill_storage::Result<Range<u64>> {
+        Ok(self.offset(rows.start)?..self.offset(rows.end)?)
+    }
+
     /// Copies entries from `first` on, with their weights as `dtype` if there is room for any.
     pub fn entries(
         &mut self,
@@ -226,8 +233,9 @@ impl<'a> GraphReader<'a> {
         columns.copy_from_slice(from_columns);
         if let Some(stored) = csr.stats().weights.filter(|_| !weights.is_empty()) {
             with_element!(stored, F => with_element!(dtype, T => {
-                let pairs = bytemuck::cast_slice_mut::<_, T>(weights).iter_mut().zip(bytemuck::cast_slice::<_, F>(from_weights));
-                pairs.for_each(|(to, from)| *to = T::round_from(from.widen()));
+                let from = bytemuck::cast_slice::<_, F>(from_weights);
+                let to = bytemuck::cast_slice_mut::<_, T>(weights);
+                to.iter_mut().zip(from).for_each(|(to, from)| *to = T::round_from(from.widen()));
             }));
         }
         Ok(())

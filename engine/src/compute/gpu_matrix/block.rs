@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 use spmill_kernels::cuda;
-use spmill_matrix::{
-    Dtype, SparseStats, footprint::ALIGN, long_rows, segments_of, try_first_where,
-};
+use spmill_matrix::{Dtype, SparseStats, footprint::ALIGN, try_first_where};
 
-use crate::{Error, Result, data::graph::GraphReader, exec::slot::Part};
+use crate::{
+    Error, Result, compute::long_rows::LongRows, data::graph::GraphReader, exec::slot::Part,
+};
 
 /// What a row counts for in a block's size: its offset and order, and what the host holds of it meanwhile.
 const ROW_BYTES: u64 = 20;
@@ -29,7 +29,7 @@ pub struct RowBlock {
 pub struct BlockCut {
     pub block: RowBlock,
     offsets: Vec<u32>,
-    runs: Vec<Range<u32>>,
+    runs: LongRows,
     real: Dtype,
 }
 
@@ -54,9 +54,7 @@ impl BlockCut {
     ) -> Result<Self> {
         let weight_bytes = stats.weights.map_or(0, |_| real.size());
         let mut bytes_before = |row: u64| {
-            let mut offset = [0];
-            reader.offsets(row, &mut offset)?;
-            Ok::<_, Error>(row * ROW_BYTES + offset[0] * (4 + weight_bytes as u64))
+            reader.offset(row).map(|offset| row * ROW_BYTES + offset * (4 + weight_bytes as u64))
         };
         let goal = bytes_before(first)? + bytes;
         let end = try_first_where(first + 1..stats.rows, |row| {
@@ -73,8 +71,7 @@ impl BlockCut {
             )));
         }
         let offsets = Vec::from_iter(wide.iter().map(|offset| (offset - entries.start) as u32));
-        let runs = long_rows(&offsets).flat_map(|row| segments_of(offsets[row]..offsets[row + 1]));
-        let runs = Vec::from_iter(runs);
+        let runs = LongRows::of(&offsets);
 
         let mut used = 0usize;
         let mut part = |len: usize| {
@@ -87,7 +84,7 @@ impl BlockCut {
             entries,
             offsets: part(4 * offsets.len()),
             order: part(2 * (offsets.len() - 1)),
-            runs: [(); 3].map(|()| part(4 * runs.len())),
+            runs: [(); 3].map(|()| part(4 * runs.targets.len())),
             columns: part(4 * count),
             weights: part(weight_bytes * count),
         };
@@ -99,10 +96,9 @@ impl BlockCut {
         let RowBlock { entries, offsets, order, runs, columns, weights, .. } = &self.block;
         cast_slice_mut(&mut room[offsets.clone()]).copy_from_slice(&self.offsets);
         cuda::order_rows(&self.offsets, cast_slice_mut(&mut room[order.clone()]));
-        for (number, run) in self.runs.iter().enumerate() {
-            for (part, value) in runs.iter().zip([run.start, run.end, number as u32]) {
-                cast_slice_mut(&mut room[part.clone()])[number] = value;
-            }
+        let LongRows { starts, ends, targets } = &self.runs;
+        for (part, values) in runs.iter().zip([starts, ends, targets]) {
+            room[part.clone()].copy_from_slice(cast_slice(values));
         }
         let (front, weights) = room.split_at_mut(weights.start);
         Ok(reader.entries(

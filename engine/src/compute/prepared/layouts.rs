@@ -13,9 +13,10 @@ use super::{
     Signature,
     allowance::Allowance,
     row_orders,
-    tile::{Call, LongRows, Tile},
+    tile::{Call, Tile},
     tuning::Layout,
 };
+use crate::compute::long_rows::LongRows;
 
 pub struct Layouts<'a, T: Lane> {
     stats: SparseStats,

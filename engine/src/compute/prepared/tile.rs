@@ -2,12 +2,15 @@
 
 use spmill_kernels::{
     Arithmetic, Seam,
-    cpu::{Factors, Kernels, Outputs, Rows, Terms},
+    cpu::{Factors, Outputs, Rows, Terms},
 };
-use spmill_matrix::{Block, Entries, Runs, SparseStats, footprint, long_rows, segments_of};
+use spmill_matrix::{Block, Entries, Runs, SparseStats, footprint};
 
 use super::{Signature, allowance::Allowance};
-use crate::exec::backend::cpu::{Cpu, is_far_result};
+use crate::{
+    compute::long_rows::LongRows,
+    exec::backend::cpu::{Cpu, is_far_result},
+};
 
 /// One product: its operand, and the place for its result.
 pub struct Call<'c> {
@@ -15,28 +18,6 @@ pub struct Call<'c> {
     pub signature: Signature,
     pub x: &'c [u8],
     pub y: &'c mut [u8],
-}
-
-/// The segments of the rows that have several. They are summed first, on all threads.
-#[derive(Default)]
-pub struct LongRows {
-    starts: Vec<u32>,
-    ends: Vec<u32>,
-    targets: Vec<u32>,
-}
-
-impl LongRows {
-    /// The most memory that they take. A long row has at most twice its share of segments.
-    pub fn bytes(stats: &SparseStats) -> u64 {
-        2 * 2 * 12 * (stats.segments - stats.rows)
-    }
-
-    pub fn of(offsets: &[u32]) -> Self {
-        let segments =
-            long_rows(offsets).flat_map(|row| segments_of(offsets[row]..offsets[row + 1]));
-        let (starts, ends): (Vec<_>, _) = segments.map(|each| (each.start, each.end)).unzip();
-        Self { targets: (0..starts.len() as u32).collect(), starts, ends }
-    }
 }
 
 pub struct Tile<'t> {
@@ -57,7 +38,7 @@ impl Tile<'_> {
         let (scratch, sums) = allowance.scratch(for_threads + for_sums)?.split_at_mut(for_threads);
 
         let arithmetic = Arithmetic { reduce, arg: false, operand: dtype, width, nnz: stats.nnz };
-        let kernels = Kernels { isa: cpu.isa, pool: &cpu.pool, arithmetic };
+        let kernels = cpu.kernels(arithmetic);
         let terms = Terms { entries, x: Block::packed(x, dtype, [stats.columns as usize, width]) };
         kernels.accumulate(terms, Runs { starts, ends, targets, skips: &[] }, sums);
 

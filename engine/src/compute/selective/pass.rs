@@ -6,7 +6,6 @@ use std::{
     sync::{Mutex, OnceLock},
 };
 
-use bytemuck::cast_slice;
 use spmill_kernels::cpu::{
     selective::{Ranked, Selection},
     sparse::Room,
@@ -17,12 +16,12 @@ use spmill_storage::{Buffer, Unit};
 use super::SelectiveProduct;
 use crate::{
     Result,
-    compute::spgemm::{EntrySink, Hubs, Pieces, RowBatch, SlabReader},
+    compute::spgemm::{EntrySink, Hubs, Pieces, RoomParts, SlabReader},
     data::graph::Graph,
     exec::{
         backend::{Call, cpu::Idle},
         pipeline::{Pass, Pipeline},
-        slot::{Packer, Part, Slot},
+        slot::{Packer, Slot},
     },
 };
 
@@ -135,7 +134,7 @@ struct PieceReader<'a> {
 
 impl<'a, T: Ranked> Pass for PanelPass<'a, '_, '_, T> {
     /// A piece and, once it is computed, the parts of the slot that are its [`Room`].
-    type Task = (RowRange, OnceLock<[Part; 3]>);
+    type Task = (RowRange, OnceLock<RoomParts>);
     type Reader = PieceReader<'a>;
 
     fn tasks(&self) -> impl Iterator<Item = Result<Self::Task>> + Send {
@@ -164,23 +163,17 @@ impl<'a, T: Ranked> Pass for PanelPass<'a, '_, '_, T> {
         let selection = self.product.selection::<T>(self.columns, &patterns);
 
         let most = selection.mask.map_or(*most_kept as usize, |mask| mask.entries.columns.len());
-        let (ends, columns, weights) =
-            (slot.input((rows.end - rows.start) as usize), slot.input(most), slot.input(most));
-        let mut room = Room { ends: ends.1, columns: columns.1, weights: weights.1 };
+        let (taken, mut room) = RoomParts::take(&mut slot, (rows.end - rows.start) as usize, most);
         (self.kernel)(KernelInputs { rows: rows.clone(), a, selection, scratch, slot }, &mut room)?;
-        parts.set([ends.0, columns.0, weights.0]).ok();
+        parts.set(taken).ok();
         Ok(Call::Nothing)
     }
 
     fn store(&self, (piece, parts): &Self::Task, _: &Call<'_>, slot: &Slot) -> Result<u64> {
-        let parts = parts.get().expect("it was loaded");
-        let [ends, columns, weights] = parts.each_ref().map(|part| slot.bytes(part));
-        let ends: &[u64] = cast_slice(ends);
-        let len = ends[ends.len() - 1] as usize;
-        let (columns, weights) = (&cast_slice(columns)[..len], &weights[..len * size_of::<T>()]);
-        let (first, mut sink) = (piece.rows.start, lock(self.sink));
-        sink.reach(first)?;
-        sink.append(RowBatch { first, ends, columns, weights, dtype: T::DTYPE })?;
-        Ok(ends.len() as u64)
+        let rows = parts.get().expect("it was loaded").rows::<T>(slot, piece.rows.start);
+        let mut sink = lock(self.sink);
+        sink.reach(rows.first)?;
+        sink.append(rows)?;
+        Ok(rows.ends.len() as u64)
     }
 }

@@ -6,15 +6,21 @@
 
 mod distributed;
 mod estimate;
+mod gradient;
 mod pieces;
+mod room;
 mod sink;
+mod slabs;
 mod sorted;
 mod sweep;
 
-pub use distributed::{BlockStarts, Delivery, DistributedGradient, append_words, take_words};
+pub use distributed::{BlockStarts, Delivery, append_words, take_words};
 pub use estimate::NnzEstimate;
-pub use pieces::{Hubs, Piece, Pieces, SlabReader, each_block, with_block};
+pub use gradient::DistributedGradient;
+pub use pieces::{Hubs, Piece, Pieces};
+pub use room::RoomParts;
 pub use sink::{CsrSink, EntrySink, RowBatch, StoreSink};
+pub use slabs::{SlabReader, each_block, with_block};
 pub use sorted::SortedTerms;
 pub use sweep::{PieceInputs, Sweep};
 

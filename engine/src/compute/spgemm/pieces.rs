@@ -1,16 +1,13 @@
-//! Cuts sparse matrices of one height at the same rows, and brings the pieces into memory.
+//! Cuts sparse matrices of one height at the same rows.
 
 use std::{mem, ops::Range};
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use spmill_matrix::{Dtype, Listing, Real, Slab, option};
+use spmill_matrix::{Dtype, option};
 use spmill_planner::schedule::Quota;
-use spmill_storage::Buffer;
 
 use crate::{
     Error, ErrorKind, Result,
     data::graph::{Graph, GraphReader},
-    exec::slot::{Packer, Slot},
 };
 
 /// Some rows, and each matrix's entries in them. A row may go on in the next piece.
@@ -33,66 +30,6 @@ pub enum Hubs {
     Whole,
     /// The row is cut, at the same column in every matrix.
     Split,
-}
-
-/// Reads pieces of one matrix, for one thread.
-pub struct SlabReader<'a> {
-    reader: GraphReader<'a>,
-    weighted: bool,
-}
-
-impl<'a> SlabReader<'a> {
-    pub fn new(graph: &Graph<'a>) -> Self {
-        Self { reader: graph.reader(), weighted: graph.stats().weights.is_some() }
-    }
-
-    /// Reads only the positions of a matrix's entries.
-    pub fn of_pattern(graph: &Graph<'a>) -> Self {
-        Self { reader: graph.reader(), weighted: false }
-    }
-
-    /// Loads some whole rows.
-    pub fn load_rows<'s, T: Real>(
-        &mut self,
-        rows: &Range<u64>,
-        slot: &mut Packer<'s>,
-    ) -> Result<Slab<'s, T>>
-    where
-        'a: 's,
-    {
-        let (mut start, mut end) = ([0], [0]);
-        self.reader.offsets(rows.start, &mut start)?;
-        self.reader.offsets(rows.end, &mut end)?;
-        self.load(rows, &(start[0]..end[0]), slot)
-    }
-
-    /// Loads a piece. Entries in the caller's memory are borrowed, and others are copied into the slot.
-    pub fn load<'s, T: Real>(
-        &mut self,
-        rows: &Range<u64>,
-        entries: &Range<u64>,
-        slot: &mut Packer<'s>,
-    ) -> Result<Slab<'s, T>>
-    where
-        'a: 's,
-    {
-        let offsets = slot.input((rows.end - rows.start) as usize + 1).1;
-        self.reader.offsets(rows.start, offsets)?;
-        let listing = match self.reader.lend(entries.clone(), T::DTYPE) {
-            Some((columns, [])) => Listing { columns: cast_slice(columns), weights: &[] },
-            Some((columns, weights)) => {
-                Listing { columns: cast_slice(columns), weights: cast_slice(weights) }
-            }
-            None => {
-                let len = (entries.end - entries.start) as usize;
-                let columns = slot.input(len).1;
-                let weights = slot.input::<T>(if self.weighted { len } else { 0 }).1;
-                self.reader.entries(entries.start, columns, cast_slice_mut(weights), T::DTYPE)?;
-                Listing { columns, weights }
-            }
-        };
-        Ok(Slab { first_row: rows.start, first_entry: entries.start, offsets, entries: listing })
-    }
 }
 
 /// An iterator that cuts matrices into pieces.
@@ -126,7 +63,7 @@ impl<'a> Pieces<'a> {
     pub fn starting_at(mut self, first: u64) -> Result<Self> {
         self.rows.start = first;
         for MatrixCursor { reader, entry, .. } in &mut self.cursors {
-            reader.offsets(first, std::slice::from_mut(entry))?;
+            *entry = reader.offset(first)?;
         }
         Ok(self)
     }
@@ -204,31 +141,4 @@ impl Iterator for Pieces<'_> {
     fn next(&mut self) -> Option<Result<Piece>> {
         (!self.rows.is_empty()).then(|| self.cut())
     }
-}
-
-/// Holds each block of whole rows in turn, and leaves the rest of the quota's bytes to `visit`.
-pub fn each_block<T: Real>(
-    graph: &Graph<'_>,
-    quota: Quota,
-    mut visit: impl FnMut(&Slab<'_, T>, Packer<'_>) -> Result<()>,
-) -> Result<()> {
-    let mut memory = Slot::new(0, Buffer::new(quota.bytes as usize)?);
-    Pieces::new(&[graph], quota, Hubs::Whole).try_for_each(|block| {
-        let (Piece { rows, entries }, mut rest) = (block?, memory.pack());
-        let slab = SlabReader::new(graph).load(&rows, &entries[0], &mut rest)?;
-        visit(&slab, rest)
-    })
-}
-
-/// Holds some whole rows of a matrix while they are visited.
-pub fn with_block<T: Real>(
-    graph: &Graph<'_>,
-    rows: &Range<u64>,
-    quota: Quota,
-    visit: impl FnOnce(&Slab<'_, T>) -> Result<()>,
-) -> Result<()> {
-    let mut memory = Slot::new(0, Buffer::new(quota.bytes as usize)?);
-    let entries = graph.entries_of(rows)?;
-    let slab = SlabReader::new(graph).load(rows, &entries, &mut memory.pack())?;
-    visit(&slab)
 }

@@ -57,10 +57,13 @@ impl RowBatch<'_> {
         with_real!(self.dtype, T => {
             let mut entries = self.columns.iter().zip(cast_slice::<_, T>(self.weights));
             let mut start = 0;
-            (self.first..).zip(self.ends).try_for_each(|(row, &end)| {
-                let mut listed = entries.by_ref().take((end - std::mem::replace(&mut start, end)) as usize);
-                listed.try_for_each(|(&column, weight)| sink.push(row as u32, column, weight.widen()))
-            })
+            for (row, &end) in (self.first..).zip(self.ends) {
+                for (&column, weight) in entries.by_ref().take((end - start) as usize) {
+                    sink.push(row as u32, column, weight.widen())?;
+                }
+                start = end;
+            }
+            Ok(())
         })
     }
 }

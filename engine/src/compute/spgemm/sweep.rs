@@ -5,13 +5,13 @@ use std::{
     sync::{Mutex, OnceLock},
 };
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use spmill_kernels::cpu::{Isa, sparse::Room};
 use spmill_matrix::{Block, Real, Slab, lock};
 use spmill_planner::schedule::SlabSchedule;
 use spmill_storage::{Buffer, Progress, Unit, dense::Dense};
 
-use super::{EntrySink, Hubs, Piece, Pieces, RowBatch, SlabReader};
+use super::{EntrySink, Hubs, Piece, Pieces, RoomParts, SlabReader};
 use crate::{
     Result,
     compute::{copy::write_rows, fetch::fetch},
@@ -75,32 +75,15 @@ impl<'a> Sweep<'a> {
     ) -> Result<()> {
         let make = |PieceInputs { slabs, scratch, mut slot, .. }: PieceInputs<'_, '_, T>,
                     &most: &u64| {
-            let (ends, columns, weights) =
-                (slot.input(slabs[0].rows()), slot.input(most as usize), slot.input(most as usize));
-            make(
-                slabs,
-                scratch,
-                &mut Room { ends: ends.1, columns: columns.1, weights: weights.1 },
-            )?;
-            Ok([ends.0, columns.0, weights.0])
+            let (parts, mut room) = RoomParts::take(&mut slot, slabs[0].rows(), most as usize);
+            make(slabs, scratch, &mut room).map(|()| parts)
         };
         let mut next_row = sink.first_row();
         self.run(pieces, make, |piece, parts, slot| {
             if std::mem::replace(&mut next_row, piece.rows.end) == piece.rows.start {
                 sink.reach(piece.rows.start)?;
             }
-            let [ends, columns, weights] = parts.each_ref().map(|part| slot.bytes(part));
-            let ends: &[u64] = cast_slice(ends);
-            let len = ends[ends.len() - 1] as usize;
-            let (columns, weights) =
-                (&cast_slice(columns)[..len], &weights[..len * size_of::<T>()]);
-            Ok(sink.append(RowBatch {
-                first: piece.rows.start,
-                ends,
-                columns,
-                weights,
-                dtype: T::DTYPE,
-            })?)
+            Ok(sink.append(parts.rows::<T>(slot, piece.rows.start))?)
         })
     }
 

@@ -144,7 +144,7 @@ impl<'a> CpuBackend<'a> {
 }
 
 impl Cpu {
-    fn kernels(&self, arithmetic: Arithmetic) -> Kernels<'_> {
+    pub fn kernels(&self, arithmetic: Arithmetic) -> Kernels<'_> {
         Kernels { isa: self.isa, pool: &self.pool, arithmetic }
     }
 }
