@@ -17,9 +17,9 @@ use crate::{
         row_values::{BUFFER, RowValues},
     },
     exec::{
-        backend::{Call, cpu::Idle},
+        backend::Call,
         host::ExecContext,
-        pipeline::{Pass, Pipeline},
+        pipeline::Pass,
         slot::{Packer, Slot},
     },
 };
@@ -201,11 +201,7 @@ pub fn fill_tiles(
         (rows.end - rows.start) * columns.end * to.dtype().size() as u64,
         Unit::Bytes,
     );
-    Pipeline::new(Box::new(Idle), tiles.ring, progress, exec.recorder)?.run(&Fill {
-        tiles,
-        to,
-        make: &make,
-    })
+    exec.run_pass(tiles.ring, &Fill { tiles, to, make: &make })
 }
 
 /// Fills a tile, and has the rest of a slot to use. It is a trait object so that the pipeline is compiled once.

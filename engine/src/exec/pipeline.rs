@@ -275,7 +275,7 @@ mod tests {
         time::Duration,
     };
 
-    use spmill_storage::{Buffer, NoProgress};
+    use spmill_storage::NoProgress;
 
     use super::*;
 
@@ -307,10 +307,6 @@ mod tests {
     }
 
     impl<F: Fn(&str, usize) -> Result<()> + Sync> Backend for &Probe<F> {
-        fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot> {
-            Ok(Slot::new(id, Buffer::new(bytes)?))
-        }
-
         fn submit(&mut self, _: &mut Call<'_>, slot: &mut Slot) -> Result<()> {
             self.0("submit", slot.memory[0].into())
         }

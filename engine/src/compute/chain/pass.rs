@@ -11,9 +11,9 @@ use crate::{
     Result,
     data::row_values::Wanted,
     exec::{
-        backend::{Call, cpu::Idle},
+        backend::Call,
         host::ExecContext,
-        pipeline::{Pass, Pipeline},
+        pipeline::Pass,
         slot::{Packer, Slot},
     },
 };
@@ -35,7 +35,7 @@ impl RowProgram<'_> {
         let lacking = unwritten(drafts, 0..rows);
         progress.begin("computing fused steps", lacking.end - lacking.start, Unit::Rows);
         let pass = ChainPass { program: self, tiles, drafts };
-        Pipeline::new(Box::new(Idle), tiles.ring, progress, exec.recorder)?.run(&pass)?;
+        exec.run_pass(tiles.ring, &pass)?;
         Ok(tiles.counts()[0])
     }
 }

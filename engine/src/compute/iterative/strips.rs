@@ -13,9 +13,9 @@ use crate::{
     Result,
     compute::fetch::{bring, fetch, put},
     exec::{
-        backend::{Call, cpu::Idle},
+        backend::Call,
         host::ExecContext,
-        pipeline::{Pass, Pipeline},
+        pipeline::Pass,
         slot::{Packer, Slot},
     },
 };
@@ -84,7 +84,7 @@ impl StripPass<'_> {
         let share = (SHARE_BYTES / worked).max(1) as usize;
         let totals = Mutex::new(vec![0.0; self.totals]);
         let pass = Running { pass: self, exec, kernel, tiles, rows, strip_rows, share, totals };
-        Pipeline::new(Box::new(Idle), ring, exec.io.progress, exec.recorder)?.run(&pass)?;
+        exec.run_pass(ring, &pass)?;
         Ok(std::mem::take(&mut lock(&pass.totals)))
     }
 

@@ -19,8 +19,8 @@ use crate::{
     compute::spgemm::{EntrySink, Hubs, Pieces, RoomParts, SlabReader},
     data::graph::Graph,
     exec::{
-        backend::{Call, cpu::Idle},
-        pipeline::{Pass, Pipeline},
+        backend::Call,
+        pipeline::Pass,
         slot::{Packer, Slot},
     },
 };
@@ -111,8 +111,7 @@ impl<'a> SelectiveProduct<'a> {
         self.begin(columns, sink.first_row());
         let (pieces, sink) = (Mutex::new(pieces), Mutex::new(sink));
         let pass = PanelPass { product: *self, a, columns, pieces: &pieces, kernel, sink: &sink };
-        let (progress, recorder) = (self.exec.io.progress, self.exec.recorder);
-        Pipeline::new(Box::new(Idle), self.schedule.ring, progress, recorder)?.run(&pass)
+        self.exec.run_pass(self.schedule.ring, &pass)
     }
 }
 

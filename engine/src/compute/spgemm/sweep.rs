@@ -9,7 +9,7 @@ use bytemuck::cast_slice_mut;
 use spmill_kernels::cpu::{Isa, sparse::Room};
 use spmill_matrix::{Block, Real, Slab, lock};
 use spmill_planner::schedule::SlabSchedule;
-use spmill_storage::{Buffer, Progress, Unit, dense::Dense};
+use spmill_storage::{Buffer, Unit, dense::Dense};
 
 use super::{EntrySink, Hubs, Piece, Pieces, RoomParts, SlabReader};
 use crate::{
@@ -17,19 +17,17 @@ use crate::{
     compute::{copy::write_rows, fetch::fetch},
     data::graph::Graph,
     exec::{
-        backend::{Call, cpu::Idle},
+        backend::Call,
         host::ExecContext,
-        pipeline::{Pass, Pipeline},
+        pipeline::Pass,
         slot::{Packer, Slot},
     },
-    observe::timing::Recorder,
 };
 
 /// A pass over the rows of several sparse matrices of one height, piece by piece.
 pub struct Sweep<'a> {
     pub isa: Isa,
-    progress: &'a dyn Progress,
-    recorder: &'a Recorder,
+    exec: &'a ExecContext<'a>,
     pub schedule: &'a SlabSchedule,
     pub graphs: &'a [&'a Graph<'a>],
 }
@@ -49,17 +47,13 @@ impl<'a> Sweep<'a> {
     /// Begins a phase of the progress report that covers one sweep for each held block.
     pub fn begin(
         phase: &str,
-        exec: &ExecContext<'a>,
+        exec: &'a ExecContext<'a>,
         schedule: &'a SlabSchedule,
         graphs: &'a [&'a Graph<'a>],
     ) -> Self {
-        let (isa, progress) = (exec.cpu.isa, exec.io.progress);
-        progress.begin(
-            phase,
-            graphs[0].stats().nnz.saturating_mul(schedule.counts[1]),
-            Unit::Entries,
-        );
-        Self { isa, progress, recorder: exec.recorder, schedule, graphs }
+        let entries = graphs[0].stats().nnz.saturating_mul(schedule.counts[1]);
+        exec.io.progress.begin(phase, entries, Unit::Entries);
+        Self { isa: exec.cpu.isa, exec, schedule, graphs }
     }
 
     pub fn pieces(&self) -> Pieces<'a> {
@@ -137,7 +131,7 @@ impl<'a> Sweep<'a> {
         let (graphs, scratch) = (self.graphs, self.schedule.scratch as usize);
         let (pieces, keep) = (Mutex::new(pieces), Mutex::new(keep));
         let pass = SweepPass { graphs, scratch, pieces, make, keep, types: PhantomData };
-        Pipeline::new(Box::new(Idle), self.schedule.ring, self.progress, self.recorder)?.run(&pass)
+        self.exec.run_pass(self.schedule.ring, &pass)
     }
 }
 

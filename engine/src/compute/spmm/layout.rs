@@ -19,9 +19,9 @@ use crate::{
     compute::{copy::copy, fetch::fetch, select::RowSelection},
     data::row_values::RowValues,
     exec::{
-        backend::{Call, cpu::Idle},
+        backend::Call,
         host::ExecContext,
-        pipeline::{Pass, Pipeline},
+        pipeline::Pass,
         slot::{Packer, Slot},
     },
 };
@@ -152,7 +152,7 @@ impl<'l, 'a> Layout<'l, 'a> {
         let (progress, bytes) = (exec.io.progress, (rows.end - rows.start) * self.row_bytes());
         progress.begin("laying out the features", bytes, Unit::Bytes);
         let pass = LayoutPass { isa, x, tiles, copies, hop_0 };
-        Pipeline::new(Box::new(Idle), tiles.ring, progress, exec.recorder)?.run(&pass)
+        exec.run_pass(tiles.ring, &pass)
     }
 
     fn row_bytes(&self) -> u64 {

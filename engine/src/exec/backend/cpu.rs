@@ -13,7 +13,7 @@ use spmill_matrix::{
 use spmill_planner::schedule::Resident;
 use spmill_storage::Buffer;
 
-use super::{Backend, Call, Computer, Data, Finish, Multiply, PanelRows, Sink, Source, Terms};
+use super::{Backend, Call, Data, Finish, Multiply, PanelRows, Sink, Source, Terms};
 use crate::{
     Result,
     exec::slot::{Part, Slot},
@@ -150,10 +150,6 @@ impl Cpu {
 }
 
 impl Backend for CpuBackend<'_> {
-    fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot> {
-        Idle.slot(id, bytes)
-    }
-
     fn submit(&mut self, call: &mut Call<'_>, slot: &mut Slot) -> Result<()> {
         let inputs = |arithmetic| Inputs { slot: &slot.memory, panels: [&[]; 2], arithmetic };
         match call {
@@ -175,24 +171,6 @@ impl Backend for CpuBackend<'_> {
             Call::Multiply(multiply) => self.multiply(multiply, slot),
             Call::TopK(_) | Call::Sample(_) => unreachable!("a CPU selects in a sweep's readers"),
         }
-        Ok(())
-    }
-}
-
-/// The back end of a pass whose readers and writers do all the work.
-pub struct Idle;
-
-impl Backend for Idle {
-    fn computer(&self) -> Computer {
-        Computer::Readers
-    }
-
-    fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot> {
-        Ok(Slot::new(id, Buffer::new(bytes)?))
-    }
-
-    fn submit(&mut self, call: &mut Call<'_>, _: &mut Slot) -> Result<()> {
-        assert!(matches!(call, Call::Nothing));
         Ok(())
     }
 }

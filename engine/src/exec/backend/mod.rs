@@ -3,12 +3,16 @@
 
 pub mod cpu;
 pub mod cuda;
+pub mod idle;
 
 use std::ops::Range;
 
 use spmill_kernels::{Arithmetic, Blend, Seam};
 use spmill_matrix::{Block, Dtype};
-use spmill_storage::dense::{Claim, View};
+use spmill_storage::{
+    Buffer,
+    dense::{Claim, View},
+};
 
 use super::slot::{Part, Slot};
 use crate::Result;
@@ -21,8 +25,10 @@ pub trait Backend: Send {
         Computer::Cores
     }
 
-    /// Makes a slot of the ring.
-    fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot>;
+    /// Makes a slot of the ring, in ordinary memory unless the device needs another kind.
+    fn slot(&mut self, id: usize, bytes: usize) -> Result<Slot> {
+        Ok(Slot::new(id, Buffer::new(bytes)?))
+    }
 
     /// Starts a call, which sees the effects of all calls before it. The slot's memory says when
     /// it is done.

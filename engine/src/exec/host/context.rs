@@ -14,8 +14,9 @@ use crate::{
             Backend,
             cpu::{Cpu, CpuBackend},
             cuda::{CudaBackend, GpuLease},
+            idle::Idle,
         },
-        pipeline::Pipeline,
+        pipeline::{Pass, Pipeline},
     },
     observe::timing::Recorder,
 };
@@ -44,6 +45,11 @@ impl<'a> ExecContext<'a> {
     pub fn scratch(&self, shape: Shape, dtype: Dtype) -> Result<Dense<'static>> {
         let panels = shape.panels();
         Ok(Dense::scratch(self.io.scratch_file()?, shape, dtype, panels))
+    }
+
+    /// Runs a pass whose readers and writers do all the work.
+    pub fn run_pass(&self, ring: Ring, pass: &impl Pass) -> Result<()> {
+        Pipeline::new(Box::new(Idle), ring, self.io.progress, self.recorder)?.run(pass)
     }
 
     /// Makes a pipeline on each of the step's devices, for panels no wider than `widest` says.
