@@ -11,7 +11,6 @@ use super::{
     column_slice::ColumnSlice,
     epilogue::{Epilogue, write_args},
     hop_plan::HopPlan,
-    panel_load::PanelLoad,
 };
 use crate::{
     Result,
@@ -71,8 +70,6 @@ pub struct Hop<'a> {
     pub epilogue: Epilogue<'a>,
     pub arg: Option<ColumnSlice<'a>>,
     pub next: Next<'a>,
-    /// The first operand of the next panel, if it is placed while this hop runs.
-    pub upcoming: Option<PanelLoad<'a>>,
 }
 
 /// Where a slot has the factors of a chunk's rows.

@@ -19,7 +19,6 @@ use crate::{
 /// The most bytes in memory that one task places, so that a cancellation is soon seen.
 const LONGEST_VIEW: u64 = 256 << 20;
 
-#[derive(Clone)]
 pub struct PanelLoad<'a> {
     pub from: ColumnSlice<'a>,
     /// The scales that its rows still lack.

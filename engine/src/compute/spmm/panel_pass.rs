@@ -32,6 +32,8 @@ pub struct PanelPass<'a> {
     in_place: Option<Block<View<'a>>>,
     /// How it comes to its panel, unless it is there or needs none.
     placement: Option<PanelLoad<'a>>,
+    /// The first operand of the next panel, if it is placed while this hop runs.
+    upcoming: Option<&'a PanelLoad<'a>>,
 }
 
 pub enum Task {
@@ -44,6 +46,7 @@ pub enum Task {
 impl<'a> PanelPass<'a> {
     pub fn new(
         hop: &'a Hop<'a>,
+        upcoming: Option<&'a PanelLoad<'a>>,
         schedule: &'a Schedule,
         chunks: &'a Share<'a, Vec<Chunk>>,
         cache: Option<&'a GpuCache>,
@@ -58,7 +61,7 @@ impl<'a> PanelPass<'a> {
             }
             Operand::Panel(_) => {}
         }
-        Ok(Self { hop, schedule, chunks, cache, in_place, placement })
+        Ok(Self { hop, schedule, chunks, cache, in_place, placement, upcoming })
     }
 
     fn pieces(
@@ -176,7 +179,7 @@ impl<'a> Pass for PanelPass<'a> {
 
     fn tasks(&self) -> impl Iterator<Item = Result<Task>> + Send {
         let chunks = self.chunks.tasks(|chunks| chunks.into_iter().map(Task::Multiply).map(Ok));
-        let upcoming = self.pieces(self.hop.upcoming.as_ref()).map(Task::PlaceUpcoming).map(Ok);
+        let upcoming = self.pieces(self.upcoming).map(Task::PlaceUpcoming).map(Ok);
         let own = self.pieces(self.placement.as_ref()).map(Task::Place).map(Ok);
         own.chain(alternate(chunks, upcoming))
     }
@@ -193,10 +196,10 @@ impl<'a> Pass for PanelPass<'a> {
     ) -> Result<Call<'_>> {
         let (placement, rows) = match task {
             Task::Multiply(chunk) => return self.multiply(chunk, reader, slot),
-            Task::Place(rows) => (&self.placement, rows),
-            Task::PlaceUpcoming(rows) => (&self.hop.upcoming, rows),
+            Task::Place(rows) => (self.placement.as_ref(), rows),
+            Task::PlaceUpcoming(rows) => (self.upcoming, rows),
         };
-        placement.as_ref().expect("it made the task").load(self.hop, rows, slot)
+        placement.expect("it made the task").load(self.hop, rows, slot)
     }
 
     fn store(&self, task: &Task, call: &Call<'_>, slot: &Slot) -> Result<u64> {

@@ -174,15 +174,13 @@ impl<'a> HopRunner<'a> {
             let save = self.save_if_due(number, &state)?;
             let next = self.next_operand(number, &state, save.as_ref(), relays)?;
             let term = self.sum_term(number, &mut state, save.as_ref());
-            let mut hop = self.hop(number, &state, term, next);
+            let hop = self.hop(number, &state, term, next);
             let first_row = self.first_unwritten_row(&hop, number, columns)?;
-            if let Some(run) =
-                upcoming.filter(|run| number == *last && first_row == 0 && run.start.is_none())
-            {
-                let panel = *placed.insert(state.operand.other_panel());
-                hop.upcoming = Some(self.first_placement(run, panel));
-            }
-            self.compute_rows(&hop, first_row, devices)?;
+            let placement = upcoming
+                .filter(|run| number == *last && first_row == 0 && run.start.is_none())
+                .map(|run| self.first_placement(run, state.operand.other_panel()));
+            self.compute_rows(&hop, first_row, placement.as_ref(), devices)?;
+            placed = placement.map(|placement| placement.panel);
 
             self.record_progress(number, &mut state, save);
             state.operand = match hop.next {
@@ -286,22 +284,23 @@ impl<'a> HopRunner<'a> {
             },
             arg,
             next,
-            upcoming: None,
         }
     }
 
-    /// Computes a hop's rows from `first` on, and perhaps a few before.
-    fn compute_rows(&self, hop: &Hop<'_>, first: u64, devices: &mut Devices<'_, '_>) -> Result<()> {
+    /// Computes a hop's rows from `first` on, and perhaps a few before. Any `upcoming` panel is placed meanwhile.
+    fn compute_rows(
+        &self,
+        hop: &Hop<'_>,
+        first: u64,
+        upcoming: Option<&PanelLoad<'_>>,
+        devices: &mut Devices<'_, '_>,
+    ) -> Result<()> {
         let Devices { group: devices, caches } = devices;
         let mut over_panel = |chunks: &mut (dyn Iterator<Item = _> + Send)| {
             devices.share(from_row(first, hop_plan::row_blocks(chunks)), |pipeline, chunks| {
                 let own = caches.iter().find(|(computer, _)| *computer == pipeline.computer());
-                pipeline.run(&PanelPass::new(
-                    hop,
-                    self.schedule,
-                    chunks,
-                    own.map(|(_, cache)| cache),
-                )?)
+                let cache = own.map(|(_, cache)| cache);
+                pipeline.run(&PanelPass::new(hop, upcoming, self.schedule, chunks, cache)?)
             })
         };
         match &hop.plan.tasks {
