@@ -1,14 +1,14 @@
 //! Moves rectangles between dense matrices and blocks, whatever their types and orders.
 
 use spmill_kernels::cpu::{Isa, convert, transpose};
-use spmill_matrix::{Block, BlockMut, Dtype};
+use spmill_matrix::{Block, BlockMut, Dtype, footprint::Processor};
 use spmill_planner::schedule::Tile;
 use spmill_storage::{
     Buffer, Result,
     dense::{Dense, View},
 };
 
-use crate::exec::slot::Packer;
+use crate::exec::{backend::SlotRows, slot::Packer};
 
 /// The bytes that are converted or transposed at a time. Two such pieces stay in a second-level
 /// cache, and within a reader's allowance.
@@ -43,6 +43,21 @@ pub fn bring<'s>(
     let (_, room) = slot.input(shape[0] * shape[1] * dtype.size());
     fetch(isa, from, part.corner(), Block::packed(&mut *room, dtype, shape))?;
     Ok(Block::packed(View::Borrowed(room), dtype, shape))
+}
+
+/// Copies a rectangle into the slot as `dtype`, with its rows padded for the `processor` that reads it.
+pub fn send(
+    isa: Isa,
+    from: &Dense<'_>,
+    tile: &Tile,
+    (dtype, processor): (Dtype, Processor),
+    slot: &mut Packer<'_>,
+) -> Result<SlotRows> {
+    let shape @ [rows, width] = tile.shape();
+    let stride = processor.padded(width);
+    let (part, room) = slot.input(rows * stride * dtype.size());
+    fetch(isa, from, tile.corner(), Block::new(room, dtype, shape, stride))?;
+    Ok(SlotRows { part, dtype, rows })
 }
 
 /// Copies out the rectangle whose corner is at `[row, column]`, in the type of `into`.

@@ -9,7 +9,7 @@ use spmill_storage::{Unit, checkpoint::CheckpointScope, dense::Dense};
 
 use super::{
     copy::copy,
-    fetch::{fetch, put},
+    fetch::{put, send},
 };
 use crate::{
     Result,
@@ -50,16 +50,11 @@ impl DenseProduct<'_> {
             ),
             None => self.out.clone(),
         };
-        let arithmetic = |width: u64| Arithmetic {
-            reduce: Reduce::Sum,
-            arg: false,
-            operand: work.real(),
-            width: width as usize,
-            nnz: 0,
-        };
+
         io.progress.begin("multiplying", shape.rows().saturating_mul(panels.parts()), Unit::Rows);
         // A dense product carries no row from tile to tile, so the carry has a width of 0.
-        let mut pipelines = exec.pipelines(&schedule.resident, &arithmetic(0), schedule.ring)?;
+        let mut pipelines =
+            exec.pipelines(&schedule.resident, &arithmetic(work.real(), 0), schedule.ring)?;
         for columns in panels.iter() {
             let chunks = (0..work.matrices)
                 .flat_map(|matrix| schedule.rows.iter().map(move |rows| (matrix, rows)));
@@ -74,7 +69,7 @@ impl DenseProduct<'_> {
                     out: &out,
                     chunks,
                     columns: columns.clone(),
-                    arithmetic: arithmetic(columns.end - columns.start),
+                    arithmetic: arithmetic(work.real(), columns.end - columns.start),
                     isa: exec.cpu.isa,
                     processor: exec.machine.processor(),
                 })
@@ -86,6 +81,11 @@ impl DenseProduct<'_> {
         }
         Ok(())
     }
+}
+
+/// Returns the arithmetic of a dense product, on a panel of this `width`.
+pub fn arithmetic(real: Dtype, width: u64) -> Arithmetic {
+    Arithmetic { reduce: Reduce::Sum, arg: false, operand: real, width: width as usize, nnz: 0 }
 }
 
 /// The pass that computes one panel of the result.
@@ -122,11 +122,7 @@ impl GemmPass<'_> {
         let Some(dtype) = sent else {
             return Ok(Source::View(from.view(tile.rows, tile.columns)?));
         };
-        let shape @ [rows, width] = tile.shape();
-        let stride = self.processor.padded(width);
-        let (part, room) = slot.input(rows * stride * dtype.size());
-        fetch(self.isa, from, tile.corner(), Block::new(room, dtype, shape, stride))?;
-        Ok(Source::Slot(SlotRows { part, dtype, rows }))
+        Ok(Source::Slot(send(self.isa, from, &tile, (dtype, self.processor), slot)?))
     }
 }
 

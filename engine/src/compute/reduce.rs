@@ -5,7 +5,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use spmill_matrix::{Block, BlockMut, Dtype};
 use spmill_planner::{expression::Fold, schedule::Tile};
-use spmill_storage::{Buffer, NoProgress, Unit, dense::Dense};
+use spmill_storage::{Buffer, NoProgress, Progress, Unit, dense::Dense};
 
 use super::copy::{fill, write_rows};
 use crate::{
@@ -115,19 +115,34 @@ pub fn column_sums(
     for columns in crate::ranges(0..stats.columns, at_once) {
         let mut memory = Buffer::new(8 * (columns.end - columns.start) as usize)?;
         let sums: &mut [f64] = cast_slice_mut(&mut memory);
-        graph.walk(true, io.progress, |segment| {
-            for (column, weight) in segment.entries() {
-                let index = u64::from(column).wrapping_sub(columns.start);
-                if let Some(sum) = sums.get_mut(index as usize) {
-                    *sum += weight;
-                }
-            }
-            Ok(())
-        })?;
+        add_columns(graph, columns.start, sums, io.progress, |_| {})?;
         sums.iter_mut().for_each(|sum| *sum /= divisor);
         write_vector(exec, sums, to, columns.start)?;
     }
     Ok(())
+}
+
+/// Walks a sparse matrix once, and adds the weights of the columns from `first` on to their `sums`.
+/// `on_loop` is given the index of each sum that a loop adds to.
+pub fn add_columns(
+    graph: &Graph<'_>,
+    first: u64,
+    sums: &mut [f64],
+    progress: &dyn Progress,
+    mut on_loop: impl FnMut(usize),
+) -> Result<()> {
+    graph.walk(true, progress, |segment| {
+        for (column, weight) in segment.entries() {
+            let index = u64::from(column).wrapping_sub(first) as usize;
+            if let Some(sum) = sums.get_mut(index) {
+                *sum += weight;
+                if u64::from(column) == segment.at.row {
+                    on_loop(index);
+                }
+            }
+        }
+        Ok(())
+    })
 }
 
 fn write_vector(exec: &ExecContext<'_>, values: &[f64], to: &Dense<'_>, first: u64) -> Result<()> {

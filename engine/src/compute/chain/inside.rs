@@ -13,7 +13,7 @@ use spmill_storage::{
 
 use super::{
     pass::{compute_tile, unwritten, write_tile},
-    program::{RowProgram, row_bytes},
+    program::RowProgram,
 };
 use crate::{data::row_values::Wanted, exec::slot::Slot};
 
@@ -59,7 +59,7 @@ impl Drop for Taken<'_> {
 
 impl<'a> Guest<'a> {
     fn new(program: RowProgram<'a>, drafts: Vec<Dense<'a>>, room: ChainRoom) -> Self {
-        let row = program.operand_bytes() + drafts.iter().map(row_bytes).sum::<u64>();
+        let row = program.row_bytes(&drafts);
         let batch_rows = (room.batch_bytes - program.size.padding()) / row.max(1);
         let free = bounded(ChainRoom::BATCHES);
         (0..ChainRoom::BATCHES).for_each(|_| drop(free.0.send(None)));

@@ -6,7 +6,7 @@ use spmill_matrix::Block;
 use spmill_planner::schedule::Tiles;
 use spmill_storage::{Unit, dense::Dense};
 
-use super::program::{RowProgram, row_bytes};
+use super::program::RowProgram;
 use crate::{
     Result,
     data::row_values::Wanted,
@@ -28,8 +28,7 @@ impl RowProgram<'_> {
         exec: &ExecContext<'_>,
     ) -> Result<u64> {
         let (rows, progress) = (drafts[0].shape().rows(), exec.io.progress);
-        let bytes = self.operand_bytes() + drafts.iter().map(row_bytes).sum::<u64>();
-        let mut demand = self.size.demand(rows, bytes, &exec.machine);
+        let mut demand = self.size.demand(rows, self.row_bytes(drafts), &exec.machine);
         demand.row_chunks = row_chunks;
         let tiles = demand.cut(&exec.machine)?;
         let lacking = unwritten(drafts, 0..rows);

@@ -33,9 +33,10 @@ impl RowProgram<'_> {
         Self { cpu, links, moving, resident, results, size, scratch }
     }
 
-    /// Returns the bytes of a slot that the operands take for each row.
-    pub(super) fn operand_bytes(&self) -> u64 {
-        self.moving.iter().flatten().map(row_bytes).sum()
+    /// Returns the bytes of a slot that each row takes, for the operands and for the results' `drafts`.
+    pub(super) fn row_bytes(&self, drafts: &[Dense<'_>]) -> u64 {
+        let bytes = |matrix: &Dense<'_>| matrix.shape().columns() * matrix.dtype().size() as u64;
+        self.moving.iter().flatten().map(bytes).chain(drafts.iter().map(bytes)).sum()
     }
 
     /// Computes some `rows` of each result, from `column` on, into its block among the `outputs`.
@@ -82,8 +83,4 @@ impl RowProgram<'_> {
         chain.run(outputs, scratch);
         Ok(())
     }
-}
-
-pub(super) fn row_bytes(matrix: &Dense<'_>) -> u64 {
-    matrix.shape().columns() * matrix.dtype().size() as u64
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use spmill_matrix::option;
+use spmill_matrix::{Real, option};
 use spmill_planner::{
     job::Stopping,
     schedule::{FixedPointSchedule, FixedPointWork},
@@ -190,6 +190,14 @@ impl Running<'_> {
         }
         Ok(())
     }
+}
+
+/// Replaces a `value` by the `next` if its column `is_moving`, and adds the size of that step to `change`.
+#[inline(always)]
+pub fn advance<T: Real>(value: &mut T, next: T, is_moving: bool, change: &mut f64) {
+    let old = *value;
+    *value = if is_moving { next } else { old };
+    *change += (value.widen() - old.widen()).abs();
 }
 
 /// Calls `$kernel`, which is inlined, with a width. A single column gets a copy with no inner loop.

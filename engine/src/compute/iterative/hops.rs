@@ -7,7 +7,7 @@ use spmill_matrix::Real;
 use spmill_storage::dense::Dense;
 
 use super::{
-    fixed_point::{Panel, Recurrence, with_width},
+    fixed_point::{Panel, Recurrence, advance, with_width},
     operator::{HopRule, Products},
     strips::StripPass,
     workspace::Workspace,
@@ -92,10 +92,7 @@ fn take_hop<T: Real>(next: &[T], values: &mut [T], is_moving: &[bool], changes: 
     let width = changes.len();
     for (next, values) in next.chunks_exact(width).zip(values.chunks_exact_mut(width)) {
         for column in 0..width {
-            let (old, new) = (values[column], next[column]);
-            let new = if is_moving[column] { new } else { old };
-            changes[column] += (new.widen() - old.widen()).abs();
-            values[column] = new;
+            advance(&mut values[column], next[column], is_moving[column], &mut changes[column]);
         }
     }
 }

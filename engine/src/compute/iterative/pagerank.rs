@@ -11,7 +11,7 @@ use spmill_planner::schedule::FixedPointWork;
 use spmill_storage::dense::Dense;
 
 use super::{
-    fixed_point::{Panel, Recurrence, with_width},
+    fixed_point::{Panel, Recurrence, advance, with_width},
     operator::{HopRule, Matrix, PLAIN, Products},
     search::{Found, first_value},
     strips::{Strip, StripPass},
@@ -239,9 +239,8 @@ impl Blend<'_> {
             let chances = chances.map(|chances| &chances[row * width..][..width]);
             for column in 0..width {
                 let jumped = self.jumps[column] * chances.map_or(1.0, |chances| chances[column]);
-                let (old, new) = (ranks[column], self.damping * arrivals[column] + jumped);
-                ranks[column] = if self.is_moving[column] { new } else { old };
-                changes[column] += (ranks[column] - old).abs();
+                let next = self.damping * arrivals[column] + jumped;
+                advance(&mut ranks[column], next, self.is_moving[column], &mut changes[column]);
             }
         }
     }

@@ -6,7 +6,7 @@ use std::{iter, marker::PhantomData, ops::Range, sync::Mutex};
 
 use bytemuck::{Pod, cast_slice};
 use spmill_kernels::{Arithmetic, cpu::selective::Ranked, cuda::NO_COLUMN};
-use spmill_matrix::{Block, Reduce, Slab, footprint::Processor, lock};
+use spmill_matrix::{Slab, footprint::Processor, lock};
 use spmill_planner::schedule::Tile;
 use spmill_storage::{Buffer, dense::Dense};
 
@@ -19,7 +19,8 @@ use super::{
 use crate::{
     Result,
     compute::{
-        fetch::fetch,
+        fetch::send,
+        gemm::arithmetic,
         spgemm::{EntrySink, SlabReader},
     },
     exec::{
@@ -36,13 +37,10 @@ impl SelectiveProduct<'_> {
         sink: &mut dyn EntrySink,
     ) -> Result<()> {
         let (resident, ring) = (&self.schedule.resident, self.schedule.ring);
-        let pipeline = self.exec.pipelines(resident, &arithmetic::<T>(0), ring)?.swap_remove(0);
+        let pipeline =
+            self.exec.pipelines(resident, &arithmetic(T::DTYPE, 0), ring)?.swap_remove(0);
         self.run(&mut GpuPanels::<T> { product: *self, x, w, pipeline, real: PhantomData }, sink)
     }
-}
-
-fn arithmetic<T: Ranked>(width: u64) -> Arithmetic {
-    Arithmetic { reduce: Reduce::Sum, arg: false, operand: T::DTYPE, width: width as usize, nnz: 0 }
 }
 
 struct GpuPanels<'a, 'p, T> {
@@ -97,12 +95,7 @@ enum GpuTask {
 impl<T: Ranked> GpuPass<'_, '_, '_, T> {
     /// Copies a rectangle into the slot, with its rows padded.
     fn send(&self, from: &Dense<'_>, tile: Tile, slot: &mut Packer<'_>) -> Result<SlotRows> {
-        let (shape @ [rows, width], dtype) = (tile.shape(), T::DTYPE);
-        let stride = Processor::Gpu.padded(width);
-        let (part, room) = slot.input(rows * stride * dtype.size());
-        let isa = self.product.exec.cpu.isa;
-        fetch(isa, from, tile.corner(), Block::new(room, dtype, shape, stride))?;
-        Ok(SlotRows { part, dtype, rows })
+        Ok(send(self.product.exec.cpu.isa, from, &tile, (T::DTYPE, Processor::Gpu), slot)?)
     }
 
     fn send_x(&self, rows: &Range<u64>, slot: &mut Packer<'_>) -> Result<SlotRows> {
@@ -112,7 +105,7 @@ impl<T: Ranked> GpuPass<'_, '_, '_, T> {
     /// Returns the arithmetic on the panel's rows, and all those rows.
     fn whole_panel(&self) -> (Arithmetic, PanelRows) {
         let [rows, width] = self.panel.1.shape();
-        (arithmetic::<T>(width as u64), PanelRows { panel: 0, rows: 0..rows })
+        (arithmetic(T::DTYPE, width as u64), PanelRows { panel: 0, rows: 0..rows })
     }
 
     fn top_k(

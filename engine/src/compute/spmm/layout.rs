@@ -62,14 +62,14 @@ impl<'l, 'a> Layout<'l, 'a> {
         let (staging, mut copies) = (self.schedule.staging, Vec::new());
         let staged =
             staging.map(|staging| self.stage(staging, &mut copies, exec.io)).transpose()?;
-        let is_scaled = staging.is_some_and(|staging| staging.scaled);
+
         let origin = if self.schedule.stages_origin {
             let origin = self.open("origin", self.problem.real(), exec.io)?;
             let slices = vec![(0, ColumnSlice::of(&origin, &(0..self.problem.width)))];
             copies.push(Copy { dtype: origin.dtype(), scales: None, slices });
             Some(origin)
         } else {
-            is_scaled.then(|| self.x.clone())
+            scales_rows(self.schedule).then(|| self.x.clone())
         };
 
         let slices = copies.iter().flat_map(|copy| &copy.slices);
@@ -158,6 +158,11 @@ impl<'l, 'a> Layout<'l, 'a> {
     fn row_bytes(&self) -> u64 {
         self.problem.width * self.x.dtype().size() as u64
     }
+}
+
+/// Returns whether a schedule scales the rows of X as it lays them out.
+pub fn scales_rows(schedule: &Schedule) -> bool {
+    schedule.staging.is_some_and(|staging| staging.scaled)
 }
 
 /// Fills hop 0 in a pass of its own.

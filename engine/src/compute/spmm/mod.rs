@@ -196,7 +196,7 @@ impl<'s, 'a> Scheduled<'s, 'a> {
     ) -> Result<(Normalization, HopPlans<'a>, DenseOperand<'a>)> {
         let &Self { spmm, problem, schedule, exec } = self;
         // A layout that scales the rows of X has to wait for the degrees.
-        let is_scaled = schedule.staging.is_some_and(|staging| staging.scaled);
+        let is_scaled = layout::scales_rows(schedule);
         let early = is_scaled.then(|| self.first_pass(exec.io)).transpose()?;
         let scales = early.as_ref().and_then(|first| first.normalization.operand_scales.clone());
         let prepare_graph = |io: IoContext<'_>| {

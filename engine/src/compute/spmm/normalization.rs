@@ -9,7 +9,7 @@ use spmill_storage::{Buffer, IoContext, Unit};
 
 use crate::{
     Error, ErrorKind, Result,
-    compute::select::RowSelection,
+    compute::{reduce::add_columns, select::RowSelection},
     data::{
         graph::{Graph, Segment, WALK_BYTES},
         row_values::{BUFFER, RowValues, RowWriter},
@@ -267,18 +267,8 @@ fn column_scales(
         let mut memory = Buffer::new(9 * len)?;
         let (sums, has_loop) = memory.split_at_mut(8 * len);
         let sums: &mut [f64] = bytemuck::cast_slice_mut(sums);
-        graph.walk(true, io.progress, |segment| {
-            for (column, weight) in
-                segment.entries().filter(|entry| columns.contains(&entry.0.into()))
-            {
-                let index = (u64::from(column) - columns.start) as usize;
-                sums[index] += weight;
-                if fills && u64::from(column) == segment.at.row {
-                    has_loop[index] = 1;
-                }
-            }
-            Ok(())
-        })?;
+        let mark = |index: usize| has_loop[index] = u8::from(fills);
+        add_columns(graph, columns.start, sums, io.progress, mark)?;
         for (column, (sum, &has_loop)) in columns.zip(sums.iter().zip(&*has_loop)) {
             scales.push(column, sum + f64::from(adds_loops && has_loop == 0))?;
         }

@@ -8,7 +8,7 @@ use spmill_storage::{IoContext, checkpoint::CheckpointScope, dense::Dense};
 
 use super::{
     hop_plan::HopPlans,
-    layout::Layout,
+    layout::{Layout, scales_rows},
     normalization::{Degrees, Normalization, Scaling},
     panel_run::PanelRun,
     result::{Results, SpmmOutput},
@@ -74,7 +74,7 @@ impl<'a> RepeatedSpmm<'a> {
         let (schedule, panels) = (&schedule, Vec::from_iter(schedule.panels.iter()));
 
         let scales = self.normalization.operand_scales.as_ref();
-        let is_scaled = schedule.staging.is_some_and(|staging| staging.scaled);
+        let is_scaled = scales_rows(schedule);
         let layout = Layout {
             x,
             scales: scales.filter(|_| is_scaled),
