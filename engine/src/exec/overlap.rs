@@ -1,11 +1,11 @@
 //! Runs two phases that wait on different resources side by side.
 
-use std::{panic, sync::Mutex, thread};
+use std::{sync::Mutex, thread};
 
 use spmill_matrix::{Bytes, lock};
 use spmill_storage::{IoContext, Progress, Unit};
 
-use super::threads::start;
+use super::threads::{join, start};
 use crate::Result;
 
 /// With less memory than this, phases run in turn, since each needs all of it.
@@ -24,7 +24,7 @@ pub fn overlap<B: Send, F>(
         let thread = start(scope, "spmill-overlap", move || background(io))?;
         let own = foreground();
         progress.take_over(own.is_ok());
-        let other = thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
+        let other = join(thread);
         // The foreground's error comes first, since it is what stopped the background.
         let own = own?;
         Ok((other?, own))

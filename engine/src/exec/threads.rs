@@ -1,6 +1,6 @@
-//! Starts the threads of a pipeline or of a group of devices.
+//! Starts and joins the engine's own threads.
 
-use std::thread;
+use std::{panic, thread};
 
 use tracing::Span;
 
@@ -15,6 +15,11 @@ pub fn start<'scope, T: Send + 'scope>(
     let (span, thread) = (Span::current(), thread::Builder::new().name(name.into()));
     let started = thread.spawn_scoped(scope, move || span.in_scope(work));
     started.map_err(|e| Error::new(ErrorKind::Memory, format!("cannot start a thread: {e}")))
+}
+
+/// Waits for a thread, and passes on its panic.
+pub fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
 
 /// Has `work` take each item on a thread of its own, and the last on this one.
@@ -33,8 +38,6 @@ pub fn run_each<T: Send>(
         for item in items {
             others.push(start(scope, name, move || work(item))?);
         }
-        others.into_iter().fold(work(own), |outcome, other| {
-            outcome.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
+        others.into_iter().fold(work(own), |outcome, other| outcome.and(join(other)))
     })
 }

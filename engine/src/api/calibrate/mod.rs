@@ -10,9 +10,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 use spmill_matrix::Bytes;
 use spmill_planner::schedule::Rates;
-use spmill_storage::{Disk, Draft};
 
-use crate::{Error, ErrorKind, Result, exec::host::rates::RatesFile};
+use crate::{
+    Error, ErrorKind, Result,
+    exec::host::{rates::RatesFile, user_cache},
+};
 
 /// The rates that [`calibrate`] measured. It prints as a table, and serialises as the file that is kept.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,10 +45,8 @@ pub fn calibrate(folder: impl AsRef<Path>) -> Result<Calibration> {
         link,
     };
 
-    let draft = Draft::begin(&Disk::new(None), &file)?;
     let calibration = Calibration { rates: RatesFile::new(bytes_per_second, gpu_setup), file };
-    let text = serde_json::to_string_pretty(&calibration).expect("it is plain data") + "\n";
-    draft.publish_bytes(text.as_bytes())?;
+    user_cache::write(&calibration.file, &calibration)?;
     Ok(calibration)
 }
 

@@ -1,11 +1,13 @@
 //! Rows that are chosen by id, in any order and in any number.
 
+mod numbers;
 mod route;
 
 use std::ops::Range;
 
+pub use numbers::each_number;
 use route::Move;
-use spmill_matrix::{Block, BlockMut, Bytes, Codec, Dtype, Number, SEGMENT, with_number};
+use spmill_matrix::{BlockMut, Bytes, Codec, Dtype, SEGMENT};
 use spmill_storage::{IoContext, Positions, Sorter, StoreWriter, Unit, dense::Dense};
 
 use super::copy::fill;
@@ -226,25 +228,4 @@ pub fn gather_found(
 /// Makes a sorter in a quarter of the memory.
 fn sorter(io: IoContext<'_>) -> Result<Sorter<'_, Move>> {
     Ok(Sorter::new(IoContext { memory: Bytes(io.memory.0 / 4), ..io })?)
-}
-
-/// Visits some values of a matrix of one column, or of one row, with their positions.
-pub fn each_number(
-    values: &Dense<'_>,
-    places: Range<u64>,
-    mut visit: impl FnMut(u64, f64) -> Result<()>,
-) -> Result<()> {
-    let (dtype, down, step) = (values.dtype(), values.shape().columns() == 1, BUFFER as u64 / 8);
-    let mut buffer = vec![0u64; step.min(places.end - places.start) as usize];
-    for places in crate::ranges(places, step) {
-        let len = (places.end - places.start) as usize;
-        let (corner, shape) =
-            if down { ([places.start, 0], [len, 1]) } else { ([0, places.start], [1, len]) };
-        let mut block = Block::packed(bytemuck::cast_slice_mut(&mut buffer), dtype, shape);
-        values.read(corner, &mut block)?;
-        with_number!(dtype, T => {
-            places.zip(block.values_mut::<T>()).try_for_each(|(place, value)| visit(place, value.widen()))
-        })?;
-    }
-    Ok(())
 }

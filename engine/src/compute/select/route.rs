@@ -37,32 +37,29 @@ pub fn run(
     blank: Option<&[u8]>,
     to: &Dense<'_>,
 ) -> Result<()> {
-    let (io, dtype, [rows, width]) = (
-        exec.io,
-        from.dtype(),
-        [to.shape().rows(), to.shape().columns()].map(|axis| axis as usize),
-    );
+    let (io, dtype) = (exec.io, from.dtype());
+    let (rows, width) = (to.shape().rows() as usize, to.shape().columns() as usize);
     if rows == 0 || width == 0 {
         return Ok(());
     }
     let row_bytes = width * dtype.size();
+    let record = size_of::<u32>() + row_bytes;
     exec.machine.require(16 * width as u64 * dtype.size().max(to.dtype().size()) as u64)?;
     // Every block has a queue of at least one row, so a block has no fewer rows than there are blocks.
     let room = io.memory.0 as usize / 3;
-    let block_rows = (room / (row_bytes + 4)).min(rows);
+    let block_rows = (room / record).min(rows);
     let blocks = rows.div_ceil(block_rows);
-    exec.machine.require(3 * ((row_bytes + 4) * rows.isqrt().min(blocks)) as u64)?;
+    exec.machine.require(3 * (record * rows.isqrt().min(blocks)) as u64)?;
 
-    let batch_rows = (BATCH / (row_bytes + 4)).clamp(1, rows);
-    let mut batch = Buffer::new(batch_rows * (row_bytes + 4))?;
-    let mut memory = Buffer::new(block_rows.max(blocks) * (row_bytes + 4))?;
+    let batch_rows = (BATCH / record).clamp(1, rows);
+    let mut batch = Buffer::new(batch_rows * record)?;
+    let mut memory = Buffer::new(block_rows.max(blocks) * record)?;
     let clear = |block: &mut [u8]| match blank {
         Some(blank) => block.chunks_mut(blank.len()).for_each(|value| value.copy_from_slice(blank)),
         None => block.fill(0),
     };
     let queues = (blocks > 1).then(|| {
-        io.scratch_file()
-            .map(|file| Queues::new(file, blocks, block_rows, row_bytes + 4, memory.len()))
+        io.scratch_file().map(|file| Queues::new(file, blocks, block_rows, record, memory.len()))
     });
     let mut queues = queues.transpose()?;
     if queues.is_none() && blank.is_some() {

@@ -77,11 +77,12 @@ pub fn materialize<'a>(
         if operand_scales.is_some() { (io.memory.0 - WALK_BYTES) / 16 } else { u32::MAX.into() };
     for columns @ Range { start, .. } in crate::ranges(0..stats.columns.max(1), at_once) {
         io.progress.begin("scaling the graph", stats.rows, Unit::Rows);
-        let of_columns = operand_scales
-            .iter()
-            .map(|scales| scales.get::<f64>(start..columns.end.min(stats.columns)))
-            .next()
-            .transpose()?;
+        let own = start..columns.end.min(stats.columns);
+        let of_columns =
+            operand_scales.as_ref().map(|scales| scales.get::<f64>(own)).transpose()?;
+        let of_column = |column: u64| {
+            of_columns.as_ref().map_or(1.0, |scales| scales[(column - start) as usize])
+        };
         let (mut of_rows, mut of_row) =
             (result_scales.iter().flat_map(|scales| scales.iter::<f64>()), 1.0);
         let mut writer = StoreWriter::new(
@@ -96,10 +97,7 @@ pub fn materialize<'a>(
             }
             for (column, mut weight) in segment.entries() {
                 if columns.contains(&column.into()) {
-                    weight *= of_row
-                        * of_columns
-                            .as_ref()
-                            .map_or(1.0, |scales| scales[(u64::from(column) - start) as usize]);
+                    weight *= of_row * of_column(column.into());
                 }
                 writer.push(segment.at.row as u32, column, weight)?;
             }

@@ -1,7 +1,6 @@
 //! The GPUs that a job has open, and how much of each it may use.
 
-use std::cell::Cell;
-use std::cmp::Reverse;
+use std::{cell::Cell, cmp::Reverse};
 
 use spmill_planner::{job::Device, schedule::gpus::idle_ring_bytes};
 use spmill_storage::sys::resident_bytes;

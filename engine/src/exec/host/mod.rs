@@ -5,6 +5,7 @@ mod gpus;
 mod place;
 pub mod rates;
 mod thread_count;
+pub mod user_cache;
 pub mod verdicts;
 
 use std::{
@@ -54,7 +55,8 @@ pub struct Host {
     chain_bytes: Cell<u64>,
     page_cache: u64,
     device: Device,
-    device_memory: Option<Bytes>,
+    /// The most that may be allocated on each GPU.
+    device_memory: u64,
     streams: usize,
     rates: Rates,
     /// The memory of a GPU that is only described.
@@ -99,7 +101,7 @@ impl Host {
             chain_bytes: Cell::new(0),
             page_cache: page_cache(resources, free.saturating_sub(memory)),
             device: resources.device.clone().unwrap_or_default(),
-            device_memory: resources.device_memory,
+            device_memory: resources.device_memory.map_or(u64::MAX, |budget| budget.0),
             streams: count("streams", resources.streams, DEFAULT_STREAMS, MOST_STREAMS)?,
             rates: Rates { link, ..rates },
             described: described.map(|memory| memory.0),
@@ -262,11 +264,7 @@ impl Host {
         let context_bytes = self.gpu_setup().context_bytes;
         let open = || match self.described {
             Some(memory) => Ok(GpuSet::described(&self.device, self.memory, memory, context_bytes)),
-            None => GpuSet::open(
-                &self.device,
-                self.memory,
-                self.device_memory.map_or(u64::MAX, |budget| budget.0),
-            ),
+            None => GpuSet::open(&self.device, self.memory, self.device_memory),
         };
         self.gpus.get_or_init(open).as_ref()
     }

@@ -28,6 +28,11 @@ fn seconds<S>(placement: &Result<Placement<S>>) -> f64 {
     placement.as_ref().map_or(f64::INFINITY, |placement| placement.summary.forecast.seconds)
 }
 
+/// Gives a placement on the CPU its reason.
+fn using_the_cpu<S>(placement: Result<Placement<S>>, why: &str) -> Result<Placement<S>> {
+    Ok(Placement { reason: Some(format!("using the CPU: {why}")), ..placement? })
+}
+
 impl Host {
     /// Chooses the device and the schedule.
     pub fn place<P: Problem>(&self, work: &P, chunks: Chunks) -> Result<Placement<P::Schedule>> {
@@ -65,8 +70,7 @@ impl Host {
     ) -> Result<Placement<P::Schedule>> {
         let on_cpu = self.place_on(work, chunks, self.machine());
         let cpu_seconds = seconds(&on_cpu);
-        let choose_cpu =
-            |why: &str| Ok(Placement { reason: Some(format!("using the CPU: {why}")), ..on_cpu? });
+        let choose_cpu = |why: &str| using_the_cpu(on_cpu, why);
 
         if let Some(why) = self.gpu_failure.get() {
             return choose_cpu(why);
@@ -75,18 +79,15 @@ impl Host {
             if !self.gpu_setup().fits(self.memory) {
                 return choose_cpu(concat!("a GPU's context would not fit ", option!("memory")));
             }
-            let budget = self.device_memory.map_or(u64::MAX, |budget| budget.0);
-            let memory = self.described.unwrap_or(budget.min(LIKELY_GPU_BYTES));
+            let memory = self.described.unwrap_or(self.device_memory.min(LIKELY_GPU_BYTES));
             let likely = self.machine().with_likely_gpu(self.gpu_budget(1, memory));
             if seconds(&self.place_on(work, chunks, likely)) * LEAST_GAIN >= cpu_seconds {
                 return choose_cpu("this job would gain nothing from a GPU, or too little");
             }
         }
         // From here on, a GPU's context may have taken some of the CPU's memory.
-        let choose_cpu = |why: &str| {
-            let reason = Some(format!("using the CPU: {why}"));
-            Ok(Placement { reason, ..self.place_on(work, chunks, self.machine())? })
-        };
+        let choose_cpu =
+            |why: &str| using_the_cpu(self.place_on(work, chunks, self.machine()), why);
         let gpus = match self.gpus() {
             Ok(gpus) => gpus,
             Err(why) => return choose_cpu(why.marked_message()),

@@ -1,10 +1,11 @@
 //! The file in the user's cache that holds this machine's measured rates.
 
-use std::{env, path::PathBuf, sync::OnceLock};
+use std::{path::PathBuf, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
 use spmill_planner::schedule::{Rates, gpus::GpuSetup};
-use spmill_storage::io::tree;
+
+use super::user_cache;
 
 const VERSION: u32 = 1;
 
@@ -25,14 +26,8 @@ impl RatesFile {
     }
 
     pub fn path() -> Option<PathBuf> {
-        Some(cache_folder()?.join("rates.json"))
+        user_cache::path("rates.json")
     }
-}
-
-/// Returns our folder by the XDG base directory specification, which ignores a relative path.
-pub fn cache_folder() -> Option<PathBuf> {
-    let given = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(given.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("spmill"))
 }
 
 /// Returns what the file held when the process first asked, unless it is missing, damaged or of another
@@ -40,8 +35,7 @@ pub fn cache_folder() -> Option<PathBuf> {
 fn kept() -> Option<&'static RatesFile> {
     static FILE: OnceLock<Option<RatesFile>> = OnceLock::new();
     let read = || {
-        let text = tree::read_text(&RatesFile::path()?, "read").ok()?;
-        let file: RatesFile = serde_json::from_str(&text).ok()?;
+        let file: RatesFile = user_cache::read(&RatesFile::path()?)?;
         (file.version == VERSION && file.bytes_per_second.are_sound()).then_some(file)
     };
     FILE.get_or_init(read).as_ref()

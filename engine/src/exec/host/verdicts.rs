@@ -7,9 +7,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use spmill_kernels::cuda::{DENSE_PTX, PTX};
-use spmill_storage::{Disk, Draft, io::tree, sys};
+use spmill_storage::sys;
 
-use super::rates::cache_folder;
+use super::user_cache;
 use crate::{
     Result,
     exec::backend::cuda::{CudaDevice, DeviceProperties},
@@ -52,17 +52,12 @@ pub fn is_sound(device: &CudaDevice, test: SelfTest) -> Result<bool> {
 pub fn remember(gpu: &DeviceProperties, passed: bool) {
     let subject = Subject::of(gpu);
     let Some(path) = subject.path() else { return };
-    let text = serde_json::to_string_pretty(&VerdictFile { subject, passed });
-    let text = text.expect("it is plain data") + "\n";
-    Draft::begin(&Disk::new(None), &path)
-        .and_then(|draft| draft.publish_bytes(text.as_bytes()))
-        .ok();
+    user_cache::write(&path, &VerdictFile { subject, passed }).ok();
 }
 
 fn recall(gpu: &DeviceProperties) -> Option<bool> {
     let subject = Subject::of(gpu);
-    let text = tree::read_text(&subject.path()?, "read").ok()?;
-    let file: VerdictFile = serde_json::from_str(&text).ok()?;
+    let file: VerdictFile = user_cache::read(&subject.path()?)?;
     (file.subject == subject).then_some(file.passed)
 }
 
@@ -79,7 +74,7 @@ impl Subject {
     }
 
     fn path(&self) -> Option<PathBuf> {
-        Some(cache_folder()?.join(format!("self-tests/{:016x}.json", digest(self))))
+        user_cache::path(&format!("self-tests/{:016x}.json", digest(self)))
     }
 }
 

@@ -52,8 +52,10 @@ impl Blocks<'_> {
         with_real!(real, T => {
             let blocks = bytemuck::cast_slice_mut::<_, T>(&mut packed);
             for (column, weights) in weights.column_iter().enumerate() {
-                let own = &mut blocks[column / width * parts.len() * width * width + column % width..];
-                own.iter_mut().step_by(width).zip(weights).for_each(|(to, &weight)| *to = T::round_from(weight));
+                let start = column / width * parts.len() * width * width + column % width;
+                for (to, &weight) in blocks[start..].iter_mut().step_by(width).zip(weights) {
+                    *to = T::round_from(weight);
+                }
             }
         });
 
@@ -120,7 +122,8 @@ impl Blocks<'_> {
         self.space.run(StripPass { reads, writes, ..StripPass::default() }, &|strip| {
             with_real!(real, T => {
                 let from = strip.inputs[0].values::<T>().chunks_exact(means.len());
-                for (from, to) in from.zip(strip.outputs[0].values_mut::<T>().chunks_exact_mut(means.len())) {
+                let to = strip.outputs[0].values_mut::<T>().chunks_exact_mut(means.len());
+                for (from, to) in from.zip(to) {
                     for ((to, value), mean) in to.iter_mut().zip(from).zip(&means) {
                         *to = T::round_from(value.widen() - mean);
                     }

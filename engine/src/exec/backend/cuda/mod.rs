@@ -239,9 +239,10 @@ impl Backend for CudaBackend<'_> {
                 if !newly_kept.is_empty() {
                     upload.upload(&slot.memory[newly_kept.clone()], graph)?;
                 }
-                [&inputs, &flag].into_iter().filter(|part| !part.is_empty()).try_for_each(|part| {
-                    upload.upload(&slot.memory[part.clone()], twin.memory.at(part.clone()))
-                })
+                for part in [&inputs, &flag].into_iter().filter(|part| !part.is_empty()) {
+                    upload.upload(&slot.memory[part.clone()], twin.memory.at(part.clone()))?;
+                }
+                Ok(())
             })?;
             upload.record(&twin.uploaded)?;
             compute.after(&twin.uploaded)?;
@@ -254,14 +255,11 @@ impl Backend for CudaBackend<'_> {
             } else {
                 download.after(&lane.computed)?;
                 timed(download, (Track::Download, None), &mut || {
-                    [&outputs, &flag].into_iter().filter(|part| !part.is_empty()).try_for_each(
-                        |part| {
-                            download.download(
-                                twin.memory.at(part.clone()),
-                                &mut slot.memory[part.clone()],
-                            )
-                        },
-                    )
+                    for part in [&outputs, &flag].into_iter().filter(|part| !part.is_empty()) {
+                        let from = twin.memory.at(part.clone());
+                        download.download(from, &mut slot.memory[part.clone()])?;
+                    }
+                    Ok(())
                 })?;
                 download.record(&twin.done)?;
             }
