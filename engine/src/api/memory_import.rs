@@ -89,7 +89,6 @@ impl Given<'_> {
             &Self::Array(bytes, axes, dtype) => {
                 let for_entries = BYTES_PER_ENTRY / 2 * axes.iter().product::<u64>();
                 // Edges have as many rows as their largest id says, however few they are.
-
                 let for_rows = BYTES_PER_ROW.saturating_mul(largest_id(bytes, dtype));
                 for_rows.saturating_add(bytes.len() as u64 + for_entries)
             }

@@ -50,7 +50,6 @@ impl DenseProduct<'_> {
             ),
             None => self.out.clone(),
         };
-
         io.progress.begin("multiplying", shape.rows().saturating_mul(panels.parts()), Unit::Rows);
         // A dense product carries no row from tile to tile, so the carry has a width of 0.
         let mut pipelines =

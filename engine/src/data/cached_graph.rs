@@ -40,7 +40,8 @@ impl CachedGraph {
     }
 }
 
-/// Fills arrays that have room for all of a store, with any weights as `real`, and counts entries as progress.
+/// Fills arrays that have room for all of a store, with any weights as `real`, and counts entries as
+/// progress.
 pub fn read_whole(
     store: &Store,
     (offsets, columns, weights): (&mut [u64], &mut [u32], &mut [u8]),

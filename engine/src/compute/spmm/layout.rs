@@ -62,7 +62,6 @@ impl<'l, 'a> Layout<'l, 'a> {
         let (staging, mut copies) = (self.schedule.staging, Vec::new());
         let staged =
             staging.map(|staging| self.stage(staging, &mut copies, exec.io)).transpose()?;
-
         let origin = if self.schedule.stages_origin {
             let origin = self.open("origin", self.problem.real(), exec.io)?;
             let slices = vec![(0, ColumnSlice::of(&origin, &(0..self.problem.width)))];

@@ -48,7 +48,8 @@ impl<'a> RepeatedSpmm<'a> {
         Ok(Self { problem: *problem, schedule: schedule.clone(), blend, normalization, plans })
     }
 
-    /// Returns the graph if it is in memory, and a hop is nothing but the product with it.
+    /// Returns the graph if it is in memory, and a hop does not clamp. The planner has ruled out all else
+    /// that a hop may do beside multiplying, wherever it leaves room for layouts.
     pub fn plain_matrix(&self) -> Option<Csr<'_>> {
         match self.plans.of(1).graph() {
             Graph::Borrowed(matrix) if self.blend.clamp.is_none() => Some(matrix),

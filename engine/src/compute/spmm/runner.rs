@@ -287,7 +287,8 @@ impl<'a> HopRunner<'a> {
         }
     }
 
-    /// Computes a hop's rows from `first` on, and perhaps a few before. Any `upcoming` panel is placed meanwhile.
+    /// Computes a hop's rows from `first` on, and perhaps a few before. Any `upcoming` panel is placed
+    /// meanwhile.
     fn compute_rows(
         &self,
         hop: &Hop<'_>,
