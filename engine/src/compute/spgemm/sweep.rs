@@ -5,31 +5,29 @@ use std::{
     sync::{Mutex, OnceLock},
 };
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use spmill_kernels::cpu::{Isa, sparse::Room};
 use spmill_matrix::{Block, Real, Slab, lock};
 use spmill_planner::schedule::SlabSchedule;
-use spmill_storage::{Buffer, Progress, Unit, dense::Dense};
+use spmill_storage::{Buffer, Unit, dense::Dense};
 
-use super::{EntrySink, Hubs, Piece, Pieces, RowBatch, SlabReader};
+use super::{EntrySink, Hubs, Piece, Pieces, RoomParts, SlabReader};
 use crate::{
     Result,
     compute::{copy::write_rows, fetch::fetch},
     data::graph::Graph,
     exec::{
-        backend::{Call, cpu::Idle},
+        backend::Call,
         host::ExecContext,
-        pipeline::{Pass, Pipeline},
+        pipeline::Pass,
         slot::{Packer, Slot},
     },
-    observe::timing::Recorder,
 };
 
 /// A pass over the rows of several sparse matrices of one height, piece by piece.
 pub struct Sweep<'a> {
     pub isa: Isa,
-    progress: &'a dyn Progress,
-    recorder: &'a Recorder,
+    exec: &'a ExecContext<'a>,
     pub schedule: &'a SlabSchedule,
     pub graphs: &'a [&'a Graph<'a>],
 }
@@ -49,17 +47,13 @@ impl<'a> Sweep<'a> {
     /// Begins a phase of the progress report that covers one sweep for each held block.
     pub fn begin(
         phase: &str,
-        exec: &ExecContext<'a>,
+        exec: &'a ExecContext<'a>,
         schedule: &'a SlabSchedule,
         graphs: &'a [&'a Graph<'a>],
     ) -> Self {
-        let (isa, progress) = (exec.cpu.isa, exec.io.progress);
-        progress.begin(
-            phase,
-            graphs[0].stats().nnz.saturating_mul(schedule.counts[1]),
-            Unit::Entries,
-        );
-        Self { isa, progress, recorder: exec.recorder, schedule, graphs }
+        let entries = graphs[0].stats().nnz.saturating_mul(schedule.counts[1]);
+        exec.io.progress.begin(phase, entries, Unit::Entries);
+        Self { isa: exec.cpu.isa, exec, schedule, graphs }
     }
 
     pub fn pieces(&self) -> Pieces<'a> {
@@ -75,32 +69,15 @@ impl<'a> Sweep<'a> {
     ) -> Result<()> {
         let make = |PieceInputs { slabs, scratch, mut slot, .. }: PieceInputs<'_, '_, T>,
                     &most: &u64| {
-            let (ends, columns, weights) =
-                (slot.input(slabs[0].rows()), slot.input(most as usize), slot.input(most as usize));
-            make(
-                slabs,
-                scratch,
-                &mut Room { ends: ends.1, columns: columns.1, weights: weights.1 },
-            )?;
-            Ok([ends.0, columns.0, weights.0])
+            let (parts, mut room) = RoomParts::take(&mut slot, slabs[0].rows(), most as usize);
+            make(slabs, scratch, &mut room).map(|()| parts)
         };
         let mut next_row = sink.first_row();
         self.run(pieces, make, |piece, parts, slot| {
             if std::mem::replace(&mut next_row, piece.rows.end) == piece.rows.start {
                 sink.reach(piece.rows.start)?;
             }
-            let [ends, columns, weights] = parts.each_ref().map(|part| slot.bytes(part));
-            let ends: &[u64] = cast_slice(ends);
-            let len = ends[ends.len() - 1] as usize;
-            let (columns, weights) =
-                (&cast_slice(columns)[..len], &weights[..len * size_of::<T>()]);
-            Ok(sink.append(RowBatch {
-                first: piece.rows.start,
-                ends,
-                columns,
-                weights,
-                dtype: T::DTYPE,
-            })?)
+            Ok(sink.append(parts.rows::<T>(slot, piece.rows.start))?)
         })
     }
 
@@ -154,7 +131,7 @@ impl<'a> Sweep<'a> {
         let (graphs, scratch) = (self.graphs, self.schedule.scratch as usize);
         let (pieces, keep) = (Mutex::new(pieces), Mutex::new(keep));
         let pass = SweepPass { graphs, scratch, pieces, make, keep, types: PhantomData };
-        Pipeline::new(Box::new(Idle), self.schedule.ring, self.progress, self.recorder)?.run(&pass)
+        self.exec.run_pass(self.schedule.ring, &pass)
     }
 }
 

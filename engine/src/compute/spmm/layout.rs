@@ -19,9 +19,9 @@ use crate::{
     compute::{copy::copy, fetch::fetch, select::RowSelection},
     data::row_values::RowValues,
     exec::{
-        backend::{Call, cpu::Idle},
+        backend::Call,
         host::ExecContext,
-        pipeline::{Pass, Pipeline},
+        pipeline::Pass,
         slot::{Packer, Slot},
     },
 };
@@ -62,14 +62,13 @@ impl<'l, 'a> Layout<'l, 'a> {
         let (staging, mut copies) = (self.schedule.staging, Vec::new());
         let staged =
             staging.map(|staging| self.stage(staging, &mut copies, exec.io)).transpose()?;
-        let is_scaled = staging.is_some_and(|staging| staging.scaled);
         let origin = if self.schedule.stages_origin {
             let origin = self.open("origin", self.problem.real(), exec.io)?;
             let slices = vec![(0, ColumnSlice::of(&origin, &(0..self.problem.width)))];
             copies.push(Copy { dtype: origin.dtype(), scales: None, slices });
             Some(origin)
         } else {
-            is_scaled.then(|| self.x.clone())
+            scales_rows(self.schedule).then(|| self.x.clone())
         };
 
         let slices = copies.iter().flat_map(|copy| &copy.slices);
@@ -152,12 +151,17 @@ impl<'l, 'a> Layout<'l, 'a> {
         let (progress, bytes) = (exec.io.progress, (rows.end - rows.start) * self.row_bytes());
         progress.begin("laying out the features", bytes, Unit::Bytes);
         let pass = LayoutPass { isa, x, tiles, copies, hop_0 };
-        Pipeline::new(Box::new(Idle), tiles.ring, progress, exec.recorder)?.run(&pass)
+        exec.run_pass(tiles.ring, &pass)
     }
 
     fn row_bytes(&self) -> u64 {
         self.problem.width * self.x.dtype().size() as u64
     }
+}
+
+/// Returns whether a schedule scales the rows of X as it lays them out.
+pub fn scales_rows(schedule: &Schedule) -> bool {
+    schedule.staging.is_some_and(|staging| staging.scaled)
 }
 
 /// Fills hop 0 in a pass of its own.

@@ -8,7 +8,7 @@ use spmill_storage::{IoContext, checkpoint::CheckpointScope, dense::Dense};
 
 use super::{
     hop_plan::HopPlans,
-    layout::Layout,
+    layout::{Layout, scales_rows},
     normalization::{Degrees, Normalization, Scaling},
     panel_run::PanelRun,
     result::{Results, SpmmOutput},
@@ -48,7 +48,8 @@ impl<'a> RepeatedSpmm<'a> {
         Ok(Self { problem: *problem, schedule: schedule.clone(), blend, normalization, plans })
     }
 
-    /// Returns the graph if it is in memory, and a hop is nothing but the product with it.
+    /// Returns the graph if it is in memory, and a hop does not clamp. The planner has ruled out all else
+    /// that a hop may do beside multiplying, wherever it leaves room for layouts.
     pub fn plain_matrix(&self) -> Option<Csr<'_>> {
         match self.plans.of(1).graph() {
             Graph::Borrowed(matrix) if self.blend.clamp.is_none() => Some(matrix),
@@ -74,7 +75,7 @@ impl<'a> RepeatedSpmm<'a> {
         let (schedule, panels) = (&schedule, Vec::from_iter(schedule.panels.iter()));
 
         let scales = self.normalization.operand_scales.as_ref();
-        let is_scaled = schedule.staging.is_some_and(|staging| staging.scaled);
+        let is_scaled = scales_rows(schedule);
         let layout = Layout {
             x,
             scales: scales.filter(|_| is_scaled),
