@@ -2,7 +2,7 @@
 
 use spmill_matrix::{Dtype, Shape, SparseStats};
 use spmill_planner::{
-    job::{Axis, Operand, Pagerank, ResultName},
+    job::{Operand, Pagerank, ResultName, Role},
     schedule::{DenseLocation, FixedPointSchedule, FixedPointWork, SpmmProblem},
 };
 
@@ -41,17 +41,15 @@ fn results(shape: &Shape, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
     context.dense_result(shape, ResultTypes::of(Dtype::F64))
 }
 
-/// Plans all the columns, or so many of them, and schedules them if there is anything to rank.
+/// Plans a result of this `shape`, which may be a shard's columns, and schedules it if there is
+/// anything to rank.
 fn schedule(
     op: &Pagerank,
-    columns: Option<u64>,
+    graph: SparseStats,
+    shape: &Shape,
     context: &PlanContext<'_, '_>,
 ) -> Result<(StepPlan, Option<(FixedPointWork, FixedPointSchedule)>)> {
-    let (graph, mut shape) = shapes(op, context)?;
-    if let Some(columns) = columns {
-        shape = Shape::new(&[shape.rows(), columns]).map_err(Error::job)?;
-    }
-    let (mut plan, a) = (results(&shape, context)?, context.sparse(&op.graph)?);
+    let (mut plan, a) = (results(shape, context)?, context.sparse(&op.graph)?);
     if shape.count() == 0 {
         return Ok((plan, None));
     }
@@ -68,15 +66,15 @@ fn schedule(
     Ok((plan, Some((work, placement.schedule))))
 }
 
-/// Drafts and fills all the columns, or so many of them.
+/// Drafts and fills a result of this `shape`.
 fn rank(
     op: &Pagerank,
     graph: &Graph<'_>,
     walk: &RandomWalk<'_>,
-    columns: Option<u64>,
+    shape: &Shape,
     step: &mut StepContext<'_, '_>,
 ) -> Result<()> {
-    let (plan, scheduled) = schedule(op, columns, &step.planning())?;
+    let (plan, scheduled) = schedule(op, *graph.stats(), shape, &step.planning())?;
     let to = step.draft_dense(plan)?;
     let Some((work, schedule)) = scheduled else { return Ok(()) };
     step.iterate(&FixedPoint { graph, recurrence: walk }, &work, &schedule, &to)
@@ -84,10 +82,10 @@ fn rank(
 
 impl Operation for Pagerank {
     fn plan(&self, context: &PlanContext<'_, '_>) -> Result<StepPlan> {
-        let (_, shape) = shapes(self, context)?;
-        let own = context.shard().map(|shard| shard.of(shape.columns()));
+        let (graph, shape) = shapes(self, context)?;
+        let own = context.shard().map(|shard| shard.columns_of(&shape)).transpose()?;
         let (StepPlan { execution, .. }, _) =
-            schedule(self, own.map(|own| own.end - own.start), context)?;
+            schedule(self, graph, own.as_ref().unwrap_or(&shape), context)?;
         Ok(StepPlan { execution, ..results(&shape, context)? })
     }
 
@@ -103,21 +101,17 @@ impl Operation for Pagerank {
 
         let mut walk = RandomWalk::new(&graph, &name, self.teleport_or_default(), &step.exec())?;
         let Some((weights, name)) = weights.filter(|_| shape.count() > 0) else {
-            return rank(self, &graph, &walk, None, step);
+            return rank(self, &graph, &walk, &shape, step);
         };
         let Some(shard) = step.shard() else {
             walk.personalise(weights, (&name, 0), &step.exec())?;
-            return rank(self, &graph, &walk, None, step);
+            return rank(self, &graph, &walk, &shape, step);
         };
-        let own = shard.of(shape.columns());
-        let count = own.end - own.start;
-        step.divide(results(&shape, &step.planning())?, (Axis::Columns, count), |step| {
-            walk.personalise(
-                step.shard_columns(shard, &weights)?,
-                (&name, own.start),
-                &step.exec(),
-            )?;
-            rank(self, &graph, &walk, Some(count), step)
+        let whole = results(&shape, &step.planning())?;
+        step.divide_by_columns(whole, shard, &weights, |step, own, columns| {
+            let shape = own.shape().clone();
+            walk.personalise(own, (&name, columns.start), &step.exec())?;
+            rank(self, &graph, &walk, &shape, step)
         })
     }
 
@@ -145,7 +139,7 @@ impl Operation for Pagerank {
 
     fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {
         let result_shape = self.personalize.is_none() && context.is_unsized(&self.graph);
-        let is_weights = |role| role == spmill_matrix::Role::Values;
+        let is_weights = |role| role == Role::Values;
         SizeGuesses { result_shape, ..context.guesses_of_dense(is_weights) }
     }
 

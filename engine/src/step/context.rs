@@ -94,6 +94,11 @@ impl<'s, 'a> StepContext<'s, 'a> {
         context.with_fetched(&self.fetched).for_shard(self.shard())
     }
 
+    /// Returns the scope of all that the step keeps, its results included.
+    pub(super) fn step_checkpoint(&self) -> CheckpointScope {
+        checkpoints::step(&self.job.checkpoint, self.bound.index)
+    }
+
     /// Returns this run's shard, if the step is divided among shards.
     pub fn shard(&self) -> Option<Shard> {
         self.job.shard.filter(|_| self.sharding.is_some())

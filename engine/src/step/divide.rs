@@ -1,15 +1,16 @@
 //! Divides a step among shards. Each shard makes a part of every result, and those that find all the
 //! parts there [join](super::join) them.
 
+use std::ops::Range;
+
 use spmill_planner::{job::Axis, schedule::shards::copying_seconds};
-use spmill_storage::checkpoint::CheckpointScope;
+use spmill_storage::{checkpoint::CheckpointScope, dense::Dense};
 
 use super::{
-    checkpoints,
     context::StepContext,
     join::{JointResult, Parts},
     plan::StepPlan,
-    shard::{Patience, ShardProgress},
+    shard::{Patience, Shard, ShardProgress},
 };
 use crate::Result;
 
@@ -46,8 +47,20 @@ impl StepContext<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn step_checkpoint(&self) -> CheckpointScope {
-        checkpoints::step(&self.job.checkpoint, self.bound.index)
+    /// [Divides](Self::divide) a step in which each column of the results needs only that column of
+    /// `x`. `make` is given the shard's columns as a matrix of their own, and their place in `x`.
+    pub fn divide_by_columns(
+        &mut self,
+        whole: StepPlan,
+        shard: Shard,
+        x: &Dense<'_>,
+        make: impl FnOnce(&mut Self, Dense<'static>, Range<u64>) -> Result<()>,
+    ) -> Result<()> {
+        let columns = shard.of(x.shape().columns());
+        self.divide(whole, (Axis::Columns, columns.end - columns.start), |step| {
+            let own = step.shard_columns(shard, x)?;
+            make(step, own, columns)
+        })
     }
 
     fn shard_progress(&mut self) -> &mut ShardProgress {

@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Range, str::FromStr, thread, time::Duration};
 
-use spmill_matrix::Split;
+use spmill_matrix::{Shape, Split};
 use spmill_storage::{
     Progress, Unit,
     checkpoint::{CheckpointScope, Turn},
@@ -47,6 +47,12 @@ impl Shard {
     pub(crate) fn of(self, len: u64) -> Range<u64> {
         let (split, index) = (Split::even(len, self.count.into()), self.index.into());
         if index < split.parts() { split.part(index) } else { len..len }
+    }
+
+    /// Returns the shape of the shard's columns of a matrix.
+    pub(crate) fn columns_of(self, matrix: &Shape) -> Result<Shape> {
+        let own = self.of(matrix.columns());
+        Shape::new(&[matrix.rows(), own.end - own.start]).map_err(Error::job)
     }
 }
 

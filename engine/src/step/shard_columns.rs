@@ -15,15 +15,15 @@ use super::{
     shard::{Patience, Shard},
 };
 use crate::{
-    Error, Result,
+    Result,
     compute::copy::{copy_rows, in_scratch},
 };
 
 impl StepContext<'_, '_> {
     /// Returns a shard's columns of `x`, as a matrix of their own.
-    pub fn shard_columns(&self, shard: Shard, x: &Dense<'_>) -> Result<Dense<'static>> {
+    pub(super) fn shard_columns(&self, shard: Shard, x: &Dense<'_>) -> Result<Dense<'static>> {
         let (rows, columns) = (x.shape().rows(), shard.of(x.shape().columns()));
-        let shape = Shape::new(&[rows, columns.end - columns.start]).map_err(Error::job)?;
+        let shape = shard.columns_of(x.shape())?;
         if let Some(panel) = self.lay_out_jointly(shard, x, &shape)? {
             return Ok(panel);
         }

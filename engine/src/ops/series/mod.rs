@@ -85,10 +85,12 @@ pub fn conforming(
         false => SparseStats::estimate(shape.rows(), shape.rows(), a.stats.nnz, a.stats.weights),
     };
     if columns != shape.rows() {
-        return Err(Error::job(format!(
-            "{} is {rows} x {columns} and {} is {shape}, but it must have {columns} rows, one for each \
-             column of the first; {SHAPE_ADVICE}",
-context.name(graph), context.name(x))).with_shapes(&[rows, columns], shape.axes()));
+        let (graph, x) = (context.name(graph), context.name(x));
+        let problem = format!(
+            "{graph} is {rows} x {columns} and {x} is {shape}, but it must have {columns} rows, one \
+             for each column of the first; {SHAPE_ADVICE}"
+        );
+        return Err(Error::job(problem).with_shapes(&[rows, columns], shape.axes()));
     }
     Ok(stats)
 }
@@ -120,8 +122,9 @@ impl<'j> Series<'j> {
         let (mut x, rows) =
             (context.dense(self.x)?, conforming(context, &self.graph, self.x)?.rows);
         let count = |indices| context.count(indices, (rows, "row"));
-        let (mut picked, _) =
-            (self.rows.map(count).transpose()?, self.fixed.map(count).transpose()?);
+        let mut picked = self.rows.map(count).transpose()?;
+        // The fixed rows are counted only so that they are checked.
+        self.fixed.map(count).transpose()?;
         match portion {
             Some((Axis::Rows, len)) => picked = Some(len),
             Some((_, len)) => {
@@ -225,11 +228,9 @@ impl<'j> Series<'j> {
         let (whole, ..) = self.results(&step.planning(), None)?;
         let Operands { graph, x, rows, .. } = &operands;
         if self.axis(&whole) == Axis::Columns {
-            let columns = shard.of(x.shape().columns());
-            let len = columns.end - columns.start;
-            return step.divide(whole, (Axis::Columns, len), |step| {
-                let x = step.shard_columns(shard, &operands.x)?;
-                self.compute(step, Some((Axis::Columns, len)), Operands { x, ..operands })
+            return step.divide_by_columns(whole, shard, &x.clone(), |step, x, columns| {
+                let portion = (Axis::Columns, columns.end - columns.start);
+                self.compute(step, Some(portion), Operands { x, ..operands })
             });
         }
         let rows = match rows {
