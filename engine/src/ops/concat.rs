@@ -47,14 +47,13 @@ fn schedule(op: &Concat, context: &PlanContext<'_, '_>) -> Result<(StepPlan, Til
     for (name, part) in op.parts.iter().zip(&parts).skip(1) {
         let (own_batch, own) = matrices(&part.shape);
         if own_batch != batch || own[1 - along] != joined[1 - along] {
-            return Err(Error::job(format!(
-                "{} is {} and {} is {}, but parts that are joined by {} may differ only in their {4}",
-                context.name(&op.parts[0]),
-                first.shape,
-                context.name(name),
-                part.shape,
-                op.axis
-)).with_shapes(first.shape.axes(), part.shape.axes()));
+            let (names, axis) = ([&op.parts[0], name].map(|part| context.name(part)), op.axis);
+            let problem = format!(
+                "{} is {} and {} is {}, but parts that are joined by {axis} may differ only in \
+                 their {axis}",
+                names[0], first.shape, names[1], part.shape
+            );
+            return Err(Error::job(problem).with_shapes(first.shape.axes(), part.shape.axes()));
         }
         joined[along] += own[along];
     }

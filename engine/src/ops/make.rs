@@ -40,9 +40,9 @@ impl Operation for Convert {
                 context.sparse_result(SparseMeta::estimated(stats))
             }
             ValueMeta::Dense(x) => context.dense_result(&x.shape, x.types()),
-            ValueMeta::Sparse(a) if context.wants_dense() => {
-                let shape = Shape::new(&[a.stats.rows, a.stats.columns]).map_err(Error::job)?;
-                context.dense_result(&shape, ResultTypes::of(a.stats.weights.unwrap_or(Dtype::F32)))
+            ValueMeta::Sparse(_) if context.wants_dense() => {
+                let x = context.dense(&self.x)?;
+                context.dense_result(&x.shape, x.types())
             }
             ValueMeta::Sparse(a) => context.sparse_result(a),
         }

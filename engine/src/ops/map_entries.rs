@@ -3,7 +3,7 @@
 use spmill_matrix::{Dtype, SparseStats};
 use spmill_planner::{
     expression::{EntryExpression, EntryInput},
-    job::{MapEntries, Operand, ResultName, Role},
+    job::{MapEntries, Operand, ResultName},
     schedule::{EntrySchedule, EntryWork, Extent},
 };
 use spmill_storage::dense::Dense;
@@ -25,10 +25,7 @@ use crate::{
         ids::{COLUMNS, ROWS, ValueIds},
         meta::{DenseMeta, SparseMeta},
     },
-    step::{
-        Operation, PlanContext, SizeGuesses, StepContext, StepPlan, SweepSummary,
-        shared_axes::SharedAxis,
-    },
+    step::{Operation, PlanContext, StepContext, StepPlan, SweepSummary, shared_axes::SharedAxis},
 };
 
 /// The step's expression, and then its condition if it has one, each with the type that it is
@@ -153,6 +150,13 @@ fn schedule(op: &MapEntries, context: &PlanContext<'_, '_>) -> Result<Planned> {
     Ok(Planned { plan, expressions, real, ranking, schedule })
 }
 
+/// Returns the axis of the matrix along which an input reads a vector of these `lengths`, and the
+/// axis of the vector that goes with it.
+fn paired_axes(input: &EntryInput, lengths: [u64; 2]) -> [usize; 2] {
+    let of_matrix = if matches!(input, EntryInput::AtRow(_)) { ROWS } else { COLUMNS };
+    [of_matrix, if lengths[COLUMNS] > 1 { COLUMNS } else { ROWS }]
+}
+
 /// Fetches a vector as one column.
 fn fetch_vector<'a>(operand: &Operand, step: &mut StepContext<'_, 'a>) -> Result<Dense<'a>> {
     let vector = step.dense(operand)?;
@@ -222,9 +226,7 @@ impl Operation for MapEntries {
         let mut axes = Vec::new();
         for input in inputs(&self.parsed()?) {
             let Some(vector) = input.vector() else { continue };
-            let axis = if matches!(input, EntryInput::AtRow(_)) { ROWS } else { COLUMNS };
-            let own_axis =
-                if context.meta(vector)?.lengths()[COLUMNS] > 1 { COLUMNS } else { ROWS };
+            let [axis, own_axis] = paired_axes(input, context.meta(vector)?.lengths());
             axes.push(SharedAxis::of([(&self.a, axis), (vector, own_axis)]));
         }
         Ok(axes)
@@ -235,9 +237,8 @@ impl Operation for MapEntries {
         let a = step.operand_ids(&self.a)?;
         for input in inputs(&self.parsed()?) {
             let Some(vector) = input.vector() else { continue };
-            let axis = if matches!(input, EntryInput::AtRow(_)) { ROWS } else { COLUMNS };
             let vector = step.operand_ids(vector)?;
-            let own_axis = if vector.lengths[COLUMNS] > 1 { COLUMNS } else { ROWS };
+            let [axis, own_axis] = paired_axes(input, vector.lengths);
             step.check_same_ids([a.along(axis), vector.along(own_axis)])?;
         }
         Ok(())
@@ -245,9 +246,5 @@ impl Operation for MapEntries {
 
     fn result_ids(&self, _: ResultName, step: &mut StepContext<'_, '_>) -> Result<ValueIds> {
         Ok(step.operand_ids(&self.a)?.ids)
-    }
-
-    fn size_guesses(&self, context: &PlanContext<'_, '_>) -> SizeGuesses<'_> {
-        context.guesses_of_dense(|role| role != Role::Graph)
     }
 }

@@ -102,7 +102,8 @@ fn implementation<'j>(
     }
 }
 
-/// A sum applies a view's loops and its scaling by degrees as it goes. Anything else needs the view written out.
+/// A sum applies a view's loops and its scaling by degrees as it goes. Anything else needs the view
+/// written out.
 fn series<'j>(op: &'j Matmul, graph: &SparseMeta) -> Series<'j> {
     let mut series = Series::plain(op.a.clone(), &op.b, op.reduce.unwrap_or_default());
     let Series { graph: a, rule, reduce, .. } = &mut series;

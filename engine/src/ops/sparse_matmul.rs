@@ -65,6 +65,29 @@ pub fn conforming(
     Ok([a, b])
 }
 
+/// Estimates what is left of the `whole` of A once the step's `rows` are chosen.
+pub fn likely_left(
+    op: &Matmul,
+    whole: SparseMeta,
+    context: &PlanContext<'_, '_>,
+) -> Result<SparseMeta> {
+    let Some(rows) = &op.rows else { return Ok(whole) };
+    let count = context.count(rows, (whole.stats.rows, "row"))?;
+    Ok(SparseMeta::estimated(step_cost::likely_stats_of_rows(&whole.stats, count)))
+}
+
+/// Estimates the entries of a product from a sample of its factors, or else from their counts.
+pub fn estimate_entries(
+    op: &Matmul,
+    [a, b]: [&SparseMeta; 2],
+    context: &PlanContext<'_, '_>,
+) -> Result<NnzEstimate> {
+    Ok(match (context.sample(&op.a), context.sample(&op.b), &op.rows) {
+        (Some(a), Some(b), None) => NnzEstimate::of_sample(a, b)?,
+        _ => NnzEstimate::of_counts(&a.stats, &b.stats),
+    })
+}
+
 /// Describes B as the operand that a sweep holds, whole or in blocks.
 pub fn held(b: &SparseMeta, real: Dtype) -> Extent {
     let (SparseStats { rows, nnz, .. }, entry_bytes) = (b.stats, b.entry_bytes(real));
@@ -78,20 +101,10 @@ impl SparseTimesSparse<'_> {
         context: &PlanContext<'_, '_>,
         chosen: Option<SparseMeta>,
     ) -> Result<(StepPlan, SpgemmSchedule, Dtype)> {
-        let Matmul { a: left, b: right, reduce, rows, .. } = self.0;
+        let Matmul { a: left, b: right, reduce, .. } = self.0;
         let [whole, b] = conforming(context, [left, right], *reduce)?;
-        let a = match (chosen, rows) {
-            (Some(chosen), _) => chosen,
-            (None, None) => whole,
-            (None, Some(rows)) => {
-                let count = context.count(rows, (whole.stats.rows, "row"))?;
-                SparseMeta::estimated(step_cost::likely_stats_of_rows(&whole.stats, count))
-            }
-        };
-        let estimate = match (context.sample(left), context.sample(right), rows) {
-            (Some(a), Some(b), None) => NnzEstimate::of_sample(a, b)?,
-            _ => NnzEstimate::of_counts(&a.stats, &b.stats),
-        };
+        let a = chosen.map_or_else(|| likely_left(self.0, whole, context), Ok)?;
+        let estimate = estimate_entries(self.0, [&a, &b], context)?;
         let (height, width) = (a.stats.rows, b.stats.columns);
         let stats = SparseStats::estimate(height, width, estimate.likely, None);
         let (mut plan, real) = context.rows_result([left, right], stats)?;
@@ -197,9 +210,8 @@ impl Operation for SparseTimesSparse<'_> {
 
 /// Refuses a product that the disk is all but sure to be too small for.
 fn check_disk_space(file: &File, [a, b]: [&Graph<'_>; 2], entry_bytes: u64) -> Result<()> {
-    let (room, size) = (Bytes(file.room()?.0.saturating_add(file.size())), |entries: u64| {
-        Bytes(entries.saturating_mul(entry_bytes))
-    });
+    let room = Bytes(file.room()?.0.saturating_add(file.size()));
+    let size = |entries: u64| Bytes(entries.saturating_mul(entry_bytes));
     if size(NnzEstimate::most(a.stats(), b.stats())) <= room {
         return Ok(());
     }

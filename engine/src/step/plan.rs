@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use spmill_matrix::SparseStats;
+use spmill_matrix::{Dtype, SparseStats};
 use spmill_planner::{
     job::ResultName,
     schedule::{DenseLocation, Forecast, Machine, Summary, Verdict},
@@ -32,6 +32,12 @@ impl StepPlan {
     /// Returns the type and the location of the main result, which must be dense.
     pub fn place(&self) -> DenseLocation {
         self.dense().place
+    }
+
+    /// Returns the type in which the main result, which must be dense, is computed: f64 if the result
+    /// is of that type, and otherwise the type that suits its `operands`.
+    pub fn real(&self, operands: Dtype) -> Dtype {
+        if self.place().dtype == Dtype::F64 { Dtype::F64 } else { operands }
     }
 
     /// Returns the statistics of the main result, which must be sparse.

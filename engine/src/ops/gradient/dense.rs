@@ -48,8 +48,7 @@ impl<'j> SpmmGradient<'j> {
             }
         }
         if let Some(arg) = arg
-            .as_ref()
-            .filter(|arg| context.dense(arg).is_ok_and(|arg| arg.place.dtype != Dtype::I64))
+            && context.dense(arg)?.place.dtype != Dtype::I64
         {
             return Err(Error::job(format!(
                 "{} must be int64, as `arg_output` writes it",
@@ -76,7 +75,7 @@ impl<'j> SpmmGradient<'j> {
             (self.0.wrt == Side::A, ResultTypes::computed_from([x.types(), g.types()].into_iter()));
         let shape = if of_weights { per_entry(context, &a)? } else { x.shape.clone() };
         let mut plan = context.dense_result(&shape, types)?;
-        let real = if plan.place().dtype == Dtype::F64 { Dtype::F64 } else { types.exact };
+        let real = plan.real(types.exact);
 
         let (width, size) = (x.shape.columns(), real.size() as u64);
         let arg = self.0.arg.as_ref().map(|arg| context.dense(arg)).transpose()?;

@@ -67,7 +67,7 @@ impl SparseGradient<'_> {
         let widest = context.widest_weights(&[left, right, upstream])?;
         let shape = per_entry(context, if *wrt == Side::A { &a } else { &b })?;
         let mut plan = context.dense_result(&shape, ResultTypes::of(widest))?;
-        let real = if plan.place().dtype == Dtype::F64 { Dtype::F64 } else { widest };
+        let real = plan.real(widest);
 
         let (swept, size) = (self.swept([a, b, g]), real.size() as u64);
         let most = |of: fn(&SparseMeta) -> u64| swept.iter().map(of).max().unwrap_or(0);

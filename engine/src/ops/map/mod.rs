@@ -100,11 +100,7 @@ impl<'j> Evaluation<'j> {
 
     /// Returns whether any pass reads a leaf's values one by one, so that it has to be dense.
     fn reads_densely((reductions, last): &(Vec<Reduction<'_>>, Stage<'_>), leaf: usize) -> bool {
-        let folded = reductions.iter().filter_map(|reduction| match reduction {
-            Reduction::Columns { of, .. } => Some(of),
-            Reduction::SparseSums { .. } => None,
-        });
-        folded.chain([last]).any(|stage| stage.inputs.contains(&leaf))
+        dense_stages(reductions, last).any(|stage| stage.inputs.contains(&leaf))
     }
 
     fn fetch<'a>(&self, step: &mut StepContext<'_, 'a>) -> Result<Fetched<'j, 'a>> {
@@ -175,8 +171,8 @@ impl<'j> Evaluation<'j> {
         let mut plan = context.dense_result(&lowered.shape, types)?;
         // A mean that is rounded to f32 would swamp a small spread.
         let has_folds = folded.iter().any(Option::is_some);
-        let is_wide = plan.place().dtype == Dtype::F64 || has_folds || needs_f64(&lowered, &values);
-        let real = if is_wide { Dtype::F64 } else { floating.exact };
+        let is_wide = has_folds || needs_f64(&lowered, &values);
+        let real = if is_wide { Dtype::F64 } else { plan.real(floating.exact) };
         values[leaves..].iter_mut().for_each(|reduced| reduced.place.dtype = real);
 
         let (host, machine) = (context.host(), context.host().machine());
@@ -213,6 +209,18 @@ impl<'j> Evaluation<'j> {
         let reduced = values[leaves..].iter().map(|value| value.shape.clone()).collect();
         Ok((plan, MapSchedule { real, reduced, folds, last: (last, tiles) }))
     }
+}
+
+/// Lists the stages that read dense values: those that are folded, and then the `last`.
+fn dense_stages<'s, 't>(
+    reductions: &'s [Reduction<'t>],
+    last: &'s Stage<'t>,
+) -> impl Iterator<Item = &'s Stage<'t>> {
+    let folded = reductions.iter().filter_map(|reduction| match reduction {
+        Reduction::Columns { of, .. } => Some(of),
+        Reduction::SparseSums { .. } => None,
+    });
+    folded.chain([last])
 }
 
 /// Returns whether f32 would round whole numbers that a mask or a position depends on.
@@ -324,12 +332,8 @@ impl Operation for Map {
 fn leaves_that_share_rows(expression: &Expression<'_>) -> Vec<Vec<usize>> {
     let count = expression.leaves.len();
     let (reductions, last) = expression.stages(&vec![false; count]);
-    let folded = reductions.iter().filter_map(|reduction| match reduction {
-        Reduction::Columns { of, .. } => Some(of),
-        Reduction::SparseSums { .. } => None,
-    });
     let mut groups: Vec<Vec<usize>> = Vec::new();
-    for stage in folded.chain([&last]) {
+    for stage in dense_stages(&reductions, &last) {
         let mut joined =
             Vec::from_iter(stage.inputs.iter().copied().filter(|&input| input < count));
         let overlapping =

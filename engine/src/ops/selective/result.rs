@@ -61,8 +61,7 @@ impl Kept {
             let entries = if op.rows.is_some() { rows } else { rows.min(columns) };
             let plan =
                 context.dense_result(&Shape::new(&[entries]).map_err(Error::job)?, full.types)?;
-            let is_wide = plan.place().dtype == Dtype::F64;
-            let real = if is_wide { Dtype::F64 } else { full.types.exact };
+            let real = plan.real(full.types.exact);
             return Ok(Self { plan, real, entries, shape, is_vector: true });
         }
         let candidates = patterns.mask.map_or(full.entries, |mask| mask.entries);

@@ -5,7 +5,7 @@
 
 use spmill_planner::{
     job::Matmul,
-    schedule::{Machine, SelectiveFactors, SelectiveSchedule, SelectiveWork, step_cost},
+    schedule::{Machine, SelectiveFactors, SelectiveSchedule, SelectiveWork},
 };
 
 use super::{
@@ -19,7 +19,7 @@ use crate::{
         spgemm::{NnzEstimate, SortedTerms, with_real},
     },
     data::meta::{ResultTypes, SparseMeta},
-    ops::sparse_matmul::{conforming, held, sorted_summary},
+    ops::sparse_matmul::{conforming, estimate_entries, held, likely_left, sorted_summary},
     step::{Operation, PlanContext, StepContext, StepPlan},
 };
 
@@ -41,13 +41,9 @@ impl OfSparse<'_> {
         let op = self.0;
         let [whole, b] = conforming(context, [&op.a, &op.b], op.reduce)?;
         let (all_rows, width) = (whole.stats.rows, b.stats.columns);
-        let a = match (fetched, &op.rows) {
-            (Some((chosen, _)), _) => chosen,
-            (None, None) => whole,
-            (None, Some(rows)) => {
-                let count = context.count(rows, (all_rows, "row"))?;
-                SparseMeta::estimated(step_cost::likely_stats_of_rows(&whole.stats, count))
-            }
+        let a = match fetched {
+            Some((chosen, _)) => chosen,
+            None => likely_left(op, whole, context)?,
         };
         let (rows, shape_known) = (a.stats.rows, whole.shape_known || b.shape_known);
         let patterns = match fetched {
@@ -56,10 +52,7 @@ impl OfSparse<'_> {
                 PatternSizes::estimate(op, context, shape_known.then_some([all_rows, width]), rows)?
             }
         };
-        let entries = match (context.sample(&op.a), context.sample(&op.b), &op.rows) {
-            (Some(a), Some(b), None) => NnzEstimate::of_sample(a, b)?.likely,
-            _ => NnzEstimate::of_counts(&a.stats, &b.stats).likely,
-        };
+        let entries = estimate_entries(op, [&a, &b], context)?.likely;
         let types = ResultTypes::of(context.widest_weights(&[&op.a, &op.b])?);
         let full = FullProduct { shape: [rows, width], all_rows, shape_known, entries, types };
         let mut kept = Kept::plan(op, context, &full, &patterns)?;
