@@ -156,6 +156,15 @@ fn vectors_of_any_length_keep_the_budget() {
 }
 
 #[test]
+fn an_edge_list_takes_its_size_from_a_vector_that_is_one_row() {
+    let sandbox = Sandbox::new();
+    sandbox.write("g.csv", "0,1\n1,2\n");
+    sandbox.write("v.npy", Array::f32(&[1, 4], [5.0, 6.0, 7.0, 8.0]).to_npy());
+    sandbox.run("map-entries g.csv --expr v[col] --input v=v.npy -o c.mtx");
+    assert_eq!(market(&sandbox, "c.mtx"), [((1, 0), 5.0), ((2, 1), 6.0)]);
+}
+
+#[test]
 fn mapped_entries_resume() {
     let sandbox = Sandbox::new();
     sandbox.run("generate power-law --nodes 3000 --edges 200000 -o g.spm");

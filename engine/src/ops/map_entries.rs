@@ -57,7 +57,8 @@ fn matrix(
     else {
         return Ok(a);
     };
-    let nodes = context.dense(vector)?.shape.rows();
+    let shape = context.dense(vector)?.shape;
+    let nodes = if let &[1, width] = shape.axes() { width } else { shape.rows() };
     let stats = SparseStats::estimate(nodes, nodes, a.stats.nnz, a.stats.weights);
     Ok(SparseMeta { stats, shape_known: true, ..a })
 }
