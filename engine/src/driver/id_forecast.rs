@@ -13,7 +13,11 @@ use crate::{
         table::{ValueKey, ValueTable},
         value::Value,
     },
-    step::{PlanContext, StepPlan, bound::BoundStep, shared_axes::SharedAxis},
+    step::{
+        PlanContext, StepPlan,
+        bound::BoundStep,
+        shared_axes::{SharedAxis, own_axis},
+    },
 };
 
 /// Where a value may have ids.
@@ -52,11 +56,6 @@ impl<'s, 'a> IdForecast<'s, 'a> {
         LikelyIds { axes, is_of_graph: !self.table.node_tables.contains_key(name) }
     }
 
-    /// Returns the axis of a value that its view shows as `axis`.
-    fn own_axis(operand: &Operand, meta: &ValueMeta, axis: usize) -> usize {
-        if operand.transpose && !meta.is_vector() { 1 - axis } else { axis }
-    }
-
     /// Foresees the matching of a step's operands along their shared `axes`.
     pub fn matches(
         &self,
@@ -77,7 +76,7 @@ impl<'s, 'a> IdForecast<'s, 'a> {
                 let key = bound.key(operand);
                 let meta =
                     matches.followers.get(key).cloned().unwrap_or_else(|| context.value_meta(key));
-                let (likely, axis) = (self.of_value(key), Self::own_axis(operand, &meta, *axis));
+                let (likely, axis) = (self.of_value(key), own_axis(operand, &meta, *axis));
                 members.extend(likely.axes[axis].then_some((key, axis, meta, likely.is_of_graph)));
             }
             if members.len() < 2 {
@@ -91,10 +90,9 @@ impl<'s, 'a> IdForecast<'s, 'a> {
                 (ValueMeta::Dense(_), _) => true,
             };
             matches.is_guess |= drops || shared.is_union || !is_counted;
-            for (key, own_axis, own, _) in members.into_iter().filter(|(key, ..)| *key != leader) {
-                let length =
-                    if is_counted { meta.lengths()[axis] } else { own.lengths()[own_axis] };
-                matches.followers.insert(key.clone(), resized(own, own_axis, length)?);
+            for (key, along, own, _) in members.into_iter().filter(|(key, ..)| *key != leader) {
+                let length = if is_counted { meta.lengths()[axis] } else { own.lengths()[along] };
+                matches.followers.insert(key.clone(), resized(own, along, length)?);
             }
         }
         Ok(matches)
@@ -109,7 +107,7 @@ impl<'s, 'a> IdForecast<'s, 'a> {
         for (&name, result) in &plan.results {
             // Columns have ids only where they are those of an operand.
             let gives_columns = |(operand, meta, likely): &(&Operand, ValueMeta, LikelyIds)| {
-                let axis = Self::own_axis(operand, meta, COLUMNS);
+                let axis = own_axis(operand, meta, COLUMNS);
                 likely.axes[axis] && meta.lengths()[axis] == result.lengths()[COLUMNS]
             };
             let is_sparse = matches!(result, ValueMeta::Sparse(_));

@@ -66,7 +66,7 @@ use crate::{
     exec::host::{self, Host},
     observe::events::Monitor,
     ops,
-    step::{JobContext, PlanContext, PlanMode, shard::ShardProgress},
+    step::{JobContext, PlanContext, PlanMode, ShardProgress},
 };
 
 /// What the caller wants done with a job.

@@ -10,7 +10,8 @@ use super::{
     context::StepContext,
     join::{JointResult, Parts},
     plan::StepPlan,
-    shard::{Patience, Shard, ShardProgress},
+    shard::Shard,
+    shard_progress::{Patience, ShardProgress},
 };
 use crate::Result;
 

@@ -145,18 +145,6 @@ impl StepContext<'_, '_> {
         }
     }
 
-    /// Matches each choice among the `rows` of the product of `a` and `b` by id.
-    pub fn match_product_rows(
-        &mut self,
-        a: &Operand,
-        b: &Operand,
-        rows: &[&Option<Indices>],
-    ) -> Result<()> {
-        let (a, b) = (self.operand_ids(a)?.vector_as_row(), self.operand_ids(b)?);
-        let result = OperandAxis { ids: product_rows(&a, &b), ..a.along(ROWS) };
-        rows.iter().try_for_each(|rows| self.match_choice(result.clone(), rows))
-    }
-
     /// Returns the ids of the chosen `rows` of the product of `a` and `b`.
     pub fn product_ids(
         &mut self,

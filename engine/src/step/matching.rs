@@ -7,7 +7,12 @@ use spmill_matrix::{Dtype, Norm, SelfLoops};
 use spmill_planner::job::{Indices, Operand, Stretch};
 use spmill_storage::{IoContext, Positions, Store, dense::Dense, renumber};
 
-use super::{checkpoints, context::StepContext, ids::OperandAxis, shared_axes::SharedAxis};
+use super::{
+    checkpoints,
+    context::StepContext,
+    ids::{OperandAxis, product_rows},
+    shared_axes::{SharedAxis, own_axis},
+};
 use crate::{
     Error, ErrorKind, Result,
     compute::{
@@ -194,8 +199,7 @@ impl<'a> StepContext<'_, 'a> {
 
         // The copy takes the place of the value under the view, so that the view applies to it.
         let source = self.bound.key(member.operand).clone();
-        let is_turned = member.operand.transpose && !self.table.values[&source].meta().is_vector();
-        let axis = if is_turned { 1 - member.axis } else { member.axis };
+        let axis = own_axis(member.operand, &self.table.values[&source].meta(), member.axis);
         let key = self.bound.unused_key();
         let checkpoint = checkpoints::forms(&self.job.checkpoint, &key).child("matched");
         let io = IoContext { checkpoint: &checkpoint, ..io };
@@ -315,6 +319,18 @@ impl<'a> StepContext<'_, 'a> {
         Ok(())
     }
 
+    /// Matches each choice among the `rows` of the product of `a` and `b` by id.
+    pub fn match_product_rows(
+        &mut self,
+        a: &Operand,
+        b: &Operand,
+        rows: &[&Option<Indices>],
+    ) -> Result<()> {
+        let (a, b) = (self.operand_ids(a)?.vector_as_row(), self.operand_ids(b)?);
+        let result = OperandAxis { ids: product_rows(&a, &b), ..a.along(ROWS) };
+        rows.iter().try_for_each(|rows| self.match_choice(result.clone(), rows))
+    }
+
     fn is_matched(&self, operand: &Operand) -> bool {
         matches!(self.bound.key(operand), ValueKey::Matched(..))
     }
@@ -348,10 +364,10 @@ impl<'a> StepContext<'_, 'a> {
         }
         let mut found = RowWriter::new(Dtype::U32, io)?;
         for position in positions.iter() {
-            Some(position?)
-                .filter(|&at| at != Positions::MISSING)
-                .map(|at| found.push(at))
-                .transpose()?;
+            let position = position?;
+            if position != Positions::MISSING {
+                found.push(position)?;
+            }
         }
         let ids = AxisIds { ids: list.own.ids.found(&positions, io)?, ..list.own.clone() };
         let value = Value::dense(found.finish()?.into_vector());

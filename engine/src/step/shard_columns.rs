@@ -10,10 +10,7 @@ use spmill_matrix::{Shape, Split};
 use spmill_planner::schedule::shards::{JointLayout, copying_seconds};
 use spmill_storage::{checkpoint::JointFile, dense::Dense};
 
-use super::{
-    context::StepContext,
-    shard::{Patience, Shard},
-};
+use super::{context::StepContext, shard::Shard, shard_progress::Patience};
 use crate::{
     Result,
     compute::copy::{copy_rows, in_scratch},

@@ -30,6 +30,11 @@ impl SharedAxis {
     }
 }
 
+/// Returns the axis of a value that the view of an `operand` shows as `axis`.
+pub fn own_axis(operand: &Operand, value: &ValueMeta, axis: usize) -> usize {
+    if operand.transpose && !value.is_vector() { 1 - axis } else { axis }
+}
+
 impl PlanContext<'_, '_> {
     /// Returns the axis that the product of `a` and `b` sums over.
     pub fn inner_axis(&self, a: &Operand, b: &Operand) -> Result<SharedAxis> {

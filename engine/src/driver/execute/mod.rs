@@ -26,8 +26,8 @@ use crate::{
     },
     ops,
     step::{
-        Drafts, Execution, JobContext, Operation, PlanContext, PlanMode, StepContext,
-        bound::BoundStep, checkpoints, shard::ShardProgress,
+        Drafts, Execution, JobContext, Operation, PlanContext, PlanMode, ShardProgress,
+        StepContext, bound::BoundStep, checkpoints,
     },
 };
 
@@ -141,7 +141,8 @@ impl<'a> Executor<'_, 'a> {
         let sharding = self.sharding.as_deref_mut().filter(|_| is_divided);
         let mut step = StepContext::new(context, self.table, bound, sharding);
         if self.tracks_ids {
-            step.names_results = Some(op);
+            step.main_ids =
+                Some(|step| ops::of(&step.bound.step.op).result_ids(ResultName::Main, step));
             step.match_ids(&op.shared_axes(&step.planning())?)?;
             op.check_ids(&mut step)?;
         }
