@@ -22,7 +22,7 @@ pub fn plan(
     let (machine, room) = (host.machine(), fusion.room(group, &host.machine()));
     if group.pivot == Some(bound.index) {
         let mut plan = host.beside_chains(room, || {
-            let Some(limited) = fusion.limited(group, bound) else { return op.plan(planning) };
+            let Some(limited) = fusion.limited(bound) else { return op.plan(planning) };
             // The links are planned for all the rows, and compute only some.
             let results = op.plan(&planning.in_silence())?.results;
             Ok(StepPlan { results, ..limited.plan(planning)? })

@@ -2,23 +2,25 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | [`resolve`] | Binds each operand to a value, and each result to a destination |
-//! | [`inputs`] | Opens the inputs, and decodes them when they are needed |
+//! | [`resolve`], [`file_names`] | Bind each operand to a value, and each result to a destination |
+//! | [`inputs`], [`decoding`] | Open the inputs, and decode them when they are needed |
 //! | [`estimate`], [`id_forecast`] | Plan every step without running it, to check the job and to price it |
-//! | [`describe`](mod@describe) | Tells a front end the shapes and types that planning finds |
-//! | [`fusing`], [`group_estimate`] | Put the steps in groups that share a pass, and price those |
+//! | [`describe`](mod@describe), [`value_info`] | Tell a front end the shapes and types that planning finds |
+//! | [`step_facts`], [`fusing`], [`group_estimate`] | Put the steps in groups that share a pass, and price those |
 //! | [`outputs`], [`disk_space`] | Decide whether the job may write its files, and whether they fit |
-//! | [`identity`], [`resume`] | Recognise an earlier run of the job, and take up its work |
+//! | [`identity`], [`journal`], [`saved_results`], [`resume`] | Recognise an earlier run of the job, and take up its work |
 //! | [`execute`] | Runs the steps, and publishes their results |
 //! | [`ids`], [`id_files`] | Collect the ids of results, and save them beside sparse outputs |
 //! | [`shards`] | Keeps the folders through which shards share their work |
 //! | [`self_test`] | Checks a GPU against the CPU, before `auto` takes it |
 //! | [`report`], [`report_files`] | Say what happened |
 
+mod decoding;
 mod describe;
 mod disk_space;
 mod estimate;
 mod execute;
+mod file_names;
 mod fusing;
 mod group_estimate;
 mod id_files;
@@ -26,27 +28,32 @@ mod id_forecast;
 mod identity;
 mod ids;
 mod inputs;
+mod journal;
 mod outputs;
 mod report;
 mod report_files;
 mod resolve;
 mod resume;
+mod saved_results;
 pub mod self_test;
 mod shards;
+mod step_facts;
+mod value_info;
 
 use std::{path::PathBuf, time::Instant};
 
-pub use describe::{ValueInfo, describe};
+pub use describe::describe;
 use disk_space::SpaceCheck;
 use estimate::{Estimate, Estimator};
 use execute::Executor;
-use fusing::{Candidate, Circumstances, Fusion};
+pub use file_names::output_files;
+use fusing::Fusion;
 use id_files::IdFilePolicy;
+use journal::JobJournal;
 use report_files::ReportFiles;
 pub use report_files::ReportPaths;
+pub use resolve::Bindings;
 use resolve::ResolvedJob;
-pub use resolve::{Bindings, output_files};
-use resume::JobJournal;
 use spmill_planner::{
     job::Job,
     schedule::{SHORT_JOB_SECONDS, step_cost},
@@ -56,6 +63,8 @@ use spmill_storage::{
     record::JobRecords,
     sys::{self, frugal},
 };
+use step_facts::{Candidate, Circumstances};
+pub use value_info::ValueInfo;
 
 use crate::{
     Error, ErrorKind, Report, Result,
@@ -222,7 +231,7 @@ impl<'a> Driver<'a> {
     /// their lengths are shapes. If the job makes no sense with sizes that were only estimated, those
     /// inputs are decoded and it is checked again.
     fn check(&mut self) -> Result<Estimate> {
-        inputs::decode(&self.context, &mut self.table, |key, _| {
+        decoding::decode(&self.context, &mut self.table, |key, _| {
             self.resolved.reads_as_indices(key)
         })?;
         let outcome = self.estimate(PlanMode::Check);
@@ -230,7 +239,7 @@ impl<'a> Driver<'a> {
             Ok(estimate) => !estimate.unchecked.is_empty(),
             Err(error) => error.kind() == ErrorKind::Job,
         };
-        if is_in_doubt && inputs::decode(&self.context, &mut self.table, |_, exact| !exact)? {
+        if is_in_doubt && decoding::decode(&self.context, &mut self.table, |_, exact| !exact)? {
             return self.estimate(PlanMode::Check);
         }
         outcome

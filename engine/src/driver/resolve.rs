@@ -2,27 +2,28 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ffi::OsString,
     path::{Path, PathBuf},
 };
 
-use spmill_matrix::{Csr, Dtype, unknown};
+use spmill_matrix::{Csr, unknown};
 use spmill_planner::{
-    job::{Job, Operand, Outputs, ResultName, Role, Step},
+    job::{Job, Operand, ResultName, Role, Step},
     schedule::step_cost::PlanSize,
 };
 
-use super::{describe::ValueInfo, ids};
+use super::{
+    file_names::{StepFiles, relabel_files, rename_bf16_files, step_files},
+    ids,
+    value_info::ValueInfo,
+};
 use crate::{
     Error, Result,
     data::{
-        meta::ValueMeta,
         table::{ValueKey, ValueTable},
         value::Value,
     },
     step::{
         bound::{BoundStep, Destination},
-        formats,
         shard::Shard,
     },
 };
@@ -165,34 +166,6 @@ fn bind_step<'a>(
     })
 }
 
-/// The files that a step's own keys send its results to.
-struct StepFiles<'a> {
-    files: BTreeMap<ResultName, PathBuf>,
-    /// The step's `output`, if that is a folder.
-    folder: Option<&'a Path>,
-}
-
-fn step_files(step: &Step) -> Result<StepFiles<'_>> {
-    let description = step.op.description();
-    let (mut files, mut folder) = (BTreeMap::new(), None);
-    match (description.outputs()?, &step.output) {
-        (_, None) => {}
-        (Outputs::File, Some(path)) => files.extend([(ResultName::Main, path.clone())]),
-        (Outputs::Folder(kept), Some(path)) => {
-            check_folder(step, path, &kept)?;
-            folder = Some(&**path);
-            files.extend(kept.into_iter().map(|name| (name, path.join(file_name(step, name)))));
-        }
-    }
-    files.extend(description.extra_output().map(|(name, path)| (name, path.into())));
-    Ok(StepFiles { files, folder })
-}
-
-/// Lists the files that a step writes, without any lists of ids.
-pub fn output_files(step: &Step) -> Result<Vec<PathBuf>> {
-    Ok(step_files(step)?.files.into_values().collect())
-}
-
 /// Finds the result that has this name, if one does.
 pub fn result_key(name: &str, job: &ResolvedJob<'_>) -> Option<ValueKey> {
     resolve(&name.into(), &BTreeSet::new(), &job.steps).ok()
@@ -209,8 +182,6 @@ fn resolve(
         let bound = earlier.iter().find(|bound| bound.step.name == name)?;
         Some((bound.index, bound.step.op.description().results()))
     };
-    let named_result =
-        name.rsplit_once('.').and_then(|(step, wanted)| Some((step, wanted, find_step(step)?)));
     let problem = match (find_step(name), hop) {
         (Some((index, results)), None) => match results.default {
             Some(result) => return Ok(ValueKey::Result(index, result)),
@@ -224,23 +195,23 @@ fn resolve(
             return Ok(ValueKey::Result(index, ResultName::Hop(hop)));
         }
         (None, None) if inputs.contains(name) => return Ok(ValueKey::Input(name.into())),
-        (None, None) if named_result.is_some() => {
-            let (step, wanted, (index, results)) = named_result.expect("it is there");
-            match results.named.iter().find(|own| **own == wanted) {
-                Some(own) => return Ok(ValueKey::Result(index, ResultName::Named(own))),
-                None => format!("`{operand}` asks for a result that `{step}` does not have"),
-            }
-        }
         (found, Some(_)) if found.is_some() || inputs.contains(name) => {
             format!("`{operand}` asks for a hop that `{name}` does not have")
         }
         _ => {
-            let steps = earlier.iter().map(|bound| &*bound.step.name);
-            unknown(
-                "input or earlier step",
-                name,
-                &Vec::from_iter(inputs.iter().copied().chain(steps)),
-            )
+            let parts = name.rsplit_once('.').filter(|_| hop.is_none());
+            if let Some((step, wanted)) = parts
+                && let Some((index, results)) = find_step(step)
+            {
+                match results.named.iter().find(|own| **own == wanted) {
+                    Some(own) => return Ok(ValueKey::Result(index, ResultName::Named(own))),
+                    None => format!("`{operand}` asks for a result that `{step}` does not have"),
+                }
+            } else {
+                let steps = earlier.iter().map(|bound| &*bound.step.name);
+                let known = Vec::from_iter(inputs.iter().copied().chain(steps));
+                unknown("input or earlier step", name, &known)
+            }
         }
     };
     Err(Error::job(problem))
@@ -266,80 +237,4 @@ fn check_wanted(bound: &BoundStep<'_>) -> Result<()> {
     }
     let description = bound.step.op.description();
     Ok(bound.results.keys().try_for_each(|&name| description.check_wanted(name))?)
-}
-
-/// Fails if an output that is a folder is named like a file.
-fn check_folder(step: &Step, folder: &Path, kept: &BTreeSet<ResultName>) -> Result<()> {
-    if formats::extension(folder) != "npy" {
-        return Ok(());
-    }
-    let (what, example) = match (step.op.description().results().hops, kept.first()) {
-        (None, Some(&first)) => ("the results", first),
-        _ => ("hops", ResultName::Hop(1)),
-    };
-    let (path, example) = (folder.display(), file_name(step, example));
-    let problem = format!("{path} names a file, but {what} go to a folder, as {example} and so on");
-    Err(Error::job(problem).with_path(folder))
-}
-
-/// Returns the name of a result's file in an output folder.
-fn file_name(step: &Step, result: ResultName) -> String {
-    let extension = match (step.format, step.dtype) {
-        (Some(_), _) => "bin",
-        (_, Some(Dtype::Bf16)) => "safetensors",
-        _ => "npy",
-    };
-    match result {
-        ResultName::Main => format!("{}.{extension}", step.op.name()),
-        ResultName::Hop(hop) => format!("hop_{hop}.{extension}"),
-        ResultName::Named(name) => format!("{name}.{extension}"),
-    }
-}
-
-/// Renames the files of an output folder that take bf16 from an input, which `.npy` cannot hold.
-fn rename_bf16_files(bound: &mut BoundStep<'_>, table: &ValueTable<'_>) {
-    if let Step { op, dtype: None, format: None, .. } = bound.step
-        && let Some(source) = op.description().dtype_source()
-        && let Some(ValueMeta::Dense(x)) = table.values.get(bound.key(source)).map(Value::meta)
-        && x.nominal == Dtype::Bf16
-    {
-        for to in bound.results.values_mut() {
-            if let Destination::File(path) = to {
-                path.set_extension("safetensors");
-            }
-        }
-    }
-}
-
-/// Decides where each relabelled input's sorted ids are saved: beside the first file that is written
-/// from the first step that reads the input on, or in that step's output folder.
-fn relabel_files(
-    steps: &[BoundStep<'_>],
-    table: &ValueTable<'_>,
-) -> BTreeMap<ValueKey, Vec<PathBuf>> {
-    let relabelled = Vec::from_iter(table.values.iter().filter_map(|(key, value)| match value {
-        Value::Listed(edges) if edges.maps() > 0 => Some((key, edges.maps())),
-        _ => None,
-    }));
-    let mut files = BTreeMap::new();
-    for &(key, lists) in &relabelled {
-        let mut from_first_use = steps.iter().skip_while(|bound| !bound.reads(key));
-        let Some((bound, file)) =
-            from_first_use.find_map(|bound| Some((bound, bound.files().next()?)))
-        else {
-            continue;
-        };
-        let mut prefix = match bound.folder {
-            Some(_) => file.with_file_name("").into_os_string(),
-            None => OsString::from_iter([file.as_os_str(), ".".as_ref()]),
-        };
-        if let (ValueKey::Input(name), 2..) = (key, relabelled.len()) {
-            prefix.push(name.replace('/', "_") + ".");
-        }
-        let endings: &[_] =
-            if lists == 1 { &["ids.csv"] } else { &["source_ids.csv", "target_ids.csv"] };
-        let path = |ending: &&str| OsString::from_iter([&*prefix, ending.as_ref()]).into();
-        files.insert(key.clone(), endings.iter().map(path).collect());
-    }
-    files
 }

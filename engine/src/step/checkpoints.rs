@@ -39,6 +39,11 @@ pub fn forms(job: &CheckpointScope, key: &ValueKey) -> CheckpointScope {
     }))
 }
 
+/// Returns the scope in which an input is decoded, within the job's.
+pub fn decoded(job: &CheckpointScope, key: &ValueKey) -> CheckpointScope {
+    forms(job, key).child("decoded")
+}
+
 /// Returns the scope of one form of a sparse value, within the job's.
 pub fn graph_form(job: &CheckpointScope, key: &ValueKey, form: GraphForm) -> CheckpointScope {
     let (kind, nodes) = match form {

@@ -71,8 +71,7 @@ impl<'a> Executor<'_, 'a> {
             for step in group.followers() {
                 links.push(self.link(take(step), &mut after).map_err(in_step(step))?);
             }
-            let run =
-                |pivot| self.run_pivot(group, pivot, &after, &links).map_err(in_step(group.lead()));
+            let run = |pivot| self.run_pivot(pivot, &after, &links).map_err(in_step(group.lead()));
             pivot.map(run).transpose()
         })?;
         let execution = match of_pivot {
@@ -136,7 +135,6 @@ impl<'a> Executor<'_, 'a> {
     /// Runs the pivot, which hands its rows to the chain `after` it if that has any `links`.
     fn run_pivot(
         &mut self,
-        group: &Group,
         mut bound: BoundStep<'a>,
         after: &StepChain<'a>,
         links: &[Linked<'a>],
@@ -147,9 +145,8 @@ impl<'a> Executor<'_, 'a> {
             *to =
                 Destination::Chain(Some(after.sink(&handed_over, &keys, drafts, self.context)?));
         }
-        let (limited, own) = (self.fusion.limited(group, &bound), ops::of(&bound.step.op));
+        let (limited, own) = (self.fusion.limited(&bound), ops::of(&bound.step.op));
         let index = bound.index;
-        bound.chooser = group.chooser;
         let execution = self.execute(bound, limited.as_deref().unwrap_or(own), false)?;
         if !keys.is_empty() {
             self.table.values.retain(|key, _| !key.is_result_of(index));

@@ -12,10 +12,11 @@ use spmill_planner::{fusion::Group, job::ResultName};
 use spmill_storage::saved_ids::may_have_ids;
 
 use super::{
+    decoding,
     fusing::Fusion,
     id_files::{IdFile, IdFileChanges, IdFilePolicy},
     ids::{self, ResultIds},
-    inputs, report, resume,
+    report, saved_results,
 };
 use crate::{
     Result, StepReport,
@@ -34,7 +35,6 @@ use crate::{
 pub struct Executor<'s, 'a> {
     pub context: &'s JobContext<'a>,
     pub table: &'s mut ValueTable<'a>,
-
     /// This run's progress, if it is a shard.
     pub sharding: Option<&'s mut ShardProgress>,
     /// The steps that are still to be done, in their groups.
@@ -58,9 +58,11 @@ impl<'a> Executor<'_, 'a> {
     ) -> Result<Vec<StepReport>> {
         let (job, host) = (self.context.job, &self.context.host);
         let mut waiting = BTreeMap::from_iter(steps.into_iter().enumerate());
+        let untimed =
+            |step: usize| report::of_step(&job.steps[step], &Execution::plain(host), host, 0.0);
         let not_run = |step: usize| match estimated.get(step) {
             Some(report) => StepReport { seconds: 0.0, fused_into: None, ..report.clone() },
-            None => report::of_step(&job.steps[step], &Execution::plain(host), host, 0.0),
+            None => untimed(step),
         };
         let mut reports = Vec::from_iter((0..waiting.len()).map(not_run));
         let outstanding = BTreeSet::from_iter(self.fusion.groups.iter().flat_map(Group::steps));
@@ -79,8 +81,7 @@ impl<'a> Executor<'_, 'a> {
             let elapsed = began.elapsed();
             self.context.recorder.end_step(&lead.name, elapsed);
             for step in group.steps() {
-                reports[step] =
-                    report::of_step(&job.steps[step], &Execution::plain(host), host, 0.0);
+                reports[step] = untimed(step);
             }
             reports[group.lead()] = report::of_step(lead, &execution, host, elapsed.as_secs_f64());
             report::mark_fused(&mut reports, group);
@@ -133,10 +134,10 @@ impl<'a> Executor<'_, 'a> {
         let (context, op) = (self.context, ops::of(&bound.step.op));
         let checkpoint = checkpoints::step(&context.checkpoint, bound.index);
         if let Some(operands) = op.graph_and_features() {
-            inputs::decode_beside_import(context, self.table, &bound, operands)?;
+            decoding::decode_beside_import(context, self.table, &bound, operands)?;
         }
-        inputs::decode(context, self.table, |key, _| bound.reads(key))?;
-        bound.results.keys().for_each(|&name| resume::forget_result(&checkpoint, name));
+        decoding::decode(context, self.table, |key, _| bound.reads(key))?;
+        bound.results.keys().for_each(|&name| saved_results::forget_result(&checkpoint, name));
 
         let sharding = self.sharding.as_deref_mut().filter(|_| is_divided);
         let mut step = StepContext::new(context, self.table, bound, sharding);
@@ -165,7 +166,7 @@ impl<'a> Executor<'_, 'a> {
             (checkpoints::step(&self.context.checkpoint, bound.index), self.context.io());
         let id_changes = self.draft_id_files(bound, &ids, &mut drafts)?;
         for (name, value, published) in drafts.results() {
-            resume::save_result(
+            saved_results::save_result(
                 &checkpoints::result(&checkpoint, name),
                 value,
                 ids.get(&name),
