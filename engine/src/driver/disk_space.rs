@@ -15,10 +15,10 @@ use spmill_planner::schedule::step_cost;
 use spmill_storage::{
     DenseFormat, Draft, folder_of,
     io::tree::{self, Volume, allocated_bytes},
-    record::Standing,
     sys,
 };
 
+use super::outputs;
 use crate::{
     Error, ErrorKind, Result,
     data::{
@@ -101,7 +101,6 @@ impl DiskNeeds {
 pub struct SpaceCheck<'s, 'a> {
     pub context: &'s JobContext<'a>,
     pub table: &'s ValueTable<'a>,
-
     pub outputs: &'s [PathBuf],
 }
 
@@ -169,10 +168,9 @@ impl SpaceCheck<'_, '_> {
     fn has_run(&self, bound: &BoundStep<'_>) -> bool {
         let is_loaded =
             |&name| self.table.values.contains_key(&ValueKey::Result(bound.index, name));
-        let is_ours =
-            |path| self.context.records.standing(path).is_ok_and(|is| is == Standing::Ours);
         bound.results.keys().any(is_loaded)
-            || (bound.files().next().is_some() && bound.files().all(is_ours))
+            || (bound.files().next().is_some()
+                && outputs::are_complete(bound.files(), &self.context.records))
     }
 
     /// Returns whether the size of any table of text is only estimated, from a sample of its start.

@@ -173,8 +173,7 @@ impl<'s, 'a> Estimator<'s, 'a> {
 
     /// Foresees what matching by id does to a step's operands, unless some of those are in doubt.
     fn matches(&self, bound: &BoundStep<'_>, planning: &PlanContext<'_, '_>) -> Result<Matches> {
-        let is_unchecked = |key: &ValueKey| matches!(key, ValueKey::Result(step, _) if self.estimate.unchecked.contains(step));
-        if !self.resolved.tracks_ids || bound.keys().any(is_unchecked) {
+        if !self.resolved.tracks_ids || bound.reads_result_of(&self.estimate.unchecked) {
             return Ok(Matches::default());
         }
         self.ids.matches(bound, planning, &ops::of(&bound.step.op).shared_axes(planning)?)
@@ -188,16 +187,13 @@ impl<'s, 'a> Estimator<'s, 'a> {
         planning: &PlanContext<'_, '_>,
     ) -> Result<Option<StepPlan>> {
         let (op, name) = (ops::of(&bound.step.op), &bound.step.name);
-        let reads_any = |steps: &BTreeSet<usize>| {
-            bound.keys().any(|key| matches!(key, ValueKey::Result(step, _) if steps.contains(step)))
-        };
-        if reads_any(&self.estimate.unchecked) {
+        if bound.reads_result_of(&self.estimate.unchecked) {
             planning.note_in_forecast(&format!("the forecast leaves out step `{name}` too"));
             return Ok(None);
         }
         let guesses = op.size_guesses(planning);
         guesses.made_dense.iter().for_each(|operand| planning.note_densifying(operand));
-        let rests_on_guess = guesses.any_operand() || reads_any(&self.estimate.guessed);
+        let rests_on_guess = guesses.any_operand() || bound.reads_result_of(&self.estimate.guessed);
         if rests_on_guess || guesses.result_shape {
             self.estimate.guessed.insert(bound.index);
         }

@@ -15,6 +15,7 @@ use spmill_storage::{
     saved_ids::{BY_END, EXPLICIT, NAMINGS, SHARED, beside},
 };
 
+use super::outputs;
 use crate::{
     Error, ErrorKind, Result,
     data::{
@@ -119,8 +120,8 @@ impl IdFilePolicy<'_, '_> {
         let mut stale = Vec::new();
         for path in candidates.into_iter().filter(|path| path.is_file()) {
             let records = &self.context.records;
-            let is_updated = records.updates && records.is_result(&path);
-            let may_replace = self.overwrite || is_updated || records.author(&path).is_some();
+            let may_replace = outputs::may_replace(&path, records, self.overwrite)
+                || records.author(&path).is_some();
             let (is_written, name) = (written.iter().any(|(_, own)| *own == path), path.display());
             match (may_replace, is_written) {
                 (true, true) => {}

@@ -46,8 +46,7 @@ pub fn check_distinct<'p>(outputs: impl Iterator<Item = &'p Path>, job: &Job) ->
 /// is an earlier result that is to be updated.
 pub fn check_replaceable(outputs: &[PathBuf], records: &JobRecords, overwrite: bool) -> Result<()> {
     for path in outputs {
-        let may_replace = overwrite || (records.updates && records.is_result(path));
-        if records.standing(path)? == Standing::Foreign && !may_replace {
+        if records.standing(path)? == Standing::Foreign && !may_replace(path, records, overwrite) {
             let (overwrite, update) = (option!("overwrite" = true), option!("update" = true));
             let (what, way_out) = match records.is_result(path) {
                 true => (
@@ -66,11 +65,14 @@ pub fn check_replaceable(outputs: &[PathBuf], records: &JobRecords, overwrite: b
     Ok(())
 }
 
-/// Returns whether this job has published every output.
-pub fn are_complete(outputs: &[PathBuf], records: &JobRecords) -> bool {
-    outputs
-        .iter()
-        .all(|path| records.standing(path).is_ok_and(|standing| standing == Standing::Ours))
+/// Returns whether the job is allowed to replace a file that is not its own result.
+pub fn may_replace(path: &Path, records: &JobRecords, overwrite: bool) -> bool {
+    overwrite || (records.updates && records.is_result(path))
+}
+
+/// Returns whether this job has published all of some outputs.
+pub fn are_complete(outputs: impl IntoIterator<Item: AsRef<Path>>, records: &JobRecords) -> bool {
+    outputs.into_iter().all(|path| matches!(records.standing(path.as_ref()), Ok(Standing::Ours)))
 }
 
 /// Tells the user what might surprise them about the folders that hops go to: a name that looks like a

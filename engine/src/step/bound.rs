@@ -1,7 +1,7 @@
 //! A step whose names are resolved: each operand to a value, and each wanted result to a destination.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -98,6 +98,11 @@ impl BoundStep<'_> {
 
     pub fn reads(&self, key: &ValueKey) -> bool {
         self.keys().any(|own| own == key)
+    }
+
+    /// Returns whether the step reads a result of any of these `steps`.
+    pub fn reads_result_of(&self, steps: &BTreeSet<usize>) -> bool {
+        self.keys().any(|key| matches!(key, ValueKey::Result(step, _) if steps.contains(step)))
     }
 
     /// Lists the files that the step writes.

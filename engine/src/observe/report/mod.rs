@@ -147,7 +147,6 @@ impl Report {
     /// Adds a step, and its expected cost.
     pub(crate) fn add(&mut self, report: StepReport, step: &Forecast) {
         self.steps.push(report);
-
         self.seconds += step.seconds;
         self.peak_memory_bytes = self.peak_memory_bytes.max(step.host_bytes);
         self.scratch_bytes = self.scratch_bytes.max(Some(step.scratch_bytes));
