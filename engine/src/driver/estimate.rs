@@ -110,7 +110,7 @@ impl<'s, 'a> Estimator<'s, 'a> {
         for group in &self.fusion.groups {
             report::mark_fused(&mut self.estimate.report.steps, group);
         }
-        let report = report::concluded(self.estimate.report, &self.context.host, false);
+        let report = report::concluded(self.estimate.report, self.context, false);
         Ok(Estimate { report, values: estimated, ..self.estimate })
     }
 

@@ -168,6 +168,7 @@ impl<'a> Driver<'a> {
             stamps,
             records,
             checkpoint: CheckpointScope::NONE,
+            front_end: monitor.front_end,
             progress: monitor,
             recorder: &monitor.recorder,
         };

@@ -55,17 +55,19 @@ pub fn measured(report: Report, context: &JobContext<'_>, began: Instant) -> Rep
         busy_seconds: busy,
         ..report
     };
-    concluded(report, &context.host, mostly_prints)
+    concluded(report, context, mostly_prints)
 }
 
 /// Adds the budget and the bottleneck to the report of a run or of a forecast. `prints` says whether
 /// the time spent on text went mostly into printing results.
-pub fn concluded(report: Report, host: &Host, prints: bool) -> Report {
+pub fn concluded(report: Report, context: &JobContext<'_>, prints: bool) -> Report {
+    let host = &context.host;
     let circumstances = Circumstances {
         has_idle_cores: host.has_idle_cores(),
         has_gpu: host.has_gpu(),
         is_cramped: report.peak_memory_bytes > host.budget() / 4,
         prints,
+        front_end: context.front_end,
     };
     Report {
         budget_bytes: host.budget(),

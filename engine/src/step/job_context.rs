@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use spmill_matrix::Bytes;
+use spmill_matrix::{Bytes, FrontEnd};
 use spmill_planner::{job::Job, schedule::Machine};
 use spmill_storage::{
     Disk, File, IoContext, Progress, Store, checkpoint::CheckpointScope, record::JobRecords,
@@ -36,6 +36,8 @@ pub struct JobContext<'a> {
     pub records: JobRecords,
     /// The root of the job's checkpoints. It keeps nothing until the job's journal is opened.
     pub checkpoint: CheckpointScope,
+    /// The interface through which the job was started.
+    pub front_end: FrontEnd,
     pub progress: &'a dyn Progress,
     pub recorder: &'a Recorder,
 }

@@ -1,8 +1,9 @@
 //! What held a job back, and what would most likely help.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt, sync::Mutex};
 
 use serde::Serialize;
+use spmill_matrix::{FrontEnd, lock, option};
 
 use super::Report;
 
@@ -30,11 +31,14 @@ pub struct Circumstances {
     pub is_cramped: bool,
     /// Whether the time counted as parsing went mostly into printing results.
     pub prints: bool,
+    /// How the advice spells the names of options.
+    pub front_end: FrontEnd,
 }
 
 impl Bottleneck {
     pub(crate) fn of(report: &Report, circumstances: Circumstances) -> Option<Self> {
-        let Circumstances { has_idle_cores, has_gpu, is_cramped, prints } = circumstances;
+        let Circumstances { has_idle_cores, has_gpu, is_cramped, prints, front_end } =
+            circumstances;
         let busy = report.busy_seconds;
         let longest = report.steps.iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
         let (on_gpu, is_product) = (longest.device != "cpu", longest.schedule.is_some());
@@ -49,24 +53,44 @@ impl Bottleneck {
         let kernel = if link >= FULL_LINK * busy.compute { 0.0 } else { busy.compute };
         let all = [("parsing", busy.parse), ("disk", disk), ("link", link), ("kernel", kernel)];
         let (resource, seconds) = all.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let advice = match resource {
+        let (more_memory, more_cores) = (
+            concat!("a larger ", option!("memory")),
+            concat!("more cores for ", option!("threads")),
+        );
+        let advice: &str = match resource {
             "parsing" if prints => "an output in .npy or .spm",
-            "parsing" | "kernel" if has_idle_cores && !on_gpu => "more --threads",
-            "parsing" if longest.op == "convert" && is_cramped => "a larger --memory",
-            "parsing" if longest.op == "convert" => "more cores for --threads",
+            "parsing" | "kernel" if has_idle_cores && !on_gpu => {
+                concat!("more ", option!("threads"))
+            }
+            "parsing" if longest.op == "convert" && is_cramped => more_memory,
+            "parsing" if longest.op == "convert" => more_cores,
             "parsing" => "inputs in .npy and .spm, which `spmill export` and `import` make once",
-            _ if is_cut && on_gpu => "a larger --device-memory",
-            _ if is_cut && is_cramped => "a larger --memory",
-            "disk" if busy.write > busy.read => "a faster disk, or a narrower --dtype",
-            "disk" => "a larger --page-cache, or a faster disk",
-            "link" => "a narrower --dtype",
-            _ if on_gpu => "more --streams",
-            _ if has_gpu && suits_gpu => "a GPU, with --device cuda",
-            _ => "more cores for --threads",
+            _ if is_cut && on_gpu => concat!("a larger ", option!("device_memory")),
+            _ if is_cut && is_cramped => more_memory,
+            "disk" if busy.write > busy.read => {
+                concat!("a faster disk, or a narrower ", option!("dtype"))
+            }
+            "disk" => concat!("a larger ", option!("page_cache"), ", or a faster disk"),
+            "link" => concat!("a narrower ", option!("dtype")),
+            _ if on_gpu => concat!("more ", option!("streams")),
+            _ if has_gpu && suits_gpu => &format!("a GPU, with {}", option!("device" = "cuda")),
+            _ => more_cores,
         };
         let share = (seconds / report.seconds).min(1.0);
-        (seconds > 0.0).then_some(Self { resource, share, advice })
+        (seconds > 0.0).then(|| Self { resource, share, advice: kept(front_end.spell(advice)) })
     }
+}
+
+/// Returns a copy of some advice that lasts as long as the process. There are only a few such texts,
+/// and each is kept once.
+fn kept(advice: String) -> &'static str {
+    static KEPT: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut all = lock(&KEPT);
+    all.get(&*advice).copied().unwrap_or_else(|| {
+        let advice = &*advice.leak();
+        all.insert(advice);
+        advice
+    })
 }
 
 impl fmt::Display for Bottleneck {
