@@ -173,3 +173,20 @@ fn a_prepared_product_gives_a_jobs_bits_to_several_threads_under_any_budget() {
         }
     }
 }
+
+#[test]
+fn results_of_a_sampled_table_are_described_as_unsure() {
+    use spmill::{Input, Kind, Map, foreign::Foreign};
+
+    let sandbox = Sandbox::new();
+    for (rows, is_exact) in [(3, true), (20_000, false)] {
+        sandbox.write("x.csv", "0.5,1.5\n".repeat(rows));
+        let job = Job::new()
+            .input("x", Input::new(sandbox.path("x.csv")).kind(Kind::Dense))
+            .step(Step::new("y", Map::new("x * 2")))
+            .step(Step::new("z", Map::new("y + 1")));
+        let names = ["x", "y", "z"].map(String::from);
+        let described = Run::new(job).describe(Default::default(), &names).unwrap();
+        assert_eq!(names.map(|name| described[&name].exact), [is_exact; 3]);
+    }
+}

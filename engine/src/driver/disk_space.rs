@@ -18,13 +18,12 @@ use spmill_storage::{
     sys,
 };
 
-use super::outputs;
+use super::{inputs::is_sampled, outputs};
 use crate::{
     Error, ErrorKind, Result,
     data::{
         meta::ValueMeta,
         table::{ValueKey, ValueTable},
-        value::Value,
     },
     step::{
         Execution, JobContext, StepPlan,
@@ -133,7 +132,8 @@ impl SpaceCheck<'_, '_> {
                 "about {needed} on the disk of {}, which has {free} free",
                 folder.display()
             );
-            let sure = if self.has_sampled_sizes() { sure / 2 } else { sure };
+            let has_sampled_sizes = self.table.values.values().any(is_sampled);
+            let sure = if has_sampled_sizes { sure / 2 } else { sure };
             if sure > disk.free {
                 let way_out = concat!(
                     "make room, or put the outputs or ",
@@ -171,14 +171,6 @@ impl SpaceCheck<'_, '_> {
         bound.results.keys().any(is_loaded)
             || (bound.files().next().is_some()
                 && outputs::are_complete(bound.files(), &self.context.records))
-    }
-
-    /// Returns whether the size of any table of text is only estimated, from a sample of its start.
-    fn has_sampled_sizes(&self) -> bool {
-        self.table
-            .values
-            .values()
-            .any(|value| matches!(value, Value::Encoded(x) if !x.decoder.sketch().exact))
     }
 
     /// Returns the most that some steps add to one disk at any time.

@@ -68,3 +68,8 @@ pub fn open_files(
     }
     Ok(())
 }
+
+/// Returns whether a value is a table of text whose size is only estimated, from a sample of its start.
+pub fn is_sampled(value: &Value<'_>) -> bool {
+    matches!(value, Value::Encoded(x) if !x.decoder.sketch().exact)
+}
