@@ -15,16 +15,15 @@ use spmill_planner::schedule::step_cost;
 use spmill_storage::{
     DenseFormat, Draft, folder_of,
     io::tree::{self, Volume, allocated_bytes},
-    record::Standing,
     sys,
 };
 
+use super::{inputs::is_sampled, outputs};
 use crate::{
     Error, ErrorKind, Result,
     data::{
         meta::ValueMeta,
         table::{ValueKey, ValueTable},
-        value::Value,
     },
     step::{
         Execution, JobContext, StepPlan,
@@ -101,7 +100,6 @@ impl DiskNeeds {
 pub struct SpaceCheck<'s, 'a> {
     pub context: &'s JobContext<'a>,
     pub table: &'s ValueTable<'a>,
-
     pub outputs: &'s [PathBuf],
 }
 
@@ -134,7 +132,8 @@ impl SpaceCheck<'_, '_> {
                 "about {needed} on the disk of {}, which has {free} free",
                 folder.display()
             );
-            let sure = if self.has_sampled_sizes() { sure / 2 } else { sure };
+            let has_sampled_sizes = self.table.values.values().any(is_sampled);
+            let sure = if has_sampled_sizes { sure / 2 } else { sure };
             if sure > disk.free {
                 let way_out = concat!(
                     "make room, or put the outputs or ",
@@ -169,18 +168,9 @@ impl SpaceCheck<'_, '_> {
     fn has_run(&self, bound: &BoundStep<'_>) -> bool {
         let is_loaded =
             |&name| self.table.values.contains_key(&ValueKey::Result(bound.index, name));
-        let is_ours =
-            |path| self.context.records.standing(path).is_ok_and(|is| is == Standing::Ours);
         bound.results.keys().any(is_loaded)
-            || (bound.files().next().is_some() && bound.files().all(is_ours))
-    }
-
-    /// Returns whether the size of any table of text is only estimated, from a sample of its start.
-    fn has_sampled_sizes(&self) -> bool {
-        self.table
-            .values
-            .values()
-            .any(|value| matches!(value, Value::Encoded(x) if !x.decoder.sketch().exact))
+            || (bound.files().next().is_some()
+                && outputs::are_complete(bound.files(), &self.context.records))
     }
 
     /// Returns the most that some steps add to one disk at any time.
