@@ -30,7 +30,7 @@ const SUBGRAPH_ENTRY: f64 = 6e-9;
 /// Adds time, traffic and scratch to the schedule's forecast of memory.
 pub fn forecast(problem: &SpmmProblem, machine: &Machine, schedule: &Schedule) -> Forecast {
     let model = CostModel::new(problem, machine, schedule);
-    let pruned = pruning::expected_shares(problem, &model);
+    let pruned = pruning::expected_shares(problem, |share| model.pruning_pays(share));
 
     let mut forecast = schedule.forecast;
     let start_seconds = machine.gpu.map_or(0.0, |gpu| gpu.setup.seconds(&schedule.ring));
@@ -48,9 +48,25 @@ pub fn forecast(problem: &SpmmProblem, machine: &Machine, schedule: &Schedule) -
     forecast
 }
 
+/// Whether a hop before the last should compute only these `rows`, which have these `entries`.
+pub fn pruning_pays(
+    problem: &SpmmProblem,
+    machine: &Machine,
+    schedule: &Schedule,
+    rows: u64,
+    entries: u64,
+) -> bool {
+    let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+    let share = Coverage {
+        rows: share(rows, problem.graph.rows),
+        entries: share(entries, problem.graph.nnz),
+    };
+    CostModel::new(problem, machine, schedule).pruning_pays(share)
+}
+
 /// The sizes of one schedule's data, and the load that each of its phases puts on the machine. A list of
 /// `pruned` shares has one for each hop that computes only some rows, from the last hop backwards.
-pub struct CostModel<'a> {
+struct CostModel<'a> {
     problem: &'a SpmmProblem,
     machine: &'a Machine,
     schedule: &'a Schedule,
@@ -68,7 +84,7 @@ pub struct CostModel<'a> {
 }
 
 impl<'a> CostModel<'a> {
-    pub fn new(problem: &'a SpmmProblem, machine: &'a Machine, schedule: &'a Schedule) -> Self {
+    fn new(problem: &'a SpmmProblem, machine: &'a Machine, schedule: &'a Schedule) -> Self {
         let values = problem.graph.columns as f64 * problem.width as f64;
         Self {
             problem,
@@ -87,7 +103,7 @@ impl<'a> CostModel<'a> {
     }
 
     /// Whether making the subgraph of this share takes less time than it saves one hop.
-    pub fn pruning_pays(&self, share: Coverage) -> bool {
+    fn pruning_pays(&self, share: Coverage) -> bool {
         let hop_seconds = |share| {
             let mut load = Load::on(self.machine);
             self.add_hop(&mut load, share, 1.0, 1.0);

@@ -12,9 +12,10 @@ mod pruning;
 #[cfg(test)]
 mod tests;
 
+pub use cost::pruning_pays;
 use fit::Residence;
 pub use host_cache::{HostCache, SHORT_JOB_SECONDS};
-pub use pruning::{MOST_PRUNED_HOPS, pruning_pays};
+pub use pruning::MOST_PRUNED_HOPS;
 use spmill_matrix::{Dtype, LINE, SparseStats, Split};
 
 use super::{

@@ -1,8 +1,7 @@
 //! When only some rows of the results are wanted, an earlier hop needs only the rows that the next
 //! one reads. Finding them takes a pass over the graph, so each hop is pruned only where that pays.
 
-use super::{Schedule, SpmmProblem, cost::CostModel};
-use crate::schedule::Machine;
+use super::SpmmProblem;
 
 /// The most hops that have a subgraph of their own.
 pub const MOST_PRUNED_HOPS: u64 = 16;
@@ -22,25 +21,9 @@ impl Coverage {
     pub const ALL: Self = Self { rows: 1.0, entries: 1.0 };
 }
 
-/// Whether a hop before the last should compute only these `rows`, which have these `entries`.
-pub fn pruning_pays(
-    problem: &SpmmProblem,
-    machine: &Machine,
-    schedule: &Schedule,
-    rows: u64,
-    entries: u64,
-) -> bool {
-    let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
-    let share = Coverage {
-        rows: share(rows, problem.graph.rows),
-        entries: share(entries, problem.graph.nnz),
-    };
-    CostModel::new(problem, machine, schedule).pruning_pays(share)
-}
-
 /// The shares of the hops that are expected to be pruned, from the last one backwards, if entries point
 /// at rows at random. The run itself decides by the true counts.
-pub fn expected_shares(problem: &SpmmProblem, model: &CostModel<'_>) -> Vec<Coverage> {
+pub fn expected_shares(problem: &SpmmProblem, pays: impl Fn(Coverage) -> bool) -> Vec<Coverage> {
     let Some(picked) = problem.picked else { return Vec::new() };
     let rows = problem.graph.rows.max(1) as f64;
     let mean_degree = problem.graph.nnz as f64 / rows;
@@ -53,7 +36,7 @@ pub fn expected_shares(problem: &SpmmProblem, model: &CostModel<'_>) -> Vec<Cove
             rows: reached(draws, later.rows),
             entries: reached(HUB_BIAS * draws, later.entries),
         };
-        model.pruning_pays(share).then_some(share)
+        pays(share).then_some(share)
     };
     let most = problem.hops.min(MOST_PRUNED_HOPS) as usize;
     std::iter::successors(Some(last), earlier).take(most).collect()
