@@ -1,48 +1,9 @@
 //! Picks the fastest of a product's schedules, and says why it won or why none fits.
 
-use std::fmt;
+use spmill_matrix::{Bytes, first_where};
 
-use spmill_matrix::{Bytes, first_where, option};
-
-use super::{Forecast, GpuBudget, Machine};
+use super::{BudgetError, Forecast, GpuBudget, Machine};
 use crate::job::Chunks;
-
-/// Why nothing fits.
-#[derive(Debug, PartialEq, Eq)]
-pub enum BudgetError {
-    /// The given counts are too few, and these would do.
-    Counts {
-        /// Row, column and inner chunks.
-        fitting: [u64; 3],
-    },
-    /// No counts fit the memory, and this much would do.
-    Memory(Bytes),
-    /// No counts fit the GPU's memory, and this much would do.
-    DeviceMemory(Bytes),
-}
-
-impl fmt::Display for BudgetError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Counts { fitting: [rows, columns, inner] } => write!(
-                f,
-                "the given chunk counts do not fit the budget; these do: {} {} {}. Or leave them \
-                 unset, or raise the budget",
-                option!("row_chunks" = rows),
-                option!("col_chunks" = columns),
-                option!("inner_chunks" = inner),
-            ),
-            Self::Memory(least) => {
-                let needed = option!("memory" = format_args!("{least:#}"));
-                write!(f, "the budget is too small; it needs {needed} or more")
-            }
-            Self::DeviceMemory(least) => {
-                let needed = option!("device_memory" = format_args!("{least:#}"));
-                write!(f, "the GPU's budget is too small; it needs {needed} or more")
-            }
-        }
-    }
-}
 
 /// A kind of product.
 pub trait Problem {

@@ -1,5 +1,6 @@
 //! Chooses how each step is cut, so that it fits the budgets and takes the least time.
 
+mod budget;
 mod chain;
 mod choice;
 mod dense;
@@ -19,9 +20,10 @@ pub mod step_cost;
 pub mod sweep_cost;
 mod tiles;
 
+pub use budget::{BudgetError, PROGRAM};
 pub use chain::{ChainRoom, ChainSize, ChainWork};
 use choice::quickest;
-pub use choice::{BudgetError, Problem, Summary, Verdict, plan, verdict};
+pub use choice::{Problem, Summary, Verdict, plan, verdict};
 pub use dense::{DenseSchedule, DenseWork};
 pub use dense_by_sparse::{DenseBySparse, DenseBySparseSchedule};
 pub use distribution::{Distribution, GradientSchedule, GradientWork, LEAST_QUEUE_PAGE, Pointers};
@@ -31,7 +33,7 @@ pub use iterative::{
     FixedPointSchedule, FixedPointWork, Holding, Repeated, RepeatedSchedule, SvdSchedule, SvdWork,
 };
 pub use rates::Rates;
-pub use ring::{PROGRAM, READER, Ring, WRITER};
+pub use ring::{READER, Ring, WRITER};
 pub use selective::{STRIPS_AT_ONCE, SelectiveFactors, SelectiveSchedule, SelectiveWork};
 pub use slabs::{Extent, Quota, SlabSchedule, SlabWork};
 use spmill_matrix::{Dtype, Split, footprint::Processor};
@@ -82,6 +84,11 @@ impl Machine {
     /// Who computes.
     pub fn processor(&self) -> Processor {
         if self.gpu.is_some() { Processor::Gpu } else { Processor::Cpu }
+    }
+
+    /// The devices that share the work.
+    fn cards(&self) -> u64 {
+        self.gpu.map_or(1, |gpu| gpu.cards) as u64
     }
 }
 

@@ -1,21 +1,14 @@
 //! The pipeline's slots and threads, and the memory that they take.
 
-use spmill_matrix::{Bytes, footprint::ALIGN};
+use spmill_matrix::footprint::ALIGN;
 
 use super::{BudgetError, Machine};
-
-/// What the program takes before it does anything: code, stacks and heap. A build with every check
-/// left on has more code.
-pub const PROGRAM: u64 = if cfg!(debug_assertions) { 11 << 20 } else { 9 << 20 };
 
 /// What a thread that reads keeps resident: a store's window and blocks, and a dense window.
 pub const READER: u64 = 3 << 20;
 
 /// What a thread that writes keeps resident.
 pub const WRITER: u64 = 1 << 20;
-
-/// The touched part of a computing thread's stack and heap.
-const THREAD: u64 = 96 << 10;
 
 /// The threads that may copy for each direction of a GPU's link. At 4 to 7 GB/s each, they fill 50 GB/s.
 const MOST_GPU_COPIERS: usize = 12;
@@ -36,43 +29,6 @@ pub struct Ring {
     pub readers: usize,
     /// Threads that empty them.
     pub writers: usize,
-}
-
-impl Machine {
-    /// What the program and its threads take.
-    pub fn overhead(&self) -> u64 {
-        PROGRAM + self.threads as u64 * THREAD
-    }
-
-    /// The memory for a phase that has the budget to itself, such as an import.
-    pub fn spare(&self) -> u64 {
-        self.memory.saturating_sub(self.overhead())
-    }
-
-    /// The devices that share the work.
-    pub(super) fn cards(&self) -> u64 {
-        self.gpu.map_or(1, |gpu| gpu.cards) as u64
-    }
-
-    /// Calls a planner with what is left beside `bytes` that hold something else. The budget that
-    /// an error asks for includes them.
-    pub fn beside<S>(
-        &self,
-        bytes: u64,
-        planner: impl FnOnce(&Self) -> Result<S, BudgetError>,
-    ) -> Result<S, BudgetError> {
-        let rest = Self { memory: self.memory.saturating_sub(bytes), ..*self };
-        planner(&rest).map_err(|error| match error {
-            BudgetError::Memory(least) => BudgetError::Memory(Bytes(least.0.saturating_add(bytes))),
-            other => other,
-        })
-    }
-
-    /// Fails unless [`spare`](Self::spare) is at least `bytes`.
-    pub fn require(&self, bytes: u64) -> Result<(), BudgetError> {
-        let least = (bytes + self.overhead()).next_multiple_of(1 << 20);
-        if self.spare() >= bytes { Ok(()) } else { Err(BudgetError::Memory(Bytes(least))) }
-    }
 }
 
 impl Ring {
