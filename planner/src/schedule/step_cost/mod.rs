@@ -1,7 +1,12 @@
 //! The cost of steps that are not products, and of the work around any step: importing, sorting
 //! and printing.
 
-use spmill_matrix::{MAX_AXIS, SparseStats};
+mod guesses;
+mod set_aside;
+
+pub use guesses::{likely_edge_list_bytes, likely_nodes, likely_stats_of_rows, text_bytes};
+pub use set_aside::{PlanSize, budget_with_held_results, memory_for_held_results};
+use spmill_matrix::SparseStats;
 
 use super::{Forecast, Machine, Tiles};
 
@@ -10,43 +15,6 @@ const SORT_BYTES_PER_ENTRY: u64 = 64;
 
 /// The most that the buffers of a copy, an import or an export take, however large the budget.
 const MOST_BUFFER_BYTES: u64 = 192 << 20;
-
-/// Small results are held in memory between steps in one part in so many of the budget.
-const HELD_SHARE: u64 = 16;
-
-/// A smaller budget than this holds no results between steps.
-const LEAST_TO_HOLD: u64 = 32 << 20;
-
-/// Returns the memory to set aside for results that only later steps read.
-pub fn memory_for_held_results(machine: &Machine) -> u64 {
-    if machine.spare() >= LEAST_TO_HOLD { machine.spare() / HELD_SHARE } else { 0 }
-}
-
-/// Returns a budget that leaves `needed` bytes once memory is set aside for held results.
-pub fn budget_with_held_results(needed: u64) -> u64 {
-    needed + needed / (HELD_SHARE / 2)
-}
-
-/// Returns the likely size, and the least size, of so many values written as text.
-pub fn text_bytes(values: u64) -> [u64; 2] {
-    [12 * values, 2 * values]
-}
-
-/// Guesses the size of a file that lists so many edges.
-pub fn likely_edge_list_bytes(edges: u64) -> u64 {
-    16 * edges
-}
-
-/// Guesses the number of nodes of a graph that has so many edges.
-pub fn likely_nodes(edges: u64) -> u64 {
-    (edges / 16).clamp(1, MAX_AXIS)
-}
-
-/// Guesses the statistics of `count` rows that are chosen from a matrix.
-pub fn likely_stats_of_rows(whole: &SparseStats, count: u64) -> SparseStats {
-    let nnz = (whole.nnz as f64 * count as f64 / whole.rows.max(1) as f64) as u64;
-    SparseStats::estimate(count, whole.columns, nnz, whole.weights)
-}
 
 /// The bytes of files that a piece of work reads and writes.
 #[derive(Clone, Copy, Debug)]
@@ -110,39 +78,5 @@ impl Forecast {
         let buffers = floor + moved.saturating_mul(8).min(MOST_BUFFER_BYTES);
         let phase = buffers.saturating_add(sorted.saturating_mul(SORT_BYTES_PER_ENTRY));
         self.host_bytes = self.host_bytes.max(machine.overhead() + phase.min(machine.spare()));
-    }
-}
-
-/// The counts that decide how much memory a plan itself takes: its steps, their forecasts and reports,
-/// and their open files.
-#[derive(Clone, Copy, Debug)]
-pub struct PlanSize {
-    /// The number of steps.
-    pub steps: u64,
-    /// The number of operands, over all steps.
-    pub operands: u64,
-    /// The number of inputs.
-    pub inputs: u64,
-    /// The number of output files.
-    pub outputs: u64,
-}
-
-impl PlanSize {
-    /// What is resident for each of the plan's parts throughout a job, with all its copies.
-    const STEP_BYTES: u64 = 2304;
-    const OPERAND_BYTES: u64 = 256;
-    const INPUT_BYTES: u64 = 2 << 10;
-    const OUTPUT_BYTES: u64 = 3 << 10;
-
-    /// The program's own share of the budget covers a plan of this size, which is about 800 steps.
-    const ALLOWANCE: u64 = 2 << 20;
-
-    /// Returns the memory that must be taken out of the budget of every step.
-    pub fn bytes_beyond_allowance(&self) -> u64 {
-        let bytes = Self::STEP_BYTES * self.steps
-            + Self::OPERAND_BYTES * self.operands
-            + Self::INPUT_BYTES * self.inputs
-            + Self::OUTPUT_BYTES * self.outputs;
-        bytes.saturating_sub(Self::ALLOWANCE)
     }
 }
