@@ -152,9 +152,7 @@ impl Forecast {
     /// Adds the time and the traffic of some links of a chain.
     pub fn add_chain(&mut self, machine: &Machine, work: &ChainWork) {
         let ChainWork { size, rows, read, written } = *work;
-        let mut load = Load::on(machine);
-        load.read(read as f64, read <= machine.page_cache, machine.rates.cache_read);
-        load.write(written as f64, false);
+        let mut load = Load::transfer(machine, read, written, 0);
         let row_seconds =
             size.terms as f64 / CORE_TERMS + size.result_bytes as f64 / machine.rates.cache_read;
         load.core_seconds += rows as f64 * row_seconds;

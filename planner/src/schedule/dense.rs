@@ -3,17 +3,15 @@
 //! For each panel of W's columns, row chunks of X stream past. The panel stays on the device if it
 //! fits. If not, a row chunk of sums stays, and each inner chunk of X comes with its tile of W.
 
-use std::iter::successors;
-
 use spmill_matrix::{
     Dtype, LINE, SEGMENT, Split,
     footprint::{self, DENSE_BLOCK, Processor},
 };
 
 use super::{
-    Busy, DenseLocation, Forecast, Machine, Problem, Resident, Ring, Summary,
+    DenseLocation, Forecast, Machine, Problem, Resident, Ring, Summary,
     forecast::{Load, Phase},
-    name, quickest,
+    growing_counts, name, quickest,
     ring::PADDING,
 };
 use crate::job::Chunks;
@@ -87,12 +85,10 @@ impl Problem for DenseWork {
     fn candidates(&self, machine: &Machine, given: Chunks) -> impl Iterator<Item = DenseSchedule> {
         let splits = |len: u64, given: Option<u64>, grain: u64| {
             let most = given.unwrap_or(len.div_ceil(grain));
-            let more =
-                move |&count: &u64| (count < most).then(|| most.min(count + count.div_ceil(3)));
-            successors(given.or(Some(1)), more).map(move |count| Split::grained(len, count, grain))
+            growing_counts(given.unwrap_or(1), most)
+                .map(move |count| Split::grained(len, count, grain))
         };
-        let staffed = Ring::staffed(machine);
-        let rings = [staffed, Ring { slots: 2, readers: 1, writers: 1, ..staffed }];
+        let rings = Ring::staffed(machine).or_lean();
         let cuts = splits(self.width, given.columns, (LINE / self.real().size()) as u64).flat_map(
             move |panels| {
                 splits(self.depth, given.inner, SEGMENT as u64).map(move |inner| [panels, inner])
@@ -183,7 +179,7 @@ impl DenseWork {
         let rows = match row_chunks {
             Some(count) => Split::even(self.rows, count),
             None => {
-                let task = if machine.gpu.is_some() { 16 << 20 } else { threads.max(2) << 21 };
+                let task = machine.ideal_task_bytes();
                 let brief = threads * LONGEST_TASK / (depth as u64 * width as u64);
                 let busy = if tile > 0 { AMORTISING } else { threads * DENSE_BLOCK[0] as u64 };
                 let height = (task / row.max(1)).min(brief).max(busy).min(most);
@@ -269,9 +265,9 @@ impl DenseWork {
         let terms = matrices * chunks * padded(rows, down) * passes * padded(panels, along) * depth;
         let terms = terms * size(Some(self.real())) / 4.0;
         let mut forecast = schedule.forecast;
-        if let Some(gpu) = machine.gpu {
+        forecast.add_gpu_setup(machine, &schedule.ring);
+        if machine.gpu.is_some() {
             sweep.gpu_seconds = terms / GPU_TERMS;
-            forecast.spend(Phase::Work, gpu.setup.seconds(&schedule.ring), &Busy::default());
         } else {
             sweep.core_seconds += terms / CORE_TERMS;
         }

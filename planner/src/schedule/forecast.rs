@@ -187,7 +187,8 @@ impl<'m> Load<'m> {
         Self { machine, read, written, core_seconds, gpu_seconds, uploaded, downloaded, tasks }
     }
 
-    fn transfer(machine: &'m Machine, read: u64, written: u64, entries: u64) -> Self {
+    /// Returns the load of reading and writing files, and of sorting some `entries` on the way.
+    pub fn transfer(machine: &'m Machine, read: u64, written: u64, entries: u64) -> Self {
         let mut load = Self { core_seconds: entries as f64 * IMPORT_ENTRY, ..Self::on(machine) };
         load.read(read as f64, read <= machine.page_cache, machine.rates.cache_read);
         load.write(written as f64, false);

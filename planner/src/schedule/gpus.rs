@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Forecast, GpuBudget, Machine, PROGRAM, Rates, Ring};
+use super::{Busy, Forecast, GpuBudget, Machine, PROGRAM, Rates, Ring, forecast::Phase};
 
 /// The memory that a GPU is expected to have, before the driver is loaded.
 pub const LIKELY_GPU_BYTES: u64 = 32 << 30;
@@ -45,12 +45,6 @@ impl GpuSetup {
     pub fn fits(&self, budget: u64) -> bool {
         budget >= self.context_bytes + PROGRAM
     }
-
-    /// The time before the first task of a step that has this `ring`.
-    pub(super) fn seconds(&self, ring: &Ring) -> f64 {
-        let pinned = ring.slots as f64 * ring.slot_bytes as f64;
-        STEP_SECONDS + self.start_seconds + pinned / self.pinning_bytes_per_second
-    }
 }
 
 /// The part of a memory budget that is set aside for each of so many GPUs, so that its ring can stay
@@ -60,8 +54,8 @@ pub fn idle_ring_bytes(budget: u64, gpus: usize) -> u64 {
 }
 
 impl Machine {
-    /// Returns the machine as each of some GPUs sees it. Each has
-    /// its own ring of slots in an equal share of the host's memory, and its own link.
+    /// Returns the machine as each of some GPUs sees it. Each has its own ring of slots in an equal
+    /// share of the host's memory, and its own link.
     pub fn with_gpus(&self, gpu: GpuBudget) -> Self {
         let (count, share) = (gpu.cards, self.spare() / gpu.cards as u64);
         Self {
@@ -80,6 +74,14 @@ impl Machine {
 }
 
 impl Forecast {
+    /// Adds the time before the first task of a step that has this `ring`, if it runs on a GPU.
+    pub(super) fn add_gpu_setup(&mut self, machine: &Machine, ring: &Ring) {
+        let Some(GpuBudget { setup, .. }) = machine.gpu else { return };
+        let pinned = ring.slots as f64 * ring.slot_bytes as f64;
+        let seconds = STEP_SECONDS + setup.start_seconds + pinned / setup.pinning_bytes_per_second;
+        self.spend(Phase::Work, seconds, &Busy::default());
+    }
+
     /// Extends the host memory of a schedule for one GPU's ring to the rings of all `count` GPUs.
     pub fn add_rings(&mut self, machine: &Machine, count: usize) {
         self.host_bytes += (count as u64 - 1) * self.host_bytes.saturating_sub(machine.overhead());

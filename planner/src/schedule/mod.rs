@@ -20,6 +20,8 @@ pub mod step_cost;
 pub mod sweep_cost;
 mod tiles;
 
+use std::iter::successors;
+
 pub use budget::{BudgetError, PROGRAM};
 pub use chain::{ChainRoom, ChainSize, ChainWork};
 use choice::quickest;
@@ -90,6 +92,17 @@ impl Machine {
     fn cards(&self) -> u64 {
         self.gpu.map_or(1, |gpu| gpu.cards) as u64
     }
+
+    /// Returns the size of a task that is long enough to hide its overhead.
+    fn ideal_task_bytes(&self) -> u64 {
+        if self.gpu.is_some() { 16 << 20 } else { self.threads.max(2) as u64 * (2 << 20) }
+    }
+
+    /// Lists the numbers of threads to try for a sweep, from as many as are `useful` down to one.
+    fn team_sizes(&self, useful: u64) -> impl Iterator<Item = u64> + Clone + use<> {
+        let fewer = |&threads: &u64| (threads > 1).then_some(threads * 3 / 4);
+        successors(Some(useful.clamp(1, self.threads as u64)), fewer)
+    }
 }
 
 /// The buffers that a back end keeps for a whole step.
@@ -117,10 +130,20 @@ fn name(panels: Split, sums_stay: bool) -> &'static str {
     }
 }
 
-/// The counts that are worth trying: panels of whole cache lines, ever narrower, then of less.
-fn panel_counts(width: u64, line: u64) -> Vec<u64> {
+/// Lists counts from `fewest` up to `most`, each about a third more than the one before.
+fn growing_counts(fewest: u64, most: u64) -> impl Iterator<Item = u64> {
+    let more = move |&count: &u64| (count < most).then(|| most.min(count + count.div_ceil(3)));
+    successors(Some(fewest), more)
+}
+
+/// Returns the `given` count of panels, or else those that are worth trying: panels of whole cache
+/// lines, ever narrower, then of less.
+fn panel_counts(given: Option<u64>, width: u64, line: u64) -> Vec<u64> {
+    if let Some(count) = given {
+        return vec![count];
+    }
     let lines = width.div_ceil(line);
-    let whole = std::iter::successors(Some(1), |&count: &u64| Some(count + count.div_ceil(8)));
+    let whole = successors(Some(1), |&count: &u64| Some(count + count.div_ceil(8)));
     let narrow = (1..=line).rev().map(|columns| width.div_ceil(columns));
     let mut counts: Vec<u64> = whole.take_while(|&count| count < lines).chain(narrow).collect();
     counts.dedup();

@@ -48,6 +48,19 @@ impl Ring {
         Self { slots, slot_bytes: 0, window_bytes: 0, readers, writers }
     }
 
+    /// Returns this ring, and then the least that still overlaps two tasks. Fewer slots overlap less,
+    /// but a schedule that runs is better than none.
+    pub(super) fn or_lean(self) -> [Self; 2] {
+        [self, Self { slots: 2, readers: 1, writers: 1, ..self }]
+    }
+
+    /// Returns the ring of a sweep, whose `threads` each read and compute whole pieces.
+    pub(super) fn for_sweep(threads: u64, slot_bytes: u64) -> Self {
+        let readers = threads as usize;
+        let slots = if readers > 1 { readers + 2 } else { 1 };
+        Self { slots, slot_bytes, window_bytes: 0, readers, writers: 1 }
+    }
+
     /// For a pass that only moves rows of `row_bytes`, with the budget to itself.
     pub fn for_copy(
         machine: &Machine,

@@ -65,6 +65,11 @@ impl Extent {
     pub fn fewest(&self, room: u64) -> u64 {
         first_where(1..self.rows.max(self.entries).max(1), |parts| self.part(parts).bytes <= room)
     }
+
+    /// Returns the fewest parts that each take at most a `slot` more than the least.
+    pub(super) fn filling(&self, slot: u64) -> u64 {
+        self.fewest(slot + self.least())
+    }
 }
 
 /// What a sweep needs.
@@ -111,9 +116,7 @@ impl SlabWork {
         [rows, inner]: [Option<u64>; 2],
     ) -> Result<SlabSchedule, BudgetError> {
         let useful = if self.serial { 1 } else { self.nanoseconds / LEAST_FOR_THREAD };
-        let most = useful.clamp(1, machine.threads as u64);
-        let teams =
-            std::iter::successors(Some(most), |&threads| (threads > 1).then_some(threads * 3 / 4));
+        let teams = machine.team_sizes(useful);
         let options = teams.flat_map(|threads| SLOTS.map(|slot| self.option(threads, slot, rows)));
         let (spare, whole) = (machine.spare(), self.held.part(inner.unwrap_or(1)).bytes);
         let leaving = |bytes: u64| {
@@ -149,20 +152,16 @@ impl SlabWork {
             1
         };
         let given = rows.map(|given| given.min(streamed.rows).max(1));
-        let pieces = streamed.fewest(slot + streamed.least()).max(shared).max(given.unwrap_or(1));
+        let pieces = streamed.filling(slot).max(shared).max(given.unwrap_or(1));
         let piece = streamed.part(pieces);
-        let slots = if threads > 1 { threads + 2 } else { 1 };
-        let ring = Ring {
-            slots: slots as usize,
-            slot_bytes: piece.bytes,
-            window_bytes: 0,
-            readers: threads as usize,
-            writers: 1,
-        };
+        let ring = Ring::for_sweep(threads, piece.bytes);
         // Cutting the pieces takes as much as a slot and a reader, and writing as much as two files.
         let files = (self.files * (threads + 1) + 2) * READER / 2;
-        let host_bytes =
-            [piece.bytes.saturating_mul(slots + 1), scratch.saturating_mul(threads), files];
+        let host_bytes = [
+            piece.bytes.saturating_mul(ring.slots as u64 + 1),
+            scratch.saturating_mul(threads),
+            files,
+        ];
         let host_bytes = host_bytes.into_iter().fold(0, u64::saturating_add);
         SlabSchedule {
             ring,

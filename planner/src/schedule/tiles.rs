@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spmill_matrix::{Bytes, Split, footprint::ALIGN};
+use spmill_matrix::{Split, footprint::ALIGN};
 
 use super::{BudgetError, DenseLocation, Machine, Ring, ring::PADDING};
 
@@ -81,13 +81,9 @@ impl Demand {
         let least = if self.whole_rows { whole_row } else { whole_row.min(value + row) };
         let padding = ((self.parts + 1) * ALIGN as u64).saturating_sub(PADDING);
 
-        let machine = Machine { memory: machine.memory.saturating_sub(self.scratch), ..*machine };
         let all = rows.saturating_mul(whole_row).min(1 << 60);
-        let ring = Ring::for_copy(&machine, least + padding, all + padding);
-        let ring = ring.map_err(|budget_error| match budget_error {
-            BudgetError::Memory(Bytes(least)) => BudgetError::Memory(Bytes(least + self.scratch)),
-            other => other,
-        })?;
+        let ring = machine
+            .beside(self.scratch, |rest| Ring::for_copy(rest, least + padding, all + padding))?;
         let room = ring.slot_bytes - PADDING - padding;
         let tall = if self.crosswise { period.min(LEAST_RUN) } else { 1 };
         let [height, breadth] = match room / whole_row {

@@ -86,8 +86,7 @@ impl Problem for FixedPointWork {
 
     fn candidates(&self, machine: &Machine, given: Chunks) -> impl Iterator<Item = Self::Schedule> {
         let (width, line) = (self.hop.width, (LINE / self.hop.operand().size()) as u64);
-        let counts = given.columns.map_or_else(|| panel_counts(width, line), |count| vec![count]);
-        counts.into_iter().flat_map(move |count| {
+        panel_counts(given.columns, width, line).into_iter().flat_map(move |count| {
             let panels = Split::grained(width, count, line);
             Holding::choices(machine)
                 .filter_map(move |holding| self.fit(machine, given, panels, holding))

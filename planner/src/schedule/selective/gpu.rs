@@ -7,8 +7,7 @@ use spmill_matrix::{Split, footprint::Processor};
 
 use super::{JOINING, SelectiveFactors, SelectiveSchedule, SelectiveWork};
 use crate::schedule::{
-    Busy, Forecast, Machine, READER, Resident, Ring, dense::GPU_TERMS, forecast::Phase,
-    ring::PADDING,
+    Forecast, Machine, READER, Resident, Ring, dense::GPU_TERMS, forecast::Phase, ring::PADDING,
 };
 
 /// The usual size of a slot, and that of one stream's scores.
@@ -56,13 +55,12 @@ impl SelectiveWork {
         let mut streamed = self.streamed(width, padded(depth));
         streamed.entry_bytes += self.mask.map_or(0, |_| 4);
         let tallest = (SCORES / scores_row.max(1)).max(BLOCK_ROWS);
-        let filling = streamed.fewest(SLOT + streamed.part(u64::MAX).bytes);
+        let filling = streamed.filling(SLOT);
         let fewest = filling.max(self.rows.div_ceil(tallest)).max(row_chunks.unwrap_or(1));
         let most = self.rows.max(filling);
         let more = |&pieces: &u64| (pieces < most).then(|| most.min(2 * pieces));
 
-        let staffed = Ring { writers: 1, ..Ring::staffed(machine) };
-        let rings = [staffed, Ring { slots: 2, readers: 1, ..staffed }];
+        let rings = Ring { writers: 1, ..Ring::staffed(machine) }.or_lean();
         let counts = std::iter::successors(Some(fewest.min(most)), more);
         counts.flat_map(|pieces| rings.map(|ring| (pieces, ring))).find_map(|(pieces, ring)| {
             let piece = streamed.part(pieces);
@@ -135,8 +133,7 @@ impl SelectiveWork {
         load.core_seconds +=
             (listed + returned) * HAND_OVER + load.uploaded / machine.rates.cache_read;
         load.tasks = schedule.pieces as f64 * passes;
-        let start_seconds = machine.gpu.map_or(0.0, |gpu| gpu.setup.seconds(&schedule.ring));
-        forecast.spend(Phase::Work, start_seconds, &Busy::default());
+        forecast.add_gpu_setup(machine, &schedule.ring);
         load.add_to(&mut forecast, Phase::Work);
         forecast
     }

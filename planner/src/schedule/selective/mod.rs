@@ -17,7 +17,7 @@ use super::{
     DenseLocation, Extent, Forecast, Machine, Problem, Quota, READER, Resident, Ring, Summary,
     dense::CORE_TERMS,
     forecast::{Load, Phase},
-    name, quickest,
+    growing_counts, name, quickest,
     ring::PADDING,
 };
 use crate::job::Chunks;
@@ -139,13 +139,10 @@ impl Problem for SelectiveWork {
     ) -> impl Iterator<Item = SelectiveSchedule> {
         let most = self.width.max(1);
         let fewest = given.columns.max(given.inner).unwrap_or(1).min(most);
-        let more = move |&count: &u64| (count < most).then(|| most.min(count + count.div_ceil(3)));
         let useful = (self.arithmetic_seconds() / LEAST_FOR_THREAD) as u64;
-        let fewer = |&threads: &u64| (threads > 1).then_some(threads * 3 / 4);
-        let teams = successors(Some(useful.clamp(1, machine.threads as u64)), fewer);
-        successors(Some(fewest), more).flat_map(move |count| {
+        growing_counts(fewest, most).flat_map(move |count| {
             let panels = Split::even(self.width, count);
-            let teams = teams.clone().filter(|_| machine.gpu.is_none());
+            let teams = machine.team_sizes(useful).filter(|_| machine.gpu.is_none());
             let on_cpu =
                 teams.filter_map(move |threads| self.fit(machine, given.rows, panels, threads));
             on_cpu.chain(self.fit_gpu(machine, given.rows, panels))
@@ -281,7 +278,6 @@ impl SelectiveWork {
             _ => 0,
         };
         let (streamed, capacity) = (self.streamed(width, x_row_bytes), self.capacity_in(width));
-        let slots = if threads > 1 { threads + 2 } else { 1 };
 
         // Each thread reads each streamed file, and so does the cutting of pieces.
         let files = (1 + self.patterns().count() as u64) * (threads + 1) + 2;
@@ -296,8 +292,7 @@ impl SelectiveWork {
         let largest = SLOT.max(least_rows * streamed.row_bytes);
         let smaller = |&slot: &u64| (slot > LEAST_SLOT).then_some(slot / 4);
         successors(Some(largest), smaller).find_map(|slot| {
-            let filling = streamed.fewest(slot + streamed.part(u64::MAX).bytes);
-            let pieces = wanted.min(self.rows).max(filling).max(1);
+            let pieces = wanted.min(self.rows).max(streamed.filling(slot)).max(1);
             let mut piece = streamed.part(pieces);
             let full_rows = piece.rows.saturating_mul(self.kept_in(width));
             let (piece_kept, scratch) = match self.factors {
@@ -314,15 +309,10 @@ impl SelectiveWork {
                     (kept, footprint::sparse_selection(width, capacity, self.real))
                 }
             };
-            let working = [piece.bytes.checked_mul(slots + 1)?, scratch.checked_mul(threads)?];
+            let ring = Ring::for_sweep(threads, piece.bytes);
+            let working =
+                [piece.bytes.checked_mul(ring.slots as u64 + 1)?, scratch.checked_mul(threads)?];
             let host_bytes = working.into_iter().try_fold(fixed, u64::checked_add)?;
-            let ring = Ring {
-                slots: slots as usize,
-                slot_bytes: piece.bytes,
-                window_bytes: 0,
-                readers: threads as usize,
-                writers: 1,
-            };
             (host_bytes <= machine.memory).then(|| {
                 let mut schedule = SelectiveSchedule {
                     ring,

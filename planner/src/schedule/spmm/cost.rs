@@ -7,7 +7,7 @@ use super::{
     pruning::{self, Coverage},
 };
 use crate::schedule::{
-    Busy, Forecast, Machine, Rates, Resident,
+    Forecast, Machine, Rates, Resident,
     forecast::{Load, Phase},
 };
 
@@ -33,8 +33,7 @@ pub fn forecast(problem: &SpmmProblem, machine: &Machine, schedule: &Schedule) -
     let pruned = pruning::expected_shares(problem, |share| model.pruning_pays(share));
 
     let mut forecast = schedule.forecast;
-    let start_seconds = machine.gpu.map_or(0.0, |gpu| gpu.setup.seconds(&schedule.ring));
-    forecast.spend(Phase::Work, start_seconds, &Busy::default());
+    forecast.add_gpu_setup(machine, &schedule.ring);
     model.graph_preparation(&pruned).add_to(&mut forecast, Phase::Tiles);
     model.layout().add_to(&mut forecast, Phase::Staging);
     let (mut placement, mut hops) = (model.placement(&pruned), model.hops(&pruned));
@@ -75,6 +74,8 @@ struct CostModel<'a> {
     hops: f64,
     panels: f64,
     graph_bytes: f64,
+    /// The values of the dense operand.
+    values: f64,
     /// The dense operand as it is stored, and as kernels read it.
     x_bytes: f64,
     operand_bytes: f64,
@@ -95,6 +96,7 @@ impl<'a> CostModel<'a> {
             hops: problem.hops as f64,
             panels: schedule.panels.parts() as f64,
             graph_bytes: problem.graph_bytes(),
+            values,
             x_bytes: values * problem.x.dtype.size() as f64,
             operand_bytes: values * problem.operand().size() as f64,
             real_bytes: values * problem.real().size() as f64,
@@ -230,7 +232,7 @@ impl<'a> CostModel<'a> {
 
         let two_panels_are_cached = self.is_cached(2.0 * self.panel_bytes());
         if problem.sums_hops {
-            let sum_bytes = pruned.first().map_or(1.0, |last| last.rows) * self.real_bytes;
+            let sum_bytes = result_share(pruned) * self.real_bytes;
             load.read(self.hops * sum_bytes, two_panels_are_cached, cache_read);
             load.write((self.hops - 1.0) * sum_bytes, two_panels_are_cached);
             load.downloaded += (self.hops - 1.0) * self.real_bytes;
@@ -332,9 +334,8 @@ impl<'a> CostModel<'a> {
         let result_panels = f64::from(spills_results) * self.result_bytes;
 
         let saved_hops = f64::from(problem.saves_hops) * (self.hops - 1.0).min(2.0) * panel;
-        let result_share = pruned.first().map_or(1.0, |last| last.rows);
         let running_sum =
-            f64::from(problem.sums_hops) * result_share * self.real_bytes / self.panels;
+            f64::from(problem.sums_hops) * result_share(pruned) * self.real_bytes / self.panels;
         let subgraphs: f64 = pruned.iter().map(|&share| self.bytes_of(share)).sum();
 
         // By the time that results are assembled, the rest has gone, and each one's panels go in turn.
@@ -355,22 +356,18 @@ impl<'a> CostModel<'a> {
             return 0.0;
         }
         let all: f64 = self.distinct_hops(pruned).map(|(share, times)| share.rows * times).sum();
-        (all - pruned.first().map_or(1.0, |last| last.rows)) * self.operand_bytes
+        (all - result_share(pruned)) * self.operand_bytes
     }
 
     /// The bytes of the staged operand that do not stay in memory.
     fn spilled_operand_bytes(&self) -> f64 {
         let Some(staging) = self.schedule.staging else { return 0.0 };
         let spilled_share = 1.0 - self.schedule.cache.panels as f64 / self.panels;
-        spilled_share * self.values() * staging.dtype.size() as f64
+        spilled_share * self.values * staging.dtype.size() as f64
     }
 
     fn origin_bytes(&self) -> f64 {
         f64::from(self.schedule.stages_origin) * self.real_bytes
-    }
-
-    fn values(&self) -> f64 {
-        self.problem.graph.columns as f64 * self.problem.width as f64
     }
 
     fn panel_bytes(&self) -> f64 {
@@ -420,6 +417,11 @@ struct TileCounts {
     count: f64,
     runs: f64,
     bytes: f64,
+}
+
+/// The share of the rows that the last hop computes.
+fn result_share(pruned: &[Coverage]) -> f64 {
+    pruned.first().map_or(1.0, |last| last.rows)
 }
 
 /// The bytes of whole cache lines that reading one row of an average panel brings in.

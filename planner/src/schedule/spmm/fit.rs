@@ -74,13 +74,11 @@ pub fn fit(
         false => 0,
     };
 
-    // Fewer slots overlap less, but a schedule that runs is better than none.
     let sharers =
         if problem.hops > 1 && panels.parts() >= machine.cards() { 1 } else { machine.cards() };
     let sizer =
         Sizer { sharers, problem, machine, given, width: panels.widest() as usize, residence };
-    let staffed = Ring::staffed(machine);
-    let rings = [staffed, Ring { slots: 2, readers: 1, writers: 1, ..staffed }];
+    let rings = Ring::staffed(machine).or_lean();
     let (row_chunks, traversal, ring, resident) =
         rings.into_iter().find_map(|ring| match residence {
             Residence::Sums => sizer.inner(ring),
@@ -166,7 +164,7 @@ impl Sizer<'_> {
         let (graph, operand) = (&problem.graph, problem.operand());
         let lends_entries = self.lends(problem.graph_in_memory)
             && graph.weights.is_none_or(|w| w == problem.real());
-        let entry_bytes = if lends_entries { 0 } else { 4 + self.weight_bytes() };
+        let entry_bytes = if lends_entries { 0 } else { 4 + problem.weight_bytes() };
         // The extra byte more than pays for an entry's share of a run, if its row is long.
         let weights = Weights { row: self.finish_row_bytes(), entry: entry_bytes + 1 };
         let total = u64::try_from(weights.total(graph)).ok()?;
@@ -239,7 +237,7 @@ impl Sizer<'_> {
         let window_bytes = windows.widest() * row_bytes;
 
         // At worst each entry is a run of its own: a column, a start, a target and a skip.
-        let entry_bytes = 13 + self.weight_bytes();
+        let entry_bytes = 13 + self.problem.weight_bytes();
         let tile_entries = (self.task_bytes() / 2 / entry_bytes).min(graph.nnz).max(SEGMENT as u64);
         let own_bytes = if self.problem.adds_loops { row_bytes } else { 0 };
         let finish_row = self.finish_row_bytes() + own_bytes;
@@ -289,10 +287,7 @@ impl Sizer<'_> {
 
     /// A good size for a task: long enough to hide its overhead, and a small part of the budget.
     fn task_bytes(&self) -> u64 {
-        self.affordable(match self.machine.gpu {
-            None => self.machine.threads.max(2) as u64 * (2 << 20),
-            Some(_) => 16 << 20,
-        })
+        self.affordable(self.machine.ideal_task_bytes())
     }
 
     /// The same for a row chunk. Its offsets, entries and scales are separate requests, and from the
@@ -336,10 +331,6 @@ impl Sizer<'_> {
         let numbers = 4 * words + order + flags + bytes(scales, problem.real());
         let origin = if problem.revisits_x { bytes(padded, problem.real()) } else { 0 };
         numbers + origin + results + next
-    }
-
-    fn weight_bytes(&self) -> u64 {
-        bytes(self.problem.graph.weights.is_some().into(), self.problem.real())
     }
 
     fn sum_bytes(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! Spends the part of a GPU's memory that a schedule's own buffers leave, on the sparse operand.
 
-use super::{Schedule, SpmmProblem, Traversal};
+use super::{Schedule, SpmmProblem};
 use crate::schedule::{Machine, ring::PADDING};
 
 /// The host lists the chunks that a GPU keeps, so there must not be too many.
@@ -8,14 +8,11 @@ const MOST_CHUNKS: u64 = 8192;
 
 /// Gives a schedule room for as much of the graph as fits, if it reads that more than once.
 pub fn spend(problem: &SpmmProblem, machine: &Machine, mut schedule: Schedule) -> Schedule {
-    let is_read_again = problem.hops * schedule.panels.parts() > 1;
-    if let (Some(gpu), Traversal::Panel { .. }) = (machine.gpu, schedule.traversal)
-        && is_read_again
+    if let Some(gpu) = machine.gpu
+        && problem.rereads_graph(&schedule)
         && schedule.row_chunks <= MOST_CHUNKS
     {
-        // With chosen rows there is room for subgraphs too, which are seldom more than the whole.
-        let copies = if problem.picked.is_some() && problem.hops > 1 { 2 } else { 1 };
-        let wanted = graph_bytes(problem, &schedule).saturating_mul(copies);
+        let wanted = problem.with_subgraphs(graph_bytes(problem, &schedule));
         // Even an empty buffer takes a byte.
         let room = gpu.memory.saturating_sub(schedule.forecast.device_bytes + PADDING);
         schedule.resident.graph_bytes = wanted.min(room);
@@ -33,7 +30,7 @@ pub fn kept_share(problem: &SpmmProblem, schedule: &Schedule) -> f64 {
 /// two scales, and a segment of a long row has a run.
 fn graph_bytes(problem: &SpmmProblem, schedule: &Schedule) -> u64 {
     let (graph, real) = (&problem.graph, problem.real().size() as u64);
-    let entries = graph.nnz.saturating_mul(4 + graph.weights.map_or(0, |_| real));
+    let entries = graph.nnz.saturating_mul(4 + problem.weight_bytes());
     let runs = 12 * 2 * (graph.segments - graph.rows);
     entries.saturating_add(graph.rows * (8 + 2 * real) + runs + schedule.row_chunks * PADDING)
 }

@@ -1,6 +1,6 @@
 //! Spends the part of the host's budget that a schedule's own buffers leave.
 
-use super::{Schedule, SpmmProblem, Traversal, cost};
+use super::{Schedule, SpmmProblem, cost};
 use crate::schedule::{Machine, quickest};
 
 /// A job that is expected to take longer holds no result in memory, where a kill would lose it.
@@ -41,10 +41,7 @@ pub fn spend(
     let room =
         machine.spare().saturating_sub(own_bytes.max(copy_bytes).max(LEAST_FOR_OTHER_PHASES));
 
-    let is_read_again = problem.hops * schedule.panels.parts() > 1;
-    let caches_graph = !problem.graph_in_memory
-        && is_read_again
-        && matches!(schedule.traversal, Traversal::Panel { .. });
+    let caches_graph = !problem.graph_in_memory && problem.rereads_graph(&schedule);
     let graph_bytes = caches_graph.then(|| problem.resident_graph_bytes());
     let result_bytes = schedule.assembles.then(|| problem.result_bytes());
     let panel_bytes = schedule.staging.map(|staging| {

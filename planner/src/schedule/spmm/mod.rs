@@ -108,14 +108,27 @@ impl SpmmProblem {
         !(is_scaled || self.adds_loops || self.revisits_x || self.hop_dtype.is_some())
     }
 
-    /// The bytes of the sparse operand in memory, with its weights in the type that is computed in. With
-    /// chosen rows there is room for subgraphs too, which are seldom more than the whole.
+    /// The bytes of the sparse operand in memory, with any subgraphs.
     pub(super) fn resident_graph_bytes(&self) -> u64 {
-        let graph = &self.graph;
-        let entry_bytes = 4 + graph.weights.map_or(0, |_| self.real().size() as u64);
-        let whole = graph.nnz.saturating_mul(entry_bytes).saturating_add(8 * (graph.rows + 1));
-        let copies = if self.picked.is_some() && self.hops > 1 { 2 } else { 1 };
-        whole.saturating_mul(copies)
+        let entries = self.graph.nnz.saturating_mul(4 + self.weight_bytes());
+        self.with_subgraphs(entries.saturating_add(8 * (self.graph.rows + 1)))
+    }
+
+    /// The bytes of an entry's weight, if it has one, in the type that is computed in.
+    fn weight_bytes(&self) -> u64 {
+        self.graph.weights.map_or(0, |_| self.real().size() as u64)
+    }
+
+    /// Adds to the room for the `whole` graph that for the subgraphs of any chosen rows, which are
+    /// seldom more than the whole.
+    fn with_subgraphs(&self, whole: u64) -> u64 {
+        if self.picked.is_some() && self.hops > 1 { whole.saturating_mul(2) } else { whole }
+    }
+
+    /// Whether a schedule streams the graph itself, and not its tiles, more than once.
+    fn rereads_graph(&self, schedule: &Schedule) -> bool {
+        let passes = self.hops * schedule.panels.parts();
+        passes > 1 && matches!(schedule.traversal, Traversal::Panel { .. })
     }
 
     /// The cost of so many `hops` under a schedule that was made for one.
@@ -281,8 +294,7 @@ impl Problem for SpmmProblem {
             None => &Residence::ALL,
         };
         let line = (LINE / self.operand().size()) as u64;
-        let mut counts =
-            given.columns.map_or_else(|| panel_counts(self.width, line), |count| vec![count]);
+        let mut counts = panel_counts(given.columns, self.width, line);
         // Cards that take a panel each can keep it for all its hops. Those that share one cannot.
         let cards = machine.cards();
         let is_wide = cards == 1 || self.hops > 1 && self.width >= cards * line;

@@ -9,25 +9,13 @@ const GIB: u64 = 1 << 30;
 fn sgc(nodes: u64, nnz: u64, width: u64, hops: u64) -> SpmmProblem {
     let file = DenseLocation { dtype: Dtype::F32, in_memory: false };
     SpmmProblem {
-        graph: SparseStats::estimate(nodes, nodes, nnz, None),
-        graph_in_memory: false,
-        width,
-        x: file,
-        x_row_major: true,
-        x_alignment: 64,
-        out: file,
         hops,
-        hop_dtype: None,
         kept: hops,
-        picked: None,
-        sums_hops: false,
-        arg: false,
         scales_operand: true,
         scales_result: true,
         adds_loops: true,
-        revisits_x: false,
         saves_hops: true,
-        fused: FusedEnds::default(),
+        ..SpmmProblem::plain(SparseStats::estimate(nodes, nodes, nnz, None), width, file, file)
     }
 }
 
@@ -44,7 +32,7 @@ fn gpu(memory: u64, streams: usize) -> GpuBudget {
 }
 
 fn counts(schedule: &Schedule) -> [u64; 3] {
-    [schedule.row_chunks, schedule.panels.parts(), schedule.inner_chunks()]
+    SpmmProblem::summary(schedule).chunks
 }
 
 #[test]
