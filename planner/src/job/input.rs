@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use spmill_matrix::{Column, Dtype, Duplicates, Fields, Kind, Reading, Relabel, UnknownIds};
 
 use super::table::{ParseError, PlanTable, PlanValue, deserialize};
+use crate::setters::setters;
 
 /// A file, and how it is read.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,18 +57,6 @@ impl Serialize for Input {
 enum OneOrMore<P> {
     One(P),
     More(Vec<P>),
-}
-
-/// Declares a method for each optional key, which sets it and returns `self`.
-macro_rules! keys {
-    ($($(#[$doc:meta])+ $group:ident.$key:ident: $Type:ty,)+) => {$(
-        $(#[$doc])+
-        #[must_use]
-        pub fn $key(mut self, $key: $Type) -> Self {
-            self.$group.$key = Some($key.into());
-            self
-        }
-    )+};
 }
 
 impl Input {
@@ -124,35 +113,35 @@ impl Input {
         self
     }
 
-    keys! {
+    setters! {
         /// Sets the size of a graph. It is otherwise the features' row count, or the largest id plus one.
-        reading.nodes: u64,
+        nodes in reading: u64,
         /// Says what becomes of entries that are listed more than once.
-        reading.duplicates: Duplicates,
+        duplicates in reading: Duplicates,
         /// Adds to each row and to each column, after any transpose.
-        reading.offset: [u64; 2],
+        offset in reading: [u64; 2],
         /// Says what a table or an array is taken for.
-        reading.kind: Kind,
+        kind in reading: Kind,
         /// Says what becomes of a node whose id is not in a table that it is matched with.
-        reading.unknown: UnknownIds,
+        unknown in reading: UnknownIds,
         /// Says what number the file gives to node 0.
-        reading.first_id: u64,
+        first_id in reading: u64,
         /// Names the column of the entries' rows, in place of `target`.
-        fields.row: impl Into<Column>,
+        row in fields: impl Into<Column>,
         /// Names the column of the entries' columns, in place of `source`.
-        fields.col: impl Into<Column>,
+        col in fields: impl Into<Column>,
         /// Names the column of the edges' sources.
-        fields.source: impl Into<Column>,
+        source in fields: impl Into<Column>,
         /// Names the column of the edges' targets.
-        fields.target: impl Into<Column>,
+        target in fields: impl Into<Column>,
         /// Names the column of the edges' weights.
-        fields.weight: impl Into<Column>,
+        weight in fields: impl Into<Column>,
         /// Names the column of a node table's ids.
-        fields.id: impl Into<Column>,
+        id in fields: impl Into<Column>,
         /// Names the node table whose ids the sources are.
-        fields.source_ids: impl Into<String>,
+        source_ids in fields: impl Into<String>,
         /// Names the node table whose ids the targets are.
-        fields.target_ids: impl Into<String>,
+        target_ids in fields: impl Into<String>,
     }
 
     /// Names the columns of a table that are used.
