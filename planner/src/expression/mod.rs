@@ -1,7 +1,9 @@
 //! The expressions of `map`. [`parse`] reads one into terms, and [`lower`] holds the terms to the
-//! operands' shapes and turns them into a kernel's formula. Between the two, [`stages`] takes out what
-//! needs a pass of its own. `map_entries` has the same language, with the leaves in [`entries`].
+//! operands' shapes, for which [`compile`] turns them into a kernel's formula. Before that, [`stages`]
+//! takes out what needs a pass of its own. `map_entries` has the same language, with the leaves in
+//! [`entries`].
 
+mod compile;
 mod entries;
 mod lower;
 mod parse;
@@ -117,4 +119,14 @@ impl Mistake {
         let (indent, marks) = (before.chars().count(), "^".repeat(marks));
         format!("{}\n      | {before}{rest}\n      | {:indent$}{marks}", self.problem, "")
     }
+}
+
+/// Returns whether a function makes one value of each row.
+fn folds_rows(function: &str) -> bool {
+    function.starts_with("row_")
+}
+
+/// Returns whether a function reads whole rows.
+fn needs_rows(function: &str) -> bool {
+    folds_rows(function) || function == "softmax"
 }

@@ -17,7 +17,7 @@ use spmill_matrix::unknown;
 
 use super::{
     COMPARISONS, EntryExpression, EntryInput, Expression, FUNCTIONS, Kind, Leaf, Mistake, Term,
-    lower::needs_rows,
+    needs_rows,
 };
 
 /// Only nesting recurses, and this much of it fits any stack.
