@@ -1,16 +1,17 @@
 //! The command line. Every option is optional here, so that defaults live in the library and a plan's
 //! settings stand unless they are overridden.
 
-use std::{num::NonZero, path::PathBuf};
+use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use clap_complete::Shell;
-use spmill::{Codec, Distribution, Dtype, HopWeights, Keep, Norm, Recipe, Reduce, SelfLoops};
 
 use crate::{
     common::{Budget, Common, named_path},
-    reading::{Matching, Reading},
-    selecting::{MapEntriesArgs, SelectArgs, Selecting},
+    making::{ExportArgs, GenerateArgs, ImportArgs},
+    multiplying::{MatmulArgs, PropagateArgs},
+    reading::Reading,
+    selecting::{MapEntriesArgs, SelectArgs},
     solving::{PagerankArgs, SvdArgs},
 };
 
@@ -37,91 +38,13 @@ pub enum Command {
         after_help = "Examples: spmill matmul edges.txt x.npy -o y.npy --reduce mean --memory 2GiB\n          \
                       spmill matmul users.npy items.npy --transpose-b --top-k 10 --exclude seen.spm -o best.csv"
     )]
-    Matmul {
-        /// The left matrix: edges, or any readable sparse or dense file
-        a: PathBuf,
-        /// The right matrix
-        b: PathBuf,
-        /// The result: .npy, .safetensors, .parquet or .csv; if it is sparse, .spm, .npz, .mtx or a table
-        #[arg(short, long, value_name = "OUT")]
-        output: PathBuf,
-        /// sum (or add), mean, min or max [default: sum]
-        #[arg(long)]
-        reduce: Option<Reduce>,
-        /// Also write which entry gave each minimum or maximum, as int64 .npy
-        #[arg(long, value_name = "FILE")]
-        arg_output: Option<PathBuf>,
-        /// Keep only these rows, in this order: a file of ids or a mask, or START:STOP
-        #[arg(long, value_name = "FILE")]
-        rows: Vec<PathBuf>,
-        /// Multiply by the transpose of B, which compares the rows of A with the rows of B
-        #[arg(long)]
-        transpose_b: bool,
-        #[command(flatten)]
-        selecting: Selecting,
-        #[command(flatten)]
-        reading: Reading,
-        #[command(flatten)]
-        matching: Matching,
-        #[command(flatten)]
-        common: Common,
-    },
+    Matmul(MatmulArgs),
 
     /// Spread features over a graph for some hops
     #[command(
         after_help = "Example: spmill propagate edges.txt x.npy -o hops --hops 3 --undirected"
     )]
-    Propagate {
-        /// The graph: edges (text, Parquet or an array), .npz, .mtx, .spm or an OGB folder
-        graph: PathBuf,
-        /// The features: an array or a table, with a row for each node
-        x: PathBuf,
-        /// The folder for hop_1.npy, hop_2.npy and so on
-        #[arg(short, long, value_name = "DIR")]
-        output: PathBuf,
-        /// The number of hops or, with --tol, the most
-        #[arg(long, value_name = "K")]
-        hops: NonZero<u32>,
-        /// sgc, sign, mean, appnp or label-prop [default: sgc]
-        #[arg(long, value_name = "NAME")]
-        recipe: Option<Recipe>,
-        /// The hops to write: all, last, or a list such as 0-3 or 1,3 [default: all; last with a teleport]
-        #[arg(long, value_name = "HOPS")]
-        keep: Option<Keep>,
-        /// none, sym, row, col, l2 or softmax; overrides the recipe
-        #[arg(long)]
-        norm: Option<Norm>,
-        /// keep, add, fill, replace or remove; overrides the recipe
-        #[arg(long, value_name = "RULE")]
-        self_loops: Option<SelfLoops>,
-        /// The share of X in each hop, from 0 to 1; overrides the recipe
-        #[arg(long, value_name = "T")]
-        teleport: Option<f64>,
-        /// Cut each hop to these bounds; overrides the recipe
-        #[arg(long, value_name = "LOW,HIGH", allow_hyphen_values = true, value_parser = bounds)]
-        clamp: Option<[f64; 2]>,
-        /// Reset these rows to X after each hop: a file of ids or a mask, or START:STOP
-        #[arg(long, value_name = "FILE")]
-        fixed: Vec<PathBuf>,
-        /// Write sum.npy, the sum of hops 0 to K with these weights, or their `mean`
-        #[arg(long, value_name = "W0,W1,...", allow_hyphen_values = true, value_parser = hop_weights)]
-        weights: Option<HopWeights>,
-        /// f16 or bf16: round each hop's operand to it, which halves what is held and moved
-        #[arg(long, value_name = "TYPE")]
-        hop_dtype: Option<Dtype>,
-        /// Stop each column once a hop changes it by less than this in all, and write last.npy
-        #[arg(long, value_name = "T")]
-        tol: Option<f64>,
-        /// Keep only these rows, in this order: a file of ids or a mask, or START:STOP
-        #[arg(long, value_name = "FILE")]
-        rows: Vec<PathBuf>,
-        #[command(flatten)]
-        reading: Reading,
-        #[command(flatten)]
-        matching: Matching,
-        #[command(flatten)]
-        common: Common,
-    },
+    Propagate(PropagateArgs),
 
     /// Rank a graph's nodes by PageRank, plain or personalised
     #[command(after_help = "Example: spmill pagerank edges.txt -o ranks.npy --memory 2GiB")]
@@ -161,62 +84,18 @@ pub enum Command {
 
     /// Turn a sparse file into a store, which later jobs read without parsing or sorting
     #[command(after_help = "Example: spmill import edges.txt -o graph.spm --undirected")]
-    Import {
-        /// Any readable matrix. Several are joined, and a store that comes first is added to
-        #[arg(required = true, value_name = "INPUT")]
-        inputs: Vec<PathBuf>,
-        /// The store: .spm
-        #[arg(short, long, value_name = "OUT")]
-        output: PathBuf,
-        /// raw, or zstd for a smaller file [default: raw]
-        #[arg(long)]
-        codec: Option<Codec>,
-        #[command(flatten)]
-        reading: Reading,
-        #[command(flatten)]
-        common: Common,
-    },
+    Import(ImportArgs),
 
     /// Write a matrix in the format that the output's name says
     #[command(after_help = "Example: spmill export graph.spm -o graph.npz")]
-    Export {
-        /// Any readable matrix
-        input: PathBuf,
-        /// .npz, .mtx, .smtx, .csv or .parquet for a sparse matrix; .npy, .safetensors, .parquet or .csv for a dense one
-        #[arg(short, long, value_name = "OUT")]
-        output: PathBuf,
-        #[command(flatten)]
-        reading: Reading,
-        #[command(flatten)]
-        common: Common,
-    },
+    Export(ExportArgs),
 
     /// Make a random graph, or random features
     #[command(
         after_help = "Examples: spmill generate power-law --nodes 1000000 --edges 20000000 -o graph.spm\n          \
                             spmill generate normal --shape 1000000,128 -o x.npy"
     )]
-    Generate {
-        /// power-law, uniform or normal
-        kind: Distribution,
-        /// .spm, or any format that `export` writes
-        #[arg(short, long, value_name = "OUT")]
-        output: PathBuf,
-        /// A graph's nodes
-        #[arg(long, value_name = "N", required_if_eq_any = [("kind", "power-law"), ("kind", "uniform")])]
-        nodes: Option<u64>,
-        /// A graph's entries
-        #[arg(long, value_name = "E", required_if_eq_any = [("kind", "power-law"), ("kind", "uniform")])]
-        edges: Option<u64>,
-        /// The features' rows and columns
-        #[arg(long, value_name = "R,C", value_delimiter = ',', required_if_eq("kind", "normal"))]
-        shape: Option<Vec<u64>>,
-        /// The seed [default: 0]
-        #[arg(long, value_name = "S")]
-        seed: Option<u64>,
-        #[command(flatten)]
-        common: Common,
-    },
+    Generate(GenerateArgs),
 
     /// Say what a file holds
     #[command(after_help = "Example: spmill info graph.spm --json")]
@@ -303,18 +182,4 @@ pub struct Plan {
     pub inputs: Vec<(String, PathBuf)>,
     #[command(flatten)]
     pub common: Common,
-}
-
-fn numbers(text: &str) -> Option<Vec<f64>> {
-    text.split(',').map(|number| number.trim().parse().ok()).collect()
-}
-
-fn bounds(text: &str) -> Result<[f64; 2], &'static str> {
-    numbers(text).and_then(|bounds| bounds.try_into().ok()).ok_or("write two numbers, such as 0,1")
-}
-
-fn hop_weights(text: &str) -> Result<HopWeights, &'static str> {
-    let mean = (text == "mean").then_some(HopWeights::Mean);
-    mean.or_else(|| numbers(text).map(Into::into))
-        .ok_or("write `mean`, or a number for each hop from 0")
 }

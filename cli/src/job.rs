@@ -3,21 +3,23 @@
 use std::{num::NonZero, path::PathBuf};
 
 use spmill::{
-    Chunks, Indices, Input, Job, MapEntries, Op, Pagerank, Resources, Select, Step, Svd,
-    foreign::nearest,
+    Chunks, Convert, Generate, Indices, Input, Job, MapEntries, Matmul, Op, Operand, Pagerank,
+    Propagate, Resources, Select, Step, Svd, foreign::nearest,
 };
 
 use crate::{
     args::{Pair, Plan},
     common::{Budget, Common},
     failure::Failure,
+    making::{ExportArgs, GenerateArgs, ImportArgs},
+    multiplying::{MatmulArgs, PropagateArgs},
     reading::Matching,
     selecting::{MapEntriesArgs, SelectArgs},
     solving::{PagerankArgs, SvdArgs},
 };
 
 /// A job of one step, which is named after its operation.
-pub fn single(
+fn single(
     op: impl Into<Op>,
     inputs: impl IntoIterator<Item = (impl Into<String>, Input)>,
     output: PathBuf,
@@ -28,7 +30,7 @@ pub fn single(
 }
 
 /// The rows that a flag lists. Each file among them joins `inputs`, under the flag's name.
-pub fn indices(
+fn indices(
     flag: &str,
     listed: Vec<PathBuf>,
     matching: &Matching,
@@ -47,6 +49,62 @@ pub fn indices(
         member
     });
     members.reduce(Indices::and)
+}
+
+impl MatmulArgs {
+    pub fn job(self) -> (Job, Common) {
+        let mut op = Matmul::new("a", Operand::new("b").transpose(self.transpose_b));
+        (op.reduce, op.arg_output) = (self.reduce, self.arg_output);
+        let (a, b) = (self.reading.input(self.a), self.matching.features(self.b));
+        let mut inputs = vec![("a".into(), a), ("b".into(), b)];
+        op.rows = indices("rows", self.rows, &self.matching, &mut inputs);
+        self.selecting.apply(&mut op, &mut inputs);
+        (single(op, inputs, self.output), self.common)
+    }
+}
+
+impl PropagateArgs {
+    pub fn job(self) -> (Job, Common) {
+        let mut op = Propagate::new("graph", "x", self.hops.get());
+        (op.recipe, op.norm, op.self_loops) = (self.recipe, self.norm, self.self_loops);
+        (op.teleport, op.clamp, op.weights) = (self.teleport, self.clamp, self.weights);
+        (op.keep, op.hop_dtype, op.tol) = (self.keep, self.hop_dtype, self.tol);
+        let (graph, x) = (self.reading.input(self.graph), self.matching.features(self.x));
+        let mut inputs = vec![("graph".into(), graph), ("x".into(), x)];
+        op.rows = indices("rows", self.rows, &self.matching, &mut inputs);
+        op.fixed = indices("fixed", self.fixed, &self.matching, &mut inputs);
+        (single(op, inputs, self.output), self.common)
+    }
+}
+
+impl ImportArgs {
+    pub fn job(mut self) -> Result<(Job, Common), Failure> {
+        if !self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("spm")) {
+            let problem =
+                "import writes a store, whose name ends in .spm; export writes the other formats";
+            return Err(Failure::Usage(problem.into()));
+        }
+        let mut op = Convert::new("x");
+        op.codec = self.codec;
+        let first = self.reading.input(self.inputs.remove(0));
+        let joined = self.inputs.into_iter().fold(first, Input::and);
+        Ok((single(op, [("x", joined)], self.output), self.common))
+    }
+}
+
+impl ExportArgs {
+    pub fn job(self) -> (Job, Common) {
+        let inputs = [("x", self.reading.input(self.input))];
+        (single(Convert::new("x"), inputs, self.output), self.common)
+    }
+}
+
+impl GenerateArgs {
+    pub fn job(self) -> (Job, Common) {
+        let mut op = Generate::new(self.kind);
+        (op.nodes, op.edges, op.shape, op.seed) = (self.nodes, self.edges, self.shape, self.seed);
+        (single(op, None::<(&str, _)>, self.output), self.common)
+    }
 }
 
 impl Pair {

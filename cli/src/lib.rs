@@ -9,6 +9,8 @@ mod common;
 mod display;
 mod failure;
 mod job;
+mod making;
+mod multiplying;
 mod reading;
 mod selecting;
 mod solving;
@@ -28,7 +30,7 @@ use failure::Failure;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use spmill::{
-    Add, Convert, ErrorKind, Generate, Input, Job, Matmul, Mul, Operand, Propagate, Report, Run,
+    Add, ErrorKind, Job, Mul, Report, Run,
     foreign::{self, Foreign, FrontEnd},
 };
 use tokio::signal::unix::{SignalKind, signal};
@@ -72,73 +74,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 
 fn run_command(command: Command, display: Display) -> Result<(), Failure> {
     let (job, common) = match command {
-        Command::Matmul {
-            a,
-            b,
-            output,
-            reduce,
-            arg_output,
-            rows,
-            transpose_b,
-            selecting,
-            reading,
-            matching,
-            common,
-        } => {
-            let mut op = Matmul::new("a", Operand::new("b").transpose(transpose_b));
-            (op.reduce, op.arg_output) = (reduce, arg_output);
-            let mut inputs =
-                vec![("a".into(), reading.input(a)), ("b".into(), matching.features(b))];
-            op.rows = job::indices("rows", rows, &matching, &mut inputs);
-            selecting.apply(&mut op, &mut inputs);
-            (job::single(op, inputs, output), common)
-        }
-        Command::Propagate {
-            graph,
-            x,
-            output,
-            hops,
-            recipe,
-            keep,
-            norm,
-            self_loops,
-            teleport,
-            clamp,
-            fixed,
-            weights,
-            hop_dtype,
-            tol,
-            rows,
-            reading,
-            matching,
-            common,
-        } => {
-            let mut op = Propagate::new("graph", "x", hops.get());
-            (op.recipe, op.keep, op.norm, op.self_loops) = (recipe, keep, norm, self_loops);
-            (op.teleport, op.clamp, op.weights) = (teleport, clamp, weights);
-            (op.hop_dtype, op.tol) = (hop_dtype, tol);
-            let mut inputs =
-                vec![("graph".into(), reading.input(graph)), ("x".into(), matching.features(x))];
-            op.rows = job::indices("rows", rows, &matching, &mut inputs);
-            op.fixed = job::indices("fixed", fixed, &matching, &mut inputs);
-            (job::single(op, inputs, output), common)
-        }
-        Command::Import { mut inputs, output, codec, reading, common } => {
-            if !output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("spm")) {
-                return Err(Failure::Usage("import writes a store, whose name ends in .spm; export writes the other formats".into()));
-            }
-            let op = codec.into_iter().fold(Convert::new("x"), Convert::codec);
-            let first = reading.input(inputs.remove(0));
-            (job::single(op, [("x", inputs.into_iter().fold(first, Input::and))], output), common)
-        }
-        Command::Export { input, output, reading, common } => {
-            (job::single(Convert::new("x"), [("x", reading.input(input))], output), common)
-        }
-        Command::Generate { kind, output, nodes, edges, shape, seed, common } => {
-            let mut op = Generate::new(kind);
-            (op.nodes, op.edges, op.shape, op.seed) = (nodes, edges, shape, seed);
-            (job::single(op, None::<(&str, _)>, output), common)
-        }
+        Command::Matmul(args) => args.job(),
+        Command::Propagate(args) => args.job(),
+        Command::Import(args) => args.job()?,
+        Command::Export(args) => args.job(),
+        Command::Generate(args) => args.job(),
         Command::Pagerank(args) => args.job(),
         Command::Svd(args) => args.job(),
         Command::Add(pair) => pair.job(Add::new("a", "b")),
