@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::arithmetic::{self, Function};
-use super::parse::variable;
+use super::types::variable;
 use super::{Action, Conversion, Instruction, SPECIALS, Slot, Transfer, Type};
 use crate::{Error, Kind, Result};
 

@@ -2,8 +2,9 @@
 //!
 //! Whatever lies between kernels is skipped. A kernel that refers to any of it fails to decode.
 
+use super::Kernel;
 use super::decode::{Decoder, invalid};
-use super::{Kernel, Type};
+use super::types::variable;
 use crate::Result;
 
 const MAX_THREADS: u64 = 1024;
@@ -58,22 +59,6 @@ fn kernel(entry: &str, first_line: usize) -> Result<Kernel> {
     let (slots, code) = decoder.finish()?;
     let max_threads = max_threads(directives)?;
     Ok(Kernel { name: name.into(), parameters, max_threads, shared_bytes, slots, code })
-}
-
-/// The name, size and alignment in `.param .u64 name` or `.shared .align 8 .b8 name[40]`.
-pub fn variable<'t>(space: &str, text: &'t str) -> Option<(&'t str, usize, usize)> {
-    let words: Vec<_> = text.strip_prefix(space)?.split_whitespace().collect();
-    let (alignment, ty, name) = match words[..] {
-        [".align", alignment, ty, name] => (Some(alignment.parse().ok()?), ty, name),
-        [ty, name] => (None, ty, name),
-        _ => return None,
-    };
-    let bytes = Type::parse(ty.strip_prefix('.')?)?.bytes();
-    let (name, count) = match name.split_once('[') {
-        Some((name, count)) => (name, count.strip_suffix(']')?.parse().ok()?),
-        None => (name, 1),
-    };
-    Some((name, bytes * count, alignment.unwrap_or(bytes)))
 }
 
 /// `.maxntid` bounds the product of a block's extents, not each one.

@@ -1,4 +1,4 @@
-//! PTX's scalar types.
+//! PTX's scalar types, and the variables that are declared with them.
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Class {
@@ -45,4 +45,20 @@ impl Type {
             _ => self.truncate(word),
         }
     }
+}
+
+/// The name, size and alignment in `.param .u64 name` or `.shared .align 8 .b8 name[40]`.
+pub fn variable<'t>(space: &str, text: &'t str) -> Option<(&'t str, usize, usize)> {
+    let words: Vec<_> = text.strip_prefix(space)?.split_whitespace().collect();
+    let (alignment, ty, name) = match words[..] {
+        [".align", alignment, ty, name] => (Some(alignment.parse().ok()?), ty, name),
+        [ty, name] => (None, ty, name),
+        _ => return None,
+    };
+    let bytes = Type::parse(ty.strip_prefix('.')?)?.bytes();
+    let (name, count) = match name.split_once('[') {
+        Some((name, count)) => (name, count.strip_suffix(']')?.parse().ok()?),
+        None => (name, 1),
+    };
+    Some((name, bytes * count, alignment.unwrap_or(bytes)))
 }
