@@ -14,6 +14,13 @@ use crate::{Error, Kind, Result};
 #[repr(transparent)]
 pub struct Handle(pub usize);
 
+impl Handle {
+    /// Whether it is null, `CU_STREAM_LEGACY` or `CU_STREAM_PER_THREAD`.
+    pub(crate) fn is_default_stream(self) -> bool {
+        self.0 <= 2
+    }
+}
+
 /// The live objects of one sort, each with the device that owns it.
 pub struct Table<T> {
     sort: &'static str,

@@ -30,7 +30,7 @@ use std::{
 };
 
 use libc::{AT_FDCWD, EINVAL, EIO, ENODEV, ENOMEM, ENOSPC, syscall};
-use unsynced::Unsynced;
+use unsynced::{Unsynced, named};
 
 struct Disk {
     folder: PathBuf,
@@ -78,7 +78,7 @@ fn call(
         *at == disk.calls || *at < disk.calls && kind == "full" && errno != EIO
     };
     let kind = disk.fault.as_ref().filter(due).map_or("", |(kind, _)| kind);
-    // SAFETY: these take only integers, and `errno` is this thread's.
+    // SAFETY: these take only integers.
     unsafe {
         if kind == "stop" {
             libc::raise(libc::SIGSTOP);
@@ -91,12 +91,9 @@ fn call(
         if matches!(kind, "kill" | "power") {
             libc::_exit(137);
         }
-        if fails {
-            *libc::__errno_location() = errno;
-        }
         disk.calls += 1;
         INSIDE.set(false);
-        if fails { -1 } else { outcome }
+        if fails { refuse(errno) } else { outcome }
     }
 }
 
@@ -116,7 +113,7 @@ fn lacks(feature: &str) -> bool {
     env::var("FAKE_DISK_LACKS").is_ok_and(|lacked| lacked.split(',').any(|each| each == feature))
 }
 
-/// Fails a call without counting it.
+/// Sets `errno`, and returns what a call that fails does. It counts nothing.
 fn refuse(errno: c_int) -> c_long {
     // SAFETY: `errno` is this thread's.
     unsafe { *libc::__errno_location() = errno };
@@ -155,7 +152,7 @@ interpose! {
     }
 
     fn fsync(fd: c_int) -> c_int {
-        if lacks("folder-sync") && Path::new(&format!("/proc/self/fd/{fd}")).is_dir() {
+        if lacks("folder-sync") && named(fd).is_dir() {
             return refuse(EINVAL) as c_int;
         }
         call(EIO, || 0, |unsynced, fails| {

@@ -31,7 +31,8 @@ struct Written {
     before: Vec<(u64, Vec<u8>)>,
 }
 
-fn named(fd: c_int) -> PathBuf {
+/// Returns a path that leads to the file of a descriptor.
+pub fn named(fd: c_int) -> PathBuf {
     format!("/proc/self/fd/{fd}").into()
 }
 

@@ -114,7 +114,7 @@ impl Driver {
     /// Returns a stream as it is, or the device's default one for null, `CU_STREAM_LEGACY` and
     /// `CU_STREAM_PER_THREAD`. That is ordered with no other, as if all others were non-blocking.
     pub fn stream(&mut self, ordinal: usize, stream: Handle) -> Result<Handle> {
-        if stream.0 > 2 {
+        if !stream.is_default_stream() {
             return Ok(stream);
         }
         self.retained(ordinal)?;

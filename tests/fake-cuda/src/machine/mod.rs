@@ -111,11 +111,10 @@ impl Machine {
 
     /// The number of a stream, and its device.
     fn stream(&self, stream: Handle) -> Result<(usize, usize)> {
-        match stream.0 {
-            // Null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
-            0..=2 => Err(Kind::Misuse.because("the default stream is used")),
-            _ => Ok((*self.streams.get(stream)?, self.streams.owner(stream)?)),
+        if stream.is_default_stream() {
+            return Err(Kind::Misuse.because("the default stream is used"));
         }
+        Ok((*self.streams.get(stream)?, self.streams.owner(stream)?))
     }
 
     fn enqueue(&mut self, stream: usize, work: Work) -> Arc<Operation> {

@@ -6,7 +6,7 @@
 use std::{mem, sync::Arc};
 
 use super::shared::Shared;
-use super::{Action, Kernel, Slot, Transfer};
+use super::{Action, Kernel, Slot, Transfer, little_endian};
 use crate::{Kind, Result};
 
 /// A thread that branches this often is taken to be stuck.
@@ -87,22 +87,14 @@ impl Launch {
             let (mut resuming, mut ended) = (mem::take(&mut waiting).into_iter(), false);
             while let Some(mut thread) = resuming.next().or_else(|| {
                 let (number, place) = starting.next()?;
-                let mut words = spare.pop().unwrap_or_else(|| Words(self.kernel.slots.clone()));
-                let specials = [place, self.shape.block, block, self.shape.grid];
-                for (word, &value) in words.0.iter_mut().zip(specials.as_flattened()) {
-                    *word = value.into();
-                }
-                Some(Thread { number, place, words, next: 0, line: 0 })
+                Some(self.start_thread(number, place, block, spare.pop()))
             }) {
                 global.switch_to(thread.number.into());
-                let waits = self.run_thread(&mut thread, &mut shared, global);
-                let waits = waits.and_then(|waits| {
-                    if waits { Ok(true) } else { global.end_thread().map(|()| false) }
-                });
-                let (line, place) = (thread.line, thread.place);
-                if waits.map_err(|error| {
+                let waits = self.run_thread(&mut thread, &mut shared, global).map_err(|error| {
+                    let Thread { line, place, .. } = thread;
                     error.at(format_args!("line {line}, thread {place:?}, block {block:?}"))
-                })? {
+                })?;
+                if waits {
                     waiting.push(thread);
                 } else {
                     spare.push(thread.words);
@@ -117,6 +109,22 @@ impl Launch {
             }
             shared.barrier();
         }
+    }
+
+    /// Makes a thread at its first instruction, in the `spare` slots of one that has ended, if any.
+    fn start_thread(
+        &self,
+        number: u16,
+        place: [u32; 3],
+        block: [u32; 3],
+        spare: Option<Words>,
+    ) -> Thread {
+        let mut words = spare.unwrap_or_else(|| Words(self.kernel.slots.clone()));
+        let specials = [place, self.shape.block, block, self.shape.grid];
+        for (word, &value) in words.0.iter_mut().zip(specials.as_flattened()) {
+            *word = value.into();
+        }
+        Thread { number, place, words, next: 0, line: 0 }
     }
 
     /// Runs a thread to its end or to a barrier, and says whether it waits.
@@ -178,14 +186,14 @@ impl Launch {
                 Action::Return => break,
             }
         }
+        global.end_thread()?;
         Ok(false)
     }
 
     fn argument(&self, offset: usize, len: usize) -> Result<u128> {
         let range = offset..offset.saturating_add(len);
         let stray = || Kind::StrayAccess.because(format!("bytes {range:?} of the arguments"));
-        let bytes = self.arguments.get(range.clone()).ok_or_else(stray)?;
-        Ok(bytes.iter().rfold(0, |value, &byte| value << 8 | u128::from(byte)))
+        self.arguments.get(range.clone()).map(little_endian).ok_or_else(stray)
     }
 }
 

@@ -80,3 +80,9 @@ struct Transfer {
     base: Slot,
     offset: i64,
 }
+
+/// Reads up to 16 bytes as one number.
+#[inline]
+fn little_endian(bytes: &[u8]) -> u128 {
+    bytes.iter().rfold(0, |value, &byte| value << 8 | u128::from(byte))
+}

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::little_endian;
 use crate::{Kind, Result};
 
 /// Who has used a byte since the last barrier.
@@ -34,8 +35,7 @@ impl Shared {
     /// Bytes that nothing has written read as all ones, which is a NaN.
     pub fn load(&mut self, thread: u16, address: u64, len: usize) -> Result<u128> {
         let bytes = self.touch(thread, address, len, false)?;
-        let bytes = self.bytes[bytes].iter().copied();
-        Ok(bytes.rfold(0, |value, byte| value << 8 | u128::from(byte)))
+        Ok(little_endian(&self.bytes[bytes]))
     }
 
     pub fn store(&mut self, thread: u16, address: u64, len: usize, value: u128) -> Result {
