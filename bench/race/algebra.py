@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 import spmill
 
-from .runners import Array, mkl_handle, optional
+from .runners import MKL_AS_IT_IS, Array, from_graphblas, mkl_handle, optional, sample_of, to_graphblas
 from .track import OURS, Result, Runner, Track
 
 # A product with more terms than this is left out: the peers must hold it several times.
@@ -26,6 +26,10 @@ class Foreign:
     """A result in a library's own memory, which is freed with this."""
 
     read: Callable[[], sp.csr_matrix]
+
+
+def square_fits(a: sp.csr_matrix) -> bool:
+    return bool(np.diff(a.indptr)[a.indices].sum() <= MOST_TERMS)
 
 
 def csr_at(shape: tuple[int, int], addresses: Any) -> sp.csr_matrix:
@@ -50,15 +54,15 @@ def ours(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner:
 def mkl(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner | None:
     if op == "mul" or "MKL_RT" not in os.environ:
         return None
-    library, as_it_is = ctypes.CDLL(os.environ["MKL_RT"]), 10
+    library = ctypes.CDLL(os.environ["MKL_RT"])
     left, right = mkl_handle(library, a), mkl_handle(library, b)
 
     def run() -> Foreign:
         made = c_void_p()
         if op == "add":
-            assert library.mkl_sparse_s_add(as_it_is, left, ctypes.c_float(1), right, byref(made)) == 0
+            assert library.mkl_sparse_s_add(MKL_AS_IT_IS, left, ctypes.c_float(1), right, byref(made)) == 0
         else:
-            assert library.mkl_sparse_spmm(as_it_is, left, right, byref(made)) == 0
+            assert library.mkl_sparse_spmm(MKL_AS_IT_IS, left, right, byref(made)) == 0
         library.mkl_sparse_order(made)
 
         def read() -> sp.csr_matrix:
@@ -76,13 +80,13 @@ def mkl(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner | N
 def graphblas(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> Runner | None:
     if not (gb := optional("graphblas")):
         return None
-    left, right = (gb.Matrix.from_csr(m.indptr, m.indices, m.data, ncols=m.shape[1]) for m in (a, b))
+    left, right = to_graphblas(a), to_graphblas(b)
     method = {"matmul": left.mxm, "add": left.ewise_add, "mul": left.ewise_mult}[op]
     arithmetic = {"matmul": gb.semiring.plus_times, "add": gb.binary.plus, "mul": gb.binary.times}[op]
 
     def run() -> Foreign:
         made = method(right, arithmetic).new().wait()
-        return Foreign(lambda: sp.csr_matrix(made.to_csr()[::-1], made.shape))
+        return Foreign(lambda: from_graphblas(made))
 
     return run
 
@@ -104,7 +108,7 @@ MAKERS = {OURS: ours, "MKL": mkl, "GraphBLAS": graphblas, "SciPy": scipy}
 
 def race(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> dict[str, float]:
     """Times everyone who offers the operation, and holds each to an f64 answer on a sample of rows."""
-    rows = np.unique(np.random.default_rng(0).integers(0, a.shape[0], 300))
+    rows = sample_of(a.shape[0], 300)
     left = a[rows].astype(np.float64)
     want = left @ b if op == "matmul" else left + b[rows] if op == "add" else left.multiply(b[rows])
     want.sort_indices()
@@ -123,7 +127,7 @@ def race(track: Track, op: str, a: sp.csr_matrix, b: sp.csr_matrix) -> dict[str,
 def graphs(track: Track, given: Iterator[tuple[str, sp.csr_matrix]]) -> Iterator[Result]:
     """Each graph's square, and its sum and product with a copy in which half the entries have moved."""
     for name, a in given:
-        if np.diff(a.indptr)[a.indices].sum() <= MOST_TERMS:
+        if square_fits(a):
             yield Result("algebra", f"{name}, squared", race(track, "matmul", a, a), group="sparse by sparse")
         b, random = a.copy(), np.random.default_rng(3)
         moved = random.random(b.nnz) < 0.5

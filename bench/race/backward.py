@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .dense import normal
+from .inputs import normal
 from .runners import Array, as_sparse_tensor, optional
-from .track import OURS, Result, Runner, Track
+from .track import OURS, Check, Result, Runner, Track
 
 
-def agreement() -> Callable[[str, Any], None]:
+def agreement() -> Check:
     """Holds each runner's gradients to the first's. A maximum's may go to another entry on a near tie."""
     first: list[Array] = []
 

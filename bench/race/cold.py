@@ -2,24 +2,20 @@
 
 import os
 import shutil
-import subprocess
 import zipfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from .files import budget, digest, inputs, summary, sync
-from .hops import features
-from .importing import power_law_edges
+from .inputs import features_file, power_law_edges, store_and_features
+from .measures import Report, processor_seconds, summary
+from .on_disk import digest, sync
 from .track import OURS, Result, Track
 
 #: The nodes, the edges and the labelled nodes of ogbn-papers100M.
 PAPERS = (111_059_956, 1_615_685_872, 1_546_782)
-
-Report = dict[str, Any]
 
 
 def race(track: Track, job: Sequence[object], files: Sequence[Path], rounds: int) -> tuple[dict[str, float], Report]:
@@ -57,26 +53,26 @@ def figures(track: Track, report: Report, x_bytes: int) -> dict[str, float | str
         "read, times X": report["disk_read"] / x_bytes,
         "written, times X": report["disk_written"] / x_bytes,
         "time, times the disk's": report["seconds"] / max(disk, 1e-9),
-        "system's share": report["system_seconds"] / (report["system_seconds"] + report["user_seconds"]),
+        "system's share": report["system_seconds"] / processor_seconds(report),
     }
 
 
 def hops(track: Track) -> Iterator[Result]:
     """Three hops of a store, of which the last is kept, in an eighth of the size of X."""
-    store, x = inputs(track, 1, 128)
-    job = ["propagate", store, x, "--hops", 3, "--keep", "last", *budget(track)]
+    store, x = store_and_features(track, 1, 128)
+    job = ["propagate", store, x, "--hops", 3, "--keep", "last", *track.budget()]
     seconds, report = race(track, job, [store, x], rounds=3)
     shutil.rmtree(track.work / "hops")
-    yield Result("disk", f"three hops, {' '.join(budget(track))}", seconds, figures(track, report, x.stat().st_size))
+    yield Result("disk", f"three hops, {' '.join(track.budget())}", seconds, figures(track, report, x.stat().st_size))
 
 
 def papers_inputs(track: Track, fraction: int) -> tuple[Path, Path, list[object]]:
     """The edges and the features of a `fraction` of ogbn-papers100M's shape, and the options of its job."""
     nodes, edges, labelled = (count // fraction for count in PAPERS)
-    edge_array, x = power_law_edges(track, nodes, edges), features(track, nodes)
+    edge_array, x = power_law_edges(track, nodes, edges), features_file(track, nodes, 128)
     rows = track.work / "labelled.npy"
     np.save(rows, np.random.default_rng(0).choice(nodes // track.shrink, labelled // track.shrink, replace=False))
-    memory = f"{max(16 * 1024 // fraction // track.shrink, 32)}MiB"
+    memory = track.memory(16 * 1024 // fraction)
     return edge_array, x, ["--undirected", "--hops", 3, "--keep", "0-3", "--rows", rows, "--memory", memory]
 
 
@@ -85,10 +81,8 @@ def papers(track: Track, fraction: int) -> Iterator[Result]:
     edges, x, options = papers_inputs(track, fraction)
     job, last = ["propagate", edges, x, *options], track.work / "hops" / "hop_3.npy"
 
-    subprocess.run([track.program, "calibrate", track.work], stdout=subprocess.DEVNULL, check=True)
-    forecast = track.spmill(*job, "-o", track.work / "hops", "--page-cache", 0, "--explain")
-    # The races plan with the default rates.
-    shutil.rmtree(track.work / "cache")
+    with track.calibrated():
+        forecast = track.spmill(*job, "-o", track.work / "hops", "--page-cache", 0, "--explain")
 
     seconds, report = race(track, job, [edges, x], rounds=2)
     measured = {

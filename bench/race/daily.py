@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .files import sync
-from .importing import EDGES, NODES, power_law_edges
+from .importing import EDGES, NODES
+from .inputs import power_law_edges
+from .measures import peak, processor_seconds
+from .on_disk import sync
 from .runners import optional
 from .track import OURS, Result, Track
 
@@ -33,10 +35,6 @@ def names(numbers: NDArray[np.int64]) -> Any:
 
 def write_edges(path: Path, ends: NDArray[np.int64], ids: Callable[[Any], Any]) -> Path:
     return write_table(path, ends.shape[1], lambda rows: {"source": ids(ends[0, rows]), "target": ids(ends[1, rows])})
-
-
-def processor_seconds(report: dict[str, Any]) -> float:
-    return float(report["user_seconds"] + report["system_seconds"])
 
 
 def adding(track: Track, kind: str, ids: Callable[[Any], Any], *options: str) -> Result:
@@ -72,7 +70,7 @@ def matching(track: Track) -> Result:
     features = write_table(
         track.work / "features.parquet", count, lambda rows: {"user": names(order[rows]), "number": order[rows] + 0.0}
     )
-    memory = f"{max(256 // track.shrink, 32)}MiB"
+    memory = track.memory(256)
     track.spmill("import", edges, "-o", store, "--relabel", "--memory", memory)
     report = track.spmill("matmul", store, features, "--id", "user", "-o", y, "--memory", memory)
     with Path(f"{store}.ids.csv").open() as ids:
@@ -80,8 +78,7 @@ def matching(track: Track) -> Result:
     assert np.array_equal(np.load(y).ravel(), (numbers - 1) % count), "some node has another's features"
     for path in (edges, features, store, y):
         path.unlink()
-    figures: dict[str, float | str] = {"peak MiB": report["peak_memory_bytes"] / 2**20}
-    figures["processor seconds"] = processor_seconds(report)
+    figures = {**peak(report), "processor seconds": processor_seconds(report)}
     return Result("daily", f"features for {count} string ids, --memory {memory}", {OURS: report["seconds"]}, figures)
 
 

@@ -1,15 +1,16 @@
 """The dense product and `map`, against NumPy."""
 
 import functools
-import os
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import spmill
 
-from .files import agreement, budget, save, summary
+from .inputs import normal
+from .measures import summary
+from .on_disk import agreement, discard, save
 from .runners import Array
-from .track import OURS, Result, Runner, Track
+from .track import OURS, Result, Runner, Track, close_to_first
 
 Formula = Callable[..., Array]
 
@@ -22,26 +23,18 @@ EXPRESSIONS: dict[str, Formula] = {
 }
 
 
-def normal(rows: int, columns: int, seed: int) -> Array:
-    return np.random.default_rng(seed).standard_normal((rows, columns), np.float32)
-
-
 def in_memory(
     track: Track, expr: str | None, operands: list[Array], y: Array, peers: dict[str, Runner]
 ) -> dict[str, float]:
     """Times the expression or, without one, the product, into a reused output."""
     step = {"op": "map", "expr": expr} if expr else {"op": "matmul", "a": "a", "b": "b"}
     plan = {"inputs": dict(zip("abc", operands, strict=False)), "step": [{"name": "y", "output": y, **step}]}
-    samples: list[Array] = []
 
     def ours() -> Array:
         spmill.run(plan, device="cpu", threads=track.threads)
         return y
 
-    def check(name: str, result: Array) -> None:
-        samples.append(result[::97].copy())
-        assert np.allclose(samples[-1], samples[0], rtol=1e-4, atol=1e-3), f"{name} disagrees"
-
+    check = close_to_first(lambda result: result[::97], rtol=1e-4, atol=1e-3)
     return track.take_turns({OURS: ours, **peers}, check, rounds=5)
 
 
@@ -56,18 +49,14 @@ def between_files(track: Track, race: str, step: str, shapes: list[tuple[int, in
     plan.write_text(f"[inputs]\n{inputs}[[step]]\nname = 'y'\noutput = 'y.npy'\n{step}\n")
 
     def ours() -> object:
-        reports.append(track.spmill("run", plan, *budget(track)))
+        reports.append(track.spmill("run", plan, *track.budget()))
         return y
 
-    def settle() -> None:
-        y.unlink(missing_ok=True)
-        os.sync()
-
     runners = {OURS: ours, "NumPy": lambda: save(y, formula(*(np.load(path, mmap_mode="r") for path in paths)))}
-    seconds = track.take_turns(runners, agreement(), settle)
+    seconds = track.take_turns(runners, agreement(), lambda: discard(y))
     for path in [y, *paths]:
         path.unlink()
-    return Result(race, f"file to file, {' '.join(budget(track))}", seconds, summary(reports[-1]))
+    return Result(race, f"file to file, {' '.join(track.budget())}", seconds, summary(reports[-1]))
 
 
 def product(track: Track, rows: int, depth: int, width: int) -> Result:

@@ -6,7 +6,8 @@ from pathlib import Path
 import scipy.sparse as sp
 
 from . import algebra, backward
-from .memory import features, prepared, race
+from .inputs import features, prepared
+from .memory import race
 from .runners import Problem, optional
 from .track import Result, Track
 

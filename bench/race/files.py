@@ -1,74 +1,33 @@
 """The races from file to synced file."""
 
-import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from .runners import Array, as_sparse_tensor, optional
+from .inputs import STORE_ENTRIES, STORE_NODES, store_and_features
+from .measures import Report, summary
+from .on_disk import agreement, digest, discard, save, sync
+from .runners import as_sparse_tensor, optional
 from .track import OURS, Result, Runner, Track
-
-NODES, ENTRIES = 2_000_000, 30_000_000
-
-
-def inputs(track: Track, times: int, width: int) -> tuple[Path, Path]:
-    rows = times * NODES // track.shrink
-    x = track.generate(f"x-{rows}-{width}.npy", "normal", "--shape", f"{rows},{width}")
-    return track.graph("power-law", times * NODES, times * ENTRIES, ".spm"), x
-
-
-def budget(track: Track) -> list[str]:
-    """An eighth of X, as far as a small X allows."""
-    return ["--memory", f"{max(128 // track.shrink, 32)}MiB"]
-
-
-def sync(path: Path, evict: bool = False) -> Path:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
-        if evict:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return path
-
-
-def save(path: Path, y: Array) -> Path:
-    np.save(path, y)
-    return sync(path)
-
-
-def digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha1").digest()
-
-
-def agreement() -> Callable[[str, Path], None]:
-    """Holds each result's sample of rows to the first result's."""
-    samples: list[Array] = []
-
-    def check(name: str, path: Path) -> None:
-        samples.append(np.array(np.load(path, mmap_mode="r")[::997]))
-        assert np.allclose(samples[-1], samples[0], rtol=1e-3, atol=1e-3), f"{name} disagrees"
-
-    return check
 
 
 def product(track: Track) -> Iterator[Result]:
     """One product, with the inputs in the file cache for everyone. Only spmill has a budget."""
-    (store, x), npz = inputs(track, 1, 128), track.graph("power-law", NODES, ENTRIES, ".npz")
+    (store, x), npz = store_and_features(track, 1, 128), track.graph("power-law", STORE_NODES, STORE_ENTRIES, ".npz")
     y, reports = track.work / "y.npy", []
 
     def ours() -> Path:
-        reports.append(track.spmill("matmul", store, x, "-o", y, *budget(track)))
+        reports.append(track.spmill("matmul", store, x, "-o", y, *track.budget()))
         return y
 
     def earlier(program: Path) -> Path:
-        track.spmill("matmul", store, x, "-o", y, *budget(track), program=program)
+        track.spmill("matmul", store, x, "-o", y, *track.budget(), program=program)
         return y
 
     def slices() -> Path:
@@ -93,28 +52,24 @@ def product(track: Track) -> Iterator[Result]:
     if optional("torch_sparse"):
         runners |= {"mapped slices": slices, "chunk loop": chunk_loop}
 
-    def settle() -> None:
-        y.unlink(missing_ok=True)
-        os.sync()
-
-    seconds = track.take_turns(runners, agreement(), settle)
+    seconds = track.take_turns(runners, agreement(), lambda: discard(y))
     share = x.stat().st_size / track.limits["disk write"] / seconds[OURS]
     y.unlink()
-    yield Result("files", " ".join(budget(track)), seconds, {**summary(reports[-1]), "writes, of the disk": share})
+    yield Result("files", " ".join(track.budget()), seconds, {**summary(reports[-1]), "writes, of the disk": share})
 
 
-def summary(report: dict[str, Any]) -> dict[str, float | str]:
-    counts = " x ".join(str(report["steps"][0][f"{axis}_chunks"]) for axis in ("row", "col", "inner"))
-    return {"chunks": counts, "peak MiB": report["peak_memory_bytes"] / 2**20}
+def cold_job(track: Track, files: tuple[Path, Path], hops: int) -> list[object]:
+    out = track.work / "hops"
+    return ["propagate", *files, "-o", out, "--hops", hops, "--keep", "last", *track.budget(), "--page-cache", 0]
 
 
-def cold_hops(track: Track, files: tuple[Path, Path], hops: int, *options: str) -> tuple[float, dict[str, Any], bytes]:
+def cold_hops(track: Track, files: tuple[Path, Path], hops: int, *options: str) -> tuple[float, Report, bytes]:
     """Hops with nothing cached before or during the run. Returns the time, the report and a digest."""
     out = track.work / "hops"
     for path in files:
         sync(path, evict=True)
     os.sync()
-    job = ["propagate", *files, "-o", out, "--hops", hops, "--keep", "last", *budget(track), "--page-cache", 0]
+    job = cold_job(track, files, hops)
     start = time.perf_counter()
     report = track.spmill(*job, *options)
     seconds = time.perf_counter() - start
@@ -129,20 +84,20 @@ def planner(track: Track) -> Iterator[Result]:
     Schedules that the planner expects to take over twice as long as its own are not run.
     """
     for times, width, count in [(1, 128, 3), (10, 16, 1)]:
-        files = inputs(track, times, width)
+        files = store_and_features(track, times, width)
         ours, report, bits = cold_hops(track, files, count)
-        job = ["propagate", *files, "-o", track.work / "hops", "--hops", count, "--keep", "last", *budget(track)]
-        chosen = track.spmill(*job, "--page-cache", 0, "--explain")
+        job = cold_job(track, files, count)
+        chosen = track.spmill(*job, "--explain")
         seconds = {OURS: ours}
         for panels in (1, 2, 4, 8, 16, 32):
             forced = ["--col-chunks", str(panels)]
-            forecast = track.spmill(*job, "--page-cache", 0, "--explain", *forced)
+            forecast = track.spmill(*job, "--explain", *forced)
             other = summary(forecast)["chunks"] != summary(chosen)["chunks"]
             if panels <= width and other and forecast["seconds"] < 2 * chosen["seconds"]:
                 taken, forced_report, forced_bits = cold_hops(track, files, count, *forced)
                 assert forced_bits == bits, f"{forced} changed the bits"
                 seconds[str(summary(forced_report)["chunks"])] = taken
-        case = f"{times * NODES // track.shrink} nodes, {width} columns, {count} hops"
+        case = f"{times * STORE_NODES // track.shrink} nodes, {width} columns, {count} hops"
         yield Result("planner", case, seconds, summary(report))
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .dense import normal
+from .inputs import normal
 from .runners import optional
-from .track import OURS, Result, Runner, Track
+from .track import OURS, Result, Runner, Track, close_to_first
 
 PEER = "PyTorch Geometric"
 
@@ -57,12 +57,7 @@ def inference(track: Track, folder: Path | None) -> Iterator[Result]:
         OURS: lambda: optional("spmill.pyg").predict(model, graph, features, **options),
         PEER: torch.no_grad()(lambda: model(x, index).numpy()),
     }
-    first: list[Any] = []
-
-    def check(name: str, result: Any) -> None:
-        first.append(np.array(result))
-        assert np.allclose(first[-1], first[0], rtol=1e-4, atol=1e-4), f"{name} disagrees"
-
+    check = close_to_first(lambda result: result, rtol=1e-4, atol=1e-4)
     seconds = track.take_turns(runners, check, lambda: out.unlink(missing_ok=True))
     out.unlink(missing_ok=True)
     peaks: dict[str, float | str] = {f"peak MiB of {name}": round(peak_mib(run)) for name, run in runners.items()}

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .files import digest
+from .measures import processor_seconds
+from .on_disk import digest
 from .track import OURS, Result, Track
 
 BUDGET = ["--memory", "24MiB"]
@@ -32,13 +33,13 @@ def nearly_empty_square(track: Track, rows: int) -> tuple[list[object], Path]:
     return ["matmul", a, a, "-o", result], result
 
 
-def processor_seconds(track: Track, job: Job, rows: int) -> dict[str, float]:
+def race(track: Track, job: Job, rows: int) -> dict[str, float]:
     """Runs a job with this spmill and any earlier one, which must give the same bytes."""
     arguments, result = job(track, rows)
     seconds, digests = {}, set()
     for name, program in {**track.earlier, OURS: track.program}.items():
         reports = [track.spmill(*arguments, *BUDGET, program=program) for _ in range(3 if name == OURS else 1)]
-        seconds[name] = min(report["user_seconds"] + report["system_seconds"] for report in reports)
+        seconds[name] = min(map(processor_seconds, reports))
         digests.add(digest(result))
     assert len(digests) == 1, "the builds give other bytes"
     result.unlink()
@@ -52,6 +53,6 @@ def held_operands(track: Track) -> Iterator[Result]:
         ("square of a nearly empty matrix", nearly_empty_square, 4_000_000),
     ]
     for case, job, rows in jobs:
-        small, large = (processor_seconds(track, job, scale * rows) for scale in (1, 10))
+        small, large = (race(track, job, scale * rows) for scale in (1, 10))
         ratios: dict[str, float | str] = {f"{name}, times a tenth": large[name] / small[name] for name in large}
         yield Result("blocks", f"{case}, {10 * rows // track.shrink} rows, {' '.join(BUDGET)}", large, ratios)

@@ -7,23 +7,20 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from .files import agreement, save, summary
+from .inputs import features_file
+from .measures import summary
+from .on_disk import agreement, save
 from .runners import optional
 from .track import OURS, Result, Runner, Track
 
 
-def features(track: Track, nodes: int) -> Path:
-    rows = nodes // track.shrink
-    return track.generate(f"x-{rows}-128.npy", "normal", "--shape", f"{rows},128")
-
-
 def rows(track: Track) -> Iterator[Result]:
     """Two hops of which a hundredth of the rows are kept, against the same with all of them."""
-    graph, x = track.graph("power-law", 2_000_000, 60_000_000, ".spm"), features(track, 2_000_000)
+    graph, x = track.graph("power-law", 2_000_000, 60_000_000, ".spm"), features_file(track, 2_000_000, 128)
     nodes, listed, out = 2_000_000 // track.shrink, track.work / "rows.npy", track.work / "rows"
     ids = np.random.default_rng(0).choice(nodes, nodes // 100, replace=False)
     np.save(listed, ids)
-    memory, reports, kept = f"{max(512 // track.shrink, 32)}MiB", {}, []
+    memory, reports, kept = track.memory(512), {}, []
 
     def hops(*options: object) -> Path:
         reports[options] = track.spmill("propagate", graph, x, "-o", out, "--hops", 2, "--memory", memory, *options)
@@ -42,7 +39,7 @@ def rows(track: Track) -> Iterator[Result]:
 def sign(track: Track) -> Iterator[Result]:
     """Three hops of SIGN, from an array of edges to synced files."""
     a = sp.load_npz(track.graph("power-law", 1_000_000, 15_000_000, ".npz")).tocoo()
-    edges, x, out = track.work / "edge_index.npy", features(track, 1_000_000), track.work / "sign"
+    edges, x, out = track.work / "edge_index.npy", features_file(track, 1_000_000, 128), track.work / "sign"
     np.save(edges, np.random.default_rng(0).permutation(np.stack([a.col, a.row], 1)).T.astype(np.int64, order="C"))
 
     def ours() -> Path:

@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,40 +11,28 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
-from .files import budget, sync
+from .inputs import features_file, power_law_edges
+from .measures import Report, peak
+from .on_disk import sync
 from .runners import optional
-from .track import OURS, Result, Runner, Track
+from .track import OURS, Check, Result, Runner, Track
 
 NODES, EDGES = 1_000_000, 30_000_000
-PIECE = 4_000_000
+LINES_AT_ONCE = 500_000
 COLUMNS = ["source", "target", "weight"]
-
-
-def power_law_edges(track: Track, nodes: int, edges: int) -> Path:
-    """A (2, E) array of int64 whose degrees have the exponent 2.5, with shuffled ids."""
-    nodes, edges = nodes // track.shrink, edges // track.shrink
-    random, path = np.random.default_rng(0), track.work / f"edges-{edges}.npy"
-    if path.exists():
-        return path
-    ids = random.permutation(nodes)
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<i8", "fortran_order": False, "shape": (2, edges)})
-        for first in range(0, 2 * edges, PIECE):
-            ids[(random.random(min(PIECE, 2 * edges - first)) ** 3 * nodes).astype(np.int64)].tofile(file)
-    return sync(path)
 
 
 def edge_array(track: Track, times: int) -> Path:
     return power_law_edges(track, times * NODES, times * EDGES)
 
 
-def undirected(track: Track, edges: Path, codec: str = "raw") -> dict[str, Any]:
+def undirected(track: Track, edges: Path, codec: str = "raw") -> Report:
     return track.spmill(
-        "import", edges, "-o", track.work / f"{codec}.spm", "--undirected", "--codec", codec, *budget(track)
+        "import", edges, "-o", track.work / f"{codec}.spm", "--undirected", "--codec", codec, *track.budget()
     )
 
 
-def same_entries(track: Track, store: Path) -> Callable[[str, Any], None]:
+def same_entries(track: Track, store: Path) -> Check:
     """Holds each peer's matrix to the store, with the store's repeats summed."""
 
     def check(name: str, theirs: Any) -> None:
@@ -64,7 +52,7 @@ def arrays(track: Track) -> Iterator[Result]:
     Then each codec's size, and its time in a product with the store cached and with it on the disk.
     """
     path, reports = edge_array(track, 1), []
-    nodes, entries = NODES // track.shrink, []
+    entries = []
 
     def in_memory() -> sp.csr_array:
         sources, targets = np.load(path)
@@ -76,10 +64,10 @@ def arrays(track: Track) -> Iterator[Result]:
 
     runners = {OURS: lambda: reports.append(undirected(track, path)), "SciPy": in_memory}
     seconds = track.take_turns(runners, same_entries(track, track.work / "raw.spm"), os.sync)
-    case = f"{EDGES // track.shrink} edges, {' '.join(budget(track))}"
-    yield Result("import", case, seconds, {"peak MiB": reports[-1]["peak_memory_bytes"] / 2**20})
+    case = f"{EDGES // track.shrink} edges, {' '.join(track.budget())}"
+    yield Result("import", case, seconds, peak(reports[-1]))
 
-    x, y = track.generate(f"x-{nodes}-16.npy", "normal", "--shape", f"{nodes},16"), track.work / "y.npy"
+    x, y = features_file(track, NODES, 16), track.work / "y.npy"
     for codec in ("raw", "zstd"):
         taken, store = undirected(track, path, codec)["seconds"], track.work / f"{codec}.spm"
         figures: dict[str, float | str] = {"bytes an entry": store.stat().st_size / entries[0]}
@@ -87,7 +75,7 @@ def arrays(track: Track) -> Iterator[Result]:
             times = []
             for _ in range(3):
                 sync(store, evict)
-                times.append(track.spmill("matmul", store, x, "-o", y, *budget(track))["seconds"])
+                times.append(track.spmill("matmul", store, x, "-o", y, *track.budget())["seconds"])
             figures[f"seconds for 16 columns, {name}"] = min(times)
         yield Result("import", f"--codec {codec}", {OURS: taken}, figures)
     path.unlink()
@@ -99,11 +87,11 @@ def growth(track: Track) -> Iterator[Result]:
     for scale in (1, 10):
         path = edge_array(track, scale)
         start = time.perf_counter()
-        peak = undirected(track, path)["peak_memory_bytes"] / 2**20
+        report = undirected(track, path)
         times.append(time.perf_counter() - start)
         path.unlink()
-        case = f"{scale * EDGES // track.shrink} edges, {' '.join(budget(track))}"
-        yield Result("growth", case, {OURS: times[-1]}, {"peak MiB": peak, "times the first": times[-1] / times[0]})
+        case = f"{scale * EDGES // track.shrink} edges, {' '.join(track.budget())}"
+        yield Result("growth", case, {OURS: times[-1]}, {**peak(report), "times the first": times[-1] / times[0]})
     (track.work / "raw.spm").unlink()
 
 
@@ -145,12 +133,13 @@ def ids(track: Track) -> Iterator[Result]:
     count, path, store = 10_000_000 // track.shrink, track.work / "ids.csv", track.work / "ids.spm"
     ends = np.stack([np.random.default_rng(seed).permutation(count) for seed in (0, 1)], 1)
     with path.open("w") as file:
-        for first in range(0, count, PIECE // 8):
-            file.writelines(f"user-{a:x}@mail,user-{b:x}@mail\n" for a, b in ends[first : first + PIECE // 8].tolist())
-    memory = f"{max(256 // track.shrink, 32)}MiB"
+        for first in range(0, count, LINES_AT_ONCE):
+            file.writelines(
+                f"user-{a:x}@mail,user-{b:x}@mail\n" for a, b in ends[first : first + LINES_AT_ONCE].tolist()
+            )
+    memory = track.memory(256)
     report = track.spmill("import", sync(path), "-o", store, "--relabel", "--memory", memory)
     with Path(f"{store}.ids.csv").open() as names:
         assert sum(1 for _ in names) == 1 + count, "some ids are lost"
     path.unlink()
-    figures: dict[str, float | str] = {"peak MiB": report["peak_memory_bytes"] / 2**20}
-    yield Result("ids", f"{count} strings, --memory {memory}", {OURS: report["seconds"]}, figures)
+    yield Result("ids", f"{count} strings, --memory {memory}", {OURS: report["seconds"]}, peak(report))

@@ -8,7 +8,7 @@ from ctypes import c_size_t
 
 import numpy as np
 
-from .memory import aligned
+from .inputs import aligned
 from .runners import pointer
 from .track import Track
 

@@ -1,9 +1,6 @@
 """The races in memory."""
 
-import gzip
 import itertools
-import math
-import mmap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .runners import MAKERS, Array, Problem, as_array
+from .inputs import aligned, features, generated, mesh, prepared, real_graphs, real_matrices
+from .runners import MAKERS, Problem, as_array, sample_of
 from .track import OURS, Result, Track
 
 WIDTHS = [1, 16, 47, 100, 128, 256]
@@ -20,7 +18,7 @@ WIDTHS = [1, 16, 47, 100, 128, 256]
 def race(track: Track, problem: Problem) -> dict[str, float]:
     """Times everyone who offers the product, and holds each to an f64 answer on a sample of rows."""
     a, x = problem.a, problem.x
-    rows = np.unique(np.random.default_rng(0).integers(0, a.shape[0], 300))
+    rows = sample_of(a.shape[0], 300)
     want, bound = np.zeros((2, len(rows), x.shape[1]))
     for index, row in enumerate(rows):
         entries = slice(*a.indptr[row : row + 2])
@@ -38,56 +36,6 @@ def race(track: Track, problem: Problem) -> dict[str, float]:
 
     runners = {name: runner for name, make in MAKERS.items() if (runner := make(track, problem))}
     return track.take_turns(runners, check)
-
-
-def features(rows: int, width: int, dtype: Any = np.float32) -> Array:
-    return np.random.default_rng(1).random((rows, width), np.float32).astype(dtype, copy=False)
-
-
-def prepared(a: Any, weighted: bool) -> sp.csr_matrix:
-    """With repeats merged, since not every peer takes them."""
-    a = sp.csr_matrix(a, dtype=np.float32)
-    a.sum_duplicates()
-    a.data[:] = np.random.default_rng(2).random(a.nnz, np.float32) if weighted else 1
-    return a
-
-
-def generated(track: Track, kind: str, nodes: int, weighted: bool) -> sp.csr_matrix:
-    return prepared(sp.load_npz(track.graph(kind, nodes, 15 * nodes, ".npz")), weighted)
-
-
-def mesh(nodes: int) -> sp.csr_matrix:
-    """A cube's seven-point stencil."""
-    line = sp.diags([1.0, 1.0, 1.0], [-1, 0, 1], shape=(round(nodes ** (1 / 3)),) * 2)
-    return prepared(sp.kronsum(sp.kronsum(line, line), line), weighted=True)
-
-
-def real_graphs(folder: Path) -> Iterator[tuple[str, sp.csr_matrix]]:
-    """Each edge list in the folder, made undirected. Ids may be any text, and are numbered in order."""
-    for path in sorted(path for path in folder.iterdir() if path.is_file() and path.suffix != ".npz"):
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as lines:
-            fields = [line.replace(",", " ").split()[:2] for line in lines if line.strip() and line[0] != "#"]
-        numeric = fields[1][0].isdigit()
-        pairs = np.array(fields[numeric and not fields[0][0].isdigit() :], dtype=np.int64 if numeric else str)
-        ids, numbers = np.unique(pairs, return_inverse=True)
-        a = sp.coo_matrix((np.ones(len(pairs)), tuple(numbers.reshape(-1, 2).T)), shape=(len(ids), len(ids)))
-        yield path.name.split(".")[0], prepared(a + a.T, weighted=True)
-
-
-def real_matrices(folder: Path) -> Iterator[tuple[str, sp.csr_matrix]]:
-    """Each SciPy `.npz` in the folder, as it is, and then without the locality that its ids give it."""
-    for path in sorted(folder.glob("*.npz")):
-        a = prepared(sp.load_npz(path), weighted=True)
-        yield path.stem, a
-        order = np.random.default_rng(0).permutation(a.shape[0])
-        yield f"{path.stem}, shuffled", prepared(a[order][:, order], weighted=True)
-
-
-def aligned(shape: tuple[int, int], dtype: Any) -> Array:
-    """An array as spmill makes its own buffers: on a page boundary, and on huge pages."""
-    memory = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 def kernel(track: Track) -> Iterator[Result]:
@@ -139,18 +87,3 @@ def variants(track: Track) -> Iterator[Result]:
         for width in (16, 100):
             seconds = race(track, Problem(a, features(a.shape[1], width, dtype), reduce=reduce))
             yield Result("variants", f"power-law, {name}, width {width}", seconds, group=name)
-
-
-def smaller_graphs(track: Track, real: Path | None) -> Iterator[tuple[str, sp.csr_matrix]]:
-    """Those whose squares fit in memory, or nearly."""
-    for kind, nodes, entries in [
-        ("power-law", 100_000, 600_000),
-        ("power-law", 500_000, 5_000_000),
-        ("uniform", 500_000, 4_000_000),
-    ]:
-        yield (
-            f"{kind}, {entries} entries",
-            prepared(sp.load_npz(track.graph(kind, nodes, entries, ".npz")), weighted=True),
-        )
-    yield "mesh", mesh(500_000 // track.shrink)
-    yield from real_graphs(real) if real else ()

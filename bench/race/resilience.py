@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .files import digest
+from .inputs import features_file
+from .on_disk import digest
 from .track import OURS, Result, Track
 
 
 def hops(track: Track, width: int, count: int, memory: int) -> list[Any]:
     """The command of a job on 1M nodes and 30M entries, which keeps its last hop."""
-    rows = 1_000_000 // track.shrink
-    x = track.generate(f"x-{rows}-{width}.npy", "normal", "--shape", f"{rows},{width}")
-    graph, budget = track.graph("power-law", 1_000_000, 30_000_000, ".spm"), f"{max(memory // track.shrink, 32)}MiB"
+    x = features_file(track, 1_000_000, width)
+    graph, budget = track.graph("power-law", 1_000_000, 30_000_000, ".spm"), track.memory(memory)
     job = ["propagate", graph, x, "-o", track.work / "hops", "--hops", count, "--keep", "last", "--memory", budget]
     return [track.program, *map(str, job), "--device", "cpu", "--quiet"]
 

@@ -28,6 +28,9 @@ Array = NDArray[Any]
 #: By this call spmill has tried every layout of a matrix, as MKL has when its handle is optimised.
 CALLS_TO_SETTLE = 34
 
+#: MKL's code for an operand that is not transposed.
+MKL_AS_IT_IS = 10
+
 
 @dataclass
 class Problem:
@@ -101,13 +104,13 @@ def mkl_inspected(track: Track, p: Problem) -> Runner | None:
     if not p.plain or not p.a.nnz or "MKL_RT" not in os.environ:
         return None
     library, y, width = ctypes.CDLL(os.environ["MKL_RT"]), p.output(), p.x.shape[1]
-    a, as_it_is, general, row_major = mkl_handle(library, p.a), 10, Descriptor(20, 0, 0), 101
-    arguments: tuple[Any, ...] = (as_it_is, c_float(1), a, general)
+    a, general, row_major = mkl_handle(library, p.a), Descriptor(20, 0, 0), 101
+    arguments: tuple[Any, ...] = (MKL_AS_IT_IS, c_float(1), a, general)
     if width == 1:
-        library.mkl_sparse_set_mv_hint(a, as_it_is, general, 1000)
+        library.mkl_sparse_set_mv_hint(a, MKL_AS_IT_IS, general, 1000)
         call, arguments = library.mkl_sparse_s_mv, (*arguments, pointer(p.x), c_float(0), pointer(y))
     else:
-        library.mkl_sparse_set_mm_hint(a, as_it_is, general, row_major, width, 1000)
+        library.mkl_sparse_set_mm_hint(a, MKL_AS_IT_IS, general, row_major, width, 1000)
         call = library.mkl_sparse_s_mm
         arguments = (*arguments, row_major, pointer(p.x), width, width, c_float(0), pointer(y), width)
     library.mkl_sparse_optimize(a)
@@ -149,6 +152,14 @@ def torch_sparse(track: Track, p: Problem) -> Runner | None:
     return lambda: module.matmul(a, x, p.reduce)
 
 
+def to_graphblas(a: sp.csr_matrix) -> Any:
+    return optional("graphblas").Matrix.from_csr(a.indptr, a.indices, a.data, ncols=a.shape[1])
+
+
+def from_graphblas(a: Any) -> sp.csr_matrix:
+    return sp.csr_matrix(a.to_csr()[::-1], a.shape)
+
+
 def graphblas(track: Track, p: Problem) -> Runner | None:
     if p.reduce == "mean" or p.x.dtype != np.float32 or not (gb := optional("graphblas")):
         return None
@@ -185,3 +196,8 @@ MAKERS: dict[str, Callable[[Track, Problem], Runner | None]] = {
 def as_array(result: Any) -> Array:
     array = result.to_dense(fill_value=0) if type(result).__module__.startswith("graphblas") else np.asarray(result)
     return array.reshape(len(array), -1)
+
+
+def sample_of(rows: int, draws: int) -> Array:
+    """The rows at which results are checked."""
+    return np.unique(np.random.default_rng(0).integers(0, rows, draws))

@@ -8,12 +8,13 @@ import numpy as np
 import scipy.sparse as sp
 import spmill
 
-from .algebra import MOST_TERMS
-from .dense import normal
-from .runners import Array, optional
+from .algebra import square_fits
+from .inputs import normal
+from .runners import from_graphblas, optional, sample_of, to_graphblas
 from .track import OURS, Result, Runner, Track
 
 SPARSE_TOP_K, DENSE_TOP_K = 20, 10
+CHECKED_ROWS = 100
 
 # Torch is given its best of these counts of rows at a time.
 TORCH_BLOCKS = (128, 1024)
@@ -23,11 +24,7 @@ def as_scipy(result: Any) -> sp.csr_matrix:
     """Reads any runner's sparse result. This is not timed."""
     if isinstance(result, spmill.SparseMatrix):
         return result.to_scipy()
-    return result if sp.issparse(result) else sp.csr_matrix(result.to_csr()[::-1], result.shape)
-
-
-def sample_of(rows: int) -> Array:
-    return np.unique(np.random.default_rng(0).integers(0, rows, 100))
+    return result if sp.issparse(result) else from_graphblas(result)
 
 
 def sparse_top_k(track: Track, a: sp.csr_matrix, b: sp.csr_matrix) -> dict[str, float]:
@@ -37,7 +34,7 @@ def sparse_top_k(track: Track, a: sp.csr_matrix, b: sp.csr_matrix) -> dict[str, 
     for name in ("sparse_dot_topn", "sp_matmul_rs"):
         if peer := optional(name):
             runners[name] = functools.partial(peer.sp_matmul_topn, a, b, SPARSE_TOP_K, n_threads=track.threads)
-    rows = sample_of(a.shape[0])
+    rows = sample_of(a.shape[0], CHECKED_ROWS)
     full = a[rows].astype(np.float64) @ b
 
     def check(name: str, result: Any) -> None:
@@ -52,9 +49,9 @@ def masked(track: Track, a: sp.csr_matrix, mask: sp.csr_matrix) -> dict[str, flo
     ours, pattern = spmill.sparse(a), spmill.sparse(mask)
     runners: dict[str, Runner] = {OURS: lambda: ours.matmul(ours, mask=pattern, threads=track.threads)}
     if gb := optional("graphblas"):
-        theirs, structure = (gb.Matrix.from_csr(m.indptr, m.indices, m.data, ncols=m.shape[1]) for m in (a, mask))
+        theirs, structure = to_graphblas(a), to_graphblas(mask)
         runners["GraphBLAS"] = lambda: theirs.mxm(theirs, gb.semiring.plus_times).new(mask=structure.S).wait()
-    rows = sample_of(a.shape[0])
+    rows = sample_of(a.shape[0], CHECKED_ROWS)
     want = (a[rows].astype(np.float64) @ a).multiply(mask[rows] != 0)
 
     def check(name: str, result: Any) -> None:
@@ -66,7 +63,7 @@ def masked(track: Track, a: sp.csr_matrix, mask: sp.csr_matrix) -> dict[str, flo
 def graphs(track: Track, given: Iterator[tuple[str, sp.csr_matrix]]) -> Iterator[Result]:
     """Each graph's best two-step neighbours, and its square at its own entries and at random pairs."""
     for name, a in given:
-        if np.diff(a.indptr)[a.indices].sum() > MOST_TERMS:
+        if not square_fits(a):
             continue
         yield Result("selective", f"{name}, top {SPARSE_TOP_K}", sparse_top_k(track, a, a), group="sparse top-k")
         ends = np.random.default_rng(4).choice(a.indices, (2, a.shape[0]))
@@ -89,7 +86,7 @@ def dense_top_k(track: Track, users: int, items: int, width: int) -> Result:
             return [product.topk(DENSE_TOP_K) for product in products]
 
         runners |= {f"torch, {rows} rows": functools.partial(in_blocks, rows) for rows in TORCH_BLOCKS}
-    rows = sample_of(users)
+    rows = sample_of(users, CHECKED_ROWS)
     want = np.sort(x[rows].astype(np.float64) @ y.T)[:, -DENSE_TOP_K:]
 
     def check(name: str, result: Any) -> None:

@@ -1,7 +1,6 @@
 """PageRank and the truncated SVD, in memory and at equal accuracy."""
 
 import functools
-import gzip
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as solvers
 import spmill
 
+from .inputs import open_text
 from .runners import Array, optional
 from .track import OURS, Result, Runner, Track
 
@@ -32,8 +32,11 @@ def pagerank(track: Track, name: str, a: sp.csr_matrix) -> Result:
     system = sp.eye(nodes) - DAMPING * a.multiply(1 / np.maximum(a.sum(0), 1))
     want = solvers.bicgstab(system.tocsr(), np.ones(nodes), rtol=1e-12)[0]
 
+    def error(ranks: Any) -> float:
+        return float(abs(np.asarray(ranks) - want / want.sum()).sum())
+
     def is_accurate(ranks: Any) -> bool:
-        return bool(abs(np.asarray(ranks) - want / want.sum()).sum() <= RANKS_ERROR)
+        return error(ranks) <= RANKS_ERROR
 
     def run(tol: float) -> Any:
         return spmill.pagerank(ours, tol=tol, device="cpu", threads=track.threads)
@@ -54,7 +57,7 @@ def pagerank(track: Track, name: str, a: sp.csr_matrix) -> Result:
     errors: dict[str, float | str] = {}
 
     def check(runner: str, ranks: Any) -> None:
-        errors[f"error of {runner}"] = f"{abs(np.asarray(ranks) - want / want.sum()).sum():.1e}"
+        errors[f"error of {runner}"] = f"{error(ranks):.1e}"
         assert runner != OURS or is_accurate(ranks), "spmill disagrees"
 
     return Result("pagerank", name, track.take_turns(runners, check), errors)
@@ -101,7 +104,7 @@ def factorings(track: Track, lists: Path | None) -> Iterator[Result]:
     """A generated graph, and a file in which each line is a user and then that user's items."""
     yield svd(track, "power-law", generated(track, 100_000, 1_000_000))
     if lists:
-        with (gzip.open if lists.suffix == ".gz" else open)(lists, "rt") as lines:
+        with open_text(lists) as lines:
             pairs = [(int(user), int(item)) for user, *items in map(str.split, lines) for item in items]
         ones = np.ones(len(pairs), np.float32)
         yield svd(track, lists.name.split(".")[0], sp.csr_matrix((ones, tuple(np.array(pairs).T))))

@@ -1,20 +1,27 @@
 """What every race shares: the built program, a folder to work in, and one way to take turns."""
 
+import contextlib
 import copy
 import ctypes
 import json
 import math
 import resource
+import shutil
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 OURS = "spmill"
 
 Runner = Callable[[], Any]
+
+#: Takes a runner's name and its result, and fails if that is wrong.
+Check = Callable[[str, Any], None]
 
 
 @dataclass
@@ -31,6 +38,17 @@ class Result:
         """Its name, and its time over ours."""
         peers = [(seconds, name) for name, seconds in self.seconds.items() if name != OURS]
         return (min(peers)[1], min(peers)[0] / self.seconds[OURS]) if peers else None
+
+
+def close_to_first(sample: Callable[[Any], Any], rtol: float, atol: float) -> Check:
+    """Holds a sample of each runner's result to that of the first runner's."""
+    samples = []
+
+    def check(name: str, result: Any) -> None:
+        samples.append(np.array(sample(result)))
+        assert np.allclose(samples[-1], samples[0], rtol=rtol, atol=atol), f"{name} disagrees"
+
+    return check
 
 
 class Track:
@@ -61,6 +79,21 @@ class Track:
         report["system_seconds"] = after.ru_stime - before.ru_stime
         return report
 
+    def memory(self, mib: int) -> str:
+        """A budget of this size, or of the fraction of it that the mode asks for, as far as a job can run in that."""
+        return f"{max(mib // self.shrink, 32)}MiB"
+
+    def budget(self) -> list[str]:
+        """The option that allows an eighth of X in the races on files."""
+        return ["--memory", self.memory(128)]
+
+    @contextlib.contextmanager
+    def calibrated(self) -> Iterator[None]:
+        """Plans with this machine's measured rates for a while. The races otherwise plan with the default ones."""
+        subprocess.run([self.program, "calibrate", self.work], stdout=subprocess.DEVNULL, check=True)
+        yield
+        shutil.rmtree(self.work / "cache")
+
     def generate(self, name: str, *arguments: object) -> Path:
         """A generated file, made once."""
         path = self.work / name
@@ -76,7 +109,7 @@ class Track:
     def take_turns(
         self,
         runners: Mapping[str, Runner],
-        check: Callable[[str, Any], None],
+        check: Check,
         prepare: Callable[[], None] = lambda: None,
         rounds: int = 3,
     ) -> dict[str, float]:
