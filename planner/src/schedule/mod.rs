@@ -1,5 +1,6 @@
 //! Chooses how each step is cut, so that it fits the budgets and takes the least time.
 
+mod budget;
 mod chain;
 mod choice;
 mod dense;
@@ -19,9 +20,12 @@ pub mod step_cost;
 pub mod sweep_cost;
 mod tiles;
 
+use std::iter::successors;
+
+pub use budget::{BudgetError, PROGRAM};
 pub use chain::{ChainRoom, ChainSize, ChainWork};
 use choice::quickest;
-pub use choice::{BudgetError, Problem, Summary, Verdict, plan, verdict};
+pub use choice::{Problem, Summary, Verdict, plan, verdict};
 pub use dense::{DenseSchedule, DenseWork};
 pub use dense_by_sparse::{DenseBySparse, DenseBySparseSchedule};
 pub use distribution::{Distribution, GradientSchedule, GradientWork, LEAST_QUEUE_PAGE, Pointers};
@@ -31,7 +35,7 @@ pub use iterative::{
     FixedPointSchedule, FixedPointWork, Holding, Repeated, RepeatedSchedule, SvdSchedule, SvdWork,
 };
 pub use rates::Rates;
-pub use ring::{PROGRAM, READER, Ring, WRITER};
+pub use ring::{READER, Ring, WRITER};
 pub use selective::{STRIPS_AT_ONCE, SelectiveFactors, SelectiveSchedule, SelectiveWork};
 pub use slabs::{Extent, Quota, SlabSchedule, SlabWork};
 use spmill_matrix::{Dtype, Split, footprint::Processor};
@@ -83,6 +87,22 @@ impl Machine {
     pub fn processor(&self) -> Processor {
         if self.gpu.is_some() { Processor::Gpu } else { Processor::Cpu }
     }
+
+    /// The devices that share the work.
+    fn cards(&self) -> u64 {
+        self.gpu.map_or(1, |gpu| gpu.cards) as u64
+    }
+
+    /// Returns the size of a task that is long enough to hide its overhead.
+    fn ideal_task_bytes(&self) -> u64 {
+        if self.gpu.is_some() { 16 << 20 } else { self.threads.max(2) as u64 * (2 << 20) }
+    }
+
+    /// Lists the numbers of threads to try for a sweep, from as many as are `useful` down to one.
+    fn team_sizes(&self, useful: u64) -> impl Iterator<Item = u64> + Clone + use<> {
+        let fewer = |&threads: &u64| (threads > 1).then_some(threads * 3 / 4);
+        successors(Some(useful.clamp(1, self.threads as u64)), fewer)
+    }
 }
 
 /// The buffers that a back end keeps for a whole step.
@@ -110,10 +130,20 @@ fn name(panels: Split, sums_stay: bool) -> &'static str {
     }
 }
 
-/// The counts that are worth trying: panels of whole cache lines, ever narrower, then of less.
-fn panel_counts(width: u64, line: u64) -> Vec<u64> {
+/// Lists counts from `fewest` up to `most`, each about a third more than the one before.
+fn growing_counts(fewest: u64, most: u64) -> impl Iterator<Item = u64> {
+    let more = move |&count: &u64| (count < most).then(|| most.min(count + count.div_ceil(3)));
+    successors(Some(fewest), more)
+}
+
+/// Returns the `given` count of panels, or else those that are worth trying: panels of whole cache
+/// lines, ever narrower, then of less.
+fn panel_counts(given: Option<u64>, width: u64, line: u64) -> Vec<u64> {
+    if let Some(count) = given {
+        return vec![count];
+    }
     let lines = width.div_ceil(line);
-    let whole = std::iter::successors(Some(1), |&count: &u64| Some(count + count.div_ceil(8)));
+    let whole = successors(Some(1), |&count: &u64| Some(count + count.div_ceil(8)));
     let narrow = (1..=line).rev().map(|columns| width.div_ceil(columns));
     let mut counts: Vec<u64> = whole.take_while(|&count| count < lines).chain(narrow).collect();
     counts.dedup();
