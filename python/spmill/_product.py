@@ -30,7 +30,7 @@ def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: ty
         return multiply_selectively(a, x, {**selection, "reduce": reduce, "rows": rows}, out, options, matrix_class)
     if "torch" in sys.modules:
         suits_torch = out is None and rows is None and (isinstance(a, Matrix) or is_foreign(a))
-        if (suits_torch and is_traced(x)) or has_gradient(x) or has_gradient(a):
+        if (suits_torch and is_traced_tensor(x)) or has_gradient(x) or has_gradient(a):
             if not suits_torch:
                 raise ValueError(
                     "gradients flow only through a sparse `a`, with no `out` or `rows`; detach the tensors"
@@ -75,13 +75,13 @@ def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: ty
     return like(dense_operand, result) if out is None else out
 
 
-def is_traced(value: Any) -> bool:
+def is_traced_tensor(value: Any) -> bool:
     """Returns whether a value is a tensor under `torch.compile` or `torch.func`, which may have no memory to read."""
     if not is_tensor(value):
         return False
-    from .torch import _tracing
+    from ._tracing import compilers_hook, is_traced
 
-    return _tracing.is_traced() or bool(_tracing.compilers_hook())
+    return is_traced() or bool(compilers_hook())
 
 
 def multiply_selectively(a: Any, x: Any, keys: Keys, out: Any, options: Keys, matrix_class: type[Matrix]) -> Any:

@@ -1,6 +1,8 @@
 """`spmill.torch`, against torch_sparse, torch and finite differences."""
 
 import importlib
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -244,3 +246,12 @@ def test_in_a_data_loader_worker():
         batches, num_workers=2, collate_fn=lambda batch: st.matmul(a, batch[0]), timeout=600
     )
     close(torch.stack(list(loader)), a.to_dense() @ batches)
+
+
+def test_a_plain_product_of_tensors_does_not_load_this_package():
+    code = """
+import sys, spmill, torch
+spmill.matmul(torch.eye(2).to_sparse(), torch.ones(2))
+print("spmill.torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from .._compressed import Indices, from_entries
 from .._matrix import Matrix
+from .._tracing import is_wrapped, outside_transforms, untraced
 from ..torch._entries import Entries, from_index
-from ..torch._tracing import is_wrapped, outside_transforms, untraced
 
 #: This attribute of a tensor has the `Edges` that it was made from.
 MARK = "_spmill_edges"

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import torch
 
+from .._tracing import is_traced
 from ..torch._entries import Entries
-from ..torch._tracing import is_traced
 
 #: This has the indices of the last product, and so keeps their converted pattern alive.
 LAST: list[Entries] = []

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from .._interop import is_torch_sparse
+from .._tracing import is_wrapped, outside_transforms, untraced
 from ..torch._entries import Entries, from_edge_index, from_sparse_tensor, is_edge_index, transposed
 from ..torch._products import by_dense, by_sparse, is_dense
-from ..torch._tracing import is_wrapped, outside_transforms, untraced
 from ._adjacency import Edges, adjacency, edges_of
 from ._recent import with_known_indices
 

@@ -21,9 +21,9 @@ from .._compressed import Compressed
 from .._gpu_products import take_gpu_of
 from .._interop import index_tensor
 from .._matrix import Matrix
+from .._tracing import untraced
 from . import _on_gpu
 from ._patterns import Pattern
-from ._tracing import untraced
 
 # These are the positions of a form's operands.
 A, B, UPSTREAM = range(3)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._overlap import coincide, overlap
-from ._tracing import untraced
+from .._tracing import untraced
 from ._transfers import downloaded, uploaded
 
 

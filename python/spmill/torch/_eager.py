@@ -15,12 +15,12 @@ from .._interop import index_tensor, is_sparse_tensor, is_torch_sparse, to_class
 from .._matrix import Matrix
 from .._operands import row_count
 from .._selective import with_shape
+from .._tracing import untraced
 from ._autograd import SparseOperation, SparseValues, Spmm
 from ._entries import Entries, is_edge_index
 from ._heads import dense_by_head, each_head, joined, sampled_by_head
 from ._patterns import Operand, Pattern, sparse_operand
 from ._sampled import SampledForm, SampledValues
-from ._tracing import untraced
 from ._types import as_type, result_type, working_type
 from ._values import BuildTensor
 

@@ -11,10 +11,10 @@ from .._call import device_name
 from .._interop import is_foreign
 from .._options import Reduce
 from .._overlap import overlap
+from .._tracing import untraced
 from ._chunked import check_shape
 from ._entries import from_index
 from ._products import by_dense, by_sparse, masked_product, product, sparse_product
-from ._tracing import untraced
 
 
 def sampled_matmul(a: Any, b: Any, mask: Any) -> Any:

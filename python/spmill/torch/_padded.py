@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _native
 from .._arrays import describe
-from ._tracing import untraced
+from .._tracing import untraced
 
 
 @untraced

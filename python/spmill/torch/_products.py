@@ -11,9 +11,9 @@ from .._call import Keys
 from .._interop import is_foreign, is_torch_sparse
 from .._matrix import Matrix
 from .._operands import row_count
+from .._tracing import is_traced
 from . import _eager, _traced
 from ._entries import Entries, from_edge_index, is_edge_index
-from ._tracing import is_traced
 
 
 def reduction(reduce: str | None) -> str:

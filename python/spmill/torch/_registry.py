@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import Function
 
-from ._tracing import HAS_OPERATORS, is_compiling
+from .._tracing import HAS_OPERATORS, is_compiling
 
 #: For each argument or result, the axis that `vmap` maps over, if there is one.
 Axes = Sequence[int | None]

@@ -12,9 +12,9 @@ from torch.autograd.function import Function
 
 from .._arrays import describe
 from .._call import Keys
+from .._tracing import untraced
 from ._autograd import UPSTREAM, A, new_call, partials, run_dense_step, run_sparse_step
 from ._patterns import Pattern
-from ._tracing import untraced
 
 
 @dataclass

@@ -16,12 +16,12 @@ from .._call import Keys
 from .._interop import is_torch_sparse
 from .._matrix import Matrix
 from .._operands import row_count
+from .._tracing import is_compiling, is_wrapped, outside_transforms
 from ._autograd import A
 from ._entries import Entries, listed
 from ._heads import dense_by_head, each_head, joined, sampled_by_head
 from ._operators import Derivative, Product, SparseResult, arguments_of
 from ._patterns import Pattern, handle_of, sparse_operand
-from ._tracing import is_compiling, is_wrapped, outside_transforms
 
 
 class Handle:

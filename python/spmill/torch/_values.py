@@ -18,7 +18,7 @@ from torch.autograd.function import Function
 from .._arrays import Array, describe
 from .._compressed import Compressed, Indices, Reordering, as_weights, sort_entries, sort_keys
 from .._interop import index_tensor, tensor_entries, to_tensor
-from ._tracing import untraced
+from .._tracing import untraced
 
 # These name the autograd nodes of torch's sparse constructors, and of operations that may follow one.
 CONSTRUCTORS = ("SparseCooTensorWithDimsAndTensorsBackward", "SparseCompressedTensorBackward")

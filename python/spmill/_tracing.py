@@ -1,4 +1,7 @@
-"""Tells plain calls from those that torch traces or transforms, and hides the former from its compiler."""
+"""Tells plain calls from those that torch traces or transforms, and hides the former from its compiler.
+
+This module imports torch. It lies outside `spmill.torch`, so that a plain product of tensors loads none of that.
+"""
 
 from __future__ import annotations
 
