@@ -1,64 +1,28 @@
-"""Sorts keyword arguments into the parts of a plan, and runs that plan."""
+"""Gathers a job's options, inputs and outputs, and runs it."""
 
 from __future__ import annotations
 
 import contextlib
-import difflib
 import functools
 import json
-import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from . import _native
 from ._arrays import PATHS, allocate, describe_out
+from ._keywords import RESOURCE_OPTIONS, RESOURCES, Keys, device_name, dtype_name, refuse_unknown
 from ._listener import TABLE_FILE, Listener, hide_path
-from ._options import Options, Reading, Resources, Selecting, Spreading
+from ._options import Options
 from ._overlap import check_outputs, is_on_heap
 
 if TYPE_CHECKING:
     from ._native import Csr, Described, Report, Target
 
-RESOURCES = tuple(name for name in Resources.__annotations__ if name != "quiet")
 CHUNKS = {"row_chunks": "rows", "col_chunks": "columns", "inner_chunks": "inner"}
 OPTIONS = frozenset([*Options.__annotations__, "shard"])
-READING = frozenset(Reading.__annotations__)
-SELECTING = frozenset(Selecting.__annotations__)
-SPREADING = frozenset(Spreading.__annotations__)
 
 # Only values of these types may be part of a cache's key. A tensor is hashable too, but it can change.
 IMMUTABLE = frozenset([str, int, float, bool, type(None), type])
-
-Keys = dict[str, Any]
-
-
-def take(options: Keys, names: Collection[str]) -> Keys:
-    """Removes some of the options, and returns those that are set."""
-    taken = {name: options.pop(name) for name in list(options) if name in names}
-    return {name: value for name, value in taken.items() if value is not None and value is not False}
-
-
-def refuse_unknown(options: Mapping[str, Any], known: frozenset[str]) -> None:
-    for name in options.keys() - known:
-        near = difflib.get_close_matches(name, known | READING | SELECTING | SPREADING, 1, 0.75)
-        hint = f"; did you mean `{near[0]}`?" if near and near[0] != name else ""
-        raise TypeError(f"unexpected keyword argument `{name}`{hint}")
-
-
-def dtype_name(dtype: Any) -> str | None:
-    """Returns the name of a type that is given as a name, or as a type of NumPy or torch."""
-    if dtype is None or isinstance(dtype, str):
-        return dtype
-    return str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else np.dtype(dtype).name
-
-
-def device_name(device: Any) -> str | None:
-    """Returns a device's name in a plan. A torch device with no index is torch's current GPU, and not all of them."""
-    if type(device).__module__ == "torch" and device.type == "cuda" and device.index is None:
-        return f"cuda:{sys.modules['torch'].cuda.current_device()}"
-    return str(device) if device else None
 
 
 @functools.lru_cache(256, typed=True)
@@ -112,7 +76,7 @@ class Call:
 
     def resources(self) -> Keys:
         """Returns the options that auxiliary jobs, such as an import, inherit."""
-        return {name: value for name, value in self.options.items() if name in RESOURCES or name == "quiet"}
+        return {name: value for name, value in self.options.items() if name in RESOURCE_OPTIONS}
 
     def output(self, out: Any) -> Described:
         """Registers one of the caller's arrays as an output, and returns its description."""

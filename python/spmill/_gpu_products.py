@@ -10,18 +10,17 @@ from weakref import WeakKeyDictionary
 
 from . import _gpu_arrays as arrays
 from . import _native
-from ._call import RESOURCES, Call, Keys, device_name
+from ._call import Call
 from ._compressed import Compressed
 from ._dtypes import is_tensor
 from ._gpu_arrays import GpuView
+from ._keywords import RESOURCE_OPTIONS, Keys, device_name
 from ._matrix import Matrix, Stored
 
 T = TypeVar("T")
 
 #: The type in which each type of operand is computed.
 REAL = {"f16": "f32", "bf16": "f32", "f32": "f32", "f64": "f64"}
-#: Any other option needs a whole job, whose operands are on the host.
-OPTIONS = frozenset([*RESOURCES, "quiet"])
 #: The arrays that a kernel may use, in the order in which the native module takes them.
 ROLES = ("x", "weights", "upstream", "arg", "positions", "out")
 
@@ -85,7 +84,8 @@ def take_gpu_of(options: Keys, *operands: Any) -> None:
 def attempt(place: GpuView, options: Keys, compute: Callable[[], T]) -> T | None:
     """Computes on the GPU of `place`. Returns `None` if the options need a job, or if they leave the device open
     and that GPU fails."""
-    is_plain = all(name in OPTIONS or value is None for name, value in options.items())
+    # Any other option needs a whole job, whose operands are on the host.
+    is_plain = all(name in RESOURCE_OPTIONS or value is None for name, value in options.items())
     if not is_plain or device_name(options.get("device")) not in (None, "auto", "cuda", f"cuda:{place.gpu}"):
         return None
     if not is_left_open(options):

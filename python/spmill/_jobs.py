@@ -11,8 +11,9 @@ import numpy as np
 
 from . import _native
 from ._arrays import PATHS, Array, allocate, like
-from ._call import READING, RESOURCES, SPREADING, Call, Keys, dtype_name, refuse_unknown, take
+from ._call import Call
 from ._gpu_products import take_gpu_of
+from ._keywords import READING, RESOURCES, SPREADING, Keys, dtype_name, refuse_shard, refuse_unknown, take
 from ._operands import File, bind, grown_to_features, operand, refuse_gradients, row_selection
 from ._options import (
     HopOptions,
@@ -25,7 +26,7 @@ from ._options import (
     Report,
     spelt_out,
 )
-from ._product import forecast_product, multiply, open_result, refuse_shard
+from ._product import forecast_product, multiply, open_result
 from ._selective import bind_vectors
 from ._sparse import SparseMatrix
 from ._tables import is_in_memory, table

@@ -14,9 +14,10 @@ import numpy as np
 
 from . import _native
 from ._arrays import PATHS, Array, describe, describe_for_import, save
-from ._call import READING, Call, Keys, take
+from ._call import Call
 from ._compressed import Compressed, from_weighted_edges
 from ._interop import from_foreign, is_foreign
+from ._keywords import READING, Keys, take
 from ._memory_import import import_in_memory
 from ._repeated import Repeated
 from ._tables import Table, as_table

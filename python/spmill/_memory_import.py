@@ -8,13 +8,14 @@ import numpy as np
 
 from . import _native
 from ._arrays import describe_for_import
-from ._call import RESOURCES, Call, Keys
+from ._call import Call
 from ._compressed import Compressed
 from ._dtypes import DTYPES
+from ._keywords import RESOURCE_OPTIONS, Keys
 
 #: Other options, such as `report`, are about a job. Other keys for reading are about files, or give ids,
 #: which only a store holds.
-OPTIONS = frozenset([*RESOURCES, "quiet", "dtype"])
+OPTIONS = RESOURCE_OPTIONS | {"dtype"}
 READING = frozenset(
     ["undirected", "transpose", "nodes", "shape", "offset", "unweighted", "duplicates", "kind", "first_id"]
 )

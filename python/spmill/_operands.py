@@ -11,9 +11,10 @@ import numpy as np
 
 from . import _native
 from ._arrays import PATHS, describe
-from ._call import Call, Keys
+from ._call import Call
 from ._dtypes import is_tensor
 from ._interop import is_foreign, is_torch_sparse
+from ._keywords import Keys
 from ._matrix import Matrix
 from ._tables import Table, as_table, has_strings, is_frame, table
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from . import _gpu_products
 from ._arrays import PATHS, allocate, like
-from ._call import READING, SELECTING, Call, Keys, take
+from ._call import Call
 from ._dtypes import DTYPES, is_tensor
 from ._gpu_arrays import is_on_gpu, upload, view_of_output
 from ._interop import is_foreign, to_class_of
+from ._keywords import READING, SELECTING, Keys, refuse_shard, take
 from ._matrix import Matrix, combine_as
 from ._operands import File, bind, grown_to_features, has_gradient, is_sparse, operand, row_selection
 from ._selective import bind_patterns, run_to_sparse
@@ -137,11 +138,6 @@ def forecast_product(a: Any, x: Any, reduce: str | None, options: Keys) -> Keys:
     step.update(name="matmul", op="matmul", a="a", b="x", reduce=reduce, rows=row_selection(call, "rows", rows))
     gives_sparse = selection.get("diagonal") != "only" and (bool(selection) or (is_sparse(left) and is_sparse(right)))
     return call.forecast_step(step, None if is_on_gpu(out) else out, gives_sparse)
-
-
-def refuse_shard(options: Keys) -> None:
-    if "shard" in options:
-        raise TypeError("a shard may end with no result to return; give `shard` to spmill.run")
 
 
 def as_matrix(call: Call, sparse_operand: File | Matrix) -> Matrix:

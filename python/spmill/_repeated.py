@@ -11,13 +11,11 @@ import numpy as np
 
 from . import _native
 from ._arrays import Array, allocate
-from ._call import RESOURCES, Call, Keys
+from ._call import Call
 from ._compressed import Compressed
 from ._dtypes import NAMES
+from ._keywords import RESOURCE_OPTIONS, Keys
 from ._overlap import is_on_heap
-
-#: Any other option asks for something that only a job does.
-OPTIONS = frozenset([*RESOURCES, "quiet"])
 
 #: The product at which a matrix is prepared. A store must first be read into memory, so it waits longer.
 PREPARING_CALL, LOADING_CALL = 2, 4
@@ -35,7 +33,7 @@ class Repeated:
     def takes(options: Keys) -> bool:
         """Returns whether the options are only resources, with values that cannot change."""
         constant = (str, int, float, PurePath, type(None))
-        return OPTIONS.issuperset(options) and all(isinstance(value, constant) for value in options.values())
+        return RESOURCE_OPTIONS.issuperset(options) and all(isinstance(value, constant) for value in options.values())
 
     def count_call(self, load: Callable[[], Compressed], stored_bytes: int) -> None:
         """Prepares the matrix when that is due. Only a store has `stored_bytes`, which it takes in memory."""

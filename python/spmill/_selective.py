@@ -10,8 +10,9 @@ import numpy as np
 
 from . import _native
 from ._arrays import PATHS
-from ._call import Call, Keys
+from ._call import Call
 from ._compressed import Compressed
+from ._keywords import Keys
 from ._matrix import Matrix, run_to_store
 from ._operands import File, bind, has_ids, operand
 

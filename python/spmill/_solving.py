@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, Literal, Unpack, overload
 
 from ._arrays import PATHS, allocate, like
-from ._call import READING, Call, Keys, take
+from ._call import Call
 from ._gpu_products import take_gpu_of
+from ._keywords import READING, Keys, refuse_shard, take
 from ._operands import bind, grown_to_features, operand, refuse_gradients
 from ._options import PathLike, ReadOptions, Report, spelt_out
-from ._product import open_result, refuse_shard
+from ._product import open_result
 from ._sparse import SparseMatrix
 
 FACTORS = ("u", "s", "vt")

@@ -7,9 +7,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ._call import Call, Keys
+from ._call import Call
 from ._compressed import Compressed
 from ._interop import is_foreign, to_scipy, to_tensor
+from ._keywords import Keys
 from ._lazy import indexing, reductions
 from ._lazy.arithmetic import apply
 from ._lazy.inputs import is_number, value_of

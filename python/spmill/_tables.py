@@ -16,8 +16,9 @@ import numpy as np
 
 from . import _native
 from ._arrays import PATHS
-from ._call import Call, Keys, refuse_unknown
+from ._call import Call
 from ._dtypes import is_tensor
+from ._keywords import Keys, refuse_unknown
 from ._listener import TABLE_FILE
 from ._options import Column, TableKeys, spelt_out
 from ._temporary import TemporaryFolder

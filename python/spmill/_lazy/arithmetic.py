@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._call import dtype_name
 from .._dtypes import DTYPES, NAMES
+from .._keywords import dtype_name
 from .indexing import dense
 from .inputs import is_number, value_of
 from .nodes import WIDE, Expression, Node

@@ -9,8 +9,8 @@ from typing import Any, Literal, NoReturn, Unpack, overload
 
 import numpy as np
 
-from .._call import SELECTING, SPREADING, dtype_name, refuse_unknown
 from .._dtypes import DTYPES
+from .._keywords import SELECTING, SPREADING, dtype_name, refuse_unknown
 from .._options import InputKeys, Norm, Options, PathLike, Reduce, Report, Selecting, SelfLoops, Spreading, spelt_out
 from .._sparse import SparseMatrix
 from . import arithmetic, indexing, products, reductions

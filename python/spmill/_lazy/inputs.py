@@ -10,7 +10,8 @@ import numpy as np
 
 from .. import _native
 from .._arrays import PATHS
-from .._call import Call, Keys
+from .._call import Call
+from .._keywords import Keys
 from .._matrix import Matrix, Stored
 from .._operands import File, operand, refuse_gradients
 from .._tables import as_table

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
-from .._call import Keys
+from .._keywords import Keys
 
 #: The nodes that are no steps: an input, a view of an operand, a step's hop or named result, and a value
 #: of which only the description is given.

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import _native
-from .._call import Call, Keys
+from .._call import Call
+from .._keywords import Keys
 from .._matrix import Matrix
 from .._operands import bind
 from .nodes import INPUT, KNOWN, PART, VIEW, Expression, Node, in_order, substitute

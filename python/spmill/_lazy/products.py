@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._call import Keys, dtype_name
+from .._keywords import Keys, dtype_name
 from .._selective import with_shape
 from .indexing import Length, choice
 from .inputs import graph_of, value_of

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from .._arrays import PATHS, allocate, like
-from .._call import Call, Keys
+from .._call import Call
 from .._compressed import Compressed
 from .._dtypes import is_tensor
 from .._gpu_arrays import is_on_gpu
 from .._gpu_products import take_gpu_of
 from .._interop import is_foreign, to_class_of
+from .._keywords import Keys, refuse_shard
 from .._matrix import TEMPORARY_STORE, Matrix
-from .._product import open_result, refuse_shard
+from .._product import open_result
 from .._temporary import TemporaryFolder
 from .inlining import inlined
 from .nodes import INPUT, Node, in_order

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._call import Keys
+from .._keywords import Keys
 from .checking import checked
 from .nodes import PART, VIEW, Node
 from .sizes import checked_by_counting

@@ -16,10 +16,11 @@ from torch import Tensor
 from torch.autograd.function import Function
 
 from .._arrays import allocate, describe, like
-from .._call import Call, Keys
+from .._call import Call
 from .._compressed import Compressed
 from .._gpu_products import take_gpu_of
 from .._interop import index_tensor
+from .._keywords import Keys
 from .._matrix import Matrix
 from .._tracing import untraced
 from . import _on_gpu

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._call import Keys
 from .._compressed import Compressed
 from .._interop import index_tensor, is_sparse_tensor, is_torch_sparse, to_class_of, to_torch_sparse
+from .._keywords import Keys
 from .._matrix import Matrix
 from .._operands import row_count
 from .._selective import with_shape

@@ -7,8 +7,8 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 
-from .._call import device_name
 from .._interop import is_foreign
+from .._keywords import device_name
 from .._options import Reduce
 from .._overlap import overlap
 from .._tracing import untraced

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from .. import _gpu_arrays as arrays
-from .._call import Keys
 from .._compressed import Compressed
 from .._gpu_products import REAL, attempt, enqueue, kept
+from .._keywords import Keys
 from .._matrix import Stored
 from ._patterns import Pattern
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.function import Function
 
 from .._arrays import describe
-from .._call import Keys
+from .._keywords import Keys
 from .._tracing import untraced
 from ._autograd import UPSTREAM, A, new_call, partials, run_dense_step, run_sparse_step
 from ._patterns import Pattern

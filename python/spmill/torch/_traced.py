@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._call import Keys
 from .._interop import is_torch_sparse
+from .._keywords import Keys
 from .._matrix import Matrix
 from .._operands import row_count
 from .._tracing import is_compiling, is_wrapped, outside_transforms
