@@ -11,8 +11,9 @@ import numpy as np
 from numpy.ma import is_masked
 from numpy.typing import NDArray
 
-from ._dtypes import DTYPES, NAMES, is_tensor
+from ._dtypes import DTYPES, NAMES
 from ._gpu_arrays import download, is_on_gpu, upload_like
+from ._tensors import announce_write, is_tensor
 
 if TYPE_CHECKING:
     from ._native import Described
@@ -62,9 +63,7 @@ def describe_out(out: Any) -> Described:
     if isinstance(out, np.ndarray) and out.dtype in NAMES:
         return describe(out)
     if is_tensor(out) and out.device.type == "cpu" and not out.requires_grad and not out.is_neg():
-        if not out.is_inference():
-            # Autograd must learn of the write, in case it has saved this tensor for a backward pass.
-            sys.modules["torch"].autograd.graph.increment_version(out)
+        announce_write(out)
         return describe(out)
     raise TypeError("`out` must be a path, a NumPy array in the native byte order, or a tensor with no gradient")
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from . import _native
 from ._arrays import Array, describe
-from ._dtypes import NAMES, is_tensor
+from ._dtypes import NAMES
+from ._tensors import is_tensor
 
 
 @dataclass(eq=False)

@@ -1,6 +1,4 @@
-"""The engine's names for NumPy's types, and how to tell a tensor without importing torch."""
-
-import sys
+"""The engine's names for NumPy's types."""
 
 import numpy as np
 
@@ -8,8 +6,3 @@ NAMES = {np.dtype(f"{kind}{bits // 8}"): f"{kind}{bits}" for kind in "iu" for bi
 NAMES |= {np.dtype(f"f{bits // 8}"): f"f{bits}" for bits in (16, 32, 64)} | {np.dtype(bool): "bool"}
 # NumPy has no bf16, so it is passed as integers of the same size.
 DTYPES = {name: dtype for dtype, name in NAMES.items()} | {"bf16": np.dtype(np.int16)}
-
-
-def is_tensor(value: object) -> bool:
-    # Another thread may be in the middle of importing torch, and the module then has no `Tensor` yet.
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _native
-from ._dtypes import DTYPES, NAMES, is_tensor
+from ._dtypes import DTYPES, NAMES
+from ._tensors import announce_write, is_tensor
 
 if TYPE_CHECKING:
     from ._native import Described
@@ -165,8 +166,13 @@ def has_numpy_type(array: Any) -> bool:
     return "bfloat16" not in str(getattr(array, "dtype", ""))
 
 
+def tensor_type(tensor: Any) -> str | None:
+    """Returns the engine's name for a tensor's type, if it has one."""
+    return TORCH_NAMES.get(str(tensor.dtype).removeprefix("torch."))
+
+
 def view_of_tensor(tensor: Any) -> GpuView:
-    name = TORCH_NAMES.get(str(tensor.dtype).removeprefix("torch."))
+    name = tensor_type(tensor)
     if name is None:
         raise TypeError(f"a matrix holds real numbers of a usual type, not {tensor.dtype}")
     stream = sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream or DEFAULT_STREAM
@@ -197,9 +203,7 @@ def view_of_output(out: Any) -> GpuView:
     if is_tensor(out):
         if out.requires_grad or out.is_neg():
             raise TypeError("`out` must be a tensor with no gradient")
-        if not out.is_inference():
-            # Autograd must learn of the write, in case it has saved this tensor for a backward pass.
-            sys.modules["torch"].autograd.graph.increment_version(out)
+        announce_write(out)
     return view
 
 

@@ -12,10 +12,11 @@ from . import _gpu_arrays as arrays
 from . import _native
 from ._call import Call
 from ._compressed import Compressed
-from ._dtypes import is_tensor
 from ._gpu_arrays import GpuView
 from ._keywords import RESOURCE_OPTIONS, Keys, device_name
 from ._matrix import Matrix, Stored
+from ._shapes import row_axis, width_of
+from ._tensors import is_tensor
 
 T = TypeVar("T")
 
@@ -65,10 +66,6 @@ def enqueue(
     )
 
 
-def width_of(shape: tuple[int, ...]) -> int:
-    return shape[-1] if len(shape) > 1 else 1
-
-
 def is_left_open(options: Keys) -> bool:
     return device_name(options.get("device")) in (None, "auto")
 
@@ -107,11 +104,11 @@ def multiply(matrix: Matrix, x: Any, reduce: str | None, out: Any, options: Keys
     source = arrays.view_of(x)
     if not source.size or not source.shape or source.dtype not in REAL or (is_tensor(x) and x.is_neg()):
         return None
-    row_axis = max(len(source.shape) - 2, 0)
-    matrix = matrix._grown_to(source.shape[row_axis])
+    axis = row_axis(source.shape)
+    matrix = matrix._grown_to(source.shape[axis])
     rows, depth = matrix.shape
-    shape = (*source.shape[:row_axis], rows, *source.shape[row_axis + 1 :])
-    if depth != source.shape[row_axis] or not rows or source.address % source.item_size:
+    shape = (*source.shape[:axis], rows, *source.shape[axis + 1 :])
+    if depth != source.shape[axis] or not rows or source.address % source.item_size:
         return None
     if not source.is_contiguous():
         if not is_tensor(x):
@@ -124,7 +121,7 @@ def multiply(matrix: Matrix, x: Any, reduce: str | None, out: Any, options: Keys
         if target.stream != source.stream:
             target.queue().after(source.queue())
         item_bytes = width_of(shape) * source.item_size
-        for index in range(math.prod(shape[:row_axis])):
+        for index in range(math.prod(shape[:axis])):
             operand, product = source.address + index * depth * item_bytes, target.address + index * rows * item_bytes
             enqueue("multiply", matrix._data, reduce or "sum", target, options, x=operand, out=product)
         if target.stream != source.stream:

@@ -23,7 +23,7 @@ from ._compressed import (
     pattern_if_sorted,
     pattern_of,
 )
-from ._dtypes import is_tensor
+from ._tensors import is_tensor
 
 
 def is_scipy(value: object) -> bool:

@@ -12,11 +12,12 @@ import numpy as np
 from . import _native
 from ._arrays import PATHS, describe
 from ._call import Call
-from ._dtypes import is_tensor
 from ._interop import is_foreign, is_torch_sparse
 from ._keywords import Keys
 from ._matrix import Matrix
+from ._shapes import row_count
 from ._tables import Table, as_table, has_strings, is_frame, table
+from ._tensors import is_tensor
 
 
 class File:
@@ -92,11 +93,6 @@ def has_ids(operand: Any) -> bool:
     if isinstance(operand, File):
         return operand.reading.get("id") is not None
     return isinstance(operand, Matrix) and operand._has_ids()
-
-
-def row_count(axes: Any) -> int:
-    """Returns the rows of a vector, of a matrix, or of each matrix in a batch."""
-    return int(axes[-2] if len(axes) > 1 else axes[0])
 
 
 def is_range_text(chosen: Any) -> bool:

@@ -19,8 +19,8 @@ import numpy as np
 
 from . import _native
 from ._arrays import PATHS
-from ._dtypes import is_tensor
 from ._interop import component_arrays, is_foreign
+from ._tensors import is_tensor
 
 #: A file's device and inode, which all its links share.
 FileId = tuple[int, int]

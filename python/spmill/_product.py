@@ -11,13 +11,14 @@ import numpy as np
 from . import _gpu_products
 from ._arrays import PATHS, allocate, like
 from ._call import Call
-from ._dtypes import DTYPES, is_tensor
+from ._dtypes import DTYPES
 from ._gpu_arrays import is_on_gpu, upload, view_of_output
 from ._interop import is_foreign, to_class_of
 from ._keywords import READING, SELECTING, Keys, refuse_shard, take
 from ._matrix import Matrix, combine_as
 from ._operands import File, bind, grown_to_features, has_gradient, is_sparse, operand, row_selection
 from ._selective import bind_patterns, run_to_sparse
+from ._tensors import is_tensor
 
 
 def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: type[Matrix]) -> Any:

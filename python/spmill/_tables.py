@@ -17,11 +17,11 @@ import numpy as np
 from . import _native
 from ._arrays import PATHS
 from ._call import Call
-from ._dtypes import is_tensor
 from ._keywords import Keys, refuse_unknown
 from ._listener import TABLE_FILE
 from ._options import Column, TableKeys, spelt_out
 from ._temporary import TemporaryFolder
+from ._tensors import is_tensor
 
 #: About this many bytes of a frame are converted at a time.
 BATCH_BYTES = 32 << 20

@@ -163,8 +163,7 @@ def move_to_gpu(monkeypatch, stream):
 
     def view_of_tensor(tensor):
         address = addresses[id(tensor)] = OnGpu(as_bytes(tensor), stream).address
-        name = _gpu_arrays.TORCH_NAMES[str(tensor.dtype).removeprefix("torch.")]
-        return _gpu_arrays.GpuView(address, tuple(tensor.shape), name, 1, stream)
+        return _gpu_arrays.GpuView(address, tuple(tensor.shape), _gpu_arrays.tensor_type(tensor), 1, stream)
 
     def launch_and_fetch(kernel, *arguments, **tensors):
         is_done = launch(kernel, *arguments, **tensors)

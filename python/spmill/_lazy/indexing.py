@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays import PATHS
-from .._dtypes import is_tensor
 from .._operands import is_range_text
 from .._tables import Table, has_strings, is_frame, table
+from .._tensors import is_tensor
 from .inputs import value_of
 from .nodes import INPUT, Node
 from .sizes import shape_of

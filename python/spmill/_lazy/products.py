@@ -6,6 +6,7 @@ from typing import Any
 
 from .._keywords import Keys, dtype_name
 from .._selective import with_shape
+from .._shapes import row_axis, row_count
 from .indexing import Length, choice
 from .inputs import graph_of, value_of
 from .nodes import INPUT, Node
@@ -19,16 +20,16 @@ def matmul(a: Value, b: Value, keys: Keys) -> Value:
     if not (a.ndim and b.ndim):
         raise ValueError("a single number is not a matrix; scale with `*`")
     # Pairs of integers are edges unless NumPy could multiply them.
-    is_pairs, inner = 2 in a.likely_shape() and a.dtype[0] in "iu", b.likely_shape()[max(b.ndim - 2, 0)]
+    is_pairs, inner = 2 in a.likely_shape() and a.dtype[0] in "iu", row_count(b.likely_shape())
     if keys.get("reduce") or (is_pairs and a.likely_shape()[-1] != inner):
         a = a.with_node(graph_of(a))
     if max(a.ndim, b.ndim) > 2 and (a.drops_axes or b.drops_axes):
         raise NotImplementedError("a batch is multiplied by a folded vector only if that has keepdims=True")
     left = a.as_row() if a.drops_axes or (a.ndim == 1 and b.drops_axes) else a.node
     right = b.as_column() if b.drops_axes else b.node
-    left, right = fitted_to_rows(left, right), fitted(right, row_axis(right), left, -1)
+    left, right = fitted_to_rows(left, right), fitted(right, row_axis(right.info.shape), left, -1)
 
-    keys = {**keys, "rows": choice(keys.get("rows"), Length.of(left, row_axis(left)))}
+    keys = {**keys, "rows": choice(keys.get("rows"), Length.of(left, row_axis(left.info.shape)))}
     for name in ("mask", "exclude"):
         if keys.get(name) is not None:
             keys[name] = pattern(keys[name], left, right)
@@ -38,12 +39,8 @@ def matmul(a: Value, b: Value, keys: Keys) -> Value:
     return Value(node, a.ndim + b.ndim - 2, is_upright=a.ndim == 2 and b.drops_axes)
 
 
-def row_axis(node: Node) -> int:
-    return max(len(node.info.shape) - 2, 0)
-
-
 def fitted_to_rows(a: Node, b: Node) -> Node:
-    return fitted(a, -1, b, row_axis(b))
+    return fitted(a, -1, b, row_axis(b.info.shape))
 
 
 def pattern(source: Any, left: Node, right: Node) -> Node:
@@ -66,7 +63,7 @@ def like_features(x: Value, node: Node) -> Value:
 
 def propagate(graph: Value, x: Value, hops: int, keys: Keys) -> Value:
     keys = {**keys, "hop_dtype": dtype_name(keys.get("hop_dtype"))}
-    nodes = Length.of(features(x), row_axis(features(x)))
+    nodes = Length.of(features(x), row_axis(features(x).info.shape))
     keys |= {name: choice(keys.get(name), nodes) for name in ("rows", "fixed")}
     adjacency = fitted_to_rows(graph_of(graph), features(x))
     return like_features(x, step("propagate", graph=adjacency, x=features(x), hops=hops, **keys))

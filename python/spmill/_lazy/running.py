@@ -12,7 +12,6 @@ import numpy as np
 from .._arrays import PATHS, allocate, like
 from .._call import Call
 from .._compressed import Compressed
-from .._dtypes import is_tensor
 from .._gpu_arrays import is_on_gpu
 from .._gpu_products import take_gpu_of
 from .._interop import is_foreign, to_class_of
@@ -20,6 +19,7 @@ from .._keywords import Keys, refuse_shard
 from .._matrix import TEMPORARY_STORE, Matrix
 from .._product import open_result
 from .._temporary import TemporaryFolder
+from .._tensors import is_tensor
 from .inlining import inlined
 from .nodes import INPUT, Node, in_order
 from .plan import Plan, name_of

@@ -22,6 +22,7 @@ from .._gpu_products import take_gpu_of
 from .._interop import index_tensor
 from .._keywords import Keys
 from .._matrix import Matrix
+from .._shapes import row_axis
 from .._tracing import untraced
 from . import _on_gpu
 from ._patterns import Pattern
@@ -168,8 +169,7 @@ class SpmmForm:
         if not (nnz := len(matrix.columns)):
             return x.new_zeros(arg.shape)
         entries = arg.clamp(max=nnz - 1)
-        row_axis = max(x.dim() - 2, 0)
-        terms = x.gather(row_axis, index_tensor(matrix.columns, x.device)[entries])
+        terms = x.gather(row_axis(x.shape), index_tensor(matrix.columns, x.device)[entries])
         if values is not None or matrix.weights is not None:
             weights = torch.from_numpy(matrix.weights).to(x.device) if values is None else values
             terms = terms * weights[entries]

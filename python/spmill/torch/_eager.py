@@ -13,8 +13,8 @@ from .._compressed import Compressed
 from .._interop import index_tensor, is_sparse_tensor, is_torch_sparse, to_class_of, to_torch_sparse
 from .._keywords import Keys
 from .._matrix import Matrix
-from .._operands import row_count
 from .._selective import with_shape
+from .._shapes import row_count
 from .._tracing import untraced
 from ._autograd import SparseOperation, SparseValues, Spmm
 from ._entries import Entries, is_edge_index

@@ -13,26 +13,23 @@ from .._compressed import Compressed
 from .._gpu_products import REAL, attempt, enqueue, kept
 from .._keywords import Keys
 from .._matrix import Stored
+from .._shapes import row_axis, row_count
 from ._patterns import Pattern
 
 
 def suits(x: Tensor, pattern: Pattern) -> bool:
     """Returns whether the kernels take this operand. Mistakes and empty products are left to the host."""
     is_full = x.dim() > 0 and x.numel() > 0 and pattern.matrix.nnz > 0
-    if not (is_full and arrays.is_on_gpu(x) and x.shape[row_axis(x)] == pattern.matrix.shape[1]):
+    if not (is_full and arrays.is_on_gpu(x) and row_count(x.shape) == pattern.matrix.shape[1]):
         return False
-    return arrays.TORCH_NAMES.get(str(x.dtype).removeprefix("torch.")) in REAL
-
-
-def row_axis(tensor: Tensor) -> int:
-    return max(tensor.dim() - 2, 0)
+    return arrays.tensor_type(x) in REAL
 
 
 def flat(tensor: Tensor) -> Tensor:
     """Returns a contiguous matrix, in which those of a batch lie side by side."""
     tensor = tensor.detach().resolve_neg()
     if tensor.dim() != 2:
-        tensor = tensor.movedim(row_axis(tensor), 0).reshape(tensor.shape[row_axis(tensor)], -1)
+        tensor = tensor.movedim(row_axis(tensor.shape), 0).reshape(row_count(tensor.shape), -1)
     return tensor.contiguous()
 
 
@@ -40,7 +37,7 @@ def shaped_like(model: Tensor, matrix: Tensor) -> Tensor:
     """Undoes `flat`, for a matrix that has the model's columns and any number of rows."""
     if model.dim() == 2:
         return matrix
-    axis = row_axis(model)
+    axis = row_axis(model.shape)
     unflat = matrix.reshape(len(matrix), *model.shape[:axis], *model.shape[axis + 1 :]).movedim(0, axis)
     # Autograd forbids later changes to a result that is a view.
     return unflat.clone(memory_format=torch.contiguous_format)

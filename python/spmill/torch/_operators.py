@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from .._compressed import compress_rows, pattern_of
+from .._shapes import row_axis
 from . import _eager
 from ._autograd import UPSTREAM, A, B, SparseOperation, SpmmForm, gradient_options
 from ._entries import Entries
-from ._on_gpu import row_axis
 from ._patterns import Operand, from_entries
 from ._registry import Axes, Gradients, Operator, Wanted
 from ._types import working_type
@@ -61,7 +61,7 @@ class Product(Operator, name="spmm"):
     def fake(*arguments: Any) -> tuple[Tensor, Tensor]:
         a, (x, reduce, _) = take_matrix(arguments)
         shape = list(x.shape)
-        shape[row_axis(x)] = a.shape[0]
+        shape[row_axis(x.shape)] = a.shape[0]
         return x.new_empty(shape), x.new_empty(shape if reduce in ("min", "max") else 0, dtype=torch.int64)
 
     @staticmethod

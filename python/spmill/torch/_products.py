@@ -10,7 +10,7 @@ from torch import Tensor
 from .._interop import is_foreign, is_torch_sparse
 from .._keywords import Keys
 from .._matrix import Matrix
-from .._operands import row_count
+from .._shapes import row_count
 from .._tracing import is_traced
 from . import _eager, _traced
 from ._entries import Entries, from_edge_index, is_edge_index

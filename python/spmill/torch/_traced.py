@@ -15,7 +15,7 @@ from torch import Tensor
 from .._interop import is_torch_sparse
 from .._keywords import Keys
 from .._matrix import Matrix
-from .._operands import row_count
+from .._shapes import row_count
 from .._tracing import is_compiling, is_wrapped, outside_transforms
 from ._autograd import A
 from ._entries import Entries, listed
