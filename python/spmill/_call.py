@@ -71,6 +71,15 @@ class Call:
         resources["device"] = device_name(resources["device"])
         return {"resources": resources, "chunks": {key: self.options.get(name) for name, key in CHUNKS.items()}}
 
+    def input_job(self, keys: Keys) -> _native.Job:
+        """Returns a job with no step, whose one input has these keys."""
+        return _native.Job({**self.settings(), "inputs": {"x": keys}})
+
+    def info(self, keys: Keys) -> Keys:
+        """Returns what `spmill info --json` says of the input that has these keys."""
+        found: Keys = json.loads(_native.info(self.input_job(keys)))
+        return found
+
     def dtype(self) -> str | None:
         return dtype_name(self.options.get("dtype"))
 
@@ -115,10 +124,18 @@ class Call:
         finally:
             listener.clear()
 
+    def write(self, step: Keys, path: Any) -> None:
+        """Runs a job of one step, whose result goes to a path."""
+        self.run(self.job({**step, "output": path}), {})
+
+    def report(self, job: _native.Job, results: Mapping[str, Target], explain: bool = False) -> Keys:
+        """Runs or explains a job, and returns its report as a dictionary."""
+        report: Keys = json.loads(self.run(job, results, explain)[0].json())
+        return report
+
     def forecast(self, job: _native.Job, results: Mapping[str, Target]) -> Keys:
         """Returns the report that `run` is expected to give."""
-        report: Keys = json.loads(self.run(job, results, explain=True)[0].json())
-        return report
+        return self.report(job, results, explain=True)
 
     def forecast_step(self, step: Keys, out: Any, is_sparse: bool = False) -> Keys:
         """The same for a job of one step, whose one result goes to the path or the array `out`, or else to memory."""

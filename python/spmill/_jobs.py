@@ -14,6 +14,7 @@ from ._arrays import PATHS, Array, allocate, like
 from ._call import Call
 from ._gpu_products import take_gpu_of
 from ._keywords import READING, RESOURCES, SPREADING, Keys, dtype_name, refuse_shard, refuse_unknown, take
+from ._map_entries import map_entries_step
 from ._operands import File, bind, grown_to_features, operand, refuse_gradients, row_selection
 from ._options import (
     HopOptions,
@@ -26,8 +27,8 @@ from ._options import (
     Report,
     spelt_out,
 )
-from ._product import forecast_product, multiply, open_result
-from ._selective import bind_vectors
+from ._product import forecast_product, multiply
+from ._results import open_result
 from ._sparse import SparseMatrix
 from ._tables import is_in_memory, table
 
@@ -118,8 +119,7 @@ def map_entries(
     keys: Any = options
     reading, call = take(keys, READING), Call(keys)
     if explain:
-        name, _ = bind_vectors(call, operand(call, a, reading, as_graph=True), inputs or {})
-        step = {"name": "map_entries", "op": "map_entries", "a": name, "expr": expr, "where": where, "top_k": top_k}
+        step, _ = map_entries_step(call, operand(call, a, reading, as_graph=True), expr, where, top_k, inputs or {})
         return call.forecast_step(step, out, is_sparse=True)
     matrix = SparseMatrix._convert(a, reading | call.resources())
     return matrix.map_entries(expr, where=where, top_k=top_k, inputs=inputs, out=out, **keys)
@@ -220,8 +220,7 @@ def run(plan: PathLike | Mapping[str, Any], *, explain: bool = False, **options:
             and `shard="0/4"` does one share of the job.
     """
     job, call, results = prepare_plan(plan, dict(options))
-    report: Report = json.loads(call.run(job, results, explain)[0].json())
-    return report
+    return call.report(job, results, explain)
 
 
 @spelt_out
@@ -243,9 +242,7 @@ def info(path: PathLike | Sequence[PathLike], **options: Unpack[InfoOptions]) ->
     refuse_unknown(options, frozenset(InfoOptions.__annotations__))
     keys: Keys = dict(options)
     call = Call(take(keys, RESOURCES))
-    call.files["x"] = {"path": path, **take(keys, READING), "dtype": dtype_name(keys.get("dtype"))}
-    found: dict[str, Any] = json.loads(_native.info(_native.Job({**call.settings(), "inputs": call.files})))
-    return found
+    return call.info({"path": path, **take(keys, READING), "dtype": dtype_name(keys.get("dtype"))})
 
 
 def prepare_plan(plan: Any, options: Keys) -> tuple[_native.Job, Call, Keys]:

@@ -8,7 +8,7 @@ import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -121,7 +121,7 @@ class Matrix:
             return None
         call = Call(dict(self._options))
         self._bind(call, "x")
-        found = _native.saved_ids(_native.Job({**call.settings(), "inputs": call.files}), axis)
+        found = _native.saved_ids(call.input_job(call.files["x"]), axis)
         if not isinstance(found, tuple):
             return None if found is None else np.asarray(found)
         ids, integers = found
@@ -308,9 +308,6 @@ class Matrix:
         return matrix
 
 
-M = TypeVar("M", bound=Matrix)
-
-
 def is_on_disk(source: Any) -> bool:
     if isinstance(source, Matrix):
         return isinstance(source._data, Stored)
@@ -329,34 +326,5 @@ def as_file(source: Any, folder: Path, options: Keys) -> Any:
         return source._data.path
     call = Call(options, notes=False)
     source._bind(call, "x")
-    call.run(call.job({"name": "copy", "op": "convert", "x": "x", "output": folder / "given.spm"}), {})
+    call.write({"name": "copy", "op": "convert", "x": "x"}, folder / "given.spm")
     return folder / "given.spm"
-
-
-def combine(op: str, a: Matrix, b: Matrix, call: Call, **keys: Any) -> Compressed:
-    """Computes the `matmul`, `add` or `mul` of two sparse matrices, in memory."""
-    a, b = a._grown_to(b.shape[0]), b._grown_to(a.shape[1])
-    a._bind(call, "a")
-    b._bind(call, "b")
-    wanted = call.dtype() or np.result_type(a.dtype, b.dtype).name
-    job = call.job({"name": op, "op": op, "a": "a", "b": "b", **keys})
-    _, [result] = call.run(job, {op: "f64" if wanted.endswith("64") else "f32"})
-    return Compressed.from_result(result)
-
-
-def combine_as(cls: type[M], op: str, a: Matrix, b: Matrix, call: Call, **keys: Any) -> M:
-    """Does what `combine` does. If either matrix has ids, the result is in a temporary store, which keeps them."""
-    if not (a._has_ids() or b._has_ids()):
-        return cls(combine(op, a, b, call, **keys))
-    if not (a._has_ids() and b._has_ids()):
-        a, b = a._grown_to(b.shape[0]), b._grown_to(a.shape[1])
-    a._bind(call, "a")
-    b._bind(call, "b")
-    return run_to_store(cls, call, {"name": op, "op": op, "a": "a", "b": "b", **keys})
-
-
-def run_to_store(cls: type[M], call: Call, step: Keys) -> M:
-    """Runs a step whose sparse result goes to a temporary store."""
-    folder = TemporaryFolder(call.options.get("scratch"))
-    call.run(call.job({**step, "output": folder.path / TEMPORARY_STORE}), {})
-    return cls._in_folder(folder, call.resources())

@@ -35,7 +35,7 @@ def import_in_memory(source: Any, reading: Keys, call: Call) -> tuple[Compressed
         given = np.require(array, requirements=["C", "A"]), name, False
 
     call.temporary_path = STAND_IN
-    job = _native.Job({**call.settings(), "inputs": {"x": {"path": STAND_IN, **reading}}})
+    job = call.input_job({"path": STAND_IN, **reading})
     listener = call.listener()
     try:
         with call.hiding_temporary_path():

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,18 +73,34 @@ def is_sparse(operand: Any) -> bool:
     return type(operand) is not tuple and (isinstance(operand, Matrix) or operand.is_sparse())
 
 
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    is_f64: bool
+
+
+def header(call: Call, operand: Any) -> Header:
+    """Describes an operand. A file that does not state its shape is read through."""
+    if isinstance(operand, File):
+        info = call.info(operand.keys() if operand.is_sparse() else {"kind": "dense", **operand.keys()})
+        return Header(tuple(info["shape"]), info["dtype"] == "f64")
+    array = operand if isinstance(operand, Matrix) else operand[0]
+    return Header(array.shape, array.dtype == np.float64)
+
+
 def grown_to_features(call: Call, graph: Any, features: Any) -> Any:
     """Returns the graph, with as many nodes as the features have rows if it has no size of its own."""
     if not (isinstance(graph, Matrix) and graph._grows):
         return graph
     if graph._has_ids() and has_ids(features):
         return graph
-    if isinstance(features, File):
-        keys = features.keys() if features.is_sparse() else {"kind": "dense", **features.keys()}
-        axes = json.loads(_native.info(_native.Job({**call.settings(), "inputs": {"x": keys}})))["shape"]
-    else:
-        axes = features.shape if isinstance(features, Matrix) else features[0].shape
-    return graph._grown_to(row_count(axes))
+    return graph._grown_to(row_count(header(call, features).shape))
+
+
+def grown_together(a: Matrix, b: Matrix) -> tuple[Matrix, Matrix]:
+    """Returns two matrices, each as large as the other if it has no size of its own, unless ids match them."""
+    if a._has_ids() and b._has_ids():
+        return a, b
+    return a._grown_to(b.shape[0]), b._grown_to(a.shape[1])
 
 
 def has_ids(operand: Any) -> bool:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import _gpu_products
-from ._arrays import PATHS, allocate, like
+from ._arrays import PATHS
 from ._call import Call
+from ._combining import combine_as
 from ._dtypes import DTYPES
 from ._gpu_arrays import is_on_gpu, upload, view_of_output
 from ._interop import is_foreign, to_class_of
 from ._keywords import READING, SELECTING, Keys, refuse_shard, take
-from ._matrix import Matrix, combine_as
-from ._operands import File, bind, grown_to_features, has_gradient, is_sparse, operand, row_selection
-from ._selective import bind_patterns, run_to_sparse
+from ._matrix import Matrix
+from ._operands import File, bind, grown_to_features, grown_together, has_gradient, is_sparse, operand, row_selection
+from ._results import run_to_dense, run_to_file, run_to_sparse
+from ._selective import bind_patterns
 from ._tensors import is_tensor
 
 
@@ -57,24 +58,32 @@ def multiply(a: Any, x: Any, reduce: str | None, options: Keys, matrix_class: ty
             return to_class_of(a, result._in_memory()) if is_foreign(a) else result
         if not isinstance(out, PATHS):
             raise TypeError("the product of two sparse matrices is sparse, so `out` can only be a path")
-        if isinstance(left, Matrix) and isinstance(right, Matrix) and not (left._has_ids() and right._has_ids()):
-            right = right._grown_to(left.shape[1])
 
-    bind(call, "a", grown_to_features(call, left, right))
-    bind(call, "x", right)
-    step.update(name="matmul", op="matmul", a="a", b="x")
+    step |= bind_factors(call, *grown_factors(call, left, right))
     if out is not None and isinstance(out, PATHS):
-        call.run(call.job({**step, "output": out}), {})
-        return open_result(out, options, matrix_class)
+        return run_to_file(call, step, out, matrix_class)
     if is_on_gpu(out):
         target = view_of_output(out)
         on_host = np.empty(target.shape, DTYPES[target.dtype]), target.dtype, False
         call.run(call.job(step), {"matmul": on_host})
         upload(on_host, target)
         return out
-    _, [result] = call.run(call.job(step), {"matmul": allocate if out is None else call.output(out)})
     dense_operand = x if type(right) is tuple else a
-    return like(dense_operand, result) if out is None else out
+    return run_to_dense(call, step, out, dense_operand)
+
+
+def grown_factors(call: Call, left: Any, right: Any) -> tuple[Any, Any]:
+    """Returns a product's operands, of which any that has no size of its own has taken that of the other."""
+    if isinstance(left, Matrix) and isinstance(right, Matrix):
+        return grown_together(left, right)
+    return grown_to_features(call, left, right), right
+
+
+def bind_factors(call: Call, left: Any, right: Any) -> Keys:
+    """Makes a product's operands inputs of the call, and returns the step that reads them."""
+    bind(call, "a", left)
+    bind(call, "x", right)
+    return {"name": "matmul", "op": "matmul", "a": "a", "b": "x"}
 
 
 def is_traced_tensor(value: Any) -> bool:
@@ -102,24 +111,15 @@ def multiply_selectively(a: Any, x: Any, keys: Keys, out: Any, options: Keys, ma
 
     reading, call = take(options, READING), Call(options)
     left, right = operand(call, a, reading, as_graph=True), operand(call, x, {}, as_graph=False)
-    if (
-        is_sparse(left)
-        and is_sparse(right)
-        and (out is None or not isinstance(left, File) or not isinstance(right, File))
-    ):
-        left, right = as_matrix(call, left), as_matrix(call, right)
-        if not (left._has_ids() and right._has_ids()):
-            left, right = left._grown_to(right.shape[0]), right._grown_to(left.shape[1])
-    bind(call, "a", left)
-    bind(call, "x", right)
-    step = bind_patterns(call, keys, left, right)
-    step.update(name="matmul", op="matmul", a="a", b="x", rows=row_selection(call, "rows", keys["rows"]))
+    is_between_files = out is not None and isinstance(left, File) and isinstance(right, File)
+    if is_sparse(left) and is_sparse(right) and not is_between_files:
+        left, right = grown_together(as_matrix(call, left), as_matrix(call, right))
+    step = bind_factors(call, left, right) | bind_patterns(call, keys, left, right)
+    step["rows"] = row_selection(call, "rows", keys["rows"])
     if keys.get("diagonal") == "only" and not isinstance(out, PATHS):
-        _, [vector] = call.run(call.job(step), {"matmul": allocate if out is None else call.output(out)})
-        return like(a, vector) if out is None else out
-    if (result := run_to_sparse(call, step, [left, right], out, matrix_class)) is None:
-        return open_result(out, options, matrix_class)
-    return to_class_of(a, result._in_memory()) if is_foreign(a) else result
+        return run_to_dense(call, step, out, a)
+    result = run_to_sparse(call, step, [left, right], out, matrix_class)
+    return to_class_of(a, result._in_memory()) if out is None and is_foreign(a) else result
 
 
 def forecast_product(a: Any, x: Any, reduce: str | None, options: Keys) -> Keys:
@@ -130,13 +130,9 @@ def forecast_product(a: Any, x: Any, reduce: str | None, options: Keys) -> Keys:
     _gpu_products.take_gpu_of(options, x, a, out)
     call = Call(options)
     left, right = operand(call, a, reading, as_graph=True), operand(call, x, {}, as_graph=False)
-    left = grown_to_features(call, left, right)
-    if isinstance(left, Matrix) and isinstance(right, Matrix) and not (left._has_ids() and right._has_ids()):
-        right = right._grown_to(left.shape[1])
-    bind(call, "a", left)
-    bind(call, "x", right)
-    step |= bind_patterns(call, selection, left, right)
-    step.update(name="matmul", op="matmul", a="a", b="x", reduce=reduce, rows=row_selection(call, "rows", rows))
+    left, right = grown_factors(call, left, right)
+    step |= bind_factors(call, left, right) | bind_patterns(call, selection, left, right)
+    step.update(reduce=reduce, rows=row_selection(call, "rows", rows))
     gives_sparse = selection.get("diagonal") != "only" and (bool(selection) or (is_sparse(left) and is_sparse(right)))
     return call.forecast_step(step, None if is_on_gpu(out) else out, gives_sparse)
 
@@ -145,11 +141,3 @@ def as_matrix(call: Call, sparse_operand: File | Matrix) -> Matrix:
     if isinstance(sparse_operand, Matrix):
         return sparse_operand
     return Matrix._convert(sparse_operand.path, sparse_operand.reading | call.resources())
-
-
-def open_result(path: Any, options: Keys, matrix_class: type[Matrix]) -> Any:
-    """Returns a result's file as a memmap or a sparse matrix if its format allows that, and else its path."""
-    suffix = None if options.get("format") else Path(path).suffix.lower()
-    if suffix == ".npy":
-        return np.load(path, mmap_mode="r")
-    return matrix_class._convert(path, {}) if suffix == ".spm" else Path(path)

@@ -11,7 +11,7 @@ from ._gpu_products import take_gpu_of
 from ._keywords import READING, Keys, refuse_shard, take
 from ._operands import bind, grown_to_features, operand, refuse_gradients
 from ._options import PathLike, ReadOptions, Report, spelt_out
-from ._product import open_result
+from ._results import open_result, run_to_dense, run_to_file
 from ._sparse import SparseMatrix
 
 FACTORS = ("u", "s", "vt")
@@ -61,10 +61,8 @@ def pagerank(
     if explain:
         return call.forecast_step(step, out)
     if isinstance(out, PATHS):
-        call.run(call.job({**step, "output": out}), {})
-        return open_result(out, keys, SparseMatrix)
-    _, [ranks] = call.run(call.job(step), {"pagerank": allocate if out is None else call.output(out)})
-    return like(personalize, ranks) if out is None else out
+        return run_to_file(call, step, out, SparseMatrix)
+    return run_to_dense(call, step, out, personalize)
 
 
 @overload

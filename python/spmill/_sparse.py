@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from ._call import Call
+from ._combining import combine, combine_as
 from ._compressed import Compressed
 from ._interop import is_foreign, to_scipy, to_tensor
 from ._keywords import Keys
@@ -17,11 +18,12 @@ from ._lazy.inputs import is_number, value_of
 from ._lazy.running import Job
 from ._lazy.steps import normalized
 from ._lazy.values import Deferred, Value
-from ._matrix import Matrix, Stored, combine, combine_as
+from ._map_entries import map_entries_step
+from ._matrix import Matrix, Stored
 from ._operands import refuse_gradients, row_selection
 from ._options import ImportOptions, Norm, Options, PathLike, ProductOptions, Reduce, SelfLoops, spelt_out
-from ._product import forecast_product, multiply, open_result
-from ._selective import bind_vectors, run_to_sparse
+from ._product import forecast_product, multiply
+from ._results import run_to_sparse
 
 
 class SparseMatrix(Matrix):
@@ -145,8 +147,7 @@ class SparseMatrix(Matrix):
         """
         refuse_gradients((inputs or {}).values())
         call = Call(dict(options))
-        name, operands = bind_vectors(call, self, inputs or {})
-        step = {"name": "map_entries", "op": "map_entries", "a": name, "expr": expr, "where": where, "top_k": top_k}
+        step, operands = map_entries_step(call, self, expr, where, top_k, inputs or {})
         return sparse_result(call, step, operands, out, explain)
 
     @spelt_out
@@ -246,8 +247,7 @@ class SparseMatrix(Matrix):
 def sparse_result(call: Call, step: Keys, operands: list[Any], out: PathLike | None, explain: bool) -> Any:
     if explain:
         return call.forecast_step(step, out, is_sparse=True)
-    result = run_to_sparse(call, step, operands, out, SparseMatrix)
-    return open_result(out, call.options, SparseMatrix) if result is None else result
+    return run_to_sparse(call, step, operands, out, SparseMatrix)
 
 
 @spelt_out

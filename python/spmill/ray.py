@@ -197,8 +197,7 @@ def run_shard(plan_text: str, files: SharedFiles, overwrite: bool, prepares: boo
     with contextlib.chdir(files.working_folder):
         call = Call({"quiet": True, "overwrite": overwrite, "shard": shard})
         call.prepares = prepares
-        report: Report = json.loads(call.run(_native.Job(tomllib.loads(plan_text)), {})[0].json())
-        return report
+        return call.report(_native.Job(tomllib.loads(plan_text)), {})
 
 
 def merge_reports(reports: list[Report]) -> Report:

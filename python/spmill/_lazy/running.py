@@ -17,7 +17,7 @@ from .._gpu_products import take_gpu_of
 from .._interop import is_foreign, to_class_of
 from .._keywords import Keys, refuse_shard
 from .._matrix import TEMPORARY_STORE, Matrix
-from .._product import open_result
+from .._results import open_result
 from .._temporary import TemporaryFolder
 from .._tensors import is_tensor
 from .inlining import inlined

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from .. import _native
 from .._call import Call
-from .._matrix import Matrix, run_to_store
+from .._matrix import Matrix
+from .._results import run_to_store
 from .checking import checked, counts_entries, stand_in
 from .nodes import INPUT, VIEW, Held, Node, in_order, substitute
 from .plan import Plan
