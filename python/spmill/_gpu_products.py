@@ -14,8 +14,9 @@ from ._call import Call
 from ._compressed import Compressed
 from ._gpu_arrays import GpuView
 from ._keywords import RESOURCE_OPTIONS, Keys, device_name
-from ._matrix import Matrix, Stored
+from ._matrix import Matrix
 from ._shapes import row_axis, width_of
+from ._stored import Stored
 from ._tensors import is_tensor
 
 T = TypeVar("T")

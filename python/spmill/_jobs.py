@@ -9,13 +9,12 @@ from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 
-from . import _native
-from ._arrays import PATHS, Array, allocate, like
+from ._arrays import Array, allocate, like
 from ._call import Call
 from ._gpu_products import take_gpu_of
 from ._keywords import READING, RESOURCES, SPREADING, Keys, dtype_name, refuse_shard, refuse_unknown, take
 from ._map_entries import map_entries_step
-from ._operands import File, bind, grown_to_features, operand, refuse_gradients, row_selection
+from ._operands import bind, grown_to_features, operand, refuse_gradients, row_selection
 from ._options import (
     HopOptions,
     InfoOptions,
@@ -27,10 +26,10 @@ from ._options import (
     Report,
     spelt_out,
 )
+from ._plans import prepare_plan
 from ._product import forecast_product, multiply
 from ._results import open_result
 from ._sparse import SparseMatrix
-from ._tables import is_in_memory, table
 
 PROPAGATION = (*sorted(SPREADING), "keep")
 
@@ -243,42 +242,3 @@ def info(path: PathLike | Sequence[PathLike], **options: Unpack[InfoOptions]) ->
     keys: Keys = dict(options)
     call = Call(take(keys, RESOURCES))
     return call.info({"path": path, **take(keys, READING), "dtype": dtype_name(keys.get("dtype"))})
-
-
-def prepare_plan(plan: Any, options: Keys) -> tuple[_native.Job, Call, Keys]:
-    """Returns a plan's job under the options, the call that has its operands, and the arrays for its results."""
-    replacements = dict(options.pop("inputs", None) or {})
-    call = Call(options)
-    plan, inputs, outputs = extract_arrays(plan) if isinstance(plan, Mapping) else (plan, {}, {})
-    inputs |= replacements
-    results = {name: call.output(out) for name, out in outputs.items()}
-    job = _native.Job(plan)
-    refuse_gradients(inputs.values())
-
-    graph_names, paths = job.graph_names(), job.input_paths()
-    operands = {name: operand(call, value, {}, as_graph=name in graph_names) for name, value in inputs.items()}
-    files = {name: File(own, json.loads(job.table_keys(name)), as_graph=False) for name, own in paths.items()}
-    for graph, features_name in job.products():
-        features = operands.get(features_name, files.get(features_name))
-        if graph in operands and features is not None:
-            operands[graph] = grown_to_features(call, operands[graph], features)
-    for name, each in operands.items():
-        bind(call, name, each)
-    settings = _native.Job({**call.settings(), "inputs": call.files})
-    with_ids = bool(options.get("with_ids"))
-    return job.with_overrides(settings, call.dtype(), options.get("format"), with_ids), call, results
-
-
-def extract_arrays(plan: Mapping[str, Any]) -> tuple[Keys, Keys, Keys]:
-    """Splits a dict plan into what TOML could say, the inputs in memory, and the outputs in memory."""
-    inputs, steps = dict(plan.get("inputs", {})), [dict(step) for step in plan.get("step", [])]
-    for name, keys in inputs.items():
-        if isinstance(keys, Mapping) and is_in_memory(keys.get("path")):
-            inputs[name] = table(keys["path"], **{key: value for key, value in keys.items() if key != "path"})
-    in_memory = {name: value for name, value in inputs.items() if not isinstance(value, (*PATHS, Mapping))}
-    files = {name: value for name, value in inputs.items() if name not in in_memory}
-    outputs = {}
-    for step in steps:
-        if not isinstance(step.get("output"), (*PATHS, type(None))):
-            outputs[step.get("name", "")] = step.pop("output")
-    return {**plan, "inputs": files, "step": steps}, in_memory, outputs

@@ -19,11 +19,12 @@ from ._lazy.running import Job
 from ._lazy.steps import normalized
 from ._lazy.values import Deferred, Value
 from ._map_entries import map_entries_step
-from ._matrix import Matrix, Stored
+from ._matrix import Matrix
 from ._operands import refuse_gradients, row_selection
 from ._options import ImportOptions, Norm, Options, PathLike, ProductOptions, Reduce, SelfLoops, spelt_out
 from ._product import forecast_product, multiply
 from ._results import run_to_sparse
+from ._stored import Stored
 
 
 class SparseMatrix(Matrix):

@@ -26,8 +26,8 @@ except ModuleNotFoundError as error:
 
 from . import _native
 from ._call import Call
-from ._jobs import prepare_plan
 from ._options import PathLike, PlanOptions, Report, spelt_out
+from ._plans import prepare_plan
 
 __all__ = ["run"]
 

@@ -12,8 +12,9 @@ from .. import _native
 from .._arrays import PATHS
 from .._call import Call
 from .._keywords import Keys
-from .._matrix import Matrix, Stored
+from .._matrix import Matrix
 from .._operands import File, operand, refuse_gradients
+from .._stored import Stored
 from .._tables import as_table
 from .checking import checked
 from .nodes import INPUT, Held, Node

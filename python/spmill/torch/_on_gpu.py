@@ -12,8 +12,8 @@ from .. import _gpu_arrays as arrays
 from .._compressed import Compressed
 from .._gpu_products import REAL, attempt, enqueue, kept
 from .._keywords import Keys
-from .._matrix import Stored
 from .._shapes import row_axis, row_count
+from .._stored import Stored
 from ._patterns import Pattern
 
 

@@ -16,9 +16,10 @@ from .._compressed import Compressed, Indices, Reordering
 from .._gpu_products import kept
 from .._interop import index_tensor, is_scipy, is_sparse_tensor, is_torch_sparse, torch_sparse_indices
 from .._matrix import Matrix
+from ._constructors import repair_constructors
 from ._entries import Entries, from_edge_index, is_edge_index
 from ._sorting import sorted_pattern, transposed_pattern
-from ._values import SortedValues, repair_constructors, stored_entries, without_blocks
+from ._values import SortedValues, stored_entries, without_blocks
 
 
 class Pattern:
