@@ -39,7 +39,7 @@ __all__ = [
 # The module of each name that is not in `_jobs`.
 _HOMES = {
     "GpuArray": "._gpu_arrays",
-    **dict.fromkeys(["Lazy", "compute", "generate", "lazy"], "._lazy.array"),
+    **dict.fromkeys(["Lazy", "compute", "generate", "lazy"], "._lazy_array"),
     "pagerank": "._solving",
     "svd": "._solving",
     "release_gpus": "._gpu_products",
@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from ._gpu_arrays import GpuArray
     from ._gpu_products import release_gpus
     from ._jobs import explain, info, map_entries, matmul, propagate, run
-    from ._lazy.array import Lazy, compute, generate, lazy
+    from ._lazy_array import Lazy, compute, generate, lazy
     from ._solving import pagerank, svd
     from ._sparse import SparseMatrix, sparse
     from ._tables import table

@@ -12,5 +12,7 @@ indexing, arithmetic, reductions, products, functions
              Say what NumPy's operations are in steps.
 running      Computes values.
 outline      Says what a value is.
-array        `Lazy`, and the functions that users call.
+
+Both `SparseMatrix` and `Lazy` are built on these modules. `Lazy` is in `_lazy_array.py`, since its results may be
+`SparseMatrix`es.
 """

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._arrays import Array
-from .._lazy.array import Lazy, lazy
+from .._lazy_array import Lazy, lazy
 from .._options import PathLike
 
 Constant: TypeAlias = Callable[[Array], Lazy]

@@ -12,7 +12,7 @@ import torch_geometric.nn as geometric
 from torch_geometric.nn import aggr
 
 from .._arrays import Array
-from .._lazy.array import Lazy
+from .._lazy_array import Lazy
 from .._options import Reduce
 from ._checks import name_of, untranslatable
 from ._graph import Graph

@@ -10,12 +10,12 @@ from torch import Tensor
 from torch_geometric.data.data import BaseData
 
 from .._arrays import Array
-from .._lazy.array import Lazy, lazy, wrap
 from .._lazy.inputs import graph_of, value_of
 from .._lazy.nodes import Node
 from .._lazy.sizes import fitted
 from .._lazy.steps import step
 from .._lazy.values import Value
+from .._lazy_array import Lazy, lazy, wrap
 from .._options import Resources
 from .._sparse import sparse
 from ..torch._entries import is_edge_index

@@ -11,7 +11,7 @@ import torch
 import torch_geometric.nn as geometric
 from torch import nn
 
-from .._lazy.array import Lazy
+from .._lazy_array import Lazy
 from ._checks import check_unaltered, name_of, untranslatable
 from ._convolutions import CONVOLUTIONS, gin
 from ._route import Route, rows_of

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import PATHS
 from .._call import Call
-from .._lazy.array import Lazy
+from .._lazy_array import Lazy
 from .._options import Options, Resources
 from . import _constants
 from ._constants import Constant

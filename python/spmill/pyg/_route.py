@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._arrays import Array
-from .._lazy.array import Lazy
+from .._lazy_array import Lazy
 from .._options import Reduce
 from ._graph import Graph
 

@@ -14,7 +14,7 @@ import torch_geometric.nn as geometric
 from torch import Tensor, nn
 
 from .._arrays import Array
-from .._lazy.array import Lazy
+from .._lazy_array import Lazy
 from ._checks import name_of, untranslatable
 from ._route import Route
 

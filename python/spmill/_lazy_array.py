@@ -9,19 +9,19 @@ from typing import Any, Literal, NoReturn, Unpack, overload
 
 import numpy as np
 
-from .._dtypes import DTYPES
-from .._keywords import SELECTING, SPREADING, dtype_name, refuse_unknown
-from .._options import InputKeys, Norm, Options, PathLike, Reduce, Report, Selecting, SelfLoops, Spreading, spelt_out
-from .._sparse import SparseMatrix
-from . import arithmetic, indexing, products, reductions
-from .arithmetic import apply
-from .functions import FUNCTIONS, clip, dot
-from .inputs import graph_of, value_of
-from .outline import outline
-from .reductions import Axis
-from .running import Job
-from .steps import normalized, part, step
-from .values import Deferred, Value
+from ._dtypes import DTYPES
+from ._keywords import SELECTING, SPREADING, dtype_name, refuse_unknown
+from ._lazy import arithmetic, indexing, products, reductions
+from ._lazy.arithmetic import apply
+from ._lazy.functions import FUNCTIONS, clip, dot
+from ._lazy.inputs import graph_of, value_of
+from ._lazy.outline import outline
+from ._lazy.reductions import Axis
+from ._lazy.running import Job
+from ._lazy.steps import normalized, part, step
+from ._lazy.values import Deferred, Value
+from ._options import InputKeys, Norm, Options, PathLike, Reduce, Report, Selecting, SelfLoops, Spreading, spelt_out
+from ._sparse import SparseMatrix
 
 #: NumPy's functions that call the method or read the attribute of the same name, and their older names.
 METHODS = {
