@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn, Unpack, overload
 import numpy as np
 
 from ._dtypes import DTYPES
-from ._keywords import SELECTING, SPREADING, dtype_name, refuse_unknown
+from ._keywords import SELECTING, SPREADING, dtype_name, refuse_unknown, take
 from ._lazy import arithmetic, indexing, products, reductions
 from ._lazy.arithmetic import apply
 from ._lazy.functions import FUNCTIONS, clip, dot
@@ -399,7 +399,7 @@ def lazy(source: Any, /, **keys: Unpack[InputKeys]) -> Lazy:
     """
     refuse_unknown(keys, frozenset(InputKeys.__annotations__))
     given = {**keys, "dtype": dtype_name(keys.get("dtype"))}
-    return wrap(value_of(source, {key: each for key, each in given.items() if each is not None and each is not False}))
+    return wrap(value_of(source, take(given, InputKeys.__annotations__)))
 
 
 def generate(
@@ -446,8 +446,5 @@ def compute(
     job = Job([(value_of(each), out) for out, each in pairs], dict(options))
     if explain:
         return job.explain()
-    return (
-        dict(zip(results, job.run(SparseMatrix), strict=True))
-        if isinstance(results, Mapping)
-        else tuple(job.run(SparseMatrix))
-    )
+    made = job.run(SparseMatrix)
+    return dict(zip(results, made, strict=True)) if isinstance(results, Mapping) else tuple(made)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._arrays import PATHS, describe
+from ._arrays import PATHS, Array, describe
 from ._call import Call
 from ._interop import is_foreign, is_torch_sparse
 from ._keywords import Keys
@@ -52,11 +52,15 @@ def operand(call: Call, value: Any, reading: Keys, as_graph: bool) -> Any:
     described = array, name, mapped = describe(value)
     if not (as_graph or reading):
         return described
-    in_pairs = name[0] in "iu" and array.ndim == 2 and 2 in array.shape
-    kind = reading.get("kind", "edges" if in_pairs and as_graph else "dense")
+    kind = reading.get("kind", "edges" if as_graph and is_in_pairs(array, name) else "dense")
     if kind != "dense" or reading.keys() - {"kind", "transpose"}:
         return Matrix._convert(value, reading | call.resources())
     return (array.T, name, mapped) if reading.get("transpose") else described
+
+
+def is_in_pairs(array: Array, dtype: str) -> bool:
+    """Returns whether an array holds pairs of integers, which may be edges."""
+    return dtype[0] in "iu" and array.ndim == 2 and 2 in array.shape
 
 
 def bind(call: Call, name: str, operand: Any) -> None:
@@ -114,6 +118,13 @@ def is_range_text(chosen: Any) -> bool:
     return isinstance(chosen, str) and ":" in chosen and not chosen.strip("0123456789:")
 
 
+def is_list_of_choices(chosen: Any) -> bool:
+    """Returns whether a choice of rows joins several others, as a list of positions or of booleans does not."""
+    if not isinstance(chosen, (list, tuple)):
+        return False
+    return not all(isinstance(each, (int, np.integer, np.bool_)) for each in chosen)
+
+
 def row_selection(call: Call, name: str, chosen: Any) -> Any:
     """Returns a choice of rows as a plan spells it. Arrays and files in it become inputs of the call."""
     if chosen is None or is_range_text(chosen):
@@ -124,7 +135,7 @@ def row_selection(call: Call, name: str, chosen: Any) -> Any:
             return f"{start}:{'' if stop is None else stop}"
         if type(chosen) is slice:
             raise ValueError(f"`{name}` takes a slice that goes up by 1 and has no negative end; list the ids")
-    if isinstance(chosen, (list, tuple)) and not all(isinstance(each, (int, np.integer, np.bool_)) for each in chosen):
+    if is_list_of_choices(chosen):
         return [row_selection(call, f"{name}_{number}", each) for number, each in enumerate(chosen, 1)]
     if isinstance(chosen, PATHS):
         call.files[name] = {"path": chosen}

@@ -159,7 +159,10 @@ def on_entries(function: str, terms: list[Term]) -> Value:
         return of_one_matrix(function, terms, values[0])
     a, b = values
     if function == "multiply" and a.is_sparse and b.is_sparse:
-        a, b = (dense(a), b) if is_broadcast(a, b) else (a, dense(b)) if is_broadcast(b, a) else (a, b)
+        if is_broadcast(a, b):
+            a = dense(a)
+        elif is_broadcast(b, a):
+            b = dense(b)
     if a.is_sparse and b.is_sparse and function in ("add", "subtract", "multiply"):
         right = apply("negative", b).node if function == "subtract" else b.node
         left, right = fitted(a.node, 0, right, 0), fitted(right, 0, a.node, 0)
@@ -201,7 +204,7 @@ def factor_of(matrix: Value, other: Value) -> tuple[Node, str] | None:
     if rows == columns == 1:
         return mapped("where(1, {0}, row_sum({1}))", other.node, matrix.node), "row"
     if other.ndim == 1:
-        return other.as_column() if other.drops_axes else other.node, "col"
+        return other.standing(), "col"
     if rows == 1:
         return Value(other.node, 1).as_column(), "col"
     return (other.node, "row") if columns == 1 else None
@@ -216,7 +219,8 @@ def would_be_dense(function: str) -> TypeError:
 
 def astype(x: Value, dtype: Any) -> Value:
     name = dtype_name(dtype)
-    name = name if name in DTYPES else "bf16" if name == "bfloat16" else NAMES.get(np.dtype(name), name)
+    if name not in DTYPES:
+        name = "bf16" if name == "bfloat16" else NAMES.get(np.dtype(name), name)
     # The type of a sparse value, or of a table that has not been read, is only likely.
     if name == x.dtype and not (name in FLOATS and (x.is_sparse or not x.node.info.exact)):
         return x
@@ -248,7 +252,7 @@ def users_map_entries(
     """Returns a `map_entries` whose expressions are in the words of a plan."""
 
     def node_of(value: Value, _: bool) -> Node:
-        return value.as_column() if value.drops_axes else value.node
+        return value.standing()
 
     texts = {"expr": expr, "where": where}
     keys = {key: with_operands(text, vectors, node_of, ["value", "row", "col"]) for key, text in texts.items() if text}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import PATHS
-from .._operands import is_range_text
+from .._operands import is_list_of_choices, is_range_text
 from .._tables import Table, has_strings, is_frame, table
 from .._tensors import is_tensor
 from .inputs import value_of
@@ -111,7 +111,7 @@ def choice(key: Any, length: Length) -> Any:
         if node.info.dtype == "bool" and node.op != INPUT:
             raise NotImplementedError("a mask's count is a shape, so it must be known: index with mask.compute()")
         return node
-    if isinstance(key, (list, tuple)) and not all(isinstance(each, (int, np.integer, np.bool_)) for each in key):
+    if is_list_of_choices(key):
         members = [choice(each, length) or ":" for each in key]
         return [each for member in members for each in (member if isinstance(member, list) else [member])]
     if has_strings(key):
@@ -193,8 +193,6 @@ def scatter(x: Value, rows: Any, size: int | None, classes: int | None) -> Value
             raise ValueError("`rows` counts from the end, so give the result's `size`")
         return size
 
-    source = x.as_column() if x.drops_axes else x.node
-    node = step(
-        "scatter", x=source, rows=choice(rows, Length(size or 0, size is not None, count)), size=size, classes=classes
-    )
+    length = Length(size or 0, size is not None, count)
+    node = step("scatter", x=x.standing(), rows=choice(rows, length), size=size, classes=classes)
     return Value(node, 1, is_upright=True) if x.drops_axes and classes is None else Value.of(node)

@@ -13,7 +13,7 @@ from .._arrays import PATHS
 from .._call import Call
 from .._keywords import Keys
 from .._matrix import Matrix
-from .._operands import File, operand, refuse_gradients
+from .._operands import File, is_in_pairs, operand, refuse_gradients
 from .._stored import Stored
 from .._tables import as_table
 from .checking import checked
@@ -73,7 +73,7 @@ def input_of(source: Any, keys: Keys, as_graph: bool = False) -> Node:
     array, dtype, _ = given
     held = Held((array.ctypes.data, array.shape, array.strides, dtype), given, source)
     node = checked(Node(INPUT, {"held": held}))
-    node.may_be_edges = not keys and dtype[0] in "iu" and array.ndim == 2 and 2 in array.shape
+    node.may_be_edges = not keys and is_in_pairs(array, dtype)
     return node
 
 

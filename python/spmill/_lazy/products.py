@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._keywords import Keys, dtype_name
-from .._selective import with_shape
+from .._selective import PATTERNS, with_shape
 from .._shapes import row_axis, row_count
 from .indexing import Length, choice
 from .inputs import graph_of, value_of
@@ -26,11 +26,11 @@ def matmul(a: Value, b: Value, keys: Keys) -> Value:
     if max(a.ndim, b.ndim) > 2 and (a.drops_axes or b.drops_axes):
         raise NotImplementedError("a batch is multiplied by a folded vector only if that has keepdims=True")
     left = a.as_row() if a.drops_axes or (a.ndim == 1 and b.drops_axes) else a.node
-    right = b.as_column() if b.drops_axes else b.node
+    right = b.standing()
     left, right = fitted_to_rows(left, right), fitted(right, row_axis(right.info.shape), left, -1)
 
     keys = {**keys, "rows": choice(keys.get("rows"), Length.of(left, row_axis(left.info.shape)))}
-    for name in ("mask", "exclude"):
+    for name in PATTERNS:
         if keys.get(name) is not None:
             keys[name] = pattern(keys[name], left, right)
     node = step("matmul", a=left, b=right, **keys)
@@ -52,10 +52,6 @@ def pattern(source: Any, left: Node, right: Node) -> Node:
     return matrix_input(with_shape(held.operand, *shape, "the pattern"), held.source, shape[0])
 
 
-def features(x: Value) -> Node:
-    return x.as_column() if x.drops_axes else x.node
-
-
 def like_features(x: Value, node: Node) -> Value:
     """Returns the result of a step that has given each column of the features a column."""
     return Value(node, 1, is_upright=True) if x.drops_axes else Value.of(node)
@@ -63,18 +59,18 @@ def like_features(x: Value, node: Node) -> Value:
 
 def propagate(graph: Value, x: Value, hops: int, keys: Keys) -> Value:
     keys = {**keys, "hop_dtype": dtype_name(keys.get("hop_dtype"))}
-    nodes = Length.of(features(x), row_axis(features(x).info.shape))
+    nodes = Length.of(x.standing(), row_axis(x.standing().info.shape))
     keys |= {name: choice(keys.get(name), nodes) for name in ("rows", "fixed")}
-    adjacency = fitted_to_rows(graph_of(graph), features(x))
-    return like_features(x, step("propagate", graph=adjacency, x=features(x), hops=hops, **keys))
+    adjacency = fitted_to_rows(graph_of(graph), x.standing())
+    return like_features(x, step("propagate", graph=adjacency, x=x.standing(), hops=hops, **keys))
 
 
 def pagerank(graph: Value, personalize: Any, keys: Keys) -> Value:
     if personalize is None:
         return Value.of(step("pagerank", graph=graph_of(graph), **keys))
     x = value_of(personalize)
-    adjacency = fitted_to_rows(graph_of(graph), features(x))
-    return like_features(x, step("pagerank", graph=adjacency, personalize=features(x), **keys))
+    adjacency = fitted_to_rows(graph_of(graph), x.standing())
+    return like_features(x, step("pagerank", graph=adjacency, personalize=x.standing(), **keys))
 
 
 def svd(a: Value, keys: Keys) -> list[Value]:
@@ -83,7 +79,7 @@ def svd(a: Value, keys: Keys) -> list[Value]:
 
 
 def gradient(a: Value, b: Value, upstream: Value, arg: Value | None, keys: Keys) -> Value:
-    graph = graph_of(a) if b.is_sparse else fitted_to_rows(graph_of(a), features(b))
-    as_b = Value.as_column if b.ndim == 1 and (b.drops_axes or upstream.drops_axes) else features
+    graph = graph_of(a) if b.is_sparse else fitted_to_rows(graph_of(a), b.standing())
+    as_b = Value.as_column if b.ndim == 1 and (b.drops_axes or upstream.drops_axes) else Value.standing
     node = step("gradient", a=graph, b=as_b(b), upstream=as_b(upstream), arg=arg and as_b(arg), **keys)
     return Value(node, 1, is_upright=True) if b.ndim < len(node.info.shape) else Value.of(node)

@@ -27,11 +27,7 @@ def reduce(fold: str, x: Value, axis: Axis, keepdims: bool) -> Value:
             raise NotImplementedError("a batch of matrices is folded only with axis=-1 and keepdims=True")
         return Value.of(of_rows(fold, x.node))
     if x.ndim < 2:
-        node = (
-            of_rows(fold, x.lying())
-            if fold == "argmax"
-            else of_columns(fold, x.as_column() if x.drops_axes else x.node)
-        )
+        node = of_rows(fold, x.lying()) if fold == "argmax" else of_columns(fold, x.standing())
         return Value(node, x.ndim if keepdims else 0)
     if axes == [1]:
         return Value(of_rows(fold, x.node), 2 if keepdims else 1, is_upright=not keepdims)
@@ -58,7 +54,7 @@ def of_rows(fold: str, x: Node) -> Node:
 
 
 def of_columns(fold: str, x: Node) -> Node:
-    if fold == "argmax" or (x.is_sparse and fold in ("min", "max")) or is_transpose(x) and x.is_sparse:
+    if fold == "argmax" or (x.is_sparse and (fold in ("min", "max") or is_transpose(x))):
         return transposed(of_rows(fold, transposed(x)))
     template = {"l1": "col_sum(abs({0}))", "l2": "sqrt(col_sum({0} ** 2))"}.get(fold, f"col_{fold}({{0}})")
     return mapped(template, x)

@@ -18,9 +18,8 @@ def step(op: str, **keys: Any) -> Node:
     try:
         return checked(node)
     except ValueError:
-        if node.keys.keys().isdisjoint(["rows", "columns", "fixed"]) or not any(
-            each.estimates for each in node.operands
-        ):
+        chooses = any(key in node.keys for key in ("rows", "columns", "fixed"))
+        if not (chooses and any(each.estimates for each in node.operands)):
             raise
     # A position may lie past an estimated length, and yet within the true one.
     return checked_by_counting(node)

@@ -63,6 +63,10 @@ class Value:
         is_row = self.drops_axes and self.node.info.shape[1:] and not self.is_upright
         return self.node if is_row else transposed(self.as_column())
 
+    def standing(self) -> Node:
+        """Returns a node whose rows are the value's, where a vector has one axis or is a column."""
+        return self.as_column() if self.drops_axes else self.node
+
     def lying(self) -> Node:
         """Returns a node that broadcasts as the value does, where a vector is a row."""
         return transposed(self.node) if self.is_upright else self.node
