@@ -131,11 +131,10 @@ def to_scipy(matrix: Compressed) -> Any:
 def to_tensor(pattern: Compressed, values: Any, layout: Any) -> Any:
     """Builds a tensor on the device of `values`, from a pattern that has no repeats."""
     torch = sys.modules["torch"]
-    columns = index_tensor(pattern.columns, values.device)
     if layout == torch.sparse_csr:
-        offsets = index_tensor(pattern.offsets, values.device)
+        offsets, columns = index_tensor(pattern.offsets, values.device), index_tensor(pattern.columns, values.device)
         return torch.sparse_csr_tensor(offsets, columns, values, pattern.shape, check_invariants=False)
-    indices = torch.stack([index_tensor(pattern.rows(), values.device), columns])
+    indices = as_index(pattern, values.device)
     listed = torch.sparse_coo_tensor(indices, values, pattern.shape, check_invariants=False, is_coalesced=True)
     if layout == torch.sparse_coo:
         return listed
@@ -167,3 +166,8 @@ def to_class_of(model: Any, matrix: Compressed) -> Any:
 
 def index_tensor(ids: Any, device: Any) -> Any:
     return sys.modules["torch"].from_numpy(ids.astype(np.int64)).to(device)
+
+
+def as_index(pattern: Compressed, device: Any) -> Any:
+    """Returns a tensor of the entries' rows and then their columns."""
+    return sys.modules["torch"].stack([index_tensor(ids, device) for ids in (pattern.rows(), pattern.columns)])

@@ -59,6 +59,11 @@ def edges_of(value: Any) -> Edges | None:
     return edges if value.is_inference() or not value._version else None
 
 
+def refuse_separate_weights(edge_weight: Any) -> None:
+    if edge_weight is not None:
+        raise ValueError("an adjacency has its edges in another order; give `edge_weight` to spmill.pyg.adjacency")
+
+
 @untraced
 def adjacency(
     edge_index: Tensor, num_nodes: int | tuple[int, int] | None = None, edge_weight: Tensor | None = None

@@ -19,7 +19,7 @@ from .._lazy_array import Lazy, lazy, wrap
 from .._options import Resources
 from .._sparse import sparse
 from ..torch._entries import is_edge_index
-from ._adjacency import edges_of
+from ._adjacency import edges_of, refuse_separate_weights
 from ._constants import Constant
 
 
@@ -113,8 +113,7 @@ def read(source: Any, x: Any, edge_weight: Any, constant: Constant, resources: R
     if is_edge_index(source):
         source = source._data
     elif (listed := edges_of(source)) is not None:
-        if edge_weight is not None:
-            raise ValueError("an adjacency has its edges in another order; give `edge_weight` to spmill.pyg.adjacency")
+        refuse_separate_weights(edge_weight)
         source, edge_weight = listed.edge_index(), listed.entries.values
     if edge_weight is not None:
         source = sparse(source, detached(edge_weight), **resources)

@@ -15,7 +15,7 @@ from .._interop import is_torch_sparse
 from .._tracing import is_wrapped, outside_transforms, untraced
 from ..torch._entries import Entries, from_edge_index, from_sparse_tensor, is_edge_index, transposed
 from ..torch._products import by_dense, by_sparse, is_dense
-from ._adjacency import Edges, adjacency, edges_of
+from ._adjacency import Edges, adjacency, edges_of, refuse_separate_weights
 from ._recent import with_known_indices
 
 Original = Callable[..., Any]
@@ -119,8 +119,7 @@ def gcn_norm(
     edges = edges_of(edge_index)
     if edges is None or edge_index.shape[0] != edge_index.shape[1]:
         return NotImplemented
-    if edge_weight is not None:
-        raise ValueError("an adjacency has its edges in another order; give `edge_weight` to spmill.pyg.adjacency")
+    refuse_separate_weights(edge_weight)
     return normalised(original, edges, improved, add_self_loops, dtype), None
 
 

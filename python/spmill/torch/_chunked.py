@@ -63,8 +63,7 @@ def in_blocks(
     out: Tensor | None,
 ) -> Tensor:
     """Applies `compute` to `count` row blocks of the operands. Every block reads all of the weights."""
-    if count < 1:
-        raise ValueError(f"`num_chunks` is at least 1, not {count}")
+    check_count(count)
     x = operands[0]
     is_in_place = out is not None and check_aliasing(out, operands, weights)
     count = min(count, len(x)) if x.dim() else 1
@@ -96,6 +95,11 @@ def check_aliasing(out: Tensor, operands: Sequence[Tensor], weights: Sequence[An
 
 def block_sizes(rows: int, count: int) -> list[int]:
     return [rows // count + (index < rows % count) for index in range(count)]
+
+
+def check_count(chunks: int) -> None:
+    if chunks < 1:
+        raise ValueError(f"`num_chunks` is at least 1, not {chunks}")
 
 
 def check_shape(out: Tensor, shape: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -10,18 +11,18 @@ import torch
 from torch import Tensor
 
 from .._compressed import Compressed
-from .._interop import index_tensor, is_sparse_tensor, is_torch_sparse, to_class_of, to_torch_sparse
+from .._interop import as_index, is_sparse_tensor, is_torch_sparse, to_class_of, to_torch_sparse
 from .._keywords import Keys
 from .._matrix import Matrix
 from .._selective import with_shape
 from .._shapes import row_count
 from .._tracing import untraced
 from ._autograd import SparseOperation, SparseValues, Spmm
-from ._entries import Entries, is_edge_index
+from ._entries import Entries, gives_no_values, is_edge_index
 from ._heads import dense_by_head, each_head, joined, sampled_by_head
 from ._patterns import Operand, Pattern, sparse_operand
 from ._sampled import SampledForm, SampledValues
-from ._types import as_type, result_type, working_type
+from ._types import as_type, working_type
 from ._values import BuildTensor
 
 
@@ -46,6 +47,18 @@ def one_product(a: Operand, other: Tensor, reduce: str, options: Keys) -> tuple[
     return y, a.listed_arg(arg)
 
 
+def result_type(operands: list[Operand]) -> torch.dtype:
+    """Returns the type of the values of a result of two sparse operands."""
+    dtypes = [each.dtype for each in operands if each.dtype is not None]
+    constants = [each.pattern.matrix for each in operands if each.dtype is None]
+    dtype = functools.reduce(torch.promote_types, dtypes or [torch.float32])
+    if any(matrix.dtype == np.float64 for matrix in constants):
+        return torch.promote_types(dtype, torch.float64)
+    if not dtype.is_floating_point and any(matrix._has_weights() for matrix in constants):
+        return torch.promote_types(dtype, torch.float32)
+    return dtype
+
+
 def mask_pattern(mask: Any, rows: int, columns: int) -> Pattern:
     """Returns the pattern, in memory, of the mask of a product that has this shape."""
     pattern = sparse_operand(mask).pattern
@@ -58,11 +71,6 @@ def as_tensor(values: Tensor, pattern: Compressed, layout: torch.layout) -> Any:
     if np.any((np.diff(pattern.columns) == 0) & (np.diff(pattern.rows()) == 0)):
         raise ValueError("`mask` has an entry more than once, which a sparse tensor cannot hold; coalesce it")
     return BuildTensor.apply(values, pattern, layout)
-
-
-def as_index(pattern: Compressed, device: torch.device) -> Tensor:
-    """Returns a tensor of the entries' rows and then their columns."""
-    return torch.stack([index_tensor(ids, device) for ids in (pattern.rows(), pattern.columns)])
 
 
 def as_edge_index(pattern: Compressed, model: Any) -> Any:
@@ -90,9 +98,7 @@ def by_sparse(op: str, a: Any, b: Any, options: Keys, mask: Any = None) -> Any:
         build = BuildTensor.apply if mask is None else as_tensor
         return build(as_type(values, dtype).to(a.device), operation.result, a.layout)
     if is_torch_sparse(a):
-        # As in torch_sparse, the product of two matrices that have no values has none.
-        has_no_values = op == "matmul" and is_torch_sparse(b) and left.values is None and right.values is None
-        has_no_values = has_no_values and mask is None
+        has_no_values = mask is None and gives_no_values(op, b, left.values, right.values)
         return to_torch_sparse(operation.result, None if has_no_values else as_type(values, dtype), a)
     if is_edge_index(a):
         return as_edge_index(operation.result, a), as_type(values, dtype).to(a.device)

@@ -69,3 +69,11 @@ def listed(matrix: Any) -> Entries | None:
     if is_edge_index(matrix):
         return from_edge_index(matrix)
     return from_sparse_tensor(matrix) if is_torch_sparse(matrix) else None
+
+
+def gives_no_values(op: str, b: Any, left_values: Tensor | None, right_values: Tensor | None) -> bool:
+    """Returns whether this is a `SparseTensor`'s product with another, `b`, where neither has values.
+
+    As in torch_sparse, such a result has none either.
+    """
+    return op == "matmul" and is_torch_sparse(b) and left_values is None and right_values is None

@@ -12,7 +12,7 @@ from .._keywords import device_name
 from .._options import Reduce
 from .._overlap import overlap
 from .._tracing import untraced
-from ._chunked import check_shape
+from ._chunked import check_count, check_shape
 from ._entries import from_index
 from ._products import by_dense, by_sparse, masked_product, product, sparse_product
 
@@ -49,8 +49,7 @@ def chunked_sp_matmul(
 
     It is computed on `device`, which by default is a GPU if that would gain, and returns to that of `x`.
     """
-    if num_chunks < 1:
-        raise ValueError(f"`num_chunks` is at least 1, not {num_chunks}")
+    check_count(num_chunks)
     if out is not None:
         refuse_overlap(out, adj, x)
     if isinstance(device, int):

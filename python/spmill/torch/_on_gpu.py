@@ -15,6 +15,7 @@ from .._keywords import Keys
 from .._shapes import row_axis, row_count
 from .._stored import Stored
 from ._patterns import Pattern
+from ._types import working_type
 
 
 def suits(x: Tensor, pattern: Pattern) -> bool:
@@ -74,8 +75,7 @@ def product(
 def value_gradient(
     pattern: Pattern, x: Tensor, upstream: Tensor, arg: Tensor | None, reduce: str, options: Keys
 ) -> Tensor | None:
-    real = torch.float64 if x.dtype == torch.float64 else torch.float32
-    result, winners = x.new_empty(pattern.matrix.nnz, dtype=real), None if arg is None else flat(arg)
+    result, winners = x.new_empty(pattern.matrix.nnz, dtype=working_type(x.dtype)), None if arg is None else flat(arg)
     tensors = {"x": flat(x), "upstream": flat(upstream), "arg": winners, "out": result}
     return result if launch("weight_gradient", pattern.matrix._data, reduce, options, **tensors) else None
 

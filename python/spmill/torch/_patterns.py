@@ -19,6 +19,7 @@ from .._matrix import Matrix
 from ._constructors import repair_constructors
 from ._entries import Entries, from_edge_index, is_edge_index
 from ._sorting import sorted_pattern, transposed_pattern
+from ._types import working_type
 from ._values import SortedValues, stored_entries, without_blocks
 
 
@@ -37,7 +38,7 @@ class Pattern:
 
     def mean_scales(self, model: Tensor) -> Tensor:
         """Returns a column of one over each row's count of entries, in the type in which the model is computed."""
-        real = torch.float64 if model.dtype == torch.float64 else torch.float32
+        real = working_type(model.dtype)
 
         def make() -> Tensor:
             counts = torch.from_numpy(self.matrix._in_memory().offsets.astype("f8")).diff()

@@ -18,7 +18,7 @@ from .._matrix import Matrix
 from .._shapes import row_count
 from .._tracing import is_compiling, is_wrapped, outside_transforms
 from ._autograd import A
-from ._entries import Entries, listed
+from ._entries import Entries, gives_no_values, listed
 from ._heads import dense_by_head, each_head, joined, sampled_by_head
 from ._operators import Derivative, Product, SparseResult, arguments_of
 from ._patterns import Pattern, handle_of, sparse_operand
@@ -103,7 +103,7 @@ def by_sparse(op: str, a: Any, b: Any) -> Any:
     index, values = results[0][1], joined([values for values, _ in results], heads)
     if left is a:
         return index, values
-    has_no_values = op == "matmul" and is_torch_sparse(b) and left.values is None and right.values is None
+    has_no_values = gives_no_values(op, b, left.values, right.values)
     # The constructor asks whether there are entries, which a trace cannot know, so they are put in afterwards.
     nothing, shape = index.new_empty(0), (left.shape[0], right.shape[1])
     result = type(a)(row=nothing, col=nothing, sparse_sizes=shape, is_sorted=True)

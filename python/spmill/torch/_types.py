@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-
-import numpy as np
 import torch
 from torch import Tensor
-
-from ._patterns import Operand
 
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
@@ -28,15 +23,3 @@ def as_type(values: Tensor, dtype: torch.dtype) -> Tensor:
                 "convert the operands to a wider type"
             )
     return values.to(dtype)
-
-
-def result_type(operands: list[Operand]) -> torch.dtype:
-    """Returns the type of the values of a result of two sparse operands."""
-    dtypes = [each.dtype for each in operands if each.dtype is not None]
-    constants = [each.pattern.matrix for each in operands if each.dtype is None]
-    dtype = functools.reduce(torch.promote_types, dtypes or [torch.float32])
-    if any(matrix.dtype == np.float64 for matrix in constants):
-        return torch.promote_types(dtype, torch.float64)
-    if not dtype.is_floating_point and any(matrix._has_weights() for matrix in constants):
-        return torch.promote_types(dtype, torch.float32)
-    return dtype
