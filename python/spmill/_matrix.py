@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -44,6 +43,8 @@ class Matrix:
         self._grown: Self | None = None
         self._transpose: Self | None = None
         self._repeated: Repeated | None = None
+        #: The ids of each axis that has been asked for them.
+        self._ids: dict[int, Array | None] = {}
         #: Where `relabel` saved the ids: one file, or those of the sources and of the targets.
         self.id_files: list[Path] = []
 
@@ -64,19 +65,24 @@ class Matrix:
             return np.dtype(np.float64 if self._data.dtype == "f64" else np.float32)
         return np.dtype(np.float32) if self._data.weights is None else self._data.weights.dtype
 
-    @cached_property
+    @property
     def row_ids(self) -> Array | None:
         """The id of each row, as `str` objects or as integers, or `None` if the rows have none."""
-        return self._read_ids(0)
+        return self._ids_of(0)
 
-    @cached_property
+    @property
     def col_ids(self) -> Array | None:
         """The id of each column, in the same way."""
-        return self._read_ids(1)
+        return self._ids_of(1)
 
     def _has_ids(self) -> bool:
         """Only a store holds ids, so a matrix that has any is never moved to memory."""
         return isinstance(self._data, Stored) and self._data.has_ids
+
+    def _ids_of(self, axis: int) -> Array | None:
+        if axis not in self._ids:
+            self._ids[axis] = self._read_ids(axis)
+        return self._ids[axis]
 
     def _read_ids(self, axis: int) -> Array | None:
         if not self._has_ids():
@@ -106,11 +112,11 @@ class Matrix:
         return self.__copy__()
 
     def __getstate__(self) -> Keys:
-        return {**vars(self), "_grown": None, "_transpose": None, "_repeated": None}
+        return {**vars(self), "_grown": None, "_transpose": None, "_repeated": None, "_ids": {}}
 
     def __setstate__(self, state: Keys) -> None:
         """Points an unpickled matrix at its own copies of any temporary files."""
-        vars(self).update(state, _transpose=None, _repeated=None)
+        vars(self).update(state, _transpose=None, _repeated=None, _ids={})
         if self._folder is None:
             return
         self.id_files = [self._folder.path / file.name for file in self.id_files]

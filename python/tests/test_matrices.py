@@ -133,9 +133,9 @@ def test_an_option_that_changes_in_place_is_read_again():
     )
 
 
-@pytest.mark.parametrize("paused", ["Csr", "import_in_memory"])
+@pytest.mark.parametrize("paused", ["Csr", "import_in_memory", "saved_ids"])
 def test_a_child_works_though_it_was_forked_during_a_conversion(monkeypatch, paused):
-    """Another thread is held inside a product, or inside a transposition, while this one forks."""
+    """Another thread is held inside a product, a transposition or a reading of ids, while this one forks."""
     arrived, may_go_on, native = threading.Event(), threading.Event(), getattr(spmill._native, paused)
 
     def pause(*arguments):
@@ -145,6 +145,8 @@ def test_a_child_works_though_it_was_forked_during_a_conversion(monkeypatch, pau
         return native(*arguments)
 
     def work():
+        if paused == "saved_ids":
+            return spmill.sparse(EDGES, relabel=True).row_ids.tolist() == [0, 1, 2]
         return (spmill.sparse(sp.eye_array(3)).T @ X).tolist() == X.tolist()
 
     def work_or_time_out():
