@@ -65,11 +65,11 @@ def run(plan: PathLike | Mapping[str, Any], shards: int, *, retries: int = 3, **
         requested, resources = task_resources(shards, *job.resources())
         plan_text = job.with_overrides(_native.Job({"resources": resources}), None, None, False).to_toml()
         task = ray.remote(**requested, max_retries=retries)(run_shard)
-        overwrite = bool(options.get("overwrite"))
+        replacing = {name: bool(options.get(name)) for name in ("overwrite", "update")}
 
         def run_stage(indices: list[int], prepares: bool) -> list[Report]:
             return wait_for(
-                [task.remote(plan_text, files, overwrite, prepares, f"{each}/{shards}") for each in indices]
+                [task.remote(plan_text, files, replacing, prepares, f"{each}/{shards}") for each in indices]
             )
 
         # A plan has at most a stage for each step, and a stage is repeated only if a part was damaged.
@@ -191,11 +191,11 @@ def task_resources(
     return {"num_cpus": threads, "num_gpus": gpus, "memory": memory}, {"threads": threads, "memory": memory}
 
 
-def run_shard(plan_text: str, files: SharedFiles, overwrite: bool, prepares: bool, shard: str) -> Report:
+def run_shard(plan_text: str, files: SharedFiles, replacing: dict[str, bool], prepares: bool, shard: str) -> Report:
     """Runs one shard on a worker. One that `prepares` does everything except its share of a product."""
     files.check()
     with contextlib.chdir(files.working_folder):
-        call = Call({"quiet": True, "overwrite": overwrite, "shard": shard})
+        call = Call({"quiet": True, "shard": shard, **replacing})
         call.prepares = prepares
         return call.report(_native.Job(tomllib.loads(plan_text)), {})
 

@@ -70,6 +70,13 @@ def test_ray_address_chooses_the_cluster(ray, monkeypatch):
     assert not list(Path().rglob(".spmill-ray-*"))
 
 
+def test_a_result_is_updated(ray):
+    spmill.ray.run(PLAN, shards=2)
+    np.save("x.npy", np.float64([2, 20, 200]))
+    assert not spmill.ray.run(PLAN, shards=2, update=True)["up_to_date"]
+    assert np.load("out/y.npy").tolist() == [200, 2, 20]
+
+
 @pytest.mark.parametrize("shards", [1, 2])
 @pytest.mark.parametrize("differs", ["output folder", "input"])
 def test_a_worker_with_files_of_its_own_is_refused(ray, tmp_path, shards, differs):
