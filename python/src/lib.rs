@@ -7,6 +7,7 @@ mod events;
 mod gpu;
 mod ids;
 mod import;
+mod inputs;
 mod padded;
 mod plan;
 mod prepared;
@@ -60,8 +61,9 @@ mod native {
         gpu::{GpuBuffer, GpuMatrix, Mark, Queue, gpu_at},
         ids::{saved_ids, write_id_table},
         import::import_in_memory,
+        inputs::{info, input_files, read_header},
         padded::padded_index,
-        plan::{Job, info, input_files, read_header},
+        plan::Job,
         prepared::Prepared,
         run::{Report, describe, run},
     };
