@@ -4,67 +4,29 @@ from __future__ import annotations
 
 import json
 import os
-import zlib
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
 from . import _native
 from ._arrays import PATHS, Array, describe, describe_for_import, save
-from ._call import READING, Call, Keys, take
+from ._call import Call
 from ._compressed import Compressed, from_weighted_edges
 from ._interop import from_foreign, is_foreign
+from ._keywords import READING, Keys, take
 from ._memory_import import import_in_memory
 from ._repeated import Repeated
+from ._stored import Stored
 from ._tables import Table, as_table
 from ._temporary import TemporaryFolder
 
 # A store of up to this size is read into memory, where a call on it costs less.
 SMALL_STORE = 8 << 20
 
-# This bounds what is read from a file that is no longer a store. A real index is far shorter.
-LONGEST_INDEX = 16 << 20
 
 TEMPORARY_STORE = "matrix.spm"
-
-
-@dataclass(frozen=True)
-class Stored:
-    """An `.spm` file, as it was when it was opened."""
-
-    path: Path
-    shape: tuple[int, int]
-    nnz: int
-    dtype: str | None
-    fingerprint: int
-    has_ids: bool = False
-
-    @staticmethod
-    def open(path: Any) -> Stored:
-        info = json.loads(_native.info(_native.Job({"inputs": {"x": path}})))
-        dtype = info["dtype"] if info["weighted"] else None
-        has_ids = "row_ids" in info or "col_ids" in info
-        return Stored(Path(path).absolute(), tuple(info["shape"]), info["nnz"], dtype, fingerprint_of(path), has_ids)
-
-    def bytes_in_memory(self) -> int:
-        """Returns the most that a copy takes while it is read, when even an unweighted one has weights."""
-        return 12 * (self.shape[0] + 1) + self.nnz * (12 if self.dtype == "f64" else 8)
-
-    def check_unchanged(self) -> None:
-        """Raises if the file is now another matrix, of which the shape and any cached transpose would be wrong."""
-        if fingerprint_of(self.path) != self.fingerprint:
-            raise ValueError(f"{self.path} has changed since this matrix was opened; open it again with spmill.sparse")
-
-
-def fingerprint_of(path: Any) -> int:
-    """Returns a checksum of a store's index, which ends the file and covers the checksums of all its blocks."""
-    with open(path, "rb", buffering=0) as file:
-        end = file.seek(-8, os.SEEK_END)
-        length = min(int.from_bytes(file.read(8), "little"), end, LONGEST_INDEX)
-        return zlib.crc32(os.pread(file.fileno(), length, end - length))
 
 
 class Matrix:
@@ -81,6 +43,8 @@ class Matrix:
         self._grown: Self | None = None
         self._transpose: Self | None = None
         self._repeated: Repeated | None = None
+        #: The ids of each axis that has been asked for them.
+        self._ids: dict[int, Array | None] = {}
         #: Where `relabel` saved the ids: one file, or those of the sources and of the targets.
         self.id_files: list[Path] = []
 
@@ -101,26 +65,31 @@ class Matrix:
             return np.dtype(np.float64 if self._data.dtype == "f64" else np.float32)
         return np.dtype(np.float32) if self._data.weights is None else self._data.weights.dtype
 
-    @cached_property
+    @property
     def row_ids(self) -> Array | None:
         """The id of each row, as `str` objects or as integers, or `None` if the rows have none."""
-        return self._read_ids(0)
+        return self._ids_of(0)
 
-    @cached_property
+    @property
     def col_ids(self) -> Array | None:
         """The id of each column, in the same way."""
-        return self._read_ids(1)
+        return self._ids_of(1)
 
     def _has_ids(self) -> bool:
         """Only a store holds ids, so a matrix that has any is never moved to memory."""
         return isinstance(self._data, Stored) and self._data.has_ids
+
+    def _ids_of(self, axis: int) -> Array | None:
+        if axis not in self._ids:
+            self._ids[axis] = self._read_ids(axis)
+        return self._ids[axis]
 
     def _read_ids(self, axis: int) -> Array | None:
         if not self._has_ids():
             return None
         call = Call(dict(self._options))
         self._bind(call, "x")
-        found = _native.saved_ids(_native.Job({**call.settings(), "inputs": call.files}), axis)
+        found = _native.saved_ids(call.input_job(call.files["x"]), axis)
         if not isinstance(found, tuple):
             return None if found is None else np.asarray(found)
         ids, integers = found
@@ -143,11 +112,11 @@ class Matrix:
         return self.__copy__()
 
     def __getstate__(self) -> Keys:
-        return {**vars(self), "_grown": None, "_transpose": None, "_repeated": None}
+        return {**vars(self), "_grown": None, "_transpose": None, "_repeated": None, "_ids": {}}
 
     def __setstate__(self, state: Keys) -> None:
         """Points an unpickled matrix at its own copies of any temporary files."""
-        vars(self).update(state, _transpose=None, _repeated=None)
+        vars(self).update(state, _transpose=None, _repeated=None, _ids={})
         if self._folder is None:
             return
         self.id_files = [self._folder.path / file.name for file in self.id_files]
@@ -307,9 +276,6 @@ class Matrix:
         return matrix
 
 
-M = TypeVar("M", bound=Matrix)
-
-
 def is_on_disk(source: Any) -> bool:
     if isinstance(source, Matrix):
         return isinstance(source._data, Stored)
@@ -328,34 +294,5 @@ def as_file(source: Any, folder: Path, options: Keys) -> Any:
         return source._data.path
     call = Call(options, notes=False)
     source._bind(call, "x")
-    call.run(call.job({"name": "copy", "op": "convert", "x": "x", "output": folder / "given.spm"}), {})
+    call.write({"name": "copy", "op": "convert", "x": "x"}, folder / "given.spm")
     return folder / "given.spm"
-
-
-def combine(op: str, a: Matrix, b: Matrix, call: Call, **keys: Any) -> Compressed:
-    """Computes the `matmul`, `add` or `mul` of two sparse matrices, in memory."""
-    a, b = a._grown_to(b.shape[0]), b._grown_to(a.shape[1])
-    a._bind(call, "a")
-    b._bind(call, "b")
-    wanted = call.dtype() or np.result_type(a.dtype, b.dtype).name
-    job = call.job({"name": op, "op": op, "a": "a", "b": "b", **keys})
-    _, [result] = call.run(job, {op: "f64" if wanted.endswith("64") else "f32"})
-    return Compressed.from_result(result)
-
-
-def combine_as(cls: type[M], op: str, a: Matrix, b: Matrix, call: Call, **keys: Any) -> M:
-    """Does what `combine` does. If either matrix has ids, the result is in a temporary store, which keeps them."""
-    if not (a._has_ids() or b._has_ids()):
-        return cls(combine(op, a, b, call, **keys))
-    if not (a._has_ids() and b._has_ids()):
-        a, b = a._grown_to(b.shape[0]), b._grown_to(a.shape[1])
-    a._bind(call, "a")
-    b._bind(call, "b")
-    return run_to_store(cls, call, {"name": op, "op": op, "a": "a", "b": "b", **keys})
-
-
-def run_to_store(cls: type[M], call: Call, step: Keys) -> M:
-    """Runs a step whose sparse result goes to a temporary store."""
-    folder = TemporaryFolder(call.options.get("scratch"))
-    call.run(call.job({**step, "output": folder.path / TEMPORARY_STORE}), {})
-    return cls._in_folder(folder, call.resources())

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _native
-from ._arrays import PATHS, describe
-from ._call import Call, Keys
-from ._dtypes import is_tensor
+from ._arrays import PATHS, Array, describe
+from ._call import Call
 from ._interop import is_foreign, is_torch_sparse
+from ._keywords import Keys
 from ._matrix import Matrix
+from ._shapes import row_count
 from ._tables import Table, as_table, has_strings, is_frame, table
+from ._tensors import is_tensor
 
 
 class File:
@@ -51,11 +52,15 @@ def operand(call: Call, value: Any, reading: Keys, as_graph: bool) -> Any:
     described = array, name, mapped = describe(value)
     if not (as_graph or reading):
         return described
-    in_pairs = name[0] in "iu" and array.ndim == 2 and 2 in array.shape
-    kind = reading.get("kind", "edges" if in_pairs and as_graph else "dense")
+    kind = reading.get("kind", "edges" if as_graph and is_in_pairs(array, name) else "dense")
     if kind != "dense" or reading.keys() - {"kind", "transpose"}:
         return Matrix._convert(value, reading | call.resources())
     return (array.T, name, mapped) if reading.get("transpose") else described
+
+
+def is_in_pairs(array: Array, dtype: str) -> bool:
+    """Returns whether an array holds pairs of integers, which may be edges."""
+    return dtype[0] in "iu" and array.ndim == 2 and 2 in array.shape
 
 
 def bind(call: Call, name: str, operand: Any) -> None:
@@ -72,18 +77,34 @@ def is_sparse(operand: Any) -> bool:
     return type(operand) is not tuple and (isinstance(operand, Matrix) or operand.is_sparse())
 
 
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    is_f64: bool
+
+
+def header(call: Call, operand: Any) -> Header:
+    """Describes an operand. A file that does not state its shape is read through."""
+    if isinstance(operand, File):
+        info = call.info(operand.keys() if operand.is_sparse() else {"kind": "dense", **operand.keys()})
+        return Header(tuple(info["shape"]), info["dtype"] == "f64")
+    array = operand if isinstance(operand, Matrix) else operand[0]
+    return Header(array.shape, array.dtype == np.float64)
+
+
 def grown_to_features(call: Call, graph: Any, features: Any) -> Any:
     """Returns the graph, with as many nodes as the features have rows if it has no size of its own."""
     if not (isinstance(graph, Matrix) and graph._grows):
         return graph
     if graph._has_ids() and has_ids(features):
         return graph
-    if isinstance(features, File):
-        keys = features.keys() if features.is_sparse() else {"kind": "dense", **features.keys()}
-        axes = json.loads(_native.info(_native.Job({**call.settings(), "inputs": {"x": keys}})))["shape"]
-    else:
-        axes = features.shape if isinstance(features, Matrix) else features[0].shape
-    return graph._grown_to(row_count(axes))
+    return graph._grown_to(row_count(header(call, features).shape))
+
+
+def grown_together(a: Matrix, b: Matrix) -> tuple[Matrix, Matrix]:
+    """Returns two matrices, each as large as the other if it has no size of its own, unless ids match them."""
+    if a._has_ids() and b._has_ids():
+        return a, b
+    return a._grown_to(b.shape[0]), b._grown_to(a.shape[1])
 
 
 def has_ids(operand: Any) -> bool:
@@ -93,13 +114,15 @@ def has_ids(operand: Any) -> bool:
     return isinstance(operand, Matrix) and operand._has_ids()
 
 
-def row_count(axes: Any) -> int:
-    """Returns the rows of a vector, of a matrix, or of each matrix in a batch."""
-    return int(axes[-2] if len(axes) > 1 else axes[0])
-
-
 def is_range_text(chosen: Any) -> bool:
     return isinstance(chosen, str) and ":" in chosen and not chosen.strip("0123456789:")
+
+
+def is_list_of_choices(chosen: Any) -> bool:
+    """Returns whether a choice of rows joins several others, as a list of positions or of booleans does not."""
+    if not isinstance(chosen, (list, tuple)):
+        return False
+    return not all(isinstance(each, (int, np.integer, np.bool_)) for each in chosen)
 
 
 def row_selection(call: Call, name: str, chosen: Any) -> Any:
@@ -112,7 +135,7 @@ def row_selection(call: Call, name: str, chosen: Any) -> Any:
             return f"{start}:{'' if stop is None else stop}"
         if type(chosen) is slice:
             raise ValueError(f"`{name}` takes a slice that goes up by 1 and has no negative end; list the ids")
-    if isinstance(chosen, (list, tuple)) and not all(isinstance(each, (int, np.integer, np.bool_)) for each in chosen):
+    if is_list_of_choices(chosen):
         return [row_selection(call, f"{name}_{number}", each) for number, each in enumerate(chosen, 1)]
     if isinstance(chosen, PATHS):
         call.files[name] = {"path": chosen}

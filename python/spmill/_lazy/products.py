@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._call import Keys, dtype_name
-from .._selective import with_shape
+from .._keywords import Keys, dtype_name
+from .._selective import PATTERNS, with_shape
+from .._shapes import row_axis, row_count
 from .indexing import Length, choice
 from .inputs import graph_of, value_of
 from .nodes import INPUT, Node
@@ -19,17 +20,17 @@ def matmul(a: Value, b: Value, keys: Keys) -> Value:
     if not (a.ndim and b.ndim):
         raise ValueError("a single number is not a matrix; scale with `*`")
     # Pairs of integers are edges unless NumPy could multiply them.
-    is_pairs, inner = 2 in a.likely_shape() and a.dtype[0] in "iu", b.likely_shape()[max(b.ndim - 2, 0)]
+    is_pairs, inner = 2 in a.likely_shape() and a.dtype[0] in "iu", row_count(b.likely_shape())
     if keys.get("reduce") or (is_pairs and a.likely_shape()[-1] != inner):
         a = a.with_node(graph_of(a))
     if max(a.ndim, b.ndim) > 2 and (a.drops_axes or b.drops_axes):
         raise NotImplementedError("a batch is multiplied by a folded vector only if that has keepdims=True")
     left = a.as_row() if a.drops_axes or (a.ndim == 1 and b.drops_axes) else a.node
-    right = b.as_column() if b.drops_axes else b.node
-    left, right = fitted_to_rows(left, right), fitted(right, row_axis(right), left, -1)
+    right = b.standing()
+    left, right = fitted_to_rows(left, right), fitted(right, row_axis(right.info.shape), left, -1)
 
-    keys = {**keys, "rows": choice(keys.get("rows"), Length.of(left, row_axis(left)))}
-    for name in ("mask", "exclude"):
+    keys = {**keys, "rows": choice(keys.get("rows"), Length.of(left, row_axis(left.info.shape)))}
+    for name in PATTERNS:
         if keys.get(name) is not None:
             keys[name] = pattern(keys[name], left, right)
     node = step("matmul", a=left, b=right, **keys)
@@ -38,12 +39,8 @@ def matmul(a: Value, b: Value, keys: Keys) -> Value:
     return Value(node, a.ndim + b.ndim - 2, is_upright=a.ndim == 2 and b.drops_axes)
 
 
-def row_axis(node: Node) -> int:
-    return max(len(node.info.shape) - 2, 0)
-
-
 def fitted_to_rows(a: Node, b: Node) -> Node:
-    return fitted(a, -1, b, row_axis(b))
+    return fitted(a, -1, b, row_axis(b.info.shape))
 
 
 def pattern(source: Any, left: Node, right: Node) -> Node:
@@ -55,10 +52,6 @@ def pattern(source: Any, left: Node, right: Node) -> Node:
     return matrix_input(with_shape(held.operand, *shape, "the pattern"), held.source, shape[0])
 
 
-def features(x: Value) -> Node:
-    return x.as_column() if x.drops_axes else x.node
-
-
 def like_features(x: Value, node: Node) -> Value:
     """Returns the result of a step that has given each column of the features a column."""
     return Value(node, 1, is_upright=True) if x.drops_axes else Value.of(node)
@@ -66,18 +59,18 @@ def like_features(x: Value, node: Node) -> Value:
 
 def propagate(graph: Value, x: Value, hops: int, keys: Keys) -> Value:
     keys = {**keys, "hop_dtype": dtype_name(keys.get("hop_dtype"))}
-    nodes = Length.of(features(x), row_axis(features(x)))
+    nodes = Length.of(x.standing(), row_axis(x.standing().info.shape))
     keys |= {name: choice(keys.get(name), nodes) for name in ("rows", "fixed")}
-    adjacency = fitted_to_rows(graph_of(graph), features(x))
-    return like_features(x, step("propagate", graph=adjacency, x=features(x), hops=hops, **keys))
+    adjacency = fitted_to_rows(graph_of(graph), x.standing())
+    return like_features(x, step("propagate", graph=adjacency, x=x.standing(), hops=hops, **keys))
 
 
 def pagerank(graph: Value, personalize: Any, keys: Keys) -> Value:
     if personalize is None:
         return Value.of(step("pagerank", graph=graph_of(graph), **keys))
     x = value_of(personalize)
-    adjacency = fitted_to_rows(graph_of(graph), features(x))
-    return like_features(x, step("pagerank", graph=adjacency, personalize=features(x), **keys))
+    adjacency = fitted_to_rows(graph_of(graph), x.standing())
+    return like_features(x, step("pagerank", graph=adjacency, personalize=x.standing(), **keys))
 
 
 def svd(a: Value, keys: Keys) -> list[Value]:
@@ -86,7 +79,7 @@ def svd(a: Value, keys: Keys) -> list[Value]:
 
 
 def gradient(a: Value, b: Value, upstream: Value, arg: Value | None, keys: Keys) -> Value:
-    graph = graph_of(a) if b.is_sparse else fitted_to_rows(graph_of(a), features(b))
-    as_b = Value.as_column if b.ndim == 1 and (b.drops_axes or upstream.drops_axes) else features
+    graph = graph_of(a) if b.is_sparse else fitted_to_rows(graph_of(a), b.standing())
+    as_b = Value.as_column if b.ndim == 1 and (b.drops_axes or upstream.drops_axes) else Value.standing
     node = step("gradient", a=graph, b=as_b(b), upstream=as_b(upstream), arg=arg and as_b(arg), **keys)
     return Value(node, 1, is_upright=True) if b.ndim < len(node.info.shape) else Value.of(node)

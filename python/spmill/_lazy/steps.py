@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._call import Keys
+from .._keywords import Keys
 from .checking import checked
 from .nodes import PART, VIEW, Node
 from .sizes import checked_by_counting
@@ -18,9 +18,8 @@ def step(op: str, **keys: Any) -> Node:
     try:
         return checked(node)
     except ValueError:
-        if node.keys.keys().isdisjoint(["rows", "columns", "fixed"]) or not any(
-            each.estimates for each in node.operands
-        ):
+        chooses = any(key in node.keys for key in ("rows", "columns", "fixed"))
+        if not (chooses and any(each.estimates for each in node.operands)):
             raise
     # A position may lie past an estimated length, and yet within the true one.
     return checked_by_counting(node)

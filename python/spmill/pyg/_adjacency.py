@@ -11,8 +11,8 @@ from torch import Tensor
 
 from .._compressed import Indices, from_entries
 from .._matrix import Matrix
+from .._tracing import is_wrapped, outside_transforms, untraced
 from ..torch._entries import Entries, from_index
-from ..torch._tracing import is_wrapped, outside_transforms, untraced
 
 #: This attribute of a tensor has the `Edges` that it was made from.
 MARK = "_spmill_edges"
@@ -57,6 +57,11 @@ def edges_of(value: Any) -> Edges | None:
     if edges is None or (value.requires_grad and value.is_leaf):
         return None
     return edges if value.is_inference() or not value._version else None
+
+
+def refuse_separate_weights(edge_weight: Any) -> None:
+    if edge_weight is not None:
+        raise ValueError("an adjacency has its edges in another order; give `edge_weight` to spmill.pyg.adjacency")
 
 
 @untraced

@@ -16,14 +16,16 @@ from torch import Tensor
 from torch.autograd.function import Function
 
 from .._arrays import allocate, describe, like
-from .._call import Call, Keys
+from .._call import Call
 from .._compressed import Compressed
 from .._gpu_products import take_gpu_of
 from .._interop import index_tensor
+from .._keywords import Keys
 from .._matrix import Matrix
+from .._shapes import row_axis
+from .._tracing import untraced
 from . import _on_gpu
 from ._patterns import Pattern
-from ._tracing import untraced
 
 # These are the positions of a form's operands.
 A, B, UPSTREAM = range(3)
@@ -167,8 +169,7 @@ class SpmmForm:
         if not (nnz := len(matrix.columns)):
             return x.new_zeros(arg.shape)
         entries = arg.clamp(max=nnz - 1)
-        row_axis = max(x.dim() - 2, 0)
-        terms = x.gather(row_axis, index_tensor(matrix.columns, x.device)[entries])
+        terms = x.gather(row_axis(x.shape), index_tensor(matrix.columns, x.device)[entries])
         if values is not None or matrix.weights is not None:
             weights = torch.from_numpy(matrix.weights).to(x.device) if values is None else values
             terms = terms * weights[entries]

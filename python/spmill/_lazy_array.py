@@ -9,19 +9,19 @@ from typing import Any, Literal, NoReturn, Unpack, overload
 
 import numpy as np
 
-from .._call import SELECTING, SPREADING, dtype_name, refuse_unknown
-from .._dtypes import DTYPES
-from .._options import InputKeys, Norm, Options, PathLike, Reduce, Report, Selecting, SelfLoops, Spreading, spelt_out
-from .._sparse import SparseMatrix
-from . import arithmetic, indexing, products, reductions
-from .arithmetic import apply
-from .functions import FUNCTIONS, clip, dot
-from .inputs import graph_of, value_of
-from .outline import outline
-from .reductions import Axis
-from .running import Job
-from .steps import normalized, part, step
-from .values import Deferred, Value
+from ._dtypes import DTYPES
+from ._keywords import SELECTING, SPREADING, dtype_name, refuse_unknown, take
+from ._lazy import arithmetic, indexing, products, reductions
+from ._lazy.arithmetic import apply
+from ._lazy.functions import FUNCTIONS, clip, dot
+from ._lazy.inputs import graph_of, value_of
+from ._lazy.outline import outline
+from ._lazy.reductions import Axis
+from ._lazy.running import Job
+from ._lazy.steps import normalized, part, step
+from ._lazy.values import Deferred, Value
+from ._options import InputKeys, Norm, Options, PathLike, Reduce, Report, Selecting, SelfLoops, Spreading, spelt_out
+from ._sparse import SparseMatrix
 
 #: NumPy's functions that call the method or read the attribute of the same name, and their older names.
 METHODS = {
@@ -399,7 +399,7 @@ def lazy(source: Any, /, **keys: Unpack[InputKeys]) -> Lazy:
     """
     refuse_unknown(keys, frozenset(InputKeys.__annotations__))
     given = {**keys, "dtype": dtype_name(keys.get("dtype"))}
-    return wrap(value_of(source, {key: each for key, each in given.items() if each is not None and each is not False}))
+    return wrap(value_of(source, take(given, InputKeys.__annotations__)))
 
 
 def generate(
@@ -446,8 +446,5 @@ def compute(
     job = Job([(value_of(each), out) for out, each in pairs], dict(options))
     if explain:
         return job.explain()
-    return (
-        dict(zip(results, job.run(SparseMatrix), strict=True))
-        if isinstance(results, Mapping)
-        else tuple(job.run(SparseMatrix))
-    )
+    made = job.run(SparseMatrix)
+    return dict(zip(results, made, strict=True)) if isinstance(results, Mapping) else tuple(made)
