@@ -1,6 +1,6 @@
 """Fails if modules import each other in a circle, and names the imports that make it.
 
-It checks the top modules of every Rust crate in the workspace, and all the modules of the Python package.
+It checks sibling modules at every depth, in each Rust crate of the workspace and in the Python package.
 In the engine, it also checks that each layer imports only the layers before it, and that files are reached only
 through storage.
 """
@@ -13,7 +13,7 @@ import itertools
 import re
 import sys
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -21,12 +21,16 @@ ROOT = Path(__file__).resolve().parent.parent
 #: The engine's top modules, lowest first, as `docs/architecture.md` lists them.
 ENGINE_LAYERS = ["error", "observe", "exec", "data", "compute", "step", "ops", "driver", "api"]
 
-#: For each module, the modules that it imports, each with the first place where it does.
-Imports = dict[str, dict[str, str]]
+#: A module's path from the root of its crate or package.
+Module = tuple[str, ...]
+
+#: For each module, the modules that it imports, each with a place where it does.
+Imports = dict[Module, dict[Module, str]]
 
 COMMENT_OR_LITERAL = re.compile(
     r"""//[^\n]* | /\*.*?\*/ | \bb?r(\#*)".*?"\1 | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])'""", re.DOTALL | re.VERBOSE
 )
+PATH_START = re.compile(r"\buse\s+|(?<![:\w])(?<!use )(?=(?:super|crate)::)")
 PATH_TOKEN = re.compile(r"\s*(\w+|::|\S)")
 
 
@@ -64,38 +68,48 @@ def use_tree(code: str, start: int) -> Iterator[list[str]]:
 
 
 def rust_imports(source: Path) -> Imports:
-    """Finds the imports between the top modules of the crate whose code is in `source`."""
-    root = next(file for file in (source / "lib.rs", source / "main.rs") if file.exists())
-    root_code = rust_code(root)
-    modules = re.findall(r"\bmod (\w+);", root_code)
+    """Finds the imports between the modules of the crate whose code is in `source`."""
+    files = {
+        tuple(part for part in file.relative_to(source).with_suffix("").parts if part not in ("mod", "lib")): file
+        for file in sorted(source.rglob("*.rs"))
+        if file.stem not in ("tests", "main")
+    }
+    named = {module: dict(rust_paths(module, rust_code(file), files)) for module, file in files.items()}
 
-    # A name that the root re-exports belongs to the module that it comes from.
-    owners = {module: module for module in modules}
-    for use in re.finditer(r"\buse (?:(?:self|crate)::)?", root_code):
-        # `use crate::{a::b}` starts with a brace, which `use_tree` recognises by the `::` before it.
-        for path in use_tree(root_code, use.end()):
-            if path and path[0] in modules:
-                owners.setdefault(path[-1], path[0])
+    def owner(path: Module) -> Module:
+        """Returns the module that defines what `path` names, following re-exports."""
+        module = next(path[:depth] for depth in range(len(path), -1, -1) if path[:depth] in files)
+        depth, name = len(module), path[len(module) :][:1]
+        of_children = (other for other in named[module] if other[:depth] == module and other[: depth + 1] in files)
+        return next((owner(other) for other in of_children if other[depth + 1 :] and other[-1:] == name), module)
 
-    imports: Imports = {module: {} for module in modules}
-    for file in sorted(source.rglob("*.rs")):
-        parts = [part for part in file.relative_to(source).with_suffix("").parts if part != "mod"]
-        if parts[0] not in modules or parts[-1] == "tests":
-            continue
-        code = rust_code(file)
-        to_root = rf"\bcrate::|(?<!::)\b(?:super::){{{len(parts)}}}"
-        for found in re.finditer(to_root, code):
-            line = code.count("\n", 0, found.start()) + 1
-            for path in use_tree(code, found.end()):
-                if path and (owner := owners.get(path[0], parts[0])) != parts[0]:
-                    imports[parts[0]].setdefault(owner, f"{file.relative_to(ROOT)}:{line}: {'::'.join(path)}")
-    return imports
+    return {
+        module: {owner(path): f"{file.relative_to(ROOT)}:{line}" for path, line in named[module].items()}
+        for module, file in files.items()
+    }
+
+
+def rust_paths(module: Module, code: str, modules: Container[Module]) -> Iterator[tuple[Module, int]]:
+    """Yields each path into the crate that a module's code names, from the crate's root, with its line."""
+    for found in PATH_START.finditer(code):
+        for path in use_tree(code, found.end()):
+            if path[:1] == ["crate"]:
+                whole = path[1:]
+            elif path[:1] == ["self"]:
+                whole = [*module, *path[1:]]
+            elif ups := path.count("super"):
+                whole = [*module[:-ups], *path[ups:]]
+            elif path and (*module, path[0]) in modules:
+                whole = [*module, *path]
+            else:
+                continue
+            yield tuple(whole), code.count("\n", 0, found.start()) + 1
 
 
 def python_imports(package: Path) -> Imports:
     """Finds the imports between a package's modules, those inside functions included."""
     files = {
-        ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__"): file
+        tuple(part for part in file.relative_to(package.parent).with_suffix("").parts if part != "__init__"): file
         for file in sorted(package.rglob("*.py"))
     }
     imports: Imports = {module: {} for module in files}
@@ -110,9 +124,9 @@ def python_imports(package: Path) -> Imports:
                 names = [imported_module(package.parent, base, alias.name) for alias in node.names]
             else:
                 continue
-            for name in names:
-                if name in files and name != module:
-                    imports[module].setdefault(name, f"{file.relative_to(ROOT)}:{node.lineno}: {name}")
+            for other in (tuple(name.split(".")) for name in names):
+                if other in files and other != module:
+                    imports[module].setdefault(other, f"{file.relative_to(ROOT)}:{node.lineno}")
     return imports
 
 
@@ -123,6 +137,17 @@ def imported_module(folder: Path, base: str, name: str) -> str:
     return f"{base}.{name}" if is_module else base
 
 
+def between_siblings(imports: Imports) -> Imports:
+    """Turns each import into one between two children of a parent. Those along a line of descent are left out."""
+    siblings: Imports = {}
+    for module, others in imports.items():
+        for other, place in others.items():
+            differences = (depth for depth, (a, b) in enumerate(zip(module, other, strict=False), 1) if a != b)
+            if depth := next(differences, 0):
+                siblings.setdefault(module[:depth], {}).setdefault(other[:depth], place)
+    return siblings
+
+
 def circle(imports: Imports) -> list[str]:
     """Describes the imports of one circle, if there is any."""
     try:
@@ -130,19 +155,19 @@ def circle(imports: Imports) -> list[str]:
     except graphlib.CycleError as error:
         # Each module in the error's list is imported by the next.
         pairs = itertools.pairwise(reversed(error.args[1]))
-        return [f"{module} imports {other} at {imports[module][other]}" for module, other in pairs]
+        return [f"{imports[module][other]} imports {'/'.join(other)}" for module, other in pairs]
     return []
 
 
 def upward(imports: Imports, layers: list[str]) -> list[str]:
     """Describes the imports that go from a lower layer to a higher one, and the modules that are in no layer."""
-    if unplaced := sorted(imports.keys() - set(layers)):
+    if unplaced := sorted({top for module in imports for top in module[:1]} - set(layers)):
         return [f"{module} is in no layer" for module in unplaced]
     return [
-        f"{module} imports {other} at {place}"
+        f"{place} imports {other[0]}"
         for module, others in imports.items()
         for other, place in others.items()
-        if layers.index(other) > layers.index(module)
+        if module and other and layers.index(other[0]) > layers.index(module[0])
     ]
 
 
@@ -158,7 +183,8 @@ def main() -> int:
     graphs = {str(source.relative_to(ROOT)): rust_imports(source) for source in sources}
     graphs["python/spmill"] = python_imports(ROOT / "python/spmill")
 
-    problems = {f"{name} has a circle": circle(imports) for name, imports in graphs.items()}
+    problems = {f"{name} has a circle": circle(between_siblings(imports)) for name, imports in graphs.items()}
+    problems["python/spmill has a circle of files"] = circle(graphs["python/spmill"])
     problems["engine/src breaks the order of its layers"] = upward(graphs["engine/src"], ENGINE_LAYERS)
     problems["the engine reaches files without storage"] = file_calls(ROOT / "engine/src")
     for headline, lines in problems.items():

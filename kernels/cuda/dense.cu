@@ -1,4 +1,4 @@
-// The dense product, Y = X W, on CUDA. `kernels/src/cuda.rs` mirrors the argument struct.
+// The dense product, Y = X W, on CUDA. `kernels/src/cuda/mod.rs` mirrors the argument struct.
 //
 // A block makes a tile of 128 rows by 64 columns, and each of its threads keeps the sums of two
 // quads of rows by one quad of columns in registers. Sixteen terms of X and W at a time go through

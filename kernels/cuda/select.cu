@@ -1,4 +1,4 @@
-// The kernels of selective dense products. `kernels/src/cuda.rs` mirrors the argument structs.
+// The kernels of selective dense products. `kernels/src/cuda/mod.rs` mirrors the argument structs.
 //
 // `top_k` ranks the rows of a tile that the GEMM has left on the device, so that only the winners
 // cross the link. `sample` computes single values of a product.

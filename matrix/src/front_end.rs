@@ -19,6 +19,18 @@ macro_rules! option {
     };
 }
 
+/// Marks the flags that stand for the keys which a message has just named. Only the program shows them,
+/// in brackets: `flags!("--raw")` is a string literal, and `flags!(= text)` is a `String`.
+#[macro_export]
+macro_rules! flags {
+    ($flags:literal) => {
+        concat!("\0--(", $flags, ")\0")
+    };
+    (= $flags:expr) => {
+        format!("\0--({})\0", $flags)
+    };
+}
+
 /// The interface through which a job was started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FrontEnd {
@@ -40,12 +52,17 @@ impl FrontEnd {
         {
             spelled += before;
             spelled += &match option.split_once('=') {
+                _ if option.starts_with('(') => self.aside(option),
                 Some((name, value)) => self.setting(name, value),
                 None => self.name(option),
             };
             rest = after;
         }
         spelled + rest
+    }
+
+    fn aside(self, flags: &str) -> String {
+        if self == Self::Program { format!(" {flags}") } else { String::new() }
     }
 
     fn name(self, name: &str) -> String {
@@ -104,5 +121,12 @@ mod tests {
         ] {
             assert_eq!(front_end.spell(&message), format!("a --memory 1.npy: {options}"));
         }
+    }
+
+    #[test]
+    fn only_the_program_shows_flags_after_a_key() {
+        let message = concat!("give `dtype`", flags!("--raw"), ", or drop it");
+        assert_eq!(Program.spell(message), "give `dtype` (--raw), or drop it");
+        assert_eq!(Python.spell(message), "give `dtype`, or drop it");
     }
 }

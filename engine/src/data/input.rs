@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use spmill_matrix::{Dtype, Reading, Role, option, unknown};
+use spmill_matrix::{Dtype, Reading, Role, flags, unknown};
 use spmill_planner::job::{Input, Job, Resources};
 use spmill_storage::{
     Disk, Nodes, Progress,
@@ -51,10 +51,9 @@ pub fn keys(input: &Input, role: Role) -> Result<Keys> {
         (None, None) => (None, None),
         _ => {
             let problem = format!(
-                "a raw array needs both `shape` and `dtype` ({} and {}), and the `shape` of edges \
+                "a raw array needs both `shape` and `dtype`{}, and the `shape` of edges \
                  is their rows and columns",
-                option!("shape"),
-                option!("raw")
+                flags!("--shape and --raw")
             );
             return Err(Error::job(format!("{}: {problem}", input.path.display())));
         }

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use spmill_matrix::{Dtype, Norm, SelfLoops, option};
+use spmill_matrix::{Dtype, Norm, SelfLoops, flags};
 use spmill_planner::job::{Indices, Operand, Stretch};
 use spmill_storage::{IoContext, Positions, Store, dense::Dense, renumber};
 
@@ -394,7 +394,7 @@ fn is_paired_by_position(one: &Member<'_>, other: &Member<'_>) -> bool {
 fn lacking(member: &Member<'_>, leader: &Member<'_>, first: u64, count: u64) -> Result<Error> {
     let problem = format!(
         "{}: `{}` has no {} with the id {}, which is {} {first} of `{}` (from {}). It lacks {count} of \
-         those {} ids; add them, or leave such nodes out with `unknown = \"drop\"` ({})",
+         those {} ids; add them, or leave such nodes out with `unknown = \"drop\"`{}",
         member.file().display(),
         member.operand,
         member.noun(),
@@ -403,7 +403,7 @@ fn lacking(member: &Member<'_>, leader: &Member<'_>, first: u64, count: u64) -> 
         leader.operand,
         leader.file().display(),
         leader.own.ids.count(),
-        option!("unknown" = "drop"),
+        flags!("--unknown drop"),
     );
     Ok(Error::new(ErrorKind::Data, problem).with_path(member.file()))
 }

@@ -6,15 +6,15 @@ use std::{
     sync::Arc,
 };
 
-use spmill_matrix::{Dtype, Fields, Kind, Reading, Relabel, Role, option};
+use spmill_matrix::{Dtype, Fields, Kind, Reading, Relabel, Role, flags};
 
 use crate::{
     ids::Nodes,
     io::{Error, Result},
 };
 
-/// How messages name the key `kind`: as a plan does, and then as the front end does.
-pub(crate) const KIND: &str = concat!("`kind` (", option!("kind"), ")");
+/// How messages name the key `kind`: as a plan does, and then by its flag.
+pub(crate) const KIND: &str = concat!("`kind`", flags!("--kind"));
 
 /// Everything that a job says of an input but its path.
 #[derive(Clone, Debug, Default)]
@@ -90,12 +90,16 @@ impl Keys {
             return Ok(());
         };
         let advice = match key {
-            "shape" => "with `dtype` (--raw) it would describe raw values, so add that or drop it",
+            "shape" => concat!(
+                "with `dtype`",
+                flags!("--raw"),
+                " it would describe raw values, so add that or drop it"
+            ),
             _ => "drop it or, if the file is something else, say what with `kind`",
         };
         let key = match key {
             "id" | "source_ids" | "target_ids" => format!("`{key}`"),
-            _ => format!("`{key}` (--{})", key.replace('_', "-")),
+            _ => format!("`{key}`{}", flags!(= format!("--{}", key.replace('_', "-")))),
         };
         Err(Error::invalid(name, format!("this is read as {what}, which takes no {key}; {advice}")))
     }

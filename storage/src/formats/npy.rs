@@ -7,8 +7,11 @@ use spmill_matrix::Dtype;
 /// The first bytes of every `.npy` file.
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
-pub(crate) const NOT_NPY: &str = "this is not an .npy array; save it with numpy.save or, if it holds raw values, \
-                       give the input's `shape` and `dtype` (--shape and --raw)";
+pub(crate) const NOT_NPY: &str = concat!(
+    "this is not an .npy array; save it with numpy.save or, if it holds raw values, give the input's \
+     `shape` and `dtype`",
+    spmill_matrix::flags!("--shape and --raw")
+);
 
 /// The longest header that is read. One for a plain array takes about a hundred bytes.
 const MAX_HEADER: usize = 1 << 16;

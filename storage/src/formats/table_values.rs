@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use spmill_matrix::{Block, Dtype, Number, Role, Shape, Split, with_number};
+use spmill_matrix::{Block, Dtype, Number, Role, Shape, Split, flags, with_number};
 
 use super::Keys;
 use crate::{
@@ -46,8 +46,9 @@ impl TableValues {
             return Err(table.invalid(format!(
                 "column {} is in a map, a list of structs or a sparse vector, whose members are \
                  not a row of values; save each row as a list, or name the columns of values with \
-                 `columns` (--columns)",
-                table.label(at)
+                 `columns`{}",
+                table.label(at),
+                flags!("--columns")
             )));
         }
         let mut notes = table.notes(&[&chosen, id.as_slice()].concat(), "");
@@ -272,7 +273,8 @@ impl CellConverter<'_> {
             true => format!("the value in column {column} is missing; fill it in, or write `nan`"),
             false => format!(
                 "{cell} in column {column} is not {what}; correct it, or name the columns of \
-                 values with `columns` (--columns) and one of ids with `id`"
+                 values with `columns`{} and one of ids with `id`",
+                flags!("--columns")
             ),
         }
     }

@@ -166,11 +166,12 @@ pub(super) fn split_row<'a>(
     let (row, rest) = text.split_at(end);
     *text = &rest[ending(rest).min(rest.len())..];
     if memchr(0, row).is_some() {
-        return Err(
-            "this is binary data, or UTF-16 without a byte-order mark; save it as UTF-8 text or, if \
-             it holds raw values, give its `shape` and `dtype` (--shape and --raw)"
-                .into(),
-        );
+        return Err(concat!(
+            "this is binary data, or UTF-16 without a byte-order mark; save it as UTF-8 text or, \
+                 if it holds raw values, give its `shape` and `dtype`",
+            spmill_matrix::flags!("--shape and --raw")
+        )
+        .into());
     }
     if row.len() > MAX_ROW {
         return Err(format!(
