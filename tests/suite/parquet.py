@@ -275,6 +275,16 @@ def damage():
             refused("verify e.parquet", "`extra`", "checksum")
             refused("export e.parquet --weight extra -o a.npz", "`extra`", "checksum")
 
+    # The first page's type, in Thrift, is changed from a dictionary to an index, which readers pass over.
+    save("e.parquet", EDGES)
+    Path("e.parquet").write_bytes(Path("e.parquet").read_bytes().replace(b"PAR1\x15\x04", b"PAR1\x15\x02"))
+    refused("export e.parquet -o a.npz", "`src`", "dictionary is missing")
+
+    # This footer has a schema with no children, and one row group of three rows.
+    footer = b"\x15\x02\x19\x1c\x48\x01s\x15\x00\x00\x16\x06\x19\x1c\x19\x0c\x16\x00\x16\x06\x00\x00"
+    Path("e.parquet").write_bytes(b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    refused("export e.parquet -o a.npz", "e.parquet", "3 rows but no columns")
+
     EDGES.rename_axis("n").assign(x=[[1, 2]] * 5).to_parquet("e.parquet", row_group_size=3)
     whole = Path("e.parquet").read_bytes()
     for at in random.integers(len(whole) - 8 - int.from_bytes(whole[-8:-4], "little"), len(whole), 60):

@@ -157,6 +157,11 @@ impl DenseMeta {
         Self { shape, place, nominal: dtype, row_major, alignment: LINE, is_fused: false }
     }
 
+    /// Describes some of these values, or all in another order, once they are copied to scratch.
+    pub fn copied_as(&self, shape: Shape) -> Self {
+        Self { nominal: self.nominal, ..Self::in_scratch(shape, self.place.dtype) }
+    }
+
     /// Describes the same values, if they are never stored.
     pub fn fused(self) -> Self {
         Self { place: DenseLocation { in_memory: false, ..self.place }, is_fused: true, ..self }

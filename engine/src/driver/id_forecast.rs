@@ -9,7 +9,7 @@ use crate::{
     Error, Result,
     data::{
         ids::{COLUMNS, ROWS},
-        meta::{DenseMeta, SparseMeta, ValueMeta},
+        meta::{SparseMeta, ValueMeta},
         table::{ValueKey, ValueTable},
         value::Value,
     },
@@ -138,8 +138,7 @@ fn resized(meta: ValueMeta, axis: usize, length: u64) -> Result<ValueMeta> {
         }
         ValueMeta::Dense(x) => {
             let shape = if axis == ROWS { x.shape.with_rows(length) } else { Shape::new(&lengths) };
-            let moved = DenseMeta::in_scratch(shape.map_err(Error::job)?, x.place.dtype);
-            ValueMeta::Dense(DenseMeta { nominal: x.nominal, ..moved })
+            ValueMeta::Dense(x.copied_as(shape.map_err(Error::job)?))
         }
     })
 }

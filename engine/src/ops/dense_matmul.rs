@@ -67,7 +67,7 @@ impl Axes {
             }
             let count = context.count(rows, (x.shape.rows(), "row"))?;
             let shape = x.shape.with_rows(count).map_err(Error::job)?;
-            x = DenseMeta { nominal: x.nominal, ..DenseMeta::in_scratch(shape, x.place.dtype) };
+            x = x.copied_as(shape);
         }
         let (left_batch, rows, depth) = match x.shape.axes() {
             [batch @ .., rows, depth] => (batch, Some(*rows), *depth),

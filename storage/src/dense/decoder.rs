@@ -42,6 +42,13 @@ pub struct Sketch {
     pub bytes: u64,
 }
 
+impl Sketch {
+    /// Describes values whose shape and type are sure, and that are decoded to that type.
+    pub(crate) fn exactly(format: &'static str, shape: Shape, dtype: Dtype, bytes: u64) -> Self {
+        Self { format, shape, dtype, nominal: dtype, exact: true, bytes }
+    }
+}
+
 /// A dense input, ready for use.
 #[derive(Clone, Debug)]
 pub struct Decoded {

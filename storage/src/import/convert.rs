@@ -34,7 +34,7 @@ impl Decoder for Densified {
     fn sketch(&self) -> Sketch {
         let Listed { format, bytes, .. } = self.listed;
         let dtype = self.listed.estimate().weights.unwrap_or(Dtype::F32);
-        Sketch { format, shape: self.shape.clone(), dtype, nominal: dtype, exact: true, bytes }
+        Sketch::exactly(format, self.shape.clone(), dtype, bytes)
     }
 
     fn decode(&self, io: IoContext<'_>) -> Result<Decoded> {

@@ -38,7 +38,7 @@ fn sketch_of(part: &Opened) -> Sketch {
         Opened::Dense(matrix, format) => {
             let (shape, dtype) = (matrix.shape().clone(), matrix.dtype());
             let bytes = shape.count() * dtype.size() as u64;
-            Sketch { format, shape, dtype, nominal: dtype, exact: true, bytes }
+            Sketch::exactly(format, shape, dtype, bytes)
         }
         Opened::Store(_) | Opened::Listed(_) => unreachable!("only dense inputs are stacked"),
     }

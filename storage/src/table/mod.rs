@@ -138,6 +138,10 @@ impl Table {
         // Polars keeps a key's column in the files too.
         keys.retain(|key| !headings.iter().flat_map(Heading::names).any(|name| key.is_named(name)));
         headings.extend(keys);
+        if headings.is_empty() && rows > 0 {
+            let problem = format!("it has {rows} rows but no columns; copy or save it again");
+            return Err(Error::invalid(name, problem));
+        }
         Ok(Self { name: name.into(), parts, form, headings, bytes, rows, exact })
     }
 

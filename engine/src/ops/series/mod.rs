@@ -129,7 +129,7 @@ impl<'j> Series<'j> {
             Some((Axis::Rows, len)) => picked = Some(len),
             Some((_, len)) => {
                 let shape = Shape::new(&[x.shape.rows(), len]).map_err(Error::job)?;
-                x = DenseMeta { nominal: x.nominal, ..DenseMeta::in_scratch(shape, x.place.dtype) };
+                x = x.copied_as(shape);
             }
             None => {}
         }

@@ -127,7 +127,7 @@ impl Decoder for ArrayDecoder {
         let format = array.format;
         let dtype = array.scalar.dtype;
         let bytes = array.bytes();
-        Sketch { format, shape: shape.clone(), dtype, nominal: dtype, exact: true, bytes }
+        Sketch::exactly(format, shape.clone(), dtype, bytes)
     }
 
     fn decode(&self, io: IoContext<'_>) -> Result<Decoded> {

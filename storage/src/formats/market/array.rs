@@ -95,7 +95,7 @@ impl Decoder for MarketArray {
         let shape = self.shape.clone();
         let dtype = self.dtype();
         let bytes = self.market.file.size();
-        Sketch { format: "Matrix Market array", shape, dtype, nominal: dtype, exact: true, bytes }
+        Sketch::exactly("Matrix Market array", shape, dtype, bytes)
     }
 
     fn decode(&self, io: IoContext<'_>) -> Result<Decoded> {

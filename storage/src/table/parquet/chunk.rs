@@ -14,7 +14,12 @@ use parquet::{
     schema::types::{ColumnDescriptor, ColumnPath, Type},
 };
 
-use super::{groups::RowGroup, meaning::LogicalKind, pages::Pages, schema::LeafColumn};
+use super::{
+    groups::RowGroup,
+    meaning::LogicalKind,
+    pages::{DictionaryFirst, Pages},
+    schema::LeafColumn,
+};
 use crate::table::Cell;
 
 /// Each value's definition level and repetition level, where the column has such levels.
@@ -105,7 +110,7 @@ fn library_reader(
         .build()?;
     let rows = (group.rows.end - group.rows.start) as usize;
     let pages = SerializedPageReader::new(pages.clone(), &metadata, rows, None)?;
-    Ok(get_column_reader(column, Box::new(pages)))
+    Ok(get_column_reader(column, Box::new(DictionaryFirst::new(pages))))
 }
 
 /// Replaces bytes that are not text with the text that stands for them.
