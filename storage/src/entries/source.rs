@@ -58,17 +58,20 @@ pub(crate) struct SourceMeta {
 }
 
 impl SourceMeta {
+    /// Describes a matrix of this `shape` that has no weights, and whose entries come in any order.
+    pub fn matrix(shape: [u64; 2], nnz: u64) -> Self {
+        let (weights, repeats) = (Weights::None, Duplicates::Keep);
+        Self { edges: false, shape_known: true, shape, nnz, weights, repeats, sorted: false }
+    }
+
+    /// Describes a list of edges that have no weights, and whose `shape` is an estimate.
+    pub fn edges(shape: [u64; 2], nnz: u64) -> Self {
+        Self { edges: true, shape_known: false, ..Self::matrix(shape, nnz) }
+    }
+
     /// Describes the entries of several sources in turn, which are like edges.
     pub fn of_all(sources: impl IntoIterator<Item = Self>) -> Self {
-        let none = Self {
-            edges: true,
-            shape_known: true,
-            shape: [0; 2],
-            nnz: 0,
-            weights: Weights::None,
-            repeats: Duplicates::Keep,
-            sorted: false,
-        };
+        let none = Self { edges: true, ..Self::matrix([0; 2], 0) };
         sources.into_iter().fold(none, |all, more| Self {
             shape_known: all.shape_known && more.shape_known,
             shape: [0, 1].map(|axis| all.shape[axis].max(more.shape[axis])),

@@ -2,11 +2,11 @@
 
 use std::{ops::Range, sync::Arc};
 
-use spmill_matrix::{Bytes, Duplicates, MAX_AXIS};
+use spmill_matrix::{Bytes, MAX_AXIS};
 
 use crate::{
     checkpoint::IoContext,
-    entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta, Weights},
+    entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta},
     io::{File, NoProgress, Progress, Result, Unit},
     table::{Cell, edge::named_node},
     text::{Compression, Text},
@@ -37,15 +37,7 @@ impl Adjacency {
         })?;
         let Position { at, count, .. } = pairs.position();
         let bytes = compression.unpacked(file.size());
-        let meta = SourceMeta {
-            edges: true,
-            shape_known: false,
-            shape,
-            nnz: bytes.saturating_mul(sampled) / (at + count).max(1),
-            weights: Weights::None,
-            repeats: Duplicates::Keep,
-            sorted: false,
-        };
+        let meta = SourceMeta::edges(shape, bytes.saturating_mul(sampled) / (at + count).max(1));
         Ok(Self { file, compression, first, meta })
     }
 

@@ -1,6 +1,6 @@
 //! Edges as an array of integers: (2, E) with a row of sources and a row of targets, or (E, 2).
 
-use spmill_matrix::{Duplicates, MAX_AXIS};
+use spmill_matrix::MAX_AXIS;
 
 use super::{
     KIND,
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     checkpoint::IoContext,
-    entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta, Weights},
+    entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta},
     io::{Error, NoProgress, Progress, ReadAhead, Result, Unit},
     table::edge::{ENDS, outside_the_nodes},
 };
@@ -131,15 +131,7 @@ impl IdPairs<'_> {
 
 impl EntrySource for EdgeArray {
     fn meta(&self) -> SourceMeta {
-        SourceMeta {
-            edges: true,
-            shape_known: false,
-            shape: [self.nodes; 2],
-            nnz: self.count(),
-            weights: Weights::None,
-            repeats: Duplicates::Keep,
-            sorted: false,
-        }
+        SourceMeta::edges([self.nodes; 2], self.count())
     }
 
     fn read<'a>(

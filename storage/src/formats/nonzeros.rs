@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use spmill_matrix::{Block, Duplicates};
+use spmill_matrix::Block;
 
 use super::array::to_reals;
 use crate::{
@@ -27,13 +27,9 @@ impl EntrySource for NonZeros<'_> {
             Self::Encoded(decoder, _) => (decoder.sketch().shape, decoder.sketch().dtype),
         };
         SourceMeta {
-            edges: false,
-            shape_known: true,
-            shape: [shape.rows(), shape.columns()],
-            nnz: shape.count(),
             weights: Weights::of(dtype),
-            repeats: Duplicates::Keep,
             sorted: true,
+            ..SourceMeta::matrix([shape.rows(), shape.columns()], shape.count())
         }
     }
 

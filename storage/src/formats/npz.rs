@@ -122,15 +122,7 @@ impl Npz {
         let repeats =
             if data.scalar.dtype == Dtype::Bool { Duplicates::Max } else { Duplicates::Sum };
         let weights = Weights::of(data.scalar.dtype);
-        let meta = SourceMeta {
-            edges: false,
-            shape_known: true,
-            shape,
-            nnz,
-            weights,
-            repeats,
-            sorted: false,
-        };
+        let meta = SourceMeta { weights, repeats, ..SourceMeta::matrix(shape, nnz) };
         Self { layout, data, meta }
     }
 

@@ -4,13 +4,11 @@
 
 use std::io::{BufRead, BufReader};
 
-use spmill_matrix::{Duplicates, MAX_AXIS};
+use spmill_matrix::MAX_AXIS;
 
 use crate::{
     checkpoint::IoContext,
-    entries::{
-        BATCH, CsrArrays, CsrScan, EntrySource, EntryStream, ScanRequest, SourceMeta, Weights,
-    },
+    entries::{BATCH, CsrArrays, CsrScan, EntrySource, EntryStream, ScanRequest, SourceMeta},
     io::{Cursor, Error, File, Result, Unit},
     text::quote,
 };
@@ -45,15 +43,7 @@ impl Smtx {
 impl EntrySource for Smtx {
     fn meta(&self) -> SourceMeta {
         let Self { shape, nnz, .. } = *self;
-        SourceMeta {
-            edges: false,
-            shape_known: true,
-            shape,
-            nnz,
-            weights: Weights::None,
-            repeats: Duplicates::Keep,
-            sorted: false,
-        }
+        SourceMeta::matrix(shape, nnz)
     }
 
     fn read<'a>(

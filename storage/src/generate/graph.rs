@@ -4,12 +4,12 @@
 //! then goes as rank^(-2/3), and the share of nodes with degree d as d^(-2.5), as in Chung and Lu's
 //! model. A permutation turns ranks into ids, so that hubs are not neighbours in memory.
 
-use spmill_matrix::{Codec, Distribution, Duplicates, Reading};
+use spmill_matrix::{Codec, Distribution, Reading};
 
 use super::Random;
 use crate::{
     checkpoint::IoContext,
-    entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta, Weights},
+    entries::{BATCH, Entry, EntrySource, EntryStream, Position, ScanRequest, SourceMeta},
     import::import_source,
     io::{File, Result, Unit, WorkerPool},
     store::Store,
@@ -68,15 +68,7 @@ impl RandomGraph {
 impl EntrySource for RandomGraph {
     fn meta(&self) -> SourceMeta {
         let (shape, nnz) = ([self.nodes; 2], self.edges);
-        SourceMeta {
-            edges: true,
-            shape_known: false,
-            shape,
-            nnz,
-            weights: Weights::None,
-            repeats: Duplicates::Keep,
-            sorted: false,
-        }
+        SourceMeta::edges(shape, nnz)
     }
 
     fn read<'a>(

@@ -1,6 +1,6 @@
 //! Sequential passes over all of a store's entries.
 
-use spmill_matrix::{Dtype, Duplicates, SparseStats};
+use spmill_matrix::{Dtype, SparseStats};
 
 use super::{Store, StoreReader};
 use crate::{
@@ -65,15 +65,7 @@ impl EntrySource for Store {
     fn meta(&self) -> SourceMeta {
         let &SparseStats { rows, columns, nnz, weights, .. } = self.stats();
         let weights = weights.map_or(Weights::None, Weights::Typed);
-        SourceMeta {
-            edges: false,
-            shape_known: true,
-            shape: [rows, columns],
-            nnz,
-            weights,
-            repeats: Duplicates::Keep,
-            sorted: true,
-        }
+        SourceMeta { weights, sorted: true, ..SourceMeta::matrix([rows, columns], nnz) }
     }
 
     fn read<'a>(

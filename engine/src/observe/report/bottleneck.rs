@@ -1,9 +1,9 @@
 //! What held a job back, and what would most likely help.
 
-use std::{collections::BTreeSet, fmt, sync::Mutex};
+use std::{fmt, sync::OnceLock};
 
 use serde::Serialize;
-use spmill_matrix::{FrontEnd, lock, option};
+use spmill_matrix::{FrontEnd, option};
 
 use super::Report;
 
@@ -35,6 +35,14 @@ pub struct Circumstances {
     pub front_end: FrontEnd,
 }
 
+/// Formats advice that names an option, as a `&'static str`. It is spelled once for each front end.
+macro_rules! advice {
+    ($front_end:expr, $($text:tt)+) => {{
+        static SPELLED: [OnceLock<String>; 3] = [const { OnceLock::new() }; 3];
+        SPELLED[$front_end as usize].get_or_init(|| $front_end.spell(&format!($($text)+))).as_str()
+    }};
+}
+
 impl Bottleneck {
     pub(crate) fn of(report: &Report, circumstances: Circumstances) -> Option<Self> {
         let Circumstances { has_idle_cores, has_gpu, is_cramped, prints, front_end } =
@@ -53,44 +61,32 @@ impl Bottleneck {
         let kernel = if link >= FULL_LINK * busy.compute { 0.0 } else { busy.compute };
         let all = [("parsing", busy.parse), ("disk", disk), ("link", link), ("kernel", kernel)];
         let (resource, seconds) = all.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let (more_memory, more_cores) = (
-            concat!("a larger ", option!("memory")),
-            concat!("more cores for ", option!("threads")),
-        );
-        let advice: &str = match resource {
+        let more_memory = advice!(front_end, "a larger {}", option!("memory"));
+        let more_cores = advice!(front_end, "more cores for {}", option!("threads"));
+        let advice = match resource {
             "parsing" if prints => "an output in .npy or .spm",
             "parsing" | "kernel" if has_idle_cores && !on_gpu => {
-                concat!("more ", option!("threads"))
+                advice!(front_end, "more {}", option!("threads"))
             }
             "parsing" if longest.op == "convert" && is_cramped => more_memory,
             "parsing" if longest.op == "convert" => more_cores,
             "parsing" => "inputs in .npy and .spm, which `spmill export` and `import` make once",
-            _ if is_cut && on_gpu => concat!("a larger ", option!("device_memory")),
+            _ if is_cut && on_gpu => advice!(front_end, "a larger {}", option!("device_memory")),
             _ if is_cut && is_cramped => more_memory,
             "disk" if busy.write > busy.read => {
-                concat!("a faster disk, or a narrower ", option!("dtype"))
+                advice!(front_end, "a faster disk, or a narrower {}", option!("dtype"))
             }
-            "disk" => concat!("a larger ", option!("page_cache"), ", or a faster disk"),
-            "link" => concat!("a narrower ", option!("dtype")),
-            _ if on_gpu => concat!("more ", option!("streams")),
-            _ if has_gpu && suits_gpu => &format!("a GPU, with {}", option!("device" = "cuda")),
+            "disk" => advice!(front_end, "a larger {}, or a faster disk", option!("page_cache")),
+            "link" => advice!(front_end, "a narrower {}", option!("dtype")),
+            _ if on_gpu => advice!(front_end, "more {}", option!("streams")),
+            _ if has_gpu && suits_gpu => {
+                advice!(front_end, "a GPU, with {}", option!("device" = "cuda"))
+            }
             _ => more_cores,
         };
         let share = (seconds / report.seconds).min(1.0);
-        (seconds > 0.0).then(|| Self { resource, share, advice: kept(front_end.spell(advice)) })
+        (seconds > 0.0).then_some(Self { resource, share, advice })
     }
-}
-
-/// Returns a copy of some advice that lasts as long as the process. There are only a few such texts,
-/// and each is kept once.
-fn kept(advice: String) -> &'static str {
-    static KEPT: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-    let mut all = lock(&KEPT);
-    all.get(&*advice).copied().unwrap_or_else(|| {
-        let advice = &*advice.leak();
-        all.insert(advice);
-        advice
-    })
 }
 
 impl fmt::Display for Bottleneck {

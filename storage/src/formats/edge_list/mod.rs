@@ -6,7 +6,7 @@ mod konect;
 mod names;
 mod parser;
 
-use spmill_matrix::{Bytes, Dtype, Duplicates, MAX_AXIS, Reading};
+use spmill_matrix::{Bytes, Dtype, MAX_AXIS, Reading};
 
 pub(crate) use self::columns::{expected, has_end_aside};
 use self::parser::EdgeParser;
@@ -69,15 +69,7 @@ impl Edges {
             let likely = if fit { Dtype::F32 } else { Dtype::F64 };
             table.headings[column].dtype.map_or(Weights::Narrowest { likely }, Weights::of)
         });
-        let meta = SourceMeta {
-            edges: true,
-            shape_known: false,
-            shape: [nodes; 2],
-            nnz: table.rows,
-            weights,
-            repeats: Duplicates::Keep,
-            sorted: false,
-        };
+        let meta = SourceMeta { weights, ..SourceMeta::edges([nodes; 2], table.rows) };
         Ok(Self { table, chosen, meta, notes, reading })
     }
 

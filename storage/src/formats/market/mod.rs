@@ -82,13 +82,9 @@ impl EntrySource for Market {
         };
         let lines = self.header.count().min(self.file.size().saturating_mul(64));
         SourceMeta {
-            edges: false,
-            shape_known: true,
-            shape,
-            nnz: lines * (1 + u64::from(mirror.is_some())),
             weights,
             repeats: Duplicates::Sum,
-            sorted: false,
+            ..SourceMeta::matrix(shape, lines * (1 + u64::from(mirror.is_some())))
         }
     }
 
