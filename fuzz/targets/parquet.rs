@@ -2,13 +2,4 @@
 
 #![no_main]
 
-use std::panic;
-
-use spmill_fuzz::read;
-
-/// The reader turns the Parquet library's panics into errors, so only one that escapes may end the run.
-fn let_panics_unwind() {
-    drop(panic::take_hook());
-}
-
-libfuzzer_sys::fuzz_target!(init: let_panics_unwind(), |input: &[u8]| read(".parquet", input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| spmill_fuzz::read(".parquet", input));

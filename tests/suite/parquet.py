@@ -33,6 +33,7 @@ def run(command):
 def refused(command, *words):
     done = attempt(command)
     assert done.returncode == 1 and all(word in done.stderr for word in words), f"{command}: {done.stderr}"
+    assert "panicked" not in done.stderr, f"{command}: {done.stderr}"
 
 
 def is_graph(source, edges=EDGES):
@@ -278,7 +279,7 @@ def damage():
     # The first page's type, in Thrift, is changed from a dictionary to an index, which readers pass over.
     save("e.parquet", EDGES)
     Path("e.parquet").write_bytes(Path("e.parquet").read_bytes().replace(b"PAR1\x15\x04", b"PAR1\x15\x02"))
-    refused("export e.parquet -o a.npz", "`src`", "dictionary is missing")
+    refused("export e.parquet -o a.npz", "`src`", "cannot be decoded")
 
     # This footer has a schema with no children, and one row group of three rows.
     footer = b"\x15\x02\x19\x1c\x48\x01s\x15\x00\x00\x16\x06\x19\x1c\x19\x0c\x16\x00\x16\x06\x00\x00"

@@ -1,9 +1,6 @@
 //! The values in one column chunk, as the Parquet library decodes them.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use parquet::{
     basic::{Compression, Type as Physical},
@@ -15,10 +12,7 @@ use parquet::{
 };
 
 use super::{
-    groups::RowGroup,
-    meaning::LogicalKind,
-    pages::{DictionaryFirst, Pages},
-    schema::LeafColumn,
+    groups::RowGroup, meaning::LogicalKind, pages::Pages, panics::caught, schema::LeafColumn,
 };
 use crate::table::Cell;
 
@@ -110,7 +104,7 @@ fn library_reader(
         .build()?;
     let rows = (group.rows.end - group.rows.start) as usize;
     let pages = SerializedPageReader::new(pages.clone(), &metadata, rows, None)?;
-    Ok(get_column_reader(column, Box::new(DictionaryFirst::new(pages))))
+    Ok(get_column_reader(column, Box::new(pages)))
 }
 
 /// Replaces bytes that are not text with the text that stands for them.
@@ -149,17 +143,16 @@ where
         definition.clear();
         repetition.clear();
         self.values.clear();
-        // The library has been known to panic on damaged pages.
-        let read = catch_unwind(AssertUnwindSafe(|| {
+        let read = caught(|| {
             self.reader.read_records(rows, Some(definition), Some(repetition), &mut self.values)
-        }));
-        match read {
-            Ok(Ok((read, values, levels))) if read == rows => {
+        });
+        match read.ok_or("a page cannot be decoded")? {
+            Ok((read, values, levels)) if read == rows => {
                 self.values.iter_mut().for_each(|value| (self.prepare)(value, self.meaning));
                 Ok((values, levels))
             }
-            Ok(Err(error)) => Err(error.to_string()),
-            _ => Err("it ends too soon".into()),
+            Ok(_) => Err("it ends too soon".into()),
+            Err(error) => Err(error.to_string()),
         }
     }
 

@@ -10,6 +10,7 @@ mod groups;
 mod meaning;
 mod pages;
 mod pandas;
+mod panics;
 mod scan;
 mod schema;
 mod sizes;

@@ -1,18 +1,12 @@
 //! Adapts a file for the Parquet library. The library allocates whatever size a page's header
-//! claims, so each header is checked against the budget first. It also trusts that a page's dictionary
-//! has come, so that is checked too.
+//! claims, so each header is checked against the budget first.
 
 use std::{
     io::{self, BufReader, Read},
     sync::{Arc, Mutex},
 };
 
-use parquet::{
-    basic::Encoding,
-    column::page::{Page, PageMetadata, PageReader},
-    errors::{ParquetError, Result},
-    file::reader::{ChunkReader, Length},
-};
+use parquet::file::reader::{ChunkReader, Length};
 use spmill_matrix::Bytes;
 
 use crate::io::{Cursor, Error, File};
@@ -62,14 +56,14 @@ impl Length for Pages {
 impl ChunkReader for Pages {
     type T = BufReader<PageHeaderReader>;
 
-    fn get_read(&self, start: u64) -> Result<Self::T> {
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
         Ok(BufReader::with_capacity(
             256,
             PageHeaderReader(self.file.reader(start), Some(self.clone())),
         ))
     }
 
-    fn get_bytes(&self, start: u64, len: usize) -> Result<bytes::Bytes> {
+    fn get_bytes(&self, start: u64, len: usize) -> parquet::errors::Result<bytes::Bytes> {
         self.admit(len as u64)?;
         let mut page = vec![0; len];
         self.file.read_at(start, &mut page).map_err(|error| self.fail(error))?;
@@ -90,51 +84,5 @@ impl Read for PageHeaderReader {
             pages.admit(digits.fold(0, |size, &byte| size << 7 | u64::from(byte & 0x7f)) / 2)?;
         }
         Ok(len)
-    }
-}
-
-/// The pages of a column chunk. One that refers to a missing dictionary is an error, where the library
-/// would panic.
-pub(super) struct DictionaryFirst<R> {
-    pages: R,
-    has_dictionary: bool,
-}
-
-impl<R> DictionaryFirst<R> {
-    pub fn new(pages: R) -> Self {
-        Self { pages, has_dictionary: false }
-    }
-}
-
-impl<R: PageReader> PageReader for DictionaryFirst<R> {
-    fn get_next_page(&mut self) -> Result<Option<Page>> {
-        let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
-        self.has_dictionary |= page.is_dictionary_page();
-        let needs_dictionary =
-            matches!(page.encoding(), Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
-        if needs_dictionary && !self.has_dictionary {
-            return Err(ParquetError::General("its dictionary is missing".into()));
-        }
-        Ok(Some(page))
-    }
-
-    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        self.pages.peek_next_page()
-    }
-
-    fn skip_next_page(&mut self) -> Result<()> {
-        self.pages.skip_next_page()
-    }
-
-    fn at_record_boundary(&mut self) -> Result<bool> {
-        self.pages.at_record_boundary()
-    }
-}
-
-impl<R: PageReader> Iterator for DictionaryFirst<R> {
-    type Item = Result<Page>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.get_next_page().transpose()
     }
 }
