@@ -20,11 +20,9 @@ impl Store {
         make: impl FnOnce(File, IoContext<'_>) -> std::result::Result<Self, E>,
     ) -> std::result::Result<Self, E> {
         let work = checkpoint.child("work");
-        let is_complete = checkpoint.state() == Some((file.reach(0), ()));
-        let store = if is_complete {
-            Self::open(file)?
-        } else {
-            make(file, IoContext { checkpoint: &work, ..io })?
+        let store = match facts_if_whole(checkpoint, &file) {
+            Some(()) => Self::open(file)?,
+            None => make(file, IoContext { checkpoint: &work, ..io })?,
         };
         store.remember(checkpoint, ());
         work.clear();
@@ -53,11 +51,21 @@ impl Store {
         checkpoint: &CheckpointScope,
         io: IoContext<'_>,
     ) -> Result<Option<(Self, T)>> {
-        let Some((size, facts)) = checkpoint.state::<(u64, T)>() else { return Ok(None) };
-        let file = checkpoint.file(io)?;
-        if file.reach(0) != size {
+        if checkpoint.state::<(u64, T)>().is_none() {
             return Ok(None);
         }
-        Ok(Some((Self::open(file)?, facts)))
+        let file = checkpoint.file(io)?;
+        facts_if_whole(checkpoint, &file).map(|facts| Ok((Self::open(file)?, facts))).transpose()
     }
+}
+
+/// Returns the facts that were remembered with a store, if its `file` is still whole. Otherwise the
+/// record is withdrawn, because a store that is made again can have its final size before its final bytes.
+fn facts_if_whole<T: DeserializeOwned>(checkpoint: &CheckpointScope, file: &File) -> Option<T> {
+    let (size, facts) = checkpoint.state::<(u64, T)>()?;
+    if file.reach(0) != size {
+        checkpoint.set_state(&());
+        return None;
+    }
+    Some(facts)
 }

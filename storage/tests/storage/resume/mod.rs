@@ -3,11 +3,11 @@
 mod inputs;
 mod job;
 
-use spmill_matrix::{Codec, Dtype, mix};
-use spmill_storage::{IoContext, StoreWriter};
+use spmill_matrix::{Bytes, Codec, Dtype, mix};
+use spmill_storage::{Disk, Error, IoContext, Store, StoreWriter, checkpoint::Journal};
 
 use self::job::Job;
-use crate::rig::bytes_of;
+use crate::rig::{Rig, bytes_of};
 
 #[test]
 fn a_writer_goes_on_from_its_last_sound_snapshot() {
@@ -30,4 +30,26 @@ fn a_writer_goes_on_from_its_last_sound_snapshot() {
         });
         job.assert_resumes(&[(8, 1); 3]);
     }
+}
+
+#[test]
+fn a_lost_store_is_not_complete_when_its_second_making_stops_at_the_same_size() {
+    let rig = Rig::new();
+    let (journal, _) = Journal::open(&Disk::new(None), rig.path("work"), "job", false).unwrap();
+    let (checkpoint, io) = (journal.checkpoint().child("store"), rig.io(Bytes::mib(8), 1));
+    let file = checkpoint.file(io).unwrap();
+    let whole = || {
+        let make =
+            |file, _: IoContext<'_>| StoreWriter::new(file, [3, 3], None, Codec::Raw)?.finish();
+        bytes_of(Store::once(&checkpoint, file.clone(), io, make).unwrap().file())
+    };
+    let right = whole();
+
+    file.clear().unwrap();
+    let stopped = Store::once(&checkpoint, file.clone(), io, |file, _| {
+        file.write_at(0, &vec![0; right.len()])?;
+        Err(Error::Cancelled)
+    });
+    assert!(matches!(stopped, Err(Error::Cancelled)));
+    assert_eq!(whole(), right);
 }
