@@ -67,13 +67,16 @@ def use_tree(code: str, start: int) -> Iterator[list[str]]:
             return
 
 
+def module_of(file: Path, root: Path) -> Module:
+    """Returns the module that a file under `root` holds. Some files stand for their folder."""
+    parts = file.relative_to(root).with_suffix("").parts
+    return parts[:-1] if file.name in ("lib.rs", "mod.rs", "__init__.py") else parts
+
+
 def rust_imports(source: Path) -> Imports:
     """Finds the imports between the modules of the crate whose code is in `source`."""
-    files = {
-        tuple(part for part in file.relative_to(source).with_suffix("").parts if part not in ("mod", "lib")): file
-        for file in sorted(source.rglob("*.rs"))
-        if file.stem not in ("tests", "main")
-    }
+    sources = (file for file in sorted(source.rglob("*.rs")) if file.stem not in ("tests", "main"))
+    files = {module_of(file, source): file for file in sources}
     named = {module: dict(rust_paths(module, rust_code(file), files)) for module, file in files.items()}
 
     def owner(path: Module) -> Module:
@@ -108,10 +111,7 @@ def rust_paths(module: Module, code: str, modules: Container[Module]) -> Iterato
 
 def python_imports(package: Path) -> Imports:
     """Finds the imports between a package's modules, those inside functions included."""
-    files = {
-        tuple(part for part in file.relative_to(package.parent).with_suffix("").parts if part != "__init__"): file
-        for file in sorted(package.rglob("*.py"))
-    }
+    files = {module_of(file, package.parent): file for file in sorted(package.rglob("*.py"))}
     imports: Imports = {module: {} for module in files}
     for module, file in files.items():
         folders = file.relative_to(package.parent).parts[:-1]

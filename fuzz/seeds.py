@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def parquet_files() -> Iterator[bytes]:
     ]
     for table in tables:
         for layout in layouts:
-            yield written(lambda file, table, **options: pq.write_table(table, file, **options), table, **layout)
+            yield written(partial(pq.write_table, table), **layout)
 
 
 def archives() -> Iterator[bytes]:

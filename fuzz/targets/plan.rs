@@ -8,7 +8,7 @@ use spmill::{Bytes, Device, Job, Report, Resources, Run, plan_text};
 use spmill_fuzz::{Choices, sow};
 use spmill_matrix::MAX_AXIS;
 
-/// Each line is the keys of a step, and the steps of one plan are parted by semicolons.
+/// Each plan lists the keys of its steps, with a semicolon between one step and the next.
 const PLANS: [&str; 18] = [
     "op='matmul',a='g',b='x',reduce='max',rows=['0:2',1],arg_output='a.npy',output='y.npy'",
     "op='matmul',a={from='g',transpose=true,norm='sym',self_loops='add'},b='x',chunks={rows=2,columns=1,inner=3},output='y.npy'",
